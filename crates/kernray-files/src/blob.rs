@@ -1,0 +1,182 @@
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use crate::{Compression, Spool};
+
+/// Bytes that many threads can read at any offset.
+#[derive(Debug)]
+pub enum Blob {
+    File { file: File, len: u64 },
+    Memory(Vec<u8>),
+}
+
+impl Blob {
+    /// Opens a path that the user named, which may be a pipe.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        // Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
+        if metadata.is_file() && metadata.len() > 4096 {
+            Ok(Self::File { file, len: metadata.len() })
+        } else {
+            Self::collect(file)
+        }
+    }
+
+    /// Opens a path that came out of a recording, which must not make us wait on a FIFO or device.
+    pub fn open_regular(path: &Path) -> io::Result<Self> {
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        Self::open(path)
+    }
+
+    /// Reads a stream to its end.
+    pub fn collect(mut stream: impl Read) -> io::Result<Self> {
+        let mut spool = Spool::default();
+        io::copy(&mut stream, &mut spool)?;
+        spool.finish()
+    }
+
+    /// Undoes any compression, told by content.
+    pub fn decompressed(self) -> io::Result<Self> {
+        match Compression::detect(&self.head(8)?) {
+            Some(compression) => Self::collect(compression.decoder(self.reader(), self.len())?),
+            None => Ok(self),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        match self {
+            Self::File { len, .. } => *len,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Fills all of `buffer` from `offset`.
+    pub fn fill(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.check(offset, buffer.len() as u64)?;
+        match self {
+            Self::File { file, .. } => read_exact_at(file, offset, buffer).map_err(|error| {
+                if error.kind() == io::ErrorKind::UnexpectedEof {
+                    io::Error::other("it shrank while being read")
+                } else {
+                    error
+                }
+            }),
+            Self::Memory(bytes) => {
+                buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
+                Ok(())
+            }
+        }
+    }
+
+    /// Reads a range. A false `len` fails before anything is allocated.
+    pub fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
+        self.check(offset, len)?;
+        let mut bytes = vec![0; usize::try_from(len).map_err(io::Error::other)?];
+        self.fill(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The first bytes, up to `most`.
+    pub fn head(&self, most: u64) -> io::Result<Vec<u8>> {
+        self.read(0, self.len().min(most))
+    }
+
+    pub fn into_bytes(self) -> io::Result<Vec<u8>> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes),
+            Self::File { len, .. } => self.read(0, len),
+        }
+    }
+
+    pub fn reader(&self) -> BlobReader<'_> {
+        BlobReader { blob: self, position: 0 }
+    }
+
+    fn check(&self, offset: u64, len: u64) -> io::Result<()> {
+        if offset.checked_add(len).is_some_and(|end| end <= self.len()) {
+            return Ok(());
+        }
+        let message = format!("{len} bytes at byte {offset} lie beyond its end");
+        Err(io::Error::new(io::ErrorKind::UnexpectedEof, message))
+    }
+}
+
+#[cfg(unix)]
+fn read_exact_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_exact_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    use std::os::windows::fs::FileExt;
+    let mut done = 0;
+    while done < buffer.len() {
+        match file.seek_read(&mut buffer[done..], offset + done as u64)? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            read => done += read,
+        }
+    }
+    Ok(())
+}
+
+/// A cursor over a [`Blob`].
+pub struct BlobReader<'a> {
+    blob: &'a Blob,
+    position: u64,
+}
+
+impl Read for BlobReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.blob.len().saturating_sub(self.position).min(buffer.len() as u64);
+        if len > 0 {
+            self.blob.fill(self.position, &mut buffer[..len as usize])?;
+            self.position += len;
+        }
+        Ok(len as usize)
+    }
+}
+
+impl Seek for BlobReader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(delta) => self.blob.len().checked_add_signed(delta),
+            SeekFrom::Current(delta) => self.position.checked_add_signed(delta),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_shrinks_is_an_error() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(10_000).unwrap();
+        let blob = Blob::open(file.path()).unwrap();
+        file.as_file().set_len(10).unwrap();
+        assert!(blob.read(0, 5000).unwrap_err().to_string().contains("shrank"));
+    }
+
+    #[test]
+    fn a_false_length_allocates_nothing() {
+        assert!(Blob::Memory(vec![0; 8]).read(4, u64::MAX / 2).is_err());
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_device_named_by_a_recording_is_refused() {
+        assert!(Blob::open_regular(Path::new("/dev/zero")).is_err());
+    }
+}

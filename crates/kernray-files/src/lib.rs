@@ -1,0 +1,14 @@
+//! Internal to kernray: reading and writing files safely.
+//!
+//! Files are read with positioned reads and never mapped, so one that shrinks under us is an error
+//! and not a crash.
+
+mod blob;
+mod compression;
+mod replace;
+mod spool;
+
+pub use blob::{Blob, BlobReader};
+pub use compression::Compression;
+pub use replace::replace;
+pub use spool::Spool;
