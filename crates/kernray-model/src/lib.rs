@@ -1,1 +1,53 @@
-//! Internal to kernray.
+//! Internal to kernray: what was observed, what it means, and what is asked of it. No I/O.
+//!
+//! A [`Recording`] holds addresses, [`Names`] says what each one is or why nobody knows, and a
+//! [`query`] sums the two into the tables and trees that every view draws.
+
+mod address;
+mod arch;
+mod build_id;
+mod frame;
+mod ids;
+mod image;
+mod intern;
+mod jagged;
+mod names;
+mod note;
+mod provenance;
+pub mod query;
+mod recording;
+pub mod words;
+
+pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};
+pub use arch::{Arch, Family};
+pub use build_id::BuildId;
+pub use frame::{Frame, Mode, Place};
+pub use ids::{CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, StackId};
+pub use image::{Anchor, Image, ImageKind, Mapping, module_name};
+pub use intern::{Interner, StackInterner};
+pub use jagged::Jagged;
+pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};
+pub use note::{Note, Severity};
+pub use provenance::{Outcome, Source, Trial, Trust};
+pub use recording::{Detail, Event, Header, Machine, Recording, Role, Sample};
+
+/// A recording together with its names: all that a view needs.
+pub struct Profile {
+    pub recording: Recording,
+    pub names: Names,
+}
+
+impl Profile {
+    /// Every note: warnings first, and among them those with most samples at stake.
+    pub fn notes(&self) -> Vec<&Note> {
+        let mut notes: Vec<_> = self.recording.notes.iter().chain(&self.names.notes).collect();
+        // A note that counts no samples, such as one on damage, is about all of them.
+        notes.sort_by_key(|note| std::cmp::Reverse((note.severity, note.samples.unwrap_or(u64::MAX))));
+        notes
+    }
+
+    /// A stack as it is shown, innermost first, with inlined functions in their places.
+    pub fn sites(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Site> {
+        self.recording.stack(stack).iter().flat_map(|&frame| self.names.sites(frame))
+    }
+}

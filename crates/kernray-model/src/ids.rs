@@ -1,0 +1,44 @@
+use crate::{Event, Frame, Function, Image, Machine, Object};
+
+/// Declares an index type that can only be used on a `Vec` of its own items.
+macro_rules! id {
+    ($name:ident $(=> $item:ty)?) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl $name {
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+
+        impl From<usize> for $name {
+            fn from(index: usize) -> Self {
+                Self(index as u32)
+            }
+        }
+
+        $(impl std::ops::Index<$name> for Vec<$item> {
+            type Output = $item;
+
+            fn index(&self, id: $name) -> &$item {
+                &self[id.index()]
+            }
+        }
+
+        impl std::ops::IndexMut<$name> for Vec<$item> {
+            fn index_mut(&mut self, id: $name) -> &mut $item {
+                &mut self[id.index()]
+            }
+        })?
+    };
+}
+
+id!(CommId => String);
+id!(EventId => Event);
+id!(FrameId => Frame);
+id!(FunctionId => Function);
+id!(ImageId => Image);
+id!(MachineId => Machine);
+id!(ObjectId => Object);
+id!(StackId);

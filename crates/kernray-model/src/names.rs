@@ -1,0 +1,124 @@
+use std::sync::Arc;
+
+use crate::{BuildId, FrameId, FunctionId, Jagged, LinkAddress, MachineId, Mode, Note, ObjectId, Source, Trial};
+
+/// What a recording's addresses mean. Every frame has a name with its source, or a reason.
+#[derive(Default)]
+pub struct Names {
+    pub objects: Vec<Object>,
+    pub functions: Vec<Function>,
+    /// For each frame: the functions inlined there, innermost first, and last the real one.
+    pub sites: Jagged<Site>,
+    pub notes: Vec<Note>,
+}
+
+impl Names {
+    pub fn sites(&self, frame: FrameId) -> &[Site] {
+        self.sites.get(frame.index())
+    }
+
+    /// The innermost function at a frame, which is the one that its samples count for.
+    pub fn leaf(&self, frame: FrameId) -> &Site {
+        &self.sites(frame)[0]
+    }
+}
+
+/// A kernel, module or program on one machine.
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub machine: MachineId,
+    pub kind: ObjectKind,
+    /// The short name that reports show.
+    pub name: String,
+    /// Its path on the recorded machine, if it has one, else its name.
+    pub path: String,
+    pub build_id: Option<BuildId>,
+    /// Every file that was considered for it, in order.
+    pub trials: Vec<Trial>,
+}
+
+impl Object {
+    /// Where its names came from.
+    pub fn source(&self) -> Option<(&Trial, &Source)> {
+        self.trials.iter().find_map(|trial| Some((trial, trial.source()?)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectKind {
+    Kernel,
+    Module,
+    Program,
+    Vdso,
+    /// Code made at run time, by a JIT compiler or the kernel.
+    Generated,
+    /// Stands for the addresses that lie in nothing known.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub object: ObjectId,
+    /// Demangled.
+    pub name: String,
+    /// The other names of the same code, and the mangled form.
+    pub aliases: Vec<String>,
+    pub address: LinkAddress,
+    pub inlined: bool,
+}
+
+/// A frame as it is shown.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub object: ObjectId,
+    pub mode: Mode,
+    pub function: Result<FunctionId, Reason>,
+    /// From the start of the real function.
+    pub offset: u64,
+    pub line: Option<Line>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Line {
+    pub file: Arc<str>,
+    pub number: u32,
+}
+
+/// Why an address has no name, or a file was not used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reason {
+    NoSymbols,
+    Unreadable,
+    StubSymbols,
+    AddressesHidden,
+    WrongArchitecture,
+    WrongBuild,
+    WrongBoot,
+    ModuleChanged,
+    OffsetUnknown,
+    Ambiguous,
+    Stripped,
+    OutsideSymbols,
+    Unmapped,
+}
+
+impl Reason {
+    /// A stable word for scripts to match; also the code of the note that explains it.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::NoSymbols => "no-symbols",
+            Self::Unreadable => "unreadable",
+            Self::StubSymbols => "stub-symbols",
+            Self::AddressesHidden => "addresses-hidden",
+            Self::WrongArchitecture => "wrong-architecture",
+            Self::WrongBuild => "wrong-build",
+            Self::WrongBoot => "wrong-boot",
+            Self::ModuleChanged => "module-changed",
+            Self::OffsetUnknown => "offset-unknown",
+            Self::Ambiguous => "ambiguous",
+            Self::Stripped => "stripped",
+            Self::OutsideSymbols => "outside-symbols",
+            Self::Unmapped => "unmapped",
+        }
+    }
+}

@@ -1,0 +1,45 @@
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Info,
+    Warning,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+        }
+    }
+}
+
+/// Something that the reader of a profile should know about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    /// A stable word for scripts to match.
+    pub code: &'static str,
+    pub severity: Severity,
+    /// How many samples are at stake, where that can be counted.
+    pub samples: Option<u64>,
+    pub message: String,
+    /// What to run or fetch. Commands and options stand in backquotes.
+    pub fix: Option<String>,
+}
+
+impl Note {
+    pub fn info(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, severity: Severity::Info, samples: None, message: message.into(), fix: None }
+    }
+
+    pub fn warning(code: &'static str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::info(code, message) }
+    }
+
+    pub fn samples(self, samples: u64) -> Self {
+        Self { samples: Some(samples), ..self }
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+}

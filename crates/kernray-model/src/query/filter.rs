@@ -1,0 +1,103 @@
+use std::ops::RangeInclusive;
+
+use crate::{Detail, Function, Object, ObjectKind, Profile, Sample, Site, module_name};
+
+/// Which part of a profile to show. An empty list lets everything through.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// `host`, `guest`, `guest/PID` or a bare process id.
+    pub machines: Vec<String>,
+    pub dsos: Vec<String>,
+    pub symbols: Vec<String>,
+    pub comms: Vec<String>,
+    pub pids: Vec<i32>,
+    pub tids: Vec<i32>,
+    pub cpus: Vec<RangeInclusive<i32>>,
+}
+
+impl Filter {
+    /// What a reader must keep for this filter to work.
+    pub fn needs(&self) -> Detail {
+        Detail {
+            comms: !self.comms.is_empty(),
+            threads: !self.pids.is_empty() || !self.tids.is_empty(),
+            cpus: !self.cpus.is_empty(),
+            ..Detail::default()
+        }
+    }
+
+    /// Matches the names once, so that testing a sample compares no strings.
+    pub fn select<'a>(&'a self, profile: &'a Profile) -> Selection<'a> {
+        let Profile { recording, names } = profile;
+        let machine_passes = |machine: &crate::Machine| {
+            let name = machine.role.to_string();
+            any_or_all(&self.machines, |wanted| *wanted == name || name.split('/').any(|part| part == wanted))
+        };
+        let object_passes = |object| any_or_all(&self.dsos, |wanted| is_called(object, wanted));
+        let function_passes = |function| any_or_all(&self.symbols, |wanted| answers_to(function, wanted));
+        Selection {
+            filter: self,
+            profile,
+            machines: recording.machines.iter().map(machine_passes).collect(),
+            comms: recording.comms.iter().map(|comm| any_or_all(&self.comms, |wanted| wanted == comm)).collect(),
+            objects: names.objects.iter().map(object_passes).collect(),
+            functions: names.functions.iter().map(function_passes).collect(),
+        }
+    }
+}
+
+fn any_or_all<T>(wanted: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    wanted.is_empty() || wanted.iter().any(matches)
+}
+
+fn is_called(object: &Object, wanted: &str) -> bool {
+    let by_kind = match object.kind {
+        ObjectKind::Module => module_name(wanted) == module_name(&object.name),
+        ObjectKind::Kernel => {
+            let bare = wanted.trim_matches(['[', ']']);
+            ["kernel", "kernel.kallsyms", "kernel.vmlinux", "vmlinux", "guest.kernel.kallsyms"].contains(&bare)
+        }
+        _ => false,
+    };
+    by_kind || object.name == wanted || object.path == wanted
+}
+
+/// A C++ function also answers to its name without its parameters.
+fn answers_to(function: &Function, wanted: &str) -> bool {
+    let matches = |name: &String| name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('));
+    matches(&function.name) || function.aliases.iter().any(matches)
+}
+
+/// A [`Filter`] bound to a profile.
+pub struct Selection<'a> {
+    filter: &'a Filter,
+    profile: &'a Profile,
+    machines: Vec<bool>,
+    comms: Vec<bool>,
+    objects: Vec<bool>,
+    functions: Vec<bool>,
+}
+
+impl Selection<'_> {
+    /// Whether the sample's machine, task and CPU are wanted.
+    pub fn has_context(&self, sample: &Sample) -> bool {
+        let Self { filter, profile: Profile { recording, .. }, .. } = self;
+        self.comms[sample.comm.index()]
+            && (filter.machines.is_empty() || self.machines[recording.frames[recording.leaf(sample)].machine.index()])
+            && any_or_all(&filter.pids, |&pid| pid == sample.pid)
+            && any_or_all(&filter.tids, |&tid| tid == sample.tid)
+            && any_or_all(&filter.cpus, |cpus| cpus.contains(&sample.cpu))
+    }
+
+    /// Whether the site's object and function are wanted.
+    pub fn has_site(&self, site: &Site) -> bool {
+        let function = site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
+        function && self.objects[site.object.index()]
+    }
+
+    /// Whether the sample is wanted, going by where it was taken.
+    pub fn has(&self, sample: &Sample) -> bool {
+        let sites = self.profile.names.sites(self.profile.recording.leaf(sample));
+        self.has_context(sample) && sites.iter().any(|site| self.has_site(site))
+    }
+}

@@ -1,0 +1,108 @@
+use crate::{BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Sample, Site};
+
+/// Something to group rows by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Machine,
+    Mode,
+    Comm,
+    Pid,
+    Tid,
+    Cpu,
+    Dso,
+    Sym,
+    Srcline,
+}
+
+/// A row's value for one [`Key`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Machine(Role),
+    Mode(Mode),
+    Comm(CommId),
+    /// A process, thread or CPU; -1 if it was not recorded.
+    Number(i32),
+    Dso(ObjectId),
+    /// Addresses with no name are grouped by their object and reason.
+    Sym(ObjectId, Result<FunctionId, Reason>),
+    Srcline(Option<Line>),
+}
+
+impl Key {
+    pub const ALL: [Self; 9] =
+        [Self::Machine, Self::Mode, Self::Comm, Self::Pid, Self::Tid, Self::Cpu, Self::Dso, Self::Sym, Self::Srcline];
+
+    /// Its spelling in `--sort`, JSON and CSV.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Machine => "machine",
+            Self::Mode => "mode",
+            Self::Comm => "comm",
+            Self::Pid => "pid",
+            Self::Tid => "tid",
+            Self::Cpu => "cpu",
+            Self::Dso => "dso",
+            Self::Sym => "sym",
+            Self::Srcline => "srcline",
+        }
+    }
+
+    /// Adds what a reader must keep to group by this key.
+    pub fn require(self, detail: &mut Detail) {
+        match self {
+            Self::Comm => detail.comms = true,
+            Self::Pid | Self::Tid => detail.threads = true,
+            Self::Cpu => detail.cpus = true,
+            _ => {}
+        }
+    }
+
+    /// The value, if this key describes whole samples.
+    pub(super) fn of_sample(self, sample: &Sample) -> Option<Cell> {
+        match self {
+            Self::Comm => Some(Cell::Comm(sample.comm)),
+            Self::Pid => Some(Cell::Number(sample.pid)),
+            Self::Tid => Some(Cell::Number(sample.tid)),
+            Self::Cpu => Some(Cell::Number(sample.cpu)),
+            _ => None,
+        }
+    }
+
+    /// The value, if this key describes places in code.
+    pub(super) fn of_site(self, site: &Site, profile: &Profile) -> Option<Cell> {
+        let machine = || profile.names.objects[site.object].machine;
+        match self {
+            Self::Machine => Some(Cell::Machine(profile.recording.machines[machine()].role)),
+            Self::Mode => Some(Cell::Mode(site.mode)),
+            Self::Dso => Some(Cell::Dso(site.object)),
+            Self::Sym => Some(Cell::Sym(site.object, site.function)),
+            Self::Srcline => Some(Cell::Srcline(site.line.clone())),
+            _ => None,
+        }
+    }
+}
+
+impl Cell {
+    /// Orders equal weights by what is shown, not by ids, which differ from run to run.
+    pub(super) fn rank<'a>(&'a self, profile: &'a Profile) -> impl Ord + 'a {
+        let names = &profile.names;
+        let object = |id: ObjectId| {
+            let object = &names.objects[id];
+            Some((&object.name, &object.path, object.machine, object.build_id.as_ref().map(BuildId::bytes)))
+        };
+        match self {
+            Self::Machine(Role::Host) | Self::Srcline(None) => ("", -1, None),
+            Self::Machine(Role::Guest(number)) | Self::Number(number) => ("", i128::from(*number), None),
+            Self::Mode(mode) => (mode.name(), 0, None),
+            Self::Comm(comm) => (profile.recording.comms[*comm].as_str(), 0, None),
+            Self::Dso(id) => ("", 0, object(*id)),
+            Self::Sym(id, Err(reason)) => (reason.code(), 0, object(*id)),
+            Self::Sym(id, Ok(function)) => {
+                let function = &names.functions[*function];
+                let address = i128::from(function.address.0) * 2 + i128::from(function.inlined);
+                (function.name.as_str(), address, object(*id))
+            }
+            Self::Srcline(Some(line)) => (&*line.file, i128::from(line.number), None),
+        }
+    }
+}

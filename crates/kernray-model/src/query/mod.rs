@@ -1,0 +1,51 @@
+//! Sums a profile into tables and trees. Every view draws these, so their numbers agree.
+
+mod filter;
+mod key;
+mod table;
+mod tree;
+
+pub use filter::{Filter, Selection};
+pub use key::{Cell, Key};
+pub use table::{Query, Row, Table};
+pub use tree::{Branch, Direction, Graph};
+
+use crate::Sample;
+
+/// How much of a profile something accounts for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Weight {
+    pub period: u64,
+    pub samples: u64,
+}
+
+impl Weight {
+    pub fn of(sample: &Sample) -> Self {
+        Self { period: sample.period, samples: sample.count }
+    }
+
+    /// By period, which is right when samples weigh differently; by count if there is none.
+    pub fn percent_of(self, whole: Self) -> f64 {
+        match whole {
+            Self { samples: 0, .. } => 0.0,
+            Self { period: 0, .. } => 100.0 * self.samples as f64 / whole.samples as f64,
+            _ => 100.0 * self.period as f64 / whole.period as f64,
+        }
+    }
+}
+
+impl std::ops::AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+    }
+}
+
+impl std::iter::Sum for Weight {
+    fn sum<I: Iterator<Item = Self>>(weights: I) -> Self {
+        weights.fold(Self::default(), |mut sum, weight| {
+            sum += weight;
+            sum
+        })
+    }
+}

@@ -1,0 +1,193 @@
+use rustc_hash::FxHashMap;
+
+use super::tree::{Grower, Occurrence};
+use super::{Branch, Cell, Filter, Graph, Key, Selection, Weight};
+use crate::{EventId, Interner, Jagged, Profile, Sample, Site};
+
+/// What to sum, and by what.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub keys: Vec<Key>,
+    pub filter: Filter,
+    /// Also count a sample for each of its callers.
+    pub children: bool,
+    pub graph: Option<Graph>,
+    /// Rows below this percentage are left out.
+    pub percent_limit: f64,
+}
+
+/// One event's rows, heaviest first.
+#[derive(Debug)]
+pub struct Table {
+    pub event: EventId,
+    /// All of the event's samples, whatever the filter: what percentages are shares of.
+    pub whole: Weight,
+    /// The part of the whole that has no name.
+    pub unnamed: Weight,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    /// One for each key.
+    pub cells: Vec<Cell>,
+    pub own: Weight,
+    /// With its callees, if the query asked for children. Recursion counts once.
+    pub total: Weight,
+    pub branches: Vec<Branch>,
+}
+
+impl Query {
+    /// A table for each event that has samples.
+    pub fn run(&self, profile: &Profile) -> Vec<Table> {
+        let selection = self.filter.select(profile);
+        let classes = Classes::new(self, profile, &selection);
+        let grower = self.graph.map(|graph| Grower::new(profile, graph, self.children));
+        let mut by_event: Vec<Vec<&Sample>> = vec![Vec::new(); profile.recording.events.len()];
+        for sample in &profile.recording.samples {
+            by_event[sample.event.index()].push(sample);
+        }
+        let table = |(event, mut samples): (usize, Vec<&Sample>)| {
+            let is_unnamed = |sample: &&Sample| profile.names.leaf(profile.recording.leaf(sample)).function.is_err();
+            let whole = samples.iter().copied().map(Weight::of).sum();
+            let unnamed = samples.iter().copied().filter(is_unnamed).map(Weight::of).sum();
+            samples.retain(|sample| selection.has_context(sample));
+            let mut sums = Sums::new(self, profile, &classes);
+            sums.add(&samples);
+            let grower = grower.as_ref().filter(|_| profile.recording.events[event].has_stacks);
+            Table { event: event.into(), whole, unnamed, rows: sums.into_rows(&samples, whole, grower) }
+        };
+        by_event.into_iter().enumerate().filter(|(_, samples)| !samples.is_empty()).map(table).collect()
+    }
+}
+
+/// Numbers the sites so that those which the keys do not tell apart share a number.
+struct Classes {
+    cells: Vec<Vec<Cell>>,
+    /// For each frame and each of its sites; `None` where the filter hides it.
+    by_frame: Jagged<Option<u32>>,
+}
+
+impl Classes {
+    fn new(query: &Query, profile: &Profile, selection: &Selection) -> Self {
+        let mut cells = Interner::<Vec<Cell>>::default();
+        let mut classify = |site: &Site| {
+            let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
+            selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
+        };
+        let mut by_frame = Jagged::default();
+        for sites in profile.names.sites.iter() {
+            by_frame.push(sites.iter().map(&mut classify));
+        }
+        Self { cells: cells.into_values(), by_frame }
+    }
+}
+
+/// A row while it is being summed.
+#[derive(Default)]
+struct Sum {
+    context: u32,
+    class: u32,
+    own: Weight,
+    total: Weight,
+    /// The last sample that reached this row, so that recursion does not count again.
+    last_sample: Option<usize>,
+}
+
+struct Sums<'a> {
+    query: &'a Query,
+    profile: &'a Profile,
+    classes: &'a Classes,
+    /// The cells of the keys that describe whole samples.
+    contexts: Interner<Vec<Cell>>,
+    context_of_task: FxHashMap<(u32, i32, i32, i32), u32>,
+    row_of: FxHashMap<(u32, u32), u32>,
+    rows: Vec<Sum>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(query: &'a Query, profile: &'a Profile, classes: &'a Classes) -> Self {
+        let (contexts, context_of_task, row_of, rows) = Default::default();
+        Self { query, profile, classes, contexts, context_of_task, row_of, rows }
+    }
+
+    /// Calls `visit` with the number and sum of each row that a sample reaches, and how deep in
+    /// its stack it does so.
+    fn walk(&mut self, sample: &Sample, mut visit: impl FnMut(usize, &mut Sum, usize)) {
+        let task = (sample.comm.0, sample.pid, sample.tid, sample.cpu);
+        let context = *self.context_of_task.entry(task).or_insert_with(|| {
+            self.contexts.intern(self.query.keys.iter().filter_map(|key| key.of_sample(sample)).collect()) as u32
+        });
+        let frames = self.profile.recording.stack(sample.stack);
+        let classes = frames.iter().flat_map(|frame| self.classes.by_frame.get(frame.index()));
+        for (depth, class) in classes.take(if self.query.children { usize::MAX } else { 1 }).enumerate() {
+            let Some(class) = *class else { continue };
+            let row = *self.row_of.entry((context, class)).or_insert_with(|| {
+                self.rows.push(Sum { context, class, ..Sum::default() });
+                self.rows.len() as u32 - 1
+            }) as usize;
+            visit(row, &mut self.rows[row], depth);
+        }
+    }
+
+    fn add(&mut self, samples: &[&Sample]) {
+        for (index, sample) in samples.iter().enumerate() {
+            self.walk(sample, |_, sum, depth| {
+                if depth == 0 {
+                    sum.own += Weight::of(sample);
+                }
+                if sum.last_sample.replace(index) != Some(index) {
+                    sum.total += Weight::of(sample);
+                }
+            });
+        }
+    }
+
+    /// For each row of at least `least` percent, where it stands in the samples' stacks.
+    fn occurrences(&mut self, samples: &[&Sample], whole: Weight, least: f64) -> Vec<Vec<Occurrence>> {
+        let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
+        let wanted: Vec<bool> = self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
+        for (index, sample) in samples.iter().enumerate() {
+            self.walk(sample, |row, _, depth| {
+                let (sample, depth) = (index as u32, depth as u32);
+                match found[row].last_mut() {
+                    Some(last) if last.sample == sample => last.outermost = depth,
+                    _ if wanted[row] => found[row].push(Occurrence { sample, innermost: depth, outermost: depth }),
+                    _ => {}
+                }
+            });
+        }
+        found
+    }
+
+    fn into_rows(mut self, samples: &[&Sample], whole: Weight, grower: Option<&Grower>) -> Vec<Row> {
+        let Self { query, profile, .. } = self;
+        let names_functions = query.keys.contains(&Key::Sym);
+        let mut trees = grower.map_or_else(Vec::new, |grower| {
+            let occurrences = self.occurrences(samples, whole, grower.least_percent().max(query.percent_limit));
+            grower.grow_all(samples, &occurrences, whole, names_functions)
+        });
+        trees.resize_with(self.rows.len(), Vec::new);
+        let row = |(sum, branches): (&Sum, Vec<Branch>)| {
+            let mut of_sample = self.contexts.values()[sum.context as usize].iter();
+            let mut of_site = self.classes.cells[sum.class as usize].iter();
+            let describes_samples = |key: &Key| key.of_sample(&Sample::default()).is_some();
+            let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
+            Row { cells: query.keys.iter().filter_map(next).cloned().collect(), own: sum.own, total: sum.total, branches }
+        };
+        let shown = |(sum, _): &(&Sum, _)| sum.total.percent_of(whole) >= query.percent_limit;
+        let mut rows: Vec<Row> = self.rows.iter().zip(trees).filter(shown).map(row).collect();
+        rows.sort_unstable_by(|a, b| {
+            let ranks = |row| Row::ranks(row, profile);
+            // Among equal totals the caller, which has less of its own, comes first.
+            b.total.cmp(&a.total).then(a.own.cmp(&b.own)).then_with(|| ranks(a).cmp(ranks(b)))
+        });
+        rows
+    }
+}
+
+impl Row {
+    fn ranks<'a>(&'a self, profile: &'a Profile) -> impl Iterator<Item = impl Ord + 'a> {
+        self.cells.iter().map(|cell| cell.rank(profile))
+    }
+}

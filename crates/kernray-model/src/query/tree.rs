@@ -1,0 +1,135 @@
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::{Cell, Weight};
+use crate::{FunctionId, Interner, Jagged, ObjectId, Profile, Reason, Sample};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Callers above what they call. perf's word for this order is "caller".
+    Down,
+    /// Functions above their callers. perf's word is "callee".
+    Up,
+}
+
+/// The call tree to hang under each row.
+#[derive(Clone, Copy, Debug)]
+pub struct Graph {
+    pub direction: Direction,
+    /// Branches below this percentage of the whole are left out.
+    pub least_percent: f64,
+}
+
+/// A node of a call tree. Trees are lists in the order in which they are printed, so that no
+/// depth of recursion in a recording can exhaust our own stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Branch {
+    /// 0 for a child of the row itself.
+    pub depth: usize,
+    pub object: ObjectId,
+    pub function: Result<FunctionId, Reason>,
+    pub weight: Weight,
+}
+
+/// Where a row stands in one sample's stack, counting from the leaf.
+#[derive(Clone, Copy)]
+pub(super) struct Occurrence {
+    pub sample: u32,
+    pub innermost: u32,
+    pub outermost: u32,
+}
+
+type Node = (ObjectId, Result<FunctionId, Reason>);
+
+/// The part of a stack that is still to be hung into a tree.
+#[derive(Clone, Copy)]
+struct Path<'a> {
+    nodes: &'a [u32],
+    weight: Weight,
+}
+
+pub(super) struct Grower<'a> {
+    profile: &'a Profile,
+    graph: Graph,
+    children: bool,
+    nodes: Vec<Node>,
+    /// Each stack as indexes of `nodes`, innermost first.
+    stacks: Jagged<u32>,
+}
+
+impl<'a> Grower<'a> {
+    pub fn new(profile: &'a Profile, graph: Graph, children: bool) -> Self {
+        let mut nodes = Interner::<Node>::default();
+        let mut by_frame = Jagged::default();
+        for sites in profile.names.sites.iter() {
+            by_frame.push(sites.iter().map(|site| nodes.intern((site.object, site.function)) as u32));
+        }
+        let stacks = (profile.recording.stacks.iter())
+            .map(|frames| frames.iter().flat_map(|frame| by_frame.get(frame.index())).copied())
+            .collect();
+        Self { profile, graph, children, nodes: nodes.into_values(), stacks }
+    }
+
+    pub fn least_percent(&self) -> f64 {
+        self.graph.least_percent
+    }
+
+    /// One tree for each row. A row that names a function is itself the root of its tree.
+    pub fn grow_all(
+        &self,
+        samples: &[&Sample],
+        rows: &[Vec<Occurrence>],
+        whole: Weight,
+        rows_name_functions: bool,
+    ) -> Vec<Vec<Branch>> {
+        let root = usize::from(rows_name_functions);
+        let path = |at: &Occurrence| {
+            let sample = samples[at.sample as usize];
+            let stack = self.stacks.get(sample.stack.index());
+            let nodes = match self.graph.direction {
+                Direction::Up => &stack[at.innermost as usize + root..],
+                Direction::Down if self.children => &stack[..at.outermost as usize + 1 - root],
+                Direction::Down => stack,
+            };
+            Path { nodes, weight: Weight::of(sample) }
+        };
+        rows.par_iter().map(|row| self.grow(row.iter().map(path).collect(), whole)).collect()
+    }
+
+    /// Only branches that will be shown are ever built: that is what makes call graphs cheap.
+    fn grow(&self, paths: Vec<Path>, whole: Weight) -> Vec<Branch> {
+        let mut tree = Vec::new();
+        let mut pending = self.fork(paths, 0, whole);
+        while let Some((branch, paths)) = pending.pop() {
+            pending.extend(self.fork(paths, branch.depth + 1, whole));
+            tree.push(branch);
+        }
+        tree
+    }
+
+    /// Groups paths by their next node, lightest first.
+    fn fork<'p>(&self, paths: Vec<Path<'p>>, depth: usize, whole: Weight) -> Vec<(Branch, Vec<Path<'p>>)> {
+        let mut groups = FxHashMap::<u32, Vec<Path>>::default();
+        for path in paths {
+            let step = match self.graph.direction {
+                Direction::Up => path.nodes.split_first(),
+                Direction::Down => path.nodes.split_last(),
+            };
+            if let Some((&node, nodes)) = step {
+                groups.entry(node).or_default().push(Path { nodes, ..path });
+            }
+        }
+        let branch = |(node, paths): (u32, Vec<Path<'p>>)| {
+            let (object, function) = self.nodes[node as usize];
+            let weight: Weight = paths.iter().map(|path| path.weight).sum();
+            let shown = weight.percent_of(whole) >= self.graph.least_percent;
+            shown.then_some((Branch { depth, object, function, weight }, paths))
+        };
+        let mut branches: Vec<_> = groups.into_iter().filter_map(branch).collect();
+        branches.sort_unstable_by(|(a, _), (b, _)| {
+            let (left, right) = (Cell::Sym(a.object, a.function), Cell::Sym(b.object, b.function));
+            a.weight.cmp(&b.weight).then_with(|| right.rank(self.profile).cmp(&left.rank(self.profile)))
+        });
+        branches
+    }
+}

@@ -1,0 +1,129 @@
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::SystemTime;
+
+use crate::{
+    Arch, CommId, EventId, Frame, FrameId, Image, ImageKind, Jagged, MachineId, Mapping, Note,
+    RuntimeAddress, StackId,
+};
+
+/// What was observed: addresses, and no names yet.
+#[derive(Default)]
+pub struct Recording {
+    pub header: Header,
+    pub machines: Vec<Machine>,
+    pub events: Vec<Event>,
+    pub images: Vec<Image>,
+    pub mappings: Vec<Mapping>,
+    pub comms: Vec<String>,
+    pub frames: Vec<Frame>,
+    /// Innermost frame first, and never empty.
+    pub stacks: Jagged<FrameId>,
+    /// In time order if [`Detail::timeline`] was asked for, else in none.
+    pub samples: Vec<Sample>,
+    /// How many sample records were read, before any filter.
+    pub records: u64,
+    pub notes: Vec<Note>,
+}
+
+/// What a recording says about how it was made.
+#[derive(Clone, Debug, Default)]
+pub struct Header {
+    pub hostname: Option<String>,
+    /// As `uname -r` prints it.
+    pub release: Option<String>,
+    /// The times of the first and the last sample, in nanoseconds on the samples' clock.
+    pub span: Option<RangeInclusive<u64>>,
+    /// When the file was last written, which is no earlier than the end of the recording.
+    pub written: Option<SystemTime>,
+    /// Titles and values for people to read.
+    pub facts: Vec<(&'static str, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub role: Role,
+    /// Unknown for a guest, whose architecture need not be its host's.
+    pub arch: Option<Arch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    Host,
+    /// A guest, known by the process id of its VMM.
+    Guest(i32),
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Guest(pid) => write!(f, "guest/{pid}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub name: String,
+    /// What a sample's period counts.
+    pub unit: &'static str,
+    pub has_stacks: bool,
+}
+
+/// One sample, or the sum of several that differ only in what [`Detail`] left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    pub event: EventId,
+    pub stack: StackId,
+    pub comm: CommId,
+    /// These three are -1 where unknown or left out.
+    pub pid: i32,
+    pub tid: i32,
+    pub cpu: i32,
+    /// Nanoseconds; 0 without a timeline.
+    pub time: u64,
+    /// The interrupted instruction; 0 without a timeline.
+    pub address: RuntimeAddress,
+    pub count: u64,
+    pub period: u64,
+}
+
+/// What a reader keeps of each sample. The less it keeps, the more samples it can sum as it goes.
+#[derive(Clone, Debug, Default)]
+pub struct Detail {
+    /// Callers, and not just the interrupted instruction.
+    pub stacks: bool,
+    pub comms: bool,
+    pub threads: bool,
+    pub cpus: bool,
+    /// Every sample by itself, with all of its fields.
+    pub timeline: bool,
+    /// Keeps only the samples in these ranges of time, if there are any.
+    pub times: Vec<RangeInclusive<u64>>,
+}
+
+impl Recording {
+    pub fn stack(&self, id: StackId) -> &[FrameId] {
+        self.stacks.get(id.index())
+    }
+
+    /// The interrupted instruction.
+    pub fn leaf(&self, sample: &Sample) -> FrameId {
+        self.stack(sample.stack)[0]
+    }
+
+    pub fn kernel(&self, machine: MachineId) -> Option<&Image> {
+        let is_kernel = |image: &&Image| matches!(image.kind, ImageKind::Kernel { .. });
+        self.images.iter().filter(is_kernel).find(|image| image.machine == machine)
+    }
+
+    /// How many samples interrupted each frame.
+    pub fn samples_by_frame(&self) -> Vec<u64> {
+        let mut counts = vec![0; self.frames.len()];
+        for sample in &self.samples {
+            counts[self.leaf(sample).index()] += sample.count;
+        }
+        counts
+    }
+}
