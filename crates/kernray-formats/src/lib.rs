@@ -1,1 +1,9 @@
-//! Internal to kernray.
+//! Internal to kernray: readers and writers of recordings.
+
+mod error;
+pub mod perf;
+mod progress;
+mod sniff;
+
+pub use error::Error;
+pub use progress::Progress;

@@ -83,7 +83,9 @@ pub fn module_name(spelling: &str) -> String {
 mod tests {
     #[test]
     fn every_spelling_of_a_module_is_one_name() {
-        for spelling in ["snd_hda", "[snd_hda]", "snd-hda.ko", "/lib/snd-hda.ko.zst", "snd-hda.ko.debug"] {
+        for spelling in
+            ["snd_hda", "[snd_hda]", "snd-hda.ko", "/lib/snd-hda.ko.zst", "snd-hda.ko.debug"]
+        {
             assert_eq!(super::module_name(spelling), "snd_hda");
         }
     }

@@ -56,12 +56,14 @@ impl StackInterner {
         let half = FxBuildHasher.hash_one(stack) as u32;
         let same = |&(other, id): &(u32, StackId)| {
             let frames = self.frames.values();
-            other == half && self.stacks.get(id.index()).iter().map(|id| &frames[id.index()]).eq(stack)
+            other == half
+                && self.stacks.get(id.index()).iter().map(|id| &frames[id.index()]).eq(stack)
         };
         if let Some(&(_, id)) = self.index.find(spread(half), same) {
             return id;
         }
-        let id = self.stacks.push(stack.iter().map(|&frame| self.frames.intern(frame).into())).into();
+        let id =
+            self.stacks.push(stack.iter().map(|&frame| self.frames.intern(frame).into())).into();
         self.index.insert_unique(spread(half), (half, id), |&(half, _)| spread(half));
         id
     }

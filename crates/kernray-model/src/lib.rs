@@ -16,6 +16,7 @@ mod note;
 mod provenance;
 pub mod query;
 mod recording;
+mod tally;
 pub mod words;
 
 pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};
@@ -30,6 +31,7 @@ pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};
 pub use note::{Note, Severity};
 pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recording::{Detail, Event, Header, Machine, Recording, Role, Sample};
+pub use tally::Tally;
 
 /// A recording together with its names: all that a view needs.
 pub struct Profile {
@@ -42,7 +44,9 @@ impl Profile {
     pub fn notes(&self) -> Vec<&Note> {
         let mut notes: Vec<_> = self.recording.notes.iter().chain(&self.names.notes).collect();
         // A note that counts no samples, such as one on damage, is about all of them.
-        notes.sort_by_key(|note| std::cmp::Reverse((note.severity, note.samples.unwrap_or(u64::MAX))));
+        notes.sort_by_key(|note| {
+            std::cmp::Reverse((note.severity, note.samples.unwrap_or(u64::MAX)))
+        });
         notes
     }
 

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use crate::{BuildId, FrameId, FunctionId, Jagged, LinkAddress, MachineId, Mode, Note, ObjectId, Source, Trial};
+use crate::{
+    BuildId, FrameId, FunctionId, Jagged, LinkAddress, MachineId, Mode, Note, ObjectId, Source,
+    Trial,
+};
 
 /// What a recording's addresses mean. Every frame has a name with its source, or a reason.
 #[derive(Default)]

@@ -18,7 +18,10 @@ pub enum Outcome {
     Used(Source),
     /// It fits, but another fits better.
     Spare,
-    Rejected { reason: Reason, evidence: String },
+    Rejected {
+        reason: Reason,
+        evidence: String,
+    },
     Missing,
 }
 

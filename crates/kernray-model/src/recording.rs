@@ -99,6 +99,8 @@ pub struct Detail {
     pub cpus: bool,
     /// Every sample by itself, with all of its fields.
     pub timeline: bool,
+    /// Guests run their VMM's own code, so its maps place their addresses.
+    pub guest_code: bool,
     /// Keeps only the samples in these ranges of time, if there are any.
     pub times: Vec<RangeInclusive<u64>>,
 }

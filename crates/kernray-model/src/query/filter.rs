@@ -31,15 +31,22 @@ impl Filter {
         let Profile { recording, names } = profile;
         let machine_passes = |machine: &crate::Machine| {
             let name = machine.role.to_string();
-            any_or_all(&self.machines, |wanted| *wanted == name || name.split('/').any(|part| part == wanted))
+            any_or_all(&self.machines, |wanted| {
+                *wanted == name || name.split('/').any(|part| part == wanted)
+            })
         };
         let object_passes = |object| any_or_all(&self.dsos, |wanted| is_called(object, wanted));
-        let function_passes = |function| any_or_all(&self.symbols, |wanted| answers_to(function, wanted));
+        let function_passes =
+            |function| any_or_all(&self.symbols, |wanted| answers_to(function, wanted));
         Selection {
             filter: self,
             profile,
             machines: recording.machines.iter().map(machine_passes).collect(),
-            comms: recording.comms.iter().map(|comm| any_or_all(&self.comms, |wanted| wanted == comm)).collect(),
+            comms: recording
+                .comms
+                .iter()
+                .map(|comm| any_or_all(&self.comms, |wanted| wanted == comm))
+                .collect(),
             objects: names.objects.iter().map(object_passes).collect(),
             functions: names.functions.iter().map(function_passes).collect(),
         }
@@ -55,7 +62,8 @@ fn is_called(object: &Object, wanted: &str) -> bool {
         ObjectKind::Module => module_name(wanted) == module_name(&object.name),
         ObjectKind::Kernel => {
             let bare = wanted.trim_matches(['[', ']']);
-            ["kernel", "kernel.kallsyms", "kernel.vmlinux", "vmlinux", "guest.kernel.kallsyms"].contains(&bare)
+            ["kernel", "kernel.kallsyms", "kernel.vmlinux", "vmlinux", "guest.kernel.kallsyms"]
+                .contains(&bare)
         }
         _ => false,
     };
@@ -64,7 +72,9 @@ fn is_called(object: &Object, wanted: &str) -> bool {
 
 /// A C++ function also answers to its name without its parameters.
 fn answers_to(function: &Function, wanted: &str) -> bool {
-    let matches = |name: &String| name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('));
+    let matches = |name: &String| {
+        name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+    };
     matches(&function.name) || function.aliases.iter().any(matches)
 }
 
@@ -83,7 +93,8 @@ impl Selection<'_> {
     pub fn has_context(&self, sample: &Sample) -> bool {
         let Self { filter, profile: Profile { recording, .. }, .. } = self;
         self.comms[sample.comm.index()]
-            && (filter.machines.is_empty() || self.machines[recording.frames[recording.leaf(sample)].machine.index()])
+            && (filter.machines.is_empty()
+                || self.machines[recording.frames[recording.leaf(sample)].machine.index()])
             && any_or_all(&filter.pids, |&pid| pid == sample.pid)
             && any_or_all(&filter.tids, |&tid| tid == sample.tid)
             && any_or_all(&filter.cpus, |cpus| cpus.contains(&sample.cpu))
@@ -91,7 +102,8 @@ impl Selection<'_> {
 
     /// Whether the site's object and function are wanted.
     pub fn has_site(&self, site: &Site) -> bool {
-        let function = site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
+        let function =
+            site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
         function && self.objects[site.object.index()]
     }
 

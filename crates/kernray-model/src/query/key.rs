@@ -1,4 +1,6 @@
-use crate::{BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Sample, Site};
+use crate::{
+    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Sample, Site,
+};
 
 /// Something to group rows by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,8 +31,17 @@ pub enum Cell {
 }
 
 impl Key {
-    pub const ALL: [Self; 9] =
-        [Self::Machine, Self::Mode, Self::Comm, Self::Pid, Self::Tid, Self::Cpu, Self::Dso, Self::Sym, Self::Srcline];
+    pub const ALL: [Self; 9] = [
+        Self::Machine,
+        Self::Mode,
+        Self::Comm,
+        Self::Pid,
+        Self::Tid,
+        Self::Cpu,
+        Self::Dso,
+        Self::Sym,
+        Self::Srcline,
+    ];
 
     /// Its spelling in `--sort`, JSON and CSV.
     pub fn name(self) -> &'static str {
@@ -88,11 +99,18 @@ impl Cell {
         let names = &profile.names;
         let object = |id: ObjectId| {
             let object = &names.objects[id];
-            Some((&object.name, &object.path, object.machine, object.build_id.as_ref().map(BuildId::bytes)))
+            Some((
+                &object.name,
+                &object.path,
+                object.machine,
+                object.build_id.as_ref().map(BuildId::bytes),
+            ))
         };
         match self {
             Self::Machine(Role::Host) | Self::Srcline(None) => ("", -1, None),
-            Self::Machine(Role::Guest(number)) | Self::Number(number) => ("", i128::from(*number), None),
+            Self::Machine(Role::Guest(number)) | Self::Number(number) => {
+                ("", i128::from(*number), None)
+            }
             Self::Mode(mode) => (mode.name(), 0, None),
             Self::Comm(comm) => (profile.recording.comms[*comm].as_str(), 0, None),
             Self::Dso(id) => ("", 0, object(*id)),

@@ -48,16 +48,28 @@ impl Query {
             by_event[sample.event.index()].push(sample);
         }
         let table = |(event, mut samples): (usize, Vec<&Sample>)| {
-            let is_unnamed = |sample: &&Sample| profile.names.leaf(profile.recording.leaf(sample)).function.is_err();
+            let is_unnamed = |sample: &&Sample| {
+                profile.names.leaf(profile.recording.leaf(sample)).function.is_err()
+            };
             let whole = samples.iter().copied().map(Weight::of).sum();
             let unnamed = samples.iter().copied().filter(is_unnamed).map(Weight::of).sum();
             samples.retain(|sample| selection.has_context(sample));
             let mut sums = Sums::new(self, profile, &classes);
             sums.add(&samples);
             let grower = grower.as_ref().filter(|_| profile.recording.events[event].has_stacks);
-            Table { event: event.into(), whole, unnamed, rows: sums.into_rows(&samples, whole, grower) }
+            Table {
+                event: event.into(),
+                whole,
+                unnamed,
+                rows: sums.into_rows(&samples, whole, grower),
+            }
         };
-        by_event.into_iter().enumerate().filter(|(_, samples)| !samples.is_empty()).map(table).collect()
+        by_event
+            .into_iter()
+            .enumerate()
+            .filter(|(_, samples)| !samples.is_empty())
+            .map(table)
+            .collect()
     }
 }
 
@@ -116,11 +128,15 @@ impl<'a> Sums<'a> {
     fn walk(&mut self, sample: &Sample, mut visit: impl FnMut(usize, &mut Sum, usize)) {
         let task = (sample.comm.0, sample.pid, sample.tid, sample.cpu);
         let context = *self.context_of_task.entry(task).or_insert_with(|| {
-            self.contexts.intern(self.query.keys.iter().filter_map(|key| key.of_sample(sample)).collect()) as u32
+            self.contexts
+                .intern(self.query.keys.iter().filter_map(|key| key.of_sample(sample)).collect())
+                as u32
         });
         let frames = self.profile.recording.stack(sample.stack);
         let classes = frames.iter().flat_map(|frame| self.classes.by_frame.get(frame.index()));
-        for (depth, class) in classes.take(if self.query.children { usize::MAX } else { 1 }).enumerate() {
+        for (depth, class) in
+            classes.take(if self.query.children { usize::MAX } else { 1 }).enumerate()
+        {
             let Some(class) = *class else { continue };
             let row = *self.row_of.entry((context, class)).or_insert_with(|| {
                 self.rows.push(Sum { context, class, ..Sum::default() });
@@ -144,15 +160,23 @@ impl<'a> Sums<'a> {
     }
 
     /// For each row of at least `least` percent, where it stands in the samples' stacks.
-    fn occurrences(&mut self, samples: &[&Sample], whole: Weight, least: f64) -> Vec<Vec<Occurrence>> {
+    fn occurrences(
+        &mut self,
+        samples: &[&Sample],
+        whole: Weight,
+        least: f64,
+    ) -> Vec<Vec<Occurrence>> {
         let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
-        let wanted: Vec<bool> = self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
+        let wanted: Vec<bool> =
+            self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
         for (index, sample) in samples.iter().enumerate() {
             self.walk(sample, |row, _, depth| {
                 let (sample, depth) = (index as u32, depth as u32);
                 match found[row].last_mut() {
                     Some(last) if last.sample == sample => last.outermost = depth,
-                    _ if wanted[row] => found[row].push(Occurrence { sample, innermost: depth, outermost: depth }),
+                    _ if wanted[row] => {
+                        found[row].push(Occurrence { sample, innermost: depth, outermost: depth })
+                    }
                     _ => {}
                 }
             });
@@ -160,11 +184,17 @@ impl<'a> Sums<'a> {
         found
     }
 
-    fn into_rows(mut self, samples: &[&Sample], whole: Weight, grower: Option<&Grower>) -> Vec<Row> {
+    fn into_rows(
+        mut self,
+        samples: &[&Sample],
+        whole: Weight,
+        grower: Option<&Grower>,
+    ) -> Vec<Row> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
         let mut trees = grower.map_or_else(Vec::new, |grower| {
-            let occurrences = self.occurrences(samples, whole, grower.least_percent().max(query.percent_limit));
+            let occurrences =
+                self.occurrences(samples, whole, grower.least_percent().max(query.percent_limit));
             grower.grow_all(samples, &occurrences, whole, names_functions)
         });
         trees.resize_with(self.rows.len(), Vec::new);
@@ -173,7 +203,12 @@ impl<'a> Sums<'a> {
             let mut of_site = self.classes.cells[sum.class as usize].iter();
             let describes_samples = |key: &Key| key.of_sample(&Sample::default()).is_some();
             let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
-            Row { cells: query.keys.iter().filter_map(next).cloned().collect(), own: sum.own, total: sum.total, branches }
+            Row {
+                cells: query.keys.iter().filter_map(next).cloned().collect(),
+                own: sum.own,
+                total: sum.total,
+                branches,
+            }
         };
         let shown = |(sum, _): &(&Sum, _)| sum.total.percent_of(whole) >= query.percent_limit;
         let mut rows: Vec<Row> = self.rows.iter().zip(trees).filter(shown).map(row).collect();

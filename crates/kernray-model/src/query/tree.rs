@@ -62,7 +62,8 @@ impl<'a> Grower<'a> {
         let mut nodes = Interner::<Node>::default();
         let mut by_frame = Jagged::default();
         for sites in profile.names.sites.iter() {
-            by_frame.push(sites.iter().map(|site| nodes.intern((site.object, site.function)) as u32));
+            by_frame
+                .push(sites.iter().map(|site| nodes.intern((site.object, site.function)) as u32));
         }
         let stacks = (profile.recording.stacks.iter())
             .map(|frames| frames.iter().flat_map(|frame| by_frame.get(frame.index())).copied())
@@ -108,7 +109,12 @@ impl<'a> Grower<'a> {
     }
 
     /// Groups paths by their next node, lightest first.
-    fn fork<'p>(&self, paths: Vec<Path<'p>>, depth: usize, whole: Weight) -> Vec<(Branch, Vec<Path<'p>>)> {
+    fn fork<'p>(
+        &self,
+        paths: Vec<Path<'p>>,
+        depth: usize,
+        whole: Weight,
+    ) -> Vec<(Branch, Vec<Path<'p>>)> {
         let mut groups = FxHashMap::<u32, Vec<Path>>::default();
         for path in paths {
             let step = match self.graph.direction {
@@ -128,7 +134,9 @@ impl<'a> Grower<'a> {
         let mut branches: Vec<_> = groups.into_iter().filter_map(branch).collect();
         branches.sort_unstable_by(|(a, _), (b, _)| {
             let (left, right) = (Cell::Sym(a.object, a.function), Cell::Sym(b.object, b.function));
-            a.weight.cmp(&b.weight).then_with(|| right.rank(self.profile).cmp(&left.rank(self.profile)))
+            a.weight
+                .cmp(&b.weight)
+                .then_with(|| right.rank(self.profile).cmp(&left.rank(self.profile)))
         });
         branches
     }

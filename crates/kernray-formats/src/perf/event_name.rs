@@ -1,0 +1,75 @@
+//! Names an event from its attributes, in the spelling that perf's `-e` takes.
+
+use super::abi::flag;
+use super::attr::Attr;
+
+const HARDWARE: u32 = 0;
+const SOFTWARE: u32 = 1;
+pub const TRACEPOINT: u32 = 2;
+const CACHE: u32 = 3;
+const RAW: u32 = 4;
+const BREAKPOINT: u32 = 5;
+
+const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses \
+    bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
+    major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
+const CACHES: &str = "L1-dcache L1-icache LLC dTLB iTLB branch node";
+
+pub fn name(attr: &Attr) -> String {
+    let nth = |names: &'static str, index: u64| names.split(' ').nth(index as usize);
+    // On hybrid processors the upper half says which kind of core counts.
+    let config = attr.config & 0xffff_ffff;
+    let base = match attr.kind {
+        HARDWARE => nth(HARDWARE_NAMES, config).map(String::from),
+        SOFTWARE => nth(SOFTWARE_NAMES, config).map(String::from),
+        CACHE => nth(CACHES, config & 0xff).and_then(|cache| {
+            let operations = if config >> 16 == 0 {
+                "loads stores prefetches"
+            } else {
+                "load-misses store-misses prefetch-misses"
+            };
+            Some(format!("{cache}-{}", nth(operations, config >> 8 & 0xff)?))
+        }),
+        TRACEPOINT => return format!("tracepoint {}", attr.config),
+        RAW => Some(format!("raw {:#x}", attr.config)),
+        BREAKPOINT => Some("breakpoint".into()),
+        _ => None,
+    };
+    base.unwrap_or_else(|| format!("type {} config {:#x}", attr.kind, attr.config))
+        + &modifiers(attr)
+}
+
+fn modifiers(attr: &Attr) -> String {
+    let included = |levels: &[(u64, char)]| -> String {
+        levels
+            .iter()
+            .filter(|(excluded, _)| !attr.is(*excluded))
+            .map(|(_, letter)| letter)
+            .collect()
+    };
+    let mut letters = String::new();
+    if attr.is(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER | flag::EXCLUDE_HV) {
+        letters += &included(&[
+            (flag::EXCLUDE_KERNEL, 'k'),
+            (flag::EXCLUDE_USER, 'u'),
+            (flag::EXCLUDE_HV, 'h'),
+        ]);
+    }
+    letters += &"p".repeat((attr.flags >> flag::PRECISE_SHIFT & 3) as usize);
+    // Leaving guests out is the default, and goes without saying.
+    if attr.is(flag::EXCLUDE_HOST) && !attr.is(flag::EXCLUDE_GUEST) {
+        letters.push('G');
+    }
+    if letters.is_empty() { letters } else { format!(":{letters}") }
+}
+
+/// What the event's period counts.
+pub fn unit(attr: &Attr) -> &'static str {
+    match (attr.kind, attr.config & 0xffff_ffff) {
+        (SOFTWARE, 0 | 1) => "nanoseconds",
+        (HARDWARE, 0 | 6..=9) => "cycles",
+        (HARDWARE, 1) => "instructions",
+        _ => "events",
+    }
+}

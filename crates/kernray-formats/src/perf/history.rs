@@ -1,0 +1,298 @@
+//! Replays the changes in time order, so that any thread can then ask who ran what at any time.
+
+use std::collections::BTreeSet;
+
+use kernray_model::{
+    Arch, CommId, Image, Interner, Machine, MachineId, Mapping, Note, Place, Role, RuntimeAddress,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::abi::misc;
+use super::change::{Change, Map};
+use super::features::Features;
+use super::images::Images;
+use super::space::{Found, Space, SpaceBuilder};
+
+pub const HOST: MachineId = MachineId(0);
+
+/// A value through time, in time order. The first also holds before its time.
+type Timeline<T> = Vec<(u64, T)>;
+
+/// The value at a time, and the span of time in which it holds.
+fn at<T: Copy>(timeline: Option<&Timeline<T>>, time: u64) -> (Option<T>, u64, u64) {
+    let Some(timeline) = timeline else { return (None, 0, u64::MAX) };
+    let index = timeline.partition_point(|&(since, _)| since <= time).saturating_sub(1);
+    let since = if index == 0 { 0 } else { timeline[index].0 };
+    (Some(timeline[index].1), since, timeline.get(index + 1).map_or(u64::MAX, |next| next.0))
+}
+
+/// One process between a fork or exec and the next.
+#[derive(Default)]
+struct Process<S> {
+    space: S,
+    born: u64,
+    /// The process whose maps, as they were at `born`, this one has too.
+    parent: Option<usize>,
+    /// When those stop counting: after an exec, the old program is on the stack a little longer.
+    inherits_until: u64,
+}
+
+/// A thread at some time.
+#[derive(Clone, Copy, Default)]
+pub struct Task {
+    pub pid: i32,
+    pub tid: i32,
+    pub comm: CommId,
+    process: Option<usize>,
+    since: u64,
+    until: u64,
+}
+
+impl Task {
+    #[inline]
+    pub fn is(&self, pid: i32, tid: i32, time: u64) -> bool {
+        self.tid == tid && self.pid == pid && (self.since..self.until).contains(&time)
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub machines: Vec<Machine>,
+    pub images: Vec<Image>,
+    pub mappings: Vec<Mapping>,
+    pub comms: Vec<String>,
+    pub notes: Vec<Note>,
+    /// Each machine's modules and generated code.
+    kernels: Vec<Space>,
+    processes: Vec<Process<Space>>,
+    process_of_pid: FxHashMap<i32, Timeline<usize>>,
+    comm_of_tid: FxHashMap<i32, Timeline<CommId>>,
+}
+
+const UNKNOWN_COMM: CommId = CommId(0);
+const IDLE_COMM: CommId = CommId(1);
+
+impl History {
+    pub fn replay(
+        mut changes: Vec<(u64, Change)>,
+        guests: &BTreeSet<i32>,
+        features: &Features,
+    ) -> Self {
+        // Since Linux 6.4 a module's size includes parts that lie elsewhere. In order of address,
+        // each module cuts short the one before it.
+        changes.sort_by_key(|(time, change)| match change {
+            Change::Map(map) if is_kernel_map(map) => (*time, 0, map.range.start.0),
+            _ => (*time, 1, 0),
+        });
+        let mut replay = Replay::default();
+        replay.history.machines =
+            std::iter::once(Machine { role: Role::Host, arch: host_arch(features, &changes) })
+                .chain(guests.iter().map(|&pid| Machine { role: Role::Guest(pid), arch: None }))
+                .collect();
+        replay.kernels.resize_with(guests.len() + 1, SpaceBuilder::default);
+        for name in ["[unknown]", "swapper"] {
+            replay.comms.intern(name.into());
+        }
+        for (time, change) in changes {
+            replay.apply(time, change);
+        }
+        replay.finish(features)
+    }
+
+    pub fn guest(&self, pid: i32) -> Option<MachineId> {
+        self.machines
+            .binary_search_by_key(&Role::Guest(pid), |machine| machine.role)
+            .ok()
+            .map(MachineId::from)
+    }
+
+    /// The machine that a map or build id belongs to.
+    fn owner(&self, cpumode: u16, pid: i32) -> Option<MachineId> {
+        match cpumode {
+            // perf files what `--guestkallsyms` told it under pid 0. That fits one guest at most.
+            misc::GUEST_KERNEL | misc::GUEST_USER if pid == 0 && self.machines.len() == 2 => {
+                Some(MachineId(1))
+            }
+            misc::GUEST_KERNEL | misc::GUEST_USER => self.guest(pid),
+            _ => Some(HOST),
+        }
+    }
+
+    pub fn task(&self, pid: i32, tid: i32, time: u64) -> Task {
+        let (process, since, until) = at(self.process_of_pid.get(&pid), time);
+        let (comm, named_since, named_until) =
+            at(self.comm_of_tid.get(&tid).or(self.comm_of_tid.get(&pid)), time);
+        let comm = comm.unwrap_or(if pid == 0 { IDLE_COMM } else { UNKNOWN_COMM });
+        Task {
+            pid,
+            tid,
+            comm,
+            process,
+            since: since.max(named_since),
+            until: until.min(named_until),
+        }
+    }
+
+    #[inline]
+    pub fn place_in_kernel(&self, machine: MachineId, address: RuntimeAddress, time: u64) -> Place {
+        match self.kernels[machine.index()].find(address, time) {
+            Found::Then(mapping) | Found::Later(mapping) => {
+                self.mappings[mapping as usize].place(address)
+            }
+            Found::Nothing => Place::Bare(address),
+        }
+    }
+
+    #[inline]
+    pub fn place_in_process(&self, task: &Task, address: RuntimeAddress, mut time: u64) -> Place {
+        let (mut next, mut later) = (task.process, None);
+        while let Some(index) = next {
+            let process = &self.processes[index];
+            match process.space.find(address, time) {
+                Found::Then(mapping) => return self.mappings[mapping as usize].place(address),
+                Found::Later(mapping) if next == task.process => later = Some(mapping),
+                _ => {}
+            }
+            next = process.parent.filter(|_| time < process.inherits_until);
+            time = process.born;
+        }
+        later.map_or(Place::Bare(address), |mapping| self.mappings[mapping as usize].place(address))
+    }
+}
+
+fn is_kernel_map(map: &Map) -> bool {
+    matches!(map.cpumode, misc::KERNEL | misc::GUEST_KERNEL)
+}
+
+/// A 32-bit perf on a 64-bit kernel may report a 32-bit machine; the kernel's address does not.
+fn host_arch(features: &Features, changes: &[(u64, Change)]) -> Option<Arch> {
+    let is_high = |(_, change): &(u64, Change)| matches!(change, Change::Map(map) if map.cpumode == misc::KERNEL && map.range.start.0 > u32::MAX.into());
+    features
+        .arch
+        .map(|arch| if changes.iter().any(is_high) { Arch { bits: 64, ..arch } } else { arch })
+}
+
+#[derive(Default)]
+struct Replay {
+    history: History,
+    images: Images,
+    comms: Interner<String>,
+    kernels: Vec<SpaceBuilder>,
+    processes: Vec<Process<SpaceBuilder>>,
+    /// Processes that have exited, and those that have not mapped anything since an exec.
+    exited: FxHashSet<i32>,
+    loading: FxHashSet<usize>,
+}
+
+impl Replay {
+    fn apply(&mut self, time: u64, change: Change) {
+        match change {
+            Change::Map(map) if is_kernel_map(&map) => self.map_kernel(time, &map),
+            Change::Map(map) if map.cpumode == misc::GUEST_USER => {}
+            Change::Map(map) => self.map_user(time, &map),
+            Change::Comm { pid, tid, name, is_exec } => {
+                if pid == tid && self.exited.remove(&pid) && !is_exec {
+                    self.start_process(pid, time, None);
+                } else if is_exec {
+                    let process = self.start_process(pid, time, self.current(pid));
+                    self.loading.insert(process);
+                }
+                let comm = self.comms.intern(name).into();
+                self.history.comm_of_tid.entry(tid).or_default().push((time, comm));
+            }
+            Change::Fork { pid, tid, parent_pid, parent_tid, inherits_maps } => {
+                // The forks that perf makes up for running processes have no time.
+                if pid != parent_pid && pid == tid && (time != 0 || self.current(pid).is_none()) {
+                    self.exited.remove(&pid);
+                    self.start_process(
+                        pid,
+                        time,
+                        self.current(parent_pid).filter(|_| inherits_maps),
+                    );
+                }
+                let inherited =
+                    self.history.comm_of_tid.get(&parent_tid).and_then(|names| names.last());
+                if let Some(&(_, comm)) = inherited {
+                    self.history.comm_of_tid.entry(tid).or_default().push((time, comm));
+                }
+            }
+            // Samples still come while a process exits, so its maps stay until the pid is reused.
+            Change::Exit { pid, tid } => self.exited.extend((pid == tid).then_some(pid)),
+            Change::KernelSymbol { range, is_removal: true, .. } => {
+                self.kernels[HOST.index()].lay(range, time, None)
+            }
+            Change::KernelSymbol { range, name, is_bpf, .. } => {
+                let image = self.images.of_kernel_symbol(name, is_bpf, &range);
+                let mapping = self.add_mapping(Mapping {
+                    image,
+                    pid: None,
+                    range: range.clone(),
+                    offset: None,
+                });
+                self.kernels[HOST.index()].lay(range, time, Some(mapping));
+            }
+        }
+    }
+
+    fn map_kernel(&mut self, time: u64, map: &Map) {
+        let Some(machine) = self.history.owner(map.cpumode, map.pid) else { return };
+        let Some(image) = self.images.of_kernel_map(machine, map) else { return };
+        let mapping =
+            self.add_mapping(Mapping { image, pid: None, range: map.range.clone(), offset: None });
+        self.kernels[machine.index()].lay(map.range.clone(), time, Some(mapping));
+    }
+
+    fn map_user(&mut self, time: u64, map: &Map) {
+        let index = self.current(map.pid).unwrap_or_else(|| self.start_process(map.pid, 0, None));
+        let process = &mut self.processes[index];
+        if self.loading.remove(&index) {
+            process.inherits_until = time;
+        }
+        let is_64_bit = self.history.machines[HOST].arch.is_some_and(|arch| arch.bits == 64);
+        let (image, offset) = self.images.of_user_map(map, process.born, is_64_bit);
+        let mapping = Mapping { image, pid: Some(map.pid), range: map.range.clone(), offset };
+        // A JIT compiler announces the same memory each time that it changes its protection.
+        let holder =
+            process.space.holder(&map.range).map(|held| &self.history.mappings[held as usize]);
+        if holder.is_none_or(|held| held.place(map.range.start) != mapping.place(map.range.start)) {
+            let mapping = self.add_mapping(mapping);
+            self.processes[index].space.lay(map.range.clone(), time, Some(mapping));
+        }
+    }
+
+    fn add_mapping(&mut self, mapping: Mapping) -> u32 {
+        self.history.mappings.push(mapping);
+        self.history.mappings.len() as u32 - 1
+    }
+
+    fn current(&self, pid: i32) -> Option<usize> {
+        Some(self.history.process_of_pid.get(&pid)?.last()?.1)
+    }
+
+    fn start_process(&mut self, pid: i32, born: u64, parent: Option<usize>) -> usize {
+        self.processes.push(Process {
+            space: SpaceBuilder::default(),
+            born,
+            parent,
+            inherits_until: u64::MAX,
+        });
+        self.history.process_of_pid.entry(pid).or_default().push((born, self.processes.len() - 1));
+        self.processes.len() - 1
+    }
+
+    fn finish(self, features: &Features) -> History {
+        let Self { history, mut images, comms, kernels, processes, .. } = self;
+        images.identify(&features.build_ids, |entry| history.owner(entry.cpumode, entry.pid));
+        let finish = |Process { space, born, parent, inherits_until }: Process<SpaceBuilder>| {
+            Process { space: space.finish(), born, parent, inherits_until }
+        };
+        History {
+            notes: images.drop_shared_module_ids().into_iter().collect(),
+            images: images.finish(),
+            comms: comms.into_values(),
+            kernels: kernels.into_iter().map(SpaceBuilder::finish).collect(),
+            processes: processes.into_iter().map(finish).collect(),
+            ..history
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Reads perf.data, from perf 3.2 on, in its file, pipe and directory forms.
+//!
+//! [`PerfData::open`] walks the records once and replays everything that is no sample into a
+//! history. [`PerfData::read`] then decodes the samples in parallel against that history.
+
+mod abi;
+mod attr;
+mod change;
+mod cursor;
+mod decode;
+mod event_name;
+mod features;
+mod history;
+mod images;
+mod inflate;
+mod layout;
+mod loss;
+mod record;
+mod sample;
+mod scan;
+mod space;
+mod stack;
+mod walk;
+
+use kernray_files::Blob;
+use kernray_model::{Detail, Event, Recording};
+
+use self::features::Features;
+use self::history::History;
+use self::layout::Layout;
+use self::scan::Scan;
+use crate::{Error, Progress, sniff};
+
+pub struct PerfData {
+    scan: Scan,
+    history: History,
+}
+
+impl PerfData {
+    /// `parts` are the `data.N` files of the directory form, with their names.
+    pub fn open(
+        main: Blob,
+        parts: Vec<(String, Blob)>,
+        progress: &Progress,
+    ) -> Result<Self, Error> {
+        let head = main.head(512)?;
+        let endian = layout::recognise(&head).ok_or_else(|| sniff::not_a_recording(&head))?;
+        let layout = Layout::read(&main, endian)?;
+        if layout.is_directory && parts.is_empty() {
+            let advice = "name the whole folder, with the data.N files in it";
+            return Err(Error::NotARecording {
+                seems: "only the header of one made with --threads",
+                advice,
+            });
+        }
+        let mut features = Features::default();
+        for (number, bytes) in &layout.features {
+            features.add(*number, endian.cursor(bytes));
+        }
+
+        progress.restart(main.len() + parts.iter().map(|(_, blob)| blob.len()).sum::<u64>());
+        let mut scan = Scan::new(endian, layout.attrs, features);
+        scan.losses.flaw = layout.flaw;
+        scan.add_file("the file", main, layout.records.clone(), progress)?;
+        for (name, blob) in parts {
+            let records = 0..blob.len();
+            scan.add_file(&name, blob, records, progress)?;
+        }
+        if scan.attrs.list().is_empty() {
+            return Err(Error::Damaged {
+                offset: layout.records.start,
+                what: "it describes no event",
+            });
+        }
+        let history =
+            History::replay(std::mem::take(&mut scan.changes), &scan.guests, &scan.features);
+        Ok(Self { scan, history })
+    }
+
+    /// The recording without its samples.
+    pub fn outline(&self) -> Recording {
+        let Self { scan, history } = self;
+        Recording {
+            header: scan.features.header.clone(),
+            machines: history.machines.clone(),
+            events: self.events(),
+            images: history.images.clone(),
+            mappings: history.mappings.clone(),
+            comms: history.comms.clone(),
+            notes: [&scan.features.notes[..], &history.notes].concat(),
+            ..Recording::default()
+        }
+    }
+
+    pub fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording, Error> {
+        let decoded = decode::decode(&self.scan, &self.history, detail, progress)?;
+        let mut recording = self.outline();
+        recording.records = decoded.records;
+        recording.header.span =
+            Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
+        recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.malformed));
+        decoded.tally.finish_into(&mut recording);
+        Ok(recording)
+    }
+
+    fn events(&self) -> Vec<Event> {
+        let Scan { attrs, features, renamed_events, .. } = &self.scan;
+        let event = |(index, attr): (usize, &attr::Attr)| {
+            let described = renamed_events.get(&index).or(features.event_names.get(index));
+            let traced = features
+                .tracepoint_names
+                .get(&attr.config)
+                .filter(|_| attr.kind == event_name::TRACEPOINT);
+            let name = described.filter(|name| !name.is_empty()).or(traced).cloned();
+            Event {
+                name: name.unwrap_or_else(|| event_name::name(attr)),
+                unit: event_name::unit(attr),
+                has_stacks: attr.has(abi::field::CALLCHAIN),
+            }
+        };
+        attrs.list().iter().enumerate().map(event).collect()
+    }
+}

@@ -1,0 +1,219 @@
+//! The first pass: one serial walk that keeps everything but the samples, and cuts those into
+//! chunks for the second pass to decode in parallel.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+
+use kernray_files::Blob;
+use kernray_model::Jagged;
+use rustc_hash::FxHashMap;
+
+use super::abi::kind;
+use super::attr::{Attr, Attrs};
+use super::change::Change;
+use super::cursor::Endian;
+use super::features::Features;
+use super::inflate::Inflater;
+use super::loss::Losses;
+use super::record::{Record, RecordHeader};
+use super::walk::{Step, Walker};
+use crate::Progress;
+
+const CHUNK_SIZE: u64 = 256 << 10;
+
+/// Whole, sound records that lie side by side.
+pub struct Chunk {
+    pub blob: usize,
+    pub range: Range<u64>,
+}
+
+/// A record's place in the order of all records, for recordings without times.
+pub fn position(blob: usize, offset: u64) -> u64 {
+    (blob as u64) << 48 | offset
+}
+
+pub struct Scan {
+    pub endian: Endian,
+    pub attrs: Attrs,
+    pub features: Features,
+    /// The files, and the decompressed records of each one that has any.
+    pub blobs: Vec<Blob>,
+    pub chunks: Vec<Chunk>,
+    /// Each with its time, or its position if the recording has no times.
+    pub changes: Vec<(u64, Change)>,
+    /// The processes that have guest samples.
+    pub guests: BTreeSet<i32>,
+    pub deferred: DeferredChains,
+    /// Names that came after their events were described.
+    pub renamed_events: FxHashMap<usize, String>,
+    pub losses: Losses,
+}
+
+/// The user's parts of call chains, which the kernel wrote on its way back to user mode.
+#[derive(Default)]
+pub struct DeferredChains {
+    by_cookie: FxHashMap<u64, usize>,
+    chains: Jagged<[u8; 8]>,
+}
+
+impl DeferredChains {
+    pub fn get(&self, cookie: u64) -> &[[u8; 8]] {
+        self.by_cookie.get(&cookie).map_or(&[], |&index| self.chains.get(index))
+    }
+}
+
+impl Scan {
+    pub fn new(endian: Endian, attrs: Attrs, features: Features) -> Self {
+        let (blobs, chunks, changes, guests, deferred, renamed_events, losses) = Default::default();
+        Self {
+            endian,
+            attrs,
+            features,
+            blobs,
+            chunks,
+            changes,
+            guests,
+            deferred,
+            renamed_events,
+            losses,
+        }
+    }
+
+    /// Takes in one file's records. `name` tells it from the others of a directory.
+    pub fn add_file(
+        &mut self,
+        name: &str,
+        blob: Blob,
+        records: Range<u64>,
+        progress: &Progress,
+    ) -> io::Result<()> {
+        let mut inflater = None;
+        self.walk(name, blob, records, &mut inflater, progress)?;
+        if let Some(inflater) = inflater {
+            self.losses.abandoned += inflater.abandoned;
+            let blob = inflater.finish()?;
+            let (name, records) = (format!("the decompressed records of {name}"), 0..blob.len());
+            self.walk(&name, blob, records, &mut None, progress)?;
+        }
+        Ok(())
+    }
+
+    fn walk(
+        &mut self,
+        name: &str,
+        blob: Blob,
+        records: Range<u64>,
+        inflater: &mut Option<Inflater>,
+        progress: &Progress,
+    ) -> io::Result<()> {
+        let mut walker = Walker::new(&blob, self.endian, records.clone());
+        let mut chunk = records.start..records.start;
+        while let Some(step) = walker.step()? {
+            let record = match step {
+                Step::Record(record) => record,
+                Step::Damage(range) => {
+                    inflater.iter_mut().for_each(Inflater::break_off);
+                    self.losses.add_damage(name, range, records.end);
+                    continue;
+                }
+                Step::Cut(range) => {
+                    // The whole blocks in a cut compressed record still hold whole samples.
+                    let rest =
+                        blob.read(range.start, (range.end - range.start).min(u16::MAX.into()))?;
+                    let header = RecordHeader::parse(self.endian, &rest)
+                        .filter(|header| is_compressed(header.kind));
+                    if let Some(header) = header {
+                        let body = self.endian.cursor(&rest[RecordHeader::SIZE..]);
+                        get_or_start(inflater, &blob)?.feed(header.kind, body)?;
+                    }
+                    self.losses.add_cut(name, range);
+                    continue;
+                }
+            };
+            if record.offset != chunk.end || chunk.end - chunk.start >= CHUNK_SIZE {
+                progress.advance(record.offset - chunk.start);
+                self.add_chunk(std::mem::replace(&mut chunk, record.offset..record.offset));
+            }
+            chunk.end = record.end();
+            match record.header.kind {
+                kind::SAMPLE if record.header.is_guest() => {
+                    self.guests.extend(self.attrs.pid_of_sample(record.body))
+                }
+                kind::SAMPLE => {}
+                compressed if is_compressed(compressed) => {
+                    get_or_start(inflater, &blob)?.feed(compressed, record.body)?;
+                    chunk.end = record.offset;
+                }
+                _ => _ = self.add_record(record, &blob),
+            }
+        }
+        self.add_chunk(chunk);
+        self.blobs.push(blob);
+        Ok(())
+    }
+
+    fn add_chunk(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.chunks.push(Chunk { blob: self.blobs.len(), range });
+        }
+    }
+
+    /// `None` for a record that is unknown or too short, and so passed over.
+    fn add_record(&mut self, record: Record, blob: &Blob) -> Option<()> {
+        let mut body = record.body;
+        match record.header.kind {
+            kind::ATTR => {
+                let attr = Attr::parse(&mut body)?;
+                self.attrs.add(attr, body);
+            }
+            kind::FEATURE => self.features.add(body.u64()?, body)?,
+            kind::BUILD_ID => self.features.add_build_id(record.header.misc, body)?,
+            kind::TRACING_DATA => {
+                self.features.add_tracepoints(
+                    &blob.read(record.end(), record.header.trailing(body)).ok()?,
+                )?;
+            }
+            kind::EVENT_TYPE => {
+                _ = self.features.tracepoint_names.insert(body.u64()?, body.c_string())
+            }
+            kind::EVENT_UPDATE => {
+                const NAME: u64 = 2;
+                body.u64().filter(|&update| update == NAME)?;
+                self.renamed_events.insert(self.attrs.index_of_id(body.u64()?)?, body.c_string());
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                let (cookie, len) = (body.u64()?, body.u64()?);
+                let index = self.deferred.chains.push(body.words(len)?.iter().copied());
+                self.deferred.by_cookie.insert(cookie, index);
+            }
+            kind::LOST | kind::LOST_SAMPLES | kind::THROTTLE | kind::AUXTRACE => {
+                self.losses.add_record(record)?
+            }
+            _ => {
+                let change = Change::parse(record)?;
+                let time = if self.attrs.are_timed() {
+                    self.attrs.time_in_trailer(body).unwrap_or(0)
+                } else {
+                    position(self.blobs.len(), record.offset)
+                };
+                self.changes.push((time, change));
+            }
+        }
+        Some(())
+    }
+}
+
+fn is_compressed(record_kind: u32) -> bool {
+    matches!(record_kind, kind::COMPRESSED | kind::COMPRESSED2)
+}
+
+fn get_or_start<'a>(
+    inflater: &'a mut Option<Inflater>,
+    blob: &Blob,
+) -> io::Result<&'a mut Inflater> {
+    Ok(match inflater {
+        Some(inflater) => inflater,
+        none => none.insert(Inflater::new(blob.len())?),
+    })
+}

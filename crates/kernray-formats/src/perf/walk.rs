@@ -1,0 +1,160 @@
+//! Walks from record to record, and finds the way back after damage.
+
+use std::io;
+use std::ops::Range;
+
+use kernray_files::Blob;
+
+use super::cursor::Endian;
+use super::record::{Record, RecordHeader};
+
+const WINDOW: u64 = 256 << 10;
+/// This many familiar headers in a row do not happen by chance.
+const CONVINCING_RUN: usize = 4;
+/// A newer perf may write this many unknown records before one that we know.
+const MOST_UNKNOWN: usize = 4096;
+
+pub enum Step<'a> {
+    Record(Record<'a>),
+    /// Bytes that cannot be trusted, with sound records or the end after them.
+    Damage(Range<u64>),
+    /// The start of a record that the data ends in.
+    Cut(Range<u64>),
+}
+
+pub struct Walker<'a> {
+    blob: &'a Blob,
+    endian: Endian,
+    position: u64,
+    end: u64,
+    window: Vec<u8>,
+    window_start: u64,
+    /// Unknown records before this offset were found to lead back to familiar ones.
+    vouched_until: u64,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(blob: &'a Blob, endian: Endian, range: Range<u64>) -> Self {
+        Self {
+            blob,
+            endian,
+            position: range.start,
+            end: range.end,
+            window: Vec::new(),
+            window_start: 0,
+            vouched_until: 0,
+        }
+    }
+
+    #[inline]
+    pub fn step(&mut self) -> io::Result<Option<Step<'_>>> {
+        let offset = self.position;
+        if offset >= self.end {
+            return Ok(None);
+        }
+        // Damage that takes the next header may have begun inside this record, so a record is
+        // only trusted together with the header after it.
+        if let Some((header, next)) = self.extent(offset)?
+            && next <= self.end
+            && (header.is_familiar() || self.leads_back(offset)?)
+            && (self.header(next)?.is_none_or(RecordHeader::is_familiar)
+                || self.leads_back(next)?)
+        {
+            self.position = next;
+            let endian = self.endian;
+            let body =
+                endian.cursor(&self.bytes(offset, header.size.into())?[RecordHeader::SIZE..]);
+            return Ok(Some(Step::Record(Record { header, body, offset })));
+        }
+        self.recover().map(Some)
+    }
+
+    #[cold]
+    fn recover(&mut self) -> io::Result<Step<'static>> {
+        let offset = self.position;
+        let runs_out = match self.extent(offset)? {
+            Some((header, next)) => header.is_familiar() && next > self.end,
+            None => self.end - offset < 16,
+        };
+        self.position += 1;
+        while self.position < self.end && !self.starts_run(self.position)? {
+            self.position += 1;
+        }
+        let lost = offset..self.position;
+        Ok(if runs_out && self.position == self.end { Step::Cut(lost) } else { Step::Damage(lost) })
+    }
+
+    /// Whether familiar records follow one another from here, for a while or up to the end.
+    fn starts_run(&mut self, mut offset: u64) -> io::Result<bool> {
+        for seen in 0..CONVINCING_RUN {
+            match self.extent(offset)? {
+                Some((_, next)) if next > self.end && seen < 2 => return Ok(false),
+                Some((header, next)) if header.is_familiar() && next >= self.end => {
+                    return Ok(true);
+                }
+                Some((header, next)) if header.is_familiar() => offset = next,
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether an unknown record is a newer perf's, not damage: it leads to a familiar one.
+    #[cold]
+    fn leads_back(&mut self, mut offset: u64) -> io::Result<bool> {
+        if offset < self.vouched_until {
+            return Ok(true);
+        }
+        for _ in 0..MOST_UNKNOWN {
+            match self.extent(offset)? {
+                Some((header, _)) if header.is_familiar() => {}
+                None if offset == self.end => {}
+                Some((header, next)) if (1..=0xffff).contains(&header.kind) && next <= self.end => {
+                    offset = next;
+                    continue;
+                }
+                _ => break,
+            }
+            self.vouched_until = offset;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// The header at `offset`, and where the next one should be.
+    #[inline]
+    fn extent(&mut self, offset: u64) -> io::Result<Option<(RecordHeader, u64)>> {
+        let endian = self.endian;
+        let bytes = self.bytes(offset, 16)?;
+        Ok(RecordHeader::parse(endian, bytes).filter(|header| header.size >= 8).map(|header| {
+            let trailing = header.trailing(endian.cursor(&bytes[RecordHeader::SIZE..]));
+            (header, (offset + u64::from(header.size)).saturating_add(trailing))
+        }))
+    }
+
+    #[inline]
+    fn header(&mut self, offset: u64) -> io::Result<Option<RecordHeader>> {
+        let endian = self.endian;
+        Ok(RecordHeader::parse(endian, self.bytes(offset, 8)?))
+    }
+
+    /// `len` bytes, or as many as there are.
+    #[inline]
+    fn bytes(&mut self, offset: u64, len: u64) -> io::Result<&[u8]> {
+        let len = len.min(self.end.saturating_sub(offset));
+        if offset < self.window_start || offset + len > self.window_start + self.window.len() as u64
+        {
+            self.slide(offset)?;
+        }
+        Ok(&self.window[(offset - self.window_start) as usize..][..len as usize])
+    }
+
+    #[cold]
+    fn slide(&mut self, offset: u64) -> io::Result<()> {
+        // Keep the current record in view while looking a little past it.
+        let near = offset.checked_sub(self.position).is_some_and(|ahead| ahead <= WINDOW / 2);
+        self.window_start = if near { self.position } else { offset };
+        self.window.resize(WINDOW.min(self.end - self.window_start) as usize, 0);
+        self.blob.fill(self.window_start, &mut self.window)
+    }
+}
