@@ -1,1 +1,3 @@
 //! Internal to kernray.
+
+pub mod kernel_image;

@@ -1,0 +1,97 @@
+//! Symbols from a Linux kernel as it is booted: compressed, stripped, or not even ELF.
+//!
+//! Such a kernel still carries kallsyms, the table from which it prints its own backtraces. No
+//! header points to it and its layout changes between versions, so each part is found by its
+//! shape and believed only if the rest of the image agrees.
+
+mod addresses;
+mod container;
+mod identity;
+mod kallsyms;
+mod layout;
+mod pointers;
+#[cfg(test)]
+mod tests;
+mod unpack;
+
+use container::{Container, Elf};
+
+pub struct KernelImage {
+    /// As `uname -m` prints it.
+    pub arch: Option<&'static str>,
+    pub bits: u8,
+    /// The kernel's own GNU note. `None` if it cannot be told from those of embedded programs.
+    pub build_id: Option<Vec<u8>>,
+    /// As `uname -r` prints it.
+    pub release: Option<String>,
+    /// In order of address.
+    pub symbols: Vec<KernelSymbol>,
+    /// The decompressed kernel, ELF or raw.
+    pub unpacked: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelSymbol {
+    /// At link time.
+    pub address: u64,
+    /// The letter that `nm` prints.
+    pub kind: u8,
+    pub name: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("it holds no Linux kernel")]
+    NoKernel,
+    #[error("the kernel in it is compressed with {0}, and that data is damaged or cut short")]
+    Damaged(&'static str),
+    #[error("it decompresses to more than any kernel does")]
+    TooLarge,
+    #[error("the kernel has no symbol table; it was probably built without CONFIG_KALLSYMS")]
+    NoTable,
+    #[error(
+        "the kernel's symbol table is damaged, or laid out in a way that kernray does not know"
+    )]
+    BadTable,
+}
+
+/// Whether a file's first 4 KiB are those of a bootable kernel. False for ELF.
+pub fn looks_like(head: &[u8]) -> bool {
+    Container::detect(head).is_some()
+}
+
+/// Reads a file that [`looks_like`] a kernel, or a stripped `vmlinux`.
+pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
+    let outer = Container::detect(image);
+    let body = outer.map_or(image, |container| container.body(image));
+    let unpacked = if is_unpacked(body) { body.to_vec() } else { unpack::kernel_in(body)? };
+
+    let elf = Elf::parse(&unpacked);
+    let (symbols, layout) = kallsyms::read(&unpacked, elf.as_ref())?;
+    let machine = match &elf {
+        Some(elf) => Some(elf.machine()),
+        None => [Container::detect(&unpacked), outer].into_iter().find_map(|it| it?.machine()),
+    };
+    let build_id = elf.and_then(|elf| elf.build_id()).or_else(|| identity::build_id(&unpacked));
+    Ok(KernelImage {
+        arch: machine.and_then(|machine| container::uname(machine, layout.bits())),
+        bits: layout.bits(),
+        build_id: build_id.map(<[u8]>::to_vec),
+        release: identity::release(&unpacked),
+        symbols,
+        unpacked,
+    })
+}
+
+/// A kernel must not be searched for compressed data: its initramfs may hold another kernel. The
+/// banner alone proves nothing, as LZ4 and LZO leave text readable.
+fn is_unpacked(bytes: &[u8]) -> bool {
+    match Container::detect(bytes) {
+        Some(Container::Arm64 | Container::RiscV) => true,
+        Some(Container::BzImage | Container::ZImage | Container::EfiZboot) => false,
+        _ => {
+            Elf::parse(bytes).is_some() && identity::release(bytes).is_some()
+                || kallsyms::is_in(bytes)
+        }
+    }
+}
