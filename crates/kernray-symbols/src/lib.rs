@@ -1,3 +1,4 @@
 //! Internal to kernray.
 
 pub mod kernel_image;
+pub mod linker_map;
