@@ -1,13 +1,14 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::{Compression, Spool};
 
 /// Bytes that many threads can read at any offset.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Blob {
-    File { file: File, len: u64 },
+    File { file: Arc<File>, len: u64 },
     Memory(Vec<u8>),
 }
 
@@ -18,7 +19,7 @@ impl Blob {
         let metadata = file.metadata()?;
         // Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
         if metadata.is_file() && metadata.len() > 4096 {
-            Ok(Self::File { file, len: metadata.len() })
+            Ok(Self::File { file: file.into(), len: metadata.len() })
         } else {
             Self::collect(file)
         }

@@ -1,4 +1,16 @@
-//! Internal to kernray.
+//! Internal to kernray: from addresses to names, or to the reason why there is none.
+//!
+//! [`search`] says where files may be, [`file`] reads one of any kind, [`fit`] checks it against
+//! the recording, and [`resolve`] puts the three together for each kernel, module and program.
 
-pub mod kernel_image;
-pub mod linker_map;
+mod demangle;
+mod file;
+mod fit;
+mod landmarks;
+mod rejection;
+mod resolve;
+mod search;
+mod table;
+
+pub use resolve::{Style, resolve};
+pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};

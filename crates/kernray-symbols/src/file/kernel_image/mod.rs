@@ -26,8 +26,6 @@ pub struct KernelImage {
     pub release: Option<String>,
     /// In order of address.
     pub symbols: Vec<KernelSymbol>,
-    /// The decompressed kernel, ELF or raw.
-    pub unpacked: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,7 +77,6 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
         build_id: build_id.map(<[u8]>::to_vec),
         release: identity::release(&unpacked),
         symbols,
-        unpacked,
     })
 }
 

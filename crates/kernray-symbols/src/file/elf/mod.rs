@@ -1,0 +1,235 @@
+//! The headers of an ELF file of any class and byte order. Its contents are read on demand.
+
+mod plt;
+mod symbols;
+
+use std::ops::Range;
+
+use kernray_files::Blob;
+use kernray_model::{Arch, BuildId, Family, FileOffset, LinkAddress};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
+use object::{Endian, Endianness, ReadCache, elf};
+
+use crate::rejection::Rejection;
+
+/// Where the first section of a relocatable file is taken to lie. Debug information uses the
+/// address 0 for code that was discarded.
+const RELOCATABLE_BASE: u64 = 0x10000;
+
+pub struct Elf {
+    blob: Blob,
+    pub endian: Endianness,
+    pub bits: u8,
+    pub family: Option<Family>,
+    /// A module or other object file, whose sections we lay out ourselves.
+    pub is_relocatable: bool,
+    /// Made to run on an operating system with a C library, so no kernel.
+    pub is_hosted: bool,
+    pub build_id: Option<BuildId>,
+    pub sections: Vec<Section>,
+    pub segments: Vec<Segment>,
+}
+
+pub struct Section {
+    pub name: String,
+    pub kind: elf::SectionType,
+    pub flags: elf::SectionFlags,
+    pub address: LinkAddress,
+    pub offset: u64,
+    pub size: u64,
+    pub align: u64,
+    pub link: usize,
+}
+
+/// A loaded segment.
+#[derive(Clone)]
+pub struct Segment {
+    pub address: LinkAddress,
+    pub physical: u64,
+    pub size: u64,
+    pub file: Range<FileOffset>,
+    pub is_code: bool,
+}
+
+impl Section {
+    pub fn is_code(&self) -> bool {
+        self.flags.contains(elf::SHF_ALLOC | elf::SHF_EXECINSTR)
+    }
+
+    pub fn range(&self) -> Range<LinkAddress> {
+        self.address..LinkAddress(self.address.0.saturating_add(self.size))
+    }
+}
+
+impl Elf {
+    pub fn looks_like(head: &[u8]) -> bool {
+        head.starts_with(b"\x7fELF")
+    }
+
+    pub fn parse(blob: Blob) -> Result<Self, Rejection> {
+        if blob.head(5)?.get(4) == Some(&2) {
+            Self::parse_as::<elf::FileHeader64<Endianness>>(blob)
+        } else {
+            Self::parse_as::<elf::FileHeader32<Endianness>>(blob)
+        }
+    }
+
+    fn parse_as<H: FileHeader<Endian = Endianness>>(blob: Blob) -> Result<Self, Rejection> {
+        let cache = ReadCache::new(blob.reader());
+        let header = H::parse(&cache)?;
+        let endian = header.endian()?;
+        let table = header.sections(endian, &cache)?;
+        let program_headers = header.program_headers(endian, &cache)?;
+        let section = |section: &H::SectionHeader| Section {
+            name: String::from_utf8_lossy(table.section_name(endian, section).unwrap_or_default())
+                .into(),
+            kind: section.sh_type(endian),
+            flags: section.sh_flags(endian),
+            address: LinkAddress(section.sh_addr(endian).into()),
+            offset: section.sh_offset(endian).into(),
+            size: section.sh_size(endian).into(),
+            align: section.sh_addralign(endian).into(),
+            link: section.sh_link(endian) as usize,
+        };
+        let segment = |segment: &H::ProgramHeader| {
+            let (offset, len) = segment.file_range(endian);
+            Segment {
+                address: LinkAddress(segment.p_vaddr(endian).into()),
+                physical: segment.p_paddr(endian).into(),
+                size: segment.p_memsz(endian).into(),
+                file: FileOffset(offset)..FileOffset(offset.saturating_add(len)),
+                is_code: segment.p_flags(endian).contains(elf::PF_X),
+            }
+        };
+        let of_type =
+            |kind| program_headers.iter().filter(move |segment| segment.p_type(endian) == kind);
+        let in_sections = table.iter().filter_map(|section| section.notes(endian, &cache).ok()?);
+        let in_segments =
+            of_type(elf::PT_NOTE).filter_map(|segment| segment.notes(endian, &cache).ok()?);
+        let build_id = in_sections.chain(in_segments).find_map(|notes| build_id_in(endian, notes));
+
+        let mut sections: Vec<Section> = table.iter().map(section).collect();
+        let is_relocatable = header.e_type(endian) == elf::ET_REL;
+        if is_relocatable {
+            lay_out(&mut sections);
+        }
+        let needs_a_library = sections
+            .iter()
+            .any(|section| [".note.ABI-tag", ".gnu.version_r"].contains(&&*section.name));
+        let is_hosted = needs_a_library || of_type(elf::PT_INTERP).next().is_some();
+        let (bits, family) =
+            (if header.is_type_64() { 64 } else { 32 }, family(header.e_machine(endian)));
+        let segments = of_type(elf::PT_LOAD).map(segment).collect();
+        drop(cache);
+        Ok(Self {
+            blob,
+            endian,
+            bits,
+            family,
+            is_relocatable,
+            is_hosted,
+            build_id,
+            sections,
+            segments,
+        })
+    }
+
+    pub fn arch(&self) -> Option<Arch> {
+        Some(Arch { family: self.family?, bits: self.bits })
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    /// `None` in a split debug file, which keeps only the section's header.
+    pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
+        (section.kind != elf::SHT_NOBITS)
+            .then(|| self.blob.read(section.offset, section.size).ok())?
+    }
+
+    pub fn bytes(&self) -> std::io::Result<Vec<u8>> {
+        self.blob.read(0, self.blob.len())
+    }
+
+    pub fn has_full_symbols(&self) -> bool {
+        self.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB)
+    }
+
+    /// A split debug file has the addresses of its program, but not the offsets.
+    pub fn is_debug_only(&self) -> bool {
+        self.sections.iter().any(|section| section.is_code() && section.kind == elf::SHT_NOBITS)
+    }
+
+    /// Told by sections that only Linux's own linker scripts make, so without reading symbols.
+    pub fn looks_like_linux(&self) -> bool {
+        let typical =
+            [".init.text", "__ex_table", "__ksymtab", "__param", "__modver", ".data..percpu"];
+        !self.is_relocatable
+            && typical.iter().filter(|name| self.section(name).is_some()).count() >= 3
+    }
+
+    /// The name and checksum of the split debug file.
+    pub fn debug_link(&self) -> Option<(String, u32)> {
+        let data = self.data(self.section(".gnu_debuglink")?)?;
+        let name = str::from_utf8(data.split(|&byte| byte == 0).next()?).ok()?;
+        Some((name.rsplit('/').next()?.into(), self.endian.read_u32(*data.last_chunk()?)))
+    }
+
+    pub fn checksum(&self) -> Option<u32> {
+        Some(crc32fast::hash(&self.bytes().ok()?))
+    }
+
+    /// A value that a module states about itself, such as its `name` or `vermagic`.
+    pub fn module_info(&self, key: &str) -> Option<String> {
+        let data = self.data(self.section(".modinfo")?)?;
+        let value = data
+            .split(|&byte| byte == 0)
+            .find_map(|entry| entry.strip_prefix(key.as_bytes())?.strip_prefix(b"="))?;
+        Some(String::from_utf8_lossy(value).into())
+    }
+}
+
+/// Gives each loaded section addresses of its own, so that one table can hold them all.
+fn lay_out(sections: &mut [Section]) {
+    let mut next = RELOCATABLE_BASE;
+    for section in sections {
+        section.address = LinkAddress(0);
+        if section.flags.contains(elf::SHF_ALLOC) {
+            section.address = LinkAddress(next);
+            next = next.saturating_add(section.size).saturating_add(0x100) & !0xff;
+        }
+    }
+}
+
+fn build_id_in<H: FileHeader>(endian: H::Endian, notes: NoteIterator<H>) -> Option<BuildId> {
+    let mut notes = notes.map_while(Result::ok);
+    BuildId::new(
+        notes
+            .find(|note| {
+                note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
+            })?
+            .desc(),
+    )
+}
+
+/// The build id in bare notes, as `/sys/kernel/notes` has them.
+pub fn build_id_in_notes(notes: &[u8]) -> Option<BuildId> {
+    [Endianness::Little, Endianness::Big].into_iter().find_map(|endian| {
+        build_id_in::<elf::FileHeader32<_>>(endian, NoteIterator::new(endian, 4, notes).ok()?)
+    })
+}
+
+fn family(machine: elf::Machine) -> Option<Family> {
+    Some(match machine {
+        elf::EM_386 | elf::EM_X86_64 => Family::X86,
+        elf::EM_ARM | elf::EM_AARCH64 => Family::Arm,
+        elf::EM_RISCV => Family::RiscV,
+        elf::EM_S390 => Family::S390,
+        elf::EM_PPC | elf::EM_PPC64 => Family::PowerPc,
+        elf::EM_MIPS => Family::Mips,
+        elf::EM_LOONGARCH => Family::LoongArch,
+        elf::EM_SPARC | elf::EM_SPARC32PLUS | elf::EM_SPARCV9 => Family::Sparc,
+        _ => return None,
+    })
+}

@@ -1,0 +1,130 @@
+//! An ELF file's functions: from its symbol tables, its MiniDebugInfo and its PLT.
+
+use kernray_files::Blob;
+use kernray_model::{Arch, Family};
+use object::read::elf::Sym;
+use object::{Endian, Endianness, elf};
+
+use super::{Elf, Section};
+use crate::table::{Binding, TableBuilder};
+
+/// One entry of a symbol table, of either class.
+pub struct ElfSymbol<'a> {
+    pub name: &'a [u8],
+    pub value: u64,
+    pub size: u64,
+    pub kind: elf::SymbolType,
+    pub binding: elf::SymbolBind,
+    pub section: usize,
+}
+
+impl Elf {
+    pub fn add_symbols(&self, builder: &mut TableBuilder) {
+        let table = |kind| self.sections.iter().find(|section| section.kind == kind);
+        // On 64-bit PowerPC, a function's symbol may point at a descriptor that holds its address.
+        let descriptors =
+            self.section(".opd").filter(|_| !self.is_relocatable).and_then(|opd| self.data(opd));
+        if let Some(table) = table(elf::SHT_SYMTAB).or(table(elf::SHT_DYNSYM)) {
+            self.each_symbol(table, |symbol| {
+                _ = self.add_symbol(builder, symbol, descriptors.as_deref())
+            });
+        }
+        for section in self.sections.iter().filter(|section| section.is_code()) {
+            builder.add_other(section.range().end.0, b"");
+        }
+    }
+
+    /// The symbols that were stripped, packed into a section as a small compressed ELF.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        Self::parse(Blob::Memory(self.data(self.section(".gnu_debugdata")?)?).decompressed().ok()?)
+            .ok()
+    }
+
+    fn add_symbol(
+        &self,
+        builder: &mut TableBuilder,
+        symbol: ElfSymbol,
+        descriptors: Option<&[u8]>,
+    ) -> Option<()> {
+        let ElfSymbol { name, mut value, mut size, kind, .. } = symbol;
+        let Some(section) = self
+            .sections
+            .get(symbol.section)
+            .filter(|section| section.flags.contains(elf::SHF_ALLOC))
+        else {
+            builder.add_absolute(value, if symbol.section == 0 { b"" } else { name });
+            return None;
+        };
+        if self.is_relocatable {
+            value = value.wrapping_add(section.address.0);
+        }
+        let is_function = matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
+        if is_function && section.name == ".opd" {
+            let descriptor =
+                descriptors?.get(usize::try_from(value.checked_sub(section.address.0)?).ok()?..)?;
+            value = self.endian.read_u64(*descriptor.first_chunk()?);
+            // Older compilers give the descriptor's size, not the function's.
+            size = if size == 24 { 0 } else { size };
+        } else if is_function && self.arch() == Some(Arch::ARM) {
+            // The lowest bit says that the function is in Thumb code.
+            value &= !1;
+        }
+        let binding = match symbol.binding {
+            elf::STB_LOCAL => Binding::Local,
+            elf::STB_WEAK => Binding::Weak,
+            _ => Binding::Global,
+        };
+        // Assembly often leaves out a function's type, and puts boot code in sections of its own.
+        if is_function
+            || kind == elf::STT_NOTYPE
+                && section.is_code()
+                && section.range().contains(&kernray_model::LinkAddress(value))
+        {
+            // With descriptors, the code itself goes by the name with a dot in front.
+            let has_dots = self.family == Some(Family::PowerPc) && is_function;
+            builder.add_code(
+                value,
+                size,
+                name.strip_prefix(b".").filter(|_| has_dots).unwrap_or(name),
+                binding,
+            );
+        } else if matches!(kind, elf::STT_NOTYPE | elf::STT_OBJECT) {
+            if section.is_code() {
+                builder.add_other(value, name)
+            } else {
+                builder.add_absolute(value, name)
+            }
+        }
+        Some(())
+    }
+
+    /// Visits the entries of a symbol table in order.
+    pub fn each_symbol(&self, table: &Section, visit: impl FnMut(ElfSymbol)) -> Option<()> {
+        let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
+        if self.bits == 64 {
+            each::<elf::Sym64<Endianness>>(self.endian, &entries, &names, visit)
+        } else {
+            each::<elf::Sym32<Endianness>>(self.endian, &entries, &names, visit)
+        }
+    }
+}
+
+fn each<S: Sym<Endian = Endianness>>(
+    endian: Endianness,
+    entries: &[u8],
+    names: &[u8],
+    mut visit: impl FnMut(ElfSymbol),
+) -> Option<()> {
+    for symbol in object::pod::slice_from_all_bytes::<S>(entries).ok()? {
+        let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
+        visit(ElfSymbol {
+            name: &name[..memchr::memchr(0, name).unwrap_or(name.len())],
+            value: symbol.st_value(endian).into(),
+            size: symbol.st_size(endian).into(),
+            kind: symbol.st_type(),
+            binding: symbol.st_bind(),
+            section: symbol.st_shndx(endian).0.into(),
+        });
+    }
+    Some(())
+}

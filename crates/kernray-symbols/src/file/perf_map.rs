@@ -1,0 +1,40 @@
+//! `/tmp/perf-PID.map`, in which a JIT compiler lists its code: `ADDRESS SIZE NAME`.
+
+use std::collections::BTreeMap;
+
+use super::text::{hex, lines, word};
+use crate::table::{Binding, SymbolTable, TableBuilder};
+
+fn entry(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+    let (address, rest) = word(line);
+    let (size, name) = word(rest);
+    Some((hex(address)?, hex(size)?, name)).filter(|_| !name.is_empty())
+}
+
+/// `nm -S` has a letter after the size, and in plain `nm` the letters a to d read as sizes.
+pub fn looks_like(head: &[u8]) -> bool {
+    let is_typical = |line: &[u8]| {
+        let size = word(word(line).1).0;
+        entry(line)
+            .is_some_and(|(_, _, name)| word(name).0.len() > 1 && !matches!(size, [b'A'..=b'z']))
+    };
+    2 * lines(head).filter(|line| is_typical(line)).count() >= lines(head).count().max(1)
+}
+
+pub fn parse(text: &[u8]) -> SymbolTable {
+    const MOST_NAMES: usize = 4;
+    let mut functions = BTreeMap::<u64, (u64, Vec<&[u8]>)>::new();
+    for (address, size, name) in lines(text).filter_map(entry) {
+        let (longest, names) = functions.entry(address).or_default();
+        *longest = size.max(*longest);
+        if !names.contains(&name) && names.len() < MOST_NAMES {
+            names.push(name);
+        }
+    }
+    let mut builder = TableBuilder::default();
+    for (address, (size, names)) in functions {
+        // The file has no times, so of memory that was reused we cannot tell which use was sampled.
+        builder.add_code(address, size.max(1), &names.join(&b" or "[..]), Binding::Global);
+    }
+    builder.finish()
+}

@@ -1,0 +1,48 @@
+//! Text as people save it.
+
+/// UTF-8 without a byte-order mark, from that or from UTF-16, which PowerShell's `>` writes.
+pub fn decode(mut bytes: Vec<u8>) -> Vec<u8> {
+    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+        String::from_utf16_lossy(&units).into_bytes()
+    };
+    match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
+        [1..=127, 0, 1..=127, 0, 1..=127, 0, ..] => from_utf16(&bytes, u16::from_le_bytes),
+        [0, 1..=127, 0, 1..=127, 0, 1..=127, ..] => from_utf16(&bytes, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, ..] => bytes.split_off(3),
+        _ => bytes,
+    }
+}
+
+/// The lines that hold anything, trimmed, whichever way they end.
+pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut start = 0;
+    let line = move |end: usize| text[std::mem::replace(&mut start, end + 1)..end].trim_ascii();
+    memchr::memchr2_iter(b'\n', b'\r', text)
+        .chain([text.len()])
+        .map(line)
+        .filter(|line| !line.is_empty())
+}
+
+/// The first word, and what follows the space after it.
+pub fn word(line: &[u8]) -> (&[u8], &[u8]) {
+    let (word, rest) =
+        line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
+    (word, rest.trim_ascii_start())
+}
+
+pub fn hex_digits(word: &[u8]) -> &[u8] {
+    match word {
+        [b'0', b'x' | b'X', digits @ ..] => digits,
+        _ => word,
+    }
+}
+
+pub fn hex(word: &[u8]) -> Option<u64> {
+    let digits = Some(hex_digits(word)).filter(|digits| (1..=16).contains(&digits.len()))?;
+    digits
+        .iter()
+        .try_fold(0, |value, &digit| Some(value << 4 | u64::from(char::from(digit).to_digit(16)?)))
+}

@@ -1,0 +1,166 @@
+//! What the sampled addresses say about a table of functions.
+
+use std::ops::Range;
+
+use kernray_model::{LinkAddress, RuntimeAddress, Shift};
+
+use crate::table::SymbolTable;
+
+/// Farther than this past a symbol with no size, an address is more likely in padding.
+const FARTHEST_LIKELY: u64 = 64 << 10;
+/// Addresses closer together than this are one visit to a function, and one piece of evidence.
+const CLUSTER: u64 = 256;
+const LEAST_CLUSTERS: usize = 12;
+const MOST_CLUSTERS: usize = 1024;
+/// With fewer functions, moving the samples a little moves them out of the code.
+const LEAST_FUNCTIONS: usize = 200;
+
+/// A distinct interrupted address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sampled {
+    pub address: RuntimeAddress,
+    pub samples: u64,
+    /// How many of them were recorded in kernel mode.
+    pub in_kernel: u64,
+}
+
+/// In order of address.
+#[derive(Clone, Default)]
+pub struct Evidence(pub Vec<Sampled>);
+
+/// How the addresses fall when a table is laid over them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cover {
+    /// Addresses in the table's own functions.
+    pub hits: usize,
+    /// Addresses inside the image but in no function, where no processor can have been.
+    pub gaps: usize,
+    pub in_modules: usize,
+    /// The samples at the hits, and those of them recorded in kernel mode.
+    pub samples: u64,
+    pub in_kernel: u64,
+}
+
+/// How much closer to the starts of functions the samples lie than chance would put them.
+#[derive(Clone, Copy, Debug)]
+pub struct Affinity {
+    /// In standard deviations.
+    pub sigma: f64,
+    pub clusters: usize,
+}
+
+impl Evidence {
+    pub fn new(sampled: impl IntoIterator<Item = Sampled>) -> Self {
+        let mut sampled: Vec<Sampled> =
+            sampled.into_iter().filter(|sampled| sampled.samples > 0).collect();
+        sampled.sort_unstable();
+        sampled.dedup_by(|next, kept| {
+            let is_same = next.address == kept.address;
+            if is_same {
+                (kept.samples, kept.in_kernel) =
+                    (kept.samples + next.samples, kept.in_kernel + next.in_kernel);
+            }
+            is_same
+        });
+        Self(sampled)
+    }
+
+    pub fn filter(&self, keep: impl FnMut(&Sampled) -> bool) -> Self {
+        Self(self.0.iter().copied().filter(keep).collect())
+    }
+
+    pub fn samples_in_kernel(&self) -> u64 {
+        self.0.iter().map(|sampled| sampled.in_kernel).sum()
+    }
+
+    /// `regions` are where every address should be in some function.
+    pub fn cover(
+        &self,
+        table: &SymbolTable,
+        regions: &[Range<LinkAddress>],
+        shift: Shift,
+    ) -> Cover {
+        let mut cover = Cover::default();
+        for sampled in &self.0 {
+            let address = shift.undo(sampled.address);
+            match table.find(address).filter(|hit| hit.offset < FARTHEST_LIKELY || hit.has_size()) {
+                Some(hit) if hit.module().is_some() => cover.in_modules += 1,
+                Some(_) => {
+                    cover.hits += 1;
+                    cover.samples += sampled.samples;
+                    cover.in_kernel += sampled.in_kernel;
+                }
+                None => {
+                    cover.gaps +=
+                        usize::from(regions.iter().any(|region| region.contains(&address)))
+                }
+            }
+        }
+        cover
+    }
+
+    /// Any table of a large kernel puts nearly any address in some function, so that alone says
+    /// little. But code is entered at the start of a function and is hottest there, on real and
+    /// emulated processors alike. The right table shows this; another build's does no better than
+    /// the right one moved by a few kilobytes, which is what it is compared with here.
+    ///
+    /// `None` if there are too few samples or functions to tell.
+    pub fn affinity(&self, table: &SymbolTable, shift: Shift) -> Option<Affinity> {
+        let offset = |address: LinkAddress| {
+            Some(table.find(address).filter(|hit| hit.module().is_none())?.offset)
+        };
+        let previous =
+            std::iter::once(None).chain(self.0.iter().map(|sampled| Some(sampled.address.0)));
+        let is_first = |(sampled, previous): &(&Sampled, Option<u64>)| {
+            previous.is_none_or(|previous| sampled.address.0 - previous > CLUSTER)
+        };
+        let firsts = self
+            .0
+            .iter()
+            .zip(previous)
+            .filter(is_first)
+            .map(|(sampled, _)| shift.undo(sampled.address));
+        let firsts: Vec<LinkAddress> =
+            firsts.filter(|&address| offset(address).is_some()).collect();
+        if firsts.len() < LEAST_CLUSTERS || table.len() < LEAST_FUNCTIONS {
+            return None;
+        }
+        let score = |nudge: i64| {
+            let some = firsts.iter().step_by(firsts.len().div_ceil(MOST_CLUSTERS));
+            let offsets = some
+                .filter_map(|address| offset(LinkAddress(address.0.wrapping_add_signed(nudge))));
+            let closeness = |offset: u64| if offset == 0 { 1.5 } else { 0.0 } - (offset.min(CLUSTER) as f64 + 2.0).ln();
+            mean(&offsets.map(closeness).collect::<Vec<_>>())
+        };
+        // Multiples of 64 keep each address's place relative to the alignment of functions.
+        let decoys: Vec<f64> = (1..=24)
+            .flat_map(|step| [-1, 1].map(|sign| score(sign * 64 * (5 * step + 3))))
+            .collect();
+        let chance = mean(&decoys);
+        let spread =
+            mean(&decoys.iter().map(|decoy| (decoy - chance).powi(2)).collect::<Vec<_>>()).sqrt();
+        // Functions of one size, as in generated code, look the same wherever they are moved.
+        (spread > 0.01)
+            .then(|| Affinity { sigma: (score(0) - chance) / spread, clusters: firsts.len() })
+    }
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+impl Cover {
+    /// From whether each address lies in a function.
+    pub fn of(addresses: impl Iterator<Item = bool>) -> Self {
+        addresses.fold(Self::default(), |cover, is_hit| Self {
+            hits: cover.hits + usize::from(is_hit),
+            gaps: cover.gaps + usize::from(!is_hit),
+            ..cover
+        })
+    }
+
+    /// A few addresses may lie in patched or unnamed code; more than one in twenty do not.
+    pub fn has_many_gaps(&self) -> bool {
+        self.gaps >= 3 && 20 * self.gaps > self.hits + self.gaps
+    }
+}

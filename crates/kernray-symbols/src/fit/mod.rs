@@ -1,0 +1,122 @@
+//! Checks a file against a recording before any name is taken from it.
+
+pub mod evidence;
+pub mod image;
+mod offset;
+pub mod rivals;
+#[cfg(test)]
+mod tests;
+
+use kernray_model::{Arch, BuildId, Outcome, Reason, Shift, Source, Trust};
+
+use crate::file::SymbolFile;
+use crate::rejection::{Rejection, reject};
+use crate::search::candidate::Candidate;
+
+/// How far a file can be trusted, and on what grounds.
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub trust: Trust,
+    pub grounds: Vec<String>,
+}
+
+impl Verdict {
+    pub fn plausible(ground: impl Into<String>) -> Self {
+        Self { trust: Trust::Plausible, grounds: vec![ground.into()] }
+    }
+
+    pub fn verified(ground: impl Into<String>) -> Self {
+        Self { trust: Trust::Verified, grounds: vec![ground.into()] }
+    }
+
+    pub fn forced(rejection: &Rejection) -> Self {
+        Self {
+            trust: Trust::Forced,
+            grounds: vec![format!("used on request, although it {}", rejection.evidence)],
+        }
+    }
+
+    pub fn is_verified(&self) -> bool {
+        self.trust == Trust::Verified
+    }
+
+    pub fn outcome(
+        &self,
+        file: &SymbolFile,
+        shift: Option<Shift>,
+        companions: &[&SymbolFile],
+    ) -> Outcome {
+        let evidence = if self.grounds.is_empty() {
+            "nothing speaks against it".into()
+        } else {
+            self.grounds.join("; ")
+        };
+        let companions = companions.iter().map(|file| file.path.clone()).collect();
+        Outcome::Used(Source {
+            kind: file.description(),
+            trust: self.trust,
+            evidence,
+            shift,
+            companions,
+        })
+    }
+}
+
+/// What the recording knows about the file that it ran. Anything may be unknown.
+#[derive(Clone, Copy, Default)]
+pub struct Identity<'a> {
+    /// That of the machine, or of its host.
+    pub arch: Option<Arch>,
+    /// A host's kernel and modules have its word size; its programs and guests may be narrower.
+    pub same_word_size: bool,
+    pub build_id: Option<BuildId>,
+    pub release: Option<&'a str>,
+}
+
+impl Identity<'_> {
+    /// Compares what a file says about itself. The samples are not looked at.
+    pub fn check(&self, candidate: &Candidate) -> Result<Verdict, Rejection> {
+        let file = candidate.file()?;
+        if let Some(arch) = self.arch {
+            let of_file = Arch {
+                family: file.family().unwrap_or(arch.family),
+                bits: file.bits.unwrap_or(arch.bits),
+            };
+            if of_file.family != arch.family || self.same_word_size && of_file.bits != arch.bits {
+                let what = file
+                    .family()
+                    .map_or(format!("a {}-bit machine", of_file.bits), |_| of_file.to_string());
+                return reject(
+                    Reason::WrongArchitecture,
+                    format!("is for {what}, but the recording is from {arch}"),
+                );
+            }
+        }
+        match (file.build_id.or(candidate.build_id), self.build_id) {
+            (Some(own), Some(recorded)) if own == recorded => {
+                return Ok(Verdict::verified(format!("build id {own} matches")));
+            }
+            (Some(own), Some(recorded)) => {
+                return reject(
+                    Reason::WrongBuild,
+                    format!("has build id {own}, but {recorded} was recorded"),
+                );
+            }
+            (None, Some(recorded)) if file.is_hosted() => {
+                return reject(
+                    Reason::WrongBuild,
+                    format!("has no build id, but {recorded} was recorded"),
+                );
+            }
+            _ => {}
+        }
+        match file.release.as_deref().zip(self.release) {
+            Some((own, recorded)) if own != recorded => reject(
+                Reason::WrongBuild,
+                format!("is for Linux {own}, but {recorded} was recorded"),
+            ),
+            Some((own, _)) => Ok(Verdict::plausible(format!("it is for Linux {own}"))),
+            None => Ok(Verdict { trust: Trust::Plausible, grounds: Vec::new() }),
+        }
+    }
+}

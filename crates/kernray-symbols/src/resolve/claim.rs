@@ -1,0 +1,130 @@
+//! One object's frames, and the symbols that were found for them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kernray_model::{
+    BuildId, FileOffset, FrameId, LinkAddress, MachineId, Mode, Note, Object, ObjectKind, Place,
+    Reason, RuntimeAddress, Shift,
+};
+
+use crate::file::SymbolFile;
+use crate::file::elf::Segment;
+use crate::fit::image::Fit;
+use crate::table::{Hit, SymbolTable};
+
+pub struct Claim {
+    pub object: Object,
+    pub frames: Vec<FrameId>,
+    /// Overrides the recorded mode.
+    pub mode: Option<Mode>,
+    pub symbols: Symbols,
+    pub notes: Vec<Note>,
+}
+
+pub enum Symbols {
+    /// None were found. The object's trials tell why.
+    Lacking,
+    Withheld(Reason),
+    /// The object is one function, which the recording names itself.
+    Function {
+        name: String,
+        start: RuntimeAddress,
+    },
+    Placed(Box<Placed>),
+}
+
+/// A file laid over an object's addresses.
+pub struct Placed {
+    pub file: Arc<SymbolFile>,
+    pub layout: Layout,
+    /// Replaces the file's own table, to take in a split debug file.
+    pub table: Option<SymbolTable>,
+    /// Which module's symbols to take from a kallsyms.
+    pub module: Option<String>,
+    /// The recording shows that all of the frames lie in this object.
+    pub is_mapped: bool,
+    /// Only exported functions are known.
+    pub is_stripped: bool,
+}
+
+/// The way from a frame's place to an address in the symbol file.
+pub enum Layout {
+    Shifted(Shift),
+    /// Each stretch has a shift of its own, as a module's sections do.
+    Pieces(Vec<(Range<RuntimeAddress>, Shift)>),
+    Segments(Vec<Segment>),
+}
+
+impl Claim {
+    pub fn new(machine: MachineId, kind: ObjectKind, name: &str, frames: Vec<FrameId>) -> Self {
+        let object = Object {
+            machine,
+            kind,
+            name: name.into(),
+            path: name.into(),
+            build_id: None,
+            trials: Vec::new(),
+        };
+        Self { object, frames, mode: None, symbols: Symbols::Lacking, notes: Vec::new() }
+    }
+
+    pub fn of(mut self, path: &str, build_id: Option<BuildId>) -> Self {
+        (self.object.path, self.object.build_id) = (path.into(), build_id);
+        self
+    }
+
+    pub fn in_mode(self, mode: Option<Mode>) -> Self {
+        Self { mode, ..self }
+    }
+
+    pub fn take(&mut self, placed: Placed) {
+        self.symbols = Symbols::Placed(placed.into());
+    }
+
+    pub fn take_fit(&mut self, fit: &Fit) {
+        self.object
+            .trials
+            .insert(0, fit.candidate.trial(fit.verdict.outcome(&fit.file, Some(fit.shift), &[])));
+        self.take(Placed::new(&fit.file, Layout::Shifted(fit.shift)));
+    }
+}
+
+impl Placed {
+    pub fn new(file: &Arc<SymbolFile>, layout: Layout) -> Self {
+        Self {
+            file: file.clone(),
+            layout,
+            table: None,
+            module: None,
+            is_mapped: false,
+            is_stripped: false,
+        }
+    }
+
+    pub fn link(&self, place: Place) -> Option<LinkAddress> {
+        let address = RuntimeAddress(place.number());
+        match &self.layout {
+            Layout::Shifted(shift) => Some(shift.undo(address)),
+            Layout::Pieces(pieces) => pieces
+                .iter()
+                .find(|(range, _)| range.contains(&address))
+                .map(|(_, shift)| shift.undo(address)),
+            Layout::Segments(segments) => {
+                let offset = FileOffset(place.number());
+                // A call that does not return may be the last thing in its segment.
+                let holds = |segment: &&Segment| {
+                    segment.is_code && (segment.file.start..=segment.file.end).contains(&offset)
+                };
+                let segment = segments.iter().find(holds)?;
+                Some(LinkAddress(segment.address.0.wrapping_add(offset.0 - segment.file.start.0)))
+            }
+        }
+    }
+
+    pub fn find(&self, address: LinkAddress) -> Option<Hit<'_>> {
+        let table = self.table.as_ref().unwrap_or_else(|| self.file.table());
+        let hit = if self.is_mapped { table.find_last(address) } else { table.find(address) };
+        hit.filter(|hit| hit.module() == self.module.as_deref())
+    }
+}

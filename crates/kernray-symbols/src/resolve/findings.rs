@@ -1,0 +1,262 @@
+//! Turns what was decided into notes: what has no name and why, and what to doubt.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kernray_model::words::counted;
+use kernray_model::{
+    Mode, Names, Note, Object, ObjectId, ObjectKind, Outcome, Reason, Role, Severity, Trial, Trust,
+};
+
+use super::{Context, fixes};
+use crate::search::candidate::Origin;
+
+pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
+    let mut named = vec![0; names.objects.len()];
+    let mut unnamed = BTreeMap::<(ObjectId, Reason, bool), u64>::new();
+    for (frame, &samples) in context.samples.iter().enumerate().filter(|(_, samples)| **samples > 0)
+    {
+        let site = names.leaf(frame.into());
+        match site.function {
+            Ok(_) => named[site.object.index()] += samples,
+            Err(reason) => {
+                let is_stray_kernel = names.objects[site.object].kind == ObjectKind::Unknown
+                    && site.mode == Mode::Kernel;
+                *unnamed.entry((site.object, reason, is_stray_kernel)).or_default() += samples;
+            }
+        }
+    }
+    let (mut notes, mut blamed) = (Vec::new(), Vec::new());
+    for gap in gaps(names, unnamed) {
+        blamed.extend(gap.culprit().map(|(path, _)| path));
+        notes.push(gap.note(context));
+    }
+    notes.extend(unused_files(context, names, &blamed));
+    notes.extend(doubts(context, names, &named));
+    notes.extend(missing_guests(context, names));
+    notes
+}
+
+/// Samples that lack their names for one reason, and that one fix would mend.
+pub struct Gap<'a> {
+    /// One object, or several modules of one machine.
+    pub objects: Vec<&'a Object>,
+    pub reason: Reason,
+    /// They were taken in kernel mode, in no known object.
+    pub is_stray_kernel: bool,
+    samples: u64,
+}
+
+fn gaps(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<Gap<'_>> {
+    let mut heaviest_first: Vec<_> = unnamed.into_iter().collect();
+    heaviest_first.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
+    let mut gaps: Vec<Gap> = Vec::new();
+    for ((object, reason, is_stray_kernel), samples) in heaviest_first {
+        let object = &names.objects[object];
+        let is_shared = object.kind == ObjectKind::Module
+            && matches!(reason, Reason::NoSymbols | Reason::WrongBoot);
+        let alike = |gap: &&mut Gap| {
+            gap.reason == reason
+                && gap.objects[0].kind == object.kind
+                && gap.objects[0].machine == object.machine
+        };
+        match is_shared.then(|| gaps.iter_mut().find(alike)).flatten() {
+            Some(gap) => {
+                gap.objects.push(object);
+                gap.samples += samples;
+            }
+            None => gaps.push(Gap { objects: vec![object], reason, is_stray_kernel, samples }),
+        }
+    }
+    gaps
+}
+
+impl<'a> Gap<'a> {
+    /// The file that was rejected for this reason, and the evidence.
+    fn culprit(&self) -> Option<(&'a Path, &'a str)> {
+        let rejection = |trial: &'a Trial| match &trial.outcome {
+            Outcome::Rejected { reason, evidence } if *reason == self.reason => {
+                Some((&*trial.path, &**evidence))
+            }
+            _ => None,
+        };
+        self.objects[0]
+            .trials
+            .iter()
+            .find_map(rejection)
+            .filter(|_| self.reason != Reason::NoSymbols)
+    }
+
+    fn note(&self, context: &Context) -> Note {
+        let object = self.objects[0];
+        let source =
+            object.source().map(|(trial, _)| trial.path.display().to_string()).unwrap_or_default();
+        let cause = match (self.culprit(), self.reason, object.kind) {
+            (Some((path, evidence)), ..) => format!("{} {evidence}", path.display()),
+            (_, Reason::Unmapped, _) => "the recording has no map at their addresses".into(),
+            (_, Reason::Ambiguous, _) => {
+                "several of the given programs lie at their addresses".into()
+            }
+            (_, Reason::WrongBoot, _) => {
+                "the kallsyms is of another boot, so it cannot name modules".into()
+            }
+            (_, Reason::Stripped, _) => {
+                format!("{source} is stripped, and no debug file was found")
+            }
+            (_, Reason::OutsideSymbols, ObjectKind::Unknown) => {
+                "no module in the kallsyms lies there".into()
+            }
+            (_, Reason::OutsideSymbols, _) => {
+                format!("they lie between or beyond the functions of {source}")
+            }
+            _ => "no symbols were found".into(),
+        };
+        let place = match (object.kind, &self.objects[1..]) {
+            (ObjectKind::Unknown, _) if self.is_stray_kernel => "outside the kernel's image".into(),
+            (ObjectKind::Unknown, _) => "outside any known program".into(),
+            (ObjectKind::Kernel, _) => "in the kernel".into(),
+            (ObjectKind::Module, []) => format!("in {}", object.name),
+            (ObjectKind::Module, others) => {
+                format!("in {} and {}", object.name, counted(others.len() as u64, "other module"))
+            }
+            (ObjectKind::Generated, _) if object.name == "[anon]" => {
+                "in code that was made at run time".into()
+            }
+            _ => format!("in {}", object.path),
+        };
+        let verb = if self.samples == 1 { "has" } else { "have" };
+        let message = format!(
+            "{}{} {place} {verb} no name: {cause}",
+            whose(context, object),
+            counted(self.samples, "sample")
+        );
+        // A few strays are normal: stubs, padding, and interrupts that came a little late.
+        let is_stray = matches!(self.reason, Reason::Unmapped | Reason::OutsideSymbols)
+            && 100 * self.samples < context.recording.records;
+        let severity = if is_stray { Severity::Info } else { Severity::Warning };
+        Note { severity, ..Note::info(self.reason.code(), message) }
+            .samples(self.samples)
+            .fix(fixes::fix(context, self))
+    }
+}
+
+/// With one machine there is no need to say which.
+fn whose(context: &Context, object: &Object) -> String {
+    if context.recording.machines.len() > 1 {
+        format!("{}: ", context.role(object.machine))
+    } else {
+        String::new()
+    }
+}
+
+/// A file that the user named and that did nothing must not go unmentioned.
+fn unused_files(context: &Context, names: &Names, blamed: &[&Path]) -> Vec<Note> {
+    let trials = || names.objects.iter().flat_map(|object| &object.trials);
+    let note = |entry: &crate::search::inventory::Entry| {
+        let path = &entry.candidate.given.path;
+        let helped = |trial: &Trial| match &trial.outcome {
+            Outcome::Used(source) => trial.path == *path || source.companions.contains(path),
+            outcome => trial.path == *path && matches!(outcome, Outcome::Spare),
+        };
+        if trials().any(helped)
+            || blamed.contains(&&**path)
+            || entry.class == crate::search::inventory::Class::LoadAddresses
+        {
+            return None;
+        }
+        let unreadable = entry.candidate.file().err().map(|why| (why.reason, why.evidence));
+        let rejected =
+            trials().filter(|trial| trial.path == *path).find_map(|trial| match &trial.outcome {
+                Outcome::Rejected { reason, evidence } => Some((*reason, evidence.clone())),
+                _ => None,
+            });
+        Some(match unreadable.or(rejected) {
+            Some((reason, evidence)) => Note::warning(
+                reason.code(),
+                format!("{} was not used: it {evidence}", path.display()),
+            )
+            .samples(0)
+            .fix("leave it out, or give the file that belongs to this recording"),
+            None => Note::info(
+                "unused-symbols",
+                format!("{} was not used: it matches nothing that has samples", path.display()),
+            )
+            .samples(0),
+        })
+    };
+    context
+        .places
+        .inventory
+        .all()
+        .iter()
+        .filter(|entry| entry.candidate.origin == Origin::Named)
+        .filter_map(note)
+        .collect()
+}
+
+/// Says which names rest on files that could not be verified.
+fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let (mut unverified, mut resting) = (Vec::<String>::new(), 0);
+    for (object, &samples) in names.objects.iter().zip(named).filter(|(_, samples)| **samples > 0) {
+        let Some((trial, source)) = object.source() else { continue };
+        let path = trial.path.display().to_string();
+        if source.trust == Trust::Forced {
+            let message = format!(
+                "{}the names in {} may be wrong: {path} was {}",
+                whose(context, object),
+                object.name,
+                source.evidence
+            );
+            notes.push(
+                Note::warning("forced-symbols", message)
+                    .samples(samples)
+                    .fix("run without `--trust-symbols`"),
+            );
+        } else if source.trust == Trust::Plausible {
+            resting += samples;
+            if !unverified.contains(&path) {
+                unverified.push(path);
+            }
+        }
+    }
+    if let [first, others @ ..] = &unverified[..] {
+        let (files, verb) = match others {
+            [] => (first.clone(), "fits"),
+            _ => (format!("{first} and {}", counted(others.len() as u64, "other file")), "fit"),
+        };
+        let message = format!(
+            "the names of {} rest on {files}, which {verb} the recording but no build id verifies",
+            counted(resting, "sample")
+        );
+        notes.push(Note::info("unverified", message).samples(resting));
+    }
+    notes
+}
+
+/// Time in a VMM with no guest samples usually means that they were left out by mistake.
+fn missing_guests(context: &Context, names: &Names) -> Option<Note> {
+    const VMMS: [&str; 8] = [
+        "[kvm",
+        "qemu-system",
+        "qemu-kvm",
+        "firecracker",
+        "cloud-hypervisor",
+        "crosvm",
+        "lkvm",
+        "kvmtool",
+    ];
+    let has_guests = context.recording.machines.iter().any(|machine| machine.role != Role::Host);
+    let is_vmm = |name: &str| VMMS.iter().any(|vmm| name.starts_with(vmm));
+    let is_sampled = |frame: usize| {
+        context.samples[frame] > 0 && is_vmm(&names.objects[names.leaf(frame.into()).object].name)
+    };
+    let fix = "under KVM, record with `perf kvm --host --guest record -a`; an emulated guest's code never shows in its host's recording";
+    (!has_guests && (0..context.samples.len()).any(is_sampled)).then(|| {
+        Note::info(
+            "no-guest-samples",
+            "a virtual machine ran, but no sample was taken inside its guest",
+        )
+        .fix(fix)
+    })
+}

@@ -1,0 +1,114 @@
+//! Divides a recording's frames among objects, finds each object's symbols, and names the frames.
+
+mod assemble;
+mod claim;
+mod findings;
+mod fixes;
+mod guest;
+mod jit;
+mod kernel;
+mod module;
+mod module_layout;
+mod naming;
+mod program;
+
+use std::collections::BTreeMap;
+
+use kernray_model::{
+    FrameId, ImageId, ImageKind, MachineId, Names, Recording, Role, RuntimeAddress,
+};
+use rayon::prelude::*;
+
+use self::claim::Claim;
+use crate::fit::evidence::{Evidence, Sampled};
+use crate::search::Search;
+use crate::search::places::Places;
+
+/// How functions are shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Style {
+    /// Count `f.cold`, `f.isra.0` and the like as `f`.
+    pub merge_clones: bool,
+    pub keep_mangled: bool,
+}
+
+/// What every step needs.
+struct Context<'a> {
+    recording: &'a Recording,
+    places: Places<'a>,
+    /// How many samples interrupted each frame.
+    samples: Vec<u64>,
+}
+
+/// Frames whose symbols are found together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Job {
+    /// The kernel and its modules, and all that the recording does not place.
+    Kernel(MachineId),
+    Image(MachineId, ImageId),
+}
+
+/// Names every frame of a recording. Only the symbols of objects with frames are read.
+pub fn resolve(recording: &Recording, search: &Search, style: Style) -> Names {
+    let context = Context {
+        recording,
+        places: Places::new(search, recording),
+        samples: recording.samples_by_frame(),
+    };
+    let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
+    for (index, frame) in recording.frames.iter().enumerate() {
+        let image =
+            frame.place.image().filter(|&image| recording.images[image].kind != ImageKind::Module);
+        let job =
+            image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
+        jobs.entry(job).or_default().push(index.into());
+    }
+    // A program's symbols are dropped as soon as its frames are named.
+    let named = jobs.into_par_iter().flat_map(|(job, frames)| {
+        context
+            .claims(job, frames)
+            .into_par_iter()
+            .map(|claim| naming::name(claim, recording, style))
+    });
+    let mut names = assemble::assemble(recording, named.collect());
+    names.notes.extend(findings::notes(&context, &names));
+    names
+}
+
+impl Context<'_> {
+    fn claims(&self, job: Job, frames: Vec<FrameId>) -> Vec<Claim> {
+        match job {
+            Job::Kernel(machine) => kernel::claims(self, machine, frames),
+            Job::Image(machine, image) => {
+                let image = &self.recording.images[image];
+                vec![match image.kind {
+                    ImageKind::Generated { .. } | ImageKind::Anonymous { .. } => {
+                        jit::claim(self, machine, image, frames)
+                    }
+                    _ => program::claim(self, machine, image, frames),
+                }]
+            }
+        }
+    }
+
+    fn role(&self, machine: MachineId) -> Role {
+        self.recording.machines[machine].role
+    }
+
+    /// For a frame that is not in a program's file.
+    fn address(&self, frame: FrameId) -> RuntimeAddress {
+        RuntimeAddress(self.recording.frames[frame].place.number())
+    }
+
+    fn evidence(&self, frames: &[FrameId]) -> Evidence {
+        Evidence::new(frames.iter().map(|&frame| {
+            let samples = self.samples[frame.index()];
+            let is_kernel = self.recording.frames[frame].mode == kernray_model::Mode::Kernel;
+            Sampled {
+                address: self.address(frame),
+                samples,
+                in_kernel: if is_kernel { samples } else { 0 },
+            }
+        }))
+    }
+}

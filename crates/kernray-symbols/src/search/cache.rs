@@ -1,0 +1,135 @@
+//! The build-id cache, in the layout that perf shares: each file lies at `PATH/ID/elf` (or
+//! `kallsyms`, `vdso`, `debug`), and `.build-id/xx/yyy` is a link to its folder.
+
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use kernray_files::Blob;
+use kernray_model::BuildId;
+
+use super::Scope;
+use super::candidate::{Candidate, Origin};
+use crate::file::Kind;
+
+const KERNEL: &str = "[kernel.kallsyms]";
+
+pub struct BuildIdCache<'a>(pub &'a Path);
+
+pub struct CacheEntry {
+    pub build_id: BuildId,
+    /// The path that the file had.
+    pub path: PathBuf,
+}
+
+/// `.build-id/xx/yyy`
+pub fn by_build_id(id: BuildId) -> String {
+    let hex = id.to_string();
+    format!(".build-id/{}/{}", &hex[..2], &hex[2..])
+}
+
+impl BuildIdCache<'_> {
+    fn link(&self, id: BuildId) -> PathBuf {
+        self.0.join(by_build_id(id))
+    }
+
+    /// Where a file of this kind would be. Old versions of perf link to the file itself.
+    pub(crate) fn path(&self, id: BuildId, kind: &str) -> PathBuf {
+        Some(self.link(id))
+            .filter(|link| link.is_file())
+            .unwrap_or_else(|| self.link(id).join(kind))
+    }
+
+    /// Every copy of a kernel's kallsyms. They may be of different boots.
+    pub(crate) fn kallsyms(&self, id: BuildId) -> Vec<PathBuf> {
+        let with_kcore = fs::read_dir(self.0.join("[kernel.kcore]").join(id.to_string()));
+        let mut folders: Vec<PathBuf> =
+            with_kcore.into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        folders.sort();
+        folders.extend([self.link(id), self.0.join(KERNEL).join(id.to_string())]);
+        let mut paths: Vec<PathBuf> =
+            folders.iter().rev().map(|folder| folder.join("kallsyms")).collect();
+        paths.dedup_by_key(|path| path.canonicalize().unwrap_or_default());
+        paths
+    }
+
+    /// Copies in an ELF file, a kernel image, or a kallsyms that lies at `proc/kallsyms`.
+    pub fn add(&self, path: &Path) -> io::Result<CacheEntry> {
+        let candidate = Candidate::at(path.into(), Scope::Any, Origin::Named);
+        let file = candidate
+            .file()
+            .map_err(|rejection| io::Error::other(format!("it {}", rejection.evidence)))?;
+        let no_id = || {
+            io::Error::other(
+                "it has no build id to file it under; give it with --symbols-from instead",
+            )
+        };
+        let build_id = file.build_id.or(candidate.build_id).ok_or_else(no_id)?;
+        let (path, kind) = match &file.elf {
+            _ if file.kind == Kind::List => (PathBuf::from(KERNEL), "kallsyms"),
+            Some(elf) if elf.is_debug_only() => (path.canonicalize()?, "debug"),
+            _ => (path.canonicalize()?, "elf"),
+        };
+        // A program and its debug file share the folder of whichever came first.
+        let link = self.link(build_id);
+        if !link.is_dir() {
+            let inside: PathBuf =
+                path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
+            let folder = inside.join(build_id.to_string());
+            fs::create_dir_all(self.0.join(&folder))?;
+            fs::create_dir_all(link.parent().unwrap_or(self.0))?;
+            fs::remove_file(&link).ok();
+            link_folder(&Path::new("../..").join(folder), &link)?;
+        }
+        let contents: Blob = candidate.open()?.decompressed()?;
+        kernray_files::replace(&link.join(kind), |out| io::copy(&mut contents.reader(), out))?;
+        Ok(CacheEntry { build_id, path })
+    }
+
+    pub fn list(&self) -> Vec<CacheEntry> {
+        let inside = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let entry = |link: fs::DirEntry| {
+            let target = fs::read_link(link.path()).ok().filter(|_| link.path().exists())?;
+            let build_id = BuildId::from_hex(target.file_name()?.to_str()?)?;
+            let path = target.parent()?.strip_prefix("../..").ok()?;
+            let is_file = !path.to_string_lossy().starts_with('[');
+            Some(CacheEntry {
+                build_id,
+                path: if is_file { Path::new("/").join(path) } else { path.into() },
+            })
+        };
+        let mut entries: Vec<_> = inside(self.0.join(".build-id"))
+            .flat_map(|prefix| inside(prefix.path()))
+            .filter_map(entry)
+            .collect();
+        entries.sort_by_key(|entry| (entry.path.clone(), entry.build_id.to_string()));
+        entries
+    }
+
+    /// Removes the entries that `wanted` means: a build id, a file with one, or a former path.
+    pub fn remove(&self, wanted: &Path) -> io::Result<Vec<CacheEntry>> {
+        let candidate = Candidate::at(wanted.into(), Scope::Any, Origin::Offered);
+        let of_file = candidate.file().ok().and_then(|file| file.build_id.or(candidate.build_id));
+        let id = of_file.or_else(|| BuildId::from_hex(wanted.to_str()?));
+        let mut entries = self.list();
+        let path = std::path::absolute(wanted)?;
+        entries.retain(|entry| {
+            id.map_or(entry.path == wanted || entry.path == path, |id| id == entry.build_id)
+        });
+        for entry in &entries {
+            let link = self.link(entry.build_id);
+            // The link could have been made to point anywhere.
+            let target = link.canonicalize()?;
+            if target.starts_with(self.0.canonicalize()?) {
+                if target.is_dir() { fs::remove_dir_all(target)? } else { fs::remove_file(target)? }
+            }
+            fs::remove_file(link)?;
+        }
+        Ok(entries)
+    }
+}
+
+#[cfg(unix)]
+use std::os::unix::fs::symlink as link_folder;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_dir as link_folder;

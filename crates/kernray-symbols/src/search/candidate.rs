@@ -1,0 +1,100 @@
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use kernray_files::Blob;
+use kernray_model::{BuildId, Outcome, Reason, Trial};
+
+use super::{Given, Scope};
+use crate::file::SymbolFile;
+use crate::file::elf::build_id_in_notes;
+use crate::rejection::Rejection;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The user named this very file.
+    Named,
+    /// It is in a folder, tree or bundle that the user named.
+    Offered,
+    /// It is filed under a build id, in a cache or on a server.
+    Filed,
+    /// It is this machine's own, and so may have nothing to do with the recording.
+    ThisMachine,
+}
+
+/// A file that may hold an object's symbols. It is read when first needed, and only once.
+pub struct Candidate {
+    pub given: Given,
+    pub origin: Origin,
+    /// The build that its surroundings say it is of, for a kind of file that does not say itself.
+    pub build_id: Option<BuildId>,
+    /// Use it even where it does not fit.
+    pub is_trusted: bool,
+    /// What it holds, if that is not to be read from its path.
+    pub contents: Option<Blob>,
+    file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
+}
+
+impl Candidate {
+    pub fn new(given: Given, origin: Origin) -> Self {
+        // A kallsyms in its usual place has the kernel's notes in theirs.
+        let root =
+            given.path.ends_with("proc/kallsyms").then(|| given.path.ancestors().nth(2)).flatten();
+        let notes = root.and_then(|root| {
+            Blob::open_regular(&root.join("sys/kernel/notes")).and_then(Blob::into_bytes).ok()
+        });
+        let build_id = notes.and_then(|notes| build_id_in_notes(&notes));
+        Self { given, origin, build_id, is_trusted: false, contents: None, file: OnceLock::new() }
+    }
+
+    pub fn at(path: PathBuf, scope: Scope, origin: Origin) -> Self {
+        Self::new(Given::new(path, scope), origin)
+    }
+
+    pub fn of_build(self, build_id: Option<BuildId>) -> Self {
+        Self { build_id, ..self }
+    }
+
+    pub fn trusted(self, is_trusted: bool) -> Self {
+        Self { is_trusted, ..self }
+    }
+
+    pub fn holding(self, contents: Blob) -> Self {
+        Self { contents: Some(contents), ..self }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.contents.is_some() || self.origin == Origin::Named || self.given.path.is_file()
+    }
+
+    pub fn open(&self) -> io::Result<Blob> {
+        match &self.contents {
+            Some(contents) => Ok(contents.clone()),
+            None if self.origin == Origin::Named => Blob::open(&self.given.path),
+            None => Blob::open_regular(&self.given.path),
+        }
+    }
+
+    pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
+        let read = || Ok(Arc::new(SymbolFile::read(&self.given.path, self.open()?)?));
+        self.file.get_or_init(read).as_ref().map_err(Rejection::clone)
+    }
+
+    /// Whether the user said which machine it belongs to.
+    pub fn is_labelled(&self) -> bool {
+        matches!(self.given.scope, Scope::Only(_))
+    }
+
+    pub fn trial(&self, outcome: Outcome) -> Trial {
+        Trial { path: self.given.path.clone(), given: self.origin == Origin::Named, outcome }
+    }
+
+    pub fn rejected(&self, Rejection { reason, evidence }: Rejection) -> Trial {
+        self.trial(Outcome::Rejected { reason, evidence })
+    }
+
+    /// A rejection that is nobody's fault: the file was only worth a look.
+    pub fn passed_over(&self, evidence: impl Into<String>) -> Trial {
+        self.trial(Outcome::Rejected { reason: Reason::NoSymbols, evidence: evidence.into() })
+    }
+}

@@ -1,0 +1,118 @@
+//! Fetches debug files by build id, into the cache that other debuginfod clients share.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use kernray_model::BuildId;
+
+/// How long a server's "not found" is remembered, as an empty file.
+const MISS_LIFE: Duration = Duration::from_secs(600);
+/// A download that falls below this many bytes in each time-out is given up.
+const LEAST_PROGRESS: u64 = 100 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Debuginfod {
+    urls: Vec<String>,
+    cache: PathBuf,
+    timeout: Duration,
+    /// Servers that failed, with how. Each costs one time-out, not one for each object.
+    down: Arc<Mutex<Vec<(String, String)>>>,
+}
+
+impl Debuginfod {
+    /// `urls` is the value of `DEBUGINFOD_URLS`. `None` if it names no server.
+    pub fn new(urls: &str, cache: PathBuf, timeout: Duration) -> Option<Self> {
+        let urls: Vec<String> = urls
+            .split_whitespace()
+            .filter(|url| url.contains("://"))
+            .map(|url| url.trim_end_matches('/').into())
+            .collect();
+        (!urls.is_empty()).then(|| Self { urls, cache, timeout, down: Arc::default() })
+    }
+
+    pub(crate) fn path(&self, id: BuildId, kind: &str) -> PathBuf {
+        self.cache.join(id.to_string()).join(kind)
+    }
+
+    /// Makes sure that [`Self::path`] holds the `debuginfo` or `executable`, or says why not.
+    pub(crate) fn fetch(&self, id: BuildId, kind: &str) -> Result<(), String> {
+        let path = self.path(id, kind);
+        let not_found = || format!("is not on {}", self.urls.join(" or "));
+        match fs::metadata(&path) {
+            Ok(cached) if cached.len() > 0 => return Ok(()),
+            Ok(miss)
+                if miss
+                    .modified()
+                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFE)) =>
+            {
+                return Err(not_found());
+            }
+            _ => {}
+        }
+        let down = || self.down.lock().unwrap_or_else(PoisonError::into_inner);
+        for url in &self.urls {
+            if down().iter().any(|(failed, _)| failed == url) {
+                continue;
+            }
+            match self.download(format!("{url}/buildid/{id}/{kind}"), &path) {
+                Ok(()) => return Ok(()),
+                Err(ureq::Error::StatusCode(404)) => {}
+                Err(error) => down().push((url.clone(), error.to_string())),
+            }
+        }
+        if let Some((url, error)) = down().first() {
+            return Err(format!("could not be fetched from {url}: {error}"));
+        }
+        save(&path, |_| Ok(())).ok();
+        Err(not_found())
+    }
+
+    fn download(&self, url: String, path: &Path) -> Result<(), ureq::Error> {
+        let limit = Some(self.timeout);
+        let config = ureq::Agent::config_builder()
+            .timeout_resolve(limit)
+            .timeout_connect(limit)
+            .timeout_recv_response(limit);
+        let body = config.build().new_agent().get(url).call()?.into_body();
+        // A kernel's debug file may rightly take many minutes, so the body has no time limit, only
+        // one on stalling. A read cannot be cancelled; a thread that is stuck in one is left behind.
+        let (sender, blocks) = std::sync::mpsc::sync_channel(4);
+        std::thread::spawn(move || {
+            let mut reader = body.into_reader();
+            loop {
+                let mut block = Vec::new();
+                let read = io::Read::read_to_end(
+                    &mut io::Read::take(&mut reader, LEAST_PROGRESS),
+                    &mut block,
+                );
+                let is_last = !matches!(read, Ok(1..));
+                if sender.send(read.map(|_| block)).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        Ok(save(path, |out| {
+            loop {
+                let started = Instant::now();
+                let stalled = |_| {
+                    io::Error::other(format!(
+                        "the download stalled for {} s",
+                        started.elapsed().as_secs()
+                    ))
+                };
+                match &blocks.recv_timeout(self.timeout).map_err(stalled)??[..] {
+                    [] => return Ok(()),
+                    block => out.write_all(block)?,
+                }
+            }
+        })?)
+    }
+}
+
+fn save(path: &Path, write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    kernray_files::replace(path, write)
+}

@@ -1,0 +1,249 @@
+//! Where each kind of file is looked for when the user gave none that fits, in order.
+
+use std::path::{Component, Path, PathBuf};
+
+use kernray_files::Blob;
+use kernray_model::{BuildId, Recording, Role, Trial};
+
+use super::cache::{BuildIdCache, by_build_id};
+use super::candidate::{Candidate, Origin};
+use super::inventory::Inventory;
+use super::this_machine::ThisMachine;
+use super::{Scope, Search};
+
+const DEBUG: &str = "usr/lib/debug";
+
+/// A recorded path inside a root, which it cannot climb out of.
+pub fn under(root: &Path, path: &str) -> PathBuf {
+    let mut inside = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::Normal(name) => inside.push(name),
+            Component::ParentDir => _ = inside.pop(),
+            _ => {}
+        }
+    }
+    root.join(inside)
+}
+
+pub struct Places<'a> {
+    pub search: &'a Search,
+    pub inventory: Inventory,
+    pub this_machine: Option<ThisMachine>,
+    release: Option<&'a str>,
+}
+
+impl<'a> Places<'a> {
+    pub fn new(search: &'a Search, recording: &'a Recording) -> Self {
+        let this_machine =
+            search.this_machine.as_ref().map(|root| ThisMachine::compare(root, recording));
+        Self {
+            search,
+            inventory: Inventory::take(search),
+            this_machine,
+            release: recording.header.release.as_deref(),
+        }
+    }
+
+    pub fn made_here(&self) -> bool {
+        self.this_machine.as_ref().is_some_and(|machine| machine.made_recording)
+    }
+
+    /// The copy of a machine's files that the user gave.
+    fn tree(&self, role: Role) -> Option<PathBuf> {
+        match role {
+            Role::Host => self.search.symfs.clone(),
+            Role::Guest(pid) => {
+                self.search.guestmount.as_ref().map(|folder| folder.join(pid.to_string()))
+            }
+        }
+    }
+
+    fn in_tree(&self, role: Role, paths: &[String]) -> Vec<Candidate> {
+        let candidate = |path| {
+            Candidate::at(path, Scope::Only(role), Origin::Offered).trusted(self.search.trust)
+        };
+        self.tree(role)
+            .iter()
+            .flat_map(|root| paths.iter().map(|path| under(root, path)))
+            .map(candidate)
+            .collect()
+    }
+
+    fn in_cache(&self, id: Option<BuildId>, kinds: &[&str]) -> Vec<Candidate> {
+        let Some((cache, id)) = self.search.cache.as_deref().map(BuildIdCache).zip(id) else {
+            return Vec::new();
+        };
+        let of_kind = |&kind: &&str| {
+            if kind == "kallsyms" { cache.kallsyms(id) } else { vec![cache.path(id, kind)] }
+        };
+        let candidate = |path| Candidate::at(path, Scope::Any, Origin::Filed).of_build(Some(id));
+        kinds.iter().flat_map(of_kind).map(candidate).collect()
+    }
+
+    fn here(&self, paths: &[String]) -> Vec<Candidate> {
+        let candidate = |path| Candidate::at(path, Scope::Any, Origin::ThisMachine);
+        self.this_machine
+            .iter()
+            .flat_map(|machine| paths.iter().map(|path| under(&machine.root, path)))
+            .map(candidate)
+            .collect()
+    }
+
+    /// The kallsyms files, which alone know the modules of a boot.
+    pub fn kallsyms(&self, role: Role, id: Option<BuildId>) -> Vec<Candidate> {
+        let path = ["proc/kallsyms".to_string()];
+        let running = if role == Role::Host { self.here(&path) } else { Vec::new() };
+        [self.in_tree(role, &path), self.in_cache(id, &["kallsyms"]), running]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// A kernel's ELF file, which has the most to tell.
+    pub fn vmlinux(&self, role: Role, id: Option<BuildId>) -> Vec<Candidate> {
+        let mut paths = debug_paths(id);
+        paths.extend(self.for_release(
+            role,
+            &[
+                "usr/lib/debug/boot/vmlinux-*",
+                "usr/lib/debug/lib/modules/*/vmlinux",
+                "lib/modules/*/build/vmlinux",
+            ],
+        ));
+        let here = self.here(&paths);
+        paths.extend(["vmlinux", "boot/vmlinux"].map(String::from));
+        [self.in_tree(role, &paths), self.in_cache(id, &["elf", "debug"]), here]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// What is installed to boot a kernel, which is slower to read or cannot be verified.
+    pub fn boot_files(&self, role: Role) -> Vec<Candidate> {
+        let paths = self.for_release(
+            role,
+            &["boot/vmlinux-*", "boot/vmlinuz-*", "lib/modules/*/vmlinuz", "boot/System.map-*"],
+        );
+        [self.in_tree(role, &paths), self.here(&paths)].into_iter().flatten().collect()
+    }
+
+    fn for_release(&self, role: Role, patterns: &[&str]) -> Vec<String> {
+        let in_guest = || {
+            let path = self.tree(role)?.join("proc/sys/kernel/osrelease");
+            Some(
+                String::from_utf8(Blob::open_regular(&path).ok()?.head(256).ok()?)
+                    .ok()?
+                    .trim()
+                    .to_string(),
+            )
+        };
+        let release = if role == Role::Host { self.release.map(String::from) } else { in_guest() };
+        release
+            .iter()
+            .flat_map(|release| patterns.iter().map(move |pattern| pattern.replace('*', release)))
+            .collect()
+    }
+
+    pub fn module_list(&self, role: Role) -> Vec<Candidate> {
+        self.in_tree(role, &["proc/modules".into()])
+    }
+
+    pub fn module(&self, role: Role, path: &str, id: Option<BuildId>) -> Vec<Candidate> {
+        let mut paths = debug_paths(id);
+        if let Some(stem) = path.split(".ko").next().filter(|stem| stem.starts_with('/')) {
+            paths.extend([
+                format!("{DEBUG}{stem}.ko"),
+                format!("{DEBUG}{stem}.ko.debug"),
+                path.into(),
+            ]);
+            // A copy may have been packed or unpacked on the way.
+            paths.extend(
+                ["", ".xz", ".zst", ".gz"]
+                    .map(|ending| format!("{stem}.ko{ending}"))
+                    .into_iter()
+                    .filter(|other| other != path),
+            );
+        }
+        [self.in_tree(role, &paths), self.in_cache(id, &["debug", "elf"]), self.here(&paths)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub fn program(&self, path: &str, id: Option<BuildId>) -> Vec<Candidate> {
+        let paths = if path.starts_with('/') { vec![path.to_string()] } else { Vec::new() };
+        let here = self
+            .here(&paths)
+            .into_iter()
+            .map(|candidate| candidate.trusted(self.search.trust))
+            .collect();
+        [self.in_tree(Role::Host, &paths), here, self.in_cache(id, &["elf"])]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub fn vdso(&self, id: Option<BuildId>, is_native: bool) -> Vec<Candidate> {
+        let ours = self.this_machine.as_ref().filter(|_| is_native).and_then(ThisMachine::vdso);
+        let candidate = |image| {
+            Candidate::at("[vdso]".into(), Scope::Any, Origin::ThisMachine)
+                .holding(Blob::Memory(image))
+        };
+        self.in_cache(id, &["vdso"]).into_iter().chain(ours.map(candidate)).collect()
+    }
+
+    /// The split debug file of the program that was at `path` and is now `found`.
+    pub fn debug_file(
+        &self,
+        path: &str,
+        found: Option<&Path>,
+        id: Option<BuildId>,
+        link: Option<&str>,
+    ) -> Vec<Candidate> {
+        let (mut paths, mut beside) = (debug_paths(id), Vec::new());
+        if let Some(link) = link {
+            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            paths.extend([
+                format!("{folder}/{link}"),
+                format!("{folder}/.debug/{link}"),
+                format!("{DEBUG}/{folder}/{link}"),
+            ]);
+            let folders = found
+                .and_then(Path::parent)
+                .into_iter()
+                .flat_map(|folder| [folder.into(), folder.join(".debug")]);
+            beside.extend(folders.map(|folder: PathBuf| {
+                Candidate::at(folder.join(link), Scope::Any, Origin::Offered)
+            }));
+        }
+        [beside, self.in_tree(Role::Host, &paths), self.in_cache(id, &["debug"]), self.here(&paths)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub fn perf_map(&self, pid: i32) -> Vec<Candidate> {
+        let path = [format!("tmp/perf-{pid}.map")];
+        let here =
+            self.here(&path).into_iter().map(|candidate| candidate.trusted(self.search.trust));
+        self.in_tree(Role::Host, &path).into_iter().chain(here).collect()
+    }
+
+    /// The last resort. A failure is added to the trials.
+    pub fn on_server(
+        &self,
+        id: Option<BuildId>,
+        kind: &str,
+        trials: &mut Vec<Trial>,
+    ) -> Option<Candidate> {
+        let (server, id) = self.search.debuginfod.as_ref().zip(id)?;
+        let candidate = Candidate::at(server.path(id, kind), Scope::Any, Origin::Filed);
+        server.fetch(id, kind).map_err(|why| trials.push(candidate.passed_over(why))).ok()?;
+        Some(candidate)
+    }
+}
+
+fn debug_paths(id: Option<BuildId>) -> Vec<String> {
+    id.map(|id| format!("{DEBUG}/{}.debug", by_build_id(id))).into_iter().collect()
+}

@@ -1,0 +1,90 @@
+//! The machine that we run on, and whether a recording was made on it.
+
+use std::fs::{self, File, Metadata};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use kernray_model::{Arch, BuildId, ImageKind, MachineId, Recording};
+
+use super::places::under;
+use crate::file::elf::build_id_in_notes;
+
+pub struct ThisMachine {
+    pub root: PathBuf,
+    pub kernel_id: Option<BuildId>,
+    /// The recording's host is this machine, though perhaps in another boot.
+    pub made_recording: bool,
+    /// And nothing says that it has changed its kernel since.
+    pub has_recorded_kernel: bool,
+}
+
+impl ThisMachine {
+    pub fn compare(root: &Path, recording: &Recording) -> Self {
+        let setting = |name| {
+            Some(
+                fs::read_to_string(root.join("proc/sys/kernel").join(name))
+                    .ok()?
+                    .trim()
+                    .to_string(),
+            )
+        };
+        let kernel_id = fs::read(root.join("sys/kernel/notes"))
+            .ok()
+            .and_then(|notes| build_id_in_notes(&notes));
+        let (header, host) = (&recording.header, MachineId(0));
+        let family = Arch::from_uname(std::env::consts::ARCH).map(|arch| arch.family);
+        let made_recording = match &header.hostname {
+            Some(name) => {
+                let arch = recording.machines.first().and_then(|machine| machine.arch);
+                setting("hostname").as_ref() == Some(name)
+                    && arch.is_none_or(|arch| Some(arch.family) == family)
+            }
+            // A killed recording names no host, but the files that it mapped can be recognised.
+            None => recording.images.iter().any(|image| match image.kind {
+                ImageKind::Program { inode: Some(recorded), .. } => {
+                    fs::metadata(under(root, &image.path)).ok().and_then(|file| inode(&file))
+                        == Some(recorded)
+                }
+                _ => false,
+            }),
+        };
+        let recorded_id = recording.kernel(host).and_then(|kernel| kernel.build_id);
+        let same_kernel = match recorded_id.zip(kernel_id) {
+            Some((recorded, running)) => recorded == running,
+            None => header.release.is_none() || header.release == setting("osrelease"),
+        };
+        Self {
+            root: root.into(),
+            kernel_id,
+            made_recording,
+            has_recorded_kernel: made_recording && same_kernel,
+        }
+    }
+
+    /// The vdso that the kernel gave to us, which is the one that it gives to every process.
+    pub fn vdso(&self) -> Option<Vec<u8>> {
+        let maps = fs::read_to_string(self.root.join("proc/self/maps")).ok()?;
+        let (start, end) = maps
+            .lines()
+            .find(|line| line.ends_with("[vdso]"))?
+            .split(' ')
+            .next()?
+            .split_once('-')?;
+        let (start, end) =
+            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let mut memory = File::open(self.root.join("proc/self/mem")).ok()?;
+        let mut image = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
+        memory.seek(SeekFrom::Start(start)).and_then(|_| memory.read_exact(&mut image)).ok()?;
+        Some(image)
+    }
+}
+
+#[cfg(unix)]
+pub fn inode(file: &Metadata) -> Option<u64> {
+    Some(std::os::unix::fs::MetadataExt::ino(file))
+}
+
+#[cfg(not(unix))]
+pub fn inode(_: &Metadata) -> Option<u64> {
+    None
+}

@@ -1,0 +1,356 @@
+//! A sorted table of functions, whatever kind of file they came from.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use kernray_model::LinkAddress;
+
+use crate::landmarks::Landmarks;
+
+pub const PAGE: u64 = 4096;
+/// No function is longer, so a symbol this far before the next does not reach it.
+const LONGEST_FUNCTION: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Binding {
+    Global,
+    Local,
+    Weak,
+}
+
+impl Binding {
+    /// The binding of code with one of nm's letters, or `None` for data.
+    pub fn of_code(letter: u8) -> Option<Self> {
+        match letter {
+            b'T' | b'i' => Some(Self::Global),
+            b't' => Some(Self::Local),
+            b'W' | b'w' => Some(Self::Weak),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Symbol {
+    address: u64,
+    /// 0 if unknown.
+    size: u32,
+    name: u32,
+    name_len: u16,
+    /// 0 for the file's own, else one more than an index into `modules`.
+    owner: u16,
+    /// `None` for what only marks where the code before it ends.
+    binding: Option<Binding>,
+}
+
+/// A stretch of addresses that belongs to one function. Spans never overlap.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u64,
+    len: u32,
+    /// The first of the symbols at the function's address.
+    symbol: u32,
+}
+
+#[derive(Default)]
+pub struct TableBuilder {
+    names: Vec<u8>,
+    symbols: Vec<Symbol>,
+    modules: Vec<String>,
+    owner: u16,
+    landmarks: Landmarks,
+}
+
+impl TableBuilder {
+    /// Says whose the symbols that follow are: a module's, or the file's own.
+    pub fn set_module(&mut self, module: Option<&[u8]>) {
+        let current =
+            usize::from(self.owner).checked_sub(1).map(|index| self.modules[index].as_bytes());
+        if module == current {
+            return;
+        }
+        self.owner = module.map_or(0, |name| {
+            let name = String::from_utf8_lossy(name);
+            let index =
+                self.modules.iter().position(|known| *known == name).unwrap_or(self.modules.len());
+            if index == self.modules.len() && index < usize::from(u16::MAX) {
+                self.modules.push(name.into());
+            }
+            u16::try_from(index + 1).unwrap_or(u16::MAX)
+        });
+    }
+
+    pub fn add_code(&mut self, address: u64, size: u64, name: &[u8], binding: Binding) {
+        if is_assembler_noise(name) {
+            return;
+        }
+        let (Ok(size), Ok(offset)) = (u32::try_from(size), u32::try_from(self.names.len())) else {
+            return;
+        };
+        if size == 0 && marks_an_end(name) {
+            return self.add_other(address, name);
+        }
+        self.add_absolute(address, name);
+        let name = &name[..name.len().min(u16::MAX.into())];
+        self.names.extend_from_slice(name);
+        let (name_len, owner) = (name.len() as u16, self.owner);
+        self.symbols.push(Symbol {
+            address,
+            size,
+            name: offset,
+            name_len,
+            owner,
+            binding: Some(binding),
+        });
+    }
+
+    /// Data, or the end of a section: code before it goes no further.
+    pub fn add_other(&mut self, address: u64, name: &[u8]) {
+        if !is_assembler_noise(name) || name.is_empty() {
+            self.add_absolute(address, name);
+            self.symbols.push(Symbol {
+                address,
+                size: 0,
+                name: 0,
+                name_len: 0,
+                owner: self.owner,
+                binding: None,
+            });
+        }
+    }
+
+    /// A number with a name, which is no place in the code.
+    pub fn add_absolute(&mut self, address: u64, name: &[u8]) {
+        if self.owner == 0 {
+            self.landmarks.notice(name, LinkAddress(address));
+        }
+    }
+
+    pub fn finish(self) -> SymbolTable {
+        let Self { names, mut symbols, modules, landmarks, .. } = self;
+        // This sort is quick on the sorted runs that lists mostly are.
+        symbols.sort_by_key(|symbol| symbol.address);
+        let spans = cut_into_spans(&symbols);
+        SymbolTable { names, symbols, spans, modules, landmarks }
+    }
+}
+
+/// ARM's and RISC-V's mapping symbols, and local labels.
+fn is_assembler_noise(name: &[u8]) -> bool {
+    match name {
+        [b'$', b'a' | b'd' | b't' | b'x', rest @ ..] => {
+            matches!(rest, [] | [b'.', ..] | [b'r', b'v', ..])
+        }
+        [] | [b'.', b'L', ..] | [b'L', b'0', 1, ..] => true,
+        _ => false,
+    }
+}
+
+/// The labels that linker scripts put after a section, which no code follows.
+fn marks_an_end(name: &[u8]) -> bool {
+    let bare = &name[name.iter().take_while(|&&byte| byte == b'_').count()..];
+    let is_reserved = bare.len() < name.len();
+    matches!(bare, b"etext" | b"einittext" | b"edata" | b"end" | b"text_end" | b"kernel_end")
+        || is_reserved && (bare.ends_with(b"text_end") || bare.ends_with(b"thunk_end"))
+}
+
+/// Gives each address to the innermost function with a size, or else to the last label before it.
+fn cut_into_spans(symbols: &[Symbol]) -> Vec<Span> {
+    let mut spans = Vec::new();
+    // The sized functions that we are inside of, outermost first, with their ends.
+    let mut open: Vec<(u32, u64)> = Vec::new();
+    let mut first = 0;
+    for group in symbols.chunk_by(|a, b| a.address == b.address) {
+        let (mut start, symbol) = (group[0].address, first as u32);
+        first += group.len();
+        let next = symbols.get(first).map_or(u64::MAX, |next| next.address);
+        let mut add = |symbol, start: u64, end: u64| {
+            spans.push(Span { start, len: (end - start) as u32, symbol })
+        };
+        let size = group.iter().map(|symbol| symbol.size).max().unwrap_or(0);
+        while open.pop_if(|&mut (_, end)| end <= start).is_some() {}
+        if size > 0 {
+            open.push((symbol, start.saturating_add(size.into())));
+        } else if open.is_empty() && group.iter().any(|symbol| symbol.binding.is_some()) {
+            add(symbol, start, next.min(start.saturating_add(LONGEST_FUNCTION)));
+        }
+        while let Some(&(symbol, end)) = open.last()
+            && start < next
+        {
+            if start < end {
+                add(symbol, start, end.min(next));
+                start = end.min(next);
+            }
+            open.pop_if(|_| end <= next);
+        }
+    }
+    spans
+}
+
+#[derive(Default)]
+pub struct SymbolTable {
+    names: Vec<u8>,
+    symbols: Vec<Symbol>,
+    spans: Vec<Span>,
+    modules: Vec<String>,
+    pub landmarks: Landmarks,
+}
+
+/// The function at an address.
+#[derive(Clone, Copy)]
+pub struct Hit<'a> {
+    table: &'a SymbolTable,
+    symbol: usize,
+    pub start: LinkAddress,
+    pub offset: u64,
+}
+
+impl SymbolTable {
+    /// The function that surely holds an address.
+    pub fn find(&self, address: LinkAddress) -> Option<Hit<'_>> {
+        self.find_last(address)
+            .filter(|hit| hit.has_known_end() || hit.start.0 / PAGE == address.0 / PAGE)
+    }
+
+    /// Like [`Self::find`], for a caller who knows that the code goes on as far as this address:
+    /// the last function of a module or file counts too, though nothing says where it ends.
+    pub fn find_last(&self, address: LinkAddress) -> Option<Hit<'_>> {
+        let span = self.spans
+            [self.spans.partition_point(|span| span.start <= address.0).checked_sub(1)?];
+        let start = self.symbols[span.symbol as usize].address;
+        let hit = Hit {
+            table: self,
+            symbol: span.symbol as usize,
+            start: LinkAddress(start),
+            offset: address.0 - start,
+        };
+        (address.0 - span.start < u64::from(span.len)).then_some(hit)
+    }
+
+    /// Roughly how many functions there are.
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    pub fn has_modules(&self) -> bool {
+        !self.modules.is_empty()
+    }
+
+    /// Each function's address, name and module, in order of address.
+    pub fn functions(&self) -> impl Iterator<Item = (LinkAddress, &[u8], Option<&str>)> {
+        let code = self.symbols.iter().filter(|symbol| symbol.binding.is_some());
+        code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
+    }
+
+    /// The stretches that hold the file's own code, with the small gaps in them.
+    pub fn regions(&self) -> Vec<Range<LinkAddress>> {
+        let mut regions: Vec<Range<LinkAddress>> = Vec::new();
+        for span in self.spans.iter().filter(|span| self.symbols[span.symbol as usize].owner == 0) {
+            let len = if u64::from(span.len) == LONGEST_FUNCTION {
+                PAGE - span.start % PAGE
+            } else {
+                span.len.into()
+            };
+            let range = LinkAddress(span.start)..LinkAddress(span.start.saturating_add(len));
+            match regions.last_mut() {
+                Some(last) if range.start.0.saturating_sub(last.end.0) < LONGEST_FUNCTION => {
+                    last.end = range.end
+                }
+                _ => regions.push(range),
+            }
+        }
+        regions
+    }
+
+    fn name(&self, symbol: &Symbol) -> &[u8] {
+        &self.names[symbol.name as usize..][..symbol.name_len.into()]
+    }
+
+    fn module(&self, symbol: &Symbol) -> Option<&str> {
+        Some(&self.modules[usize::from(symbol.owner).checked_sub(1)?])
+    }
+}
+
+impl<'a> Hit<'a> {
+    fn group(&self) -> impl Iterator<Item = &'a Symbol> + use<'a> {
+        let address = self.start.0;
+        self.table.symbols[self.symbol..].iter().take_while(move |symbol| symbol.address == address)
+    }
+
+    pub fn has_size(&self) -> bool {
+        self.group().any(|symbol| symbol.size > 0)
+    }
+
+    fn has_known_end(&self) -> bool {
+        let (first, next) = (
+            &self.table.symbols[self.symbol],
+            self.table.symbols.get(self.symbol + self.group().count()),
+        );
+        self.has_size()
+            || next.is_some_and(|next| {
+                next.owner == first.owner && next.address - first.address < LONGEST_FUNCTION
+            })
+    }
+
+    /// The module that a kallsyms gives the function to.
+    pub fn module(&self) -> Option<&'a str> {
+        self.table.module(self.group().find(|symbol| symbol.binding.is_some())?)
+    }
+
+    /// All of the function's names, best first. The order is perf's, so that reports compare,
+    /// and does not depend on the order in the file.
+    pub fn names(&self) -> Vec<&'a [u8]> {
+        let rank = |symbol: &Symbol| {
+            let name = self.table.name(symbol);
+            let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+            let marks_a_start = matches!(name, b"_text" | b"_stext" | b"_sinittext")
+                || name.ends_with(b"text_start");
+            (
+                symbol.size == 0,
+                marks_a_start,
+                symbol.binding,
+                underscores,
+                Reverse(name.len()),
+                name,
+            )
+        };
+        let mut ranked: Vec<_> =
+            self.group().filter(|symbol| symbol.binding.is_some()).map(rank).collect();
+        ranked.sort_unstable();
+        let mut names: Vec<_> = ranked.into_iter().map(|rank| rank.5).collect();
+        names.dedup();
+        names
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn an_address_belongs_to_the_nearest_function_that_covers_it(
+            functions in prop::collection::btree_map(0..60u64, 1..30u64, 0..10),
+        ) {
+            let mut builder = TableBuilder::default();
+            for (&start, &size) in &functions {
+                builder.add_code(start, size, b"f", Binding::Global);
+                builder.add_code(start + size - 1, 0, b"label", Binding::Global);
+            }
+            let table = builder.finish();
+            for address in 0..100 {
+                let expected = functions.range(..=address).rfind(|&(start, size)| address < start + size);
+                prop_assert_eq!(table.find(LinkAddress(address)).map(|hit| hit.start.0), expected.map(|(&start, _)| start));
+            }
+        }
+    }
+}
