@@ -1,1 +1,20 @@
-//! Internal to kernray.
+//! Internal to kernray: reports and exports.
+//!
+//! A view draws a [`Profile`](kernray_model::Profile) onto a writer. It cannot see where the
+//! samples came from, and knows of the terminal only what [`Look`] says.
+
+pub mod build_ids;
+pub mod explain;
+pub mod folded;
+pub mod header;
+mod json;
+mod label;
+pub mod notes;
+pub mod report;
+pub mod script;
+mod text;
+
+#[cfg(test)]
+mod fixture;
+
+pub use text::{Look, escaped};

@@ -1,1 +1,37 @@
-fn main() {}
+//! The kernray program: the command line, and the only code that prints or reads the environment.
+
+mod commands;
+mod exit;
+mod input;
+mod options;
+mod output;
+mod progress;
+mod unmatched;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A profiler for kernels, modules, guests and firmware.
+///
+/// Every sample gets its right name, or a reason and a fix.
+#[derive(Parser)]
+#[command(name = "kernray", version, args_override_self = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    exit::status(Cli::parse().command.run())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,119 @@
+//! The whole derivation of one address.
+
+use std::io::{self, Write};
+
+use kernray_model::{FrameId, LinkAddress, Mapping, Place, Profile, RuntimeAddress, Site};
+use serde_json::{Value, json};
+
+use super::provenance::{self, Sheet};
+use crate::text::{Look, Tone, escaped};
+use crate::{label, notes};
+
+/// One thing that an address may be: a frame that was resolved for the purpose.
+pub struct Probe {
+    pub frame: FrameId,
+    pub mapping: Option<Mapping>,
+}
+
+pub struct Derivation<'a> {
+    pub profile: &'a Profile,
+    pub address: RuntimeAddress,
+    pub probes: &'a [Probe],
+}
+
+impl Derivation<'_> {
+    pub fn write_text(&self, out: &mut dyn Write, verbose: bool, look: Look) -> io::Result<()> {
+        for probe in self.probes {
+            self.write_probe(&mut Sheet { out, look, verbose }, probe)?;
+        }
+        notes::write_all(out, &self.profile.notes(), look)
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        let places = self.probes.iter().map(|probe| self.probe_json(probe)).collect();
+        let body = [("address", json!(self.address.to_string())), ("places", places)];
+        crate::json::write_document(out, self.profile, body)
+    }
+
+    fn write_probe(&self, sheet: &mut Sheet, probe: &Probe) -> io::Result<()> {
+        let Profile { recording, names } = self.profile;
+        let (frame, leaf) = (recording.frames[probe.frame], names.leaf(probe.frame));
+        let (role, object) = (recording.machines[frame.machine].role, &names.objects[leaf.object]);
+        let heading = format!("{} on {role}, in {}", self.address, escaped(&object.name));
+        writeln!(sheet.out, "{}", sheet.look.paint(Tone::Strong, &heading))?;
+
+        if let Some(Mapping { range, pid, .. }) = &probe.mapping {
+            let whose = pid.map_or("the kernel".into(), |pid| format!("process {pid}"));
+            let mapping = format!("{} to {} in {whose}", range.start, range.end);
+            sheet.field("mapping", Tone::Faint, &mapping)?;
+        }
+        if let Place::File(_, offset) = frame.place {
+            sheet.field("file offset", Tone::Faint, &offset.to_string())?;
+        }
+        sheet.provenance(object)?;
+        if let Some(address) = self.link_address(probe) {
+            sheet.field("linked at", Tone::Faint, &address.to_string())?;
+        }
+        for site in names.sites(probe.frame) {
+            self.write_site(sheet, site)?;
+        }
+        writeln!(sheet.out)
+    }
+
+    fn write_site(&self, sheet: &mut Sheet, site: &Site) -> io::Result<()> {
+        let function = match site.function {
+            Ok(id) => &self.profile.names.functions[id],
+            Err(reason) => return sheet.field("unnamed", Tone::Doubtful, reason.code()),
+        };
+        if function.inlined {
+            sheet.field("inlined", Tone::Strong, &function.name)?;
+        } else {
+            sheet.field(
+                "function",
+                Tone::Strong,
+                &format!("{}+{:#x}", function.name, site.offset),
+            )?;
+        }
+        if !function.aliases.is_empty() {
+            sheet.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
+        }
+        site.line.iter().try_for_each(|line| sheet.field("  line", Tone::Faint, &label::line(line)))
+    }
+
+    fn probe_json(&self, probe: &Probe) -> Value {
+        let Profile { recording, names } = self.profile;
+        let (frame, leaf) = (recording.frames[probe.frame], names.leaf(probe.frame));
+        let object = &names.objects[leaf.object];
+        let function = leaf.function.ok().map(|id| &names.functions[id]);
+        let mapping = probe.mapping.as_ref().map(|Mapping { range, pid, .. }| {
+            json!({ "start": range.start.to_string(), "end": range.end.to_string(), "pid": pid })
+        });
+        let file_offset = match frame.place {
+            Place::File(_, offset) => Some(offset.to_string()),
+            _ => None,
+        };
+        let mut value = json!({
+            "machine": recording.machines[frame.machine].role.to_string(),
+            "dso": object.name,
+            "mapping": mapping,
+            "file_offset": file_offset,
+            "link_address": self.link_address(probe).map(|address| address.to_string()),
+            "sym": function.map(|function| &function.name),
+            "offset": function.map(|_| leaf.offset),
+            "aliases": function.map_or(&[][..], |function| &function.aliases),
+            "srcline": leaf.line.as_ref().map(label::line),
+            "reason": leaf.function.err().map(|reason| reason.code()),
+        });
+        provenance::add_json(&mut value, object);
+        value
+    }
+
+    fn link_address(&self, probe: &Probe) -> Option<LinkAddress> {
+        let names = &self.profile.names;
+        let real = names.sites(probe.frame).last()?;
+        match real.function {
+            Ok(id) => Some(LinkAddress(names.functions[id].address.0.wrapping_add(real.offset))),
+            Err(_) => Some(names.objects[real.object].source()?.1.shift?.undo(self.address)),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! One object's source and trials, as text and as JSON.
+
+use std::io::{self, Write};
+
+use kernray_model::{Object, Outcome, Trial};
+use serde_json::{Value, json};
+
+use crate::text::{Look, Tone, escaped};
+
+/// How many of the places that held nothing are listed, unless all are asked for.
+const FEW_PLACES: usize = 3;
+
+/// Titled lines under a heading.
+pub struct Sheet<'a> {
+    pub out: &'a mut dyn Write,
+    pub look: Look,
+    pub verbose: bool,
+}
+
+impl Sheet<'_> {
+    pub fn field(&mut self, title: &str, tone: Tone, value: &str) -> io::Result<()> {
+        let title = format!("{title:11}");
+        writeln!(self.out, "    {} {}", self.look.paint(tone, &title), escaped(value))
+    }
+
+    pub fn provenance(&mut self, object: &Object) -> io::Result<()> {
+        if object.path != object.name {
+            self.field("path", Tone::Faint, &object.path)?;
+        }
+        if let Some(id) = object.build_id {
+            self.field("build id", Tone::Faint, &id.to_string())?;
+        }
+        object.trials.iter().try_for_each(|trial| self.trial(trial))?;
+
+        let missing = object.trials.iter().filter(|t| matches!(t.outcome, Outcome::Missing));
+        let missing: Vec<_> = missing.map(|trial| trial.path.to_string_lossy()).collect();
+        let shown = if self.verbose { missing.len() } else { missing.len().min(FEW_PLACES) };
+        for (index, path) in missing[..shown].iter().enumerate() {
+            self.field(if index == 0 { "looked in" } else { "" }, Tone::Faint, path)?;
+        }
+        if shown < missing.len() {
+            self.field("", Tone::Faint, &format!("and {} more (-v)", missing.len() - shown))?;
+        }
+        Ok(())
+    }
+
+    fn trial(&mut self, trial: &Trial) -> io::Result<()> {
+        let path = trial.path.display();
+        match &trial.outcome {
+            Outcome::Used(source) => {
+                self.field("used", Tone::Good, &format!("{path} ({})", source.kind))?;
+                for companion in &source.companions {
+                    self.field("  with", Tone::Faint, &companion.to_string_lossy())?;
+                }
+                let title = format!("  {}", source.trust.name());
+                self.field(&title, Tone::of_trust(source.trust), &source.evidence)?;
+                match source.shift.filter(|shift| shift.0 != 0) {
+                    Some(shift) => self.field("  shift", Tone::Faint, &shift.to_string()),
+                    None => Ok(()),
+                }
+            }
+            Outcome::Spare => {
+                self.field("spare", Tone::Faint, &format!("{path} (fits, but was not needed)"))
+            }
+            Outcome::Rejected { reason, evidence } => {
+                self.field("rejected", Tone::Doubtful, &path.to_string())?;
+                self.field("", Tone::Faint, &format!("{}: {evidence}", reason.code()))
+            }
+            Outcome::Missing => Ok(()),
+        }
+    }
+}
+
+/// Adds the fields that describe an object and how its symbols were chosen.
+pub fn add_json(value: &mut Value, object: &Object) {
+    value["path"] = json!(object.path);
+    value["build_id"] = json!(object.build_id.map(|id| id.to_string()));
+    value["source"] = crate::json::source(object);
+    value["trials"] = object.trials.iter().map(trial_json).collect();
+}
+
+fn trial_json(trial: &Trial) -> Value {
+    let (outcome, reason, evidence) = match &trial.outcome {
+        Outcome::Used(source) => ("used", None, Some(&source.evidence)),
+        Outcome::Spare => ("spare", None, None),
+        Outcome::Rejected { reason, evidence } => ("rejected", Some(reason.code()), Some(evidence)),
+        Outcome::Missing => ("missing", None, None),
+    };
+    json!({
+        "path": trial.path.to_string_lossy(),
+        "given": trial.given,
+        "outcome": outcome,
+        "reason": reason,
+        "evidence": evidence,
+    })
+}

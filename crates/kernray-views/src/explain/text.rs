@@ -1,0 +1,93 @@
+use std::io::{self, Write};
+
+use kernray_model::words::{counted, grouped};
+use kernray_model::{Outcome, Trust};
+
+use super::provenance::Sheet;
+use super::{Explanation, Standing, stake};
+use crate::notes;
+use crate::text::{Look, Tone, escaped, width};
+
+impl Explanation<'_> {
+    /// Unless `verbose`, an object with nothing at stake gets one line.
+    pub fn write_text(&self, out: &mut dyn Write, verbose: bool, look: Look) -> io::Result<()> {
+        for (machine, objects) in &self.machines {
+            let (unnamed, samples) = stake(objects);
+            let arch = machine.arch.map_or(String::new(), |arch| format!(" ({arch})"));
+            let role = machine.role.to_string();
+            writeln!(
+                out,
+                "{}{arch}: {}\n",
+                look.paint(Tone::Strong, &role),
+                fate(samples, unnamed)
+            )?;
+
+            let (full, brief): (Vec<_>, Vec<_>) =
+                objects.iter().partition(|standing| verbose || !standing.is_settled());
+            for standing in full {
+                standing.write_in_full(&mut Sheet { out, look, verbose })?;
+            }
+            write_briefly(out, &brief, look)?;
+        }
+        let notes = self.profile.notes();
+        if notes.is_empty() {
+            return writeln!(out, "No findings.");
+        }
+        writeln!(out, "{}\n", look.paint(Tone::Strong, "Findings"))?;
+        notes::write_all(out, &notes, look)
+    }
+}
+
+impl Standing<'_> {
+    /// Whether its details would tell the user nothing that they need.
+    fn is_settled(&self) -> bool {
+        let trials = &self.object.trials;
+        let is_verified = self.object.source().is_some_and(|(_, s)| s.trust == Trust::Verified);
+        let overruled_user =
+            trials.iter().any(|t| t.given && matches!(t.outcome, Outcome::Rejected { .. }));
+        self.samples == 0 || (is_verified && self.unnamed_samples() == 0 && !overruled_user)
+    }
+
+    fn write_in_full(&self, sheet: &mut Sheet) -> io::Result<()> {
+        let name = escaped(&self.object.name);
+        let name = sheet.look.paint(Tone::Strong, &name);
+        writeln!(sheet.out, "  {name}: {}", fate(self.samples, self.unnamed_samples()))?;
+        for (reason, &samples) in &self.unnamed {
+            let whose = if samples == 0 { "callers".into() } else { counted(samples, "sample") };
+            sheet.field("unnamed", Tone::Doubtful, &format!("{whose}: {}", reason.code()))?;
+        }
+        sheet.provenance(self.object)?;
+        writeln!(sheet.out)
+    }
+}
+
+fn write_briefly(out: &mut dyn Write, objects: &[&Standing], look: Look) -> io::Result<()> {
+    let heading = |standing: &&Standing| {
+        format!("{}: {}", escaped(&standing.object.name), fate(standing.samples, 0))
+    };
+    let headings: Vec<_> = objects.iter().map(heading).collect();
+    let Some(widest) = headings.iter().map(|heading| width(heading)).max() else { return Ok(()) };
+    for (heading, standing) in headings.iter().zip(objects) {
+        let (word, tone, rest) = match (standing.object.source(), standing.unnamed.keys().next()) {
+            (Some((trial, source)), _) => {
+                let rest = format!("{} ({})", trial.path.display(), source.kind);
+                (source.trust.name(), Tone::of_trust(source.trust), rest)
+            }
+            (None, reason) => ("unnamed", Tone::Faint, reason.map_or("", |r| r.code()).into()),
+        };
+        let padding = " ".repeat(widest - width(heading));
+        let word = format!("{word:9}");
+        writeln!(out, "  {heading}{padding}  {} {}", look.paint(tone, &word), escaped(&rest))?;
+    }
+    writeln!(out)
+}
+
+fn fate(samples: u64, unnamed: u64) -> String {
+    let all = counted(samples, "sample");
+    match unnamed {
+        _ if samples == 0 => "only as a caller".into(),
+        0 => format!("{all}, all named"),
+        _ if unnamed == samples => format!("{all}, none named"),
+        _ => format!("{all}, {} unnamed", grouped(unnamed)),
+    }
+}

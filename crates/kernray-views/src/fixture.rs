@@ -1,0 +1,61 @@
+//! Small profiles for tests.
+
+use std::io::{self, Write};
+
+use kernray_model::*;
+
+/// One program's stacks, outermost first, with their counts. `?` is a frame with no name, and
+/// `f+g` is one where `g` is inlined into `f`.
+pub fn profile(stacks: &[(&str, u64)]) -> Profile {
+    let mut recording = Recording {
+        machines: vec![Machine { role: Role::Host, arch: None }],
+        events: vec![Event { name: "cycles".into(), unit: "events", has_stacks: true }],
+        comms: vec!["sh".into()],
+        ..Recording::default()
+    };
+    let program = Object {
+        machine: MachineId(0),
+        kind: ObjectKind::Program,
+        name: "prog".into(),
+        path: "/bin/prog".into(),
+        build_id: None,
+        trials: Vec::new(),
+    };
+    let mut frames = Interner::default();
+    for &(stack, count) in stacks {
+        let stack =
+            recording.stacks.push(stack.rsplit(' ').map(|f| frames.intern(f).into())).into();
+        recording.samples.push(Sample { stack, count, period: count, ..Sample::default() });
+        recording.records += count;
+    }
+    let (mut functions, mut sites) = (Interner::default(), Jagged::default());
+    for (offset, frame) in (0x100..).zip(frames.into_values()) {
+        let place = Place::File(ImageId(0), FileOffset(offset));
+        let (machine, mode) = (MachineId(0), Mode::User);
+        recording.frames.push(Frame { machine, place, mode, is_return: false });
+        let names: Vec<_> = frame.split('+').enumerate().collect();
+        sites.push(names.into_iter().rev().map(|(depth, name)| {
+            let function = match name {
+                "?" => Err(Reason::Stripped),
+                _ => Ok(functions.intern((name, depth > 0)).into()),
+            };
+            Site { object: ObjectId(0), mode, function, offset: 0x1c, line: None }
+        }));
+    }
+    let function = |(name, inlined): (&str, bool)| Function {
+        object: ObjectId(0),
+        name: name.into(),
+        aliases: Vec::new(),
+        address: LinkAddress(0x1000),
+        inlined,
+    };
+    let functions = functions.into_values().into_iter().map(function).collect();
+    let names = Names { objects: vec![program], functions, sites, notes: Vec::new() };
+    Profile { recording, names }
+}
+
+pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes).unwrap();
+    String::from_utf8(bytes).unwrap()
+}

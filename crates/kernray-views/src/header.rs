@@ -1,0 +1,39 @@
+//! What a recording says about how it was made.
+
+use std::io::{self, Write};
+
+use kernray_model::Recording;
+use serde_json::{Value, json};
+
+use crate::text::escaped;
+
+/// As comments, which the tools that read perf's text pass over.
+pub fn write_text(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    let facts = facts(recording);
+    let width = facts.iter().map(|(title, _)| title.len()).max().unwrap_or(0);
+    for (title, value) in facts {
+        writeln!(out, "# {title:width$} : {}", escaped(&value))?;
+    }
+    writeln!(out, "#")
+}
+
+pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
+    writeln!(out, "{:#}", json!({ "schema": 1, "header": json(recording) }))
+}
+
+pub(crate) fn json(recording: &Recording) -> Value {
+    facts(recording).into_iter().collect()
+}
+
+fn facts(recording: &Recording) -> Vec<(&'static str, String)> {
+    let Recording { header, machines, events, .. } = recording;
+    let machines: Vec<_> = machines.iter().map(|machine| machine.role.to_string()).collect();
+    let events: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
+    let mut facts = header.facts.clone();
+    facts.extend([("machines", machines.join(", ")), ("events", events.join(", "))]);
+    if let Some(span) = &header.span {
+        let (start, end) = (*span.start() as f64 / 1e9, *span.end() as f64 / 1e9);
+        facts.push(("sampled", format!("{start:.6} s to {end:.6} s")));
+    }
+    facts
+}

@@ -1,0 +1,132 @@
+//! The call tree under a row. Only a fork indents, so a deep chain stays on the screen.
+
+use std::io::{self, Write};
+
+use kernray_model::Names;
+use kernray_model::query::{Branch, Weight};
+
+use crate::label;
+use crate::text::{Look, Tone, elided, escaped, width};
+
+const MARGIN: &str = "         ";
+
+/// A branch's place among those with the same parent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rank {
+    /// It has a parent to itself, and so continues that one's run.
+    Only,
+    Earlier,
+    Last,
+}
+
+pub fn write(
+    out: &mut dyn Write,
+    names: &Names,
+    branches: &[Branch],
+    whole: Weight,
+    look: Look,
+) -> io::Result<()> {
+    let ranks = ranks(branches);
+    // The rank of each ancestor of the branch at hand.
+    let mut path: Vec<Rank> = Vec::new();
+    let mut index = 0;
+    while let Some(branch) = branches.get(index) {
+        let rank = ranks[index];
+        path.truncate(branch.depth);
+        let mut lines = String::from(MARGIN);
+        lines.extend(path.iter().map(|rank| rank.below()));
+        lines += rank.beside();
+
+        let is_same_flow = |at: usize| {
+            ranks.get(at) == Some(&Rank::Only) && branches[at].weight == branches[at - 1].weight
+        };
+        let node = |at: usize| (branches[at].object, branches[at].function);
+        let repeats = (index + 1..).take_while(|&at| is_same_flow(at) && node(at) == node(index));
+        let repeats = repeats.count();
+
+        let percent = branch.weight.percent_of(whole);
+        let share = if is_same_flow(index) { String::new() } else { format!("{percent:.2}%") };
+        let share = format!("{share:>7}");
+        let times = if repeats > 0 { format!(" ×{}", repeats + 1) } else { String::new() };
+        let taken = width(&lines) + share.len() + 1 + width(&times);
+        let room = look.width.map_or(usize::MAX, |width| width.saturating_sub(taken));
+        let name = label::function_alone(names, branch.object, branch.function);
+        let tone = if branch.function.is_ok() { Tone::Plain } else { Tone::Faint };
+        writeln!(
+            out,
+            "{}{} {}{}",
+            look.paint(Tone::Faint, &lines),
+            look.paint(Tone::of_percent(percent), &share),
+            look.paint(tone, &elided(&escaped(&name), room)),
+            look.paint(Tone::Faint, &times),
+        )?;
+
+        path.push(rank);
+        path.extend(std::iter::repeat_n(Rank::Only, repeats));
+        index += 1 + repeats;
+    }
+    Ok(())
+}
+
+impl Rank {
+    fn beside(self) -> &'static str {
+        match self {
+            Self::Only => "",
+            Self::Earlier => "├──",
+            Self::Last => "└──",
+        }
+    }
+
+    fn below(self) -> &'static str {
+        match self {
+            Self::Only => "",
+            Self::Earlier => "│  ",
+            Self::Last => "   ",
+        }
+    }
+}
+
+fn ranks(branches: &[Branch]) -> Vec<Rank> {
+    let mut ranks = Vec::with_capacity(branches.len());
+    // The latest branch at each depth of the current path.
+    let mut latest: Vec<usize> = Vec::new();
+    for (index, branch) in branches.iter().enumerate() {
+        let sibling = latest.get(branch.depth).copied();
+        if let Some(sibling) = sibling {
+            ranks[sibling] = Rank::Earlier;
+        }
+        ranks.push(if sibling.is_some() || branch.depth == 0 { Rank::Last } else { Rank::Only });
+        latest.truncate(branch.depth);
+        latest.push(index);
+    }
+    ranks
+}
+
+#[cfg(test)]
+mod tests {
+    use kernray_model::query::{Direction, Graph, Key, Query};
+
+    use super::*;
+    use crate::fixture;
+
+    #[test]
+    fn only_forks_indent_and_recursion_takes_one_line() {
+        let stacks = [("a b c d", 4), ("a b c e", 2), ("a b", 1), ("a r r r s", 3)];
+        let profile = fixture::profile(&stacks);
+        let graph = Some(Graph { direction: Direction::Down, least_percent: 0.0 });
+        let query = Query { keys: vec![Key::Sym], children: true, graph, ..Query::default() };
+        let table = &query.run(&profile)[0];
+        let tree = &table.rows[0].branches;
+        let text =
+            fixture::text(|out| write(out, &profile.names, tree, table.whole, Look::default()));
+        let expected = [
+            "├── 70.00% b",
+            "│   60.00% c",
+            "│  ├── 40.00% d",
+            "│  └── 20.00% e",
+            "└── 30.00% r ×3",
+            "           s",
+        ];
+        assert_eq!(text.lines().map(|line| &line[MARGIN.len()..]).collect::<Vec<_>>(), expected);
+    }
+}

@@ -1,0 +1,121 @@
+//! Aligned columns that fit a screen.
+
+use std::borrow::Cow;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+use super::{Look, Tone, escaped};
+
+const GAP: &str = "  ";
+/// Below this a name says nothing, and a line that wraps is the lesser evil.
+const NARROWEST: usize = 8;
+
+/// How many cells of a terminal the text takes.
+pub fn width(text: &str) -> usize {
+    text.width()
+}
+
+/// The text, or as much of its start as fits in `room` with an ellipsis.
+pub fn elided(text: &str, room: usize) -> Cow<'_, str> {
+    let room = room.max(NARROWEST);
+    if width(text) <= room {
+        return text.into();
+    }
+    let mut used = 1;
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= room
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}
+
+pub struct Column {
+    heading: &'static str,
+    /// Numbers stand to the right and are never cut.
+    is_number: bool,
+    cells: Vec<(String, Tone)>,
+    width: usize,
+}
+
+impl Column {
+    pub fn numbers(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
+        Self { is_number: true, ..Self::names(heading, cells) }
+    }
+
+    pub fn names(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
+        let cells: Vec<_> = cells.map(|(text, tone)| (escaped(&text).into_owned(), tone)).collect();
+        let width = cells.iter().map(|(text, _)| width(text)).fold(heading.len(), usize::max);
+        Self { heading, is_number: false, cells, width }
+    }
+}
+
+pub struct Grid {
+    columns: Vec<Column>,
+    look: Look,
+}
+
+impl Grid {
+    /// Narrows the widest columns of names until the grid fits.
+    pub fn new(mut columns: Vec<Column>, look: Look) -> Self {
+        let needed: usize = columns.iter().map(|column| column.width + GAP.len()).sum();
+        for _ in look.width.map_or(needed, |width| width + GAP.len())..needed {
+            let can_shrink = |column: &&mut Column| !column.is_number && column.width > NARROWEST;
+            // The first of equals gives way, since the last column is usually the function.
+            let widest = columns.iter_mut().rev().filter(can_shrink).max_by_key(|c| c.width);
+            let Some(widest) = widest else { break };
+            widest.width -= 1;
+        }
+        Self { columns, look }
+    }
+
+    pub fn headings(&self) -> String {
+        self.line(|column| (column.heading, Tone::Strong))
+    }
+
+    pub fn row(&self, index: usize) -> String {
+        self.line(|column| (&column.cells[index].0, column.cells[index].1))
+    }
+
+    fn line<'a>(&'a self, cell: impl Fn(&'a Column) -> (&'a str, Tone)) -> String {
+        let mut line = String::new();
+        for column in &self.columns {
+            let (text, tone) = cell(column);
+            let text = elided(text, column.width);
+            let padding = " ".repeat(column.width.saturating_sub(width(&text)));
+            let (before, after) = if column.is_number { (&*padding, "") } else { ("", &*padding) };
+            line.extend([before, &self.look.paint(tone, &text), after, GAP]);
+        }
+        line.truncate(line.trim_end().len());
+        line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(width: Option<usize>) -> [String; 3] {
+        let cells = |texts: [&'static str; 2]| texts.map(|t| (t.into(), Tone::Plain)).into_iter();
+        let columns = vec![
+            Column::numbers("N", cells(["100", "7"])),
+            Column::names("Object", cells(["日本語", "libc"])),
+            Column::names("Function", cells(["a_rather_long_name", "f"])),
+        ];
+        let grid = Grid::new(columns, Look { width, colour: false });
+        [grid.headings(), grid.row(0), grid.row(1)]
+    }
+
+    #[test]
+    fn columns_align_by_what_the_screen_shows() {
+        assert_eq!(
+            lines(None),
+            ["  N  Object  Function", "100  日本語  a_rather_long_name", "  7  libc    f"]
+        );
+    }
+
+    #[test]
+    fn the_longest_cells_give_way_and_numbers_never_do() {
+        assert_eq!(lines(Some(23))[1], "100  日本語  a_rather_…");
+        assert_eq!(lines(Some(1))[1], "100  日本語  a_rathe…");
+    }
+}

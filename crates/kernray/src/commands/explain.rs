@@ -1,0 +1,138 @@
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use kernray_model::query::Filter;
+use kernray_model::{
+    Detail, Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
+};
+use kernray_views::explain::{Derivation, Explanation, Probe};
+
+use crate::options::{InputOptions, SymbolOptions};
+use crate::{output, unmatched};
+
+/// Show where each name came from, what has none, why, and the fix
+#[derive(Args)]
+pub struct Explain {
+    #[command(flatten)]
+    input: InputOptions,
+
+    /// Follow one run-time address, in hexadecimal, to its name
+    #[arg(long, value_parser = address, conflicts_with = "dsos")]
+    address: Option<RuntimeAddress>,
+
+    /// The process that the address belongs to
+    #[arg(long, requires = "address")]
+    pid: Option<i32>,
+
+    /// Only these objects, in full
+    #[arg(short, long, value_name = "OBJECT,...", value_delimiter = ',')]
+    dsos: Vec<String>,
+
+    /// Show every object in full
+    #[arg(short, long)]
+    verbose: bool,
+
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    #[command(flatten)]
+    symbols: SymbolOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<()> {
+        self.symbols.search()?;
+        let detail =
+            Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
+        let recording = self.input.open()?.read(&detail)?;
+        let profile = match self.address {
+            Some(address) => self.explain_address(recording, address)?,
+            None => self.explain_objects(recording)?,
+        };
+        self.symbols.judge(profile)
+    }
+
+    fn explain_objects(&self, recording: Recording) -> Result<&Profile> {
+        let filter = Filter { dsos: self.dsos.clone(), ..Filter::default() };
+        let profile = self.symbols.resolve(recording)?;
+        profile.recording.notes.extend(unmatched::notes(profile, &filter, true));
+        let explanation = Explanation::new(profile, &filter);
+        let in_full = self.verbose || !self.dsos.is_empty();
+        output::to_stdout(|out| match self.format {
+            Format::Text => explanation.write_text(out, in_full, output::look()),
+            Format::Json => explanation.write_json(out),
+        })?;
+        Ok(profile)
+    }
+
+    fn explain_address(
+        &self,
+        mut recording: Recording,
+        address: RuntimeAddress,
+    ) -> Result<&Profile> {
+        let mut probes = plant_probes(&mut recording, address, self.pid);
+        let profile = &*self.symbols.resolve(recording)?;
+        let site = |probe: &Probe| profile.names.leaf(probe.frame);
+        // That an address lies in nothing is worth saying only if it does so everywhere.
+        let is_placed =
+            |probe: &Probe| profile.names.objects[site(probe).object].kind != ObjectKind::Unknown;
+        if probes.iter().any(is_placed) {
+            probes.retain(is_placed);
+        }
+        probes.sort_by_key(|probe| site(probe).function.is_err());
+        let derivation = Derivation { profile, address, probes: &probes };
+        output::to_stdout(|out| match self.format {
+            Format::Text => derivation.write_text(out, self.verbose, output::look()),
+            Format::Json => derivation.write_json(out),
+        })?;
+        Ok(profile)
+    }
+}
+
+/// Adds an unsampled frame for each thing that the address may be, so that it is resolved exactly
+/// as a sample there would be.
+fn plant_probes(
+    recording: &mut Recording,
+    address: RuntimeAddress,
+    pid: Option<i32>,
+) -> Vec<Probe> {
+    let Recording { mappings, images, machines, frames, .. } = recording;
+    let holds = |mapping: &&Mapping| {
+        mapping.range.contains(&address)
+            && mapping.pid.zip(pid).is_none_or(|(owner, wanted)| owner == wanted)
+            && !matches!(images[mapping.image].kind, ImageKind::Kernel { .. })
+    };
+    let frame = |machine, place, mode| Frame { machine, place, mode, is_return: false };
+    let mut found: Vec<(Frame, Option<&Mapping>)> = Vec::new();
+    for mapping in mappings.iter().filter(holds) {
+        let mode = if mapping.pid.is_some() { Mode::User } else { Mode::Kernel };
+        found.push((
+            frame(images[mapping.image].machine, mapping.place(address), mode),
+            Some(mapping),
+        ));
+    }
+    for machine in (0..machines.len()).map(Into::into) {
+        if !found.iter().any(|(frame, _)| frame.machine == machine && frame.mode == Mode::Kernel) {
+            found.push((frame(machine, Place::Bare(address), Mode::Kernel), None));
+        }
+    }
+    found.sort_by_key(|&(frame, _)| frame);
+    found.dedup_by_key(|&mut (frame, _)| frame);
+    let plant = |(frame, mapping): (Frame, Option<&Mapping>)| {
+        frames.push(frame);
+        Probe { frame: (frames.len() - 1).into(), mapping: mapping.cloned() }
+    };
+    found.into_iter().map(plant).collect()
+}
+
+fn address(text: &str) -> Result<RuntimeAddress, &'static str> {
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    let number = u64::from_str_radix(&digits.replace('_', ""), 16);
+    number.map(RuntimeAddress).or(Err("expected a hexadecimal address"))
+}

@@ -1,0 +1,34 @@
+//! One file for each command.
+
+mod buildid_list;
+mod explain;
+mod export;
+mod kvm;
+mod report;
+mod script;
+
+use anyhow::Result;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Report(Box<report::Report>),
+    Script(Box<script::Script>),
+    Explain(Box<explain::Explain>),
+    Export(Box<export::Export>),
+    BuildidList(buildid_list::BuildidList),
+    Kvm(Box<kvm::Kvm>),
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Report(command) => command.run(),
+            Self::Script(command) => command.run(),
+            Self::Explain(command) => command.run(),
+            Self::Export(command) => command.run(),
+            Self::BuildidList(command) => command.run(),
+            Self::Kvm(command) => command.run(),
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! perf.data, as one file or as the folder that `perf record --threads` makes.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use kernray_files::Blob;
+use kernray_formats::Progress;
+use kernray_formats::perf::PerfData;
+use kernray_model::{Detail, Recording};
+
+use super::Reader;
+
+pub fn open_file(blob: Blob, progress: &Progress) -> Result<Box<dyn Reader>> {
+    Ok(Box::new(PerfData::open(blob, Vec::new(), progress)?))
+}
+
+pub fn open_folder(folder: &Path, progress: &Progress) -> Result<Box<dyn Reader>> {
+    if !folder.join("data").is_file() {
+        bail!("not a recording: it is a folder with no `data` file; name a recording inside it");
+    }
+    let mut parts = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        let number = name.strip_prefix("data.").and_then(|digits| digits.parse::<u32>().ok());
+        parts.extend(number.map(|number| (number, name)));
+    }
+    parts.sort_unstable();
+    // A part is raw records, whose first bytes may look like anything: it is never decompressed.
+    let open = |name: &str| Blob::open_regular(&folder.join(name)).context(name.to_owned());
+    let parts = parts.into_iter().map(|(_, name)| open(&name).map(|blob| (name, blob)));
+    Ok(Box::new(PerfData::open(open("data")?, parts.collect::<Result<_>>()?, progress)?))
+}
+
+impl Reader for PerfData {
+    fn outline(&self) -> Recording {
+        Self::outline(self)
+    }
+
+    fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording> {
+        Ok(Self::read(self, detail, progress)?)
+    }
+}

@@ -1,0 +1,57 @@
+//! Groups of options that several commands share.
+
+mod filter;
+mod graph;
+mod input;
+pub mod path;
+mod symbols;
+mod time;
+
+use anyhow::Result;
+use clap::Args;
+use kernray_model::{Detail, Profile};
+
+pub use self::filter::FilterOptions;
+pub use self::graph::GraphChoice;
+pub use self::input::InputOptions;
+pub use self::symbols::SymbolOptions;
+use crate::input::Input;
+use crate::unmatched;
+
+/// What a command needs to get from a file to a profile.
+#[derive(Args)]
+pub struct ProfileOptions {
+    #[command(flatten)]
+    pub input: InputOptions,
+    #[command(flatten)]
+    pub filter: FilterOptions,
+    #[command(flatten)]
+    pub symbols: SymbolOptions,
+}
+
+impl ProfileOptions {
+    /// Checks the whole command line before any long work.
+    pub fn open(&self) -> Result<Input> {
+        self.symbols.search()?;
+        self.input.open()
+    }
+
+    /// Reads and names the samples, keeping `detail` and whatever the options need besides. With
+    /// `callers`, the filter is meant for whole stacks and not just for their leaves.
+    pub fn load(&self, input: Input, detail: Detail, callers: bool) -> Result<&'static Profile> {
+        let filter = self.filter.filter();
+        let needs = filter.needs();
+        let recording = input.read(&Detail {
+            comms: detail.comms || needs.comms,
+            threads: detail.threads || needs.threads,
+            cpus: detail.cpus || needs.cpus,
+            guest_code: self.symbols.guest_code,
+            times: self.filter.times(&input)?,
+            ..detail
+        })?;
+        drop(input);
+        let profile = self.symbols.resolve(recording)?;
+        profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
+        Ok(profile)
+    }
+}

@@ -1,0 +1,98 @@
+//! Says which part of a filter matches nothing, and what might have been meant.
+
+use std::collections::BTreeSet;
+
+use kernray_model::query::Filter;
+use kernray_model::{Note, Profile, Sample};
+
+const CODE: &str = "no-match";
+const MOST_NAMES: usize = 12;
+const NEAR_ENOUGH: f64 = 0.8;
+
+/// With `callers`, a sample counts as matched by any function on its stack.
+pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
+    let Profile { recording, names } = profile;
+    let mut notes = Vec::new();
+    let matches_a_site = |filter: Filter| {
+        let selection = filter.select(profile);
+        names.sites.iter().flatten().any(|site| selection.has_site(site))
+    };
+    let matches_a_sample = |filter: Filter| {
+        let selection = filter.select(profile);
+        recording.samples.iter().any(|sample| selection.has_context(sample))
+    };
+    let sites = || names.sites.iter().flatten();
+
+    for wanted in &filter.dsos {
+        if !matches_a_site(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
+            let objects = sites().map(|site| &*names.objects[site.object].name);
+            notes.push(note("--dsos", wanted, "the objects are", nearest(wanted, objects, 0.0)));
+        }
+    }
+    for wanted in &filter.symbols {
+        if !matches_a_site(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
+            let functions = names.functions.iter().map(|function| &*function.name);
+            let near = nearest(wanted, functions, NEAR_ENOUGH);
+            notes.push(note("--symbols", wanted, "similar names are", near));
+        }
+    }
+    for wanted in &filter.comms {
+        if !matches_a_sample(Filter { comms: vec![wanted.clone()], ..Filter::default() }) {
+            let comms = recording.samples.iter().map(|sample| &*recording.comms[sample.comm]);
+            notes.push(note("--comms", wanted, "the commands are", nearest(wanted, comms, 0.0)));
+        }
+    }
+    for wanted in &filter.machines {
+        if !matches_a_sample(Filter { machines: vec![wanted.clone()], ..Filter::default() }) {
+            let roles: Vec<_> = recording.machines.iter().map(|m| m.role.to_string()).collect();
+            let near = nearest(wanted, roles.iter().map(String::as_str), 0.0);
+            notes.push(note("--machines", wanted, "the machines are", near));
+        }
+    }
+
+    let selection = filter.select(profile);
+    let passes = |sample: &Sample| {
+        let by_caller = || profile.sites(sample.stack).any(|site| selection.has_site(site));
+        selection.has(sample) || (callers && selection.has_context(sample) && by_caller())
+    };
+    if notes.is_empty() && !recording.samples.iter().any(passes) {
+        let fix = "leave one out; `kernray report --header --sort pid,tid,cpu` shows what there is";
+        notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
+    }
+    notes
+}
+
+fn note(option: &str, wanted: &str, introduction: &str, near: Option<String>) -> Note {
+    let hint = near.map_or(String::new(), |names| format!("; {introduction} {names}"));
+    Note::warning(CODE, format!("`{option} {wanted}` matches no sample{hint}"))
+}
+
+/// A list of the names that are at least `least` alike, most alike first.
+fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>, least: f64) -> Option<String> {
+    let likeness = |name: &str| match name.contains(wanted) {
+        true => 1.0,
+        false => strsim::jaro_winkler(wanted, name.trim_matches(['[', ']'])),
+    };
+    let distinct: BTreeSet<_> = names.collect();
+    let mut near: Vec<_> = distinct.into_iter().map(|name| (likeness(name), name)).collect();
+    near.retain(|&(likeness, _)| likeness >= least);
+    near.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let mut list: Vec<_> = near.iter().take(MOST_NAMES).map(|&(_, name)| name.to_owned()).collect();
+    if near.len() > MOST_NAMES {
+        list.push(format!("and {} more", near.len() - MOST_NAMES));
+    }
+    (!list.is_empty()).then(|| list.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offers_misspellings_and_longer_names() {
+        let names = ["schedule", "do_vfs_read", "vfs_raed", "memcpy"];
+        let near = nearest("vfs_read", names.into_iter(), NEAR_ENOUGH);
+        assert_eq!(near.unwrap(), "do_vfs_read, vfs_raed");
+        assert_eq!(nearest("zzz", names.into_iter(), NEAR_ENOUGH), None);
+    }
+}
