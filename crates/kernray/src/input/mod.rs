@@ -39,9 +39,8 @@ impl Input {
             () => by_content(Blob::open(path)?, progress),
         });
         let reader = reader.with_context(|| name.clone())?;
-        let stored =
-            fs::metadata(path).ok().filter(|it| !is_stdin && (it.is_file() || it.is_dir()));
-        let written = stored.and_then(|it| it.modified().ok()).unwrap_or_else(SystemTime::now);
+        let stored = if is_stdin { None } else { modified(path) };
+        let written = stored.unwrap_or_else(SystemTime::now);
         Ok(Self { name, written, reader })
     }
 
@@ -69,6 +68,13 @@ fn by_content(blob: Blob, progress: &Progress) -> Result<Box<dyn Reader>> {
     let blob = blob.decompressed().context("cannot be decompressed")?;
     // Last, since it says what a file seems to be when it is no recording.
     perf::open_file(blob, progress)
+}
+
+/// A folder's own time is that of its making, so its newest file speaks for it. A pipe has none.
+fn modified(path: &Path) -> Option<SystemTime> {
+    let of_file = |path: &Path| fs::metadata(path).ok().filter(|it| it.is_file())?.modified().ok();
+    of_file(path)
+        .or_else(|| fs::read_dir(path).ok()?.flatten().filter_map(|e| of_file(&e.path())).max())
 }
 
 fn why_empty(recording: &Recording) -> String {
