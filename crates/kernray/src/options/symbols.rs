@@ -133,6 +133,8 @@ impl SymbolOptions {
             chosen.or_else(|| Some(env::home_dir()?.join(".debug")))
         });
         Ok(Search {
+            debuginfod: None,
+            packed: Vec::new(),
             given: self.given().cloned().collect(),
             symfs: self.symfs.clone(),
             guestmount: self.guestmount.clone(),
