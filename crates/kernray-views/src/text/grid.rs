@@ -59,10 +59,12 @@ impl Grid {
     pub fn new(mut columns: Vec<Column>, look: Look) -> Self {
         let needed: usize = columns.iter().map(|column| column.width + GAP.len()).sum();
         for _ in look.width.map_or(needed, |width| width + GAP.len())..needed {
-            let can_shrink = |column: &&mut Column| !column.is_number && column.width > NARROWEST;
-            // The first of equals gives way, since the last column is usually the function.
-            let widest = columns.iter_mut().rev().filter(can_shrink).max_by_key(|c| c.width);
-            let Some(widest) = widest else { break };
+            let names = columns.iter_mut().rev().filter(|column| !column.is_number).enumerate();
+            let widest = names
+                .filter(|(_, column)| column.width > NARROWEST)
+                // The last is usually the function, which deserves twice the room of the others.
+                .max_by_key(|(from_end, column)| column.width * if *from_end == 0 { 1 } else { 2 });
+            let Some((_, widest)) = widest else { break };
             widest.width -= 1;
         }
         Self { columns, look }
