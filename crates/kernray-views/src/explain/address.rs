@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_model::{FrameId, LinkAddress, Mapping, Place, Profile, RuntimeAddress, Site};
+use kernray_model::{FrameId, LinkAddress, Mapping, Place, Profile, Reason, RuntimeAddress, Site};
 use serde_json::{Value, json};
 
 use super::provenance::{self, Sheet};
@@ -26,7 +26,12 @@ impl Derivation<'_> {
         for probe in self.probes {
             self.write_probe(&mut Sheet { out, look, verbose }, probe)?;
         }
-        notes::write_all(out, &self.profile.notes(), look)
+        // The notes are about the whole recording; only those on the same fault can help here.
+        let reason = |probe: &Probe| self.profile.names.leaf(probe.frame).function.err();
+        let codes: Vec<_> = self.probes.iter().filter_map(reason).map(Reason::code).collect();
+        let mut notes = self.profile.notes();
+        notes.retain(|note| codes.contains(&note.code));
+        notes::write_top(out, &notes, look)
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -63,8 +63,8 @@ impl Sheet<'_> {
                 self.field("spare", Tone::Faint, &format!("{path} (fits, but was not needed)"))
             }
             Outcome::Rejected { reason, evidence } => {
-                self.field("rejected", Tone::Doubtful, &path.to_string())?;
-                self.field("", Tone::Faint, &format!("{}: {evidence}", reason.code()))
+                let verdict = format!("{path} {evidence} [{}]", reason.code());
+                self.field("rejected", Tone::Doubtful, &verdict)
             }
             Outcome::Missing => Ok(()),
         }

@@ -144,7 +144,7 @@ impl Report<'_> {
         });
         match (object.source(), rejected) {
             (Some((trial, source)), _) => label::source(trial, source),
-            (None, Some((path, evidence))) => format!("none; rejected {path}: {evidence}"),
+            (None, Some((path, evidence))) => format!("none: {path} {evidence}"),
             (None, None) => "none found".into(),
         }
     }
