@@ -85,7 +85,7 @@ impl Explain {
         if probes.iter().any(is_placed) {
             probes.retain(is_placed);
         }
-        probes.sort_by_key(|probe| site(probe).function.is_err());
+        probes.sort_by_key(|probe| (site(probe).function.is_err(), probe.mapping.is_none()));
         let derivation = Derivation { profile, address, probes: &probes };
         output::to_stdout(|out| match self.format {
             Format::Text => derivation.write_text(out, self.verbose, output::look()),
