@@ -53,13 +53,16 @@ pub struct Scan {
 /// The user's parts of call chains, which the kernel wrote on its way back to user mode.
 #[derive(Default)]
 pub struct DeferredChains {
-    by_cookie: FxHashMap<u64, usize>,
+    /// When each was written, and its index.
+    by_cookie: FxHashMap<u64, (u64, usize)>,
     chains: Jagged<[u8; 8]>,
 }
 
 impl DeferredChains {
-    pub fn get(&self, cookie: u64) -> &[[u8; 8]] {
-        self.by_cookie.get(&cookie).map_or(&[], |&index| self.chains.get(index))
+    /// As in perf, a chain completes only the samples that came before it.
+    pub fn get(&self, cookie: u64, sampled: u64) -> &[[u8; 8]] {
+        let chain = self.by_cookie.get(&cookie).filter(|&&(written, _)| written >= sampled);
+        chain.map_or(&[], |&(_, index)| self.chains.get(index))
     }
 }
 
@@ -185,22 +188,22 @@ impl Scan {
             kind::CALLCHAIN_DEFERRED => {
                 let (cookie, len) = (body.u64()?, body.u64()?);
                 let index = self.deferred.chains.push(body.words(len)?.iter().copied());
-                self.deferred.by_cookie.insert(cookie, index);
+                self.deferred.by_cookie.insert(cookie, (self.time_of(record), index));
             }
             kind::LOST | kind::LOST_SAMPLES | kind::THROTTLE | kind::AUXTRACE => {
                 self.losses.add_record(record)?
             }
-            _ => {
-                let change = Change::parse(record)?;
-                let time = if self.attrs.are_timed() {
-                    self.attrs.time_in_trailer(body).unwrap_or(0)
-                } else {
-                    position(self.blobs.len(), record.offset)
-                };
-                self.changes.push((time, change));
-            }
+            _ => self.changes.push((self.time_of(record), Change::parse(record)?)),
         }
         Some(())
+    }
+
+    fn time_of(&self, record: Record) -> u64 {
+        if self.attrs.are_timed() {
+            self.attrs.time_in_trailer(record.body).unwrap_or(0)
+        } else {
+            position(self.blobs.len(), record.offset)
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Turns a sample's addresses into frames.
 
-use kernray_model::{Frame, MachineId, Mode, Place, RuntimeAddress};
+use kernray_model::{Arch, Frame, MachineId, Mode, Place, RuntimeAddress};
 
 use super::abi::{marker, misc};
 use super::cursor::Endian;
@@ -59,7 +59,7 @@ impl Scene<'_> {
                 marker::USER_DEFERRED if std::mem::take(&mut may_defer) => {
                     words = words
                         .next()
-                        .map_or(&[][..], |&cookie| deferred.get(endian.u64(cookie)))
+                        .map_or(&[][..], |&cookie| deferred.get(endian.u64(cookie), self.time))
                         .iter();
                     misc::USER
                 }
@@ -97,6 +97,9 @@ impl Scene<'_> {
             }
         } else if machine != HOST || mode == Mode::Kernel {
             // A guest's recorded mode may be stale, so all of its addresses are tried as the kernel's.
+            let is_signed = is_return && address.0 >> 48 != 0xffff && self.is_arm64();
+            let address =
+                RuntimeAddress(if is_signed { address.0 | 0xffff << 48 } else { address.0 });
             history.place_in_kernel(machine, address, self.time)
         } else {
             Place::Bare(address)
@@ -104,11 +107,14 @@ impl Scene<'_> {
         Frame { machine, place, mode, is_return }
     }
 
+    fn is_arm64(&self) -> bool {
+        self.history.machines[HOST].arch == Some(Arch::ARM64)
+    }
+
     /// On arm64 a return address may carry a signature above its 48 or 39 bits of address.
     #[cold]
     fn place_signed(&self, address: RuntimeAddress) -> Place {
-        let is_arm64 = self.history.machines[HOST].arch == Some(kernray_model::Arch::ARM64);
-        let widths = if is_arm64 { &[48, 39][..] } else { &[] };
+        let widths = if self.is_arm64() { &[48, 39][..] } else { &[] };
         let stripped = widths.iter().map(|width| RuntimeAddress(address.0 & ((1 << width) - 1)));
         let mut places =
             stripped.map(|address| self.history.place_in_process(self.task, address, self.time));

@@ -168,7 +168,10 @@ impl Target<'_> {
                     break;
                 }
                 Some(why) if basis == Basis::Given => {
-                    return reject(Reason::OffsetUnknown, format!("does not fit at {shift}: {why}"));
+                    return reject(
+                        Reason::OffsetUnknown,
+                        format!("does not fit at {shift}: {why}"),
+                    );
                 }
                 Some(why) if is_final => {
                     return reject(Reason::WrongBuild, format!("is of another build: {why}"));
