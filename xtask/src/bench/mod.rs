@@ -1,0 +1,87 @@
+//! `cargo xtask bench`. Each benchmark is a file here and a line in `BENCHMARKS`.
+
+mod call_graph;
+mod counts;
+mod flat;
+mod folded;
+mod measure;
+mod race;
+mod recording;
+mod script;
+mod table;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+
+use self::table::Row;
+use crate::{process, tools};
+
+type Benchmark = fn(&Bench) -> Result<Vec<Row>>;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("flat", flat::run),
+    ("call-graph", call_graph::run),
+    ("script", script::run),
+    ("folded", folded::run),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these benchmarks
+    #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|&(name, _)| name)))]
+    names: Vec<String>,
+    /// Another perf to measure beside the installed one; may be repeated
+    #[arg(long, value_name = "PATH")]
+    perf: Vec<PathBuf>,
+    /// How many runs each median is taken from
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+}
+
+/// What every benchmark has to work with.
+pub struct Bench {
+    kernray: PathBuf,
+    /// The installed one comes first.
+    perfs: Vec<PathBuf>,
+    /// Keeps the inputs from one run to the next.
+    folder: PathBuf,
+    runs: u16,
+}
+
+impl Bench {
+    /// The folder is also the home, so that the build-id cache stays with the recording.
+    fn command(&self, program: &Path, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(&self.folder).stdin(Stdio::null());
+        command.env("HOME", &self.folder).env("DEBUGINFOD_URLS", "");
+        command
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let installed =
+        tools::find("perf").context("perf is missing; `cargo xtask test` installs it")?;
+    let others = options.perf.iter().map(std::path::absolute);
+    let target = process::target_folder()?;
+    let bench = Bench {
+        kernray: target.join("release/kernray"),
+        perfs: std::iter::once(Ok(installed)).chain(others).collect::<Result<_, _>>()?,
+        folder: target.join("bench"),
+        runs: options.runs,
+    };
+    std::fs::create_dir_all(&bench.folder)?;
+    process::run(&mut process::cargo("build --release --package kernray"))?;
+
+    let mut results = Vec::new();
+    for &(name, benchmark) in BENCHMARKS {
+        if options.names.is_empty() || options.names.iter().any(|wanted| wanted == name) {
+            eprintln!("Measuring {name}");
+            results.push((name, benchmark(&bench).with_context(|| format!("{name} failed"))?));
+        }
+    }
+    table::print(&results, options.runs);
+    Ok(())
+}

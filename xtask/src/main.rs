@@ -1,0 +1,32 @@
+//! The project's own chores, run as `cargo xtask`.
+
+mod bench;
+mod process;
+mod test;
+mod tools;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install the tools that the tests need, on Debian or Ubuntu, and run every test
+    Test {
+        /// Run only the tests whose names hold one of these words
+        filters: Vec<String>,
+    },
+    /// Measure kernray beside its peers, and check that they agree
+    Bench(bench::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Test { filters } => test::run(&filters),
+        Task::Bench(options) => bench::run(&options),
+    };
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
