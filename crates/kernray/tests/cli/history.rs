@@ -1,0 +1,79 @@
+//! Each sample is named after what lay at its address at its time.
+
+use crate::support::*;
+
+/// Has `/bin/one` and `/bin/two`, which are linked at one address.
+fn report(data: &PerfData) -> Report {
+    Lab::new(data)
+        .with("root/bin/one", program(&["one_a", "one_b", "one_c"]).file())
+        .with("root/bin/two", program(&["two_a", "two_b", "two_c"]).file())
+        .report("--symfs root")
+}
+
+#[test]
+fn maps_with_zero_or_junk_times() {
+    for time in [0, 0xdead_beef_dead_beef] {
+        let mut data = PerfData { time, ..PerfData::new(X86_64) };
+        data.start(PID, "/bin/one").time = 5000 * MILLISECOND;
+        data.samples(3, in_user(in_function(0)));
+        assert_eq!(report(&data).by("comm,sym"), ["one one_a: 3"], "{time:#x}");
+    }
+}
+
+#[test]
+fn maps_stored_after_their_samples() {
+    let mut data = PerfData::new(X86_64);
+    data.start(PID, "/bin/one").samples(3, in_user(in_function(0)));
+    data.start(PID, "/bin/two").samples(2, in_user(in_function(0)));
+    data.records.reverse();
+    assert_eq!(report(&data).by("comm,sym"), ["one one_a: 3", "two two_a: 2"]);
+}
+
+#[test]
+fn a_pid_reused_after_exit() {
+    let mut data = PerfData::new(X86_64);
+    data.start(10, "/bin/two").start(20, "/bin/one").samples(3, in_user(in_function(0)).of(20));
+    data.exit(20).fork(10, 20).samples(2, in_user(in_function(0)).of(20));
+    assert_eq!(report(&data).by("comm,sym"), ["one one_a: 3", "two two_a: 2"]);
+}
+
+#[test]
+fn fork_then_exec() {
+    let mut data = PerfData::new(X86_64);
+    data.start(10, "/bin/one").fork(10, 20).samples(3, in_user(in_function(0)).of(20));
+    data.start(20, "/bin/two").samples(2, in_user(in_function(0)).of(20));
+    data.sample(in_user(in_function(1)).of(10));
+    assert_eq!(report(&data).by("comm,sym"), ["one one_a: 3", "one one_b: 1", "two two_a: 2"]);
+}
+
+#[test]
+fn a_map_laid_over_part_of_another() {
+    let mut data = PerfData::new(X86_64);
+    data.start(PID, "/bin/one").samples(4, in_user(in_function(1)));
+    data.map(PID, "/bin/two", TEXT + 0x100..TEXT + 0x200, TEXT_OFFSET + 0x100);
+    for index in 0..3 {
+        data.sample(in_user(in_function(index)));
+    }
+    assert_eq!(report(&data).names(), ["one_a: 1", "one_b: 4", "one_c: 1", "two_b: 1"]);
+}
+
+#[test]
+fn a_renamed_thread_keeps_its_maps() {
+    let mut data = PerfData::new(X86_64);
+    data.start(10, "/bin/one").samples(3, in_user(in_function(0)).of(10));
+    data.rename(10, 10, "worker").samples(2, in_user(in_function(0)).of(10));
+    assert_eq!(report(&data).by("comm,sym"), ["one one_a: 3", "worker one_a: 2"]);
+}
+
+#[test]
+fn a_bpf_program_replaced_by_another() {
+    let (place, sample) = (MODULES..MODULES + 0x80, in_kernel(MODULES + 8));
+    let mut data = LINUX.recording();
+    data.load_bpf("bpf_prog_first", place.clone()).samples(3, sample.clone());
+    data.unload_bpf("bpf_prog_first", place.clone());
+    data.load_bpf("bpf_prog_second", place).samples(2, sample);
+    assert_eq!(
+        report(&data).by("dso,sym"),
+        ["[bpf] bpf_prog_first: 3", "[bpf] bpf_prog_second: 2"]
+    );
+}

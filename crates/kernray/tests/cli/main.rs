@@ -1,0 +1,20 @@
+//! Runs the program as a user does, on inputs that are built here so that the answers are known.
+
+// A helper fails its test just as the test itself does.
+#![allow(clippy::unwrap_used)]
+
+mod command_line;
+mod damage;
+mod example;
+mod fixes;
+mod guests;
+mod history;
+mod lists;
+mod modules;
+mod naming;
+mod peers;
+mod programs;
+mod reading;
+mod support;
+mod views;
+mod wrong_symbols;
