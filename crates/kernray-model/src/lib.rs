@@ -17,6 +17,7 @@ mod provenance;
 pub mod query;
 mod recording;
 mod tally;
+pub mod unwind;
 pub mod words;
 
 pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};

@@ -3,6 +3,7 @@
 //! [`search`] says where files may be, [`file`] reads one of any kind, [`fit`] checks it against
 //! the recording, and [`resolve`] puts the three together for each kernel, module and program.
 
+mod code;
 mod demangle;
 mod file;
 mod fit;
@@ -11,6 +12,9 @@ mod rejection;
 mod resolve;
 mod search;
 mod table;
+mod unwind;
 
+pub use code::{CodeImage, OpenError};
 pub use resolve::{Style, resolve};
 pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
+pub use unwind::CodeMap;

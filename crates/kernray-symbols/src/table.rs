@@ -285,6 +285,16 @@ impl<'a> Hit<'a> {
         self.group().any(|symbol| symbol.size > 0)
     }
 
+    /// The function's addresses: by its size, or else up to the next symbol.
+    pub fn range(&self) -> Range<LinkAddress> {
+        let next = self.table.symbols.get(self.symbol + self.group().count());
+        let len = match self.group().map(|symbol| symbol.size).max() {
+            Some(size @ 1..) => size.into(),
+            _ => next.map_or(PAGE, |next| LONGEST_FUNCTION.min(next.address - self.start.0)),
+        };
+        self.start..LinkAddress(self.start.0.saturating_add(len))
+    }
+
     fn has_known_end(&self) -> bool {
         let (first, next) = (
             &self.table.symbols[self.symbol],

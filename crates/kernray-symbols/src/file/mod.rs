@@ -1,7 +1,7 @@
 //! A symbol file of any kind, told by its content.
 
 pub mod elf;
-mod kernel_image;
+pub mod kernel_image;
 mod linker_map;
 mod list;
 pub mod load_addresses;

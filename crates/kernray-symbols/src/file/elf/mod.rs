@@ -26,6 +26,7 @@ pub struct Elf {
     /// Made to run on an operating system with a C library, so no kernel.
     pub is_hosted: bool,
     pub build_id: Option<BuildId>,
+    pub entry: LinkAddress,
     pub sections: Vec<Section>,
     pub segments: Vec<Segment>,
 }
@@ -120,6 +121,7 @@ impl Elf {
         let (bits, family) =
             (if header.is_type_64() { 64 } else { 32 }, family(header.e_machine(endian)));
         let segments = of_type(elf::PT_LOAD).map(segment).collect();
+        let entry = LinkAddress(header.e_entry(endian).into());
         drop(cache);
         Ok(Self {
             blob,
@@ -129,6 +131,7 @@ impl Elf {
             is_relocatable,
             is_hosted,
             build_id,
+            entry,
             sections,
             segments,
         })
@@ -146,6 +149,17 @@ impl Elf {
     pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
         (section.kind != elf::SHT_NOBITS)
             .then(|| self.blob.read(section.offset, section.size).ok())?
+    }
+
+    /// Up to `most` loaded bytes from an address on; fewer where its section ends.
+    pub fn loaded(&self, address: LinkAddress, most: u64) -> Option<Vec<u8>> {
+        let is_loaded = |section: &&Section| {
+            section.flags.contains(elf::SHF_ALLOC) && section.kind != elf::SHT_NOBITS
+        };
+        let mut sections = self.sections.iter().filter(is_loaded);
+        let section = sections.find(|section| section.range().contains(&address))?;
+        let into = address.0 - section.address.0;
+        self.blob.read(section.offset.checked_add(into)?, most.min(section.size - into)).ok()
     }
 
     pub fn bytes(&self) -> std::io::Result<Vec<u8>> {

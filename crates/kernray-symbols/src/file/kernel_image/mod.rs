@@ -61,8 +61,7 @@ pub fn looks_like(head: &[u8]) -> bool {
 /// Reads a file that [`looks_like`] a kernel, or a stripped `vmlinux`.
 pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
     let outer = Container::detect(image);
-    let body = outer.map_or(image, |container| container.body(image));
-    let unpacked = if is_unpacked(body) { body.to_vec() } else { unpack::kernel_in(body)? };
+    let unpacked = unpacked(image)?;
 
     let elf = Elf::parse(&unpacked);
     let (symbols, layout) = kallsyms::read(&unpacked, elf.as_ref())?;
@@ -78,6 +77,12 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
         release: identity::release(&unpacked),
         symbols,
     })
+}
+
+/// The kernel itself: an ELF file, or its memory from `_text` on.
+pub fn unpacked(image: &[u8]) -> Result<Vec<u8>, Error> {
+    let body = Container::detect(image).map_or(image, |container| container.body(image));
+    if is_unpacked(body) { Ok(body.to_vec()) } else { unpack::kernel_in(body) }
 }
 
 /// A kernel must not be searched for compressed data: its initramfs may hold another kernel. The

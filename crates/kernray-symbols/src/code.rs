@@ -1,0 +1,144 @@
+//! A kernel or program as code: its bytes, its functions, and how to unwind through them.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use kernray_files::Blob;
+use kernray_model::{Arch, BuildId, LinkAddress};
+use object::Endianness;
+
+use crate::demangle::demangle;
+use crate::file::elf::Elf;
+use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
+use crate::rejection::Rejection;
+use crate::table::SymbolTable;
+use crate::unwind::Rules;
+
+/// Everything but the headers is read when first needed, and can be shared between threads.
+pub struct CodeImage {
+    file: Arc<SymbolFile>,
+    debug: Option<Arc<SymbolFile>>,
+    /// The functions of both files, if there are two.
+    table: OnceLock<SymbolTable>,
+    /// A Linux kernel that is no ELF file: its memory from `_text` on.
+    flat: Option<Vec<u8>>,
+    regions: OnceLock<Vec<Range<LinkAddress>>>,
+    pub(crate) rules: Rules,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} {evidence}", path.display())]
+pub struct OpenError {
+    path: PathBuf,
+    evidence: String,
+}
+
+impl CodeImage {
+    /// Opens a symbol file of any kind. One without code, such as a list, gives only functions.
+    pub fn open(path: &Path) -> Result<Self, OpenError> {
+        Self::read(path).map_err(|why| OpenError { path: path.into(), evidence: why.evidence })
+    }
+
+    fn read(path: &Path) -> Result<Self, Rejection> {
+        let (mut blob, mut flat) = (Blob::open(path)?.decompressed()?, None);
+        if Kind::of(&blob.head(HEAD)?) == Some(Kind::KernelImage)
+            && let Ok(kernel) = kernel_image::unpacked(&blob.read(0, blob.len())?)
+        {
+            flat = (!Elf::looks_like(&kernel)).then(|| kernel.clone());
+            blob = Blob::Memory(kernel);
+        }
+        Ok(Self { flat, ..Self::new(SymbolFile::read(path, blob)?.into(), None) })
+    }
+
+    pub(crate) fn new(file: Arc<SymbolFile>, debug: Option<Arc<SymbolFile>>) -> Self {
+        let (table, regions, rules) = Default::default();
+        Self { file, debug, table, flat: None, regions, rules }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    /// `None` for a list or map that does not betray it.
+    pub fn arch(&self) -> Option<Arch> {
+        let family = self.file.family().or_else(|| self.table().landmarks.family)?;
+        Some(Arch { family, bits: self.file.bits? })
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.file.build_id
+    }
+
+    pub fn is_linux(&self) -> bool {
+        self.file.is_linux()
+    }
+
+    /// The version of Linux, as `uname -r` prints it, if the file says.
+    pub fn release(&self) -> Option<&str> {
+        self.file.release.as_deref()
+    }
+
+    pub fn is_big_endian(&self) -> bool {
+        self.elves().any(|elf| elf.endian == Endianness::Big)
+    }
+
+    /// The lowest address that it is loaded at.
+    pub fn first_loaded(&self) -> Option<LinkAddress> {
+        self.file.first_loaded()
+    }
+
+    /// The stretches that hold its code.
+    pub fn regions(&self) -> &[Range<LinkAddress>] {
+        self.regions.get_or_init(|| {
+            let Some(elf) = &self.file.elf else { return self.table().regions() };
+            if elf.sections.is_empty() {
+                let code = elf.segments.iter().filter(|segment| segment.is_code);
+                let end = |start: LinkAddress, size| LinkAddress(start.0.saturating_add(size));
+                return code.map(|code| code.address..end(code.address, code.size)).collect();
+            }
+            let code = elf.sections.iter().filter(|section| section.is_code());
+            code.map(|section| section.range()).collect()
+        })
+    }
+
+    pub fn contains(&self, address: LinkAddress) -> bool {
+        self.regions().iter().any(|region| region.contains(&address))
+    }
+
+    /// The demangled name and the extent of the function at an address.
+    pub fn function_at(&self, address: LinkAddress) -> Option<(String, Range<LinkAddress>)> {
+        let hit = self.table().find(address)?;
+        let name = String::from_utf8_lossy(hit.names().first()?);
+        Some((demangle(&name).unwrap_or_else(|| name.into()), hit.range()))
+    }
+
+    /// The address of a function by its name in the file, or of a bound such as `_text`.
+    pub fn address_of(&self, name: &str) -> Option<LinkAddress> {
+        let mut functions = self.table().functions();
+        let function = || Some(functions.find(|function| function.1 == name.as_bytes())?.0);
+        self.table().landmarks.get(name).or_else(function)
+    }
+
+    /// Up to `most` bytes as they are loaded, before any relocation.
+    pub fn bytes(&self, address: LinkAddress, most: u64) -> Option<Vec<u8>> {
+        let Some(flat) = &self.flat else {
+            return self.elves().find_map(|elf| elf.loaded(address, most));
+        };
+        let into = address.0.checked_sub(self.table().landmarks.get("_text")?.0)?;
+        let rest = flat.get(usize::try_from(into).ok()?..)?;
+        Some(rest[..most.min(rest.len() as u64) as usize].to_vec())
+    }
+
+    pub(crate) fn table(&self) -> &SymbolTable {
+        match &self.debug {
+            Some(debug) => self.table.get_or_init(|| self.file.table_with(Some(debug))),
+            None => self.file.table(),
+        }
+    }
+
+    /// The file, then its split debug file.
+    pub(crate) fn elves(&self) -> impl Iterator<Item = &Elf> {
+        [Some(&self.file), self.debug.as_ref()].into_iter().filter_map(|file| file?.elf.as_ref())
+    }
+}

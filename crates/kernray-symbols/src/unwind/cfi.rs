@@ -1,0 +1,148 @@
+//! DWARF call-frame information, from `.eh_frame` or `.debug_frame`.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, RegisterRule,
+    RunTimeEndian, UnwindContext, UnwindExpression, UnwindSection, Vendor,
+};
+use kernray_model::unwind::Registers;
+use kernray_model::{Arch, LinkAddress};
+use object::Endianness;
+
+use super::rule::{Base, Rule, Value};
+use crate::file::elf::Elf;
+
+type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
+
+pub struct Cfi {
+    bytes: Vec<u8>,
+    is_eh_frame: bool,
+    endian: RunTimeEndian,
+    arch: Arch,
+    bases: BaseAddresses,
+    /// Each function's addresses and the offset of its entry, in order of address.
+    functions: Vec<(Range<u64>, usize)>,
+}
+
+impl Cfi {
+    pub fn all_in(elf: &Elf) -> impl Iterator<Item = Self> {
+        [".eh_frame", ".debug_frame", ".zdebug_frame"].into_iter().filter_map(|name| {
+            let section = elf.section(name)?;
+            let mut cfi = Self {
+                bytes: elf.data(section)?,
+                is_eh_frame: name == ".eh_frame",
+                endian: match elf.endian {
+                    Endianness::Little => RunTimeEndian::Little,
+                    Endianness::Big => RunTimeEndian::Big,
+                },
+                arch: elf.arch()?,
+                bases: BaseAddresses::default().set_eh_frame(section.address.0),
+                functions: Vec::new(),
+            };
+            cfi.functions = match cfi.is_eh_frame {
+                true => cfi.index(&cfi.eh_frame()),
+                false => cfi.index(&cfi.debug_frame()),
+            };
+            Some(cfi)
+        })
+    }
+
+    /// The extent of the entry that covers an address.
+    pub fn function(&self, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        let (range, _) = self.entry(address.0)?;
+        Some(LinkAddress(range.start)..LinkAddress(range.end))
+    }
+
+    pub fn rule(&self, address: LinkAddress) -> Option<Rule> {
+        let &(_, offset) = self.entry(address.0)?;
+        match self.is_eh_frame {
+            true => self.rule_in(&self.eh_frame(), offset, address.0),
+            false => self.rule_in(&self.debug_frame(), offset, address.0),
+        }
+    }
+
+    fn entry(&self, address: u64) -> Option<&(Range<u64>, usize)> {
+        let after = self.functions.partition_point(|(range, _)| range.start <= address);
+        self.functions[..after].last().filter(|(range, _)| range.contains(&address))
+    }
+
+    fn eh_frame(&self) -> EhFrame<Slice<'_>> {
+        let mut section = EhFrame::new(&self.bytes, self.endian);
+        section.set_address_size(self.arch.bits / 8);
+        section.set_vendor(self.vendor());
+        section
+    }
+
+    fn debug_frame(&self) -> DebugFrame<Slice<'_>> {
+        let mut section = DebugFrame::new(&self.bytes, self.endian);
+        section.set_address_size(self.arch.bits / 8);
+        section.set_vendor(self.vendor());
+        section
+    }
+
+    fn vendor(&self) -> Vendor {
+        if self.arch == Arch::ARM64 { Vendor::AArch64 } else { Vendor::Default }
+    }
+
+    fn index<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Vec<(Range<u64>, usize)> {
+        let mut functions = Vec::new();
+        let mut entries = section.entries(&self.bases);
+        while let Ok(Some(entry)) = entries.next() {
+            // A linker leaves the entries of the functions that it discarded at address 0.
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(fde) = partial.parse(S::cie_from_offset)
+                && fde.initial_address() != 0
+                && fde.len() > 0
+            {
+                functions.push((fde.initial_address()..fde.end_address(), fde.offset()));
+            }
+        }
+        functions.sort_by_key(|(range, _)| range.start);
+        functions
+    }
+
+    fn rule_in<'a, S: UnwindSection<Slice<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+    ) -> Option<Rule> {
+        let fde = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let row = fde.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
+
+        let code = |code: &UnwindExpression<usize>| Some(code.get(section).ok()?.0.slice().into());
+        let base = |register: gimli::Register| Some(Base::Register(register.0.try_into().ok()?));
+        let value = |register, rule: &RegisterRule<usize>| {
+            Some(match rule {
+                RegisterRule::SameValue => Value::Sum(base(register)?, 0),
+                RegisterRule::Offset(offset) => Value::At(Base::Cfa, *offset),
+                RegisterRule::ValOffset(offset) => Value::Sum(Base::Cfa, *offset),
+                RegisterRule::Register(other) => Value::Sum(base(*other)?, 0),
+                RegisterRule::Expression(address) => Value::AtExpression(code(address)?),
+                RegisterRule::ValExpression(value) => Value::Expression(code(value)?),
+                _ => Value::Unknown,
+            })
+        };
+        let cfa = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Value::Sum(base(*register)?, *offset)
+            }
+            CfaRule::Expression(value) => Value::Expression(code(value)?),
+        };
+        let column = fde.cie().return_address_register();
+        let pc = value(column, &row.register(column).unwrap_or(RegisterRule::SameValue))?;
+        let restored = row.registers().filter_map(|(register, rule)| {
+            let number = u8::try_from(register.0).ok().filter(|&it| it < Registers::COUNT)?;
+            let is_kept = *rule == RegisterRule::SameValue;
+            Some((number, value(*register, rule).filter(|_| !is_kept)?))
+        });
+        Some(Rule {
+            cfa,
+            pc,
+            restored: restored.collect(),
+            is_interrupt: fde.is_signal_trampoline(),
+        })
+    }
+}

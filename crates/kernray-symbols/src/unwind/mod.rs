@@ -1,0 +1,80 @@
+//! The unwinder: from registers and stack memory to callers.
+//!
+//! Each source of knowledge, be it a table or the code itself, is turned into the same kind of
+//! [`rule`] for one address. [`rules`] ranks and caches them, and [`walk`] follows them.
+
+mod cfi;
+mod cortex_m;
+mod exidx;
+mod expression;
+mod frame_pointer;
+mod orc;
+mod rule;
+mod rules;
+mod walk;
+
+use std::sync::Arc;
+
+use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
+use kernray_model::{LinkAddress, Place, RuntimeAddress, Shift};
+
+pub(crate) use self::rules::Rules;
+pub(crate) use self::walk::{Code, walk};
+use crate::CodeImage;
+
+/// The images in one address space, each at its place. Clones share what the images have learnt.
+#[derive(Clone, Default)]
+pub struct CodeMap {
+    images: Vec<(Arc<CodeImage>, Shift)>,
+    /// The start of a Linux kernel, whose modules and generated code lie around it.
+    linux: Option<RuntimeAddress>,
+}
+
+impl CodeMap {
+    /// Where images overlap, the first one added counts.
+    pub fn add(&mut self, image: Arc<CodeImage>, shift: Shift) {
+        if image.is_linux() {
+            self.linux = image.address_of("_stext").map(|start| shift.apply(start));
+        }
+        self.images.push((image, shift));
+    }
+
+    /// The image whose code holds an address.
+    pub fn find(&self, address: RuntimeAddress) -> Option<(&CodeImage, LinkAddress)> {
+        let mut places = self.images.iter().map(|(image, shift)| (&**image, shift.undo(address)));
+        places.find(|(image, address)| image.contains(*address))
+    }
+
+    /// Appends the callers of `registers.pc`, innermost first. Without images it still follows
+    /// frame pointers.
+    pub fn unwind(
+        &self,
+        registers: &Registers,
+        memory: &mut dyn Memory,
+        callers: &mut Vec<Caller>,
+    ) -> StackEnd {
+        // Modules lie within a call's reach of the kernel.
+        let reach = if registers.arch.bits == 64 { 2 << 30 } else { 32 << 20 };
+        let is_near_linux = |address: RuntimeAddress| {
+            self.linux.is_some_and(|start| start.0.abs_diff(address.0) < reach)
+        };
+        let locate = |address| match self.find(address) {
+            Some((image, address)) => Code::Known(image, address),
+            None if is_near_linux(address) => Code::WithoutFile,
+            None => Code::Unmapped,
+        };
+        walk(registers, memory, &locate, callers)
+    }
+}
+
+impl Unwind for CodeMap {
+    fn unwind(
+        &self,
+        registers: &Registers,
+        memory: &mut dyn Memory,
+        _: &dyn Fn(RuntimeAddress) -> Place,
+        callers: &mut Vec<Caller>,
+    ) -> StackEnd {
+        self.unwind(registers, memory, callers)
+    }
+}

@@ -1,0 +1,168 @@
+//! Follows rules from frame to frame.
+
+use kernray_model::unwind::{Caller, Memory, RegisterRoles, Registers, StackEnd};
+use kernray_model::{Arch, LinkAddress, RuntimeAddress};
+
+use super::rule::{Rule, Words};
+use super::rules::Spot;
+use super::{cortex_m, frame_pointer};
+use crate::CodeImage;
+
+const MOST_FRAMES: usize = 512;
+/// The sizes of address space that arm64 systems use. A signature fills the bits above.
+const ARM64_WIDTHS: [u32; 5] = [48, 47, 42, 39, 36];
+
+/// What lies at an address.
+#[derive(Clone, Copy)]
+pub enum Code<'a> {
+    Known(&'a CodeImage, LinkAddress),
+    WithoutFile,
+    Unmapped,
+}
+
+/// Appends the callers of `registers.pc`, innermost first.
+pub fn walk<'a>(
+    registers: &Registers,
+    memory: &mut dyn Memory,
+    locate: &dyn Fn(RuntimeAddress) -> Code<'a>,
+    callers: &mut Vec<Caller>,
+) -> StackEnd {
+    let words = Words { memory, size: registers.arch.bits / 8, is_big_endian: false };
+    let mut walker = Walker { words, locate };
+    let mut frame = walker.frame(*registers, false);
+    // A loop has a step that does not go up the stack. So has a switch of stacks, but only once.
+    let mut descents = Vec::new();
+    for _ in 0..MOST_FRAMES {
+        let caller = match walker.step(&frame) {
+            Ok(caller) => caller,
+            Err(end) => return end,
+        };
+        let (pc, stack) = (caller.registers.pc, caller.registers.stack_pointer());
+        let before = frame.registers.stack_pointer();
+        if stack < before || stack == before && (frame.is_return || pc == frame.registers.pc) {
+            if descents.contains(&(pc, stack)) || (pc, stack) == (frame.registers.pc, before) {
+                return StackEnd::Loop;
+            }
+            descents.push((pc, stack));
+        }
+        if !cortex_m::is_exception_return(&caller.registers) {
+            callers.push(Caller { address: RuntimeAddress(pc), is_return: caller.is_return });
+        }
+        frame = caller;
+    }
+    StackEnd::TooDeep
+}
+
+struct Frame<'a> {
+    registers: Registers,
+    is_return: bool,
+    code: Code<'a>,
+}
+
+impl Frame<'_> {
+    fn is_in_code(&self) -> bool {
+        !matches!(self.code, Code::Unmapped) || cortex_m::is_exception_return(&self.registers)
+    }
+}
+
+struct Walker<'a, 'b> {
+    words: Words<'b>,
+    locate: &'b dyn Fn(RuntimeAddress) -> Code<'a>,
+}
+
+impl<'a> Walker<'a, '_> {
+    fn step(&mut self, frame: &Frame<'a>) -> Result<Frame<'a>, StackEnd> {
+        let Frame { ref registers, is_return, code } = *frame;
+        let (arch, is_thumb) = (registers.arch, registers.is_thumb);
+        let roles = RegisterRoles::of(arch, is_thumb).ok_or(StackEnd::NoUnwindInfo)?;
+        if cortex_m::is_exception_return(registers) {
+            let thread = cortex_m::interrupted(registers, &mut self.words)?;
+            return Ok(self.frame(thread, false));
+        }
+        let Code::Known(image, address) = code else {
+            return self.guess(frame, roles).ok_or(StackEnd::NoFile);
+        };
+        self.words.is_big_endian = image.is_big_endian();
+        let found = image.rules.at(image, arch, Spot { address, is_return, is_thumb });
+
+        let by_code = found.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
+        let failure = match by_code {
+            Some(Ok(caller)) if caller.is_in_code() => return Ok(caller),
+            Some(Err(end @ (StackEnd::Truncated | StackEnd::Complete))) => end,
+            _ if registers.get(roles.frame) == Some(0) && is_return => StackEnd::Complete,
+            _ => StackEnd::NoUnwindInfo,
+        };
+        let Some(rule) = &found.from_table else {
+            return self.guess(frame, roles).ok_or(failure);
+        };
+        match self.apply(rule, registers, roles)? {
+            caller if caller.is_in_code() => Ok(caller),
+            // The kernel was entered from a program that we have no file for.
+            _ if rule.is_interrupt && image.is_linux() => Err(StackEnd::Complete),
+            caller if rule.is_interrupt => Ok(caller),
+            _ => Err(StackEnd::BadFrame),
+        }
+    }
+
+    /// Takes the frame pointer for one, if it leads somewhere likely.
+    fn guess(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> Option<Frame<'a>> {
+        let registers = &frame.registers;
+        let word = u64::from(self.words.size);
+        let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0)?;
+        frame_pointer::guesses(registers.arch, roles).find_map(|rule| {
+            let caller = self.apply(&rule, registers, roles).ok()?;
+            let next = caller.registers.get(roles.frame)?;
+            let is_likely = if caller.is_in_code() {
+                !matches!((self.locate)(RuntimeAddress(next)), Code::Known(..)) || next == 0
+            } else {
+                // With no map to check against, only the shape of the chain is left.
+                !frame.is_in_code() && (next == 0 || next > pointer && next - pointer < 1 << 20)
+            };
+            is_likely.then_some(caller)
+        })
+    }
+
+    fn apply(
+        &mut self,
+        rule: &Rule,
+        callee: &Registers,
+        roles: RegisterRoles,
+    ) -> Result<Frame<'a>, StackEnd> {
+        let mut caller = rule.apply(callee, roles, &mut self.words)?;
+        if caller.pc == 0 {
+            return Err(StackEnd::Complete);
+        }
+        if caller.arch == Arch::ARM {
+            // An interrupted address does not tell its instruction set.
+            caller.is_thumb = caller.pc & 1 == 1 || rule.is_interrupt && callee.is_thumb;
+        }
+        Ok(self.frame(caller, !rule.is_interrupt))
+    }
+
+    fn frame(&self, mut registers: Registers, is_return: bool) -> Frame<'a> {
+        if registers.arch == Arch::ARM {
+            registers.pc &= !1;
+        }
+        // A call that never returns may be the last instruction of its image.
+        let locate =
+            |pc: u64| match (self.locate)(RuntimeAddress(pc.wrapping_sub(is_return.into()))) {
+                Code::Known(image, LinkAddress(address)) => {
+                    Code::Known(image, LinkAddress(address.wrapping_add(is_return.into())))
+                }
+                code => code,
+            };
+        let mut code = locate(registers.pc);
+        if matches!(code, Code::Unmapped) && registers.arch == Arch::ARM64 && is_return {
+            let signed = registers.pc;
+            let is_upper_half = signed >> 55 & 1 == 1;
+            let stripped = ARM64_WIDTHS.map(|width| {
+                if is_upper_half { signed | !0 << width } else { signed & !(!0 << width) }
+            });
+            let mut places = stripped.into_iter().map(|pc| (pc, locate(pc)));
+            (registers.pc, code) = places
+                .find(|(_, code)| !matches!(code, Code::Unmapped))
+                .unwrap_or((stripped[0], code));
+        }
+        Frame { registers, is_return, code }
+    }
+}
