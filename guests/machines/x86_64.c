@@ -1,0 +1,61 @@
+/* Interrupt gates, and user programs that each get an address space. */
+#include "guest.h"
+
+#define PROGRAM_BASE 0x400000
+#define PROGRAM_PAGES 16
+#define USER_PAGE 7
+
+typedef uint64_t page[512] __attribute__((aligned(4096)));
+
+struct address_space {
+    page top, middle, directory, pages;
+    page memory[PROGRAM_PAGES];
+};
+
+extern uint64_t gdt[];
+extern page boot_directory, ping_image, pong_image;
+void interrupt_entry(void), exit_entry(void), enter_user_mode(uintptr_t entry);
+
+uint32_t task_state[26];
+static uint64_t gates[256][2];
+
+static void set_gate(int vector, void (*handler)(void), uint64_t privilege)
+{
+    uintptr_t entry = (uintptr_t)handler;
+    gates[vector][0] = entry >> 16 << 48 | (0x8e | privilege << 5) << 40 | 8 << 16 | (entry & 0xffff);
+}
+
+void load_interrupt_table(void)
+{
+    set_gate(32, interrupt_entry, 0);
+    set_gate(0x80, exit_entry, 3);
+    struct __attribute__((packed)) {
+        uint16_t limit;
+        void *base;
+    } table = {sizeof gates - 1, gates};
+    __asm__ volatile("lidt %0" : : "m"(table) : "memory");
+
+    gdt[4] = 0x89ul << 40 | (uintptr_t)task_state << 16 | (sizeof task_state - 1);
+    __asm__ volatile("ltr %w0" : : "r"(4 * 8) : "memory");
+}
+
+/* A program is one page of code, followed by zeros for its stack. */
+static void run_program(struct address_space *space, page code)
+{
+    space->top[0] = (uintptr_t)space->middle | USER_PAGE;
+    space->middle[0] = (uintptr_t)space->directory | USER_PAGE;
+    space->directory[0] = boot_directory[0];
+    space->directory[PROGRAM_BASE >> 21] = (uintptr_t)space->pages | USER_PAGE;
+    for (int n = 0; n < PROGRAM_PAGES; n++)
+        space->pages[n] = (uintptr_t)(n ? space->memory[n] : code) | USER_PAGE;
+
+    __asm__ volatile("mov %0, %%cr3" : : "r"(space->top) : "memory");
+    enter_user_mode(PROGRAM_BASE);
+}
+
+void run_programs(void)
+{
+    static struct address_space ping, pong;
+    run_program(&ping, ping_image);
+    run_program(&pong, pong_image);
+}

@@ -1,0 +1,13 @@
+/* A user program. It runs at the same addresses as pong.c, for twice as long. */
+
+void ping(unsigned turns)
+{
+    while (turns--)
+        __asm__ volatile("");
+}
+
+int main(void)
+{
+    ping(80000000);
+    return 0;
+}
