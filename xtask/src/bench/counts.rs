@@ -13,6 +13,8 @@ const TOP: usize = 10;
 pub struct Counts {
     total: u64,
     by_function: HashMap<String, u64>,
+    /// Samples shown without any frame, as `perf script` shows those whose chain is empty.
+    frameless: u64,
 }
 
 impl Counts {
@@ -29,11 +31,12 @@ impl Counts {
         top.sort_by_key(|&(name, &samples)| (std::cmp::Reverse(samples), name));
         ensure!(top.len() >= TOP, "it names only {} functions", top.len());
         for &(name, samples) in &top[..TOP] {
+            let is_right = |count| (*samples..=samples + peer.frameless).contains(count);
             // Where code has several names, each program may choose another.
             let is_alias =
-                |(other, count)| count == samples && !peer.by_function.contains_key(other);
+                |(other, count)| is_right(count) && !peer.by_function.contains_key(other);
             let ours = self.by_function.get(name);
-            let agrees = ours.map_or(self.by_function.iter().any(is_alias), |ours| ours == samples);
+            let agrees = ours.map_or(self.by_function.iter().any(is_alias), is_right);
             ensure!(agrees, "it has {samples} samples in {name}, not {}", ours.unwrap_or(&0));
         }
         Ok(())
@@ -68,6 +71,7 @@ pub fn of_script(output: &mut dyn BufRead) -> Result<Counts> {
     for line in output.lines() {
         let line = line?;
         if is_leaf {
+            counts.frameless += u64::from(line.is_empty());
             let frame = line.trim_start().split_once(' ').map(|(_address, frame)| frame);
             let function = frame.and_then(|frame| frame.rsplit_once("+0x"));
             counts.add(function.map_or("[unknown]", |(name, _)| name), 1);
