@@ -11,6 +11,8 @@ mod frame_pointer;
 mod orc;
 mod rule;
 mod rules;
+mod scan;
+mod sigreturn;
 mod walk;
 
 use std::sync::Arc;

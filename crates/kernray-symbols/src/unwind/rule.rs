@@ -71,6 +71,11 @@ impl Rule {
         Self { cfa, pc, restored, is_interrupt: false }
     }
 
+    /// Whether it is of the kind that an ordinary function has.
+    pub fn is_plain(&self) -> bool {
+        !self.is_interrupt && self.pc != Value::Unknown && matches!(self.cfa, Value::Sum(..))
+    }
+
     /// The caller's registers, with `pc` just as it was stored.
     pub fn apply(
         &self,

@@ -1,15 +1,19 @@
 //! Finds the rules for an address in an image, once.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
-use kernray_model::{Arch, LinkAddress};
+use kernray_model::{Arch, Family, LinkAddress};
 use rustc_hash::FxHashMap;
 
 use super::cfi::Cfi;
 use super::exidx::ExceptionIndex;
 use super::orc::Orc;
-use super::rule::Rule;
+use super::rule::{Rule, Value};
+use super::{scan, sigreturn};
 use crate::CodeImage;
+
+const LONGEST_SCAN: u64 = 256 << 10;
 
 #[derive(Default)]
 pub struct Rules {
@@ -58,14 +62,37 @@ impl Tables {
         Self { orc, cfi, exception_index: arm.and_then(ExceptionIndex::read) }
     }
 
-    fn find(&self, image: &CodeImage, _arch: Arch, spot: Spot) -> Found {
-        let address = LinkAddress(spot.address.0.wrapping_sub(spot.is_return.into()));
-        let _ = self.cfi.first().map(|cfi| cfi.function(address));
-        let is_entry = image.elves().any(|elf| elf.entry == address);
-        Found {
-            from_code: is_entry.then_some(Rule::OUTERMOST),
-            from_table: self.rule(image, address),
+    fn find(&self, image: &CodeImage, arch: Arch, spot: Spot) -> Found {
+        let inside = LinkAddress(spot.address.0.wrapping_sub(spot.is_return.into()));
+        let from_table = (sigreturn::rule(image, arch, spot.address))
+            .or_else(|| self.rule(image, inside))
+            .or_else(|| starts_the_program(image, inside).then_some(Rule::OUTERMOST));
+        let needs_code = match &from_table {
+            // Linux links its entry code's frames by frame pointer, in ways that no scan follows.
+            None => !(spot.is_return && image.is_linux()) || arch == Arch::ARM,
+            // Off x86, tables often describe only the body, and not the prologue or epilogue.
+            Some(rule) => !spot.is_return && arch.family != Family::X86 && rule.is_plain(),
+        };
+        let function = needs_code.then(|| self.function(image, inside)).flatten();
+        let from_code = function.and_then(|Range { start, end }| {
+            let len = (end.0 - start.0).min(LONGEST_SCAN);
+            let target = usize::try_from(spot.address.0.checked_sub(start.0)?).ok()?;
+            let code = image.bytes(start, len).unwrap_or_default();
+            scan::rule(&code, arch, spot.is_thumb, target, spot.is_return)
+        });
+        Found { from_code, from_table }
+    }
+
+    /// The code around an address, if it is entered by a call to its first byte.
+    fn function(&self, image: &CodeImage, address: LinkAddress) -> Option<Range<LinkAddress>> {
+        if let Some((cfi, range)) = self.cfi.iter().find_map(|it| Some((it, it.function(address)?)))
+        {
+            let has_no_frame_yet = matches!(cfi.rule(range.start)?.cfa, Value::Sum(_, 0));
+            return has_no_frame_yet.then_some(range);
         }
+        let hit = image.table().find(address)?;
+        let is_split_off = memchr::memmem::find(hit.names().first()?, b".cold").is_some();
+        (!is_split_off).then(|| hit.range())
     }
 
     fn rule(&self, image: &CodeImage, address: LinkAddress) -> Option<Rule> {
@@ -73,4 +100,13 @@ impl Tables {
             .or_else(|| self.cfi.iter().find_map(|cfi| cfi.rule(address)))
             .or_else(|| self.exception_index.as_ref()?.rule(image.elves().next()?, address))
     }
+}
+
+fn starts_the_program(image: &CodeImage, address: LinkAddress) -> bool {
+    /// What is allowed for an entry point that has no symbol.
+    const USUAL_LEN: u64 = 64;
+    image.elves().next().is_some_and(|elf| match image.table().find(address) {
+        Some(hit) => hit.range().contains(&elf.entry),
+        None => address.0.wrapping_sub(elf.entry.0) < USUAL_LEN,
+    })
 }

@@ -88,7 +88,8 @@ impl<'a> Walker<'a, '_> {
         let by_code = found.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
         let failure = match by_code {
             Some(Ok(caller)) if caller.is_in_code() => return Ok(caller),
-            Some(Err(end @ (StackEnd::Truncated | StackEnd::Complete))) => end,
+            Some(Err(StackEnd::Truncated)) => return Err(StackEnd::Truncated),
+            Some(Err(StackEnd::Complete)) => StackEnd::Complete,
             _ if registers.get(roles.frame) == Some(0) && is_return => StackEnd::Complete,
             _ => StackEnd::NoUnwindInfo,
         };
