@@ -27,10 +27,10 @@ pub struct Cfi {
 
 impl Cfi {
     pub fn all_in(elf: &Elf) -> impl Iterator<Item = Self> {
-        [".eh_frame", ".debug_frame", ".zdebug_frame"].into_iter().filter_map(|name| {
-            let section = elf.section(name)?;
+        [".eh_frame", ".debug_frame"].into_iter().filter_map(|name| {
+            let section = elf.debug_section(name)?;
             let mut cfi = Self {
-                bytes: elf.data(section)?,
+                bytes: elf.uncompressed(section)?,
                 is_eh_frame: name == ".eh_frame",
                 endian: match elf.endian {
                     Endianness::Little => RunTimeEndian::Little,
