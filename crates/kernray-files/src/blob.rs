@@ -8,7 +8,7 @@ use crate::{Compression, Spool};
 /// Bytes that many threads can read at any offset.
 #[derive(Clone, Debug)]
 pub enum Blob {
-    File { file: Arc<File>, len: u64 },
+    File { file: Arc<File>, start: u64, len: u64 },
     Memory(Vec<u8>),
 }
 
@@ -19,7 +19,7 @@ impl Blob {
         let metadata = file.metadata()?;
         // Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
         if metadata.is_file() && metadata.len() > 4096 {
-            Ok(Self::File { file: file.into(), len: metadata.len() })
+            Ok(Self::File { file: file.into(), start: 0, len: metadata.len() })
         } else {
             Self::collect(file)
         }
@@ -63,13 +63,15 @@ impl Blob {
     pub fn fill(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.check(offset, buffer.len() as u64)?;
         match self {
-            Self::File { file, .. } => read_exact_at(file, offset, buffer).map_err(|error| {
-                if error.kind() == io::ErrorKind::UnexpectedEof {
-                    io::Error::other("it shrank while being read")
-                } else {
-                    error
-                }
-            }),
+            Self::File { file, start, .. } => {
+                read_exact_at(file, start + offset, buffer).map_err(|error| {
+                    if error.kind() == io::ErrorKind::UnexpectedEof {
+                        io::Error::other("it shrank while being read")
+                    } else {
+                        error
+                    }
+                })
+            }
             Self::Memory(bytes) => {
                 buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
                 Ok(())
@@ -83,6 +85,17 @@ impl Blob {
         let mut bytes = vec![0; usize::try_from(len).map_err(io::Error::other)?];
         self.fill(offset, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// A range as a blob of its own.
+    pub fn slice(&self, offset: u64, len: u64) -> io::Result<Self> {
+        self.check(offset, len)?;
+        match self {
+            Self::File { file, start, .. } => {
+                Ok(Self::File { file: file.clone(), start: start + offset, len })
+            }
+            Self::Memory(_) => self.read(offset, len).map(Self::Memory),
+        }
     }
 
     /// The first bytes, up to `most`.

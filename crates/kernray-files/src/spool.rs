@@ -25,7 +25,7 @@ impl Spool {
             self.spill()?;
         }
         Ok(match self.file {
-            Some(file) => Blob::File { file: file.into(), len: self.len },
+            Some(file) => Blob::File { file: file.into(), start: 0, len: self.len },
             None => Blob::Memory(self.pending),
         })
     }

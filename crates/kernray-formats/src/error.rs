@@ -7,6 +7,8 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("not a recording: it seems to be {seems}; {advice}")]
     NotARecording { seems: &'static str, advice: &'static str },
+    #[error("it is in version {0} of its format, which a newer kernray wrote; upgrade kernray")]
+    TooNew(u32),
     #[error(
         "damaged at byte {offset}: {what}, so no sample can be read; copy it again or record again"
     )]

@@ -1,5 +1,6 @@
 //! Internal to kernray: readers and writers of recordings.
 
+pub mod bundle;
 mod error;
 pub mod perf;
 mod progress;

@@ -8,6 +8,7 @@ mod demangle;
 mod file;
 mod fit;
 mod landmarks;
+mod pack;
 mod rejection;
 mod resolve;
 mod search;
@@ -15,6 +16,7 @@ mod table;
 mod unwind;
 
 pub use code::{CodeImage, OpenError};
+pub use pack::pack;
 pub use resolve::{Style, resolve};
 pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
 pub use unwind::CodeMap;

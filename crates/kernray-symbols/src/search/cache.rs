@@ -79,7 +79,7 @@ impl BuildIdCache<'_> {
             fs::create_dir_all(self.0.join(&folder))?;
             fs::create_dir_all(link.parent().unwrap_or(self.0))?;
             fs::remove_file(&link).ok();
-            link_folder(&Path::new("../..").join(folder), &link)?;
+            link_folder(Path::new("../..").join(folder), &link)?;
         }
         let contents: Blob = candidate.open()?.decompressed()?;
         kernray_files::replace(&link.join(kind), |out| io::copy(&mut contents.reader(), out))?;

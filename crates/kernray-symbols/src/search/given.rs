@@ -1,5 +1,6 @@
 //! The files that the user names.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use kernray_files::Blob;
@@ -51,7 +52,7 @@ impl Scope {
         }
     }
 
-    fn parse(word: &str) -> Option<Self> {
+    pub fn parse(word: &str) -> Option<Self> {
         match word {
             "host" => Some(Self::Only(Role::Host)),
             "guest" => Some(Self::AnyGuest),
@@ -67,7 +68,7 @@ impl Scope {
 
 impl Placement {
     /// An address is hexadecimal with or without `0x`, as everywhere; a distance needs its `0x`.
-    fn parse(word: &str) -> Option<Self> {
+    pub fn parse(word: &str) -> Option<Self> {
         let hex = |digits: &str| u64::from_str_radix(&digits.replace('_', ""), 16).ok();
         let prefixed =
             |number: &str| hex(number.strip_prefix("0x").or(number.strip_prefix("0X"))?);
@@ -77,6 +78,15 @@ impl Placement {
             ("-", number) => Self::Shifted(Shift(distance(number)?.wrapping_neg())),
             _ => Self::At(RuntimeAddress(prefixed(word).or(hex(word))?)),
         })
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Shifted(shift) => shift.fmt(f),
+            Self::At(address) => address.fmt(f),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use kernray_model::query::Filter;
 use kernray_model::{
     Detail, Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
 };
+use kernray_symbols::Search;
 use kernray_views::explain::{Derivation, Explanation, Probe};
 
 use crate::options::{InputOptions, SymbolOptions};
@@ -50,17 +51,18 @@ impl Explain {
         self.symbols.search()?;
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
-        let recording = self.input.open()?.read(&detail)?;
+        let input = self.input.open()?;
+        let (recording, search) = (input.read(&detail)?, self.symbols.search_for(&input)?);
         let profile = match self.address {
-            Some(address) => self.explain_address(recording, address)?,
-            None => self.explain_objects(recording)?,
+            Some(address) => self.explain_address(recording, &search, address)?,
+            None => self.explain_objects(recording, &search)?,
         };
         self.symbols.judge(profile)
     }
 
-    fn explain_objects(&self, recording: Recording) -> Result<&Profile> {
+    fn explain_objects(&self, recording: Recording, search: &Search) -> Result<&Profile> {
         let filter = Filter { dsos: self.dsos.clone(), ..Filter::default() };
-        let profile = self.symbols.resolve(recording)?;
+        let profile = self.symbols.resolve(recording, search);
         profile.recording.notes.extend(unmatched::notes(profile, &filter, true));
         let explanation = Explanation::new(profile, &filter);
         let in_full = self.verbose || !self.dsos.is_empty();
@@ -74,10 +76,11 @@ impl Explain {
     fn explain_address(
         &self,
         mut recording: Recording,
+        search: &Search,
         address: RuntimeAddress,
     ) -> Result<&Profile> {
         let mut probes = plant_probes(&mut recording, address, self.pid);
-        let profile = &*self.symbols.resolve(recording)?;
+        let profile = &*self.symbols.resolve(recording, search);
         let site = |probe: &Probe| profile.names.leaf(probe.frame);
         // That an address lies in nothing is worth saying only if it does so everywhere.
         let is_placed =

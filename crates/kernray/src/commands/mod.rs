@@ -1,6 +1,8 @@
 //! One file for each command.
 
+mod buildid_cache;
 mod buildid_list;
+mod bundle;
 mod explain;
 mod export;
 mod kvm;
@@ -16,7 +18,9 @@ pub enum Command {
     Script(Box<script::Script>),
     Explain(Box<explain::Explain>),
     Export(Box<export::Export>),
+    Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
+    BuildidCache(buildid_cache::BuildidCache),
     Kvm(Box<kvm::Kvm>),
 }
 
@@ -27,7 +31,9 @@ impl Command {
             Self::Script(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
+            Self::Bundle(command) => command.run(),
             Self::BuildidList(command) => command.run(),
+            Self::BuildidCache(command) => command.run(),
             Self::Kvm(command) => command.run(),
         }
     }

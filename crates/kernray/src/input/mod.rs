@@ -1,5 +1,6 @@
 //! Opens a recording of any kind, told by its content.
 
+pub mod bundle;
 mod perf;
 
 use std::path::Path;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use kernray_files::Blob;
 use kernray_formats::Progress;
 use kernray_model::{Detail, Recording, Severity};
+use kernray_symbols::Packed;
 
 use crate::progress::watched;
 
@@ -24,8 +26,18 @@ trait Reader {
 pub struct Input {
     /// What messages call it.
     pub name: String,
-    written: SystemTime,
+    pub contents: Contents,
     reader: Box<dyn Reader>,
+}
+
+/// A recording as it is stored.
+#[derive(Clone)]
+pub struct Contents {
+    /// Its files with their names, the main one first.
+    pub parts: Vec<(String, Blob)>,
+    pub written: SystemTime,
+    /// The symbols that came with it.
+    pub packed: Vec<Packed>,
 }
 
 impl Input {
@@ -33,15 +45,23 @@ impl Input {
     pub fn open(path: &Path) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
-        let reader = watched("Opening", |progress| match () {
-            () if is_stdin => by_content(Blob::collect(io::stdin().lock())?, progress),
-            () if path.is_dir() => perf::open_folder(path, progress),
-            () => by_content(Blob::open(path)?, progress),
-        });
-        let reader = reader.with_context(|| name.clone())?;
         let stored = if is_stdin { None } else { modified(path) };
-        let written = stored.unwrap_or_else(SystemTime::now);
-        Ok(Self { name, written, reader })
+        let open = |progress: &Progress| {
+            let parts = match () {
+                () if is_stdin => one_part(Blob::collect(io::stdin().lock())?)?,
+                () if path.is_dir() => perf::parts_of_folder(path)?,
+                () => one_part(Blob::open(path)?)?,
+            };
+            let loose = Contents {
+                parts,
+                written: stored.unwrap_or_else(SystemTime::now),
+                packed: Vec::new(),
+            };
+            let contents = bundle::unpack(&name, loose)?;
+            anyhow::Ok((by_content(&contents.parts, progress)?, contents))
+        };
+        let (reader, contents) = watched("Opening", open).with_context(|| name.clone())?;
+        Ok(Self { name, contents, reader })
     }
 
     pub fn outline(&self) -> Recording {
@@ -59,15 +79,19 @@ impl Input {
     }
 
     fn dated(&self, mut recording: Recording) -> Recording {
-        recording.header.written = Some(self.written);
+        recording.header.written = Some(self.contents.written);
         recording
     }
 }
 
-fn by_content(blob: Blob, progress: &Progress) -> Result<Box<dyn Reader>> {
-    let blob = blob.decompressed().context("cannot be decompressed")?;
+fn one_part(blob: Blob) -> Result<Vec<(String, Blob)>> {
+    Ok(vec![("data".into(), blob.decompressed().context("cannot be decompressed")?)])
+}
+
+fn by_content(parts: &[(String, Blob)], progress: &Progress) -> Result<Box<dyn Reader>> {
+    let ((_, main), others) = parts.split_first().context("it holds no recording")?;
     // Last, since it says what a file seems to be when it is no recording.
-    perf::open_file(blob, progress)
+    perf::open(main.clone(), others.to_vec(), progress)
 }
 
 /// A folder's own time is that of its making, so its newest file speaks for it. A pipe has none.

@@ -11,11 +11,15 @@ use kernray_model::{Detail, Recording};
 
 use super::Reader;
 
-pub fn open_file(blob: Blob, progress: &Progress) -> Result<Box<dyn Reader>> {
-    Ok(Box::new(PerfData::open(blob, Vec::new(), progress)?))
+pub fn open(
+    main: Blob,
+    others: Vec<(String, Blob)>,
+    progress: &Progress,
+) -> Result<Box<dyn Reader>> {
+    Ok(Box::new(PerfData::open(main, others, progress)?))
 }
 
-pub fn open_folder(folder: &Path, progress: &Progress) -> Result<Box<dyn Reader>> {
+pub fn parts_of_folder(folder: &Path) -> Result<Vec<(String, Blob)>> {
     if !folder.join("data").is_file() {
         bail!("not a recording: it is a folder with no `data` file; name a recording inside it");
     }
@@ -28,8 +32,8 @@ pub fn open_folder(folder: &Path, progress: &Progress) -> Result<Box<dyn Reader>
     parts.sort_unstable();
     // A part is raw records, whose first bytes may look like anything: it is never decompressed.
     let open = |name: &str| Blob::open_regular(&folder.join(name)).context(name.to_owned());
-    let parts = parts.into_iter().map(|(_, name)| open(&name).map(|blob| (name, blob)));
-    Ok(Box::new(PerfData::open(open("data")?, parts.collect::<Result<_>>()?, progress)?))
+    let names = std::iter::once("data".into()).chain(parts.into_iter().map(|(_, name)| name));
+    names.map(|name: String| open(&name).map(|blob| (name, blob))).collect()
 }
 
 impl Reader for PerfData {

@@ -1,5 +1,6 @@
 //! Groups of options that several commands share.
 
+pub mod cache;
 mod filter;
 mod graph;
 mod input;
@@ -49,8 +50,9 @@ impl ProfileOptions {
             times: self.filter.times(&input)?,
             ..detail
         })?;
+        let search = self.symbols.search_for(&input)?;
         drop(input);
-        let profile = self.symbols.resolve(recording)?;
+        let profile = self.symbols.resolve(recording, &search);
         profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
         Ok(profile)
     }

@@ -1,4 +1,3 @@
-use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -8,8 +7,9 @@ use kernray_model::words::counted;
 use kernray_model::{Profile, Recording, Role, Severity};
 use kernray_symbols::{Given, Scope, Search, Style};
 
-use super::path;
+use super::{cache, path};
 use crate::exit::Failure;
+use crate::input::Input;
 use crate::progress::watched;
 
 const HOST: Scope = Scope::Only(Role::Host);
@@ -127,30 +127,29 @@ impl SymbolOptions {
         for folder in [&self.guestmount, &self.symfs, &self.buildid_dir].into_iter().flatten() {
             path::require(folder, "name a folder that exists")?;
         }
-        let cache = self.buildid_dir.clone().or_else(|| {
-            let chosen = env::var_os("PERF_BUILDID_DIR").filter(|folder| !folder.is_empty());
-            let chosen = chosen.map(|folder| path::expand_home(folder.as_ref()));
-            chosen.or_else(|| Some(env::home_dir()?.join(".debug")))
-        });
         Ok(Search {
-            debuginfod: None,
+            debuginfod: cache::debuginfod(),
             packed: Vec::new(),
             given: self.given().cloned().collect(),
             symfs: self.symfs.clone(),
             guestmount: self.guestmount.clone(),
-            cache,
+            cache: cache::build_ids(self.buildid_dir.as_deref()),
             this_machine: Some("/".into()),
             trust: self.trust_symbols,
         })
     }
 
+    /// The same, with the symbols that came with a recording.
+    pub fn search_for(&self, input: &Input) -> Result<Search> {
+        Ok(Search { packed: input.contents.packed.clone(), ..self.search()? })
+    }
+
     /// The profile is never freed: exiting is much quicker than taking it apart.
-    pub fn resolve(&self, recording: Recording) -> Result<&'static mut Profile> {
-        let search = self.search()?;
+    pub fn resolve(&self, recording: Recording, search: &Search) -> &'static mut Profile {
         let style = Style { merge_clones: self.merge_clones, keep_mangled: self.no_demangle };
         let names =
-            watched("Finding names", |_| kernray_symbols::resolve(&recording, &search, style));
-        Ok(Box::leak(Box::new(Profile { recording, names })))
+            watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
+        Box::leak(Box::new(Profile { recording, names }))
     }
 
     /// Applies `--strict`, once the result is out.

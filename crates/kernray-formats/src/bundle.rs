@@ -1,0 +1,112 @@
+//! A bundle: a recording and its symbol files in one zstd-compressed tar archive.
+//!
+//! The manifest comes first, then the recording's parts and the symbol files in its order. No name
+//! in a bundle is ever used as a path on disk.
+
+use std::io::{self, Write};
+
+use kernray_files::Blob;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+const MANIFEST: &str = "kernray-bundle.json";
+const VERSION: u32 = 1;
+const LARGEST_MANIFEST: u64 = 64 << 20;
+
+pub struct Bundle {
+    /// When the recording was written, in seconds since 1970.
+    pub written: u64,
+    /// The recording's files with their names, the main one first.
+    pub parts: Vec<(String, Blob)>,
+    pub symbols: Vec<(Label, Blob)>,
+}
+
+/// What was known about a symbol file when it was packed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Label {
+    pub path: String,
+    /// As in a report.
+    pub machine: String,
+    pub is_kernel: bool,
+    /// As after the `@` of `--symbols-from`.
+    pub place: Option<String>,
+    pub build_id: Option<String>,
+    pub is_forced: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    version: u32,
+    written: u64,
+    recording: Vec<String>,
+    symbols: Vec<Label>,
+}
+
+impl Bundle {
+    /// Whether decompressed bytes begin like a bundle.
+    pub fn recognise(head: &[u8]) -> bool {
+        head.starts_with(MANIFEST.as_bytes())
+    }
+
+    pub fn read(archive: &Blob) -> Result<Self, Error> {
+        let damaged = |offset| Error::Damaged { offset, what: "the bundle is cut or malformed" };
+        let mut members = Vec::new();
+        let mut end = 0;
+        for entry in tar::Archive::new(archive.reader()).entries_with_seek()?.raw(true) {
+            let entry = entry.map_err(|_| damaged(end))?;
+            members.push(
+                archive.slice(entry.raw_file_position(), entry.size()).map_err(|_| damaged(end))?,
+            );
+            end = entry.raw_file_position() + entry.size();
+        }
+        let mut members = members.into_iter();
+        let json = members.next().ok_or(damaged(0))?.head(LARGEST_MANIFEST)?;
+        let manifest: serde_json::Value = serde_json::from_slice(&json).map_err(|_| damaged(0))?;
+        if let Some(version) =
+            manifest["version"].as_u64().filter(|&version| version > VERSION.into())
+        {
+            return Err(Error::TooNew(version.try_into().unwrap_or(u32::MAX)));
+        }
+        let Manifest { written, recording, symbols, .. } =
+            serde_json::from_value(manifest).map_err(|_| damaged(0))?;
+        if members.len() < recording.len() + symbols.len() {
+            return Err(damaged(end));
+        }
+        let parts = recording.into_iter().zip(members.by_ref()).collect();
+        Ok(Self { written, parts, symbols: symbols.into_iter().zip(members).collect() })
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let manifest = Manifest {
+            version: VERSION,
+            written: self.written,
+            recording: self.parts.iter().map(|(name, _)| name.clone()).collect(),
+            symbols: self.symbols.iter().map(|(label, _)| label.clone()).collect(),
+        };
+        let mut compressor = zstd::Encoder::new(out, 0)?;
+        compressor.include_checksum(true)?;
+        let mut archive = tar::Builder::new(compressor);
+        let mut add = |name: String, contents: &Blob| {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(contents.len());
+            header.set_mode(0o600);
+            header.set_mtime(self.written);
+            archive.append_data(&mut header, name, contents.reader())
+        };
+        add(MANIFEST.into(), &Blob::Memory(serde_json::to_vec_pretty(&manifest)?))?;
+        for (name, contents) in &self.parts {
+            add(format!("recording/{}", plain_name(name)), contents)?;
+        }
+        for (index, (label, contents)) in self.symbols.iter().enumerate() {
+            add(format!("symbols/{index}-{}", plain_name(&label.path)), contents)?;
+        }
+        archive.into_inner()?.finish().map(drop)
+    }
+}
+
+/// A member's name, for people who unpack the archive. It must fit into one tar header.
+fn plain_name(path: &str) -> String {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    name.chars().filter(|&c| c.is_ascii_alphanumeric() || "._-+".contains(c)).take(64).collect()
+}

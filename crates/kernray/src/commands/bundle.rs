@@ -1,0 +1,66 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use kernray_model::Detail;
+use kernray_model::words::counted;
+
+use crate::exit::usage;
+use crate::input::{Contents, bundle};
+use crate::options::{InputOptions, SymbolOptions, path};
+use crate::output;
+use crate::progress::watched;
+
+/// Pack a recording and the symbols that it needs into one file
+///
+/// Every command that reads a recording opens a bundle, on any machine and with no symbol options.
+#[derive(Args)]
+pub struct Bundle {
+    #[command(flatten)]
+    input: InputOptions,
+
+    /// Where to write it [default: the recording's name with .bundle added]
+    #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    symbols: SymbolOptions,
+}
+
+impl Bundle {
+    pub fn run(self) -> Result<()> {
+        self.symbols.search()?;
+        let input = self.input.open()?;
+        let stem = Path::new(&input.name)
+            .file_name()
+            .filter(|_| self.input.named() != Some(Path::new("-")));
+        let output = self.output.unwrap_or_else(|| {
+            format!("{}.bundle", stem.unwrap_or("perf.data".as_ref()).display()).into()
+        });
+        if fs::canonicalize(&output)
+            .is_ok_and(|output| fs::canonicalize(&input.name).is_ok_and(|input| input == output))
+        {
+            return Err(usage(format!(
+                "{}: that is the recording itself; name another file with -o",
+                output.display()
+            )));
+        }
+
+        let detail =
+            Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
+        let search = self.symbols.search_for(&input)?;
+        let profile = self.symbols.resolve(input.read(&detail)?, &search);
+        let packed = kernray_symbols::pack(profile, &search)
+            .context("cannot pack a symbol file; save it as a plain file first")?;
+        let files = counted(packed.len() as u64, "symbol file");
+        watched("Packing", |_| {
+            output::to_file(Some(&output), |out| {
+                bundle::write(Contents { packed, ..input.contents }, out)
+            })
+        })?;
+        output::say(&format!("wrote {} with {files}", output.display()));
+        output::show_notes(&profile.notes(), false);
+        self.symbols.judge(profile)
+    }
+}
