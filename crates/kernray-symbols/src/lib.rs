@@ -5,9 +5,11 @@
 
 mod code;
 mod demangle;
+mod dwarf;
 mod file;
 mod fit;
 mod landmarks;
+mod once;
 mod pack;
 mod rejection;
 mod resolve;

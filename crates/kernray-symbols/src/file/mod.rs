@@ -17,6 +17,7 @@ use kernray_model::{Arch, BuildId, Family, LinkAddress, Reason};
 
 use self::elf::Elf;
 use self::load_addresses::LoadAddresses;
+use crate::dwarf::{Dwarf, Flaw, Location};
 use crate::rejection::{Rejection, reject};
 use crate::table::{Binding, SymbolTable, TableBuilder};
 
@@ -71,6 +72,7 @@ pub struct SymbolFile {
     family: Option<Family>,
     /// An ELF file's is read only once the file is known to be the right one.
     table: OnceLock<SymbolTable>,
+    dwarf: OnceLock<Result<Dwarf, Flaw>>,
 }
 
 impl SymbolFile {
@@ -88,6 +90,7 @@ impl SymbolFile {
             load_addresses: LoadAddresses::default(),
             family: None,
             table: OnceLock::new(),
+            dwarf: OnceLock::new(),
         };
         let head = blob.head(HEAD)?;
         match Kind::of(&head) {
@@ -201,6 +204,21 @@ impl SymbolFile {
             elf.add_plt_entries(&mut builder);
         }
         builder.finish()
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.elf.as_ref().is_some_and(Dwarf::is_in)
+    }
+
+    /// What this file's DWARF says about each address, and any flaw that left some without an
+    /// answer. Ask for many at once: each call reads the units that it needs anew.
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+        let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf) && !addresses.is_empty());
+        let open = |elf| crate::once::racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref();
+        match elf.map(open).transpose() {
+            Ok(Some(dwarf)) => dwarf.locate(addresses),
+            other => (vec![Location::default(); addresses.len()], other.err().cloned()),
+        }
     }
 
     pub fn family(&self) -> Option<Family> {

@@ -8,6 +8,7 @@ use kernray_model::{
     Reason, RuntimeAddress, Shift,
 };
 
+use crate::dwarf::{Flaw, Location};
 use crate::file::SymbolFile;
 use crate::file::elf::Segment;
 use crate::fit::image::Fit;
@@ -40,12 +41,20 @@ pub struct Placed {
     pub layout: Layout,
     /// Replaces the file's own table, to take in a split debug file.
     pub table: Option<SymbolTable>,
+    /// Has the DWARF that the file lacks.
+    pub debug: Option<DebugFile>,
     /// Which module's symbols to take from a kallsyms.
     pub module: Option<String>,
     /// The recording shows that all of the frames lie in this object.
     pub is_mapped: bool,
     /// Only exported functions are known.
     pub is_stripped: bool,
+}
+
+pub struct DebugFile {
+    pub file: Arc<SymbolFile>,
+    /// From its addresses to those of the file that it belongs to, which a kallsyms has moved.
+    pub shift: Shift,
 }
 
 /// The way from a frame's place to an address in the symbol file.
@@ -96,6 +105,7 @@ impl Placed {
             file: file.clone(),
             layout,
             table: None,
+            debug: None,
             module: None,
             is_mapped: false,
             is_stripped: false,
@@ -120,6 +130,21 @@ impl Placed {
                 Some(LinkAddress(segment.address.0.wrapping_add(offset.0 - segment.file.start.0)))
             }
         }
+    }
+
+    /// The file that has the DWARF, if any has.
+    pub fn dwarf_file(&self) -> Option<&SymbolFile> {
+        let file = self.debug.as_ref().map_or(&self.file, |debug| &debug.file);
+        file.has_dwarf().then_some(file)
+    }
+
+    /// The inlined functions and the lines at some of the file's addresses.
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+        let Some(DebugFile { file, shift }) = &self.debug else {
+            return self.file.locate(addresses);
+        };
+        let moved = addresses.iter().map(|address| shift.undo(RuntimeAddress(address.0)));
+        file.locate(&moved.collect::<Vec<_>>())
     }
 
     pub fn find(&self, address: LinkAddress) -> Option<Hit<'_>> {

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod claim;
+mod debug_file;
 mod findings;
 mod fixes;
 mod guest;
@@ -30,12 +31,23 @@ pub struct Style {
     /// Count `f.cold`, `f.isra.0` and the like as `f`.
     pub merge_clones: bool,
     pub keep_mangled: bool,
+    /// Show inlined functions, and source lines with them.
+    pub inlines: bool,
+    /// Find source lines even without inlined functions.
+    pub lines: bool,
+}
+
+impl Style {
+    fn needs_dwarf(self) -> bool {
+        self.inlines || self.lines
+    }
 }
 
 /// What every step needs.
 struct Context<'a> {
     recording: &'a Recording,
     places: Places<'a>,
+    style: Style,
     /// How many samples interrupted each frame.
     samples: Vec<u64>,
 }
@@ -53,6 +65,7 @@ pub fn resolve(recording: &Recording, search: &Search, style: Style) -> Names {
     let context = Context {
         recording,
         places: Places::new(search, recording),
+        style,
         samples: recording.samples_by_frame(),
     };
     let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
@@ -68,7 +81,7 @@ pub fn resolve(recording: &Recording, search: &Search, style: Style) -> Names {
         context
             .claims(job, frames)
             .into_par_iter()
-            .map(|claim| naming::name(claim, recording, style))
+            .map(|claim| naming::name(debug_file::attach(&context, claim), recording, style))
     });
     let mut names = assemble::assemble(recording, named.collect());
     names.notes.extend(findings::notes(&context, &names));

@@ -11,7 +11,7 @@ use kernray_model::{
 use rustc_hash::FxHashMap;
 
 use super::claim::{Claim, Layout, Placed};
-use super::{Context, module_layout};
+use super::{Context, debug_file, module_layout};
 use crate::file::SymbolFile;
 use crate::fit::image::Fit;
 use crate::fit::{Identity, Verdict};
@@ -283,7 +283,8 @@ impl<'a> Modules<'a> {
         }
     }
 
-    /// Looks for the module's own file. Where a kallsyms has its names, only given files are read.
+    /// Looks for the module's own file. Where a kallsyms has its names, one that was not given is
+    /// read only for its DWARF.
     fn take_file(&self, module: &Module, listing: Option<&Listing>, claim: &mut Claim) -> bool {
         let (places, role) = (&self.context.places, self.context.role(self.machine));
         let is_its = |entry: &&crate::search::inventory::Entry| {
@@ -304,15 +305,19 @@ impl<'a> Modules<'a> {
                 || role == Role::Host
                     && places.this_machine.as_ref().is_some_and(|here| here.has_recorded_kernel)
         };
-        listing.is_none()
-            && (places
-                .module(role, &module.path, module.build_id)
-                .into_iter()
-                .filter(is_usable)
-                .any(|found| self.try_file(&found, module, listing, claim))
-                || places
+        let adds_something = |candidate: &Candidate| {
+            listing.is_none()
+                || self.context.style.needs_dwarf()
+                    && debug_file::is_plain(candidate)
+                    && debug_file::has_dwarf(candidate)
+        };
+        let found = places.module(role, &module.path, module.build_id);
+        let mut found = found.into_iter().filter(is_usable).filter(adds_something);
+        found.any(|found| self.try_file(&found, module, listing, claim))
+            || listing.is_none()
+                && places
                     .on_server(module.build_id, "debuginfo", &mut claim.object.trials)
-                    .is_some_and(|fetched| self.try_file(&fetched, module, listing, claim)))
+                    .is_some_and(|fetched| self.try_file(&fetched, module, listing, claim))
     }
 
     fn try_file(

@@ -1,7 +1,7 @@
 //! Looks up each of an object's frames, once.
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, LinkAddress, Mode, Note, Object, ObjectId,
+    Family, Frame, FrameId, Function, FunctionId, Line, LinkAddress, Mode, Note, Object, ObjectId,
     Reason, Recording, Site,
 };
 use rustc_hash::FxHashMap;
@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Style;
 use super::claim::{Claim, Placed, Symbols};
 use crate::demangle::{demangle, original};
+use crate::dwarf::{Inlined, Location};
 use crate::table::Hit;
 
 /// A claim after naming. Its ids count from 0, until it is joined with the others.
@@ -30,7 +31,7 @@ pub struct NamedFrame {
 }
 
 pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
-    let Claim { object, mut frames, mode, symbols, notes } = claim;
+    let Claim { object, mut frames, mode, symbols, mut notes } = claim;
     // The order of frames depends on how threads shared the decoding; that of functions should not.
     frames.sort_unstable_by_key(|&frame| recording.frames[frame]);
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
@@ -40,6 +41,8 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         functions: Vec::new(),
         by_start: FxHashMap::default(),
         by_name: FxHashMap::default(),
+        by_origin: FxHashMap::default(),
+        instructions: Vec::new(),
     };
     let name = |id: FrameId| {
         let frame =
@@ -58,7 +61,17 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         };
         NamedFrame { id, mode: frame.mode, sites, if_interrupted }
     };
-    let frames = frames.into_iter().map(name).collect();
+    let mut frames: Vec<_> = frames.into_iter().map(name).collect();
+    if let Symbols::Placed(placed) = &symbols
+        && let Some(file) = placed.dwarf_file().filter(|_| style.needs_dwarf())
+    {
+        let (locations, flaw) = placed.locate(&namer.instructions);
+        let lists =
+            frames.iter_mut().flat_map(|frame| [&mut frame.sites, &mut frame.if_interrupted]);
+        let named = lists.filter(|sites| sites.first().is_some_and(|site| site.function.is_ok()));
+        named.zip(locations).for_each(|(sites, location)| namer.expand(sites, location));
+        notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
+    }
     Named { object, functions: namer.functions, frames, notes }
 }
 
@@ -72,6 +85,9 @@ struct Namer {
     functions: Vec<Function>,
     by_start: FxHashMap<LinkAddress, FunctionId>,
     by_name: FxHashMap<String, FunctionId>,
+    by_origin: FxHashMap<(String, Option<Line>), FunctionId>,
+    /// For each site that got a name, in order, an address inside its instruction.
+    instructions: Vec<LinkAddress>,
 }
 
 impl Namer {
@@ -80,8 +96,9 @@ impl Namer {
         let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
         let address = placed.link(frame.place).map(|address| address.0 & !thumb);
         let find = |address: Option<u64>| placed.find(LinkAddress(address? | thumb));
-        let mut sites = |hit: Option<Hit>| match hit.zip(address) {
+        let mut sites = |hit: Option<Hit>, back: u64| match hit.zip(address) {
             Some((hit, address)) => {
+                self.instructions.push(LinkAddress(address.wrapping_sub(back)));
                 let function = self.function(hit.start, || hit.names());
                 vec![site(frame, Ok(function), address.wrapping_sub(hit.start.0 & !thumb))]
             }
@@ -92,16 +109,16 @@ impl Namer {
             )],
         };
         if !frame.is_return {
-            return (sites(find(address)), Vec::new());
+            return (sites(find(address), 0), Vec::new());
         }
         // A call that never returns can be its function's last instruction.
         let call = find(address.map(|address| address.wrapping_sub(1)));
         match find(address).filter(|hit| Some(hit.start.0 & !thumb) == address) {
-            None => (sites(call), Vec::new()),
+            None => (sites(call, 1), Vec::new()),
             Some(entered) if is_returned_into(entered, call, placed) => {
-                (sites(Some(entered)), Vec::new())
+                (sites(Some(entered), 0), Vec::new())
             }
-            entered => (sites(call), sites(entered)),
+            entered => (sites(call, 1), sites(entered, 0)),
         }
     }
 
@@ -113,12 +130,7 @@ impl Namer {
         if let Some(&known) = self.by_start.get(&address) {
             return known;
         }
-        let mut aliases = Vec::new();
-        for raw in names().into_iter().map(String::from_utf8_lossy) {
-            aliases.extend(demangle(&raw).filter(|_| !self.style.keep_mangled));
-            aliases.push(raw.into_owned());
-        }
-        let mut name = if aliases.is_empty() { String::new() } else { aliases.remove(0) };
+        let (mut name, aliases) = self.style.spell(names());
         let next = self.functions.len().into();
         let mut id = next;
         if self.style.merge_clones {
@@ -136,6 +148,42 @@ impl Namer {
         }
         self.by_start.insert(address, id);
         id
+    }
+
+    /// Gives the real function its line, and puts before it those that were inlined there.
+    fn expand(&mut self, sites: &mut Vec<Site>, Location { inlined, line }: Location) {
+        let Some(real) = sites.pop() else { return };
+        if let Some(host) = real.function.ok().filter(|_| self.style.inlines) {
+            sites.extend(inlined.into_iter().map(|(function, line)| Site {
+                function: Ok(self.inlined(&function, host)),
+                line,
+                ..real
+            }));
+        }
+        sites.push(Site { line, ..real });
+    }
+
+    /// One function for all of its copies. It takes the address of the first that it lies in.
+    fn inlined(&mut self, inlined: &Inlined, host: FunctionId) -> FunctionId {
+        let (name, aliases) = self.style.spell(vec![inlined.name.as_bytes()]);
+        let functions = &mut self.functions;
+        *self.by_origin.entry((name.clone(), inlined.declared.clone())).or_insert_with(|| {
+            let Function { object, address, .. } = functions[host];
+            functions.push(Function { object, name, aliases, address, inlined: true });
+            (functions.len() - 1).into()
+        })
+    }
+}
+
+impl Style {
+    /// The name to show for a function with these symbols, and the others that it answers to.
+    pub(crate) fn spell(self, symbols: Vec<&[u8]>) -> (String, Vec<String>) {
+        let mut aliases = Vec::new();
+        for raw in symbols.into_iter().map(String::from_utf8_lossy) {
+            aliases.extend(demangle(&raw).filter(|_| !self.keep_mangled));
+            aliases.push(raw.into_owned());
+        }
+        (if aliases.is_empty() { String::new() } else { aliases.remove(0) }, aliases)
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use kernray_model::words::counted;
 use kernray_model::{
-    FileOffset, FrameId, Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role, Trial,
+    FileOffset, FrameId, Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role, Shift,
+    Trial,
 };
 
 use super::Context;
-use super::claim::{Claim, Layout, Placed};
+use super::claim::{Claim, DebugFile, Layout, Placed};
 use crate::file::SymbolFile;
 use crate::file::elf::{Elf, Segment};
 use crate::fit::evidence::Cover;
@@ -122,7 +123,13 @@ impl<'a> ProgramSearch<'a> {
         let is_stripped =
             !elf.has_full_symbols() && debug.is_none() && elf.section(".gnu_debugdata").is_none();
         let table = debug.is_some().then(|| file.table_with(debug.as_deref()));
-        let placed = Placed { table, is_stripped, ..Placed::new(file, Layout::Segments(segments)) };
+        let with_dwarf = debug.clone().filter(|debug| debug.has_dwarf());
+        let placed = Placed {
+            table,
+            is_stripped,
+            debug: with_dwarf.map(|file| DebugFile { file, shift: Shift::NONE }),
+            ..Placed::new(file, Layout::Segments(segments))
+        };
 
         if !verdict.is_verified() {
             let sampled =

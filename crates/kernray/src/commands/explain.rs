@@ -47,7 +47,8 @@ enum Format {
 }
 
 impl Explain {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
+        self.symbols.needs_lines = self.address.is_some();
         self.symbols.search()?;
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };

@@ -107,6 +107,7 @@ impl Report {
         let mut detail =
             Detail { stacks: query.children || query.graph.is_some(), ..Detail::default() };
         query.keys.iter().for_each(|key| key.require(&mut detail));
+        self.profile.symbols.needs_lines = query.keys.contains(&Key::Srcline);
         let profile = self.profile.load(input, detail, query.children)?;
         let report = report::Report {
             profile,

@@ -84,6 +84,10 @@ pub struct SymbolOptions {
     /// Count inlined code as the function that it lies in
     #[arg(long)]
     no_inline: bool,
+
+    /// The command shows source lines, so DWARF is read even with --no-inline.
+    #[arg(skip)]
+    pub needs_lines: bool,
 }
 
 /// Reads `[MACHINE=]PATH[@PLACE]`; `scope` holds where no machine is named.
@@ -144,9 +148,18 @@ impl SymbolOptions {
         Ok(Search { packed: input.contents.packed.clone(), ..self.search()? })
     }
 
+    pub fn style(&self) -> Style {
+        Style {
+            merge_clones: self.merge_clones,
+            keep_mangled: self.no_demangle,
+            inlines: !self.no_inline,
+            lines: self.needs_lines,
+        }
+    }
+
     /// The profile is never freed: exiting is much quicker than taking it apart.
     pub fn resolve(&self, recording: Recording, search: &Search) -> &'static mut Profile {
-        let style = Style { merge_clones: self.merge_clones, keep_mangled: self.no_demangle };
+        let style = self.style();
         let names =
             watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
         Box::leak(Box::new(Profile { recording, names }))

@@ -2,6 +2,7 @@
 
 mod compressed;
 mod plt;
+mod relocation;
 mod symbols;
 
 use std::ops::Range;
@@ -41,6 +42,7 @@ pub struct Section {
     pub size: u64,
     pub align: u64,
     pub link: usize,
+    pub info: usize,
 }
 
 /// A loaded segment.
@@ -92,6 +94,7 @@ impl Elf {
             size: section.sh_size(endian).into(),
             align: section.sh_addralign(endian).into(),
             link: section.sh_link(endian) as usize,
+            info: section.sh_info(endian) as usize,
         };
         let segment = |segment: &H::ProgramHeader| {
             let (offset, len) = segment.file_range(endian);
@@ -161,6 +164,11 @@ impl Elf {
         let section = sections.find(|section| section.range().contains(&address))?;
         let into = address.0 - section.address.0;
         self.blob.read(section.offset.checked_add(into)?, most.min(section.size - into)).ok()
+    }
+
+    /// The file itself, unless it had to be read into memory.
+    pub fn on_disk(&self) -> Option<&Blob> {
+        Some(&self.blob).filter(|blob| matches!(blob, Blob::File { .. }))
     }
 
     pub fn bytes(&self) -> std::io::Result<Vec<u8>> {

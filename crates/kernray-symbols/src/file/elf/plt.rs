@@ -1,19 +1,12 @@
 //! Names the stubs through which a program calls its libraries. No symbol table lists them.
 
 use kernray_model::{Arch, Family};
-use object::read::elf::{Rel, Rela};
-use object::{Endianness, elf};
+use object::elf;
 use rustc_hash::FxHashMap;
 
-use super::{Elf, Section};
+use super::Elf;
+use super::relocation::Relocation;
 use crate::table::{Binding, TableBuilder};
-
-pub struct Relocation {
-    pub offset: u64,
-    pub symbol: usize,
-    /// `None` where it is kept in the bytes that are relocated.
-    pub addend: Option<i64>,
-}
 
 impl Elf {
     pub fn add_plt_entries(&self, builder: &mut TableBuilder) -> Option<()> {
@@ -73,39 +66,6 @@ impl Elf {
             });
         }
         Some(())
-    }
-
-    fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
-        fn plain<R: Rel<Endian = Endianness>>(
-            endian: Endianness,
-            data: &[u8],
-        ) -> Option<Vec<Relocation>> {
-            let read = |r: &R| Relocation {
-                offset: r.r_offset(endian).into(),
-                symbol: r.r_sym(endian) as usize,
-                addend: None,
-            };
-            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
-        }
-        fn with_addends<R: Rela<Endian = Endianness>>(
-            endian: Endianness,
-            data: &[u8],
-        ) -> Option<Vec<Relocation>> {
-            let read = |r: &R| Relocation {
-                offset: r.r_offset(endian).into(),
-                symbol: r.r_sym(endian, false) as usize,
-                addend: Some(r.r_addend(endian).into()),
-            };
-            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
-        }
-        let read = match (section.kind, self.bits) {
-            (elf::SHT_RELA, 64) => with_addends::<elf::Rela64<Endianness>>,
-            (elf::SHT_RELA, _) => with_addends::<elf::Rela32<Endianness>>,
-            (elf::SHT_REL, 64) => plain::<elf::Rel64<Endianness>>,
-            (elf::SHT_REL, _) => plain::<elf::Rel32<Endianness>>,
-            _ => return None,
-        };
-        read(self.endian, &self.data(section)?)
     }
 }
 

@@ -1,0 +1,129 @@
+//! A unit's table of lines, and the files that it numbers.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{DebuggingInformationEntry, DwAt, IncompleteLineProgram};
+use kernray_model::Line;
+use rustc_hash::FxHashMap;
+
+use super::Result;
+use super::sections::Slice;
+use super::unit::{Unit, Value};
+
+type Program<'a> = IncompleteLineProgram<Slice<'a>>;
+
+/// A line in one of a unit's files. Line 0 is for code that belongs to none.
+#[derive(Clone, Copy, Default)]
+pub struct Position {
+    pub file: Option<u64>,
+    pub line: u64,
+}
+
+impl Position {
+    pub fn of(entry: &DebuggingInformationEntry<Slice>, file: DwAt, line: DwAt) -> Self {
+        let number = |name| match entry.attr_value(name)? {
+            Value::FileIndex(index) => Some(index),
+            other => other.udata_value(),
+        };
+        Self { file: number(file), line: number(line).unwrap_or(0) }
+    }
+}
+
+/// Which of the sorted `addresses` lie in a range.
+pub fn within(addresses: &[u64], range: Range<u64>) -> Range<usize> {
+    let first = addresses.partition_point(|&address| address < range.start);
+    first..first + addresses[first..].iter().take_while(|&&address| address < range.end).count()
+}
+
+pub struct Lines<'u, 'a> {
+    unit: &'u Unit<'a>,
+    program: Option<Program<'u>>,
+    paths: FxHashMap<u64, Option<Arc<str>>>,
+}
+
+impl<'u, 'a> Lines<'u, 'a> {
+    pub fn new(unit: &'u Unit<'a>, program: Option<Program<'u>>) -> Self {
+        Self { unit, program, paths: FxHashMap::default() }
+    }
+
+    /// Runs the program once. Of several rows at one address, the last is the instruction's.
+    pub fn find(&self, addresses: &[u64]) -> Result<Vec<Position>> {
+        let mut found = vec![Position::default(); addresses.len()];
+        let Some(program) = &self.program else { return Ok(found) };
+        let mut rows = program.clone().rows();
+        // Inside a sequence: the last row, and the first of the addresses that are still ahead.
+        let mut last: Option<(Position, usize)> = None;
+        while let Some((_, row)) = rows.next_row()? {
+            let next = match last {
+                Some((position, mut next)) => {
+                    while addresses.get(next).is_some_and(|&address| address < row.address()) {
+                        found[next] = position;
+                        next += 1;
+                    }
+                    next
+                }
+                None if row.address() == 0 && !self.unit.has_code_at_zero => addresses.len(),
+                None => addresses.partition_point(|&address| address < row.address()),
+            };
+            let line = row.line().map_or(0, u64::from);
+            let position = Position { file: Some(row.file_index()), line };
+            last = (!row.end_sequence()).then_some((position, next));
+        }
+        Ok(found)
+    }
+
+    pub fn line(&mut self, position: Position) -> Option<Line> {
+        let number = u32::try_from(position.line).ok().filter(|&number| number > 0)?;
+        Some(Line { file: self.path(position.file?)?, number })
+    }
+
+    pub fn path(&mut self, index: u64) -> Option<Arc<str>> {
+        let (unit, header) = (self.unit, self.program.as_ref()?.header());
+        let read = || {
+            let file = header.file(index)?;
+            let built_in = unit.unit.comp_dir.map(|folder| folder.to_string_lossy());
+            // Folder 0 is the one that it was built in.
+            let folder = file.directory(header).filter(|_| file.directory_index() > 0);
+            let folder = folder.map(|folder| unit.text(folder)).transpose().ok()?;
+            let name = unit.text(file.path_name()).ok()?;
+            Some(
+                joined(built_in.as_deref().into_iter().chain(folder.as_deref()).chain([&*name]))
+                    .into(),
+            )
+        };
+        self.paths.entry(index).or_insert_with(read).clone()
+    }
+}
+
+/// Resolves `.` and `..`, so that a header has one name however each unit reached it.
+fn joined<'a>(paths: impl Iterator<Item = &'a str>) -> String {
+    let mut parts = Vec::new();
+    for path in paths {
+        if path.starts_with('/') {
+            parts = vec![""];
+        } else if path.get(1..2) == Some(":") {
+            parts.clear();
+        }
+        for part in path.split('/') {
+            match (part, parts.last()) {
+                ("" | ".", _) | ("..", Some(&"")) => {}
+                ("..", Some(&last)) if last != ".." => _ = parts.pop(),
+                _ => parts.push(part),
+            }
+        }
+    }
+    parts.join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_has_one_path() {
+        let joined = |paths: &[&'static str]| super::joined(paths.iter().copied());
+        assert_eq!(joined(&["/src/build", "../lib/./x", "a.h"]), "/src/lib/x/a.h");
+        assert_eq!(joined(&["/src", "/usr/include", "a.h"]), "/usr/include/a.h");
+        assert_eq!(joined(&["./malloc", "../../a.h"]), "../a.h");
+        assert_eq!(joined(&["/", "../a.h"]), "/a.h");
+    }
+}

@@ -1,0 +1,210 @@
+//! Relocations, and what the linker would have made of a module's debug sections.
+
+use kernray_model::Family;
+use object::read::elf::{Rel, Rela};
+use object::{Endian, Endianness, elf};
+
+use super::{Elf, Section};
+
+pub struct Relocation {
+    pub offset: u64,
+    pub symbol: usize,
+    pub kind: elf::RelocationType,
+    /// `None` where it is kept in the bytes that are relocated.
+    pub addend: Option<i64>,
+}
+
+/// What a relocation does with its symbol's value.
+#[derive(Clone, Copy)]
+enum Operation {
+    Set,
+    Add,
+    Subtract,
+    /// Sets the distance from the field itself.
+    Relative,
+}
+
+#[derive(Clone, Copy)]
+enum Field {
+    Bytes(usize),
+    LowSixBits,
+    Uleb128,
+}
+
+impl Elf {
+    pub(super) fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
+        fn plain<R: Rel<Endian = Endianness>>(
+            endian: Endianness,
+            data: &[u8],
+        ) -> Option<Vec<Relocation>> {
+            let read = |r: &R| Relocation {
+                offset: r.r_offset(endian).into(),
+                symbol: r.r_sym(endian) as usize,
+                kind: r.r_type(endian),
+                addend: None,
+            };
+            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
+        }
+        fn with_addends<R: Rela<Endian = Endianness>>(
+            endian: Endianness,
+            data: &[u8],
+        ) -> Option<Vec<Relocation>> {
+            let read = |r: &R| Relocation {
+                offset: r.r_offset(endian).into(),
+                symbol: r.r_sym(endian, false) as usize,
+                kind: r.r_type(endian, false),
+                addend: Some(r.r_addend(endian).into()),
+            };
+            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
+        }
+        let read = match (section.kind, self.bits) {
+            (elf::SHT_RELA, 64) => with_addends::<elf::Rela64<Endianness>>,
+            (elf::SHT_RELA, _) => with_addends::<elf::Rela32<Endianness>>,
+            (elf::SHT_REL, 64) => plain::<elf::Rel64<Endianness>>,
+            (elf::SHT_REL, _) => plain::<elf::Rel32<Endianness>>,
+            _ => return None,
+        };
+        read(self.endian, &self.uncompressed(section)?)
+    }
+
+    /// Fills in a debug section's `bytes` for the addresses that we gave the sections. Only a
+    /// relocatable file needs it. An error continues a sentence whose subject is the file.
+    pub fn relocate(&self, section: &Section, bytes: &mut [u8]) -> Result<(), String> {
+        let is_its = |table: &&Section| {
+            matches!(table.kind, elf::SHT_REL | elf::SHT_RELA)
+                && self.sections.get(table.info).is_some_and(|target| std::ptr::eq(target, section))
+        };
+        let Some(table) = self.sections.iter().find(is_its).filter(|_| self.is_relocatable) else {
+            return Ok(());
+        };
+        let damaged = || format!("has damaged relocations in {}", table.name);
+        let values = self.symbol_values(table).ok_or_else(damaged)?;
+        for Relocation { offset, symbol, kind, addend } in
+            self.relocations(table).ok_or_else(damaged)?
+        {
+            let Some((operation, field)) = self.meaning(kind)? else { continue };
+            let value = values.get(symbol).ok_or_else(damaged)?;
+            let value = value.wrapping_add_signed(addend.unwrap_or(0));
+            let update = |old: u64| {
+                let kept = if addend.is_some() { 0 } else { old };
+                match operation {
+                    Operation::Set => value.wrapping_add(kept),
+                    Operation::Add => old.wrapping_add(value),
+                    Operation::Subtract => old.wrapping_sub(value),
+                    Operation::Relative => value
+                        .wrapping_add(kept)
+                        .wrapping_sub(section.address.0.wrapping_add(offset)),
+                }
+            };
+            let place = usize::try_from(offset).ok().and_then(|offset| bytes.get_mut(offset..));
+            place.and_then(|place| field.update(place, self.endian, update)).ok_or_else(damaged)?;
+        }
+        Ok(())
+    }
+
+    fn symbol_values(&self, relocations: &Section) -> Option<Vec<u64>> {
+        let mut values = Vec::new();
+        self.each_symbol(self.sections.get(relocations.link)?, |symbol| {
+            let base = self.sections.get(symbol.section).map_or(0, |section| section.address.0);
+            values.push(base.wrapping_add(symbol.value));
+        })?;
+        Some(values)
+    }
+
+    /// `None` for those that say nothing about code, such as a thread-local variable's offset.
+    fn meaning(&self, kind: elf::RelocationType) -> Result<Option<(Operation, Field)>, String> {
+        use Family::{Arm, PowerPc, RiscV, S390, X86};
+        use Field::{Bytes, LowSixBits, Uleb128};
+        use Operation::{Add, Relative, Set, Subtract};
+        let unknown = || format!("has a relocation of a kind that is not known, {}", kind.0);
+        Ok(Some(match (self.family.ok_or_else(unknown)?, self.bits, kind) {
+            (X86, 64, elf::R_X86_64_64)
+            | (Arm, 64, elf::R_AARCH64_ABS64)
+            | (RiscV, _, elf::R_RISCV_64)
+            | (S390, _, elf::R_390_64)
+            | (PowerPc, 64, elf::R_PPC64_ADDR64) => (Set, Bytes(8)),
+            (X86, 64, elf::R_X86_64_32 | elf::R_X86_64_32S)
+            | (X86, 32, elf::R_386_32)
+            | (Arm, 64, elf::R_AARCH64_ABS32)
+            | (Arm, 32, elf::R_ARM_ABS32)
+            | (RiscV, _, elf::R_RISCV_32 | elf::R_RISCV_SET32)
+            | (S390, _, elf::R_390_32)
+            | (PowerPc, _, elf::R_PPC_ADDR32) => (Set, Bytes(4)),
+            (X86, 64, elf::R_X86_64_PC32)
+            | (X86, 32, elf::R_386_PC32)
+            | (Arm, 64, elf::R_AARCH64_PREL32)
+            | (Arm, 32, elf::R_ARM_REL32)
+            | (RiscV, _, elf::R_RISCV_32_PCREL)
+            | (S390, _, elf::R_390_PC32) => (Relative, Bytes(4)),
+            // RISC-V's linker may shorten code, so each distance is a pair of relocations.
+            (RiscV, _, elf::R_RISCV_SET6) => (Set, LowSixBits),
+            (RiscV, _, elf::R_RISCV_SET8) => (Set, Bytes(1)),
+            (RiscV, _, elf::R_RISCV_SET16) => (Set, Bytes(2)),
+            (RiscV, _, elf::R_RISCV_SET_ULEB128) => (Set, Uleb128),
+            (RiscV, _, elf::R_RISCV_ADD8) => (Add, Bytes(1)),
+            (RiscV, _, elf::R_RISCV_ADD16) => (Add, Bytes(2)),
+            (RiscV, _, elf::R_RISCV_ADD32) => (Add, Bytes(4)),
+            (RiscV, _, elf::R_RISCV_ADD64) => (Add, Bytes(8)),
+            (RiscV, _, elf::R_RISCV_SUB6) => (Subtract, LowSixBits),
+            (RiscV, _, elf::R_RISCV_SUB8) => (Subtract, Bytes(1)),
+            (RiscV, _, elf::R_RISCV_SUB16) => (Subtract, Bytes(2)),
+            (RiscV, _, elf::R_RISCV_SUB32) => (Subtract, Bytes(4)),
+            (RiscV, _, elf::R_RISCV_SUB64) => (Subtract, Bytes(8)),
+            (RiscV, _, elf::R_RISCV_SUB_ULEB128) => (Subtract, Uleb128),
+            (X86, 64, elf::R_X86_64_DTPOFF32 | elf::R_X86_64_DTPOFF64)
+            | (X86, 32, elf::R_386_TLS_LDO_32)
+            | (Arm, 32, elf::R_ARM_TLS_LDO32)
+            | (.., elf::RelocationType(0)) => return Ok(None),
+            _ => return Err(unknown()),
+        }))
+    }
+}
+
+impl Field {
+    /// Changes the field at the start of `bytes`. What does not fit is cut off, which leaves a
+    /// difference right even if its first half overflowed.
+    fn update(
+        self,
+        bytes: &mut [u8],
+        endian: Endianness,
+        change: impl Fn(u64) -> u64,
+    ) -> Option<()> {
+        let (len, bits) = match self {
+            Self::Bytes(len) => (len, 8),
+            Self::LowSixBits => (1, 6),
+            Self::Uleb128 => (bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1, 7),
+        };
+        let (field, mask) = (bytes.get_mut(..len)?, u8::MAX >> (8 - bits));
+        let is_reversed = endian.is_big_endian() && matches!(self, Self::Bytes(_));
+        let shift = |index: usize| bits * if is_reversed { len - 1 - index } else { index };
+        let old =
+            field.iter().enumerate().map(|(index, byte)| u64::from(byte & mask) << shift(index));
+        let new = change(old.sum());
+        for (index, byte) in field.iter_mut().enumerate() {
+            *byte = *byte & !mask | (new >> shift(index)) as u8 & mask;
+        }
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_leaves_the_distance_in_a_field_too_short_for_either_address() {
+        let mut bytes = [0x80, 0x00, 0xff];
+        Field::Uleb128.update(&mut bytes, Endianness::Little, |_| 0x1_0234).unwrap();
+        Field::Uleb128
+            .update(&mut bytes, Endianness::Little, |old| old.wrapping_sub(0x1_0108))
+            .unwrap();
+        assert_eq!(bytes, [0xac, 0x02, 0xff], "300");
+
+        let mut advance = [0x40];
+        Field::LowSixBits.update(&mut advance, Endianness::Little, |_| 0x1_0044).unwrap();
+        Field::LowSixBits
+            .update(&mut advance, Endianness::Little, |old| old.wrapping_sub(0x1_003e))
+            .unwrap();
+        assert_eq!(advance, [0x46]);
+    }
+}

@@ -1,0 +1,114 @@
+//! Finds the DWARF of an object whose names come from a file without any: a kallsyms, a boot
+//! image, or an ELF file that was split from its debug information.
+
+use std::sync::Arc;
+
+use kernray_model::{BuildId, ObjectKind, Outcome, Shift, module_name};
+use rustc_hash::FxHashSet;
+
+use super::Context;
+use super::claim::{Claim, DebugFile, Symbols};
+use crate::file::SymbolFile;
+use crate::search::candidate::{Candidate, Origin};
+use crate::search::inventory::{Class, Entry};
+
+pub fn attach(context: &Context, mut claim: Claim) -> Claim {
+    if context.style.needs_dwarf() {
+        search(context, &mut claim);
+    }
+    claim
+}
+
+/// No server is asked: names are worth a download of hundreds of megabytes, and lines are not.
+fn search(context: &Context, claim: &mut Claim) {
+    let Claim { object, symbols: Symbols::Placed(placed), .. } = claim else { return };
+    if placed.file.has_dwarf() || placed.debug.is_some() || placed.module.is_some() {
+        return;
+    }
+    let (places, role, file) = (&context.places, context.role(object.machine), &placed.file);
+    let id = file.build_id.or(object.build_id);
+    let link = file.elf.as_ref().and_then(|elf| elf.debug_link());
+    let name = link.as_ref().map(|(name, _)| &**name);
+    let mut found = places.debug_file(&object.path, Some(&file.path), id, name);
+    let class = match object.kind {
+        ObjectKind::Kernel => {
+            found.extend(places.vmlinux(role, id));
+            Some(Class::Image)
+        }
+        ObjectKind::Module => {
+            found.extend(places.module(role, &object.path, id).into_iter().filter(is_plain));
+            Some(Class::Module(module_name(&object.name)))
+        }
+        _ => None,
+    };
+    let is_offered = |entry: &&Entry| match entry.build_id.zip(id) {
+        Some((own, wanted)) => own == wanted,
+        None => {
+            class.as_ref() == Some(&entry.class)
+                || name.is_some_and(|name| entry.candidate.given.path.ends_with(name))
+        }
+    };
+    let given = places.inventory.of(role).filter(is_offered).map(|entry| &*entry.candidate);
+    placed.debug = given.chain(&found).find_map(|candidate| belongs(candidate, file, id));
+    let source = object.trials.iter_mut().find_map(|trial| match &mut trial.outcome {
+        Outcome::Used(source) => Some(source),
+        _ => None,
+    });
+    if let Some((source, debug)) = source.zip(placed.debug.as_ref()) {
+        source.companions.push(debug.file.path.clone());
+    }
+}
+
+/// A compressed module has all but never kept its DWARF, and it takes long to find that out.
+pub fn is_plain(candidate: &Candidate) -> bool {
+    let ending = candidate.given.path.extension().unwrap_or_default();
+    !["xz", "zst", "gz"].iter().any(|packed| ending == *packed)
+}
+
+pub fn has_dwarf(candidate: &Candidate) -> bool {
+    candidate.exists() && candidate.file().is_ok_and(|file| file.has_dwarf())
+}
+
+fn belongs(candidate: &Candidate, file: &SymbolFile, id: Option<BuildId>) -> Option<DebugFile> {
+    let debug = has_dwarf(candidate).then(|| candidate.file().ok())??;
+    let is_certain = match debug.build_id.zip(id) {
+        Some((own, wanted)) if own != wanted => return None,
+        None if candidate.origin == Origin::ThisMachine => return None,
+        ids => ids.is_some(),
+    };
+    let shift = shift_between(debug, file)?;
+    (is_certain || have_same_functions(debug, file, shift))
+        .then(|| DebugFile { file: Arc::clone(debug), shift })
+}
+
+/// From the debug file's addresses to those of the file that gives the names.
+fn shift_between(debug: &SymbolFile, file: &SymbolFile) -> Option<Shift> {
+    let code = |file: &SymbolFile| {
+        let sections = file.elf.iter().flat_map(|elf| &elf.sections);
+        sections
+            .filter(|section| section.is_code())
+            .map(|section| section.range())
+            .collect::<Vec<_>>()
+    };
+    if debug.is_module() || file.is_module() {
+        return (code(debug) == code(file)).then_some(Shift::NONE);
+    }
+    let distance = |name| {
+        let at = |file: &SymbolFile| Some(file.table().landmarks.get(name)?.0);
+        Some(Shift(at(file)?.wrapping_sub(at(debug)?)))
+    };
+    let moved = file.elf.is_none().then(|| ["_stext", "_text"].into_iter().find_map(distance));
+    Some(moved.flatten().unwrap_or(Shift::NONE))
+}
+
+/// Each kind of file leaves out some symbols, so the shorter list is looked for in the longer.
+fn have_same_functions(debug: &SymbolFile, file: &SymbolFile, shift: Shift) -> bool {
+    let starts = |file: &SymbolFile, shift: Shift| -> FxHashSet<u64> {
+        let own = file.table().functions().filter(|(.., module)| module.is_none());
+        // Some lists have Thumb functions at odd addresses.
+        own.map(|(address, ..)| shift.apply(address).0 & !1).collect()
+    };
+    let (ours, theirs) = (starts(file, Shift::NONE), starts(debug, shift));
+    let (common, fewer) = (ours.intersection(&theirs).count(), ours.len().min(theirs.len()));
+    common > 0 && 1000 * (fewer - common) <= fewer
+}
