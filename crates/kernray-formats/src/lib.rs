@@ -5,6 +5,7 @@ mod error;
 pub mod perf;
 mod progress;
 mod sniff;
+pub mod stream;
 
 pub use error::Error;
 pub use progress::Progress;

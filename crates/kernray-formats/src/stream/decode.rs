@@ -1,0 +1,185 @@
+//! Turns a frame back into its record.
+
+use super::bits::Bits;
+use super::split::body;
+use super::wire::{
+    Caller, Calls, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC, Method,
+    Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit, Unload,
+    VERSION,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Record<'a> {
+    Header(Header<'a>),
+    /// The header of a version that this reader cannot read.
+    OtherVersion(u64),
+    Sample(Sample<'a>, &'a [Caller]),
+    Loss(Loss),
+    Load(Load<'a>),
+    Unload(Unload),
+    Task(Task<'a>),
+    Region(Region<'a>),
+    Span(Span),
+    Calls(Calls),
+    Note(Note<'a>),
+    /// From a later writer, and to be passed over.
+    Unknown,
+}
+
+/// Holds what a [`Record`] borrows.
+#[derive(Default)]
+pub struct Decoder {
+    bytes: Vec<u8>,
+    text: String,
+    callers: Vec<Caller>,
+    registers: Vec<(u16, u64)>,
+}
+
+impl Decoder {
+    /// `None` for a frame that passed its check and still makes no sense.
+    pub fn decode(&mut self, frame: &[u8]) -> Option<Record<'_>> {
+        let bits = &mut Bits::new(body(frame));
+        let Some(kind) = Kind::from_code(bits.take(4)) else {
+            return Some(Record::Unknown);
+        };
+        Some(match kind {
+            Kind::Header => self.header(bits)?,
+            Kind::Sample => self.sample(bits)?,
+            Kind::Load => self.load(bits)?,
+            Kind::Loss => match (bits.small()?, Counted::from_code(bits.number())) {
+                (cpu, Some(what)) => {
+                    Record::Loss(Loss { cpu, what, sent: bits.number(), dropped: bits.number() })
+                }
+                (_, None) => Record::Unknown,
+            },
+            Kind::Unload => Record::Unload(Unload {
+                time: bits.time(),
+                space: bits.number(),
+                start: bits.address(),
+            }),
+            Kind::Task => Record::Task(Task {
+                time: bits.time(),
+                task: bits.number(),
+                process: bits.number(),
+                name: bits.text(&mut self.text)?,
+            }),
+            Kind::Region => Record::Region(Region {
+                id: bits.number(),
+                unit: unit(bits),
+                hz: bits.number(),
+                overhead: bits.number(),
+                inner_overhead: bits.number(),
+                name: bits.text(&mut self.text)?,
+            }),
+            Kind::Span => Record::Span(Span {
+                cpu: bits.small()?,
+                sequence: bits.take(SEQUENCE_BITS) as u32,
+                time: bits.number(),
+                task: bits.number(),
+                region: bits.number(),
+                length: bits.number(),
+                depth: bits.small()?,
+                inner: bits.small()?,
+            }),
+            Kind::Calls => Record::Calls(Calls {
+                cpu: bits.small()?,
+                space: bits.number(),
+                function: bits.address(),
+                caller: bits.address(),
+                count: bits.number(),
+            }),
+            Kind::Note => Record::Note(Note {
+                kind: NoteKind::from_code(bits.number()).unwrap_or_default(),
+                text: bits.text(&mut self.text)?,
+            }),
+        })
+    }
+
+    fn header(&mut self, bits: &mut Bits) -> Option<Record<'_>> {
+        if bits.take(32) != u32::from_le_bytes(MAGIC).into() {
+            return None;
+        }
+        let version = bits.number();
+        if version != VERSION {
+            return Some(Record::OtherVersion(version));
+        }
+        Some(Record::Header(Header {
+            machine: bits.small()?,
+            word_bits: bits.small()?,
+            big_endian: bits.flag(),
+            boot_id: bits.number(),
+            serial: bits.small()?,
+            build_id: bits.bytes(&mut self.bytes)?,
+            clock_hz: bits.number(),
+            clock_bits: bits.small().filter(|&bits| bits <= 64)?,
+            method: Method::from_code(bits.number()).unwrap_or_default(),
+            unit: unit(bits),
+            weight: bits.number(),
+            block_bias: bits.flag(),
+            maskable: bits.flag(),
+            event: bits.text(&mut self.text)?,
+        }))
+    }
+
+    fn sample(&mut self, bits: &mut Bits) -> Option<Record<'_>> {
+        let mut sample = Sample {
+            cpu: bits.small()?,
+            sequence: bits.take(SEQUENCE_BITS) as u32,
+            time: bits.number(),
+            mode: Mode::from_code(bits.take(3)).unwrap_or_default(),
+            idle: bits.flag(),
+            interrupts_off: bits.flag(),
+            task: bits.number(),
+            space: bits.number(),
+            address: bits.address(),
+            ..Sample::default()
+        };
+        let width = bits.take(6) as u32 + 1;
+        let shared = sample.address & !(u64::MAX >> (64 - width));
+        self.callers.clear();
+        sample.end = loop {
+            let link = match (!bits.flag()).then(|| bits.take(4)) {
+                None => Link::Call,
+                Some(code) if code == Link::Interrupt as u64 => Link::Interrupt,
+                Some(code) if code == Link::UserInterrupt as u64 => Link::UserInterrupt,
+                Some(code) => break StackEnd::from_code(code).unwrap_or(StackEnd::Unknown),
+            };
+            self.callers.push(Caller { address: shared | bits.take(width), link });
+        };
+        sample.weight = bits.number();
+        self.registers.clear();
+        for _ in 0..bits.length()? {
+            self.registers.push((bits.small()?, bits.address()));
+        }
+        sample.state = State {
+            registers: &self.registers,
+            stack_address: bits.address(),
+            stack: bits.bytes(&mut self.bytes)?,
+        };
+        Some(Record::Sample(sample, &self.callers))
+    }
+
+    fn load(&mut self, bits: &mut Bits) -> Option<Record<'_>> {
+        let Some(kind) = ImageKind::from_code(bits.number()) else {
+            return Some(Record::Unknown);
+        };
+        Some(Record::Load(Load {
+            kind,
+            time: bits.time(),
+            space: bits.number(),
+            start: bits.address(),
+            size: bits.number(),
+            shift: bits.flag().then_some(bits.address()),
+            identity: match (bits.number(), bits.bytes(&mut self.bytes)?) {
+                (1, bytes) => Identity::BuildId(bytes),
+                (2, bytes) => Identity::Hash(bytes),
+                _ => Identity::None,
+            },
+            name: bits.text(&mut self.text)?,
+        }))
+    }
+}
+
+fn unit(bits: &mut Bits) -> Unit {
+    Unit::from_code(bits.number()).unwrap_or(Unit::Events)
+}

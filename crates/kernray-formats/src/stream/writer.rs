@@ -1,0 +1,154 @@
+//! Writes a stream from the host.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use super::wire::{
+    Caller, Calls, Counted, Header, Load, Loss, MAX_STACK_BYTES, Note, NoteKind, Out, Region,
+    Sample, Span, StackEnd, Task, Unload,
+};
+
+const SAMPLES_PER_HEADER: u64 = 1024;
+const MOST_CALLERS: usize = 2048;
+const FLUSH_BYTES: usize = 64 << 10;
+const FLUSH_AFTER: Duration = Duration::from_millis(100);
+
+/// Appends records, numbers the samples and repeats the header.
+///
+/// It buffers, so `out` need not. Only whole frames are written, and a record that comes 100 ms
+/// after the last write causes the next, so a recorder that is killed loses little.
+pub struct Writer<W: Write> {
+    out: W,
+    buffer: Vec<u8>,
+    flushed: Instant,
+    /// The header's borrowed fields are kept beside it.
+    header: Header<'static>,
+    build_id: Vec<u8>,
+    event: String,
+    totals: BTreeMap<(Counted, u32), Loss>,
+    samples: u64,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the header at once. [`header_for`](super::header_for) gives one to start from.
+    pub fn new(out: W, header: &Header) -> io::Result<Self> {
+        let mut writer = Self {
+            out,
+            buffer: Vec::new(),
+            flushed: Instant::now(),
+            header: Header::default(),
+            build_id: Vec::new(),
+            event: String::new(),
+            totals: BTreeMap::new(),
+            samples: 0,
+        };
+        writer.set_header(header)?;
+        Ok(writer)
+    }
+
+    /// Describes the samples from here on. The writer sets `serial`.
+    pub fn set_header(&mut self, header: &Header) -> io::Result<()> {
+        self.header = Header { serial: self.header.serial, build_id: &[], event: "", ..*header };
+        self.build_id = header.build_id.into();
+        self.event = header.event.into();
+        self.repeat_header();
+        self.flush()
+    }
+
+    /// The writer sets `sequence`, and leaves out callers and stack bytes that no frame holds.
+    pub fn sample(&mut self, sample: &Sample, callers: &[Caller]) -> io::Result<()> {
+        let mut sample = Sample { sequence: self.next(Counted::Samples, sample.cpu), ..*sample };
+        let stack = sample.state.stack;
+        sample.state.stack = &stack[..stack.len().min(MAX_STACK_BYTES)];
+        if callers.len() > MOST_CALLERS {
+            sample.end = StackEnd::TooDeep;
+        }
+        self.samples += 1;
+        if self.samples.is_multiple_of(SAMPLES_PER_HEADER) {
+            self.repeat_header();
+        }
+        self.append(|out| sample.encode(callers.iter().copied().take(MOST_CALLERS), out))
+    }
+
+    /// Tells of `count` more samples that could not be taken or kept.
+    pub fn dropped(&mut self, cpu: u32, count: u64) -> io::Result<()> {
+        let totals = self.totals_of(Counted::Samples, cpu);
+        totals.dropped += count;
+        let loss = *totals;
+        self.append(|out| loss.encode(out))
+    }
+
+    pub fn load(&mut self, load: &Load) -> io::Result<()> {
+        self.append(|out| load.encode(out))
+    }
+
+    pub fn unload(&mut self, unload: &Unload) -> io::Result<()> {
+        self.append(|out| unload.encode(out))
+    }
+
+    pub fn task(&mut self, task: &Task) -> io::Result<()> {
+        self.append(|out| task.encode(out))
+    }
+
+    pub fn region(&mut self, region: &Region) -> io::Result<()> {
+        self.append(|out| region.encode(out))
+    }
+
+    /// The writer sets `sequence`.
+    pub fn span(&mut self, span: &Span) -> io::Result<()> {
+        let span = Span { sequence: self.next(Counted::Spans, span.cpu), ..*span };
+        self.append(|out| span.encode(out))
+    }
+
+    pub fn calls(&mut self, calls: &Calls) -> io::Result<()> {
+        self.append(|out| calls.encode(out))
+    }
+
+    pub fn note(&mut self, kind: NoteKind, text: &str) -> io::Result<()> {
+        self.append(|out| Note { kind, text }.encode(out))
+    }
+
+    /// How many samples have been written.
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    /// Dropping the writer flushes too, but hides an error.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.flushed = Instant::now();
+        let written = self.out.write_all(&self.buffer);
+        self.buffer.clear();
+        written.and_then(|()| self.out.flush())
+    }
+
+    fn append(&mut self, encode: impl FnOnce(Out)) -> io::Result<()> {
+        encode(&mut |byte| self.buffer.push(byte));
+        if self.buffer.len() >= FLUSH_BYTES || self.flushed.elapsed() >= FLUSH_AFTER {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn repeat_header(&mut self) {
+        Header { build_id: &self.build_id, event: &self.event, ..self.header }
+            .encode(&mut |byte| self.buffer.push(byte));
+        self.header.serial = self.header.serial.saturating_add(1);
+    }
+
+    fn totals_of(&mut self, what: Counted, cpu: u32) -> &mut Loss {
+        self.totals.entry((what, cpu)).or_insert(Loss { cpu, what, sent: 0, dropped: 0 })
+    }
+
+    fn next(&mut self, what: Counted, cpu: u32) -> u32 {
+        let totals = self.totals_of(what, cpu);
+        totals.sent += 1;
+        (totals.sent - 1) as u32
+    }
+}
+
+impl<W: Write> Drop for Writer<W> {
+    fn drop(&mut self) {
+        self.flush().ok();
+    }
+}
