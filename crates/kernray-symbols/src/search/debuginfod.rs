@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use kernray_model::BuildId;
+use ureq::tls::TlsConfig;
 
 /// How long a server's "not found" is remembered, as an empty file.
 const MISS_LIFE: Duration = Duration::from_secs(600);
@@ -72,7 +73,10 @@ impl Debuginfod {
 
     fn download(&self, url: String, path: &Path) -> Result<(), ureq::Error> {
         let limit = Some(self.timeout);
+        // The default provider takes minutes to build.
+        let ring = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
+            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build())
             .timeout_resolve(limit)
             .timeout_connect(limit)
             .timeout_recv_response(limit);
