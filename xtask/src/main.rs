@@ -1,6 +1,7 @@
 //! The project's own chores, run as `cargo xtask`.
 
 mod bench;
+mod debian;
 mod process;
 mod test;
 mod tools;
@@ -12,18 +13,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Install the tools that the tests need, on Debian or Ubuntu, and run every test
-    Test {
-        /// Run only the tests whose names hold one of these words
-        filters: Vec<String>,
-    },
+    /// Install the tools that the tests need, on Debian, and run the tests
+    Test(test::Options),
     /// Measure kernray beside its peers, and check that they agree
     Bench(bench::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Test { filters } => test::run(&filters),
+        Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
     };
     result

@@ -4,16 +4,41 @@ use std::env;
 
 use anyhow::{Context, Result};
 
+use crate::debian::{self, Download};
 use crate::{process, tools};
 
-pub fn run(filters: &[String]) -> Result<()> {
+const DOWNLOADS: &[Download] = &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10];
+const SLOW_DOWNLOADS: &[Download] = &[debian::ARMHF_KERNEL];
+
+/// The slow tier is every test in a module of this name.
+const SLOW: &str = "slow::";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only the tests whose names hold one of these words
+    filters: Vec<String>,
+    /// Run the tests that take many minutes, instead of the others
+    #[arg(long)]
+    slow: bool,
+}
+
+pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     tools::install_missing()?;
+    for download in DOWNLOADS.iter().chain(if *slow { SLOW_DOWNLOADS } else { &[] }) {
+        download.fetch()?;
+    }
     let mut cargo = process::cargo("test --workspace --no-fail-fast -- --include-ignored");
+    cargo.env(debian::FOLDER_VARIABLE, debian::folder()?);
     let perf = tools::find("perf").context("perf is installed but does not run")?;
     if let Some(folder) = perf.parent().filter(|folder| folder.is_absolute()) {
         let usual = env::var_os("PATH").unwrap_or_default();
         let path = std::iter::once(folder.into()).chain(env::split_paths(&usual));
         cargo.env("PATH", env::join_paths(path)?);
+    }
+    if !slow {
+        cargo.args(["--skip", SLOW]);
+    } else if filters.is_empty() {
+        cargo.arg(SLOW);
     }
     process::run(cargo.args(filters)).inspect_err(|_| tools::warn_if_recording_is_forbidden())
 }

@@ -96,7 +96,7 @@ impl Decoder {
     }
 
     fn header(&mut self, bits: &mut Bits) -> Option<Record<'_>> {
-        if bits.take(32) != u32::from_le_bytes(MAGIC).into() {
+        if bits.take(32) != u64::from(u32::from_le_bytes(MAGIC)) {
             return None;
         }
         let version = bits.number();

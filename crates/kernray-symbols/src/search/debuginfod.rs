@@ -73,7 +73,7 @@ impl Debuginfod {
 
     fn download(&self, url: String, path: &Path) -> Result<(), ureq::Error> {
         let limit = Some(self.timeout);
-        // The default provider takes minutes to build.
+        #[allow(deprecated, reason = "the post-quantum provider takes minutes to build")]
         let ring = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
             .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::support::*;
 
 /// Records the workload with these options, and compares the samples of each function.
-fn compare(record: &str, is_pipe: bool) {
+fn compare(perf: &str, record: &str, is_pipe: bool) {
     let lab = Lab::empty().with("workload.c", include_str!("workload.c"));
     let run =
         |program, arguments: &str| Outcome::of(&mut lab.command(program, arguments)).success();
@@ -14,14 +14,14 @@ fn compare(record: &str, is_pipe: bool) {
     let record = format!("record -e cpu-clock -F 2000 {record}");
     if is_pipe {
         let file = std::fs::File::create(lab.path("perf.data")).unwrap();
-        let mut perf = lab.command("perf", &format!("{record} -o - ./workload"));
+        let mut perf = lab.command(perf, &format!("{record} -o - ./workload"));
         assert!(perf.stdout(file).output().unwrap().status.success());
     } else {
-        run("perf", &format!("{record} -o perf.data ./workload"));
+        run(perf, &format!("{record} -o perf.data ./workload"));
     }
 
     let table =
-        run("perf", "report -i perf.data --stdio -q --no-children -g none -t ; -F sample,dso,sym");
+        run(perf, "report -i perf.data --stdio -q --no-children -g none -t ; -F sample,dso,sym");
     let (mut total, mut expected) = (0, BTreeMap::new());
     for line in table.lines().filter(|line| !line.is_empty()) {
         let [samples, dso, symbol] = line.split(';').map(str::trim).collect::<Vec<_>>()[..] else {
@@ -55,20 +55,29 @@ fn compare(record: &str, is_pipe: bool) {
 #[test]
 #[ignore = "needs perf"]
 fn a_file() {
-    compare("", false);
-    compare("-g", false);
+    compare("perf", "", false);
+    compare("perf", "-g", false);
 }
 
 #[test]
 #[ignore = "needs perf"]
 fn a_pipe() {
-    compare("", true);
-    compare("-g", true);
+    compare("perf", "", true);
+    compare("perf", "-g", true);
 }
 
 #[test]
 #[ignore = "needs perf"]
 fn compressed_records() {
-    compare("-z", false);
-    compare("-z -g", false);
+    compare("perf", "-z", false);
+    compare("perf", "-z -g", false);
+}
+
+#[test]
+#[ignore = "needs the newest perf"]
+fn the_newest_perf() {
+    let perf = downloaded("perf-new/run/perf");
+    let perf = perf.to_str().unwrap();
+    compare(perf, "-g", false);
+    compare(perf, "-z -g", true);
 }

@@ -10,6 +10,8 @@ mod report;
 mod sample;
 mod target;
 
+use std::path::{Path, PathBuf};
+
 pub use compress::*;
 pub use elf::*;
 pub use kernels::*;
@@ -26,4 +28,19 @@ pub const OTHER_BUILD: BuildId = *b"some other build....";
 
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A file in the Debian packages that `cargo xtask test` unpacks. A `*` ends a prefix of a name.
+#[track_caller]
+pub fn downloaded(pattern: &str) -> PathBuf {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debian");
+    let root = std::env::var_os("KERNRAY_DOWNLOADS").map_or(target, PathBuf::from);
+    let found = pattern.split('/').try_fold(root, |folder, name| match name.strip_suffix('*') {
+        None => Some(folder.join(name)).filter(|path| path.exists()),
+        Some(prefix) => {
+            let mut entries = folder.read_dir().ok()?.flatten();
+            Some(entries.find(|it| it.file_name().to_string_lossy().starts_with(prefix))?.path())
+        }
+    });
+    found.unwrap_or_else(|| panic!("{pattern} is missing; `cargo xtask test` downloads it"))
 }

@@ -1,0 +1,190 @@
+//! Debian packages of any suite or architecture, unpacked into a folder and never installed.
+//!
+//! They lie in `$KERNRAY_DOWNLOADS`, by default `target/debian`, where tests look for them.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use crate::process::{output, target_folder};
+
+pub const FOLDER_VARIABLE: &str = "KERNRAY_DOWNLOADS";
+
+pub struct Download {
+    /// The name of its folder.
+    pub name: &'static str,
+    pub suite: &'static str,
+    /// `None` for this machine's.
+    pub architecture: Option<&'static str>,
+    /// What they depend on comes with them.
+    pub packages: &'static [&'static str],
+    /// Each gets a script in `run/` that starts it with the libraries of its own suite.
+    pub programs: &'static [&'static str],
+}
+
+pub const fn kernel(
+    name: &'static str,
+    suite: &'static str,
+    architecture: &'static str,
+    packages: &'static [&'static str],
+) -> Download {
+    Download { name, suite, architecture: Some(architecture), packages, programs: &[] }
+}
+
+pub const CLOUD_KERNEL: Download =
+    kernel("kernel-cloud-amd64", "bookworm", "amd64", &["linux-image-cloud-amd64"]);
+pub const ARMHF_KERNEL: Download =
+    kernel("kernel-armhf", "bookworm", "armhf", &["linux-image-armmp", "busybox-static"]);
+
+pub const NEW_PERF: Download = Download {
+    name: "perf-new",
+    suite: "sid",
+    architecture: None,
+    packages: &["linux-perf"],
+    programs: &["perf"],
+};
+
+pub const QEMU_10: Download = Download {
+    name: "qemu-10",
+    suite: "bookworm-backports",
+    architecture: None,
+    packages: &["qemu-system-x86", "qemu-system-arm", "qemu-system-riscv"],
+    programs: &[
+        "qemu-system-x86_64",
+        "qemu-system-i386",
+        "qemu-system-aarch64",
+        "qemu-system-arm",
+        "qemu-system-riscv64",
+    ],
+};
+
+pub fn folder() -> Result<PathBuf> {
+    match env::var_os(FOLDER_VARIABLE) {
+        Some(folder) => Ok(std::path::absolute(folder)?),
+        None => Ok(target_folder()?.join("debian")),
+    }
+}
+
+impl Download {
+    /// Its folder, which appears only when it is whole.
+    pub fn fetch(&self) -> Result<PathBuf> {
+        let root = folder()?.join(self.name);
+        if !root.exists() {
+            eprintln!("Downloading {} from Debian {}", self.packages.join(", "), self.suite);
+            let work = folder()?.join(format!(".{}-{}", self.name, std::process::id()));
+            let unpacked = self.unpack(&work).and_then(|tree| Ok(fs::rename(tree, &root)?));
+            fs::remove_dir_all(&work).ok();
+            unpacked.with_context(|| format!("cannot download {}", self.name))?;
+        }
+        Ok(root)
+    }
+
+    fn unpack(&self, work: &Path) -> Result<PathBuf> {
+        for part in ["lists/partial", "archives/partial", "tree"] {
+            fs::create_dir_all(work.join(part))?;
+        }
+        fs::write(work.join("status"), "")?;
+        fs::write(work.join("sources.list"), self.sources()?)?;
+        output(self.apt_get(work).arg("update"))?;
+        let download = ["install", "--yes", "--download-only", "--no-install-recommends"];
+        let mut install = self.apt_get(work);
+        if self.suite.ends_with("-backports") {
+            install.args(["--target-release", self.suite]);
+        }
+        output(install.args(download).args(self.packages))?;
+
+        let tree = work.join("tree");
+        for package in entries(&work.join("archives")).filter(|path| path.is_file()) {
+            let is_wanted = !self.programs.is_empty() || self.is_itself(&package);
+            if is_wanted && package.extension().is_some_and(|extension| extension == "deb") {
+                output(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&tree))?;
+            }
+        }
+        self.programs.iter().try_for_each(|program| write_launcher(&tree, program))?;
+        Ok(tree)
+    }
+
+    /// A kernel is several packages, and needs none of the tools that would install it.
+    fn is_itself(&self, archive: &Path) -> bool {
+        let file = archive.file_name().unwrap_or_default().to_string_lossy();
+        file.starts_with("linux-") || self.packages.iter().any(|name| file.starts_with(name))
+    }
+
+    fn sources(&self) -> Result<String> {
+        let line =
+            |label, suite: &str| anyhow::Ok(format!("deb {} {suite} main\n", mirror(label)?));
+        let release = self.suite.trim_end_matches("-backports");
+        let mut sources = line("Debian", self.suite)?;
+        if release != self.suite {
+            sources += &line("Debian", release)?;
+        }
+        if release != "sid" {
+            sources += &line("Debian-Security", &format!("{release}-security")).unwrap_or_default();
+        }
+        Ok(sources)
+    }
+
+    /// An apt that knows nothing of what is installed, and changes nothing outside `work`.
+    fn apt_get(&self, work: &Path) -> Command {
+        let mut command = Command::new("apt-get");
+        for (option, path) in [
+            ("Dir::Etc::SourceList", "sources.list"),
+            ("Dir::Etc::SourceParts", "none"),
+            ("Dir::State::Lists", "lists"),
+            ("Dir::State::Status", "status"),
+            ("Dir::Cache", ""),
+        ] {
+            command.arg(format!("-o{option}={}", work.join(path).display()));
+        }
+        command.arg("-oDebug::NoLocking=1");
+        for option in ["Architecture", "Architectures"] {
+            command.args(self.architecture.map(|name| format!("-oAPT::{option}={name}")));
+        }
+        command
+    }
+}
+
+/// The mirror that this machine's apt uses, or else the one in `$DEBIAN_MIRROR`.
+fn mirror(label: &str) -> Result<String> {
+    let mut command = Command::new("apt-get");
+    command.args(["indextargets", "--format", "$(REPO_URI)", &format!("Label: {label}")]);
+    let own = output(&mut command)?.lines().next().map(String::from);
+    own.or_else(|| env::var("DEBIAN_MIRROR").ok().filter(|_| label == "Debian")).context(
+        "apt knows no Debian mirror; run `apt-get update`, or on another distribution install \
+         debian-archive-keyring and set DEBIAN_MIRROR",
+    )
+}
+
+fn write_launcher(tree: &Path, program: &str) -> Result<()> {
+    let is_named = |path: &Path, part| {
+        path.file_name().is_some_and(|name| name.to_string_lossy().contains(part))
+    };
+    let libraries: Vec<_> = ["lib", "usr/lib"]
+        .iter()
+        .flat_map(|parent| entries(&tree.join(parent)))
+        .filter(|folder| is_named(folder, "-linux-gnu"))
+        .collect();
+    let mut files = libraries.iter().flat_map(|folder| entries(folder));
+    let loader = files.find(|file| is_named(file, "ld-linux")).context("it has no loader")?;
+    // QEMU finds its firmware relative to the running file, which is the loader.
+    fs::copy(loader, tree.join("usr/bin/loader"))?;
+
+    let inside = libraries.iter().filter_map(|folder| folder.strip_prefix(tree).ok());
+    let path: Vec<_> = inside.map(|folder| format!("$root/{}", folder.display())).collect();
+    let script = format!(
+        "#!/bin/sh\nroot=$(dirname \"$0\")/..\n\
+         exec \"$root/usr/bin/loader\" --library-path \"{}\" \"$root/usr/bin/{program}\" \"$@\"\n",
+        path.join(":")
+    );
+    let launcher = tree.join("run").join(program);
+    fs::create_dir_all(tree.join("run"))?;
+    fs::write(&launcher, script)?;
+    Ok(fs::set_permissions(launcher, fs::Permissions::from_mode(0o755))?)
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
