@@ -1,12 +1,13 @@
 use std::fmt;
 
-/// A GNU build id, as perf keeps it: at most 20 bytes.
+/// A GNU build id, as perf keeps it: at most 20 bytes. A file with none goes by its hash.
 ///
 /// Old versions of perf pad short ids with zeros, so trailing zeros do not count in comparisons.
 #[derive(Clone, Copy)]
 pub struct BuildId {
     bytes: [u8; 20],
     len: u8,
+    is_hash: bool,
 }
 
 impl BuildId {
@@ -15,7 +16,16 @@ impl BuildId {
         let id = &id[..id.len().min(20)];
         let mut bytes = [0; 20];
         bytes[..id.len()].copy_from_slice(id);
-        (bytes != [0; 20]).then_some(Self { bytes, len: id.len() as u8 })
+        (bytes != [0; 20]).then_some(Self { bytes, len: id.len() as u8, is_hash: false })
+    }
+
+    /// From the SHA-256 of a whole file.
+    pub fn from_hash(hash: &[u8]) -> Option<Self> {
+        Some(Self { is_hash: true, ..Self::new(hash)? })
+    }
+
+    pub fn is_hash(&self) -> bool {
+        self.is_hash
     }
 
     pub fn from_hex(text: &str) -> Option<Self> {

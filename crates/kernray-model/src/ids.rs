@@ -1,4 +1,4 @@
-use crate::{Event, Frame, Function, Image, Machine, Object};
+use crate::{Event, Frame, Function, Image, Machine, Object, Region};
 
 /// Declares an index type that can only be used on a `Vec` of its own items.
 macro_rules! id {
@@ -41,4 +41,5 @@ id!(FunctionId => Function);
 id!(ImageId => Image);
 id!(MachineId => Machine);
 id!(ObjectId => Object);
+id!(RegionId => Region);
 id!(StackId);

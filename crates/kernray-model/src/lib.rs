@@ -17,6 +17,7 @@ mod provenance;
 pub mod query;
 mod recording;
 mod tally;
+mod timing;
 pub mod unwind;
 pub mod words;
 
@@ -24,15 +25,18 @@ pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};
 pub use arch::{Arch, Family};
 pub use build_id::BuildId;
 pub use frame::{Frame, Mode, Place};
-pub use ids::{CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, StackId};
+pub use ids::{
+    CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId, StackId,
+};
 pub use image::{Anchor, Image, ImageKind, Mapping, module_name};
 pub use intern::{Interner, StackInterner};
 pub use jagged::Jagged;
 pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};
 pub use note::{Note, Severity};
 pub use provenance::{Outcome, Source, Trial, Trust};
-pub use recording::{Detail, Event, Header, Machine, Recording, Role, Sample};
+pub use recording::{Detail, Event, Header, Machine, Method, Recording, Role, Sample};
 pub use tally::Tally;
+pub use timing::{Calls, Region, Span};
 
 /// A recording together with its names: all that a view needs.
 pub struct Profile {

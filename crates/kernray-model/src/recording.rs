@@ -3,8 +3,8 @@ use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use crate::{
-    Arch, CommId, EventId, Frame, FrameId, Image, ImageKind, Jagged, MachineId, Mapping, Note,
-    RuntimeAddress, StackId,
+    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageKind, Jagged, MachineId, Mapping,
+    Note, Region, RuntimeAddress, Span, StackId,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -23,6 +23,10 @@ pub struct Recording {
     pub samples: Vec<Sample>,
     /// How many sample records were read, before any filter.
     pub records: u64,
+    pub regions: Vec<Region>,
+    /// In the order in which they ended.
+    pub spans: Vec<Span>,
+    pub calls: Vec<Calls>,
     pub notes: Vec<Note>,
 }
 
@@ -52,6 +56,8 @@ pub enum Role {
     Host,
     /// A guest, known by the process id of its VMM.
     Guest(i32),
+    /// A machine that was sampled by itself, from outside or by the probe.
+    Target,
 }
 
 impl fmt::Display for Role {
@@ -59,6 +65,7 @@ impl fmt::Display for Role {
         match self {
             Self::Host => f.write_str("host"),
             Self::Guest(pid) => write!(f, "guest/{pid}"),
+            Self::Target => f.write_str("target"),
         }
     }
 }
@@ -69,6 +76,16 @@ pub struct Event {
     /// What a sample's period counts.
     pub unit: &'static str,
     pub has_stacks: bool,
+    /// How a target's samples were taken, if it says.
+    pub method: Option<Method>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Method {
+    /// A stable word for scripts to match.
+    pub code: &'static str,
+    /// Continues "Sampled".
+    pub phrase: &'static str,
 }
 
 /// One sample, or the sum of several that differ only in what [`Detail`] left out.

@@ -9,7 +9,12 @@ use kernray_model::*;
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     let mut recording = Recording {
         machines: vec![Machine { role: Role::Host, arch: None }],
-        events: vec![Event { name: "cycles".into(), unit: "events", has_stacks: true }],
+        events: vec![Event {
+            name: "cycles".into(),
+            unit: "events",
+            has_stacks: true,
+            method: None,
+        }],
         comms: vec!["sh".into()],
         ..Recording::default()
     };

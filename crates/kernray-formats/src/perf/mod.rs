@@ -116,6 +116,7 @@ impl PerfData {
                 name: name.unwrap_or_else(|| event_name::name(attr)),
                 unit: event_name::unit(attr),
                 has_stacks: attr.has(abi::field::CALLCHAIN),
+                method: None,
             }
         };
         attrs.list().iter().enumerate().map(event).collect()

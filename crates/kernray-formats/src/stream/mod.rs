@@ -6,6 +6,7 @@
 mod arch;
 mod bits;
 mod decode;
+mod identity;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ mod writer;
 
 pub use arch::{arch_of, header_for};
 pub use decode::{Decoder, Record};
+pub use identity::{build_id_of, identity_of};
 pub use kernray_probe::wire;
 pub use split::{Piece, Splitter};
 pub use writer::Writer;

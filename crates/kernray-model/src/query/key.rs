@@ -107,7 +107,7 @@ impl Cell {
             ))
         };
         match self {
-            Self::Machine(Role::Host) | Self::Srcline(None) => ("", -1, None),
+            Self::Machine(Role::Host | Role::Target) | Self::Srcline(None) => ("", -1, None),
             Self::Machine(Role::Guest(number)) | Self::Number(number) => {
                 ("", i128::from(*number), None)
             }

@@ -66,12 +66,13 @@ impl Machine<'_> {
             (Role::Host, Some(name)) => name.replace('`', "'"),
             (Role::Host, None) => "the recorded machine".into(),
             (Role::Guest(_), _) => "the guest".into(),
+            (Role::Target, _) => "the target".into(),
         }
     }
 
     fn option(&self, file: &str) -> String {
         match self.role {
-            Role::Host => format!("--symbols-from {}", shell_word(file)),
+            Role::Host | Role::Target => format!("--symbols-from {}", shell_word(file)),
             Role::Guest(pid) => format!("--symbols-from {}", shell_word(&format!("{pid}={file}"))),
         }
     }

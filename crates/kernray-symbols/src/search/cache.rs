@@ -55,6 +55,16 @@ impl BuildIdCache<'_> {
 
     /// Copies in an ELF file, a kernel image, or a kallsyms that lies at `proc/kallsyms`.
     pub fn add(&self, path: &Path) -> io::Result<CacheEntry> {
+        self.store(path, false)
+    }
+
+    /// Saves a symbol file of any kind, so that a recording outlives it. One with no build id is
+    /// filed under its hash. The recording must then announce the image by the entry's id.
+    pub fn keep(&self, path: &Path) -> io::Result<CacheEntry> {
+        self.store(path, true)
+    }
+
+    fn store(&self, path: &Path, may_hash: bool) -> io::Result<CacheEntry> {
         let candidate = Candidate::at(path.into(), Scope::Any, Origin::Named);
         let file = candidate
             .file()
@@ -64,8 +74,13 @@ impl BuildIdCache<'_> {
                 "it has no build id to file it under; give it with --symbols-from instead",
             )
         };
-        let build_id = file.build_id.or(candidate.build_id).ok_or_else(no_id)?;
+        let build_id = match file.build_id.or(candidate.build_id) {
+            Some(id) => id,
+            None if may_hash => candidate.hash()?,
+            None => return Err(no_id()),
+        };
         let (path, kind) = match &file.elf {
+            _ if build_id.is_hash() => (path.canonicalize()?, "elf"),
             _ if file.kind == Kind::List => (PathBuf::from(KERNEL), "kallsyms"),
             Some(elf) if elf.is_debug_only() => (path.canonicalize()?, "debug"),
             _ => (path.canonicalize()?, "elf"),
@@ -82,7 +97,11 @@ impl BuildIdCache<'_> {
             link_folder(Path::new("../..").join(folder), &link)?;
         }
         let contents: Blob = candidate.open()?.decompressed()?;
-        kernray_files::replace(&link.join(kind), |out| io::copy(&mut contents.reader(), out))?;
+        // A smaller file of the same build is a stripped one, and must not displace the whole.
+        let stored = link.join(kind);
+        if kind == "kallsyms" || !stored.metadata().is_ok_and(|old| old.len() >= contents.len()) {
+            kernray_files::replace(&stored, |out| io::copy(&mut contents.reader(), out))?;
+        }
         Ok(CacheEntry { build_id, path })
     }
 

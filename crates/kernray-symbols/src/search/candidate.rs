@@ -1,9 +1,10 @@
-use std::io;
+use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
+use ring::digest;
 
 use super::{Given, Scope};
 use crate::file::SymbolFile;
@@ -78,6 +79,17 @@ impl Candidate {
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
         let read = || Ok(Arc::new(SymbolFile::read(&self.given.path, self.open()?)?));
         self.file.get_or_init(read).as_ref().map_err(Rejection::clone)
+    }
+
+    /// What the file goes by if it has no build id.
+    pub fn hash(&self) -> io::Result<BuildId> {
+        let contents = self.open()?.decompressed()?;
+        let (mut reader, mut buffer) = (contents.reader(), vec![0; 256 << 10]);
+        let mut hash = digest::Context::new(&digest::SHA256);
+        while let length @ 1.. = reader.read(&mut buffer)? {
+            hash.update(&buffer[..length]);
+        }
+        BuildId::from_hash(hash.finish().as_ref()).ok_or(io::ErrorKind::InvalidData.into())
     }
 
     /// Whether the user said which machine it belongs to.

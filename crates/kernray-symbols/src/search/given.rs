@@ -55,6 +55,7 @@ impl Scope {
     pub fn parse(word: &str) -> Option<Self> {
         match word {
             "host" => Some(Self::Only(Role::Host)),
+            "target" => Some(Self::Only(Role::Target)),
             "guest" => Some(Self::AnyGuest),
             _ => word
                 .strip_prefix("guest/")

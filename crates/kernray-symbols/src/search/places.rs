@@ -52,7 +52,7 @@ impl<'a> Places<'a> {
     /// The copy of a machine's files that the user gave.
     fn tree(&self, role: Role) -> Option<PathBuf> {
         match role {
-            Role::Host => self.search.symfs.clone(),
+            Role::Host | Role::Target => self.search.symfs.clone(),
             Role::Guest(pid) => {
                 self.search.guestmount.as_ref().map(|folder| folder.join(pid.to_string()))
             }
