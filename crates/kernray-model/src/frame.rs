@@ -14,6 +14,9 @@ pub enum Mode {
 }
 
 impl Mode {
+    pub const ALL: [Self; 5] =
+        [Self::Kernel, Self::User, Self::Hypervisor, Self::Firmware, Self::Unknown];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Kernel => "kernel",

@@ -1,3 +1,5 @@
+use crate::ObjectId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Info,
@@ -24,11 +26,20 @@ pub struct Note {
     pub message: String,
     /// What to run or fetch. Commands and options stand in backquotes.
     pub fix: Option<String>,
+    /// The objects whose missing names it explains.
+    pub objects: Vec<ObjectId>,
 }
 
 impl Note {
     pub fn info(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, severity: Severity::Info, samples: None, message: message.into(), fix: None }
+        Self {
+            code,
+            severity: Severity::Info,
+            samples: None,
+            message: message.into(),
+            fix: None,
+            objects: Vec::new(),
+        }
     }
 
     pub fn warning(code: &'static str, message: impl Into<String>) -> Self {

@@ -8,7 +8,7 @@ pub mod explain;
 pub mod folded;
 pub mod header;
 mod json;
-mod label;
+pub mod label;
 pub mod notes;
 pub mod report;
 pub mod script;
@@ -17,4 +17,4 @@ mod text;
 #[cfg(test)]
 mod fixture;
 
-pub use text::{Look, escaped};
+pub use text::{Grid, Look, Tone, escaped};

@@ -1,12 +1,13 @@
 use std::ops::RangeInclusive;
 
-use crate::{Detail, Function, Object, ObjectKind, Profile, Sample, Site, module_name};
+use crate::{Detail, Function, Mode, Object, ObjectKind, Profile, Sample, Site, module_name};
 
 /// Which part of a profile to show. An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// `host`, `guest`, `guest/PID` or a bare process id.
     pub machines: Vec<String>,
+    pub hidden_modes: Vec<Mode>,
     pub dsos: Vec<String>,
     pub symbols: Vec<String>,
     pub comms: Vec<String>,
@@ -100,11 +101,13 @@ impl Selection<'_> {
             && any_or_all(&filter.cpus, |cpus| cpus.contains(&sample.cpu))
     }
 
-    /// Whether the site's object and function are wanted.
+    /// Whether the site's mode, object and function are wanted.
     pub fn has_site(&self, site: &Site) -> bool {
         let function =
             site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
-        function && self.objects[site.object.index()]
+        function
+            && self.objects[site.object.index()]
+            && !self.filter.hidden_modes.contains(&site.mode)
     }
 
     /// Whether the sample is wanted, going by where it was taken.

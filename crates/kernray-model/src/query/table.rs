@@ -24,6 +24,8 @@ pub struct Table {
     pub whole: Weight,
     /// The part of the whole that has no name.
     pub unnamed: Weight,
+    /// The part of the whole that passes the filter, and so counts for some row.
+    pub selected: Weight,
     pub rows: Vec<Row>,
 }
 
@@ -55,12 +57,13 @@ impl Query {
             let unnamed = samples.iter().copied().filter(is_unnamed).map(Weight::of).sum();
             samples.retain(|sample| selection.has_context(sample));
             let mut sums = Sums::new(self, profile, &classes);
-            sums.add(&samples);
+            let selected = sums.add(&samples);
             let grower = grower.as_ref().filter(|_| profile.recording.events[event].has_stacks);
             Table {
                 event: event.into(),
                 whole,
                 unnamed,
+                selected,
                 rows: sums.into_rows(&samples, whole, grower),
             }
         };
@@ -70,6 +73,43 @@ impl Query {
             .filter(|(_, samples)| !samples.is_empty())
             .map(table)
             .collect()
+    }
+
+    /// The call trees of some rows of this query's table for `event`, for a view that asks only
+    /// for those that are opened.
+    pub fn trees(
+        &self,
+        profile: &Profile,
+        event: EventId,
+        rows: &[&Row],
+        graph: Graph,
+    ) -> Vec<Vec<Branch>> {
+        let selection = self.filter.select(profile);
+        let classes = Classes::new(self, profile, &selection);
+        let mut samples: Vec<_> =
+            profile.recording.samples.iter().filter(|sample| sample.event == event).collect();
+        let whole = samples.iter().copied().map(Weight::of).sum();
+        samples.retain(|sample| selection.has_context(sample));
+        let mut sums = Sums::new(self, profile, &classes);
+        sums.add(&samples);
+
+        let asked: FxHashMap<&[Cell], usize> =
+            rows.iter().map(|row| &row.cells[..]).zip(0..).collect();
+        let places: Vec<_> =
+            sums.rows.iter().map(|sum| asked.get(&sums.cells(sum)[..]).copied()).collect();
+        let wanted: Vec<_> = places.iter().map(Option::is_some).collect();
+        let mut occurrences = vec![Vec::new(); rows.len()];
+        for (place, found) in places.into_iter().zip(sums.occurrences(&samples, &wanted)) {
+            if let Some(place) = place {
+                occurrences[place] = found;
+            }
+        }
+        Grower::new(profile, graph, self.children).grow_all(
+            &samples,
+            &occurrences,
+            whole,
+            self.keys.contains(&Key::Sym),
+        )
     }
 }
 
@@ -146,9 +186,13 @@ impl<'a> Sums<'a> {
         }
     }
 
-    fn add(&mut self, samples: &[&Sample]) {
+    /// Returns the weight of the samples that reached a row.
+    fn add(&mut self, samples: &[&Sample]) -> Weight {
+        let mut selected = Weight::default();
         for (index, sample) in samples.iter().enumerate() {
+            let mut reached = Weight::default();
             self.walk(sample, |_, sum, depth| {
+                reached = Weight::of(sample);
                 if depth == 0 {
                     sum.own += Weight::of(sample);
                 }
@@ -156,19 +200,14 @@ impl<'a> Sums<'a> {
                     sum.total += Weight::of(sample);
                 }
             });
+            selected += reached;
         }
+        selected
     }
 
-    /// For each row of at least `least` percent, where it stands in the samples' stacks.
-    fn occurrences(
-        &mut self,
-        samples: &[&Sample],
-        whole: Weight,
-        least: f64,
-    ) -> Vec<Vec<Occurrence>> {
+    /// For each wanted row, where it stands in the samples' stacks.
+    fn occurrences(&mut self, samples: &[&Sample], wanted: &[bool]) -> Vec<Vec<Occurrence>> {
         let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
-        let wanted: Vec<bool> =
-            self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
         for (index, sample) in samples.iter().enumerate() {
             self.walk(sample, |row, _, depth| {
                 let (sample, depth) = (index as u32, depth as u32);
@@ -184,6 +223,14 @@ impl<'a> Sums<'a> {
         found
     }
 
+    fn cells(&self, sum: &Sum) -> Vec<Cell> {
+        let mut of_sample = self.contexts.values()[sum.context as usize].iter();
+        let mut of_site = self.classes.cells[sum.class as usize].iter();
+        let describes_samples = |key: &Key| key.of_sample(&Sample::default()).is_some();
+        let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
+        self.query.keys.iter().filter_map(next).cloned().collect()
+    }
+
     fn into_rows(
         mut self,
         samples: &[&Sample],
@@ -193,22 +240,18 @@ impl<'a> Sums<'a> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
         let mut trees = grower.map_or_else(Vec::new, |grower| {
-            let occurrences =
-                self.occurrences(samples, whole, grower.least_percent().max(query.percent_limit));
+            let least = grower.least_percent().max(query.percent_limit);
+            let wanted: Vec<_> =
+                self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
+            let occurrences = self.occurrences(samples, &wanted);
             grower.grow_all(samples, &occurrences, whole, names_functions)
         });
         trees.resize_with(self.rows.len(), Vec::new);
-        let row = |(sum, branches): (&Sum, Vec<Branch>)| {
-            let mut of_sample = self.contexts.values()[sum.context as usize].iter();
-            let mut of_site = self.classes.cells[sum.class as usize].iter();
-            let describes_samples = |key: &Key| key.of_sample(&Sample::default()).is_some();
-            let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
-            Row {
-                cells: query.keys.iter().filter_map(next).cloned().collect(),
-                own: sum.own,
-                total: sum.total,
-                branches,
-            }
+        let row = |(sum, branches): (&Sum, Vec<Branch>)| Row {
+            cells: self.cells(sum),
+            own: sum.own,
+            total: sum.total,
+            branches,
         };
         let shown = |(sum, _): &(&Sum, _)| sum.total.percent_of(whole) >= query.percent_limit;
         let mut rows: Vec<Row> = self.rows.iter().zip(trees).filter(shown).map(row).collect();

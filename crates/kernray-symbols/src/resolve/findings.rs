@@ -41,6 +41,7 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
 pub struct Gap<'a> {
     /// One object, or several modules of one machine.
     pub objects: Vec<&'a Object>,
+    ids: Vec<ObjectId>,
     pub reason: Reason,
     /// They were taken in kernel mode, in no known object.
     pub is_stray_kernel: bool,
@@ -51,8 +52,8 @@ fn gaps(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<
     let mut heaviest_first: Vec<_> = unnamed.into_iter().collect();
     heaviest_first.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
     let mut gaps: Vec<Gap> = Vec::new();
-    for ((object, reason, is_stray_kernel), samples) in heaviest_first {
-        let object = &names.objects[object];
+    for ((id, reason, is_stray_kernel), samples) in heaviest_first {
+        let object = &names.objects[id];
         let is_shared = object.kind == ObjectKind::Module
             && matches!(reason, Reason::NoSymbols | Reason::WrongBoot);
         let alike = |gap: &&mut Gap| {
@@ -63,9 +64,16 @@ fn gaps(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<
         match is_shared.then(|| gaps.iter_mut().find(alike)).flatten() {
             Some(gap) => {
                 gap.objects.push(object);
+                gap.ids.push(id);
                 gap.samples += samples;
             }
-            None => gaps.push(Gap { objects: vec![object], reason, is_stray_kernel, samples }),
+            None => gaps.push(Gap {
+                objects: vec![object],
+                ids: vec![id],
+                reason,
+                is_stray_kernel,
+                samples,
+            }),
         }
     }
     gaps
@@ -134,7 +142,7 @@ impl<'a> Gap<'a> {
         let is_stray = matches!(self.reason, Reason::Unmapped | Reason::OutsideSymbols)
             && 100 * self.samples < context.recording.records;
         let severity = if is_stray { Severity::Info } else { Severity::Warning };
-        Note { severity, ..Note::info(self.reason.code(), message) }
+        Note { severity, objects: self.ids.clone(), ..Note::info(self.reason.code(), message) }
             .samples(self.samples)
             .fix(fixes::fix(context, self))
     }

@@ -5,6 +5,7 @@
 mod address;
 mod json;
 mod provenance;
+mod row;
 mod text;
 
 use std::cmp::Reverse;
@@ -14,6 +15,7 @@ use kernray_model::query::Filter;
 use kernray_model::{Machine, Object, Profile, Reason};
 
 pub use address::{Derivation, Probe};
+pub use row::write_row;
 
 /// The account of a whole recording.
 pub struct Explanation<'a> {

@@ -3,7 +3,7 @@
 mod csv;
 mod json;
 mod text;
-mod tree;
+pub mod tree;
 
 use kernray_model::query::{Cell, Query, Row, Table};
 use kernray_model::{FunctionId, ObjectId, Profile, Reason};
@@ -21,14 +21,14 @@ pub struct Report<'a> {
 }
 
 /// The object that a row lies in, if its keys tell.
-fn object_of(row: &Row) -> Option<ObjectId> {
+pub fn object_of(row: &Row) -> Option<ObjectId> {
     row.cells.iter().find_map(|cell| match cell {
         Cell::Dso(object) | Cell::Sym(object, _) => Some(*object),
         _ => None,
     })
 }
 
-fn function_of(row: &Row) -> Option<Result<FunctionId, Reason>> {
+pub fn function_of(row: &Row) -> Option<Result<FunctionId, Reason>> {
     row.cells.iter().find_map(|cell| match cell {
         Cell::Sym(_, function) => Some(*function),
         _ => None,

@@ -17,9 +17,8 @@ impl Report<'_> {
         if self.header {
             header::write_text(out, &self.profile.recording)?;
         }
-        let modes = modes(&self.profile.names);
         for table in self.tables {
-            self.write_table(out, table, &modes, look)?;
+            self.write_table(out, table, look)?;
         }
         let all: u64 = self.tables.iter().map(|table| table.whole.samples).sum();
         let unnamed: u64 = self.tables.iter().map(|table| table.unnamed.samples).sum();
@@ -33,13 +32,7 @@ impl Report<'_> {
         )
     }
 
-    fn write_table(
-        &self,
-        out: &mut dyn Write,
-        table: &Table,
-        modes: &Modes,
-        look: Look,
-    ) -> io::Result<()> {
+    fn write_table(&self, out: &mut dyn Write, table: &Table, look: Look) -> io::Result<()> {
         let event = &self.profile.recording.events[table.event];
         let (samples, amount) = (table.whole.samples, amount(table.whole.period, event.unit));
         let name = escaped(&event.name);
@@ -49,19 +42,7 @@ impl Report<'_> {
             return Ok(());
         }
 
-        let mut columns = self.weight_columns(table, self.query.children && event.has_stacks);
-        let mut objects = Interner::default();
-        if self.sources {
-            columns.extend(self.source_columns(table, &mut objects));
-        }
-        for (index, &key) in self.query.keys.iter().enumerate() {
-            let cells = table.rows.iter().map(|row| self.cell(&row.cells[index], modes));
-            columns.push(match key {
-                Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
-                _ => Column::names(heading(key), cells),
-            });
-        }
-        let grid = Grid::new(columns, look);
+        let (grid, objects) = self.grid(table, look);
         writeln!(out, "{}", grid.headings())?;
         for (index, row) in table.rows.iter().enumerate() {
             writeln!(out, "{}", grid.row(index))?;
@@ -71,7 +52,26 @@ impl Report<'_> {
             }
         }
         writeln!(out)?;
-        self.write_sources(out, objects.values(), look)
+        self.write_sources(out, &objects, look)
+    }
+
+    /// A table's rows, and the objects that its `From` column numbers.
+    pub fn grid(&self, table: &Table, look: Look) -> (Grid, Vec<ObjectId>) {
+        let has_stacks = self.profile.recording.events[table.event].has_stacks;
+        let mut columns = self.weight_columns(table, self.query.children && has_stacks);
+        let mut objects = Interner::default();
+        if self.sources {
+            columns.extend(self.source_columns(table, &mut objects));
+        }
+        let modes = modes(&self.profile.names);
+        for (index, &key) in self.query.keys.iter().enumerate() {
+            let cells = table.rows.iter().map(|row| self.cell(&row.cells[index], &modes));
+            columns.push(match key {
+                Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
+                _ => Column::names(heading(key), cells),
+            });
+        }
+        (Grid::new(columns, look), objects.into_values())
     }
 
     fn weight_columns(&self, table: &Table, with_total: bool) -> Vec<Column> {

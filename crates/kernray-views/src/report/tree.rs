@@ -19,13 +19,29 @@ enum Rank {
     Last,
 }
 
-pub fn write(
+/// A branch as it is drawn, with any that only repeat it.
+pub struct Twig {
+    /// Its place among the branches.
+    pub index: usize,
+    /// The lines that join it to the others.
+    pub guides: String,
+    pub text: String,
+}
+
+pub(super) fn write(
     out: &mut dyn Write,
     names: &Names,
     branches: &[Branch],
     whole: Weight,
     look: Look,
 ) -> io::Result<()> {
+    let look = Look { width: look.width.map(|width| width.saturating_sub(MARGIN.len())), ..look };
+    let twigs = draw(names, branches, whole, look);
+    twigs.iter().try_for_each(|Twig { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
+}
+
+pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Vec<Twig> {
+    let mut twigs = Vec::new();
     let ranks = ranks(branches);
     // The rank of each ancestor of the branch at hand.
     let mut path: Vec<Rank> = Vec::new();
@@ -33,8 +49,7 @@ pub fn write(
     while let Some(branch) = branches.get(index) {
         let rank = ranks[index];
         path.truncate(branch.depth);
-        let mut lines = String::from(MARGIN);
-        lines.extend(path.iter().map(|rank| rank.below()));
+        let mut lines = path.iter().map(|rank| rank.below()).collect::<String>();
         lines += rank.beside();
 
         let is_same_flow = |at: usize| {
@@ -52,20 +67,19 @@ pub fn write(
         let room = look.width.map_or(usize::MAX, |width| width.saturating_sub(taken));
         let name = label::function_alone(names, branch.object, branch.function);
         let tone = if branch.function.is_ok() { Tone::Plain } else { Tone::Faint };
-        writeln!(
-            out,
-            "{}{} {}{}",
-            look.paint(Tone::Faint, &lines),
+        let text = format!(
+            "{} {}{}",
             look.paint(Tone::of_percent(percent), &share),
             look.paint(tone, &elided(&escaped(&name), room)),
             look.paint(Tone::Faint, &times),
-        )?;
+        );
+        twigs.push(Twig { index, guides: look.paint(Tone::Faint, &lines).into(), text });
 
         path.push(rank);
         path.extend(std::iter::repeat_n(Rank::Only, repeats));
         index += 1 + repeats;
     }
-    Ok(())
+    twigs
 }
 
 impl Rank {

@@ -40,7 +40,7 @@ impl Tone {
 }
 
 impl Look {
-    pub(crate) fn paint(self, tone: Tone, text: &str) -> Cow<'_, str> {
+    pub fn paint(self, tone: Tone, text: &str) -> Cow<'_, str> {
         let code = match tone {
             _ if !self.colour || text.is_empty() => return text.into(),
             Tone::Plain => return text.into(),

@@ -51,6 +51,7 @@ impl FilterOptions {
     pub fn filter(&self) -> Filter {
         Filter {
             machines: self.machines.clone(),
+            hidden_modes: Vec::new(),
             dsos: self.dsos.clone(),
             symbols: self.symbols.iter().flat_map(|list| functions(list)).collect(),
             comms: self.comms.clone(),
