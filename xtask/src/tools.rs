@@ -15,6 +15,10 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("clang", &["clang"]),
     ("ld.lld", &["lld"]),
     ("llvm-objcopy", &["llvm"]),
+    ("make", &["make"]),
+    ("qemu-system-x86_64", &["qemu-system-x86"]),
+    ("qemu-system-arm", &["qemu-system-arm"]),
+    ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("debuginfod", &["debuginfod"]),
     ("shellcheck", &["shellcheck"]),
 ];

@@ -5,10 +5,12 @@
 
 mod blob;
 mod compression;
+mod journal;
 mod replace;
 mod spool;
 
 pub use blob::{Blob, BlobReader};
 pub use compression::Compression;
+pub use journal::Journal;
 pub use replace::replace;
 pub use spool::Spool;

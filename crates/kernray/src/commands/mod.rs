@@ -8,6 +8,8 @@ mod export;
 mod kvm;
 mod report;
 mod script;
+#[cfg(unix)]
+mod vm;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -18,6 +20,8 @@ pub enum Command {
     Script(Box<script::Script>),
     Explain(Box<explain::Explain>),
     Export(Box<export::Export>),
+    #[cfg(unix)]
+    Vm(Box<vm::Vm>),
     Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
     BuildidCache(buildid_cache::BuildidCache),
@@ -31,6 +35,8 @@ impl Command {
             Self::Script(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Export(command) => command.run(),
+            #[cfg(unix)]
+            Self::Vm(command) => command.run(),
             Self::Bundle(command) => command.run(),
             Self::BuildidList(command) => command.run(),
             Self::BuildidCache(command) => command.run(),

@@ -7,6 +7,8 @@ mod input;
 pub mod path;
 mod symbols;
 mod time;
+#[cfg(unix)]
+pub mod vm;
 
 use anyhow::Result;
 use clap::Args;
@@ -15,7 +17,7 @@ use kernray_model::{Detail, Profile};
 pub use self::filter::FilterOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
-pub use self::symbols::SymbolOptions;
+pub use self::symbols::{SymbolOptions, TargetSymbols};
 use crate::input::Input;
 use crate::unmatched;
 

@@ -14,7 +14,7 @@ use crate::progress::watched;
 
 const HOST: Scope = Scope::Only(Role::Host);
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Symbols")]
 pub struct SymbolOptions {
     /// A symbol file of any kind, or a folder to search
@@ -88,6 +88,28 @@ pub struct SymbolOptions {
     /// The command shows source lines, so DWARF is read even with --no-inline.
     #[arg(skip)]
     pub needs_lines: bool,
+}
+
+/// The few of them that a command needs which records one machine from outside.
+#[derive(Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct TargetSymbols {
+    /// The kernel, one of its programs, or a folder of programs
+    ///
+    /// @+N and @-N shift the file's addresses, and @ADDRESS says where its first loaded byte lies.
+    #[arg(long, value_name = "PATH[@PLACE]", value_parser = given(Scope::Any, false))]
+    symbols_from: Vec<Given>,
+
+    /// Where to keep copies of those files [default: $PERF_BUILDID_DIR or ~/.debug]
+    #[arg(long, value_name = "DIR", value_parser = path::parser())]
+    buildid_dir: Option<PathBuf>,
+}
+
+impl TargetSymbols {
+    pub fn options(&self) -> SymbolOptions {
+        let (symbols_from, buildid_dir) = (self.symbols_from.clone(), self.buildid_dir.clone());
+        SymbolOptions { symbols_from, buildid_dir, ..SymbolOptions::default() }
+    }
 }
 
 /// Reads `[MACHINE=]PATH[@PLACE]`; `scope` holds where no machine is named.

@@ -17,4 +17,5 @@ mod programs;
 mod reading;
 mod support;
 mod views;
+mod vm;
 mod wrong_symbols;

@@ -9,6 +9,8 @@ mod perf_file;
 mod report;
 mod sample;
 mod target;
+#[allow(dead_code)]
+mod vm;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +22,7 @@ pub use perf_data::*;
 pub use report::*;
 pub use sample::*;
 pub use target::*;
+pub use vm::*;
 
 pub type BuildId = [u8; 20];
 

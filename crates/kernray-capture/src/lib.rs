@@ -1,0 +1,4 @@
+//! Internal to kernray: taking samples.
+
+#[cfg(unix)]
+pub mod vm;

@@ -1,0 +1,47 @@
+use std::io;
+use std::process::ExitStatus;
+
+use kernray_symbols::OpenError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// What was asked for cannot work. The text says why, and what to do instead.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    File(#[from] OpenError),
+    #[error("cannot write the recording")]
+    Output(#[source] io::Error),
+    #[error("cannot make a private socket in the temporary folder; set TMPDIR to another")]
+    Socket(#[source] io::Error),
+    #[error("cannot run {program}")]
+    Spawn { program: String, source: io::Error },
+    #[error("{program} ended before the guest began ({status})")]
+    EndedEarly { program: String, status: ExitStatus },
+    #[error(
+        "{0} did not connect to kernray; if it is a script, have it pass its arguments on to \
+         QEMU, or start QEMU with `-gdb` and attach with `--gdb`"
+    )]
+    NeverConnected(String),
+    #[error("interrupted before the guest began")]
+    Interrupted,
+    #[error("cannot connect to {address}; is the machine running, with its GDB stub there?")]
+    Connect { address: String, source: io::Error },
+    #[error("the GDB stub closed the connection")]
+    Disconnected,
+    #[error(
+        "the GDB stub did not answer {request} within {seconds} seconds; check that the machine is \
+         not suspended, and that no other debugger is attached"
+    )]
+    Stalled { request: String, seconds: u64 },
+    #[error(
+        "the GDB stub answered {request} with nonsense ({answer}); check that it is a GDB stub, \
+         and not a console or a monitor"
+    )]
+    Nonsense { request: String, answer: String },
+    /// The machine is one that cannot be sampled.
+    #[error("{0}")]
+    Unsupported(String),
+}

@@ -1,0 +1,55 @@
+//! How to ask a stub for the registers that a sample needs, and where they are in its answers.
+
+use kernray_model::Arch;
+use rustc_hash::FxHashMap;
+
+use super::description::Description;
+use super::packet::from_hex;
+use crate::vm::Cpu;
+
+pub struct Layout {
+    pub arch: Arch,
+    /// `g`, then a `p` for each register that its answer lacks.
+    pub requests: Vec<String>,
+    places: FxHashMap<String, Place>,
+}
+
+struct Place {
+    answer: usize,
+    /// In hexadecimal digits.
+    offset: usize,
+    len: usize,
+}
+
+impl Layout {
+    /// `general_len` is the length of an answer to `g`.
+    pub fn new(arch: Arch, description: Description, general_len: usize) -> Self {
+        let wanted = [Cpu::general_registers(arch).unwrap_or(&[]), Cpu::special_registers(arch)];
+        let mut layout = Self { arch, requests: vec!["g".into()], places: FxHashMap::default() };
+        let mut registers = description.registers;
+        registers.sort_by_key(|register| register.number);
+        let mut offset = 0;
+        for register in registers {
+            let len = 2 * register.bytes;
+            if wanted.iter().any(|names| names.contains(&&*register.name)) {
+                let mut place = Place { answer: 0, offset, len };
+                if offset + len > general_len {
+                    place = Place { answer: layout.requests.len(), offset: 0, len };
+                    layout.requests.push(format!("p{:x}", register.number));
+                }
+                layout.places.insert(register.name, place);
+            }
+            offset += len;
+        }
+        layout
+    }
+
+    /// `answers` are those to the requests. `None` if they hold no program counter.
+    pub fn cpu(&self, index: u32, answers: &[Vec<u8>]) -> Option<Cpu> {
+        Cpu::read(index, self.arch, &|name| {
+            let &Place { answer, offset, len } = self.places.get(name)?;
+            let bytes = from_hex(answers.get(answer)?.get(offset..offset + len)?)?;
+            Some(bytes.iter().take(8).rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        })
+    }
+}

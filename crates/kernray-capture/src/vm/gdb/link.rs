@@ -1,0 +1,142 @@
+//! A connection to a stub, on which nothing waits for ever.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::packet::{self, Inbox};
+use crate::vm::{Error, Result};
+
+pub const PATIENCE: Duration = Duration::from_secs(5);
+const INTERRUPT: u8 = 3;
+
+pub struct Link {
+    socket: File,
+    inbox: Inbox,
+    outbox: Vec<u8>,
+    /// An acknowledgement goes out with the next request, which saves a write. One too many would
+    /// stop QEMU, as any byte does while it runs.
+    owes_acknowledgement: bool,
+    pub patience: Duration,
+}
+
+impl Link {
+    pub fn new(socket: impl Into<OwnedFd>) -> Self {
+        let (socket, inbox, outbox) = (socket.into().into(), Inbox::default(), Vec::new());
+        Self { socket, inbox, outbox, owes_acknowledgement: false, patience: PATIENCE }
+    }
+
+    /// `address` is `HOST:PORT`, `:PORT` for this machine, or the path of a socket.
+    pub fn connect(address: &str) -> Result<Self> {
+        let as_tcp = address.rsplit_once(':').filter(|_| !Path::new(address).exists());
+        let link = match as_tcp.and_then(|(host, port)| Some((host, port.parse().ok()?))) {
+            Some((host, port)) => connect_tcp(host, port).map(Self::new),
+            None if Path::new(address).exists() => UnixStream::connect(address).map(Self::new),
+            None => {
+                let advice = "give --gdb a socket's path, or HOST:PORT such as localhost:1234";
+                return Err(Error::Usage(format!("{address}: no such socket; {advice}")));
+            }
+        };
+        link.map_err(|source| Error::Connect { address: address.into(), source })
+    }
+
+    pub fn queue(&mut self, request: &str) {
+        self.acknowledge();
+        packet::frame(request, &mut self.outbox);
+    }
+
+    pub fn queue_interrupt(&mut self) {
+        self.acknowledge();
+        self.outbox.push(INTERRUPT);
+    }
+
+    /// Queues the acknowledgement of the last packet, unless that is done.
+    pub fn acknowledge(&mut self) {
+        if std::mem::take(&mut self.owes_acknowledgement) {
+            self.outbox.push(b'+');
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let written = self.socket.write_all(&self.outbox);
+        self.outbox.clear();
+        written.map_err(|_| Error::Disconnected)
+    }
+
+    /// The next packet, if one is whole by then. A signal may cut the wait short.
+    pub fn receive_by(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {
+        self.flush()?;
+        let mut is_late = false;
+        loop {
+            let packet = self.inbox.next().map_err(|bytes| nonsense("a request", &bytes))?;
+            if packet.is_some() || is_late {
+                self.owes_acknowledgement |= packet.is_some();
+                return Ok(packet);
+            }
+            let left = deadline.saturating_duration_since(Instant::now());
+            is_late = !self.read_within(left)? || left.is_zero();
+        }
+    }
+
+    /// The next packet that is `wanted`, as the answer to `request`.
+    pub fn answer(&mut self, request: &str, wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+        // Waiting in slices leaves out the time for which we were suspended ourselves.
+        const SLICE: Duration = Duration::from_millis(250);
+        let (mut waited, mut unwanted) = (Duration::ZERO, None);
+        while waited < self.patience {
+            let start = Instant::now();
+            match self.receive_by(start + SLICE)? {
+                Some(packet) if wanted(&packet) => return Ok(packet),
+                Some(packet) => {
+                    unwanted = Some(packet);
+                    self.acknowledge();
+                }
+                None => {}
+            }
+            waited += start.elapsed().min(SLICE);
+        }
+        let noise = Some(&self.inbox.noise).filter(|noise| !noise.is_empty());
+        Err(match unwanted.as_ref().or(noise) {
+            Some(answer) => nonsense(request, answer),
+            None => Error::Stalled { request: request.into(), seconds: self.patience.as_secs() },
+        })
+    }
+
+    /// Whether anything came. A socket's own time-out would be rounded to the scheduler's tick.
+    fn read_within(&mut self, time: Duration) -> Result<bool> {
+        let mut waiting = [PollFd::new(&self.socket, PollFlags::IN)];
+        if poll(&mut waiting, Timespec::try_from(time).ok().as_ref()) != Ok(1) {
+            return Ok(false);
+        }
+        let mut buffer = [0; 8192];
+        match self.socket.read(&mut buffer) {
+            Ok(len @ 1..) => self.inbox.push(&buffer[..len]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => return Err(Error::Disconnected),
+        }
+        Ok(true)
+    }
+}
+
+fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+    let host = Some(host.trim_matches(['[', ']'])).filter(|host| !host.is_empty());
+    let mut failure = io::ErrorKind::NotFound.into();
+    for address in (host.unwrap_or("localhost"), port).to_socket_addrs()? {
+        match TcpStream::connect_timeout(&address, PATIENCE) {
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+pub fn nonsense(request: &str, answer: &[u8]) -> Error {
+    let answer = format!("\"{}\"", answer[..answer.len().min(60)].escape_ascii());
+    Error::Nonsense { request: request.into(), answer }
+}

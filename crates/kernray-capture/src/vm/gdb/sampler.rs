@@ -1,0 +1,111 @@
+//! The loop that takes the samples.
+
+use std::time::{Duration, Instant};
+
+use kernray_formats::stream::header_for;
+use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
+
+use super::link::Link;
+use super::machine::Machine;
+use super::memory::RemoteMemory;
+use super::pace::Pace;
+use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
+use crate::vm::{End, Limits, Outcome, Recorder, Result, Session};
+
+/// The longest that a request to end goes unnoticed.
+const ATTENTION: Duration = Duration::from_millis(50);
+
+// What QEMU means by its other signals.
+const POWERED_OFF: u8 = 3;
+const DISK_ERROR: u8 = 23;
+const INTERNAL_ERROR: u8 = 24;
+const PANICKED: u8 = 143;
+
+struct Sampler<'a> {
+    stub: Stub,
+    machine: Machine,
+    recorder: Recorder<'a>,
+    pace: Pace,
+    start: Instant,
+}
+
+pub fn run(link: Link, session: Session) -> Result<Outcome> {
+    let mut stub = Stub::new(link);
+    let machine = Machine::meet(&mut stub, session.guest.arch())?;
+    let limits = session.limits;
+    let period = Duration::from_secs(1) / limits.frequency.max(1);
+    let header = Header {
+        method: Method::Gdb,
+        unit: Unit::Nanoseconds,
+        weight: period.as_nanos() as u64,
+        block_bias: machine.is_emulated,
+        ..header_for(machine.layout.arch)
+    };
+    let recorder = Recorder::new(session, header)?;
+    let start = Instant::now();
+    let mut sampler = Sampler { stub, machine, recorder, pace: Pace::new(period, start), start };
+
+    let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
+    let (elapsed, median_pause) = (start.elapsed(), sampler.pace.median_pause());
+    Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, median_pause })
+}
+
+impl Sampler<'_> {
+    fn sample_until(&mut self, limits: Limits) -> Result<End> {
+        self.stub.resume()?;
+        loop {
+            if let Some(end) = limits.reached(self.start) {
+                return Ok(end);
+            }
+            let signal = match self.stub.wait(self.pace.due.min(Instant::now() + ATTENTION))? {
+                None if Instant::now() >= self.pace.due => self.sample()?,
+                None => self.recorder.flush().map(|()| None)?,
+                signal => signal,
+            };
+            match signal {
+                None => {}
+                Some(SIGINT | DISK_ERROR) if self.stub.is_qemu => {
+                    self.stub.hold();
+                    let text = "the guest is paused; sampling goes on when it does";
+                    self.recorder.note(NoteKind::Info, text)?;
+                }
+                Some(signal) => return self.explain_stop(signal).map(|()| End::GuestEnded),
+            }
+        }
+    }
+
+    /// Returns the signal if the machine turns out to have stopped by itself.
+    fn sample(&mut self) -> Result<Option<u8>> {
+        let began = Instant::now();
+        match self.stub.pause(&self.machine.requests)? {
+            Pause::Signal(signal) => return Ok(Some(signal)),
+            Pause::Held => self.recorder.flush()?,
+            Pause::Stopped(answers) => {
+                let time = (began - self.start).as_nanos() as u64;
+                for (cpu, selector) in
+                    self.machine.cpus(&answers)?.iter().zip(&self.machine.selectors)
+                {
+                    let (selector, longest) = (selector.as_deref(), self.machine.longest_read);
+                    let mut memory = RemoteMemory::new(&mut self.stub, selector, longest);
+                    self.recorder.sample(cpu, time, Some(&mut memory))?;
+                    memory.finish()?;
+                }
+                self.stub.resume()?;
+                self.pace.paused_for(began.elapsed());
+            }
+        }
+        self.pace.advance(Instant::now());
+        Ok(None)
+    }
+
+    fn explain_stop(&mut self, signal: u8) -> Result<()> {
+        let what = match (signal, self.stub.is_qemu) {
+            (POWERED_OFF, true) => return Ok(()),
+            (SIGTRAP, _) => "stopped at a breakpoint".into(),
+            (PANICKED, true) => "panicked".into(),
+            (INTERNAL_ERROR, true) => "was stopped by an error in QEMU".into(),
+            _ => format!("stopped with signal {signal}"),
+        };
+        self.recorder.note(NoteKind::Warning, &format!("the guest {what}"))
+    }
+}

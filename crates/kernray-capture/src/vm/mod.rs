@@ -1,0 +1,76 @@
+//! Samples a virtual machine from outside.
+//!
+//! A method, such as [`gdb`], catches a [`Cpu`] now and then and hands it to the [`Recorder`] with a
+//! way to read memory. The recorder finds out which of the [`Guest`]'s files is running, unwinds
+//! the stack and writes the `.kray` stream.
+
+mod cpu;
+mod error;
+pub mod gdb;
+mod guest;
+mod qemu;
+mod recorder;
+
+use std::io::Write;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+pub use self::cpu::Cpu;
+pub use self::error::{Error, Result};
+pub use self::guest::Guest;
+pub use self::qemu::{Qemu, QemuCommand, Rendezvous};
+pub use self::recorder::Recorder;
+
+/// What every method is given.
+pub struct Session<'a> {
+    pub guest: Guest,
+    /// Takes the stream, in whole frames, at least a few times a second.
+    pub out: Box<dyn Write + Send + 'a>,
+    pub limits: Limits<'a>,
+    /// Hears at once of what the user should know, such as a panic. The stream holds it too.
+    pub tell: &'a (dyn Fn(&str) + Sync),
+}
+
+/// How often to sample, and when to stop.
+#[derive(Clone, Copy)]
+pub struct Limits<'a> {
+    /// Samples a second, for each CPU.
+    pub frequency: u32,
+    pub duration: Option<Duration>,
+    /// Set by a signal handler or another thread.
+    pub interrupted: &'a AtomicBool,
+}
+
+impl Limits<'_> {
+    /// Why a run that began at `start` should end now, if it should.
+    pub fn reached(&self, start: Instant) -> Option<End> {
+        if self.interrupted.load(Ordering::Relaxed) {
+            return Some(End::Interrupted);
+        }
+        self.duration.filter(|&duration| start.elapsed() >= duration).map(|_| End::TimeUp)
+    }
+}
+
+/// Why sampling ended.
+#[derive(Debug)]
+pub enum End {
+    TimeUp,
+    Interrupted,
+    /// QEMU, which we had started, ended by itself.
+    Exited(ExitStatus),
+    /// The machine that we had attached to is gone, or no longer runs.
+    GuestEnded,
+    /// The samples up to here are written.
+    Failed(Error),
+}
+
+/// How a run went that got as far as sampling.
+#[derive(Debug)]
+pub struct Outcome {
+    pub end: End,
+    pub samples: u64,
+    pub elapsed: Duration,
+    /// For how long a sample usually stopped the guest, if the method stops it.
+    pub median_pause: Option<Duration>,
+}

@@ -1,0 +1,219 @@
+//! Starts QEMU with the user's own arguments and a few of ours, and never leaves it behind.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::{Error, Result};
+
+/// For QEMU to start on a busy machine.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
+/// For QEMU to write out its disks and restore the terminal.
+const TIME_TO_QUIT: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(2);
+
+/// The command line that the user gave.
+pub struct QemuCommand {
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    /// Takes QEMU's output when the terminal is needed for something else. It then gets no input.
+    pub log: Option<File>,
+}
+
+impl QemuCommand {
+    pub fn new(words: &[OsString]) -> Result<Self> {
+        let (program, arguments) = words
+            .split_first()
+            .ok_or_else(|| Error::Usage("give QEMU's command line after `--`".into()))?;
+        let command = Self { program: program.clone(), arguments: arguments.into(), log: None };
+        let name = command.name();
+        if matches!(&*name, "make" | "ninja" | "cargo" | "just" | "zig") {
+            return Err(Error::Usage(format!(
+                "{name} would not pass kernray's options on to QEMU; give QEMU's own command line \
+                 (`make -n` prints it), or start QEMU with `-gdb` and attach with `--gdb`"
+            )));
+        }
+        if command.has("daemonize") {
+            return Err(Error::Usage("kernray must stay with QEMU; leave out -daemonize".into()));
+        }
+        Ok(command)
+    }
+
+    /// The program without its folder, for messages.
+    pub fn name(&self) -> String {
+        Path::new(&self.program).file_name().unwrap_or(&self.program).display().to_string()
+    }
+
+    /// Whether there is an option of this name, which is given without its dash.
+    pub fn has(&self, option: &str) -> bool {
+        self.arguments.iter().any(|word| is_option(word, option))
+    }
+
+    /// The word after each option of this name.
+    pub fn values(&self, option: &str) -> impl Iterator<Item = &OsStr> {
+        let pairs = self.arguments.windows(2);
+        pairs.filter(move |pair| is_option(&pair[0], option)).map(|pair| &*pair[1])
+    }
+
+    /// The files that QEMU itself puts into the guest's memory, the likeliest kernel first.
+    pub fn loaded_files(&self) -> Vec<PathBuf> {
+        let devices = self.values("device").filter_map(OsStr::to_str);
+        let by_loader = devices.filter_map(|device| {
+            let settings = device.strip_prefix("loader,")?.replace(",,", "\0");
+            let file = settings.split(',').find_map(|setting| setting.strip_prefix("file="))?;
+            Some(file.replace('\0', ",").into())
+        });
+        let last = |option| self.values(option).last().map(PathBuf::from);
+        let files = last("kernel").into_iter().chain(by_loader).chain(last("bios"));
+        files.filter(|path| path.is_file()).collect()
+    }
+
+    /// QEMU is ended when the calling thread ends, however that happens.
+    pub fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
+        let failure = |source: io::Error| match source.kind() {
+            io::ErrorKind::NotFound => Error::Usage(format!(
+                "{}: no such program; install QEMU, or give its path",
+                self.program.display()
+            )),
+            _ => Error::Spawn { program: self.program.display().to_string(), source },
+        };
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).args(more_arguments);
+        if let Some(log) = &self.log {
+            let copy = || log.try_clone().map_err(failure);
+            command.stdin(Stdio::null()).stdout(copy()?).stderr(copy()?);
+        }
+        #[cfg(target_os = "linux")]
+        {
+            let end_with_us =
+                || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
+            // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
+            unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, end_with_us) };
+        }
+        Ok(Qemu { child: command.spawn().map_err(failure)?, name: self.name() })
+    }
+}
+
+/// QEMU takes one dash or two.
+fn is_option(word: &OsStr, option: &str) -> bool {
+    let name = word.to_str().and_then(|word| word.strip_prefix("--").or(word.strip_prefix('-')));
+    name == Some(option)
+}
+
+/// A running QEMU. Dropping it ends it.
+pub struct Qemu {
+    child: Child,
+    name: String,
+}
+
+impl Qemu {
+    /// `None` if it still runs after so long.
+    pub fn exit_within(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            match self.child.try_wait() {
+                Ok(None) if start.elapsed() < patience => thread::sleep(POLL),
+                status => return status.ok().flatten(),
+            }
+        }
+    }
+
+    /// Asks it to quit, and then makes it.
+    pub fn end(&mut self) {
+        if self.exit_within(Duration::ZERO).is_none() {
+            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+            if self.exit_within(TIME_TO_QUIT).is_none() {
+                self.child.kill().and_then(|()| self.child.wait()).ok();
+            }
+        }
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// A socket for QEMU to connect to, in a folder that only this user can enter.
+pub struct Rendezvous {
+    listener: UnixListener,
+    folder: TempDir,
+}
+
+impl Rendezvous {
+    const SOCKET: &str = "socket";
+
+    pub fn new() -> Result<Self> {
+        let within = |parent: &Path| {
+            let mut builder = tempfile::Builder::new();
+            builder.prefix("kernray-").permissions(Permissions::from_mode(0o700));
+            let folder = builder.tempdir_in(parent)?;
+            let listener = UnixListener::bind(folder.path().join(Self::SOCKET))?;
+            listener.set_nonblocking(true)?;
+            Ok(Self { listener, folder })
+        };
+        // A socket's path holds only about a hundred bytes.
+        within(&std::env::temp_dir()).or_else(|_| within("/tmp".as_ref())).map_err(Error::Socket)
+    }
+
+    /// Other files for QEMU may go here. It is removed with the rendezvous.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The socket's path as a value in one of QEMU's options, where a comma is written twice.
+    pub fn address(&self) -> String {
+        self.folder().join(Self::SOCKET).display().to_string().replace(',', ",,")
+    }
+
+    pub fn accept(&self, qemu: &mut Qemu, interrupted: &AtomicBool) -> Result<UnixStream> {
+        let start = Instant::now();
+        while start.elapsed() < TIME_TO_CONNECT {
+            if let Ok((stream, _)) = self.listener.accept() {
+                stream.set_nonblocking(false).map_err(Error::Socket)?;
+                return Ok(stream);
+            }
+            if interrupted.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
+            }
+            if let Some(status) = qemu.exit_within(POLL) {
+                return Err(Error::EndedEarly { program: qemu.name.clone(), status });
+            }
+        }
+        Err(Error::NeverConnected(qemu.name.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(line: &str) -> Result<QemuCommand> {
+        QemuCommand::new(&line.split(' ').map(OsString::from).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn finds_the_files_that_qemu_loads() {
+        let line = "qemu -bios Cargo.toml -device loader,addr=0,file=src/lib.rs -device e1000 \
+                    -kernel missing --kernel src/vm/mod.rs";
+        let expected = ["src/vm/mod.rs", "src/lib.rs", "Cargo.toml"].map(PathBuf::from);
+        assert_eq!(command(line).unwrap().loaded_files(), expected);
+        assert!(command("qemu -bios none").unwrap().loaded_files().is_empty());
+    }
+
+    #[test]
+    fn refuses_what_would_leave_qemu_out_of_reach() {
+        assert!(matches!(command("/usr/bin/make qemu"), Err(Error::Usage(_))));
+        assert!(matches!(command("qemu -daemonize"), Err(Error::Usage(_))));
+    }
+}

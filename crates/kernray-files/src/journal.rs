@@ -1,0 +1,64 @@
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+/// A recording that grows in place, so that it can be read however its writer ends.
+///
+/// Nothing is touched before the first write, which renames an earlier file to `PATH.old`. Like
+/// every new file of ours, it is private to its owner.
+pub struct Journal {
+    path: PathBuf,
+    file: Option<File>,
+}
+
+impl Journal {
+    /// Fails now if it is plain that the first write would.
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let mut journal = Self { path: std::path::absolute(path)?, file: None };
+        if path.metadata().is_ok_and(|existing| !existing.is_file()) {
+            // A device or pipe is written to as it is.
+            journal.file = Some(File::create(path)?);
+        } else {
+            tempfile::tempfile_in(journal.path.parent().unwrap_or(path))?;
+        }
+        Ok(journal)
+    }
+
+    fn create(&self) -> io::Result<File> {
+        if self.path.exists() {
+            let mut old = self.path.clone().into_os_string();
+            old.push(".old");
+            fs::rename(&self.path, old)?;
+        }
+        let draft = tempfile::NamedTempFile::new_in(self.path.parent().unwrap_or(&self.path))?;
+        Ok(draft.persist(&self.path)?)
+    }
+}
+
+impl Write for Journal {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let file = self.file.take().map_or_else(|| self.create(), Ok)?;
+        self.file.insert(file).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_earlier_recording_stays_until_the_first_write_and_then_steps_aside() {
+        let folder = tempfile::tempdir().unwrap();
+        let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+        fs::write(folder.path().join("out"), "old").unwrap();
+        let mut journal = Journal::new(&folder.path().join("out")).unwrap();
+        assert_eq!(read("out"), "old");
+        journal.write_all(b"new").unwrap();
+        assert_eq!([read("out"), read("out.old")], ["new", "old"]);
+        assert!(Journal::new(&folder.path().join("missing/out")).is_err());
+    }
+}

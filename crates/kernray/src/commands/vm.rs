@@ -1,0 +1,88 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use kernray_capture::vm::{End, Limits, Outcome};
+use kernray_files::Journal;
+use kernray_model::words::counted;
+
+use crate::options::vm::{DEFAULT_FREQUENCY, Method, VirtualMachine};
+use crate::options::{TargetSymbols, path};
+use crate::{interrupt, output};
+
+/// Sample a virtual machine from outside, with call stacks
+///
+/// Starts QEMU with your arguments and console, or attaches to a machine that runs already, and
+/// samples until the guest exits, Ctrl-C or --duration. The guest needs no changes. Its kernel is
+/// the file that QEMU's -kernel names, or else the first that --symbols-from gives.
+#[derive(Args)]
+#[command(override_usage = "kernray vm [OPTIONS] -- qemu-system-... ARGUMENTS\n       \
+                            kernray vm [OPTIONS] --gdb HOST:PORT|SOCKET")]
+pub struct Vm {
+    /// How to take samples
+    #[arg(long, default_value = "auto")]
+    method: Method,
+
+    /// Attach to this GDB stub, and leave its machine running afterwards
+    #[arg(long, value_name = "HOST:PORT|SOCKET", conflicts_with = "qemu")]
+    gdb: Option<String>,
+
+    /// Samples a second, for each CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    freq: u32,
+
+    /// Stop after so long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    duration: Option<Duration>,
+
+    /// Where to write the recording; an earlier one is kept with .old added
+    #[arg(short, long, value_name = "FILE", default_value = "profile.kray")]
+    #[arg(value_parser = path::parser())]
+    output: PathBuf,
+
+    /// QEMU's command line
+    #[arg(value_name = "QEMU", trailing_var_arg = true)]
+    qemu: Vec<OsString>,
+
+    #[command(flatten)]
+    symbols: TargetSymbols,
+}
+
+impl Vm {
+    pub fn run(self) -> Result<()> {
+        let search = self.symbols.options().search()?;
+        let name = self.output.display();
+        let journal = Journal::new(&self.output).with_context(|| format!("cannot write {name}"))?;
+        let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
+
+        let interrupted = &*interrupt::catch()?;
+        let limits = Limits { frequency: self.freq, duration: self.duration, interrupted };
+        let Outcome { end, samples, elapsed, median_pause } =
+            machine.sample(journal, limits, None, &output::say)?;
+        match end {
+            End::TimeUp | End::Interrupted => {}
+            End::Exited(status) => output::say(&format!("QEMU ended ({status})")),
+            End::GuestEnded => output::say("the guest has ended"),
+            End::Failed(error) if samples == 0 => return Err(error.into()),
+            End::Failed(error) => output::say(&format!("{:#}", anyhow::Error::from(error))),
+        }
+        if samples == 0 {
+            bail!(
+                "the run was over before the first sample; give the guest more work, or raise -F"
+            );
+        }
+        let (samples, seconds) = (counted(samples, "sample"), elapsed.as_secs_f64());
+        let pause = median_pause.map(|it| format!(" (median pause {} µs)", it.as_micros()));
+        let pause = pause.unwrap_or_default();
+        output::say(&format!("wrote {samples} from {seconds:.1} s to {name}{pause}"));
+        Ok(())
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
+}
