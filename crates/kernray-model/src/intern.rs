@@ -51,6 +51,7 @@ pub struct StackInterner {
 }
 
 impl StackInterner {
+    #[inline]
     pub fn intern(&mut self, stack: &[Frame]) -> StackId {
         let spread = |half: u32| u64::from(half) << 32 | u64::from(half);
         let half = FxBuildHasher.hash_one(stack) as u32;
@@ -70,7 +71,7 @@ impl StackInterner {
 
     /// Takes in another's stacks and returns their new ids, in the order of their old ones.
     pub fn absorb(&mut self, other: Self) -> Vec<StackId> {
-        let (frames, stacks) = other.finish();
+        let (frames, stacks) = (other.frames.into_values(), other.stacks);
         let mut scratch = Vec::new();
         let renumber = |stack: &[FrameId]| {
             scratch.clear();
@@ -80,7 +81,7 @@ impl StackInterner {
         stacks.iter().map(renumber).collect()
     }
 
-    pub fn finish(self) -> (Vec<Frame>, Jagged<FrameId>) {
-        (self.frames.into_values(), self.stacks)
+    pub fn finish(self) -> (Interner<Frame>, Jagged<FrameId>) {
+        (self.frames, self.stacks)
     }
 }

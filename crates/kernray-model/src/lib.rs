@@ -29,7 +29,7 @@ pub use ids::{
     CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId, StackId,
 };
 pub use image::{Anchor, Image, ImageKind, Mapping, module_name};
-pub use intern::{Interner, StackInterner};
+pub use intern::Interner;
 pub use jagged::Jagged;
 pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};
 pub use note::{Note, Severity};

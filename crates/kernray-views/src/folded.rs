@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_model::query::Filter;
+use kernray_model::query::{Filter, Key, merged};
 use kernray_model::{EventId, Interner, Jagged, Profile, Sample, Site};
 use rayon::prelude::*;
 
@@ -17,7 +17,7 @@ pub fn write(
     let recording = &profile.recording;
     let selection = filter.select(profile);
     let is_wanted = |sample: &&Sample| sample.event == event && selection.has(sample);
-    let samples: Vec<&Sample> = recording.samples.iter().filter(is_wanted).collect();
+    let samples = merged(profile, &[Key::Comm], recording.samples.iter().filter(is_wanted));
 
     let words = Words::new(profile);
     let spelled: Jagged<u32> = samples.iter().map(|sample| words.spell(profile, sample)).collect();

@@ -2,11 +2,13 @@
 
 mod filter;
 mod key;
+mod merge;
 mod table;
 mod tree;
 
 pub use filter::{Filter, Selection};
 pub use key::{Cell, Key};
+pub use merge::merged;
 pub use table::{Query, Row, Table};
 pub use tree::{Branch, Direction, Graph};
 

@@ -1,5 +1,6 @@
 use rustc_hash::FxHashMap;
 
+use super::merge::{look_alike, merged};
 use super::tree::{Grower, Occurrence};
 use super::{Branch, Cell, Filter, Graph, Key, Selection, Weight};
 use crate::{EventId, Interner, Jagged, Profile, Sample, Site};
@@ -44,35 +45,22 @@ impl Query {
     pub fn run(&self, profile: &Profile) -> Vec<Table> {
         let selection = self.filter.select(profile);
         let classes = Classes::new(self, profile, &selection);
-        let grower = self.graph.map(|graph| Grower::new(profile, graph, self.children));
-        let mut by_event: Vec<Vec<&Sample>> = vec![Vec::new(); profile.recording.events.len()];
-        for sample in &profile.recording.samples {
-            by_event[sample.event.index()].push(sample);
-        }
-        let table = |(event, mut samples): (usize, Vec<&Sample>)| {
+        let table = |event: EventId| {
+            let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
+            all().next()?;
             let is_unnamed = |sample: &&Sample| {
                 profile.names.leaf(profile.recording.leaf(sample)).function.is_err()
             };
-            let whole = samples.iter().copied().map(Weight::of).sum();
-            let unnamed = samples.iter().copied().filter(is_unnamed).map(Weight::of).sum();
-            samples.retain(|sample| selection.has_context(sample));
+            let whole = all().map(Weight::of).sum();
+            let unnamed = all().filter(is_unnamed).map(Weight::of).sum();
+            let samples = merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
             let mut sums = Sums::new(self, profile, &classes);
             let selected = sums.add(&samples);
-            let grower = grower.as_ref().filter(|_| profile.recording.events[event].has_stacks);
-            Table {
-                event: event.into(),
-                whole,
-                unnamed,
-                selected,
-                rows: sums.into_rows(&samples, whole, grower),
-            }
+            let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
+            let rows = sums.into_rows(&samples, whole, graph);
+            Some(Table { event, whole, unnamed, selected, rows })
         };
-        by_event
-            .into_iter()
-            .enumerate()
-            .filter(|(_, samples)| !samples.is_empty())
-            .map(table)
-            .collect()
+        (0..profile.recording.events.len()).map(EventId::from).filter_map(table).collect()
     }
 
     /// The call trees of some rows of this query's table for `event`, for a view that asks only
@@ -86,10 +74,9 @@ impl Query {
     ) -> Vec<Vec<Branch>> {
         let selection = self.filter.select(profile);
         let classes = Classes::new(self, profile, &selection);
-        let mut samples: Vec<_> =
-            profile.recording.samples.iter().filter(|sample| sample.event == event).collect();
-        let whole = samples.iter().copied().map(Weight::of).sum();
-        samples.retain(|sample| selection.has_context(sample));
+        let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
+        let whole = all().map(Weight::of).sum();
+        let samples = merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
         let mut sums = Sums::new(self, profile, &classes);
         sums.add(&samples);
 
@@ -104,8 +91,7 @@ impl Query {
                 occurrences[place] = found;
             }
         }
-        Grower::new(profile, graph, self.children).grow_all(
-            &samples,
+        Grower::new(profile, &samples, graph, self.children).grow_all(
             &occurrences,
             whole,
             self.keys.contains(&Key::Sym),
@@ -127,9 +113,13 @@ impl Classes {
             let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
             selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
         };
-        let mut by_frame = Jagged::default();
+        let by_line = query.keys.contains(&Key::Srcline);
+        let (mut by_frame, mut latest) = (Jagged::default(), (&[][..], Vec::new()));
         for sites in profile.names.sites.iter() {
-            by_frame.push(sites.iter().map(&mut classify));
+            if !look_alike(latest.0, sites, by_line) {
+                latest = (sites, sites.iter().map(&mut classify).collect());
+            }
+            by_frame.push(latest.1.iter().copied());
         }
         Self { cells: cells.into_values(), by_frame }
     }
@@ -187,7 +177,7 @@ impl<'a> Sums<'a> {
     }
 
     /// Returns the weight of the samples that reached a row.
-    fn add(&mut self, samples: &[&Sample]) -> Weight {
+    fn add(&mut self, samples: &[Sample]) -> Weight {
         let mut selected = Weight::default();
         for (index, sample) in samples.iter().enumerate() {
             let mut reached = Weight::default();
@@ -206,7 +196,7 @@ impl<'a> Sums<'a> {
     }
 
     /// For each wanted row, where it stands in the samples' stacks.
-    fn occurrences(&mut self, samples: &[&Sample], wanted: &[bool]) -> Vec<Vec<Occurrence>> {
+    fn occurrences(&mut self, samples: &[Sample], wanted: &[bool]) -> Vec<Vec<Occurrence>> {
         let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
         for (index, sample) in samples.iter().enumerate() {
             self.walk(sample, |row, _, depth| {
@@ -231,20 +221,19 @@ impl<'a> Sums<'a> {
         self.query.keys.iter().filter_map(next).cloned().collect()
     }
 
-    fn into_rows(
-        mut self,
-        samples: &[&Sample],
-        whole: Weight,
-        grower: Option<&Grower>,
-    ) -> Vec<Row> {
+    fn into_rows(mut self, samples: &[Sample], whole: Weight, graph: Option<Graph>) -> Vec<Row> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
-        let mut trees = grower.map_or_else(Vec::new, |grower| {
-            let least = grower.least_percent().max(query.percent_limit);
+        let mut trees = graph.map_or_else(Vec::new, |graph| {
+            let least = graph.least_percent.max(query.percent_limit);
             let wanted: Vec<_> =
                 self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
             let occurrences = self.occurrences(samples, &wanted);
-            grower.grow_all(samples, &occurrences, whole, names_functions)
+            Grower::new(profile, samples, graph, query.children).grow_all(
+                &occurrences,
+                whole,
+                names_functions,
+            )
         });
         trees.resize_with(self.rows.len(), Vec::new);
         let row = |(sum, branches): (&Sum, Vec<Branch>)| Row {

@@ -50,43 +50,39 @@ struct Path<'a> {
 
 pub(super) struct Grower<'a> {
     profile: &'a Profile,
+    samples: &'a [Sample],
     graph: Graph,
     children: bool,
     nodes: Vec<Node>,
-    /// Each stack as indexes of `nodes`, innermost first.
+    /// Each sample's stack as indexes of `nodes`, innermost first.
     stacks: Jagged<u32>,
 }
 
 impl<'a> Grower<'a> {
-    pub fn new(profile: &'a Profile, graph: Graph, children: bool) -> Self {
+    pub fn new(profile: &'a Profile, samples: &'a [Sample], graph: Graph, children: bool) -> Self {
         let mut nodes = Interner::<Node>::default();
         let mut by_frame = Jagged::default();
         for sites in profile.names.sites.iter() {
             by_frame
                 .push(sites.iter().map(|site| nodes.intern((site.object, site.function)) as u32));
         }
-        let stacks = (profile.recording.stacks.iter())
+        let stacks = (samples.iter().map(|sample| profile.recording.stack(sample.stack)))
             .map(|frames| frames.iter().flat_map(|frame| by_frame.get(frame.index())).copied())
             .collect();
-        Self { profile, graph, children, nodes: nodes.into_values(), stacks }
-    }
-
-    pub fn least_percent(&self) -> f64 {
-        self.graph.least_percent
+        Self { profile, samples, graph, children, nodes: nodes.into_values(), stacks }
     }
 
     /// One tree for each row. A row that names a function is itself the root of its tree.
     pub fn grow_all(
         &self,
-        samples: &[&Sample],
         rows: &[Vec<Occurrence>],
         whole: Weight,
         rows_name_functions: bool,
     ) -> Vec<Vec<Branch>> {
         let root = usize::from(rows_name_functions);
         let path = |at: &Occurrence| {
-            let sample = samples[at.sample as usize];
-            let stack = self.stacks.get(sample.stack.index());
+            let sample = &self.samples[at.sample as usize];
+            let stack = self.stacks.get(at.sample as usize);
             let nodes = match self.graph.direction {
                 Direction::Up => &stack[at.innermost as usize + root..],
                 Direction::Down if self.children => &stack[..at.outermost as usize + 1 - root],
