@@ -20,6 +20,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("qemu-system-arm", &["qemu-system-arm"]),
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("debuginfod", &["debuginfod"]),
+    ("ss", &["iproute2"]),
     ("shellcheck", &["shellcheck"]),
 ];
 

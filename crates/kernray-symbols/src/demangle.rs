@@ -35,8 +35,9 @@ pub fn demangle(name: &str) -> Option<String> {
     Some(demangled + suffix)
 }
 
-/// The function that `name` is a clone or a part of; `name` itself if it is neither.
+/// The function that `name` is a clone, a part or the padding of; else `name` itself.
 pub fn original(name: &str) -> &str {
+    let name = name.strip_prefix("__pfx_").or(name.strip_prefix("__cfi_")).unwrap_or(name);
     let is_clone = |at: &usize| {
         CLONE_KINDS.contains(&name[at + 1..].split(['.', ']']).next().unwrap_or_default())
     };

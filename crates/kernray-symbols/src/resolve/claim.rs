@@ -88,6 +88,14 @@ impl Claim {
     }
 
     pub fn take(&mut self, placed: Placed) {
+        if placed.file.omits_statics {
+            let message = format!(
+                "{} lists no static functions, so their samples count for the function before them",
+                placed.file.path.display()
+            );
+            let fix = "give the ELF file or its `nm` output, or compile with `-ffunction-sections`";
+            self.notes.push(Note::warning("statics-unlisted", message).fix(fix));
+        }
         self.symbols = Symbols::Placed(placed.into());
     }
 

@@ -3,12 +3,15 @@
 // A helper fails its test just as the test itself does.
 #![allow(clippy::unwrap_used)]
 
+mod bundles;
+mod caches;
 mod command_line;
 mod damage;
 mod example;
 mod fixes;
 mod guests;
 mod history;
+mod linker_maps;
 mod lists;
 mod modules;
 mod naming;

@@ -175,6 +175,8 @@ fn clones_keep_their_suffix_until_they_are_merged() {
     let lab = each_sampled(&clones);
     assert_eq!(lab.report("--symfs root").names(), clones.map(|name| format!("{name}: 1")));
     assert_eq!(lab.report("--symfs root --merge-clones").names(), ["f: 5"]);
+    let padded = each_sampled(&["__pfx_f", "f"]);
+    assert_eq!(padded.report("--symfs root --merge-clones").names(), ["f: 2"]);
 }
 
 #[test]

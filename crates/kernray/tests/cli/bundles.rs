@@ -1,0 +1,102 @@
+//! A bundle names its samples anywhere, with no options.
+
+use std::fs;
+
+use crate::support::*;
+
+const RUNNING: Linux = LINUX.slid(0x1a00_0000);
+const GUEST: u32 = 102;
+const ALL: [&str; 4] = [
+    "guest/102 hobby.elf kmain: 4",
+    "host [e1000e] transmit: 2",
+    "host [kernel.kallsyms] schedule: 3",
+    "host app main: 1",
+];
+const SYMBOLS: &str =
+    "--kallsyms kallsyms --symbols-from app --symbols-from 102=hobby.elf@0x200000";
+
+/// A host with a module and a program, and a guest whose place only the user knows.
+fn recorded_machine() -> Lab {
+    let mut data = RUNNING.recording();
+    data.module_map("[e1000e]", MODULES..MODULES + 0x1000).start(PID, "/opt/app");
+    data.samples(3, in_kernel(RUNNING.inside("schedule"))).samples(2, in_kernel(MODULES + 8));
+    data.sample(in_user(in_function(0))).samples(4, in_guest(GUEST, 0x20_1010));
+    let hobby = Elf::executable(X86_64).code(".text", 0, 0x8000).function("kmain", 0, 0x8000);
+    Lab::new(&data)
+        .with("kallsyms", RUNNING.kallsyms() + &module_symbols("e1000e", &[(MODULES, "transmit")]))
+        .with("app", program(&["main"]).file())
+        .with("hobby.elf", hobby.file())
+}
+
+fn bundle() -> Vec<u8> {
+    let lab = recorded_machine();
+    lab.output(&format!("bundle {SYMBOLS}"));
+    fs::read(lab.path("perf.data.bundle")).unwrap()
+}
+
+#[test]
+fn every_reader_opens_it_on_another_machine() {
+    let lab = Lab::empty().with("b", bundle());
+    assert_eq!(lab.report("b").by("machine,dso,sym"), ALL);
+    assert_line(&lab.output("script b"), &["transmit"]);
+    assert_line(&lab.output("explain b"), &["hobby.elf"]);
+    assert_line(&lab.stacks("b").join("\n"), &["schedule 3"]);
+}
+
+#[test]
+fn version_1_still_opens() {
+    let lab = Lab::empty().with("b", include_bytes!("kept/version-1.bundle"));
+    assert_eq!(lab.report("b").by("machine,dso,sym"), ALL);
+}
+
+#[test]
+fn bundling_a_bundle_adds_what_it_lacked() {
+    let lab = recorded_machine();
+    lab.output("bundle --kallsyms kallsyms -o first");
+    assert_eq!(lab.report("first").unnamed(), 5);
+    fs::remove_file(lab.path("kallsyms")).unwrap();
+    lab.output("bundle first --symbols-from app --symbols-from 102=hobby.elf@0x200000 -o second");
+    let elsewhere = Lab::empty().with("b", fs::read(lab.path("second")).unwrap());
+    assert_eq!(elsewhere.report("b").by("machine,dso,sym"), ALL);
+}
+
+#[test]
+fn it_never_replaces_its_recording() {
+    let lab = recorded_machine();
+    let before = fs::read(lab.path("perf.data")).unwrap();
+    assert_eq!(lab.run("bundle -o perf.data").status, Some(2));
+    assert_eq!(fs::read(lab.path("perf.data")).unwrap(), before);
+}
+
+#[test]
+fn a_cut_bundle_is_one_clear_error() {
+    let whole = bundle();
+    for len in [20, whole.len() / 2] {
+        let outcome = Lab::empty().with("cut", &whole[..len]).run("report cut");
+        assert_eq!((outcome.status, outcome.stderr.lines().count()), (Some(1), 1), "{outcome:?}");
+        assert_line(&outcome.stderr, &["cut:"]);
+    }
+}
+
+#[test]
+fn a_later_version_asks_for_a_newer_kernray() {
+    let archive = zstd::decode_all(&bundle()[..]).unwrap();
+    let at = archive.windows(12).position(|text| text == b"\"version\": 1").unwrap();
+    let archive = [&archive[..at + 11], b"9", &archive[at + 12..]].concat();
+    let outcome = Lab::empty().with("b", zstd(&archive)).run("report b");
+    assert_line(&outcome.stderr, &["version 9", "newer"]);
+}
+
+#[test]
+#[ignore = "needs perf"]
+fn a_recording_by_perf_outlives_its_program() {
+    let lab = Lab::empty().with("workload.c", include_str!("workload.c"));
+    Outcome::of(&mut lab.command("cc", "-O1 -fno-inline -o workload workload.c")).success();
+    Outcome::of(&mut lab.command("perf", "record -e cpu-clock -o perf.data ./workload")).success();
+    let expected = lab.report("").by("dso,sym");
+    assert_line(&expected.join("\n"), &["workload heavy"]);
+    lab.output("bundle -o b");
+    let elsewhere = Lab::empty().with("b", fs::read(lab.path("b")).unwrap());
+    drop(lab);
+    assert_eq!(elsewhere.report("b").by("dso,sym"), expected);
+}

@@ -1,0 +1,54 @@
+//! The map file that a real linker writes names a guest.
+
+use crate::support::*;
+
+/// The script puts each function at a known address.
+const SCRIPT: &str = "SECTIONS { .text 0x100000 : {
+    *(.text.kmain) *(.text.local) *(.text.schedule) } }";
+const SOURCE: &str = "volatile int n;
+    static void local(void) { n++; }
+    void schedule(void) { n++; local(); }
+    void kmain(void) { n++; schedule(); }";
+
+fn report(linker: &str, edit: fn(String) -> String) -> Report {
+    let mut data = PerfData::new(X86_64);
+    for (count, address) in [(1, 0x10_0004), (2, 0x10_0104), (3, 0x10_0204)] {
+        data.samples(count, in_guest(102, address));
+    }
+    let lab = Lab::new(&data).with("k.c", edit(SOURCE.into())).with("k.ld", edit(SCRIPT.into()));
+    let run = |program, arguments| Outcome::of(&mut lab.command(program, arguments)).success();
+    run(
+        "cc",
+        "-c -fno-pic -fno-asynchronous-unwind-tables -ffunction-sections -falign-functions=256 -O1 -fno-inline k.c",
+    );
+    run(linker, "-T k.ld -e kmain -Map k.map -o k.elf k.o");
+    lab.report("--symbols-from k.map")
+}
+
+const ALL: [&str; 3] = ["kmain: 1", "local: 2", "schedule: 3"];
+
+#[test]
+fn gnu_ld() {
+    let report = report("ld", |text| text);
+    assert_eq!(report.names(), ALL);
+    assert!(report.warnings().is_empty());
+}
+
+#[test]
+#[ignore = "needs lld"]
+fn lld() {
+    assert_eq!(report("ld.lld", |text| text).names(), ALL);
+}
+
+#[test]
+fn a_map_that_may_hide_static_functions_says_so() {
+    let in_one_section = |text: String| {
+        let section = "__attribute__((section(\".text\"), aligned(256))) void";
+        text.replace("*(.text.kmain) *(.text.local) *(.text.schedule)", "*(.text)")
+            .replace("static void", &format!("static {section}"))
+            .replace("    void", section)
+    };
+    let report = report("ld", in_one_section);
+    assert_line(report.fix("statics-unlisted"), &["-ffunction-sections"]);
+    assert_eq!(report.note("statics-unlisted")["severity"], "warning");
+}
