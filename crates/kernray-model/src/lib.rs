@@ -4,6 +4,7 @@
 //! [`query`] sums the two into the tables and trees that every view draws.
 
 mod address;
+mod annotation;
 mod arch;
 mod build_id;
 mod frame;
@@ -22,6 +23,7 @@ pub mod unwind;
 pub mod words;
 
 pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};
+pub use annotation::{Annotation, Instruction, SourceLine};
 pub use arch::{Arch, Family};
 pub use build_id::BuildId;
 pub use frame::{Frame, Mode, Place};

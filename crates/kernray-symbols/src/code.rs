@@ -37,11 +37,13 @@ pub struct OpenError {
 impl CodeImage {
     /// Opens a symbol file of any kind. One without code, such as a list, gives only functions.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
-        Self::read(path).map_err(|why| OpenError { path: path.into(), evidence: why.evidence })
+        let read = || Self::read(path, Blob::open(path)?);
+        read().map_err(|why| OpenError { path: path.into(), evidence: why.evidence })
     }
 
-    fn read(path: &Path) -> Result<Self, Rejection> {
-        let (mut blob, mut flat) = (Blob::open(path)?.decompressed()?, None);
+    /// `blob` is what `path` holds.
+    pub(crate) fn read(path: &Path, blob: Blob) -> Result<Self, Rejection> {
+        let (mut blob, mut flat) = (blob.decompressed()?, None);
         if Kind::of(&blob.head(HEAD)?) == Some(Kind::KernelImage)
             && let Ok(kernel) = kernel_image::unpacked(&blob.read(0, blob.len())?)
         {

@@ -3,6 +3,7 @@
 //! [`search`] says where files may be, [`file`] reads one of any kind, [`fit`] checks it against
 //! the recording, and [`resolve`] puts the three together for each kernel, module and program.
 
+mod annotate;
 mod code;
 mod demangle;
 mod dwarf;
@@ -17,8 +18,9 @@ mod search;
 mod table;
 mod unwind;
 
+pub use annotate::{Annotator, SourceRoot};
 pub use code::{CodeImage, OpenError};
 pub use pack::pack;
-pub use resolve::{Style, resolve};
+pub use resolve::{ProgramUnwinder, Style, resolve};
 pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
 pub use unwind::CodeMap;

@@ -14,6 +14,12 @@ pub struct Attr {
     pub fields: u64,
     pub read_format: u64,
     pub flags: u64,
+    pub branch_format: u64,
+    /// A bit for each register that a sample holds.
+    pub user_registers: u64,
+    pub user_stack_size: u32,
+    /// 0 for the system's limit.
+    pub deepest_chain: u16,
 }
 
 impl Attr {
@@ -33,7 +39,25 @@ impl Attr {
             // A big-endian compiler fills a bit field from its top.
             Endian::Big => body.u64()?.reverse_bits(),
         };
-        Some(Self { kind, config, period_or_frequency, fields, read_format, flags })
+        // Older attributes end before these.
+        let at = |offset: usize| endian.cursor(body.rest().get(offset - 48..).unwrap_or_default());
+        Some(Self {
+            kind,
+            config,
+            period_or_frequency,
+            fields,
+            read_format,
+            flags,
+            branch_format: at(72).u64().unwrap_or(0),
+            user_registers: at(80).u64().unwrap_or(0),
+            user_stack_size: at(88).u32().unwrap_or(0),
+            deepest_chain: at(108).u16().unwrap_or(0),
+        })
+    }
+
+    #[inline]
+    pub fn copies_stacks(&self) -> bool {
+        self.has(field::STACK_USER) && self.has(field::REGS_USER)
     }
 
     #[inline]

@@ -3,11 +3,14 @@
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Frame, Sample, Tally};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag, kind};
+use super::broken_stacks::BrokenStacks;
+use super::copied_stack::Unwinding;
 use super::history::{History, Task};
 use super::record::RecordHeader;
 use super::sample::RawSample;
@@ -22,18 +25,21 @@ pub struct Decoded {
     pub malformed: u64,
     pub earliest: u64,
     pub latest: u64,
+    pub broken: BrokenStacks,
 }
 
 pub fn decode(
     scan: &Scan,
     history: &History,
     detail: &Detail,
+    unwinder: Option<&dyn Unwind>,
     progress: &Progress,
 ) -> io::Result<Decoded> {
     progress.restart(scan.chunks.iter().map(|chunk| chunk.range.end - chunk.range.start).sum());
     let next = AtomicUsize::new(0);
     let work = || -> io::Result<Decoded> {
         let mut decoder = Decoder::new(scan, history, detail);
+        decoder.unwinding = unwinder.map(Unwinding::new);
         let mut buffer = Vec::new();
         while let Some(chunk) = scan.chunks.get(next.fetch_add(1, Relaxed)) {
             buffer.resize((chunk.range.end - chunk.range.start) as usize, 0);
@@ -61,6 +67,7 @@ impl Decoded {
             malformed: self.malformed + other.malformed,
             earliest: self.earliest.min(other.earliest),
             latest: self.latest.max(other.latest),
+            broken: self.broken.merge(other.broken),
         }
     }
 }
@@ -75,6 +82,7 @@ struct Decoder<'a> {
     stack: Vec<Frame>,
     /// The last value of each counter, by its id and, where threads inherit it, the thread.
     counters: FxHashMap<(u64, i32), u64>,
+    unwinding: Option<Unwinding<'a>>,
     found: Decoded,
 }
 
@@ -86,6 +94,7 @@ impl<'a> Decoder<'a> {
             malformed: 0,
             earliest: u64::MAX,
             latest: 0,
+            broken: BrokenStacks::default(),
         };
         let (task, stack, counters) = Default::default();
         Self {
@@ -96,6 +105,7 @@ impl<'a> Decoder<'a> {
             task,
             stack,
             counters,
+            unwinding: None,
             found,
         }
     }
@@ -141,6 +151,11 @@ impl<'a> Decoder<'a> {
         self.stack.push(scene.leaf(header.cpumode(), raw.address)?);
         if detail.stacks {
             scene.add_callers(&mut self.stack, raw.chain, scan.endian, &scan.deferred);
+            if let Some(unwinding) = self.unwinding.as_mut().filter(|_| attr.copies_stacks())
+                && let Some(end) = unwinding.add_callers(&mut self.stack, &scene, attr, raw.tail)
+            {
+                self.found.broken.add_unwound(end, &self.stack);
+            }
         }
 
         let sample = Sample {

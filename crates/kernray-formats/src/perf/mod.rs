@@ -5,7 +5,9 @@
 
 mod abi;
 mod attr;
+mod broken_stacks;
 mod change;
+mod copied_stack;
 mod cursor;
 mod decode;
 mod event_name;
@@ -23,6 +25,7 @@ mod stack;
 mod walk;
 
 use kernray_files::Blob;
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, Recording};
 
 use self::features::Features;
@@ -93,13 +96,30 @@ impl PerfData {
     }
 
     pub fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording, Error> {
-        let decoded = decode::decode(&self.scan, &self.history, detail, progress)?;
+        self.read_unwinding(detail, None, progress)
+    }
+
+    /// Whether its samples hold copies of stacks, which give callers only with an unwinder.
+    pub fn has_copied_stacks(&self) -> bool {
+        self.scan.attrs.list().iter().any(attr::Attr::copies_stacks)
+    }
+
+    pub fn read_unwinding(
+        &self,
+        detail: &Detail,
+        unwinder: Option<&dyn Unwind>,
+        progress: &Progress,
+    ) -> Result<Recording, Error> {
+        let decoded = decode::decode(&self.scan, &self.history, detail, unwinder, progress)?;
         let mut recording = self.outline();
         recording.records = decoded.records;
         recording.header.span =
             Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
         recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.malformed));
         decoded.tally.finish_into(&mut recording);
+        if detail.stacks {
+            recording.notes.extend(decoded.broken.notes(&recording, self.scan.attrs.list()));
+        }
         Ok(recording)
     }
 
@@ -115,7 +135,7 @@ impl PerfData {
             Event {
                 name: name.unwrap_or_else(|| event_name::name(attr)),
                 unit: event_name::unit(attr),
-                has_stacks: attr.has(abi::field::CALLCHAIN),
+                has_stacks: attr.has(abi::field::CALLCHAIN) || attr.copies_stacks(),
                 method: None,
             }
         };

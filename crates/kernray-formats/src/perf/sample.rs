@@ -14,6 +14,8 @@ pub struct RawSample<'a> {
     pub counters: Counters<'a>,
     /// Addresses and markers, innermost first, in the file's byte order.
     pub chain: &'a [[u8; 8]],
+    /// The fields after the chain.
+    pub tail: Cursor<'a>,
 }
 
 impl<'a> RawSample<'a> {
@@ -40,7 +42,8 @@ impl<'a> RawSample<'a> {
             Counters::default()
         };
         let chain_len = word(&mut body, field::CALLCHAIN, 0)?;
-        Some(Self { address, pid, tid, time, cpu, period, counters, chain: body.words(chain_len)? })
+        let chain = body.words(chain_len)?;
+        Some(Self { address, pid, tid, time, cpu, period, counters, chain, tail: body })
     }
 }
 

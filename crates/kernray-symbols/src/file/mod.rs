@@ -6,7 +6,7 @@ mod linker_map;
 mod list;
 pub mod load_addresses;
 mod perf_map;
-mod text;
+pub mod text;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

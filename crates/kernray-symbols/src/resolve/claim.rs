@@ -51,6 +51,7 @@ pub struct Placed {
     pub is_stripped: bool,
 }
 
+#[derive(Clone)]
 pub struct DebugFile {
     pub file: Arc<SymbolFile>,
     /// From its addresses to those of the file that it belongs to, which a kallsyms has moved.

@@ -1,31 +1,70 @@
-//! Finds the DWARF of an object whose names come from a file without any: a kallsyms, a boot
-//! image, or an ELF file that was split from its debug information.
+//! Finds the DWARF or the code of an object whose names come from a file without it: a kallsyms,
+//! a boot image, or one half of an ELF file that was split from its debug information.
 
 use std::sync::Arc;
 
-use kernray_model::{BuildId, ObjectKind, Outcome, Shift, module_name};
+use kernray_model::{BuildId, Object, ObjectKind, Outcome, Role, Shift, module_name};
 use rustc_hash::FxHashSet;
 
 use super::Context;
-use super::claim::{Claim, DebugFile, Symbols};
-use crate::file::SymbolFile;
+use super::claim::{Claim, DebugFile, Placed, Symbols};
+use crate::file::{Kind, SymbolFile};
 use crate::search::candidate::{Candidate, Origin};
 use crate::search::inventory::{Class, Entry};
+use crate::search::places::Places;
 
-pub fn attach(context: &Context, mut claim: Claim) -> Claim {
+/// What a file may have besides names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Dwarf,
+    Code,
+}
+
+impl Part {
+    pub fn is_in(self, file: &SymbolFile) -> bool {
+        match (self, &file.elf) {
+            (Self::Dwarf, _) => file.has_dwarf(),
+            (Self::Code, Some(elf)) => !elf.is_debug_only(),
+            (Self::Code, None) => file.kind == Kind::KernelImage,
+        }
+    }
+}
+
+pub(super) fn attach(context: &Context, mut claim: Claim) -> Claim {
     if context.style.needs_dwarf() {
         search(context, &mut claim);
     }
     claim
 }
 
-/// No server is asked: names are worth a download of hundreds of megabytes, and lines are not.
 fn search(context: &Context, claim: &mut Claim) {
     let Claim { object, symbols: Symbols::Placed(placed), .. } = claim else { return };
-    if placed.file.has_dwarf() || placed.debug.is_some() || placed.module.is_some() {
+    if placed.dwarf_file().is_some() {
         return;
     }
-    let (places, role, file) = (&context.places, context.role(object.machine), &placed.file);
+    placed.debug = find(Part::Dwarf, &context.places, context.role(object.machine), object, placed);
+    let source = object.trials.iter_mut().find_map(|trial| match &mut trial.outcome {
+        Outcome::Used(source) => Some(source),
+        _ => None,
+    });
+    if let Some((source, debug)) = source.zip(placed.debug.as_ref()) {
+        source.companions.push(debug.file.path.clone());
+    }
+}
+
+/// Another file of the same build that has the part. No server is asked: names are worth a
+/// download of hundreds of megabytes, and lines are not.
+pub fn find(
+    part: Part,
+    places: &Places,
+    role: Role,
+    object: &Object,
+    placed: &Placed,
+) -> Option<DebugFile> {
+    if placed.module.is_some() {
+        return None;
+    }
+    let (file, is_code) = (&placed.file, part == Part::Code);
     let id = file.build_id.or(object.build_id);
     let link = file.elf.as_ref().and_then(|elf| elf.debug_link());
     let name = link.as_ref().map(|(name, _)| &**name);
@@ -33,10 +72,12 @@ fn search(context: &Context, claim: &mut Claim) {
     let class = match object.kind {
         ObjectKind::Kernel => {
             found.extend(places.vmlinux(role, id));
+            found.extend(places.boot_files(role).into_iter().filter(|_| is_code));
             Some(Class::Image)
         }
         ObjectKind::Module => {
-            found.extend(places.module(role, &object.path, id).into_iter().filter(is_plain));
+            let modules = places.module(role, &object.path, id).into_iter();
+            found.extend(modules.filter(|module| is_code || is_plain(module)));
             Some(Class::Module(module_name(&object.name)))
         }
         _ => None,
@@ -49,14 +90,7 @@ fn search(context: &Context, claim: &mut Claim) {
         }
     };
     let given = places.inventory.of(role).filter(is_offered).map(|entry| &*entry.candidate);
-    placed.debug = given.chain(&found).find_map(|candidate| belongs(candidate, file, id));
-    let source = object.trials.iter_mut().find_map(|trial| match &mut trial.outcome {
-        Outcome::Used(source) => Some(source),
-        _ => None,
-    });
-    if let Some((source, debug)) = source.zip(placed.debug.as_ref()) {
-        source.companions.push(debug.file.path.clone());
-    }
+    given.chain(&found).find_map(|candidate| belongs(part, candidate, file, id))
 }
 
 /// A compressed module has all but never kept its DWARF, and it takes long to find that out.
@@ -69,8 +103,13 @@ pub fn has_dwarf(candidate: &Candidate) -> bool {
     candidate.exists() && candidate.file().is_ok_and(|file| file.has_dwarf())
 }
 
-fn belongs(candidate: &Candidate, file: &SymbolFile, id: Option<BuildId>) -> Option<DebugFile> {
-    let debug = has_dwarf(candidate).then(|| candidate.file().ok())??;
+fn belongs(
+    part: Part,
+    candidate: &Candidate,
+    file: &SymbolFile,
+    id: Option<BuildId>,
+) -> Option<DebugFile> {
+    let debug = candidate.exists().then(|| candidate.file().ok())?.filter(|it| part.is_in(it))?;
     let is_certain = match debug.build_id.zip(id) {
         Some((own, wanted)) if own != wanted => return None,
         None if candidate.origin == Origin::ThisMachine => return None,

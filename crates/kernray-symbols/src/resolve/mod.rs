@@ -1,8 +1,8 @@
 //! Divides a recording's frames among objects, finds each object's symbols, and names the frames.
 
 mod assemble;
-mod claim;
-mod debug_file;
+pub(crate) mod claim;
+pub(crate) mod debug_file;
 mod findings;
 mod fixes;
 mod guest;
@@ -12,6 +12,8 @@ mod module;
 mod module_layout;
 mod naming;
 mod program;
+pub(crate) mod reopen;
+mod unwinder;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +23,7 @@ use kernray_model::{
 use rayon::prelude::*;
 
 use self::claim::Claim;
+pub use self::unwinder::ProgramUnwinder;
 use crate::fit::evidence::{Evidence, Sampled};
 use crate::search::Search;
 use crate::search::places::Places;
@@ -35,6 +38,8 @@ pub struct Style {
     pub inlines: bool,
     /// Find source lines even without inlined functions.
     pub lines: bool,
+    /// Find a module's own file even where a list has its names.
+    pub code: bool,
 }
 
 impl Style {
@@ -62,22 +67,9 @@ enum Job {
 
 /// Names every frame of a recording. Only the symbols of objects with frames are read.
 pub fn resolve(recording: &Recording, search: &Search, style: Style) -> Names {
-    let context = Context {
-        recording,
-        places: Places::new(search, recording),
-        style,
-        samples: recording.samples_by_frame(),
-    };
-    let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
-    for (index, frame) in recording.frames.iter().enumerate() {
-        let image =
-            frame.place.image().filter(|&image| recording.images[image].kind != ImageKind::Module);
-        let job =
-            image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
-        jobs.entry(job).or_default().push(index.into());
-    }
+    let context = Context::new(recording, search, style);
     // A program's symbols are dropped as soon as its frames are named.
-    let named = jobs.into_par_iter().flat_map(|(job, frames)| {
+    let named = context.jobs().into_par_iter().flat_map(|(job, frames)| {
         context
             .claims(job, frames)
             .into_par_iter()
@@ -88,7 +80,31 @@ pub fn resolve(recording: &Recording, search: &Search, style: Style) -> Names {
     names
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(recording: &'a Recording, search: &'a Search, style: Style) -> Self {
+        Self {
+            recording,
+            places: Places::new(search, recording),
+            style,
+            samples: recording.samples_by_frame(),
+        }
+    }
+
+    fn jobs(&self) -> BTreeMap<Job, Vec<FrameId>> {
+        let recording = self.recording;
+        let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
+        for (index, frame) in recording.frames.iter().enumerate() {
+            let image = frame
+                .place
+                .image()
+                .filter(|&image| recording.images[image].kind != ImageKind::Module);
+            let job =
+                image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
+            jobs.entry(job).or_default().push(index.into());
+        }
+        jobs
+    }
+
     fn claims(&self, job: Job, frames: Vec<FrameId>) -> Vec<Claim> {
         match job {
             Job::Kernel(machine) => kernel::claims(self, machine, frames),

@@ -307,6 +307,7 @@ impl<'a> Modules<'a> {
         };
         let adds_something = |candidate: &Candidate| {
             listing.is_none()
+                || self.context.style.code
                 || self.context.style.needs_dwarf()
                     && debug_file::is_plain(candidate)
                     && debug_file::has_dwarf(candidate)

@@ -50,7 +50,7 @@ impl Bundle {
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let search = self.symbols.search_for(&input)?;
-        let profile = self.symbols.resolve(input.read(&detail)?, &search);
+        let profile = self.symbols.resolve(input.read_unwound(&detail, &search)?, &search);
         let packed = kernray_symbols::pack(profile, &search)
             .context("cannot pack a symbol file; save it as a plain file first")?;
         let files = counted(packed.len() as u64, "symbol file");

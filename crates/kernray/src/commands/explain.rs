@@ -53,7 +53,8 @@ impl Explain {
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let input = self.input.open()?;
-        let (recording, search) = (input.read(&detail)?, self.symbols.search_for(&input)?);
+        let search = self.symbols.search_for(&input)?;
+        let recording = input.read_unwound(&detail, &search)?;
         let profile = match self.address {
             Some(address) => self.explain_address(recording, &search, address)?,
             None => self.explain_objects(recording, &search)?,

@@ -10,8 +10,9 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail};
 use kernray_files::Blob;
 use kernray_formats::Progress;
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording, Severity};
-use kernray_symbols::Packed;
+use kernray_symbols::{Packed, ProgramUnwinder, Search};
 
 use crate::progress::watched;
 
@@ -21,6 +22,15 @@ trait Reader {
     fn outline(&self) -> Recording;
 
     fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording>;
+
+    /// Whether its samples hold copies of stacks, which [`Self::unwind`] turns into callers.
+    fn has_copied_stacks(&self) -> bool {
+        false
+    }
+
+    fn unwind(&self, detail: &Detail, _: &dyn Unwind, progress: &Progress) -> Result<Recording> {
+        self.read(detail, progress)
+    }
 }
 
 pub struct Input {
@@ -70,7 +80,22 @@ impl Input {
 
     /// Fails if there is no sample at all.
     pub fn read(&self, detail: &Detail) -> Result<Recording> {
-        let recording = watched("Reading samples", |progress| self.reader.read(detail, progress));
+        self.checked(watched("Reading samples", |progress| self.reader.read(detail, progress)))
+    }
+
+    /// The same, with any copied stacks unwound through the files that `search` finds.
+    pub fn read_unwound(&self, detail: &Detail, search: &Search) -> Result<Recording> {
+        if !detail.stacks || !self.reader.has_copied_stacks() {
+            return self.read(detail);
+        }
+        let outline = self.outline();
+        let unwinder = ProgramUnwinder::new(&outline, search);
+        self.checked(watched("Unwinding", |progress| {
+            self.reader.unwind(detail, &unwinder, progress)
+        }))
+    }
+
+    fn checked(&self, recording: Result<Recording>) -> Result<Recording> {
         let recording = recording.with_context(|| self.name.clone())?;
         if recording.records == 0 {
             bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));

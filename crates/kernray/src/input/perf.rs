@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use kernray_files::Blob;
 use kernray_formats::Progress;
 use kernray_formats::perf::PerfData;
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording};
 
 use super::Reader;
@@ -43,5 +44,13 @@ impl Reader for PerfData {
 
     fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording> {
         Ok(Self::read(self, detail, progress)?)
+    }
+
+    fn has_copied_stacks(&self) -> bool {
+        Self::has_copied_stacks(self)
+    }
+
+    fn unwind(&self, detail: &Detail, by: &dyn Unwind, progress: &Progress) -> Result<Recording> {
+        Ok(self.read_unwinding(detail, Some(by), progress)?)
     }
 }

@@ -44,15 +44,16 @@ impl ProfileOptions {
     pub fn load(&self, input: Input, detail: Detail, callers: bool) -> Result<&'static Profile> {
         let filter = self.filter.filter();
         let needs = filter.needs();
-        let recording = input.read(&Detail {
+        let detail = Detail {
             comms: detail.comms || needs.comms,
             threads: detail.threads || needs.threads,
             cpus: detail.cpus || needs.cpus,
             guest_code: self.symbols.guest_code,
             times: self.filter.times(&input)?,
             ..detail
-        })?;
+        };
         let search = self.symbols.search_for(&input)?;
+        let recording = input.read_unwound(&detail, &search)?;
         drop(input);
         let profile = self.symbols.resolve(recording, &search);
         profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));

@@ -176,6 +176,7 @@ impl SymbolOptions {
             keep_mangled: self.no_demangle,
             inlines: !self.no_inline,
             lines: self.needs_lines,
+            code: false,
         }
     }
 

@@ -1,5 +1,6 @@
 //! The headers of an ELF file of any class and byte order. Its contents are read on demand.
 
+pub mod arm;
 mod compressed;
 mod plt;
 mod relocation;

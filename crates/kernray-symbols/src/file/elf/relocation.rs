@@ -32,7 +32,7 @@ enum Field {
 }
 
 impl Elf {
-    pub(super) fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
+    pub fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
         fn plain<R: Rel<Endian = Endianness>>(
             endian: Endianness,
             data: &[u8],

@@ -1,0 +1,143 @@
+//! Notes on stacks that stop short, with the option that would mend them.
+
+use std::cmp::Reverse;
+
+use kernray_model::unwind::StackEnd;
+use kernray_model::words::{counted, grouped};
+use kernray_model::{Frame, ImageId, Mode, Note, Recording, Severity};
+use rustc_hash::FxHashMap;
+
+use super::abi::{field, flag};
+use super::attr::Attr;
+use super::history::HOST;
+
+/// The most that a record has room for.
+const LARGEST_COPY: u32 = 65528;
+/// Linux's default for `kernel.perf_event_max_stack`.
+const USUAL_DEPTH: u16 = 127;
+/// Fewer broken stacks than this say little about the code.
+const FEWEST: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Fault {
+    Unwound(StackEnd),
+    NoFramePointers,
+    TooDeep,
+}
+
+/// Counts the samples whose stacks are broken, by the fault and the image that it lies in.
+#[derive(Default)]
+pub struct BrokenStacks {
+    counts: FxHashMap<(Fault, Option<ImageId>), u64>,
+}
+
+impl BrokenStacks {
+    pub fn add_unwound(&mut self, end: StackEnd, stack: &[Frame]) {
+        if end != StackEnd::Complete {
+            let image = stack.last().and_then(|frame| frame.place.image());
+            *self.counts.entry((Fault::Unwound(end), image)).or_default() += 1;
+        }
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        other.counts.into_iter().for_each(|(key, n)| *self.counts.entry(key).or_default() += n);
+        self
+    }
+
+    /// `recording` was read with its stacks.
+    pub fn notes(mut self, recording: &Recording, attrs: &[Attr]) -> Vec<Note> {
+        self.add_chains(recording, attrs);
+        let mut counts: Vec<_> = self.counts.into_iter().collect();
+        counts.sort_unstable_by_key(|&((fault, image), count)| (fault, Reverse(count), image));
+        let note = |group: &[((Fault, Option<ImageId>), u64)]| {
+            let ((fault, image), _) = group[0];
+            let count: u64 = group.iter().map(|&(_, count)| count).sum();
+            let percent = 100 * count / recording.records.max(1);
+            // Some libraries lack frame pointers nearly everywhere.
+            let least = if fault == Fault::NoFramePointers { 20 } else { 1 };
+            let severity = if percent >= 50 { Severity::Warning } else { Severity::Info };
+            let (code, cause, fix) = fault.describe(attrs);
+            let whole = counted(recording.records, "stack");
+            let mut message = format!("{} of {whole} end {cause}", grouped(count));
+            if let Some(image) = image.filter(|_| fault.is_the_codes()) {
+                let most = if group.len() > 1 { "most often " } else { "" };
+                message += &format!(", {most}in {}", recording.images[image].path);
+            }
+            (count >= FEWEST && percent >= least)
+                .then(|| Note { severity, ..Note::info(code, message) }.samples(count).fix(fix))
+        };
+        counts.chunk_by(|a, b| a.0.0 == b.0.0).filter_map(note).collect()
+    }
+
+    /// Judges the chains that the kernel made by following frame pointers.
+    fn add_chains(&mut self, recording: &Recording, attrs: &[Attr]) {
+        let is_chained = |attr: &Attr| {
+            attr.has(field::CALLCHAIN)
+                && !attr.has(field::STACK_USER)
+                && !attr.is(flag::EXCLUDE_CALLCHAIN_USER)
+        };
+        let Some(attr) = attrs.iter().find(|attr| is_chained(attr)) else { return };
+        let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
+        let mut counts = vec![0; recording.stacks.len()];
+        for sample in &recording.samples {
+            if is_chained(&attrs[sample.event.index()]) {
+                counts[sample.stack.index()] += sample.count;
+            }
+        }
+        for (stack, count) in recording.stacks.iter().zip(counts).filter(|&(_, count)| count > 0) {
+            let image = |depth: usize| recording.frames[*stack.get(depth)?].place.image();
+            // A sample in the kernel has its callers there, whatever the program has.
+            let Frame { machine, mode, .. } = recording.frames[stack[0]];
+            let key = match (machine, mode, image(0), image(1)) {
+                (HOST, Mode::User, image @ Some(_), None) => (Fault::NoFramePointers, image),
+                _ if stack.len() == usize::from(deepest) => (Fault::TooDeep, None),
+                _ => continue,
+            };
+            *self.counts.entry(key).or_default() += count;
+        }
+    }
+}
+
+impl Fault {
+    fn is_the_codes(self) -> bool {
+        !matches!(self, Self::Unwound(StackEnd::Truncated | StackEnd::TooDeep))
+    }
+
+    /// The note's code, what continues "These stacks end", and the fix.
+    fn describe(self, attrs: &[Attr]) -> (&'static str, &'static str, String) {
+        let copied = attrs.iter().map(|attr| attr.user_stack_size).max().unwrap_or(0);
+        let by_frame_pointers =
+            "compile with `-fno-omit-frame-pointer` (Rust: `-C force-frame-pointers=yes`)";
+        let end = match self {
+            Self::Unwound(end) => end,
+            Self::NoFramePointers => {
+                let fix = format!("{by_frame_pointers}, or record with `--call-graph dwarf`");
+                return ("no-frame-pointers", "at once in code without frame pointers", fix);
+            }
+            Self::TooDeep => {
+                let fix = "raise the limit with `sysctl kernel.perf_event_max_stack=1024`, and record again";
+                return (
+                    StackEnd::TooDeep.code(),
+                    "at the most frames that Linux follows",
+                    fix.into(),
+                );
+            }
+        };
+        let fix = match end {
+            StackEnd::Truncated if copied < LARGEST_COPY => format!(
+                "record with `--call-graph dwarf,{}`, which copies more than these {} bytes",
+                (4 * copied).clamp(8192, LARGEST_COPY),
+                grouped(copied.into())
+            ),
+            StackEnd::Truncated => {
+                format!("no copy can be larger: {by_frame_pointers}, and record with `-g`")
+            }
+            StackEnd::NoFile => {
+                "give the file with `--symbols-from FILE`, or the machine's files with `--symfs DIR`".into()
+            }
+            StackEnd::TooDeep => "none is needed: only the outermost callers are missing".into(),
+            _ => "give the debug file with `--symbols-from FILE`, or compile with `-fasynchronous-unwind-tables`".into(),
+        };
+        (end.code(), end.cause(), fix)
+    }
+}

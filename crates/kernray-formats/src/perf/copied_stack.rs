@@ -1,0 +1,113 @@
+//! The registers and the piece of stack that `--call-graph dwarf` adds to each sample.
+
+use kernray_model::unwind::{Caller, CopiedStack, Registers, StackEnd, Unwind};
+use kernray_model::{Arch, Family, Frame, Mode, RuntimeAddress};
+
+use super::abi::{branch, field};
+use super::attr::Attr;
+use super::cursor::Cursor;
+use super::history::HOST;
+use super::stack::Scene;
+
+/// Stands for the program counter among the DWARF numbers below.
+const PC: u8 = u8::MAX;
+const UNUSED: u8 = Registers::COUNT;
+
+/// One thread's unwinder.
+pub struct Unwinding<'a> {
+    unwinder: &'a dyn Unwind,
+    callers: Vec<Caller>,
+}
+
+struct UserState<'a> {
+    registers: Registers,
+    stack: &'a [u8],
+    /// The stack goes on beyond the copy.
+    is_cut: bool,
+}
+
+impl<'a> Unwinding<'a> {
+    pub fn new(unwinder: &'a dyn Unwind) -> Self {
+        Self { unwinder, callers: Vec::new() }
+    }
+
+    /// Continues a stack into its program. `tail` is what follows the sample's call chain.
+    /// `None` if there is no program to unwind, as in a kernel thread or a guest.
+    #[inline(never)]
+    pub fn add_callers(
+        &mut self,
+        stack: &mut Vec<Frame>,
+        scene: &Scene,
+        attr: &Attr,
+        tail: Cursor,
+    ) -> Option<StackEnd> {
+        stack.first().filter(|leaf| leaf.machine == HOST)?;
+        let family = scene.history.machines[HOST].arch?.family;
+        let UserState { registers, stack: bytes, is_cut } = UserState::parse(attr, family, tail)?;
+        let place = |address| scene.history.place_in_process(scene.task, address, scene.time);
+        let frame = |Caller { address, is_return }| Frame {
+            machine: HOST,
+            place: place(address),
+            mode: Mode::User,
+            is_return,
+        };
+        let mut memory = CopiedStack { start: registers.stack_pointer()?, bytes };
+        // Where the chain has the program's part too, unwinding replaces it.
+        match stack.iter().position(|frame| frame.mode == Mode::User) {
+            Some(first) => stack.truncate(first + 1),
+            None => stack
+                .push(frame(Caller { address: RuntimeAddress(registers.pc), is_return: false })),
+        }
+        self.callers.clear();
+        let end = self.unwinder.unwind(&registers, &mut memory, &place, &mut self.callers);
+        stack.extend(self.callers.iter().copied().map(frame));
+        Some(if end == StackEnd::Truncated && !is_cut { StackEnd::Unreadable } else { end })
+    }
+}
+
+impl<'a> UserState<'a> {
+    fn parse(attr: &Attr, family: Family, mut tail: Cursor<'a>) -> Option<Self> {
+        if attr.has(field::RAW) {
+            let size = tail.u32()?;
+            tail.take(size.into())?;
+        }
+        if attr.has(field::BRANCH_STACK) {
+            let has = |part| u64::from(attr.branch_format & part != 0);
+            let branches = tail.u64()?;
+            tail.words(has(branch::HW_INDEX))?;
+            tail.words(branches.checked_mul(3 + has(branch::COUNTERS))?)?;
+        }
+        let bits = match tail.u64()? {
+            1 => 32,
+            2 => 64,
+            _ => return None,
+        };
+        let mut registers = Registers::new(Arch { family, bits }, 0);
+        for index in (0..64).filter(|index| attr.user_registers >> index & 1 == 1) {
+            let value = tail.u64()? & u64::MAX >> (64 - bits);
+            match dwarf_number(registers.arch, index) {
+                PC => registers.pc = value,
+                number => registers.set(number, value),
+            }
+        }
+        let room = tail.u64()?;
+        let copy = tail.take(room)?;
+        let used = if room == 0 { 0 } else { tail.u64()?.min(room) };
+        let state = Self { registers, stack: &copy[..used as usize], is_cut: used == room };
+        (registers.pc != 0).then_some(state)
+    }
+}
+
+/// From a register's number in perf. A 32-bit program on a 64-bit kernel has its own numbering.
+fn dwarf_number(arch: Arch, index: u8) -> u8 {
+    let at = usize::from(index);
+    match (arch.family, arch.bits, index) {
+        (Family::X86, 64, 0..8) => [0, 3, 2, 1, 4, 5, 6, 7][at],
+        (Family::X86, 64, 16..24) => index - 8,
+        (Family::X86, _, 0..8) => [0, 3, 1, 2, 6, 7, 5, 4][at],
+        (Family::X86, _, 8) | (Family::Arm, 32, 15) | (Family::Arm, 64, 32) => PC,
+        (Family::RiscV, _, 0) => PC,
+        (Family::Arm, 32, 0..15) | (Family::Arm, 64, 0..32) | (Family::RiscV, _, 1..32) => index,
+        _ => UNUSED,
+    }
+}

@@ -1,0 +1,218 @@
+//! Spreads a function's samples over its instructions and source lines.
+
+mod disassemble;
+mod references;
+mod source_text;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use kernray_model::query::{Filter, Weight};
+use kernray_model::{
+    Annotation, EventId, Family, FrameId, FunctionId, Instruction, Interner, LinkAddress, Note,
+    Profile, RuntimeAddress, SourceLine,
+};
+
+pub use self::source_text::SourceRoot;
+use self::source_text::SourceText;
+use crate::dwarf::Location;
+use crate::resolve::reopen::{Files, Reopener};
+use crate::{Search, Style};
+
+/// Keeps the files that it opens, so that annotating another function is quick.
+pub struct Annotator<'a> {
+    profile: &'a Profile,
+    style: Style,
+    reopener: Reopener<'a>,
+    source: SourceText,
+    /// Each frame's own samples that pass the filter, by event.
+    weights: BTreeMap<(EventId, FrameId), Weight>,
+    wholes: Vec<Weight>,
+}
+
+/// A real function that holds some of the annotated code.
+struct Host {
+    id: FunctionId,
+    range: Range<LinkAddress>,
+    samples: BTreeMap<LinkAddress, Weight>,
+}
+
+impl<'a> Annotator<'a> {
+    /// `search` and `style` are those that the profile was resolved with.
+    pub fn new(profile: &'a Profile, search: &'a Search, style: Style, filter: &Filter) -> Self {
+        let (recording, selection) = (&profile.recording, filter.select(profile));
+        let mut weights = BTreeMap::<_, Weight>::new();
+        let mut wholes = vec![Weight::default(); recording.events.len()];
+        for sample in &recording.samples {
+            wholes[sample.event.index()] += Weight::of(sample);
+            if selection.has_context(sample) {
+                *weights.entry((sample.event, recording.leaf(sample))).or_default() +=
+                    Weight::of(sample);
+            }
+        }
+        let reopener = Reopener::new(recording, search);
+        Self { profile, style, reopener, source: SourceText::default(), weights, wholes }
+    }
+
+    /// Looks for source files in these places first.
+    pub fn with_source_from(self, roots: &[SourceRoot]) -> Self {
+        Self { source: SourceText::new(roots), ..self }
+    }
+
+    /// Whatever cannot be found is left out, with a note.
+    pub fn annotate(&mut self, function: FunctionId, event: EventId) -> Annotation {
+        let names = &self.profile.names;
+        let whole = self.wholes[event.index()];
+        let mut annotation = Annotation { function, event, whole, ..Annotation::default() };
+        let frames: Vec<FrameId> = (0..names.sites.len())
+            .map(FrameId::from)
+            .filter(|&frame| names.sites(frame).iter().any(|site| site.function == Ok(function)))
+            .collect();
+        let files = frames.first().and_then(|&frame| self.reopener.files_of(frame));
+        let hosts = self.hosts(&frames, event, files.as_deref());
+        let instructions = hosts.iter().flat_map(|host| instructions(host, files.as_deref()));
+        annotation.instructions = instructions.collect();
+        if let Some(Files { placed, .. }) = files.as_deref()
+            && let Some(file) = placed.dwarf_file()
+        {
+            let addresses: Vec<_> = annotation.instructions.iter().map(|it| it.address).collect();
+            let (locations, flaw) = placed.locate(&addresses);
+            self.add_lines(&mut annotation, locations);
+            annotation.notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
+        }
+        annotation.weight = annotation.instructions.iter().map(|it| it.weight).sum();
+        annotation.notes.extend(self.lacks(&annotation, files.as_deref()));
+        annotation
+    }
+
+    fn hosts(&self, frames: &[FrameId], event: EventId, files: Option<&Files>) -> Vec<Host> {
+        let Profile { recording, names } = self.profile;
+        let mut hosts = BTreeMap::new();
+        for &frame in frames {
+            let Some(site) = names.sites(frame).last() else { continue };
+            let Ok(id) = site.function else { continue };
+            let placed = files.map(|files| &files.placed);
+            // Thumb code has odd return addresses, and in some lists odd symbols too.
+            let thumb = u64::from(placed.and_then(|it| it.file.family()) == Some(Family::Arm));
+            let linked = placed.and_then(|placed| placed.link(recording.frames[frame].place));
+            let address = linked.map_or(recording.frames[frame].place.number(), |it| it.0) & !thumb;
+            let start = LinkAddress(address.wrapping_sub(site.offset));
+            let hit = placed.and_then(|placed| placed.find(LinkAddress(start.0 | thumb)));
+            let range = start..hit.map_or(start, |hit| LinkAddress(hit.range().end.0 & !thumb));
+            let host = hosts.entry(start).or_insert(Host { id, range, samples: BTreeMap::new() });
+            if let Some(&weight) = self.weights.get(&(event, frame)) {
+                *host.samples.entry(LinkAddress(address)).or_default() += weight;
+            }
+        }
+        hosts.into_values().collect()
+    }
+
+    /// Also drops the instructions around the copies of an inlined function.
+    fn add_lines(&mut self, annotation: &mut Annotation, locations: Vec<Location>) {
+        let subject = &self.profile.names.functions[annotation.function];
+        let mut lines = Interner::default();
+        let mut locations = locations.into_iter();
+        annotation.instructions.retain_mut(|instruction| {
+            let Location { inlined, line } = locations.next().unwrap_or_default();
+            let is_subject = |raw: &String| *raw == subject.name || subject.aliases.contains(raw);
+            let depth = inlined.iter().position(|(function, _)| is_subject(&function.name));
+            let depth = if subject.inlined { depth } else { Some(inlined.len()) };
+            let (name, line) = match inlined.into_iter().next() {
+                Some((function, line)) => (Some(function.name.clone()), line),
+                None => (None, line),
+            };
+            let name = name.filter(|_| depth != Some(0));
+            instruction.line = depth.and(line).map(|line| lines.intern((line, name)));
+            depth.is_some() || instruction.weight.samples > 0
+        });
+
+        let mut weights = vec![Weight::default(); lines.values().len()];
+        for Instruction { line, weight, .. } in &annotation.instructions {
+            line.iter().for_each(|&line| weights[line] += *weight);
+        }
+        let mut ranked: Vec<_> = lines.into_values().into_iter().enumerate().collect();
+        ranked.sort_by(|(a, first), (b, second)| {
+            (Reverse(weights[*a]), first).cmp(&(Reverse(weights[*b]), second))
+        });
+        let mut ranks = vec![0; ranked.len()];
+        for (rank, (index, (line, name))) in ranked.into_iter().enumerate() {
+            ranks[index] = rank;
+            annotation.lines.push(SourceLine {
+                inlined: name.map(|name| self.style.spell(vec![name.as_bytes()]).0),
+                text: self.source.line(&line),
+                line,
+                weight: weights[index],
+            });
+        }
+        for instruction in &mut annotation.instructions {
+            instruction.line = instruction.line.map(|index| ranks[index]);
+        }
+    }
+
+    fn lacks(&self, annotation: &Annotation, files: Option<&Files>) -> Vec<Note> {
+        let names = &self.profile.names;
+        let object = &names.objects[names.functions[annotation.function].object].name;
+        let mut notes = Vec::new();
+        let arch = files.and_then(|files| files.code.as_ref()?.0.arch());
+        match arch.filter(|&arch| !disassemble::knows(arch)) {
+            _ if annotation.has_code() => {}
+            Some(arch) => {
+                notes.push(Note::info("no-code", format!("{arch} code cannot be disassembled")))
+            }
+            None => notes.push(
+                Note::info("no-code", format!("no file with the code of {object} was found"))
+                    .fix("give its ELF file, module or boot image with `--symbols-from FILE`"),
+            ),
+        }
+        if annotation.lines.is_empty() {
+            let fix = "compile with `-g`, or give the debug file with `--symbols-from FILE`";
+            let message = format!("no debug information has lines for this code in {object}");
+            notes.push(Note::info("no-lines", message).fix(fix));
+        }
+        let unread = annotation.lines.iter().filter(|line| line.text.is_none());
+        let unread: Vec<_> = unread.map(|line| &*line.line.file).collect();
+        if let Some(hottest) = unread.first() {
+            let message = match unread.iter().collect::<BTreeSet<_>>().len() {
+                1 => format!("the source file {hottest} was not found"),
+                count => format!("{count} source files were not found, such as {hottest}"),
+            };
+            let fix = "name the folder of the source with `--source-from [OLD=]DIR`";
+            notes.push(Note::info("no-source", message).fix(fix));
+        }
+        notes
+    }
+}
+
+/// A host's instructions with their samples, or just the sampled addresses.
+fn instructions(host: &Host, files: Option<&Files>) -> Vec<Instruction> {
+    let instruction = |address: LinkAddress| Instruction {
+        address,
+        within: host.id,
+        offset: address.0.wrapping_sub(host.range.start.0),
+        text: None,
+        target: None,
+        line: None,
+        weight: Weight::default(),
+    };
+    let mut samples = host.samples.clone();
+    let mut instructions = Vec::new();
+    if let Some((image, shift)) = files.and_then(|files| files.code.as_ref()) {
+        let [start, end] = [host.range.start, host.range.end].map(|it| RuntimeAddress(it.0));
+        for decoded in disassemble::function(image, shift.undo(start)..shift.undo(end)) {
+            let address = LinkAddress(shift.apply(decoded.address).0);
+            // Patching at run time can move the bounds between instructions.
+            let inside = address..LinkAddress(address.0.saturating_add(decoded.len));
+            let hit: Vec<_> = samples.range(inside).map(|(&address, _)| address).collect();
+            instructions.push(Instruction {
+                text: Some(decoded.text),
+                target: decoded.target,
+                weight: hit.iter().filter_map(|address| samples.remove(address)).sum(),
+                ..instruction(address)
+            });
+        }
+    }
+    let undecoded = |(address, weight)| Instruction { weight, ..instruction(address) };
+    instructions.extend(samples.into_iter().map(undecoded));
+    instructions
+}
