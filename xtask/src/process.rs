@@ -35,9 +35,11 @@ pub fn output(command: &mut Command) -> Result<String> {
 
 /// Whether a program is there and can say its version.
 pub fn works(program: impl AsRef<Path>) -> bool {
-    let mut command = Command::new(program.as_ref());
-    let status = command.arg("--version").stdout(Stdio::null()).stderr(Stdio::null()).status();
-    status.is_ok_and(|status| status.success())
+    ["--version", "-V"].into_iter().any(|option| {
+        let mut command = Command::new(program.as_ref());
+        let status = command.arg(option).stdout(Stdio::null()).stderr(Stdio::null()).status();
+        status.is_ok_and(|status| status.success())
+    })
 }
 
 pub fn is_root() -> bool {

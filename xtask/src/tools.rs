@@ -21,6 +21,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("debuginfod", &["debuginfod"]),
     ("ss", &["iproute2"]),
+    ("tmux", &["tmux"]),
     ("shellcheck", &["shellcheck"]),
 ];
 

@@ -1,5 +1,7 @@
 //! The kernray program: the command line, and the only code that prints or reads the environment.
 
+#[expect(dead_code, reason = "nothing feeds it live profiles yet")]
+mod browser;
 mod commands;
 mod exit;
 mod input;

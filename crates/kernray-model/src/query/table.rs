@@ -18,7 +18,7 @@ pub struct Query {
 }
 
 /// One event's rows, heaviest first.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Table {
     pub event: EventId,
     /// All of the event's samples, whatever the filter: what percentages are shares of.

@@ -57,7 +57,8 @@ impl Report<'_> {
 
     /// A table's rows, and the objects that its `From` column numbers.
     pub fn grid(&self, table: &Table, look: Look) -> (Grid, Vec<ObjectId>) {
-        let has_stacks = self.profile.recording.events[table.event].has_stacks;
+        let event = self.profile.recording.events.get(table.event.index());
+        let has_stacks = event.is_some_and(|event| event.has_stacks);
         let mut columns = self.weight_columns(table, self.query.children && has_stacks);
         let mut objects = Interner::default();
         if self.sources {

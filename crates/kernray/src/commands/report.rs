@@ -1,25 +1,26 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args, ValueEnum};
+use clap::{Args, ValueEnum};
 use kernray_model::query::{Key, Query};
-use kernray_model::{Detail, Recording};
+use kernray_model::{Detail, Profile, Recording};
 use kernray_views::{header, report};
 
+use crate::browser::{self, Browser};
 use crate::exit::usage;
-use crate::options::{GraphChoice, ProfileOptions, path};
+use crate::input::Input;
+use crate::options::{GraphChoice, ProfileOptions, TableOptions, path};
 use crate::output;
 use crate::progress::watched;
 
 /// Show where the time went, as a table with call trees
+///
+/// On a terminal this opens a browser, in which ? lists the keys.
 #[derive(Args)]
 #[command(mut_arg("dsos", |dsos| dsos.short('d')))]
 pub struct Report {
-    /// What to group rows by [default: comm,dso,sym]
-    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
-    #[arg(value_parser = key_parser())]
-    sort: Vec<Key>,
+    #[command(flatten)]
+    table: TableOptions,
 
     /// How to draw call trees: none, caller or callee, and the least percentage to show
     ///
@@ -28,26 +29,6 @@ pub struct Report {
     #[arg(short = 'g', long, value_name = "WORD,...", num_args = 0..=1)]
     #[arg(default_missing_value = "graph")]
     call_graph: Option<PathBuf>,
-
-    /// Also show each row's total with its callees (the default for text)
-    #[arg(long, overrides_with = "no_children")]
-    children: bool,
-
-    /// Show only each row's own time
-    #[arg(long)]
-    no_children: bool,
-
-    /// Leave out rows below this percentage
-    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percent)]
-    percent_limit: f64,
-
-    /// Show sample counts
-    #[arg(short = 'n', long)]
-    show_nr_samples: bool,
-
-    /// Show where each name came from
-    #[arg(short, long)]
-    verbose: bool,
 
     /// Also show how the recording was made
     #[arg(long)]
@@ -101,20 +82,24 @@ impl Report {
                 if self.format == Format::Json { header::write_json } else { header::write_text };
             return output::to_stdout(|out| write(out, &outline));
         }
-        let query = self.query(&outline, graph);
+        let is_text = self.format == Format::Text;
+        if is_text && !self.stdio && !self.header && browser::is_possible() {
+            return self.browse(input, &outline, graph);
+        }
+        let draws_stacks = is_text && outline.events.iter().any(|event| event.has_stacks);
+        let mut query =
+            self.table.query(outline.machines.len(), draws_stacks, self.profile.filter.filter());
+        query.graph = graph.graph(query.children).filter(|_| draws_stacks);
         drop(outline);
 
-        let mut detail =
-            Detail { stacks: query.children || query.graph.is_some(), ..Detail::default() };
-        query.keys.iter().for_each(|key| key.require(&mut detail));
-        self.profile.symbols.needs_lines = query.keys.contains(&Key::Srcline);
-        let profile = self.profile.load(input, detail, query.children)?;
+        let stacks = query.children || query.graph.is_some();
+        let profile = self.load(input, Detail { stacks, ..Detail::default() }, &query)?;
         let report = report::Report {
             profile,
             query: &query,
             tables: watched("Summing", |_| query.run(profile)).leak(),
-            counts: self.show_nr_samples,
-            sources: self.verbose,
+            counts: self.table.show_nr_samples,
+            sources: self.table.verbose,
             header: self.header,
         };
         output::to_stdout(|out| match self.format {
@@ -122,51 +107,36 @@ impl Report {
             Format::Json => report.write_json(out),
             Format::Csv => report.write_csv(out),
         })?;
+        self.conclude(profile)
+    }
+
+    fn browse(mut self, input: Input, outline: &Recording, graph: GraphChoice) -> Result<()> {
+        let has_stacks = outline.events.iter().any(|event| event.has_stacks);
+        let query =
+            self.table.query(outline.machines.len(), has_stacks, self.profile.filter.filter());
+        let stacks = query.children || graph.graph(false).is_some();
+        let graph = graph.even_if_hidden(query.children);
+        let setup = self.table.setup(input.name.clone(), query, graph);
+        let profile = self.load(input, Detail { stacks, ..browser::detail() }, &setup.query)?;
+        Browser::open()?.run(profile, &setup)?;
+        self.conclude(profile)
+    }
+
+    fn load(
+        &mut self,
+        input: Input,
+        mut detail: Detail,
+        query: &Query,
+    ) -> Result<&'static Profile> {
+        query.keys.iter().for_each(|key| key.require(&mut detail));
+        self.profile.symbols.needs_lines = query.keys.contains(&Key::Srcline);
+        self.profile.load(input, detail, query.children)
+    }
+
+    fn conclude(&self, profile: &Profile) -> Result<()> {
         output::show_notes(&profile.notes(), false);
         self.profile.symbols.judge(profile)
     }
-
-    fn query(&self, outline: &Recording, graph: GraphChoice) -> Query {
-        let draws_stacks =
-            self.format == Format::Text && outline.events.iter().any(|event| event.has_stacks);
-        let children = self.children || (draws_stacks && !self.no_children);
-        Query {
-            keys: keys(&self.sort, outline.machines.len()),
-            filter: self.profile.filter.filter(),
-            children,
-            graph: graph.graph(children).filter(|_| draws_stacks),
-            percent_limit: self.percent_limit,
-        }
-    }
-}
-
-/// Each machine has its own objects and functions, so rows of those must say whose they are.
-fn keys(asked: &[Key], machines: usize) -> Vec<Key> {
-    let asked = if asked.is_empty() { &[Key::Comm, Key::Dso, Key::Sym] } else { asked };
-    let mut keys = Vec::new();
-    let is_ambiguous = machines > 1 && asked.iter().any(|key| matches!(key, Key::Dso | Key::Sym));
-    if is_ambiguous && !asked.contains(&Key::Machine) {
-        keys.push(Key::Machine);
-    }
-    for key in asked {
-        if !keys.contains(key) {
-            keys.push(*key);
-        }
-    }
-    keys
-}
-
-fn key_parser() -> impl TypedValueParser<Value = Key> {
-    let spelling =
-        |key: Key| PossibleValue::new(key.name()).aliases((key == Key::Sym).then_some("symbol"));
-    PossibleValuesParser::new(Key::ALL.map(spelling)).try_map(move |word| {
-        Key::ALL.into_iter().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
-    })
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
 }
 
 #[cfg(test)]
@@ -189,23 +159,15 @@ mod tests {
         let mut report = parse("-g Cargo.toml");
         assert_eq!(report.reclaim_input().unwrap(), GraphChoice::default());
         assert_eq!(report.profile.input.named().unwrap(), "Cargo.toml");
-        assert!(parse("-g -n").show_nr_samples);
+        assert!(parse("-g -n").table.show_nr_samples);
         assert!(parse("-g none x").reclaim_input().unwrap().graph(true).is_none());
         assert!(parse("-g calee").reclaim_input().is_err());
     }
 
     #[test]
     fn the_last_of_two_opposites_wins() {
-        assert!(!parse("--children --no-children").children);
-        assert!(!parse("--no-children --children").no_children);
-        assert_eq!(parse("-s comm --sort dso,symbol").sort, [Key::Dso, Key::Sym]);
-    }
-
-    #[test]
-    fn rows_of_code_say_whose_they_are() {
-        assert_eq!(keys(&[Key::Sym, Key::Sym], 1), [Key::Sym]);
-        assert_eq!(keys(&[Key::Sym], 2), [Key::Machine, Key::Sym]);
-        assert_eq!(keys(&[Key::Dso, Key::Machine], 2), [Key::Dso, Key::Machine]);
-        assert_eq!(keys(&[Key::Cpu], 2), [Key::Cpu]);
+        assert!(!parse("--children --no-children").table.children);
+        assert!(!parse("--no-children --children").table.no_children);
+        assert_eq!(parse("-s comm --sort dso,symbol").table.sort, [Key::Dso, Key::Sym]);
     }
 }

@@ -14,13 +14,17 @@ pub struct GraphChoice {
 }
 
 impl GraphChoice {
-    /// Total time is explained by callees, and a function's own time by its callers.
     pub fn graph(self, children: bool) -> Option<Graph> {
+        (!self.hidden).then(|| self.even_if_hidden(children))
+    }
+
+    /// Total time is explained by callees, and a function's own time by its callers.
+    pub fn even_if_hidden(self, children: bool) -> Graph {
         let natural = if children { Direction::Down } else { Direction::Up };
-        (!self.hidden).then_some(Graph {
+        Graph {
             direction: self.direction.unwrap_or(natural),
             least_percent: self.least_percent.unwrap_or(LEAST_PERCENT),
-        })
+        }
     }
 }
 

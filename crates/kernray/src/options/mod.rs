@@ -6,6 +6,7 @@ mod graph;
 mod input;
 pub mod path;
 mod symbols;
+pub mod table;
 mod time;
 #[cfg(unix)]
 pub mod vm;
@@ -18,6 +19,7 @@ pub use self::filter::FilterOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
 pub use self::symbols::{SymbolOptions, TargetSymbols};
+pub use self::table::TableOptions;
 use crate::input::Input;
 use crate::unmatched;
 

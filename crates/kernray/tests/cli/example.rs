@@ -6,7 +6,7 @@ use crate::support::*;
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/host-and-guests");
 pub const SAMPLES: u64 = 2199;
 
-fn lab() -> Lab {
+pub fn lab() -> Lab {
     let lab = Lab::empty();
     std::os::unix::fs::symlink(FOLDER, lab.path("example")).unwrap();
     lab

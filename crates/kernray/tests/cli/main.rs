@@ -3,6 +3,7 @@
 // A helper fails its test just as the test itself does.
 #![allow(clippy::unwrap_used)]
 
+mod browser;
 mod bundles;
 mod caches;
 mod command_line;

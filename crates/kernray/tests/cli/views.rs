@@ -4,10 +4,10 @@ use inferno::collapse::Collapse;
 
 use crate::support::*;
 
-const SYMBOLS: &str = "--kallsyms kallsyms --symfs root";
+pub const SYMBOLS: &str = "--kallsyms kallsyms --symfs root";
 
 /// `app` (pid 10) calls `walk`, which recurses and reads. A second later `tool` (pid 20) runs.
-fn lab() -> Lab {
+pub fn lab() -> Lab {
     let [main, walk, visit] = [0, 1, 2].map(in_function);
     let reading = in_kernel(LINUX.inside("vfs_read")).called_from(&[LINUX.inside("do_syscall")]);
     let mut data = LINUX.recording();

@@ -9,6 +9,7 @@ mod perf_file;
 mod report;
 mod sample;
 mod target;
+mod terminal;
 #[allow(dead_code)]
 mod vm;
 
@@ -22,6 +23,7 @@ pub use perf_data::*;
 pub use report::*;
 pub use sample::*;
 pub use target::*;
+pub use terminal::*;
 pub use vm::*;
 
 pub type BuildId = [u8; 20];

@@ -1,0 +1,157 @@
+//! The pages and menus about the line under the cursor.
+
+use std::io::{self, Write};
+
+use kernray_model::query::{Cell, Key, Query};
+use kernray_views::{explain, header, notes};
+
+use super::action::Action;
+use super::cursor::Cursor;
+use super::draw;
+use super::page::{Cover, Item, Menu, Page};
+use super::session::Session;
+use super::zoom::{Level, Zoom};
+
+impl Session<'_> {
+    pub fn show_text(&mut self, title: &'static str, painted: &str) {
+        self.cover = Some(Cover::Page(Page::prose(title, painted, draw::size().width.into())));
+    }
+
+    pub fn show_header(&mut self) {
+        let text = written(|out| header::write_text(out, &self.profile.recording));
+        let facts: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("# ")).collect();
+        self.show_text("The recording", &facts.join("\n"));
+    }
+
+    pub fn show_findings(&mut self) {
+        match &self.profile.notes()[..] {
+            [] => self.say("There are no warnings or notes"),
+            all => {
+                self.show_text("Findings", &written(|out| notes::write_all(out, all, self.look)))
+            }
+        }
+    }
+
+    pub fn explain(&mut self) {
+        let Some(line) = self.line() else { return self.show_findings() };
+        let (Some(object), function) = (self.outline.object(line), self.outline.function(line))
+        else {
+            return self.show_findings();
+        };
+        let title = match function {
+            Some(Err(_)) => "Why there is no name",
+            _ => "Where names came from",
+        };
+        let text =
+            written(|out| explain::write_row(out, self.profile, object, function, self.look));
+        self.show_text(title, &text);
+    }
+
+    pub fn annotate(&mut self) {
+        self.say("This build cannot annotate");
+    }
+
+    pub fn offer_actions(&mut self) {
+        let Some(line) = self.line() else { return };
+        let function = self.outline.function(line);
+        let mut items = Vec::new();
+        let mut offer = |words: &str, action| items.push((words.into(), Item::Act(action)));
+        match function {
+            Some(Ok(_)) => {
+                offer("Annotate (a)", Action::Annotate);
+                offer("Where did this name come from? (w)", Action::Why);
+            }
+            Some(Err(_)) => offer("Why is there no name? (w)", Action::Why),
+            None => offer("Findings (W)", Action::Findings),
+        }
+        for level in [Level::Machine, Level::Object, Level::Thread] {
+            if let Some(zoom) = self.choices.zooms.iter().find(|zoom| zoom.level() == level) {
+                items.push((format!("Zoom out of {zoom}"), Item::Act(Action::Zoom(level))));
+            } else if level != Level::Machine || self.profile.recording.machines.len() > 1 {
+                items.extend(self.zooms(level).into_iter().map(zoom_item));
+            }
+        }
+        self.offer(items);
+    }
+
+    pub fn offer_zooms(&mut self, level: Level) {
+        let mut zooms = self.zooms(level);
+        match (zooms.len(), level) {
+            (0, Level::Thread) => self.say("No thread was recorded for this line"),
+            (0, _) => self.say("This line does not lie in one object; sort by dso or sym"),
+            (1, _) => self.zoom_in(zooms.remove(0).0),
+            _ => self.offer(zooms.into_iter().map(zoom_item).collect()),
+        }
+    }
+
+    fn offer(&mut self, items: Vec<(String, Item)>) {
+        self.cover = Some(Cover::Menu(Menu { items, cursor: Cursor::default() }));
+    }
+
+    /// What the line lies in, each with the line's share there if it has several.
+    fn zooms(&self, level: Level) -> Vec<(Zoom, Option<f64>)> {
+        let object = self.line().and_then(|line| self.outline.object(line));
+        let object = object.map(|id| &self.profile.names.objects[id]);
+        let machine = object.map(|object| self.profile.recording.machines[object.machine].role);
+        let zoom = match level {
+            Level::Kernel => Some(Zoom::Kernel),
+            Level::Machine => machine.map(Zoom::Machine).or_else(|| {
+                self.cells().iter().find_map(|cell| match cell {
+                    Cell::Machine(role) => Some(Zoom::Machine(*role)),
+                    _ => None,
+                })
+            }),
+            Level::Object => object.zip(machine).map(|(object, machine)| Zoom::Object {
+                machine,
+                name: object.name.clone(),
+                path: object.path.clone(),
+            }),
+            Level::Thread => return self.threads(),
+        };
+        zoom.map(|zoom| (zoom, None)).into_iter().collect()
+    }
+
+    /// The row's command, unless just one thread has that name, and the threads that ran the row.
+    fn threads(&self) -> Vec<(Zoom, Option<f64>)> {
+        let (recording, shown) = (&self.profile.recording, &self.outline.table);
+        let keys = [&self.outline.query.keys[..], &[Key::Comm, Key::Tid]].concat();
+        let query = Query { keys, percent_limit: 0.0, ..self.outline.query.clone() };
+        let tables = query.run(self.profile).into_iter().filter(|table| table.event == shown.event);
+        let threads = tables.flat_map(|table| table.rows).filter_map(|row| {
+            let &[Cell::Comm(comm), Cell::Number(tid @ 0..)] =
+                row.cells.strip_prefix(self.cells())?
+            else {
+                return None;
+            };
+            Some((comm, tid, row.total.percent_of(shown.whole)))
+        });
+        let threads: Vec<_> = threads.collect();
+        let command = threads.first().filter(|&&(comm, tid, _)| {
+            self.cells().contains(&Cell::Comm(comm))
+                && recording.samples.iter().any(|sample| sample.comm == comm && sample.tid != tid)
+        });
+        let command =
+            command.map(|&(comm, ..)| (Zoom::Command(recording.comms[comm].clone()), None));
+        let threads = threads.iter().map(|&(comm, tid, percent)| {
+            (Zoom::Thread { tid, command: recording.comms[comm].clone() }, Some(percent))
+        });
+        command.into_iter().chain(threads).collect()
+    }
+
+    /// Those of the row that the cursor is on or under.
+    fn cells(&self) -> &[Cell] {
+        self.line().map_or(&[], |line| &self.outline.table.rows[line.row].cells)
+    }
+}
+
+fn zoom_item((zoom, percent): (Zoom, Option<f64>)) -> (String, Item) {
+    let share = percent.map_or(String::new(), |percent| format!(", {percent:.2}%"));
+    (format!("Zoom to {zoom}{share}"), Item::Zoom(zoom))
+}
+
+fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    // Writing to memory does not fail.
+    _ = write(&mut bytes);
+    String::from_utf8_lossy(&bytes).into()
+}

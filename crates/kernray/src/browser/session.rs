@@ -1,0 +1,368 @@
+//! What each key does to one profile.
+
+use kernray_model::query::{Direction, Graph, Query};
+use kernray_model::{EventId, Profile};
+use kernray_views::Look;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use rustc_hash::FxHashSet;
+
+use super::action::{self, Action};
+use super::cursor::Cursor;
+use super::outline::{Id, Line, Outline};
+use super::page::{Cover, Item, around};
+use super::zoom::{Level, Zoom};
+use super::{Setup, draw};
+use crate::options::table::keys;
+use crate::output;
+
+/// All that the user chose. It outlasts a live profile.
+pub struct Choices {
+    event: EventId,
+    children: bool,
+    pub direction: Direction,
+    pub zooms: Vec<Zoom>,
+    pub is_relative: bool,
+    pub search: String,
+    pub is_typing: bool,
+    open: FxHashSet<Id>,
+    pub cursor: Cursor,
+    /// The line that the cursor follows when the lines change.
+    followed: Option<Id>,
+    pub flow: Flow,
+    /// The answer to the last key, if it needs one. Not yet escaped.
+    pub message: Option<String>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Flow {
+    Recorded,
+    Live,
+    Frozen,
+    Ended(String),
+}
+
+/// What a session cannot do by itself.
+pub enum Request {
+    Quit,
+    Zero,
+}
+
+pub struct Session<'a> {
+    pub profile: &'a Profile,
+    pub setup: &'a Setup,
+    pub choices: Choices,
+    pub outline: Outline<'a>,
+    /// Those that have samples.
+    pub events: Vec<EventId>,
+    pub cover: Option<Cover>,
+    pub look: Look,
+}
+
+impl Choices {
+    pub fn new(setup: &Setup, is_live: bool) -> Self {
+        Self {
+            event: EventId(0),
+            children: setup.query.children,
+            direction: setup.graph.direction,
+            zooms: Vec::new(),
+            is_relative: false,
+            search: String::new(),
+            is_typing: false,
+            open: FxHashSet::default(),
+            cursor: Cursor::default(),
+            followed: None,
+            flow: if is_live { Flow::Live } else { Flow::Recorded },
+            message: None,
+        }
+    }
+
+    pub fn end(&mut self, why: String) {
+        self.flow = Flow::Ended(why);
+    }
+
+    fn outline<'a>(
+        &self,
+        profile: &'a Profile,
+        setup: &Setup,
+        look: Look,
+    ) -> (Outline<'a>, Vec<EventId>) {
+        let keys = keys(&setup.query.keys, profile.recording.machines.len());
+        let mut query = Query { keys, children: self.children, graph: None, ..setup.query.clone() };
+        self.zooms.iter().for_each(|zoom| zoom.narrow(&mut query.filter));
+        let tables = query.run(profile);
+        let events: Vec<_> = tables.iter().map(|table| table.event).collect();
+        let chosen = events.iter().position(|&event| event == self.event).unwrap_or(0);
+        let table = tables.into_iter().nth(chosen).unwrap_or_default();
+        let graph = Graph { direction: self.direction, ..setup.graph };
+        (Outline::new(profile, setup, query, table, graph, self.is_relative, look), events)
+    }
+}
+
+impl<'a> Session<'a> {
+    pub fn new(profile: &'a Profile, setup: &'a Setup, choices: Choices) -> Self {
+        let look = look();
+        let (outline, events) = choices.outline(profile, setup, look);
+        let mut session = Self { profile, setup, choices, outline, events, cover: None, look };
+        session.lay_out();
+        session
+    }
+
+    pub fn into_choices(mut self) -> Choices {
+        // At the top, the cursor stays there while the rows change places.
+        self.choices.followed =
+            self.line().filter(|_| self.choices.cursor.at > 0).map(|line| line.id);
+        self.choices
+    }
+
+    /// Whether a newer profile must wait.
+    pub fn holds_still(&self) -> bool {
+        self.choices.flow == Flow::Frozen || self.cover.is_some()
+    }
+
+    pub fn line(&self) -> Option<&Line> {
+        self.outline.lines.get(self.choices.cursor.at)
+    }
+
+    pub fn fit_screen(&mut self) {
+        let look = look();
+        if look.width != self.look.width {
+            self.look = look;
+            self.change(|_| {});
+            if let (Some(Cover::Page(page)), Some(width)) = (&mut self.cover, look.width) {
+                page.fit(width);
+            }
+        }
+    }
+
+    pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
+        self.choices.message = None;
+        if self.choices.is_typing && self.type_in(key) {
+            return None;
+        }
+        match (Action::of(key)?, &mut self.cover) {
+            (Action::Quit, _) | (Action::Close, None) => return Some(Request::Quit),
+            (action, None) => return self.act(action),
+            (Action::Move(step), Some(Cover::Page(page))) => page.step(step),
+            (Action::Move(step), Some(Cover::Menu(menu))) => {
+                menu.cursor.step(step, menu.items.len())
+            }
+            (action @ (Action::Next | Action::Previous), Some(Cover::Page(page))) => {
+                page.visit(action == Action::Next, draw::page_height());
+            }
+            (Action::Enter | Action::Expand, Some(Cover::Menu(menu))) => {
+                let (_, item) = menu.items.get(menu.cursor.at)?.clone();
+                self.cover = None;
+                match item {
+                    Item::Act(action) => return self.act(action),
+                    Item::Zoom(zoom) => self.zoom_in(zoom),
+                }
+            }
+            (Action::Close | Action::Back | Action::Collapse | Action::Enter, _) => {
+                self.cover = None
+            }
+            (Action::Help, _) => return self.act(Action::Help),
+            _ => {}
+        }
+        None
+    }
+
+    /// Returns whether the key was for the search.
+    fn type_in(&mut self, key: KeyEvent) -> bool {
+        let Choices { search, is_typing, .. } = &mut self.choices;
+        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Char(letter), false) => search.push(letter),
+            (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => _ = search.pop(),
+            (KeyCode::Char('u'), true) => search.clear(),
+            (code, _) => {
+                *is_typing = false;
+                return code == KeyCode::Enter || code == KeyCode::Esc && search.is_empty();
+            }
+        }
+        self.choices.cursor.at = 0;
+        self.lay_out();
+        true
+    }
+
+    fn act(&mut self, action: Action) -> Option<Request> {
+        let is_open = self.line().and_then(|line| line.is_open);
+        let is_live = matches!(self.choices.flow, Flow::Live | Flow::Frozen);
+        match action {
+            Action::Move(step) => self.choices.cursor.step(step, self.outline.lines.len()),
+            Action::Enter | Action::Toggle | Action::Expand if is_open == Some(false) => {
+                self.open(true)
+            }
+            Action::Enter | Action::Toggle | Action::Collapse if is_open == Some(true) => {
+                self.open(false)
+            }
+            Action::Enter | Action::Menu => self.offer_actions(),
+            Action::Collapse => self.climb(),
+            Action::Toggle
+            | Action::Expand
+            | Action::ExpandFully
+            | Action::ExpandAll
+            | Action::Turn
+            | Action::Reorder
+                if !self.outline.has_stacks() =>
+            {
+                self.say("These samples have no call stacks; record them with -g");
+            }
+            Action::Toggle | Action::Expand => {}
+            Action::ExpandFully => self.open_fully(),
+            Action::ExpandAll => {
+                let ids = self.outline.all_but_the_lightest();
+                self.refold(|open| open.extend(ids));
+            }
+            Action::CollapseAll => self.refold(FxHashSet::clear),
+            Action::Turn => self.change(|choices| {
+                choices.direction = if choices.direction == Direction::Up {
+                    Direction::Down
+                } else {
+                    Direction::Up
+                };
+            }),
+            Action::Reorder => {
+                self.change(|choices| {
+                    choices.children ^= true;
+                    choices.direction =
+                        if choices.children { Direction::Down } else { Direction::Up };
+                });
+                self.choices.cursor.at = 0;
+            }
+            Action::GoToRow => self.go_to_row(),
+            Action::Search => self.choices.is_typing = true,
+            Action::Zoom(level) => self.zoom(level),
+            Action::Back if !self.choices.search.is_empty() => {
+                self.choices.search.clear();
+                self.refold(|_| {});
+            }
+            Action::Back if self.choices.zooms.is_empty() => {
+                self.say("There is no zoom to leave; q quits")
+            }
+            Action::Back => self.change(|choices| _ = choices.zooms.pop()),
+            Action::Relative => self.change(|choices| choices.is_relative ^= true),
+            Action::Next | Action::Previous => self.switch_event(action == Action::Next),
+            Action::Annotate => self.annotate(),
+            Action::Why => self.explain(),
+            Action::Findings => self.show_findings(),
+            Action::Header => self.show_header(),
+            Action::Help => self.show_text("Keys", &action::help(self.look)),
+            Action::Freeze | Action::Zero if !is_live => self.say("This view is not live"),
+            Action::Freeze if self.choices.flow == Flow::Live => self.choices.flow = Flow::Frozen,
+            Action::Freeze => self.choices.flow = Flow::Live,
+            Action::Zero => {
+                self.say("The next refresh starts afresh");
+                return Some(Request::Zero);
+            }
+            Action::Close | Action::Quit => return Some(Request::Quit),
+        }
+        None
+    }
+
+    pub fn say(&mut self, message: impl Into<String>) {
+        self.choices.message = Some(message.into());
+    }
+
+    fn open(&mut self, is_open: bool) {
+        let Some(id) = self.line().map(|line| line.id) else { return };
+        self.refold(|open| _ = if is_open { open.insert(id) } else { open.remove(&id) });
+        let at = self.choices.cursor.at;
+        if is_open && self.outline.lines.get(at + 1).is_none_or(|next| next.depth() == 0) {
+            self.refold(|open| _ = open.remove(&id));
+            let (lacking, other) = match self.choices.direction {
+                Direction::Down => ("callees", "callers"),
+                Direction::Up => ("callers", "callees"),
+            };
+            self.say(format!("No {lacking} were sampled; c shows {other}"));
+        }
+    }
+
+    fn open_fully(&mut self) {
+        if self.line().is_some() {
+            let family = self.outline.family(self.choices.cursor.at);
+            self.refold(|open| {
+                if family.iter().all(|id| open.contains(id)) {
+                    family.iter().for_each(|id| _ = open.remove(id));
+                } else {
+                    open.extend(family);
+                }
+            });
+        }
+    }
+
+    /// To the open line that this one hangs under.
+    fn climb(&mut self) {
+        let Some(mut depth) = self.line().map(Line::depth) else { return };
+        let is_open_ancestor = |line: &Line| {
+            let is_ancestor = line.depth() < depth;
+            depth = depth.min(line.depth());
+            is_ancestor && line.is_open == Some(true)
+        };
+        let at = &mut self.choices.cursor.at;
+        *at = self.outline.lines[..*at].iter().rposition(is_open_ancestor).unwrap_or(*at);
+    }
+
+    fn go_to_row(&mut self) {
+        let Some(id) = self.line().and_then(|line| self.outline.own_row(line)) else {
+            return self.say("This function has no row of its own here");
+        };
+        self.choices.search.clear();
+        self.choices.followed = Some(id);
+        self.lay_out();
+    }
+
+    fn switch_event(&mut self, forwards: bool) {
+        let shown = self.events.iter().position(|&event| event == self.outline.table.event);
+        let Some(shown) = shown.filter(|_| self.events.len() > 1) else {
+            return self.say("There is no other event with samples");
+        };
+        let event = self.events[around(shown, self.events.len(), forwards)];
+        self.change(|choices| choices.event = event);
+        self.choices.cursor.at = 0;
+    }
+
+    /// In, or out if there is a zoom of this level already.
+    fn zoom(&mut self, level: Level) {
+        match self.choices.zooms.iter().position(|zoom| zoom.level() == level) {
+            Some(index) => self.change(|choices| _ = choices.zooms.remove(index)),
+            None => self.offer_zooms(level),
+        }
+    }
+
+    pub fn zoom_in(&mut self, zoom: Zoom) {
+        self.change(|choices| choices.zooms.push(zoom));
+    }
+
+    /// Makes a choice that needs the query to run again.
+    fn change(&mut self, choose: impl FnOnce(&mut Choices)) {
+        self.choices.followed = self.line().map(|line| self.outline.row_id(line));
+        self.choices.cursor.at = 0;
+        choose(&mut self.choices);
+        (self.outline, self.events) = self.choices.outline(self.profile, self.setup, self.look);
+        self.lay_out();
+    }
+
+    fn refold(&mut self, fold: impl FnOnce(&mut FxHashSet<Id>)) {
+        let (line, row) = self.line().map(|line| (line.id, self.outline.row_id(line))).unzip();
+        fold(&mut self.choices.open);
+        self.choices.followed = row;
+        self.lay_out();
+        self.follow(line);
+    }
+
+    fn lay_out(&mut self) {
+        self.outline.lay_out(&self.choices.search, &self.choices.open);
+        let followed = self.choices.followed.take();
+        self.follow(followed);
+    }
+
+    fn follow(&mut self, id: Option<Id>) {
+        let (lines, at) = (&self.outline.lines, &mut self.choices.cursor.at);
+        let found = lines.iter().position(|line| Some(line.id) == id);
+        *at = found.unwrap_or(*at).min(lines.len().saturating_sub(1));
+    }
+}
+
+/// The screen's own width counts here, whatever `COLUMNS` says.
+fn look() -> Look {
+    Look { width: Some(draw::size().width.into()), ..output::look() }
+}

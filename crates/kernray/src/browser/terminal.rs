@@ -1,0 +1,153 @@
+//! Takes the terminal, and gives it back however the program ends or pauses.
+
+use std::io::{self, BufWriter, Stdout};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+use std::{panic, thread};
+
+use anyhow::{Context, Result};
+use ratatui::Frame;
+use ratatui::backend::CrosstermBackend;
+use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::terminal::{self, ClearType};
+use ratatui::crossterm::{cursor, execute, style};
+
+use super::Update;
+use super::signals::{self, Signal};
+use crate::exit::Signalled;
+
+/// A static, because the panic hook has nothing else to go by.
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub enum Event {
+    Key(KeyEvent),
+    Redraw,
+    Update(Update),
+    Signal(Signal),
+    Failure(anyhow::Error),
+}
+
+pub struct Terminal {
+    /// Never dropped: ratatui would complain of a terminal that is gone, to that terminal.
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+    sender: SyncSender<Event>,
+    events: Receiver<Event>,
+    /// Taken from `events` to see whether there was one.
+    peeked: Option<Event>,
+    is_open: Arc<AtomicBool>,
+}
+
+impl Terminal {
+    pub fn open() -> Result<Self> {
+        Self::try_open().context("cannot use the terminal; try --stdio")
+    }
+
+    fn try_open() -> io::Result<Self> {
+        let backend = CrosstermBackend::new(BufWriter::with_capacity(64 << 10, io::stdout()));
+        let screen = ManuallyDrop::new(ratatui::Terminal::new(backend)?);
+        // Bounded, so that profiles do not pile up behind a terminal that has stalled.
+        let (sender, events) = mpsc::sync_channel(4);
+        let is_open = Arc::new(AtomicBool::new(true));
+        let terminal = Self { screen, sender, events, peeked: None, is_open };
+
+        let report_panic = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report_panic(panic);
+        }));
+        let sender = terminal.sender();
+        signals::forward(move |signal| _ = sender.send(Event::Signal(signal)))?;
+        take()?;
+        let (sender, is_open) = (terminal.sender(), terminal.is_open.clone());
+        thread::spawn(move || {
+            if let Err(error) = forward_keys(&sender, &is_open) {
+                let error = anyhow::Error::from(error).context("cannot read the keyboard");
+                _ = sender.send(Event::Failure(error));
+            }
+        });
+        Ok(terminal)
+    }
+
+    pub fn sender(&self) -> SyncSender<Event> {
+        self.sender.clone()
+    }
+
+    /// Does nothing while events wait, so that a held key never queues up behind drawing.
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> Result<()> {
+        self.peeked = self.peeked.take().or_else(|| self.events.try_recv().ok());
+        if self.peeked.is_none() && IS_TAKEN.load(SeqCst) {
+            self.screen.draw(draw).context("cannot draw on the terminal")?;
+        }
+        Ok(())
+    }
+
+    /// Waits for an event. Signals and failures are dealt with here, and never returned as events.
+    pub fn next(&mut self) -> Result<Event> {
+        let event = self.peeked.take().map_or_else(|| self.events.recv(), Ok)?;
+        match event {
+            Event::Failure(error) => Err(error),
+            Event::Signal(Signal::End(number)) => Err(Signalled(number).into()),
+            Event::Signal(Signal::Stop) => self.step_out(signals::stop_process),
+            // Whoever had the terminal meanwhile may have left it in any state.
+            Event::Signal(Signal::Continue) => self.step_out(|| {}),
+            Event::Key(KeyEvent {
+                code: KeyCode::Char('z'),
+                modifiers: KeyModifiers::CONTROL,
+                ..
+            }) => self.step_out(signals::stop_job),
+            Event::Key(KeyEvent {
+                code: KeyCode::Char('l'),
+                modifiers: KeyModifiers::CONTROL,
+                ..
+            }) => self.step_out(|| {}),
+            event => Ok(event),
+        }
+    }
+
+    fn step_out(&mut self, meanwhile: fn()) -> Result<Event> {
+        give_back();
+        meanwhile();
+        take().context("cannot take the terminal back")?;
+        // Forgets what was on the screen, so that all of it is drawn again.
+        self.screen.swap_buffers();
+        Ok(Event::Redraw)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.is_open.store(false, SeqCst);
+        give_back();
+    }
+}
+
+fn take() -> io::Result<()> {
+    signals::wait_for_foreground();
+    terminal::enable_raw_mode()?;
+    IS_TAKEN.store(true, SeqCst);
+    execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::Clear(ClearType::All))
+}
+
+/// If this fails the terminal is gone, and there is nothing to restore.
+fn give_back() {
+    if IS_TAKEN.swap(false, SeqCst) {
+        _ = execute!(io::stdout(), style::ResetColor, terminal::LeaveAlternateScreen, cursor::Show);
+        _ = terminal::disable_raw_mode();
+    }
+}
+
+/// On a thread of its own, because crossterm never returns from reading a terminal that hung up.
+fn forward_keys(sender: &SyncSender<Event>, is_open: &AtomicBool) -> io::Result<()> {
+    while is_open.load(SeqCst) {
+        if event::poll(Duration::from_millis(200))? {
+            _ = sender.send(match event::read()? {
+                event::Event::Key(key) if !key.is_release() => Event::Key(key),
+                _ => Event::Redraw,
+            });
+        }
+    }
+    Ok(())
+}

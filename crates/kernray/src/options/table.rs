@@ -1,0 +1,94 @@
+//! How `report` and `top` group and show their rows.
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{ArgAction, Args};
+use kernray_model::query::{Filter, Graph, Key, Query};
+
+use crate::browser::Setup;
+
+#[derive(Args)]
+pub struct TableOptions {
+    /// What to group rows by [default: comm,dso,sym]
+    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(value_parser = key_parser())]
+    pub sort: Vec<Key>,
+
+    /// Also show each row's total with its callees (the default for text)
+    #[arg(long, overrides_with = "no_children")]
+    pub children: bool,
+
+    /// Show only each row's own time
+    #[arg(long)]
+    pub no_children: bool,
+
+    /// Leave out rows below this percentage
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percent)]
+    pub percent_limit: f64,
+
+    /// Show sample counts
+    #[arg(short = 'n', long)]
+    pub show_nr_samples: bool,
+
+    /// Show where each name came from
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+impl TableOptions {
+    /// Without call trees, for a recording of so many machines.
+    pub fn query(&self, machines: usize, draws_stacks: bool, filter: Filter) -> Query {
+        Query {
+            keys: keys(&self.sort, machines),
+            filter,
+            children: self.children || (draws_stacks && !self.no_children),
+            graph: None,
+            percent_limit: self.percent_limit,
+        }
+    }
+
+    pub fn setup(&self, title: String, query: Query, graph: Graph) -> Setup {
+        Setup { title, query, graph, counts: self.show_nr_samples, sources: self.verbose }
+    }
+}
+
+/// Each machine has its own objects and functions, so rows of those must say whose they are.
+pub fn keys(asked: &[Key], machines: usize) -> Vec<Key> {
+    let asked = if asked.is_empty() { &[Key::Comm, Key::Dso, Key::Sym] } else { asked };
+    let mut keys = Vec::new();
+    let is_ambiguous = machines > 1 && asked.iter().any(|key| matches!(key, Key::Dso | Key::Sym));
+    if is_ambiguous && !asked.contains(&Key::Machine) {
+        keys.push(Key::Machine);
+    }
+    for key in asked {
+        if !keys.contains(key) {
+            keys.push(*key);
+        }
+    }
+    keys
+}
+
+fn key_parser() -> impl TypedValueParser<Value = Key> {
+    let spelling =
+        |key: Key| PossibleValue::new(key.name()).aliases((key == Key::Sym).then_some("symbol"));
+    PossibleValuesParser::new(Key::ALL.map(spelling)).try_map(move |word| {
+        Key::ALL.into_iter().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
+    })
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_of_code_say_whose_they_are() {
+        assert_eq!(keys(&[Key::Sym, Key::Sym], 1), [Key::Sym]);
+        assert_eq!(keys(&[Key::Sym], 2), [Key::Machine, Key::Sym]);
+        assert_eq!(keys(&[Key::Dso, Key::Machine], 2), [Key::Dso, Key::Machine]);
+        assert_eq!(keys(&[Key::Cpu], 2), [Key::Cpu]);
+    }
+}
