@@ -15,6 +15,10 @@ pub struct Cpu {
     pub space: u64,
     pub interrupts_off: bool,
     pub idle: bool,
+    /// How far past the program counter the sampled instruction lies, with no branch between.
+    pub ahead: u64,
+    /// How many units the sample stands for; 0 for the header's weight.
+    pub weight: u64,
 }
 
 /// Reads a register by its name in GDB's target descriptions, in lower case.
@@ -40,6 +44,12 @@ const RISCV: &[&str] = &[
 ];
 
 impl Cpu {
+    /// One of which nothing else is known.
+    pub fn at(index: u32, registers: Registers) -> Self {
+        let (mode, interrupts_off, idle) = (Mode::Unknown, false, false);
+        Self { index, registers, mode, space: 0, interrupts_off, idle, ahead: 0, weight: 0 }
+    }
+
     /// The general registers in the order of their DWARF numbers, if `arch` can be sampled.
     pub fn general_registers(arch: Arch) -> Option<&'static [&'static str]> {
         match (arch.family, arch.bits) {
@@ -71,8 +81,7 @@ impl Cpu {
                 registers.set(number, value);
             }
         }
-        let mode = Mode::Unknown;
-        let mut cpu = Self { index, registers, mode, space: 0, interrupts_off: false, idle: false };
+        let mut cpu = Self::at(index, registers);
         match (arch.family, arch.bits) {
             (Family::X86, _) => cpu.read_x86(read),
             (Family::Arm, 64) => cpu.read_arm64(read),

@@ -41,6 +41,8 @@ pub enum Error {
          and not a console or a monitor"
     )]
     Nonsense { request: String, answer: String },
+    #[error("QEMU ended as its plugin started")]
+    Plugin(#[source] io::Error),
     /// The machine is one that cannot be sampled.
     #[error("{0}")]
     Unsupported(String),

@@ -8,6 +8,7 @@ mod cpu;
 mod error;
 pub mod gdb;
 mod guest;
+pub mod plugin;
 mod qemu;
 mod recorder;
 

@@ -1,11 +1,12 @@
 //! Turns stopped CPUs into the `.kray` stream, whichever method stopped them.
 
 use std::io::Write;
+use std::ops::Range;
 
 use kernray_formats::stream::wire::{self, Header, Link, Load, NoteKind, Sample};
 use kernray_formats::stream::{Writer, arch_of, header_for};
-use kernray_model::Shift;
 use kernray_model::unwind::{Memory, StackEnd};
+use kernray_model::{RuntimeAddress, Shift};
 use kernray_symbols::CodeMap;
 
 use super::{Cpu, Error, Result, Session};
@@ -46,7 +47,7 @@ impl<'a> Recorder<'a> {
             address: caller.address.0,
             link: if caller.is_return { Link::Call } else { Link::Interrupt },
         });
-        let Cpu { index, registers, mode, space, interrupts_off, idle } = *cpu;
+        let Cpu { index, registers, mode, space, interrupts_off, idle, ahead, weight } = *cpu;
         let sample = Sample {
             cpu: index,
             time,
@@ -54,11 +55,19 @@ impl<'a> Recorder<'a> {
             idle,
             interrupts_off,
             space,
-            address: registers.pc,
+            address: registers.pc.wrapping_add(ahead),
+            weight,
             end: end.map_or(wire::StackEnd::NotWalked, on_the_wire),
             ..Sample::default()
         };
         self.writer.sample(&sample, &callers.collect::<Vec<_>>()).map_err(Error::Output)
+    }
+
+    /// The run-time extent of the kernel's function at an address.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let (image, linked) = self.code.find(RuntimeAddress(address))?;
+        let (extent, shift) = (image.function_at(linked)?.1, address.wrapping_sub(linked.0));
+        Some(extent.start.0.wrapping_add(shift)..extent.end.0.wrapping_add(shift))
     }
 
     /// Tells the user now, and whoever reads the recording later.

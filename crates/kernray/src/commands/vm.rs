@@ -8,7 +8,7 @@ use kernray_capture::vm::{End, Limits, Outcome};
 use kernray_files::Journal;
 use kernray_model::words::counted;
 
-use crate::options::vm::{DEFAULT_FREQUENCY, Method, VirtualMachine};
+use crate::options::vm::{Method, VirtualMachine};
 use crate::options::{TargetSymbols, path};
 use crate::{interrupt, output};
 
@@ -29,10 +29,11 @@ pub struct Vm {
     #[arg(long, value_name = "HOST:PORT|SOCKET", conflicts_with = "qemu")]
     gdb: Option<String>,
 
-    /// Samples a second, for each CPU
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = DEFAULT_FREQUENCY)]
+    /// Samples a second for each CPU [default: 101]; with the plugin, samples in a billion
+    /// instructions [default: 1000]
+    #[arg(short = 'F', long, value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    freq: u32,
+    freq: Option<u32>,
 
     /// Stop after so long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -59,7 +60,8 @@ impl Vm {
         let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
 
         let interrupted = &*interrupt::catch()?;
-        let limits = Limits { frequency: self.freq, duration: self.duration, interrupted };
+        let frequency = self.freq.unwrap_or(machine.default_frequency());
+        let limits = Limits { frequency, duration: self.duration, interrupted };
         let Outcome { end, samples, elapsed, median_pause } =
             machine.sample(journal, limits, None, &output::say)?;
         match end {

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use kernray_capture::vm::{self, Guest, Limits, Outcome, QemuCommand, Session, gdb};
+use kernray_capture::vm::{self, Guest, Limits, Outcome, QemuCommand, Session, gdb, plugin};
 use kernray_symbols::Search;
 
 use crate::exit::usage;
@@ -55,7 +55,12 @@ impl VirtualMachine {
         let command = if let Place::Qemu(command) = &place { Some(command) } else { None };
         let guest =
             Guest::open(command, &search.given, search.cache.as_deref()).map_err(failure)?;
-        Ok(Self { method, place, guest })
+        let is_plugin_best = method == Method::Auto && command.is_some_and(plugin::gives_stacks);
+        Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, place, guest })
+    }
+
+    pub fn default_frequency(&self) -> u32 {
+        if self.method == Method::Plugin { plugin::DEFAULT_FREQUENCY } else { DEFAULT_FREQUENCY }
     }
 
     /// Writes the stream to `out` until the guest ends or a limit is reached. QEMU has the terminal,
@@ -70,18 +75,12 @@ impl VirtualMachine {
         let session = Session { guest: self.guest, out: Box::new(out), limits, tell };
         let outcome = match self.place {
             Place::Stub(address) => gdb::attach(&address, session),
-            Place::Qemu(command) => launch(self.method, &QemuCommand { log, ..command }, session),
+            Place::Qemu(command) if self.method == Method::Plugin => {
+                plugin::launch(&QemuCommand { log, ..command }, session)
+            }
+            Place::Qemu(command) => gdb::launch(&QemuCommand { log, ..command }, session),
         };
         outcome.map_err(failure)
-    }
-}
-
-fn launch(method: Method, command: &QemuCommand, session: Session) -> vm::Result<Outcome> {
-    match method {
-        Method::Auto | Method::Gdb => gdb::launch(command, session),
-        Method::Plugin => {
-            Err(vm::Error::Usage("this build has no plugin; use --method gdb".into()))
-        }
     }
 }
 

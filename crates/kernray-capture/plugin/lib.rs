@@ -1,0 +1,60 @@
+//! kernray's plugin for QEMU's emulator. It is never linked into the program: `build.rs` makes a
+//! shared library of it, which the program carries as bytes.
+//!
+//! The plugin only counts instructions and answers questions. Unwinding and writing are done by
+//! kernray, at the other end of a socket.
+
+mod block;
+mod counting;
+mod link;
+mod qemu;
+mod sampling;
+#[allow(dead_code, reason = "each end uses half of it")]
+#[path = "../src/vm/plugin/wire.rs"]
+mod wire;
+
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::{io, slice};
+
+use qemu::{Basics, Inspection, PluginId};
+use wire::Hello;
+
+/// Called by QEMU, with the arguments `socket=PATH` and `period=INSTRUCTIONS`.
+///
+/// # Safety
+///
+/// `machine` starts with the target's name, and `arguments` holds `count` C strings.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qemu_plugin_install(
+    id: PluginId,
+    machine: *const *const c_char,
+    count: c_int,
+    arguments: *const *const c_char,
+) -> c_int {
+    // SAFETY: as the caller promises.
+    let (target, arguments): (_, Vec<_>) = unsafe {
+        let text = |&pointer| CStr::from_ptr(pointer).to_bytes();
+        let given = if count > 0 { slice::from_raw_parts(arguments, count as usize) } else { &[] };
+        (text(&*machine), given.iter().map(text).collect())
+    };
+    let installed = install(id, target, &arguments);
+    installed.inspect_err(|why| eprintln!("kernray's plugin: {why}")).is_err().into()
+}
+
+fn install(id: PluginId, target: &[u8], arguments: &[&[u8]]) -> io::Result<()> {
+    let value = |key: &str| arguments.iter().find_map(|it| it.strip_prefix(key.as_bytes()));
+    let period = value("period=").and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+    let (Some(socket), Some(period @ 1..)) = (value("socket="), period) else {
+        return Err(io::Error::other("it needs a socket and a period"));
+    };
+    let basics =
+        Basics::get().ok_or(io::Error::other("this QEMU lacks functions that it needs"))?;
+    let hello = Hello { target: target.into(), has_stacks: Inspection::get().is_some() };
+    link::connect(OsStr::from_bytes(socket).as_ref(), &hello)?;
+    match Inspection::get() {
+        Some(inspection) => sampling::install(id, basics, inspection, period),
+        None => counting::install(id, basics),
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! The functions of QEMU's that the plugin calls.
+//!
+//! They are looked up when the plugin runs, so that one file serves old and new QEMUs.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{mem, ptr, slice};
+
+pub type PluginId = u64;
+pub type Cpu = c_uint;
+
+/// Something of QEMU's that the plugin only hands back.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Handle(usize);
+
+/// A 64-bit variable of each CPU, which translated code can change and test without a call.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Counter {
+    pub storage: Handle,
+    pub offset: usize,
+}
+
+/// What a callback does with the CPU's registers.
+#[repr(C)]
+pub enum Access {
+    None = 0,
+    Reads = 1,
+}
+
+#[repr(C)]
+pub enum Operation {
+    Add = 0,
+}
+
+#[repr(C)]
+pub enum Comparison {
+    Above = 6,
+}
+
+/// The public part of GLib's arrays.
+#[repr(C)]
+struct Array {
+    data: *const u8,
+    len: c_uint,
+}
+
+/// How each entry in the list of registers starts.
+#[repr(C)]
+struct Description {
+    register: Handle,
+    name: *const c_char,
+}
+
+type OnRun = extern "C" fn(Cpu, &'static crate::block::Block);
+
+/// Declares a table of functions, which is there only if all of them are.
+macro_rules! functions {
+    ($(#[$doc:meta])* $table:ident { $($vis:vis $name:ident = $symbol:literal: $type:ty,)* }) => {
+        $(#[$doc])*
+        pub struct $table {
+            $($vis $name: $type,)*
+        }
+
+        impl $table {
+            pub fn get() -> Option<&'static Self> {
+                static TABLE: OnceLock<Option<$table>> = OnceLock::new();
+                let find = || Some(Self {
+                    // SAFETY: that is the type which the function's manual gives.
+                    $($name: unsafe { mem::transmute::<*mut c_void, $type>(lookup($symbol)?) },)*
+                });
+                TABLE.get_or_init(find).as_ref()
+            }
+        }
+    };
+}
+
+functions! {
+    /// What every QEMU with plugins has.
+    Basics {
+        pub on_translation = c"qemu_plugin_register_vcpu_tb_trans_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Handle)),
+        pub on_exit = c"qemu_plugin_register_atexit_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, usize), usize),
+        pub on_run = c"qemu_plugin_register_vcpu_tb_exec_cb":
+            unsafe extern "C" fn(Handle, OnRun, Access, &'static crate::block::Block),
+        length = c"qemu_plugin_tb_n_insns": unsafe extern "C" fn(Handle) -> usize,
+        instruction = c"qemu_plugin_tb_get_insn": unsafe extern "C" fn(Handle, usize) -> Handle,
+        address = c"qemu_plugin_insn_vaddr": unsafe extern "C" fn(Handle) -> u64,
+    }
+}
+
+functions! {
+    /// What QEMU has since 9.2 for looking into a CPU.
+    Inspection {
+        pub on_new_cpu = c"qemu_plugin_register_vcpu_init_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Cpu)),
+        pub new_storage = c"qemu_plugin_scoreboard_new": unsafe extern "C" fn(usize) -> Handle,
+        pub get = c"qemu_plugin_u64_get": unsafe extern "C" fn(Counter, Cpu) -> u64,
+        pub set = c"qemu_plugin_u64_set": unsafe extern "C" fn(Counter, Cpu, u64),
+        pub change_on_run = c"qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu":
+            unsafe extern "C" fn(Handle, Operation, Counter, u64),
+        pub on_run_if = c"qemu_plugin_register_vcpu_tb_exec_cond_cb": unsafe extern "C" fn(
+            Handle, OnRun, Access, Comparison, Counter, u64, &'static crate::block::Block
+        ),
+        list = c"qemu_plugin_get_registers": unsafe extern "C" fn() -> *mut Array,
+        // What this one returns differs between versions; the array's length tells as much.
+        read_register = c"qemu_plugin_read_register": unsafe extern "C" fn(Handle, *mut Array),
+        read_memory = c"qemu_plugin_read_memory_vaddr":
+            unsafe extern "C" fn(u64, *mut Array, usize) -> bool,
+        new_bytes = c"g_byte_array_new": unsafe extern "C" fn() -> *mut Array,
+        free_bytes = c"g_byte_array_unref": unsafe extern "C" fn(*mut Array),
+        stride = c"g_array_get_element_size": unsafe extern "C" fn(*mut Array) -> c_uint,
+        free_list = c"g_array_unref": unsafe extern "C" fn(*mut Array),
+    }
+}
+
+impl Basics {
+    /// The address of each instruction.
+    ///
+    /// # Safety
+    ///
+    /// `block` is being translated.
+    pub unsafe fn addresses(&self, block: Handle) -> Vec<u64> {
+        // SAFETY: the handles last as long as the translation, and each index is in range.
+        unsafe {
+            let indices = 0..(self.length)(block);
+            indices.map(|index| (self.address)((self.instruction)(block, index))).collect()
+        }
+    }
+}
+
+/// The CPU that this thread is running, stopped between two blocks.
+pub struct StoppedCpu(&'static Inspection);
+
+impl StoppedCpu {
+    /// # Safety
+    ///
+    /// It is used only inside a callback with [`Access::Reads`], on that callback's thread.
+    pub unsafe fn new(qemu: &'static Inspection) -> Self {
+        Self(qemu)
+    }
+
+    /// Each register, with the name that QEMU's GDB stub gives it.
+    pub fn registers(&self) -> Vec<(Handle, Vec<u8>)> {
+        // SAFETY: the list is ours to free, and holds `len` descriptions with C strings in them.
+        unsafe {
+            let list = (self.0.list)();
+            let stride = (self.0.stride)(list) as usize;
+            let entries = (0..(*list).len as usize).map(|index| {
+                let entry = &*(*list).data.add(index * stride).cast::<Description>();
+                (entry.register, CStr::from_ptr(entry.name).to_bytes().to_vec())
+            });
+            let registers = entries.collect();
+            (self.0.free_list)(list);
+            registers
+        }
+    }
+
+    /// In the guest's byte order; empty if it cannot be read.
+    pub fn register(&self, register: Handle) -> Vec<u8> {
+        self.filled(|bytes| {
+            // SAFETY: registers may be read here, as `new` was promised.
+            unsafe { (self.0.read_register)(register, bytes) };
+            true
+        })
+    }
+
+    /// Empty unless all of it can be read.
+    pub fn memory(&self, address: u64, length: usize) -> Vec<u8> {
+        // SAFETY: as for a register. QEMU grows the array, and checks the guest's address.
+        self.filled(|bytes| length > 0 && unsafe { (self.0.read_memory)(address, bytes, length) })
+    }
+
+    fn filled(&self, fill: impl FnOnce(*mut Array) -> bool) -> Vec<u8> {
+        // SAFETY: the array is ours from its making to its freeing, and `data` holds `len` bytes.
+        unsafe {
+            let array = (self.0.new_bytes)();
+            let bytes = if fill(array) && (*array).len > 0 {
+                slice::from_raw_parts((*array).data, (*array).len as usize).to_vec()
+            } else {
+                Vec::new()
+            };
+            (self.0.free_bytes)(array);
+            bytes
+        }
+    }
+}
+
+/// QEMU reads this before it calls the plugin. Up to 8.2 it takes at most 1, and since 9.0 at
+/// least 2, so the value is chosen as the library is loaded.
+#[unsafe(export_name = "qemu_plugin_version")]
+static VERSION: AtomicI32 = AtomicI32::new(1);
+
+#[used]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
+static ON_LOAD: extern "C" fn() = choose_version;
+
+extern "C" fn choose_version() {
+    let version: c_int = if lookup(c"qemu_plugin_scoreboard_new").is_some() { 2 } else { 1 };
+    VERSION.store(version, Ordering::Relaxed);
+}
+
+/// A symbol of the running program or of the libraries that it was linked with.
+fn lookup(name: &CStr) -> Option<*mut c_void> {
+    const LAZILY: c_int = 1;
+    unsafe extern "C" {
+        fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
+        fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    // SAFETY: no file means the program itself, which is loaded already.
+    let symbol = unsafe { dlsym(dlopen(ptr::null(), LAZILY), name.as_ptr()) };
+    (!symbol.is_null()).then_some(symbol)
+}

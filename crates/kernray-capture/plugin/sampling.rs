@@ -1,0 +1,141 @@
+//! Stops each CPU once in every `period` instructions, and lets kernray look at it.
+//!
+//! Translated code adds each block's length to a counter, and calls out only when the chosen
+//! instruction lies in the block. The registers are then those of the block's start, but the
+//! callers are the same throughout, as a call or return ends a block.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use crate::block::Block;
+use crate::link;
+use crate::qemu::{
+    Access, Basics, Comparison, Counter, Cpu, Handle, Inspection, Operation, PluginId, StoppedCpu,
+};
+use crate::wire::{Channel, Report, Request, Stop, little_endian};
+
+/// A CPU's counter stands at this when the chosen instruction is the next to run.
+const DUE: u64 = 1 << 62;
+/// Memory from the stack pointer to a multiple of this is sent unasked.
+const PAGE: u64 = 4096;
+
+static SAMPLER: OnceLock<Sampler> = OnceLock::new();
+
+struct Sampler {
+    basics: &'static Basics,
+    qemu: &'static Inspection,
+    counter: Counter,
+    period: u64,
+    cpus: Mutex<BTreeMap<Cpu, Progress>>,
+}
+
+#[derive(Default)]
+struct Progress {
+    samples: u64,
+    /// The registers that kernray asked for.
+    wanted: Option<Vec<Handle>>,
+}
+
+pub fn install(id: PluginId, basics: &'static Basics, qemu: &'static Inspection, period: u64) {
+    // SAFETY: these are meant to be called while a plugin is installed.
+    unsafe {
+        let counter = Counter { storage: (qemu.new_storage)(size_of::<u64>()), offset: 0 };
+        SAMPLER.get_or_init(|| Sampler { basics, qemu, counter, period, cpus: Mutex::default() });
+        (qemu.on_new_cpu)(id, new_cpu);
+        (basics.on_translation)(id, translate);
+    }
+}
+
+extern "C" fn new_cpu(_: PluginId, cpu: Cpu) {
+    let Some(sampler) = SAMPLER.get() else { return };
+    let mut cpus = sampler.cpus.lock().unwrap_or_else(PoisonError::into_inner);
+    cpus.insert(cpu, Progress::default());
+    // SAFETY: QEMU has made room for this CPU's counter before it tells of the CPU.
+    unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.chosen(cpu, 0)) };
+}
+
+extern "C" fn translate(_: PluginId, handle: Handle) {
+    let Some(&Sampler { basics, qemu, counter, .. }) = SAMPLER.get() else { return };
+    // SAFETY: `handle` is being translated, and the block lives for ever.
+    unsafe {
+        let Some(block) = Block::of(basics.addresses(handle)) else { return };
+        (qemu.change_on_run)(handle, Operation::Add, counter, block.length());
+        (qemu.on_run_if)(handle, due, Access::Reads, Comparison::Above, counter, DUE, block);
+    }
+}
+
+extern "C" fn due(cpu: Cpu, block: &'static Block) {
+    let Some(sampler) = SAMPLER.get() else { return };
+    let Sampler { qemu, counter, .. } = *sampler;
+    // SAFETY: this is that CPU's thread, in a callback that may read registers.
+    let (stopped, mut count) = unsafe { (StoppedCpu::new(qemu), (qemu.get)(counter, cpu)) };
+    let mut cpus = sampler.cpus.lock().unwrap_or_else(PoisonError::into_inner);
+    let progress = cpus.entry(cpu).or_default();
+    while count > DUE {
+        let address = block.addresses[block.length().saturating_sub(count - DUE) as usize];
+        let wanted = &mut progress.wanted;
+        if !link::talk(|channel| show(channel, &stopped, wanted, cpu, block, address)) {
+            count = 0;
+            break;
+        }
+        count -= sampler.chosen(cpu, progress.samples + 1) - sampler.chosen(cpu, progress.samples);
+        progress.samples += 1;
+    }
+    // SAFETY: as above.
+    unsafe { (qemu.set)(counter, cpu, count) };
+}
+
+impl Sampler {
+    /// How many instructions run before a CPU's `nth` sample. Every instruction of the `nth`
+    /// period has the same chance, so no loop can keep in step; yet each run chooses the same.
+    fn chosen(&self, cpu: Cpu, nth: u64) -> u64 {
+        // SplitMix64.
+        let mut bits = (u64::from(cpu) << 48 | nth).wrapping_add(1);
+        bits = bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        nth * self.period + (bits ^ bits >> 31) % self.period
+    }
+}
+
+/// Reports a sample, and answers until kernray lets the CPU go.
+fn show(
+    channel: &mut Channel<UnixStream>,
+    stopped: &StoppedCpu,
+    wanted: &mut Option<Vec<Handle>>,
+    cpu: Cpu,
+    block: &Block,
+    address: u64,
+) -> io::Result<()> {
+    let wanted = match wanted {
+        Some(wanted) => wanted,
+        None => wanted.insert(ask_which_registers(channel, stopped, cpu)?),
+    };
+    let registers: Vec<_> = wanted.iter().map(|&register| stopped.register(register)).collect();
+    let stack_address = registers.first().map_or(0, |bytes| little_endian(bytes));
+    let stack = match stack_address {
+        0 => Vec::new(),
+        _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize),
+    };
+    let block = block.addresses[0];
+    channel.send(&Report::Stop(Stop { cpu, block, address, registers, stack_address, stack }))?;
+    while let Request::Read { address, length } = channel.receive()? {
+        channel.send(&Report::Memory(stopped.memory(address, length as usize)))?;
+    }
+    Ok(())
+}
+
+fn ask_which_registers(
+    channel: &mut Channel<UnixStream>,
+    stopped: &StoppedCpu,
+    cpu: Cpu,
+) -> io::Result<Vec<Handle>> {
+    let (handles, names): (Vec<_>, _) = stopped.registers().into_iter().unzip();
+    channel.send(&Report::Registers { cpu, names })?;
+    let Request::Choose(indices) = channel.receive()? else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    Ok(indices.iter().filter_map(|&index| handles.get(index as usize).copied()).collect())
+}

@@ -1,0 +1,202 @@
+//! The plugin method: QEMU's emulator loads a library of ours, which counts instructions.
+//!
+//! The library's source is in `plugin/`, beside `src/`. Where QEMU lets it look into a CPU it
+//! reports [`stops`]; elsewhere it reports [`counts`].
+
+mod counts;
+mod stops;
+mod wire;
+
+use std::fs;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kernray_formats::stream::header_for;
+use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
+use kernray_model::Arch;
+
+use self::counts::Counts;
+use self::stops::Stops;
+use self::wire::{Channel, Hello, Report};
+use super::{
+    Cpu, End, Error, Limits, Outcome, Qemu, QemuCommand, Recorder, Rendezvous, Result, Session,
+};
+
+/// Empty if it could not be built for this platform.
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
+
+/// A frequency is read as if each CPU ran this many instructions in a second.
+const NOMINAL_SPEED: u64 = 1_000_000_000;
+pub const DEFAULT_FREQUENCY: u32 = 1000;
+
+const POLL: Duration = Duration::from_millis(10);
+
+/// Whether the plugin would give stacks for this command. QEMU is started without a machine to find
+/// out; any other program is not, since a script may do anything with its arguments.
+pub fn gives_stacks(command: &QemuCommand) -> bool {
+    let trial = || {
+        let arguments = "-machine none -nodefaults -nic none -display none".split(' ');
+        let trial = QemuCommand {
+            program: command.program.clone(),
+            arguments: arguments.map(Into::into).collect(),
+            log: Some(tempfile::tempfile().ok()?),
+        };
+        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, &AtomicBool::new(false)).ok()?;
+        let hello: Hello = Channel::new(&stream).receive().ok()?;
+        Some(hello.has_stacks && Cpu::general_registers(arch_of(&hello).ok()?).is_some())
+    };
+    command.name().starts_with("qemu-system-")
+        && accelerator(command).is_none()
+        && trial().unwrap_or(false)
+}
+
+/// Starts QEMU and samples it.
+pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
+    if let Some(name) = accelerator(command) {
+        return Err(Error::Usage(format!(
+            "the plugin works only under emulation, and this command asks for {name}; \
+             use `--method gdb`, or give QEMU `-accel tcg`"
+        )));
+    }
+    let limits = session.limits;
+    let period = (NOMINAL_SPEED / u64::from(limits.frequency.max(1))).max(1);
+    let (mut qemu, stream) = start(command, period, limits.interrupted)?;
+    let mut channel = Channel::new(&stream);
+    let hello: Hello = channel.receive().map_err(Error::Plugin)?;
+    let arch = arch_of(&hello)?;
+    let header = Header {
+        method: Method::Plugin,
+        unit: Unit::Instructions,
+        weight: period,
+        ..header_for(arch)
+    };
+    let mut recorder = Recorder::new(session, header)?;
+    if !hello.has_stacks {
+        let text = "This QEMU lets a plugin count instructions but not read registers, so there \
+                    are no call stacks. QEMU 9.2 or later gives them, as does `--method gdb`.";
+        recorder.note(NoteKind::Info, text)?;
+    }
+
+    let (start, has_failed) = (Instant::now(), AtomicBool::new(false));
+    let end = thread::scope(|scope| {
+        // QEMU needs its plugin answered until the last, so another thread sees to its end.
+        let watcher = scope.spawn(|| {
+            let end = watch(&mut qemu, limits, start, &has_failed);
+            stream.shutdown(Shutdown::Read).ok();
+            end
+        });
+        let served = serve(&mut channel, &mut recorder, arch, period, start);
+        has_failed.store(served.is_err(), Ordering::Relaxed);
+        stream.shutdown(Shutdown::Both).ok();
+        let end = watcher.join().unwrap_or(End::Interrupted);
+        served.map_or_else(End::Failed, |()| end)
+    });
+    let elapsed = start.elapsed();
+    Ok(Outcome { end, samples: recorder.finish()?, elapsed, median_pause: None })
+}
+
+fn start(
+    command: &QemuCommand,
+    period: u64,
+    interrupted: &AtomicBool,
+) -> Result<(Qemu, UnixStream)> {
+    if LIBRARY.is_empty() {
+        return Err(Error::Unsupported(
+            "this kernray was built without its QEMU plugin, for a target that cannot make shared \
+             libraries; use `--method gdb`, or install kernray with cargo on this machine"
+                .into(),
+        ));
+    }
+    let rendezvous = Rendezvous::new()?;
+    let path = rendezvous.folder().join("kernray-plugin.so");
+    fs::write(&path, LIBRARY).map_err(Error::Socket)?;
+    let (file, socket) = (path.display().to_string().replace(',', ",,"), rendezvous.address());
+    let plugin = format!("file={file},socket={socket},period={period}");
+    let mut qemu = command.start(&["-plugin", &plugin])?;
+    let stream = rendezvous.accept(&mut qemu, interrupted).map_err(|error| match error {
+        Error::EndedEarly { program, status } => Error::Unsupported(format!(
+            "{program} ended before the guest began ({status}); if it could not load the plugin, \
+             use `--method gdb`, or set TMPDIR to a folder where programs may run"
+        )),
+        error => error,
+    })?;
+    Ok((qemu, stream))
+}
+
+/// Waits for the run's end, and leaves no QEMU.
+fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, has_failed: &AtomicBool) -> End {
+    loop {
+        let status = qemu.exit_within(POLL);
+        let failure = has_failed.load(Ordering::Relaxed).then_some(End::Interrupted);
+        if let Some(end) = limits.reached(start).or(status.map(End::Exited)).or(failure) {
+            qemu.end();
+            return end;
+        }
+    }
+}
+
+/// Records what the plugin reports until it falls silent, which is how any end of QEMU shows.
+fn serve(
+    channel: &mut Channel<&UnixStream>,
+    recorder: &mut Recorder,
+    arch: Arch,
+    period: u64,
+    start: Instant,
+) -> Result<()> {
+    let (mut stops, mut counts) = (Stops::new(arch), Counts::new(period));
+    let now = || start.elapsed().as_nanos() as u64;
+    while let Ok(report) = channel.receive() {
+        match report {
+            Report::Registers { cpu, names } => stops.choose(channel, cpu, &names),
+            Report::Stop(stop) => stops.record(channel, recorder, &stop, now())?,
+            Report::Counts { cpu, blocks } => {
+                let due = counts.add(cpu, &blocks, &|address| recorder.function_at(address));
+                due.into_iter().try_for_each(|share| share.record(recorder, arch, now()))?;
+            }
+            Report::Memory(_) => {}
+        }
+        recorder.flush()?;
+    }
+    counts.rest().try_for_each(|share| share.record(recorder, arch, now()))
+}
+
+fn arch_of(hello: &Hello) -> Result<Arch> {
+    let target = String::from_utf8_lossy(&hello.target);
+    Arch::from_uname(&target)
+        .ok_or_else(|| Error::Unsupported(format!("kernray cannot sample a {target} machine")))
+}
+
+/// What the command asks for first in place of the emulator, if anything.
+fn accelerator(command: &QemuCommand) -> Option<String> {
+    let values = |option| command.values(option).filter_map(|value| value.to_str());
+    let machines = values("machine").chain(values("M")).flat_map(|value| value.split(','));
+    let in_machine = machines.filter_map(|setting| setting.strip_prefix("accel="));
+    let given = values("accel").map(|value| value.trim_start_matches("accel=")).chain(in_machine);
+    let mut names = given.filter_map(|value| value.split([',', ':']).next());
+    let name = if command.has("enable-kvm") { "kvm" } else { names.next()? };
+    (name != "tcg").then(|| name.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_when_there_is_no_emulator() {
+        for (arguments, expected) in [
+            ("-M virt -kernel kvm", None),
+            ("-accel tcg,thread=single", None),
+            ("-machine q35,accel=tcg:kvm", None),
+            ("--enable-kvm", Some("kvm")),
+            ("-accel hvf -accel tcg", Some("hvf")),
+            ("-M q35,accel=kvm:tcg,smm=off", Some("kvm")),
+        ] {
+            let words: Vec<_> = format!("qemu {arguments}").split(' ').map(Into::into).collect();
+            let command = QemuCommand::new(&words).unwrap();
+            assert_eq!(accelerator(&command).as_deref(), expected, "{arguments}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Records a CPU that the plugin has stopped.
+
+use std::os::unix::net::UnixStream;
+
+use kernray_model::Arch;
+use kernray_model::unwind::{Memory, RegisterRoles, Registers, StackEnd};
+use rustc_hash::FxHashMap;
+
+use super::wire::{Channel, Report, Request, Stop, little_endian};
+use crate::vm::{Cpu, Recorder, Result};
+
+/// No machine has smaller pages, so a piece of this size is either all there or not at all.
+const SMALLEST_PAGE: u64 = 1024;
+
+pub struct Stops {
+    arch: Arch,
+    /// For each CPU, where each register comes in its stops.
+    layouts: FxHashMap<u32, FxHashMap<&'static str, usize>>,
+}
+
+impl Stops {
+    pub fn new(arch: Arch) -> Self {
+        Self { arch, layouts: FxHashMap::default() }
+    }
+
+    /// Picks from a CPU's registers. A failure to answer shows at the next report.
+    pub fn choose(&mut self, channel: &mut Channel<&UnixStream>, cpu: u32, names: &[Vec<u8>]) {
+        let find =
+            |name: &str| names.iter().position(|it| it.eq_ignore_ascii_case(name.as_bytes()));
+        // A 64-bit QEMU also has 32-bit CPUs.
+        let arch = [self.arch, Arch { bits: 32, ..self.arch }].into_iter().find(|&arch| {
+            Cpu::general_registers(arch).is_some_and(|general| find(general[0]).is_some())
+        });
+        self.arch = arch.unwrap_or(self.arch);
+        let general = Cpu::general_registers(self.arch).unwrap_or_default();
+        let roles = RegisterRoles::of(self.arch, false);
+        let stack = roles.and_then(|roles| general.get(usize::from(roles.stack)));
+        let wanted = stack.into_iter().chain(general).chain(Cpu::special_registers(self.arch));
+        let (chosen, indices): (Vec<_>, _) =
+            wanted.filter_map(|&name| Some((name, find(name)? as u32))).unzip();
+        self.layouts.insert(cpu, chosen.into_iter().zip(0..).collect());
+        channel.send(&Request::Choose(indices)).ok();
+    }
+
+    pub fn record(
+        &self,
+        channel: &mut Channel<&UnixStream>,
+        recorder: &mut Recorder,
+        stop: &Stop,
+        time: u64,
+    ) -> Result<()> {
+        let read = |name: &str| {
+            let bytes = stop.registers.get(*self.layouts.get(&stop.cpu)?.get(name)?)?;
+            (!bytes.is_empty()).then(|| little_endian(bytes))
+        };
+        let recorded = match Cpu::read(stop.cpu, self.arch, &read) {
+            Some(mut cpu) => {
+                cpu.registers.pc = block_start(stop.block, cpu.registers.pc);
+                cpu.ahead = stop.address.wrapping_sub(stop.block);
+                let mut memory = GuestMemory { channel, stop, pages: FxHashMap::default() };
+                recorder.sample(&cpu, time, Some(&mut memory))
+            }
+            None => {
+                let cpu = Cpu::at(stop.cpu, Registers::new(self.arch, stop.address));
+                recorder.sample(&cpu, time, None)
+            }
+        };
+        channel.send(&Request::Resume).ok();
+        recorded
+    }
+}
+
+/// Where a block runs now. QEMU may share its translation between all the places where its page is
+/// mapped, and then keeps the program counter up to date. Otherwise the counter may be that of an
+/// earlier block, and the address at translation holds.
+fn block_start(translated_at: u64, program_counter: u64) -> u64 {
+    let is_same_spot = (translated_at ^ program_counter).is_multiple_of(SMALLEST_PAGE);
+    if is_same_spot { program_counter } else { translated_at }
+}
+
+/// The stack that came with a stop, and whatever else is asked for.
+struct GuestMemory<'a, 'b> {
+    channel: &'a mut Channel<&'b UnixStream>,
+    stop: &'a Stop,
+    pages: FxHashMap<u64, Vec<u8>>,
+}
+
+impl GuestMemory<'_, '_> {
+    /// At least one byte.
+    fn starting_at(&mut self, address: u64) -> Option<&[u8]> {
+        let into_stack = address.wrapping_sub(self.stop.stack_address);
+        if into_stack < self.stop.stack.len() as u64 {
+            return Some(&self.stop.stack[into_stack as usize..]);
+        }
+        let (into_page, length) = (address % SMALLEST_PAGE, SMALLEST_PAGE as u32);
+        let page = self.pages.entry(address - into_page).or_insert_with_key(|&address| {
+            let asked = self.channel.send(&Request::Read { address, length });
+            match asked.and_then(|()| self.channel.receive()) {
+                Ok(Report::Memory(bytes)) => bytes,
+                _ => Vec::new(),
+            }
+        });
+        page.get(into_page as usize..).filter(|rest| !rest.is_empty())
+    }
+}
+
+impl Memory for GuestMemory<'_, '_> {
+    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd> {
+        let mut done = 0;
+        while done < buffer.len() {
+            let bytes = self.starting_at(address.wrapping_add(done as u64));
+            let bytes = bytes.ok_or(StackEnd::Unreadable)?;
+            let length = bytes.len().min(buffer.len() - done);
+            buffer[done..][..length].copy_from_slice(&bytes[..length]);
+            done += length;
+        }
+        Ok(())
+    }
+}
