@@ -28,6 +28,11 @@ impl BuildId {
         self.is_hash
     }
 
+    /// What messages call it.
+    pub fn kind(&self) -> &'static str {
+        if self.is_hash { "hash" } else { "build id" }
+    }
+
     pub fn from_hex(text: &str) -> Option<Self> {
         let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
         Self::new(&(0..text.len()).step_by(2).map(byte).collect::<Option<Vec<_>>>()?)

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::{BuildId, FileOffset, ImageId, MachineId, Place, RuntimeAddress};
+use crate::{BuildId, FileOffset, ImageId, MachineId, ObjectKind, Place, RuntimeAddress, Shift};
 
 /// A piece of code as the recording describes it.
 #[derive(Clone, Debug)]
@@ -36,6 +36,18 @@ pub enum ImageKind {
         /// When the process began, on the samples' clock; 0 if before the recording.
         born: u64,
     },
+    /// A target's kernel, module or program. `shift` is that of [`Image::range`]. Places in any but
+    /// the kernel are distances from its start.
+    Announced {
+        kind: ObjectKind,
+        shift: Option<Shift>,
+    },
+    /// A target's program that may have run in any address space.
+    Floating {
+        shift: Option<Shift>,
+    },
+    /// What is not known of one of a target's address spaces.
+    Space,
 }
 
 /// A kernel symbol whose run-time address the recording holds.
@@ -46,6 +58,11 @@ pub struct Anchor {
 }
 
 impl Image {
+    pub fn is_kernel(&self) -> bool {
+        use ImageKind::{Announced, Kernel};
+        matches!(self.kind, Kernel { .. } | Announced { kind: ObjectKind::Kernel, .. })
+    }
+
     pub fn file_name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or(&self.path)
     }

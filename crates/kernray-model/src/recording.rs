@@ -3,8 +3,8 @@ use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use crate::{
-    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageKind, Jagged, MachineId, Mapping,
-    Note, Region, RuntimeAddress, Span, StackId,
+    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region,
+    RuntimeAddress, Span, StackId,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -133,8 +133,12 @@ impl Recording {
     }
 
     pub fn kernel(&self, machine: MachineId) -> Option<&Image> {
-        let is_kernel = |image: &&Image| matches!(image.kind, ImageKind::Kernel { .. });
-        self.images.iter().filter(is_kernel).find(|image| image.machine == machine)
+        Some(&self.images[self.kernel_id(machine)?])
+    }
+
+    pub fn kernel_id(&self, machine: MachineId) -> Option<ImageId> {
+        let is_its = |image: &Image| image.is_kernel() && image.machine == machine;
+        self.images.iter().position(is_its).map(Into::into)
     }
 
     /// How many samples interrupted each frame.

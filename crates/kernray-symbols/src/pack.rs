@@ -63,6 +63,14 @@ fn describe(file: &mut Packed, object: &Object, source: &Source) {
     match object.kind {
         ObjectKind::Kernel => {
             file.given.is_kernel = true;
+            // A file from the cache has lost its name.
+            if !object.name.starts_with('[') {
+                file.given.path.set_file_name(&object.name);
+            }
+            file.build_id = object.build_id.filter(|_| source.trust == Trust::Verified);
+        }
+        _ if file.given.scope == Scope::Only(Role::Target) => {
+            file.given.path = object.path.clone().into();
             file.build_id = object.build_id.filter(|_| source.trust == Trust::Verified);
         }
         ObjectKind::Program | ObjectKind::Generated if object.path.starts_with('/') => {

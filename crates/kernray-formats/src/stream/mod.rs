@@ -1,12 +1,19 @@
 //! The `.kray` stream, which `docs/stream.md` specifies.
 //!
 //! A [`Writer`] makes one. A [`Splitter`] parts its frames from the text around them, and a
-//! [`Decoder`] turns each frame back into the [`Record`] that was written.
+//! [`Decoder`] turns each frame back into the [`Record`] that was written. A [`Stream`] reads
+//! them all, or samples in text or Managarm's words, into a recording.
 
 mod arch;
 mod bits;
+mod clock;
 mod decode;
+mod health;
 mod identity;
+mod items;
+mod lines;
+mod managarm;
+mod read;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -14,7 +21,10 @@ mod writer;
 
 pub use arch::{arch_of, header_for};
 pub use decode::{Decoder, Record};
+pub use health::Health;
 pub use identity::{build_id_of, identity_of};
+pub use items::{Item, Parser};
 pub use kernray_probe::wire;
+pub use read::{Dialect, Stream};
 pub use split::{Piece, Splitter};
 pub use writer::Writer;

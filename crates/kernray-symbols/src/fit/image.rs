@@ -8,7 +8,7 @@ use kernray_model::{Anchor, Family, LinkAddress, Reason, RuntimeAddress, Shift};
 
 use super::evidence::{Affinity, Cover, Evidence};
 use super::{Identity, Verdict, offset};
-use crate::file::SymbolFile;
+use crate::file::{Kind, SymbolFile};
 use crate::rejection::{Rejection, reject};
 use crate::search::Placement;
 use crate::search::candidate::Candidate;
@@ -33,6 +33,8 @@ pub struct Target<'a> {
     pub length: Option<u64>,
     /// A host's anchor comes from its kernel. A guest's comes from a file given when recording.
     pub anchor_is_certain: bool,
+    /// Where a target said that the image lay.
+    pub recorded: Option<Placement>,
     pub evidence: &'a Evidence,
     pub may_infer: bool,
 }
@@ -42,6 +44,7 @@ pub struct Target<'a> {
 pub enum Basis {
     Given,
     Anchor,
+    Recorded,
     AsLinked,
     Inferred,
 }
@@ -134,10 +137,18 @@ impl Target<'_> {
 
     /// The places that something other than the samples suggests, best first. Never empty.
     fn proposals(&self, candidate: &Candidate, file: &SymbolFile) -> Vec<(Shift, Basis)> {
-        let given = candidate.given.placement.and_then(|placement| match placement {
+        let shift_of = |placement| match placement {
             Placement::Shifted(shift) => Some(shift),
             Placement::At(address) => Some(Shift::between(file.first_loaded()?, address)),
-        });
+        };
+        let given = candidate.given.placement.and_then(shift_of);
+        if let Some(shift) = self.recorded.and_then(shift_of).filter(|_| given.is_none()) {
+            // A list that was saved from the running kernel has been moved already.
+            let as_linked = file.is_linux().then_some((Shift::NONE, Basis::AsLinked));
+            let is_shift = matches!(self.recorded, Some(Placement::Shifted(_)));
+            let as_linked = as_linked.or((!is_shift).then_some((Shift::NONE, Basis::AsLinked)));
+            return [(shift, Basis::Recorded)].into_iter().chain(as_linked).collect();
+        }
         let anchored = self.anchor.and_then(|anchor| {
             Some(Shift::between(file.table().landmarks.get(&anchor.symbol)?, anchor.address))
         });
@@ -159,8 +170,9 @@ impl Target<'_> {
         let mut proposed = None;
         for (shift, basis) in self.proposals(candidate, file) {
             let fit = lay(shift, basis);
-            let is_final =
-                basis == Basis::Given || basis == Basis::Anchor && self.anchor_is_certain;
+            let is_final = basis == Basis::Given
+                || basis == Basis::Anchor && self.anchor_is_certain
+                || basis == Basis::Recorded && self.is_sure_of(&fit);
             match self.objection(&fit, is_final) {
                 None if is_final => return Ok(fit),
                 None => {
@@ -209,6 +221,13 @@ impl Target<'_> {
         }
     }
 
+    /// A start alone may be that of the code and not of the file, so the samples must bear it out.
+    fn is_sure_of(&self, fit: &Fit) -> bool {
+        matches!(self.recorded, Some(Placement::Shifted(_)))
+            && fit.verdict.is_verified()
+            && !(fit.file.is_linux() && fit.file.kind == Kind::List)
+    }
+
     fn lay(
         &self,
         candidate: &Arc<Candidate>,
@@ -247,11 +266,13 @@ impl Target<'_> {
             self.evidence.0.iter().filter(|sampled| !is_final && is_stray(sampled.address)).count();
         let with_strays = Cover { gaps: cover.gaps + strays, ..*cover };
         let is_unsupported = cover.hits == 0
+            && !(self.evidence.0.is_empty()
+                && (fit.verdict.is_verified() || fit.basis == Basis::Recorded))
             && !(fit.candidate.is_labelled()
                 && (cover.in_modules > 0 || self.evidence.0.is_empty()));
         let is_placeholder = fit.start().is_some_and(|start| start.0 < PLACEHOLDER.0)
             && 2 * cover.in_kernel < self.evidence.samples_in_kernel();
-        if is_final && fit.verdict.is_verified() && fit.basis == Basis::Anchor {
+        if is_final && fit.verdict.is_verified() && fit.basis != Basis::Given {
             None
         } else if with_strays.has_many_gaps() || 20 * strays > cover.hits {
             Some(format!(
@@ -271,6 +292,7 @@ impl Target<'_> {
             (Basis::Anchor, Some(anchor)) => {
                 format!("placed by {} at {}", anchor.symbol, anchor.address)
             }
+            (Basis::Recorded, _) => "placed as the recording says".into(),
             (Basis::Given, _) => "placed as given".into(),
             (Basis::Inferred, _) => "placed by the samples".into(),
             _ => "at its own addresses".into(),

@@ -9,7 +9,7 @@ mod tests;
 
 use kernray_model::{Arch, BuildId, Outcome, Reason, Shift, Source, Trust};
 
-use crate::file::SymbolFile;
+use crate::file::{Kind, SymbolFile};
 use crate::rejection::{Rejection, reject};
 use crate::search::candidate::Candidate;
 
@@ -92,6 +92,9 @@ impl Identity<'_> {
                 );
             }
         }
+        if let Some(recorded) = self.build_id.filter(BuildId::is_hash) {
+            return check_hash(candidate, file, recorded);
+        }
         match (file.build_id.or(candidate.build_id), self.build_id) {
             (Some(own), Some(recorded)) if own == recorded => {
                 return Ok(Verdict::verified(format!("build id {own} matches")));
@@ -118,5 +121,23 @@ impl Identity<'_> {
             Some((own, _)) => Ok(Verdict::plausible(format!("it is for Linux {own}"))),
             None => Ok(Verdict { trust: Trust::Plausible, grounds: Vec::new() }),
         }
+    }
+}
+
+/// Another file of the same build, such as its list of symbols, has another hash. Only an ELF file
+/// or a kernel image is taken for a later build of what was hashed.
+fn check_hash(
+    candidate: &Candidate,
+    file: &SymbolFile,
+    recorded: BuildId,
+) -> Result<Verdict, Rejection> {
+    let own =
+        candidate.build_id.filter(|&id| id == recorded).map_or_else(|| candidate.hash(), Ok)?;
+    if own == recorded {
+        Ok(Verdict::verified(format!("hash {own} matches")))
+    } else if matches!(file.kind, Kind::Elf | Kind::KernelImage) {
+        reject(Reason::WrongBuild, format!("has hash {own}, but {recorded} was recorded"))
+    } else {
+        Ok(Verdict { trust: Trust::Plausible, grounds: Vec::new() })
     }
 }

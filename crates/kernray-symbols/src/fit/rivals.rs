@@ -20,6 +20,12 @@ pub struct Contest {
 }
 
 impl Contest {
+    pub fn has_tried(&self, candidate: &Candidate) -> bool {
+        let path = &candidate.given.path;
+        self.fits.iter().any(|fit| fit.candidate.given.path == *path)
+            || self.trials.iter().any(|trial| trial.path == *path)
+    }
+
     /// Tries some more files. They only win if no earlier one has.
     pub fn enter(&mut self, target: &Target, candidates: &[Arc<Candidate>]) {
         let mut results: Vec<_> =

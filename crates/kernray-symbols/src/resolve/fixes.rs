@@ -9,6 +9,11 @@ use super::findings::Gap;
 pub fn fix(context: &Context, gap: &Gap) -> String {
     let object = gap.objects[0];
     let machine = Machine { context, role: context.role(object.machine) };
+    if machine.role == Role::Target
+        && let Some(fix) = machine.target(gap)
+    {
+        return fix;
+    }
     match (object.kind, gap.reason) {
         (_, Reason::Unmapped) => {
             "record with `perf record --proc-map-timeout 5000`, and check that no records were lost"
@@ -116,6 +121,33 @@ impl Machine<'_> {
                 self.kallsyms()
             ),
         }
+    }
+
+    /// `None` where a target needs what any guest does.
+    fn target(&self, gap: &Gap) -> Option<String> {
+        let object = gap.objects[0];
+        let build = object.build_id.map(|id| format!(" ({} {id})", id.kind())).unwrap_or_default();
+        Some(match (object.kind, gap.reason) {
+            (ObjectKind::Unknown, Reason::Ambiguous) => {
+                "give the programs with `--symbols-from` to `kernray vm`, which compares their code; \
+                 or have the kernel announce each one to the probe".into()
+            }
+            (ObjectKind::Unknown, _) if !gap.is_stray_kernel => format!(
+                "give each program's ELF file with `{}`, and @ADDRESS after it if it was moved",
+                self.option("PROGRAM")
+            ),
+            (ObjectKind::Unknown, _) => return None,
+            (ObjectKind::Kernel, Reason::OffsetUnknown | Reason::AddressesHidden) => return None,
+            (_, Reason::OutsideSymbols | Reason::Stripped) => {
+                format!("give its unstripped ELF file with `{}`", self.option("FILE"))
+            }
+            (_, Reason::Ambiguous) => "give only the file of the build that was recorded".into(),
+            (ObjectKind::Kernel, _) => format!(
+                "give the kernel that ran{build} with `{}`: its ELF file, vmlinuz, nm output or linker map",
+                self.option("KERNEL")
+            ),
+            _ => format!("give the file that ran{build} with `{}`", self.option(file_name(object))),
+        })
     }
 
     fn program(&self, object: &Object, reason: Reason) -> String {

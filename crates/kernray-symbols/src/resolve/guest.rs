@@ -36,7 +36,8 @@ pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Conte
     };
     // Any program that is linked at the usual address would seem to fit, so one must be meant.
     let is_meant = |entry: &&Entry| {
-        let is_for_guests = !entry.candidate.given.scope.includes(Role::Host);
+        let is_for_guests =
+            role == Role::Target || !entry.candidate.given.scope.includes(Role::Host);
         match entry.class {
             Class::Image => {
                 (is_for_guests || !is_hosts(entry))
@@ -50,9 +51,19 @@ pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Conte
         }
     };
     let identity = Identity { arch: target.identity.arch, ..Identity::default() };
-    let as_program = Target { identity, anchor: None, length: None, may_infer: false, ..*target };
+    let as_program = Target {
+        identity,
+        anchor: None,
+        length: None,
+        recorded: None,
+        may_infer: false,
+        ..*target
+    };
     let (mut fits, mut misfits) = (Vec::new(), Vec::new());
     for Entry { candidate, .. } in context.places.inventory.of(role).filter(is_meant) {
+        if role == Role::Target && contest.has_tried(candidate) {
+            continue;
+        }
         match as_program.fit(candidate) {
             Ok(fit) => fits.push(fit),
             Err(rejection) => misfits.push((candidate.clone(), rejection)),

@@ -10,7 +10,7 @@ use kernray_model::{
 
 use super::claim::Claim;
 use super::module::Modules;
-use super::{Context, guest};
+use super::{Context, guest, target};
 use crate::fit::Identity;
 use crate::fit::image::{Basis, Fit, Target};
 use crate::fit::rivals::Contest;
@@ -30,14 +30,17 @@ pub fn claims(context: &Context, machine: MachineId, frames: Vec<FrameId>) -> Ve
     if !frames.is_empty() {
         let is_bare = |&frame: &FrameId| matches!(recording.frames[frame].place, Place::Bare(_));
         let (bare, in_modules): (Vec<_>, Vec<_>) = frames.into_iter().partition(is_bare);
-        let evidence = context.evidence(&bare);
+        let (in_spaces, in_modules): (Vec<_>, Vec<_>) =
+            in_modules.into_iter().partition(|_| role == Role::Target);
+        // A kernel may run all of its code in user mode, as a test on the host does.
+        let evidence = context.evidence(if bare.is_empty() { &in_spaces } else { &bare });
         let search = KernelSearch {
             context,
             machine,
             target: target(context, machine, &evidence),
             contest: Contest::default(),
         };
-        claims.extend(search.run(bare, in_modules));
+        claims.extend(search.run(bare, in_modules, in_spaces));
     }
     claims.retain(|claim| {
         !claim.frames.is_empty()
@@ -75,12 +78,21 @@ fn target<'a>(
                 .filter(|&length| !ends_at_a_module && (1..LONGEST_KERNEL).contains(&length))
         });
     let identity = Identity {
-        arch: recording.machines.iter().find_map(|machine| machine.arch),
+        arch: recording.machines[machine].arch.or(recording.machines[0].arch),
         same_word_size: is_host,
         build_id: image.and_then(|image| image.build_id),
         release: recording.header.release.as_deref().filter(|_| is_host),
     };
-    Target { identity, anchor, length, anchor_is_certain: is_host, evidence, may_infer: true }
+    let recorded = image.and_then(target::placement);
+    Target {
+        identity,
+        anchor,
+        length,
+        anchor_is_certain: is_host,
+        recorded,
+        evidence,
+        may_infer: true,
+    }
 }
 
 struct KernelSearch<'a> {
@@ -91,9 +103,17 @@ struct KernelSearch<'a> {
 }
 
 impl KernelSearch<'_> {
-    fn run(mut self, bare: Vec<FrameId>, in_modules: Vec<FrameId>) -> Vec<Claim> {
+    fn run(
+        mut self,
+        bare: Vec<FrameId>,
+        in_modules: Vec<FrameId>,
+        in_spaces: Vec<FrameId>,
+    ) -> Vec<Claim> {
         let Self { context, machine, target, .. } = self;
         let (places, role, id) = (&context.places, context.role(machine), target.identity.build_id);
+        if let Some(image) = context.recording.kernel(machine).filter(|_| role == Role::Target) {
+            target::enter(context, image, &target, &mut self.contest);
+        }
         let offered = places.inventory.of(role).filter(|entry| self.is_offered_as_linux(entry));
         self.contest
             .enter(&target, &offered.map(|entry| entry.candidate.clone()).collect::<Vec<_>>());
@@ -104,10 +124,13 @@ impl KernelSearch<'_> {
         };
 
         let mut kallsyms = places.kallsyms(role, id).into_iter();
-        self.try_until_found(places.vmlinux(role, id).into_iter());
+        if role != Role::Target {
+            self.try_until_found(places.vmlinux(role, id).into_iter());
+        }
         self.try_until_found(kallsyms.by_ref());
         self.try_until_found(places.boot_files(role).into_iter());
         if self.contest.winner.is_none() {
+            let id = id.filter(|id| !id.is_hash());
             let fetched = places.on_server(id, "debuginfo", &mut self.contest.trials);
             self.try_until_found(fetched.into_iter());
         }
@@ -124,7 +147,7 @@ impl KernelSearch<'_> {
                         && context.recording.frames[frame].is_return
             }) && !is_programs
         };
-        let (core, mut outside): (Vec<_>, Vec<_>) = bare.into_iter().partition(is_core);
+        let (mut core, mut outside): (Vec<_>, Vec<_>) = bare.into_iter().partition(is_core);
         outside.extend(in_modules);
 
         // Only a kallsyms knows the modules, so look on for one if the kernel came from elsewhere.
@@ -138,7 +161,13 @@ impl KernelSearch<'_> {
             modules.learn_from(&self.contest.fits);
         }
         let (mut claims, rest) = modules.claims(outside);
-        let rest = programs.claim(context, machine, kernel.as_ref(), rest, &mut claims);
+        let mut rest = programs.claim(context, machine, kernel.as_ref(), rest, &mut claims);
+        for frame in target::claim_spaces(context, machine, kernel.as_ref(), in_spaces, &mut claims)
+        {
+            let is_kernels =
+                kernel.as_ref().is_some_and(|fit| fit.contains(context.address(frame)));
+            if is_kernels { &mut core } else { &mut rest }.push(frame);
+        }
         self.claim_kernel(core, rest, &mut claims);
         claims
     }
@@ -146,6 +175,9 @@ impl KernelSearch<'_> {
     fn is_offered_as_linux(&self, entry: &Entry) -> bool {
         let Entry { candidate, class, .. } = entry;
         let is_host = self.context.role(self.machine) == Role::Host;
+        if self.contest.has_tried(candidate) {
+            return false;
+        }
         let is_a_program = |image: &Image| {
             candidate.given.path.file_name().is_some_and(|name| name == image.file_name())
                 || entry.build_id.is_some()
@@ -225,17 +257,20 @@ impl KernelSearch<'_> {
             .then(|| guest::linux_split(winner.as_ref(), target.anchor))
             .flatten();
         let is_kernels = |&frame: &FrameId| {
-            split.map_or(recording.frames[frame].mode == Mode::Kernel, |split| {
-                context.address(frame) >= split
-            })
+            split.map_or(context.may_be_kernel(frame), |split| context.address(frame) >= split)
         };
         let (in_kernel, in_user): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_kernels);
         claims.push(unknown(machine, in_user, None).in_mode(split.map(|_| Mode::User)));
 
+        let announced = recording.kernel(machine).filter(|_| role == Role::Target);
+        let announced = announced.map(Image::file_name).filter(|name| !name.is_empty());
         let name = match &winner {
             _ if is_linux => LINUX.into(),
+            Some(fit) if fit.candidate.origin == Origin::Filed => {
+                announced.unwrap_or("[kernel]").into()
+            }
             Some(fit) => fit.file.path.file_name().unwrap_or_default().to_string_lossy(),
-            None => "[kernel]".into(),
+            None => announced.unwrap_or("[kernel]").into(),
         };
         let mut claim = Claim::new(machine, ObjectKind::Kernel, &name, Vec::new())
             .of(&name, target.identity.build_id)

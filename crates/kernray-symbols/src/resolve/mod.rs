@@ -13,16 +13,20 @@ mod module_layout;
 mod naming;
 mod program;
 pub(crate) mod reopen;
+mod target;
+mod target_unwinder;
 mod unwinder;
 
 use std::collections::BTreeMap;
 
 use kernray_model::{
-    FrameId, ImageId, ImageKind, MachineId, Names, Recording, Role, RuntimeAddress,
+    Frame, FrameId, ImageId, ImageKind, MachineId, Mode, Names, Recording, Role, RuntimeAddress,
 };
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use self::claim::Claim;
+pub use self::target_unwinder::TargetUnwinder;
 pub use self::unwinder::ProgramUnwinder;
 use crate::fit::evidence::{Evidence, Sampled};
 use crate::search::Search;
@@ -55,6 +59,8 @@ struct Context<'a> {
     style: Style,
     /// How many samples interrupted each frame.
     samples: Vec<u64>,
+    /// Frames that no sample interrupted, and that show where code lay all the same.
+    witnesses: FxHashSet<FrameId>,
 }
 
 /// Frames whose symbols are found together.
@@ -86,7 +92,7 @@ impl<'a> Context<'a> {
             recording,
             places: Places::new(search, recording),
             style,
-            samples: recording.samples_by_frame(),
+            samples: recording.samples_by_frame(), witnesses: target::witnesses(recording),
         }
     }
 
@@ -97,7 +103,7 @@ impl<'a> Context<'a> {
             let image = frame
                 .place
                 .image()
-                .filter(|&image| recording.images[image].kind != ImageKind::Module);
+                .filter(|&image| !matches!(recording.images[image].kind, ImageKind::Module | ImageKind::Space));
             let job =
                 image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
             jobs.entry(job).or_default().push(index.into());
@@ -114,6 +120,7 @@ impl<'a> Context<'a> {
                     ImageKind::Generated { .. } | ImageKind::Anonymous { .. } => {
                         jit::claim(self, machine, image, frames)
                     }
+                    ImageKind::Announced { kind, .. } => target::claim(self, image, kind, frames),
                     _ => program::claim(self, machine, image, frames),
                 }]
             }
@@ -129,10 +136,16 @@ impl<'a> Context<'a> {
         RuntimeAddress(self.recording.frames[frame].place.number())
     }
 
+    /// A target that does not tell its modes is taken to sample its kernel.
+    fn may_be_kernel(&self, frame: FrameId) -> bool {
+        let Frame { machine, mode, .. } = self.recording.frames[frame];
+        mode == Mode::Kernel || mode == Mode::Unknown && self.role(machine) == Role::Target
+    }
+
     fn evidence(&self, frames: &[FrameId]) -> Evidence {
         Evidence::new(frames.iter().map(|&frame| {
-            let samples = self.samples[frame.index()];
-            let is_kernel = self.recording.frames[frame].mode == kernray_model::Mode::Kernel;
+            let samples = self.samples[frame.index()].max(self.witnesses.contains(&frame).into());
+            let is_kernel = self.may_be_kernel(frame);
             Sampled {
                 address: self.address(frame),
                 samples,

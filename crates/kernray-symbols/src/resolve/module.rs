@@ -30,6 +30,17 @@ pub struct Module {
     pub start: Option<RuntimeAddress>,
 }
 
+impl Module {
+    pub fn of(image: &Image) -> Self {
+        Self {
+            name: module_name(&image.path),
+            path: image.path.clone(),
+            build_id: image.build_id,
+            start: Some(image.range.start),
+        }
+    }
+}
+
 /// A kallsyms whose kernel is the recorded one.
 pub struct Listing {
     pub fit: Fit,
@@ -145,12 +156,7 @@ impl<'a> Modules<'a> {
 
     fn owner(&self, frame: FrameId) -> Option<Module> {
         let address = self.context.address(frame);
-        let mapped = self.image_of(frame).map(|image| Module {
-            name: module_name(&image.path),
-            path: image.path.clone(),
-            build_id: image.build_id,
-            start: Some(image.range.start),
-        });
+        let mapped = self.image_of(frame).map(Module::of);
         let unmapped = |name: &str, start| Module {
             name: name.into(),
             path: format!("[{name}]"),

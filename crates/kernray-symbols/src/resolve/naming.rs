@@ -2,7 +2,7 @@
 
 use kernray_model::{
     Family, Frame, FrameId, Function, FunctionId, Line, LinkAddress, Mode, Note, Object, ObjectId,
-    Reason, Recording, Site,
+    Reason, Recording, Role, Site,
 };
 use rustc_hash::FxHashMap;
 
@@ -45,8 +45,11 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         instructions: Vec::new(),
     };
     let name = |id: FrameId| {
-        let frame =
-            Frame { mode: mode.unwrap_or(recording.frames[id].mode), ..recording.frames[id] };
+        let frame = recording.frames[id];
+        // A target read its mode from the processor itself.
+        let is_sure =
+            frame.mode != Mode::Unknown && recording.machines[frame.machine].role == Role::Target;
+        let frame = Frame { mode: mode.filter(|_| !is_sure).unwrap_or(frame.mode), ..frame };
         let (sites, if_interrupted) = match &symbols {
             Symbols::Lacking => Default::default(),
             Symbols::Withheld(reason) => (vec![site(&frame, Err(*reason), 0)], Vec::new()),

@@ -34,6 +34,7 @@ pub struct Candidate {
     /// What it holds, if that is not to be read from its path.
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
+    hash: OnceLock<BuildId>,
 }
 
 impl Candidate {
@@ -45,7 +46,15 @@ impl Candidate {
             Blob::open_regular(&root.join("sys/kernel/notes")).and_then(Blob::into_bytes).ok()
         });
         let build_id = notes.and_then(|notes| build_id_in_notes(&notes));
-        Self { given, origin, build_id, is_trusted: false, contents: None, file: OnceLock::new() }
+        Self {
+            given,
+            origin,
+            build_id,
+            is_trusted: false,
+            contents: None,
+            file: OnceLock::new(),
+            hash: OnceLock::new(),
+        }
     }
 
     pub fn at(path: PathBuf, scope: Scope, origin: Origin) -> Self {
@@ -83,13 +92,17 @@ impl Candidate {
 
     /// What the file goes by if it has no build id.
     pub fn hash(&self) -> io::Result<BuildId> {
+        if let Some(&known) = self.hash.get() {
+            return Ok(known);
+        }
         let contents = self.open()?.decompressed()?;
         let (mut reader, mut buffer) = (contents.reader(), vec![0; 256 << 10]);
         let mut hash = digest::Context::new(&digest::SHA256);
         while let length @ 1.. = reader.read(&mut buffer)? {
             hash.update(&buffer[..length]);
         }
-        BuildId::from_hash(hash.finish().as_ref()).ok_or(io::ErrorKind::InvalidData.into())
+        let hash = BuildId::from_hash(hash.finish().as_ref()).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(*self.hash.get_or_init(|| hash))
     }
 
     /// Whether the user said which machine it belongs to.

@@ -1,9 +1,10 @@
 //! Where each kind of file is looked for when the user gave none that fits, in order.
 
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 
 use kernray_files::Blob;
-use kernray_model::{BuildId, Recording, Role, Trial};
+use kernray_model::{BuildId, Image, Recording, Role, Trial};
 
 use super::cache::{BuildIdCache, by_build_id};
 use super::candidate::{Candidate, Origin};
@@ -31,6 +32,7 @@ pub struct Places<'a> {
     pub inventory: Inventory,
     pub this_machine: Option<ThisMachine>,
     release: Option<&'a str>,
+    written: Option<SystemTime>,
 }
 
 impl<'a> Places<'a> {
@@ -42,6 +44,7 @@ impl<'a> Places<'a> {
             inventory: Inventory::take(search),
             this_machine,
             release: recording.header.release.as_deref(),
+            written: recording.header.written,
         }
     }
 
@@ -179,6 +182,21 @@ impl<'a> Places<'a> {
             .map(|candidate| candidate.trusted(self.search.trust))
             .collect();
         [self.in_tree(Role::Host, &paths), here, self.in_cache(id, &["elf"])]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// A path with no identity to check it by may by now hold anything, unless it is unchanged.
+    pub fn announced(&self, image: &Image) -> Vec<Candidate> {
+        let paths: Vec<_> =
+            image.path.starts_with('/').then(|| image.path.clone()).into_iter().collect();
+        let is_checkable = |candidate: &Candidate| {
+            let changed = candidate.given.path.metadata().and_then(|it| it.modified()).ok();
+            image.build_id.is_some() || changed <= self.written
+        };
+        let here = self.here(&paths).into_iter().filter(is_checkable).collect();
+        [here, self.in_tree(Role::Target, &paths), self.in_cache(image.build_id, &["elf", "debug"])]
             .into_iter()
             .flatten()
             .collect()

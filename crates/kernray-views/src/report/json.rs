@@ -12,6 +12,9 @@ impl Report<'_> {
         let event = |table: &Table| {
             let event = &recording.events[table.event];
             let mut value = json!({ "name": event.name, "unit": event.unit });
+            if let Some(method) = event.method {
+                value["method"] = method.code.into();
+            }
             value["rows"] = table.rows.iter().map(|row| self.json_row(row)).collect();
             value
         };

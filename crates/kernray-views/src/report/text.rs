@@ -37,7 +37,14 @@ impl Report<'_> {
         let (samples, amount) = (table.whole.samples, amount(table.whole.period, event.unit));
         let name = escaped(&event.name);
         let name = look.paint(Tone::Strong, &name);
-        writeln!(out, "{name}: {}, {amount}\n", counted(samples, "sample"))?;
+        let amount = if event.unit == "samples" { String::new() } else { format!(", {amount}") };
+        let method = event.method.map(|method| format!(", taken {}", method.phrase));
+        writeln!(
+            out,
+            "{name}: {}{amount}{}\n",
+            counted(samples, "sample"),
+            method.unwrap_or_default()
+        )?;
         if table.rows.is_empty() {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod perf;
+mod stream;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -9,12 +10,15 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use kernray_files::Blob;
-use kernray_formats::Progress;
-use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Recording, Severity};
-use kernray_symbols::{Packed, ProgramUnwinder, Search};
+use kernray_formats::stream::Dialect;
+use kernray_formats::{Error, Progress};
+use kernray_model::{Detail, Recording, Role, Severity};
+use kernray_symbols::{Packed, Search};
 
 use crate::progress::watched;
+
+/// Managarm's stream has no signature, so in a bundle its name tells what it is.
+const MANAGARM_PART: &str = "managarm";
 
 /// One kind of recording.
 trait Reader {
@@ -24,13 +28,10 @@ trait Reader {
     fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording>;
 
     /// Whether its samples hold copies of stacks, which [`Self::unwind`] turns into callers.
-    fn has_copied_stacks(&self) -> bool {
-        false
-    }
+    fn has_copied_stacks(&self) -> bool;
 
-    fn unwind(&self, detail: &Detail, _: &dyn Unwind, progress: &Progress) -> Result<Recording> {
-        self.read(detail, progress)
-    }
+    /// `written` is when the recording was, which tells whether a file has changed since.
+    fn unwind(&self, detail: &Detail, search: &Search, written: SystemTime, progress: &Progress) -> Result<Recording>;
 }
 
 pub struct Input {
@@ -53,6 +54,11 @@ pub struct Contents {
 impl Input {
     /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_as(path, Dialect::Kray)
+    }
+
+    /// For a stream that cannot be told by its content.
+    pub fn open_as(path: &Path, dialect: Dialect) -> Result<Self> {
         let is_stdin = path == Path::new("-");
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let stored = if is_stdin { None } else { modified(path) };
@@ -67,7 +73,10 @@ impl Input {
                 written: stored.unwrap_or_else(SystemTime::now),
                 packed: Vec::new(),
             };
-            let contents = bundle::unpack(&name, loose)?;
+            let mut contents = bundle::unpack(&name, loose)?;
+            if let (Dialect::Managarm, [(part, _)]) = (dialect, &mut contents.parts[..]) {
+                *part = MANAGARM_PART.into();
+            }
             anyhow::Ok((by_content(&contents.parts, progress)?, contents))
         };
         let (reader, contents) = watched("Opening", open).with_context(|| name.clone())?;
@@ -78,7 +87,7 @@ impl Input {
         self.dated(self.reader.outline())
     }
 
-    /// Fails if there is no sample at all.
+    /// Fails if there is no sample, span or call at all.
     pub fn read(&self, detail: &Detail) -> Result<Recording> {
         self.checked(watched("Reading samples", |progress| self.reader.read(detail, progress)))
     }
@@ -88,16 +97,14 @@ impl Input {
         if !detail.stacks || !self.reader.has_copied_stacks() {
             return self.read(detail);
         }
-        let outline = self.outline();
-        let unwinder = ProgramUnwinder::new(&outline, search);
         self.checked(watched("Unwinding", |progress| {
-            self.reader.unwind(detail, &unwinder, progress)
+            self.reader.unwind(detail, search, self.contents.written, progress)
         }))
     }
 
     fn checked(&self, recording: Result<Recording>) -> Result<Recording> {
         let recording = recording.with_context(|| self.name.clone())?;
-        if recording.records == 0 {
+        if recording.records == 0 && recording.regions.is_empty() && recording.calls.is_empty() {
             bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));
         }
         Ok(self.dated(recording))
@@ -114,9 +121,19 @@ fn one_part(blob: Blob) -> Result<Vec<(String, Blob)>> {
 }
 
 fn by_content(parts: &[(String, Blob)], progress: &Progress) -> Result<Box<dyn Reader>> {
-    let ((_, main), others) = parts.split_first().context("it holds no recording")?;
-    // Last, since it says what a file seems to be when it is no recording.
-    perf::open(main.clone(), others.to_vec(), progress)
+    let ((name, main), others) = parts.split_first().context("it holds no recording")?;
+    if name == MANAGARM_PART {
+        return stream::open(main.clone(), Dialect::Managarm, progress)?
+            .context("it holds no sample in Managarm's format; leave out --input-format");
+    }
+    // A stream may be buried in anything, so it takes a search of the whole file to rule one out.
+    perf::open(main.clone(), others.to_vec(), progress).or_else(|error| {
+        let is_other = matches!(error.downcast_ref(), Some(Error::NotARecording { .. }));
+        if !is_other || main.head(4)? == b"\x7fELF" {
+            return Err(error);
+        }
+        stream::open(main.clone(), Dialect::Kray, progress)?.ok_or(error)
+    })
 }
 
 /// A folder's own time is that of its making, so its newest file speaks for it. A pipe has none.
@@ -130,6 +147,9 @@ fn why_empty(recording: &Recording) -> String {
     match recording.notes.iter().find(|note| note.severity == Severity::Warning) {
         Some(note) => {
             [&note.message].into_iter().chain(&note.fix).cloned().collect::<Vec<_>>().join("; ")
+        }
+        None if recording.machines.iter().any(|machine| machine.role == Role::Target) => {
+            "the run may have been too short, or the target's sampling never started".into()
         }
         None => "the run may have been too short, or the event never fired there; \
                  record for longer, or with `-e cpu-clock`"

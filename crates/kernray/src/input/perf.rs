@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use kernray_files::Blob;
 use kernray_formats::Progress;
 use kernray_formats::perf::PerfData;
-use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording};
+use kernray_symbols::{ProgramUnwinder, Search};
 
 use super::Reader;
 
@@ -50,7 +51,10 @@ impl Reader for PerfData {
         Self::has_copied_stacks(self)
     }
 
-    fn unwind(&self, detail: &Detail, by: &dyn Unwind, progress: &Progress) -> Result<Recording> {
+    fn unwind(&self, detail: &Detail, search: &Search, written: SystemTime, progress: &Progress) -> Result<Recording> {
+        let mut outline = self.outline();
+        outline.header.written = Some(written);
+        let unwinder = &ProgramUnwinder::new(&outline, search);
         Ok(self.read_unwinding(detail, Some(by), progress)?)
     }
 }

@@ -2,7 +2,8 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
+use kernray_formats::stream::Dialect;
 
 use super::path;
 use crate::exit::usage;
@@ -21,9 +22,19 @@ pub struct InputOptions {
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
     input: Option<PathBuf>,
 
+    /// The recording's format, for one that its content does not tell
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<InputFormat>,
+
     /// perf needs this to read another user's file.
     #[arg(short, long, hide = true)]
     force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum InputFormat {
+    /// The Managarm kernel's own profile
+    Managarm,
 }
 
 impl InputOptions {
@@ -43,7 +54,10 @@ impl InputOptions {
         } else if io::stdin().is_terminal() {
             return Err(usage("standard input is a terminal; pipe a recording in, or name a file"));
         }
-        Input::open(path)
+        match self.input_format {
+            Some(InputFormat::Managarm) => Input::open_as(path, Dialect::Managarm),
+            None => Input::open(path),
+        }
     }
 }
 

@@ -20,6 +20,7 @@ mod peers;
 mod programs;
 mod reading;
 mod support;
+mod targets;
 mod views;
 mod vm;
 mod wrong_symbols;

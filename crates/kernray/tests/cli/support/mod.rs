@@ -3,6 +3,7 @@
 mod compress;
 mod elf;
 mod kernels;
+mod kray;
 mod lab;
 mod perf_data;
 mod perf_file;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 pub use compress::*;
 pub use elf::*;
 pub use kernels::*;
+pub use kray::*;
 pub use lab::*;
 pub use perf_data::*;
 pub use report::*;

@@ -1,0 +1,45 @@
+//! Everything that a log may hold, in the order in which it comes.
+
+use super::lines::Lines;
+use super::wire::{Caller, Sample};
+use super::{Decoder, Piece, Record, Splitter};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Item<'a> {
+    Record(Record<'a>),
+    /// A sample from text or from Managarm, which no header describes.
+    Plain(Sample<'a>, &'a [Caller]),
+    BadFrame,
+    /// `KRAY` and a CPU, but no address.
+    BadLine,
+    /// Bytes in Managarm's stream that begin no sample.
+    BadBytes(u64),
+    /// The input ends inside a record.
+    Cut,
+}
+
+/// Turns the pieces of a stream into items.
+#[derive(Default)]
+pub struct Parser {
+    decoder: Decoder,
+    lines: Lines,
+}
+
+impl Parser {
+    pub fn push(&mut self, piece: Piece, each: &mut impl FnMut(Item)) {
+        match piece {
+            Piece::Text(text) => self.lines.push(text, each),
+            Piece::Frame(frame) => {
+                each(self.decoder.decode(frame).map_or(Item::BadFrame, Item::Record))
+            }
+            Piece::Damaged(_) => each(Item::BadFrame),
+        }
+    }
+
+    pub fn finish(&mut self, splitter: &Splitter, each: &mut impl FnMut(Item)) {
+        self.lines.end_line(each);
+        if splitter.is_inside_frame() {
+            each(Item::Cut);
+        }
+    }
+}

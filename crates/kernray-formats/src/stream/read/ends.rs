@@ -1,0 +1,72 @@
+//! Why stacks end before their outermost frame, and what would take them further.
+
+use kernray_model::unwind::StackEnd;
+use kernray_model::words::counted;
+use kernray_model::{Note, Severity};
+
+use crate::stream::wire;
+
+/// Up to this percentage, early ends are the normal price of sampling anywhere at all.
+const USUAL_PERCENT: u64 = 10;
+
+#[derive(Default)]
+pub struct Ends {
+    counts: [u64; StackEnd::ALL.len()],
+    stacks: u64,
+}
+
+impl Ends {
+    pub fn add(&mut self, end: Option<StackEnd>) {
+        self.stacks += 1;
+        self.counts[end.unwrap_or(StackEnd::Complete) as usize] += 1;
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Note> {
+        let ends = StackEnd::ALL.into_iter().zip(self.counts).filter(|&(_, count)| count > 0);
+        ends.filter_map(|(end, count)| {
+            let cause = match end {
+                StackEnd::TooDeep => "at the most frames that a sample holds",
+                StackEnd::BadFrame => "at a frame that makes no sense",
+                _ => end.cause(),
+            };
+            let verb = if count == 1 { "ends" } else { "end" };
+            let message = format!("{} {verb} early, {cause}", counted(count, "stack"));
+            let is_usual = 100 * count <= USUAL_PERCENT * self.stacks;
+            let severity = if is_usual { Severity::Info } else { Severity::Warning };
+            Some(Note { severity, ..Note::info(end.code(), message) }.samples(count).fix(fix(end)?))
+        })
+    }
+}
+
+/// `None` if the writer does not say.
+pub fn of_wire(end: wire::StackEnd) -> Option<StackEnd> {
+    Some(match end {
+        wire::StackEnd::NotWalked | wire::StackEnd::Unknown => return None,
+        wire::StackEnd::Complete => StackEnd::Complete,
+        wire::StackEnd::TooDeep => StackEnd::TooDeep,
+        wire::StackEnd::Unreadable => StackEnd::Unreadable,
+        wire::StackEnd::BadFrame => StackEnd::BadFrame,
+        wire::StackEnd::NoRule => StackEnd::NoUnwindInfo,
+        wire::StackEnd::NoFile | wire::StackEnd::Copied => StackEnd::NoFile,
+        wire::StackEnd::Truncated => StackEnd::Truncated,
+        wire::StackEnd::Loop => StackEnd::Loop,
+    })
+}
+
+fn fix(end: StackEnd) -> Option<&'static str> {
+    Some(match end {
+        StackEnd::Complete => return None,
+        StackEnd::Truncated => "have the probe copy more of the stack",
+        StackEnd::TooDeep => "with the probe, give its samples room for more frames",
+        StackEnd::NoFile => {
+            "give that code's ELF file with `--symbols-from FILE`, when recording too"
+        }
+        StackEnd::NoUnwindInfo => {
+            "build with `-g` or `-fno-omit-frame-pointer`, and give assembly code .cfi directives"
+        }
+        StackEnd::Unreadable | StackEnd::BadFrame | StackEnd::Loop => {
+            "build all code with `-fno-omit-frame-pointer`, and start each stack with a frame \
+             pointer and a return address of 0"
+        }
+    })
+}

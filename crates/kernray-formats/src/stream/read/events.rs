@@ -1,0 +1,160 @@
+//! What the samples count and how they were taken, and what that leaves in doubt.
+
+use kernray_model::words::{counted, grouped};
+use kernray_model::{Event, EventId, Method, Note};
+
+use crate::stream::wire::{self, Caller, Header, Sample, StackEnd, Unit};
+use crate::stream::{Item, Record};
+
+/// Samples that cannot be summed with others.
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Kind {
+    method: wire::Method,
+    unit: Unit,
+    event: String,
+}
+
+#[derive(Default)]
+pub struct Events {
+    /// Each kind that has samples, and whether any has a stack.
+    kinds: Vec<(Kind, bool)>,
+    /// These three follow the latest header.
+    kind: Kind,
+    header: Header<'static>,
+    id: Option<EventId>,
+    biased: u64,
+    maskable: u64,
+    interrupts_off: u64,
+}
+
+impl Events {
+    pub fn new(first: Option<&Header>) -> Self {
+        let mut events = Self::default();
+        first.into_iter().for_each(|header| events.describe(header));
+        events
+    }
+
+    fn describe(&mut self, header: &Header) {
+        self.kind = Kind { method: header.method, unit: header.unit, event: header.event.into() };
+        self.header = Header { build_id: &[], event: "", ..*header };
+        self.id = None;
+    }
+
+    /// For a sample, returns its event and its weight.
+    pub fn follow(&mut self, item: &Item) -> Option<(EventId, u64)> {
+        match item {
+            Item::Record(Record::Header(header)) => {
+                self.describe(header);
+                None
+            }
+            Item::Record(Record::Sample(sample, callers)) => {
+                let id = self.id.unwrap_or_else(|| self.intern(self.kind.clone()));
+                self.id = Some(id);
+                self.biased += u64::from(self.header.block_bias);
+                self.maskable += u64::from(self.header.maskable);
+                self.count(id, sample, callers);
+                Some((
+                    id,
+                    if sample.weight > 0 { sample.weight } else { self.header.weight.max(1) },
+                ))
+            }
+            Item::Plain(sample, callers) => {
+                let id = self.intern(Kind::default());
+                self.count(id, sample, callers);
+                Some((id, 1))
+            }
+            _ => None,
+        }
+    }
+
+    fn intern(&mut self, kind: Kind) -> EventId {
+        let known = self.kinds.iter().position(|(known, _)| *known == kind);
+        let index = known.unwrap_or_else(|| {
+            self.kinds.push((kind, false));
+            self.kinds.len() - 1
+        });
+        index.into()
+    }
+
+    fn count(&mut self, id: EventId, sample: &Sample, callers: &[Caller]) {
+        self.kinds[id.index()].1 |= !callers.is_empty() || sample.end == StackEnd::Copied;
+        self.interrupts_off += u64::from(sample.interrupts_off);
+    }
+
+    /// Never empty.
+    pub fn list(&self) -> Vec<Event> {
+        let unsampled = self.kinds.is_empty().then(|| (self.kind.clone(), false));
+        let event = |(kind, has_stacks): &(Kind, bool)| {
+            let name = match kind.unit {
+                _ if !kind.event.is_empty() => &kind.event,
+                Unit::Nanoseconds => "time",
+                unit => unit_name(unit),
+            };
+            let (unit, method) = (unit_name(kind.unit), method(kind.method));
+            Event { name: name.into(), unit, has_stacks: *has_stacks, method }
+        };
+        self.kinds.iter().chain(&unsampled).map(event).collect()
+    }
+
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let Header { method: how, unit, weight, .. } = self.header;
+        let weight = format!("{} {}", grouped(weight.max(1)), unit_name(unit));
+        let facts = [
+            method(how)
+                .map(|method| ("method", format!("{}: sampled {}", method.code, method.phrase))),
+            Some(("unit", unit_name(unit).into())),
+            (unit != Unit::Samples).then_some(("one sample", weight)),
+        ];
+        facts.into_iter().flatten().collect()
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        let biased = Note::warning(
+            "block-bias",
+            "the emulator stops only between blocks of code, so the time of a short function \
+             with no loop is shown as its caller's",
+        )
+        .fix(if self.header.method == wire::Method::Gdb {
+            "record with `kernray vm --method plugin`, which counts instructions"
+        } else {
+            "add `-icount shift=auto` to QEMU's options, or record on real hardware"
+        });
+        let maskable = Note::warning(
+            "maskable",
+            "no sample can fall where interrupts are off, so that time is missing, or is shown \
+             where they are turned on again",
+        )
+        .fix("sample from a non-maskable interrupt, or from outside with `kernray vm`");
+        let off = counted(self.interrupts_off, "sample");
+        let off = Note::info("interrupts-off", format!("{off} fell where interrupts were off"));
+        [(self.biased, biased), (self.maskable, maskable), (self.interrupts_off, off)]
+            .into_iter()
+            .filter(|(samples, _)| *samples > 0)
+            .map(|(samples, note)| note.samples(samples))
+            .collect()
+    }
+}
+
+pub fn unit_name(unit: Unit) -> &'static str {
+    match unit {
+        Unit::Samples => "samples",
+        Unit::Nanoseconds => "nanoseconds",
+        Unit::Instructions => "instructions",
+        Unit::Cycles => "cycles",
+        Unit::Events => "events",
+        Unit::Ticks => "ticks",
+    }
+}
+
+fn method(method: wire::Method) -> Option<Method> {
+    let (code, phrase) = match method {
+        wire::Method::Unknown => return None,
+        wire::Method::Gdb => ("gdb", "through a GDB stub"),
+        wire::Method::Plugin => ("plugin", "by the emulator's plugin"),
+        wire::Method::Timer => ("timer", "by a timer's interrupt"),
+        wire::Method::TimerNmi => ("timer-nmi", "by a timer's NMI"),
+        wire::Method::Counter => ("counter", "by a counter's overflow"),
+        wire::Method::Interrupts => ("interrupts", "at the kernel's own interrupts"),
+    };
+    Some(Method { code, phrase })
+}

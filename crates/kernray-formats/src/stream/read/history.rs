@@ -1,0 +1,181 @@
+//! The first pass: everything that gives the samples their meaning, wherever in the stream it is.
+
+use kernray_model::{Arch, BuildId, Image, ImageKind, Machine, MachineId, Recording, Role};
+use rustc_hash::FxHashMap;
+
+use super::events::Events;
+use super::loads::Loads;
+use crate::stream::clock::{Clock, Moment, nanoseconds};
+use crate::stream::wire::{self, Header, NoteKind, StackEnd, Unit};
+use crate::stream::{Health, Item, Record, arch_of};
+
+#[derive(Default)]
+pub struct Boot {
+    pub machine: MachineId,
+    pub arch: Option<Arch>,
+    pub loads: Loads,
+    pub regions: FxHashMap<u64, RegionFacts>,
+    /// Each task's names, in the order in which it had them.
+    tasks: FxHashMap<u64, Vec<TaskName>>,
+    clock_hz: u64,
+    ticks: u64,
+    /// When the boots before it had ended, in nanoseconds.
+    base: u64,
+}
+
+pub struct TaskName {
+    since: Moment,
+    pub process: u64,
+    pub name: String,
+}
+
+pub struct RegionFacts {
+    pub name: String,
+    pub unit: Unit,
+    pub hz: u64,
+    pub overhead: u64,
+    pub inner_overhead: u64,
+}
+
+/// Follows the boots and their clocks. Both passes use one, so they agree on every moment.
+pub struct Cursor {
+    pub boot: usize,
+    pub health: Health,
+    clock: Clock,
+}
+
+impl Cursor {
+    /// The first header also describes what came before it.
+    pub fn new(first: Option<&Header>) -> Self {
+        let clock = Clock::new(first.map_or(0, |header| header.clock_bits));
+        Self { boot: 0, health: Health::default(), clock }
+    }
+
+    pub fn advance(&mut self, item: &Item) -> Moment {
+        if self.health.observe(item) {
+            self.boot += 1;
+            self.clock = Clock::default();
+        }
+        let time = match item {
+            Item::Record(Record::Header(header)) => {
+                self.clock.bits = header.clock_bits;
+                None
+            }
+            Item::Record(Record::Sample(sample, _)) => Some(sample.time),
+            Item::Record(Record::Span(span)) => Some(span.time),
+            Item::Record(Record::Load(load)) => load.time,
+            Item::Record(Record::Unload(unload)) => unload.time,
+            Item::Record(Record::Task(task)) => task.time,
+            _ => None,
+        };
+        self.clock.moment(time)
+    }
+}
+
+pub struct History {
+    pub cursor: Cursor,
+    pub boots: Vec<Boot>,
+    pub events: Events,
+    pub notes: Vec<(NoteKind, String)>,
+    pub has_copied_stacks: bool,
+    pub other_version: Option<u64>,
+}
+
+impl History {
+    pub fn new(first: Option<&Header>) -> Self {
+        Self {
+            cursor: Cursor::new(first),
+            boots: vec![Boot::default()],
+            events: Events::new(first),
+            notes: Vec::new(),
+            has_copied_stacks: false,
+            other_version: None,
+        }
+    }
+
+    pub fn add(&mut self, item: Item) {
+        let moment = self.cursor.advance(&item);
+        self.boots.resize_with(self.cursor.boot + 1, Boot::default);
+        let boot = &mut self.boots[self.cursor.boot];
+        boot.ticks = self.cursor.clock.latest();
+        self.events.follow(&item);
+        let Item::Record(record) = item else { return };
+        match record {
+            Record::Header(header) => {
+                boot.arch = arch_of(&header).or(boot.arch);
+                boot.loads.build_id = BuildId::new(header.build_id);
+                // A kernel may send before it has measured its clock.
+                if header.clock_hz != 0 {
+                    boot.clock_hz = header.clock_hz;
+                }
+            }
+            Record::OtherVersion(version) => self.other_version = Some(version),
+            Record::Sample(sample, _) => self.has_copied_stacks |= sample.end == StackEnd::Copied,
+            Record::Load(load) => boot.loads.load(&load, moment),
+            Record::Unload(unload) => boot.loads.unload(unload.space, unload.start, moment),
+            Record::Task(task) => boot.name_task(&task, moment),
+            Record::Region(wire::Region { id, unit, hz, overhead, inner_overhead, name }) => {
+                let name = name.into();
+                boot.regions.insert(id, RegionFacts { name, unit, hz, overhead, inner_overhead });
+            }
+            Record::Note(note) => {
+                let note = (note.kind, note.text.into());
+                if !self.notes.contains(&note) {
+                    self.notes.push(note);
+                }
+            }
+            Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
+        }
+    }
+
+    /// Lays the boots end to end, and lists their machines and images. Boots of one kernel at one
+    /// address share a machine; any other needs symbols of its own.
+    pub fn settle(&mut self, recording: &mut Recording) {
+        let Recording { machines, images, mappings, .. } = recording;
+        let mut end = 0;
+        for boot in &mut self.boots {
+            boot.base = end;
+            end = boot.nanoseconds(boot.ticks);
+
+            let kernel = boot.loads.kernel(machines.len().into());
+            let is_same = |known: &&Image| {
+                known.is_kernel()
+                    && known.build_id == kernel.build_id
+                    && machines[known.machine].arch == boot.arch
+                    && (known.kind == kernel.kind && known.range == kernel.range
+                        || kernel.path.is_empty()
+                            && matches!(kernel.kind, ImageKind::Announced { shift: None, .. }))
+            };
+            boot.machine =
+                images.iter().find(is_same).map_or(kernel.machine, |known| known.machine);
+            if boot.machine == kernel.machine {
+                machines.push(Machine { role: Role::Target, arch: boot.arch });
+                images.push(kernel);
+            }
+            boot.loads.register(boot.machine, images, mappings);
+        }
+    }
+}
+
+impl Boot {
+    pub fn nanoseconds(&self, ticks: u64) -> u64 {
+        self.base.saturating_add(nanoseconds(ticks, self.clock_hz))
+    }
+
+    pub fn lacks_clock_rate(&self) -> bool {
+        self.clock_hz == 0 && self.ticks > 0
+    }
+
+    /// A task's first name also serves for the time before it was told.
+    pub fn task(&self, task: u64, moment: Moment) -> Option<&TaskName> {
+        let names = self.tasks.get(&task)?;
+        names.iter().rfind(|name| name.since <= moment).or(names.first())
+    }
+
+    fn name_task(&mut self, task: &wire::Task, since: Moment) {
+        let names = self.tasks.entry(task.task).or_default();
+        if names.last().is_none_or(|last| last.name != task.name || last.process != task.process) {
+            names.push(TaskName { since, process: task.process, name: task.name.into() });
+        }
+    }
+}

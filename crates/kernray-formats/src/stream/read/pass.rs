@@ -1,0 +1,326 @@
+//! The second pass: samples, spans and calls, each placed by the history of its moment.
+
+use std::collections::BTreeMap;
+
+use kernray_model::unwind::{CopiedStack, Registers, StackEnd, Unwind};
+use kernray_model::{
+    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, MachineId, Mode,
+    Place, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally,
+};
+use rustc_hash::FxHashMap;
+
+use super::ends::{self, Ends};
+use super::events::{Events, unit_name};
+use super::history::{Boot, Cursor};
+use super::loads::Stay;
+use super::tasks::{Doer, Tasks};
+use super::{Dialect, Stream};
+use crate::stream::clock::Moment;
+use crate::stream::wire::{self, Caller, Link, Unit};
+use crate::stream::{Item, Record};
+
+const IDLE: &str = "[idle]";
+const ARM_PC: u16 = 15;
+
+/// Boot, CPU, space, function and caller.
+type CallSite = (usize, u32, u64, u64, u64);
+
+pub struct Pass<'a> {
+    stream: &'a Stream,
+    detail: &'a Detail,
+    unwinder: Option<&'a dyn Unwind>,
+    recording: Recording,
+    cursor: Cursor,
+    events: Events,
+    tally: Tally,
+    tasks: Tasks<'a>,
+    ends: Ends,
+    /// The images that stand for idling, and for address spaces with no known program.
+    stand_ins: FxHashMap<(usize, Option<u64>), ImageId>,
+    regions: FxHashMap<(usize, u64), RegionId>,
+    /// Each total, and when it was first told.
+    calls: BTreeMap<CallSite, (u64, Moment)>,
+    present: Vec<&'a Stay>,
+    frames: Vec<Frame>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(stream: &'a Stream, detail: &'a Detail, unwinder: Option<&'a dyn Unwind>) -> Self {
+        let first = stream.first_header();
+        Self {
+            stream,
+            detail,
+            unwinder,
+            recording: stream.outline(),
+            cursor: Cursor::new(first.as_ref()),
+            events: Events::new(first.as_ref()),
+            tally: Tally::new(detail),
+            tasks: Tasks::new(),
+            ends: Ends::default(),
+            stand_ins: FxHashMap::default(),
+            regions: FxHashMap::default(),
+            calls: BTreeMap::new(),
+            present: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, item: Item) {
+        let moment = self.cursor.advance(&item);
+        // A file that changed since the first pass may tell of more.
+        let event = self.events.follow(&item).filter(|e| e.0.index() < self.recording.events.len());
+        let number = self.cursor.boot.min(self.stream.history.boots.len() - 1);
+        match (item, event) {
+            (
+                Item::Record(Record::Sample(sample, callers)) | Item::Plain(sample, callers),
+                Some(event),
+            ) => self.sample(number, &sample, callers, event, moment),
+            (Item::Record(Record::Span(span)), _) => self.span(number, &span, moment),
+            (Item::Record(Record::Calls(calls)), _) => {
+                let key = (number, calls.cpu, calls.space, calls.function, calls.caller);
+                let (total, _) = self.calls.entry(key).or_insert((0, moment));
+                *total = calls.count.max(*total);
+            }
+            _ => {}
+        }
+    }
+
+    fn boot(&self, number: usize) -> &'a Boot {
+        &self.stream.history.boots[number]
+    }
+
+    fn enter(&mut self, boot: usize, space: u64, moment: Moment) {
+        self.present.clear();
+        self.present.extend(self.boot(boot).loads.present(space, moment));
+    }
+
+    fn sample(
+        &mut self,
+        number: usize,
+        sample: &wire::Sample,
+        callers: &[Caller],
+        (event, period): (EventId, u64),
+        moment: Moment,
+    ) {
+        let (boot, mode) = (self.boot(number), mode_of(sample.mode));
+        self.enter(number, sample.space, moment);
+        self.stack(number, sample, callers);
+
+        let named = boot.task(sample.task, moment);
+        let program = self.present.iter().find(|stay| stay.is_program());
+        let program = program.map(|stay| &self.stream.outline.images[stay.image]);
+        let doer = Doer::of(named, program.filter(|_| !sample.idle)).unwrap_or(match mode {
+            _ if sample.idle => Doer::IDLE,
+            Mode::User if sample.space != 0 => Doer::Space(sample.space),
+            Mode::User => Doer::USER,
+            _ => Doer::KERNEL,
+        });
+        let (pid, tid) = self.tasks.numbers(sample.task, named, sample.space);
+        let time = boot.nanoseconds(moment.ticks);
+        let has_cpu = self.stream.dialect != Dialect::Managarm;
+        let entry = Sample {
+            event,
+            comm: self.tasks.comm(doer),
+            pid,
+            tid,
+            cpu: i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1),
+            time,
+            address: RuntimeAddress(sample.address),
+            count: 1,
+            // No real weight is so large, and sums of these cannot overflow.
+            period: period.min(1 << 40),
+            ..Sample::default()
+        };
+        self.tally.add(entry, &self.frames);
+        self.recording.records += 1;
+        let span = self.recording.header.span.get_or_insert(time..=time);
+        *span = time.min(*span.start())..=time.max(*span.end());
+    }
+
+    /// Fills `frames`. An idle CPU gets a frame of its own, called from where it stopped.
+    fn stack(&mut self, number: usize, sample: &wire::Sample, callers: &[Caller]) {
+        let mut mode = mode_of(sample.mode);
+        let mut frames = std::mem::take(&mut self.frames);
+        frames.clear();
+        if sample.idle {
+            let place = Place::Loaded(self.stand_in(number, None), RuntimeAddress(0));
+            frames.push(Frame {
+                machine: self.boot(number).machine,
+                place,
+                mode,
+                is_return: false,
+            });
+        }
+        // Even in a flat profile, where an idle CPU stopped helps to place the kernel.
+        frames.push(self.frame(number, sample.space, sample.address, mode, false));
+        if self.detail.stacks {
+            let unwound = self.unwind(number, sample);
+            let (callers, end) = match &unwound {
+                Some((callers, end)) => (&callers[..], Some(*end)),
+                None => (callers, ends::of_wire(sample.end)),
+            };
+            // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
+            self.ends.add(end.filter(|_| !sample.idle));
+            for &Caller { address, link } in callers {
+                if link == Link::UserInterrupt {
+                    mode = Mode::User;
+                }
+                frames.push(self.frame(number, sample.space, address, mode, link == Link::Call));
+            }
+        }
+        self.frames = frames;
+    }
+
+    fn unwind(&mut self, number: usize, sample: &wire::Sample) -> Option<(Vec<Caller>, StackEnd)> {
+        let boot = self.boot(number);
+        let unwinder = self.unwinder.filter(|_| sample.end == wire::StackEnd::Copied)?;
+        let (mode, mut callers) = (mode_of(sample.mode), Vec::new());
+        let unplaced = match mode {
+            Mode::User => self.stand_in(number, Some(sample.space)),
+            _ => self.recording.kernel_id(boot.machine)?,
+        };
+        let place = |address: RuntimeAddress| {
+            let placed = boot.loads.place(&self.present, address.0, mode);
+            placed.unwrap_or(Place::Loaded(unplaced, address))
+        };
+        let mut stack =
+            CopiedStack { start: sample.state.stack_address, bytes: sample.state.stack };
+        let end = unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &place, &mut callers);
+        let callers = callers.into_iter().map(|caller| Caller {
+            address: caller.address.0,
+            link: if caller.is_return { Link::Call } else { Link::Interrupt },
+        });
+        Some((callers.collect(), end))
+    }
+
+    fn frame(&mut self, number: usize, space: u64, at: u64, mode: Mode, is_return: bool) -> Frame {
+        let (boot, address) = (self.boot(number), RuntimeAddress(at));
+        let place = boot.loads.place(&self.present, at, mode).unwrap_or_else(|| match mode {
+            Mode::User => Place::Loaded(self.stand_in(number, Some(space)), address),
+            _ => Place::Bare(address),
+        });
+        Frame { machine: boot.machine, place, mode, is_return }
+    }
+
+    /// For an address space, or with none for idling.
+    fn stand_in(&mut self, number: usize, space: Option<u64>) -> ImageId {
+        let (machine, images) = (self.boot(number).machine, &mut self.recording.images);
+        let owner = if space.is_some() { number } else { machine.index() };
+        *self.stand_ins.entry((owner, space)).or_insert_with(|| {
+            images.push(stand_in(machine, space));
+            (images.len() - 1).into()
+        })
+    }
+
+    fn span(&mut self, number: usize, span: &wire::Span, moment: Moment) {
+        let boot = self.boot(number);
+        let time = boot.nanoseconds(moment.ticks);
+        let times = &self.detail.times;
+        if !times.is_empty() && !times.iter().any(|range| range.contains(&time)) {
+            return;
+        }
+        let overhead = boot.regions.get(&span.region).map_or(0, |facts| {
+            facts.inner_overhead.saturating_mul(span.inner.into()).saturating_add(facts.overhead)
+        });
+        let named = boot.task(span.task, moment);
+        let (pid, tid) = self.tasks.numbers(span.task, named, 0);
+        let span = Span {
+            region: self.region(number, span.region),
+            time,
+            length: span.length.saturating_sub(overhead),
+            depth: span.depth,
+            comm: self.tasks.comm(Doer::of(named, None).unwrap_or(Doer::KERNEL)),
+            pid,
+            tid,
+            cpu: span.cpu.try_into().unwrap_or(-1),
+        };
+        self.recording.spans.push(span);
+    }
+
+    /// A region is known by its name, since its id may differ from boot to boot.
+    fn region(&mut self, number: usize, id: u64) -> RegionId {
+        let (facts, regions) = (self.boot(number).regions.get(&id), &mut self.recording.regions);
+        *self.regions.entry((number, id)).or_insert_with(|| {
+            let region = match facts {
+                Some(facts) => Region {
+                    name: facts.name.clone(),
+                    unit: unit_name(facts.unit),
+                    hz: match facts.unit {
+                        Unit::Nanoseconds => Some(1_000_000_000),
+                        _ => Some(facts.hz).filter(|&hz| hz > 0),
+                    },
+                    overhead: facts.overhead,
+                },
+                None => {
+                    Region { name: format!("[region {id}]"), unit: "events", hz: None, overhead: 0 }
+                }
+            };
+            let is_same = |known: &Region| known.name == region.name && known.unit == region.unit;
+            let index = regions.iter().position(is_same).unwrap_or_else(|| {
+                regions.push(region);
+                regions.len() - 1
+            });
+            index.into()
+        })
+    }
+
+    pub fn finish(mut self) -> Recording {
+        let mut frames = Interner::default();
+        let mut totals = BTreeMap::<_, u64>::new();
+        for ((boot, _, space, function, caller), (count, moment)) in std::mem::take(&mut self.calls)
+        {
+            self.enter(boot, space, moment);
+            let mode = if space == 0 { Mode::Kernel } else { Mode::User };
+            let mut frame =
+                |at, is_return| frames.intern(self.frame(boot, space, at, mode, is_return));
+            let key = (frame(function, false), (caller != 0).then(|| frame(caller, true)));
+            let total = totals.entry(key).or_default();
+            *total = total.saturating_add(count);
+        }
+
+        let Self { mut recording, tally, tasks, ends, .. } = self;
+        tally.finish_into(&mut recording);
+        let first = recording.frames.len();
+        recording.frames.extend(frames.into_values());
+        recording.calls.extend(totals.into_iter().map(|((function, caller), count)| Calls {
+            function: (first + function).into(),
+            caller: caller.map(|caller| (first + caller).into()),
+            count,
+        }));
+        recording.comms = tasks.into_comms();
+        recording.header.span.take_if(|span| *span.end() == 0);
+        recording.notes.extend(ends.notes());
+        recording
+    }
+}
+
+fn stand_in(machine: MachineId, space: Option<u64>) -> Image {
+    let (kind, path) = match space {
+        Some(space) => (ImageKind::Space, format!("[space-{space:x}]")),
+        None => (ImageKind::Generated { function: IDLE.into() }, IDLE.into()),
+    };
+    Image { machine, kind, path, build_id: None, range: Default::default() }
+}
+
+fn registers(arch: Arch, sample: &wire::Sample) -> Registers {
+    let mut registers = Registers::new(arch, sample.address);
+    registers.is_thumb = arch == Arch::ARM;
+    for &(number, value) in sample.state.registers {
+        match u8::try_from(number) {
+            _ if arch == Arch::ARM && number == ARM_PC => registers.is_thumb = value & 1 == 1,
+            Ok(number) => registers.set(number, value),
+            Err(_) => {}
+        }
+    }
+    registers
+}
+
+fn mode_of(mode: wire::Mode) -> Mode {
+    match mode {
+        wire::Mode::Unknown => Mode::Unknown,
+        wire::Mode::Kernel => Mode::Kernel,
+        wire::Mode::User => Mode::User,
+        wire::Mode::Hypervisor => Mode::Hypervisor,
+        wire::Mode::Firmware => Mode::Firmware,
+    }
+}
