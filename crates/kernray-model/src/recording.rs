@@ -3,8 +3,8 @@ use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use crate::{
-    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region,
-    RuntimeAddress, Span, StackId,
+    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note,
+    Region, RuntimeAddress, Span, StackId,
 };
 
 /// What was observed: addresses, and no names yet.

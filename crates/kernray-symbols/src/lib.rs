@@ -21,6 +21,6 @@ mod unwind;
 pub use annotate::{Annotator, SourceRoot};
 pub use code::{CodeImage, OpenError};
 pub use pack::pack;
-pub use resolve::{ProgramUnwinder, TargetUnwinder, Style, resolve};
+pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
 pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
 pub use unwind::CodeMap;

@@ -70,6 +70,7 @@ fn trials(file: &Arc<Candidate>, samples: usize, rounds: usize) -> Outcomes {
             in_kernel: 1,
         }));
         let target = Target {
+            recorded: None,
             identity: Identity { arch: Some(Arch::X86_64), ..Identity::default() },
             anchor: None,
             length: None,

@@ -92,7 +92,8 @@ impl<'a> Context<'a> {
             recording,
             places: Places::new(search, recording),
             style,
-            samples: recording.samples_by_frame(), witnesses: target::witnesses(recording),
+            samples: recording.samples_by_frame(),
+            witnesses: target::witnesses(recording),
         }
     }
 
@@ -100,10 +101,9 @@ impl<'a> Context<'a> {
         let recording = self.recording;
         let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
         for (index, frame) in recording.frames.iter().enumerate() {
-            let image = frame
-                .place
-                .image()
-                .filter(|&image| !matches!(recording.images[image].kind, ImageKind::Module | ImageKind::Space));
+            let image = frame.place.image().filter(|&image| {
+                !matches!(recording.images[image].kind, ImageKind::Module | ImageKind::Space)
+            });
             let job =
                 image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
             jobs.entry(job).or_default().push(index.into());

@@ -55,7 +55,11 @@ impl TargetUnwinder {
     fn code(&self, place: Place) -> Code<'_> {
         let holders = place.image().and_then(|image| self.holders.get(&image));
         let Some(holders) = holders else {
-            return if matches!(place, Place::File(..)) { Code::WithoutFile } else { Code::Unmapped };
+            return if matches!(place, Place::File(..)) {
+                Code::WithoutFile
+            } else {
+                Code::Unmapped
+            };
         };
         let known = holders.iter().find_map(|&index| {
             let (placed, image) = &self.files[index];

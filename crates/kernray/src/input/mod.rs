@@ -31,7 +31,13 @@ trait Reader {
     fn has_copied_stacks(&self) -> bool;
 
     /// `written` is when the recording was, which tells whether a file has changed since.
-    fn unwind(&self, detail: &Detail, search: &Search, written: SystemTime, progress: &Progress) -> Result<Recording>;
+    fn unwind(
+        &self,
+        detail: &Detail,
+        search: &Search,
+        written: SystemTime,
+        progress: &Progress,
+    ) -> Result<Recording>;
 }
 
 pub struct Input {

@@ -51,10 +51,16 @@ impl Reader for PerfData {
         Self::has_copied_stacks(self)
     }
 
-    fn unwind(&self, detail: &Detail, search: &Search, written: SystemTime, progress: &Progress) -> Result<Recording> {
+    fn unwind(
+        &self,
+        detail: &Detail,
+        search: &Search,
+        written: SystemTime,
+        progress: &Progress,
+    ) -> Result<Recording> {
         let mut outline = self.outline();
         outline.header.written = Some(written);
         let unwinder = &ProgramUnwinder::new(&outline, search);
-        Ok(self.read_unwinding(detail, Some(by), progress)?)
+        Ok(self.read_unwinding(detail, Some(unwinder), progress)?)
     }
 }

@@ -29,9 +29,16 @@ impl Reader for Stream {
         Self::has_copied_stacks(self)
     }
 
-    fn unwind(&self, detail: &Detail, search: &Search, written: SystemTime, progress: &Progress) -> Result<Recording> {
+    fn unwind(
+        &self,
+        detail: &Detail,
+        search: &Search,
+        written: SystemTime,
+        progress: &Progress,
+    ) -> Result<Recording> {
         // It may take the samples to place a kernel, or to tell which program ran where.
-        let mut first = Self::read(self, &Detail { stacks: true, ..Detail::default() }, None, progress)?;
+        let mut first =
+            Self::read(self, &Detail { stacks: true, ..Detail::default() }, None, progress)?;
         first.header.written = Some(written);
         Ok(Self::read(self, detail, Some(&TargetUnwinder::new(&first, search)), progress)?)
     }
