@@ -19,7 +19,7 @@ pub fn write_document(
     writeln!(out)
 }
 
-fn note(note: &Note) -> Value {
+pub fn note(note: &Note) -> Value {
     json!({
         "code": note.code,
         "severity": note.severity.name(),

@@ -4,9 +4,12 @@
 //! samples came from, and knows of the terminal only what [`Look`] says.
 
 pub mod build_ids;
+pub mod diff;
 pub mod explain;
+pub mod flame;
 pub mod folded;
 pub mod header;
+pub mod html;
 mod json;
 pub mod label;
 pub mod notes;

@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use crate::{Detail, Function, Mode, Object, ObjectKind, Profile, Sample, Site, module_name};
+use crate::{Detail, Function, Mode, Object, ObjectKind, Profile, Sample, Site, Span, module_name};
 
 /// Which part of a profile to show. An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
@@ -99,6 +99,15 @@ impl Selection<'_> {
             && any_or_all(&filter.pids, |&pid| pid == sample.pid)
             && any_or_all(&filter.tids, |&tid| tid == sample.tid)
             && any_or_all(&filter.cpus, |cpus| cpus.contains(&sample.cpu))
+    }
+
+    /// Whether the span's task and CPU are wanted.
+    pub fn has_span(&self, span: &Span) -> bool {
+        let filter = self.filter;
+        self.comms[span.comm.index()]
+            && any_or_all(&filter.pids, |&pid| pid == span.pid)
+            && any_or_all(&filter.tids, |&tid| tid == span.tid)
+            && any_or_all(&filter.cpus, |cpus| cpus.contains(&span.cpu))
     }
 
     /// Whether the site's mode, object and function are wanted.

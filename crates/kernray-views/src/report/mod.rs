@@ -8,6 +8,8 @@ pub mod tree;
 use kernray_model::query::{Cell, Query, Row, Table};
 use kernray_model::{FunctionId, ObjectId, Profile, Reason};
 
+pub(crate) use self::text::heading;
+
 pub struct Report<'a> {
     pub profile: &'a Profile,
     pub query: &'a Query,

@@ -195,7 +195,7 @@ fn modes(names: &Names) -> Modes {
     modes
 }
 
-fn heading(key: Key) -> &'static str {
+pub fn heading(key: Key) -> &'static str {
     match key {
         Key::Machine => "Machine",
         Key::Mode => "Mode",

@@ -3,10 +3,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use kernray_model::{Detail, EventId, Recording};
-use kernray_views::folded;
+use kernray_views::{flame, folded, html};
 
-use crate::exit::usage;
-use crate::options::{ProfileOptions, path};
+use crate::options::{ProfileOptions, event, path};
 use crate::output;
 
 /// Write the profile in another tool's format
@@ -28,56 +27,59 @@ pub struct Export {
     profile: ProfileOptions,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
     /// A line for each stack, for flame graph tools
     Folded,
+    /// A flame graph
+    Svg,
+    /// An interactive report in one file, with all events
+    Html,
 }
 
 impl Format {
     fn detail(self) -> Detail {
+        let stacks = Detail { stacks: true, comms: true, ..Detail::default() };
         match self {
-            Self::Folded => Detail { stacks: true, comms: true, ..Detail::default() },
+            Self::Folded | Self::Svg => stacks,
+            Self::Html => Detail { timeline: true, ..stacks },
         }
     }
 }
 
 impl Export {
-    pub fn run(self) -> Result<()> {
-        let profile = self.profile.load(self.profile.open()?, self.format.detail(), false)?;
-        let filter = self.profile.filter.filter();
-        let event = self.event(&profile.recording)?;
+    pub fn run(mut self) -> Result<()> {
+        let input = self.profile.open()?;
+        let title = &input
+            .name
+            .rsplit(std::path::is_separator)
+            .find(|it| !it.is_empty())
+            .unwrap_or_default()
+            .to_owned();
+        self.profile.symbols.needs_lines = self.format == Format::Html;
+        let profile = self.profile.load(input, self.format.detail(), false)?;
+        let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
+        let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
+        let one_event = || event.unwrap_or_else(|| first_event(recording));
         output::to_file(self.output.as_deref(), |out| match self.format {
-            Format::Folded => folded::write(out, profile, &filter, event),
+            Format::Folded => folded::write(out, profile, filter, one_event()),
+            Format::Svg => flame::write_svg(out, profile, filter, one_event(), title),
+            Format::Html => html::Page { profile, filter, event, title }.write(out),
         })?;
         output::show_notes(&profile.notes(), false);
         self.profile.symbols.judge(profile)
     }
+}
 
-    fn event(&self, recording: &Recording) -> Result<EventId> {
-        let is_sampled = |&event: &EventId| recording.samples.iter().any(|s| s.event == event);
-        let sampled: Vec<_> =
-            (0..recording.events.len()).map(EventId::from).filter(is_sampled).collect();
-        let name = |&event: &EventId| recording.events[event].name.as_str();
-        let list = |events: &[EventId]| events.iter().map(name).collect::<Vec<_>>().join(", ");
-        let Some(wanted) = &self.event else {
-            if let [first, others @ ..] = &sampled[..]
-                && !others.is_empty()
-            {
-                let (first, others) = (name(first), list(others));
-                output::say(&format!(
-                    "exporting {first}; `--event NAME` chooses from the others: {others}"
-                ));
-            }
-            return Ok(sampled.first().copied().unwrap_or_default());
-        };
-        // `cycles` also stands for `cycles:ppp` and `cycles/freq=99/`.
-        let is_modified = |event: &&EventId| {
-            name(event).strip_prefix(wanted).is_some_and(|rest| rest.starts_with([':', '/']))
-        };
-        let exact = sampled.iter().find(|event| name(event) == wanted);
-        exact.or_else(|| sampled.iter().find(is_modified)).copied().ok_or_else(|| {
-            usage(format!("no sample is of event `{wanted}`; choose from {}", list(&sampled)))
-        })
+fn first_event(recording: &Recording) -> EventId {
+    let sampled = event::sampled(recording);
+    if let [first, others @ ..] = &sampled[..]
+        && !others.is_empty()
+    {
+        let (first, others) = (&recording.events[*first].name, event::list(recording, others));
+        output::say(&format!(
+            "exporting {first}; `--event NAME` chooses from the others: {others}"
+        ));
     }
+    sampled.first().copied().unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 mod buildid_cache;
 mod buildid_list;
 mod bundle;
+mod diff;
 mod explain;
 mod export;
 mod kvm;
@@ -19,6 +20,7 @@ pub enum Command {
     Report(Box<report::Report>),
     Script(Box<script::Script>),
     Explain(Box<explain::Explain>),
+    Diff(Box<diff::Diff>),
     Export(Box<export::Export>),
     #[cfg(unix)]
     Vm(Box<vm::Vm>),
@@ -34,6 +36,7 @@ impl Command {
             Self::Report(command) => command.run(),
             Self::Script(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Diff(command) => command.run(),
             Self::Export(command) => command.run(),
             #[cfg(unix)]
             Self::Vm(command) => command.run(),

@@ -48,7 +48,10 @@ impl InputOptions {
     }
 
     pub fn open(&self) -> Result<Input> {
-        let path = self.named().map_or_else(unnamed, Ok)?;
+        self.open_at(self.named().map_or_else(unnamed, Ok)?)
+    }
+
+    pub fn open_at(&self, path: &Path) -> Result<Input> {
         if path != Path::new("-") {
             path::require(path, "name a recording with -i, or make one with `perf record`")?;
         } else if io::stdin().is_terminal() {

@@ -1,6 +1,7 @@
 //! Groups of options that several commands share.
 
 pub mod cache;
+pub mod event;
 mod filter;
 mod graph;
 mod input;
@@ -18,8 +19,8 @@ use kernray_model::{Detail, Profile};
 pub use self::filter::FilterOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
-pub use self::symbols::{SymbolOptions, TargetSymbols};
-pub use self::table::TableOptions;
+pub use self::symbols::{SymbolOptions, TargetSymbols, given};
+pub use self::table::{TableOptions, key_parser};
 use crate::input::Input;
 use crate::unmatched;
 

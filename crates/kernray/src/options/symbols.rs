@@ -23,7 +23,7 @@ pub struct SymbolOptions {
     /// where the file belongs. @+N and @-N shift the file's addresses, and @ADDRESS says where its
     /// first loaded byte lies. This and the next five options can be repeated and take @PLACE.
     #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
-    symbols_from: Vec<Given>,
+    pub symbols_from: Vec<Given>,
 
     /// The host kernel's symbol list
     #[arg(long, value_name = "FILE", value_parser = given(HOST, true))]
@@ -71,7 +71,7 @@ pub struct SymbolOptions {
 
     /// Count f.cold, f.isra.0 and the like as f
     #[arg(long)]
-    merge_clones: bool,
+    pub merge_clones: bool,
 
     /// Show C++ and Rust names as the linker has them
     #[arg(long)]
@@ -113,7 +113,7 @@ impl TargetSymbols {
 }
 
 /// Reads `[MACHINE=]PATH[@PLACE]`; `scope` holds where no machine is named.
-fn given(scope: Scope, is_kernel: bool) -> impl TypedValueParser<Value = Given> {
+pub fn given(scope: Scope, is_kernel: bool) -> impl TypedValueParser<Value = Given> {
     PathBufValueParser::new().map(move |argument| {
         let given = match argument.to_str() {
             Some(text) => Given::parse(text, path::expand_home),

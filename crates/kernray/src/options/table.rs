@@ -10,7 +10,7 @@ use crate::browser::Setup;
 pub struct TableOptions {
     /// What to group rows by [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
-    #[arg(value_parser = key_parser())]
+    #[arg(value_parser = key_parser(&Key::ALL))]
     pub sort: Vec<Key>,
 
     /// Also show each row's total with its callees (the default for text)
@@ -67,10 +67,10 @@ pub fn keys(asked: &[Key], machines: usize) -> Vec<Key> {
     keys
 }
 
-fn key_parser() -> impl TypedValueParser<Value = Key> {
+pub fn key_parser(keys: &'static [Key]) -> impl TypedValueParser<Value = Key> {
     let spelling =
         |key: Key| PossibleValue::new(key.name()).aliases((key == Key::Sym).then_some("symbol"));
-    PossibleValuesParser::new(Key::ALL.map(spelling)).try_map(move |word| {
+    PossibleValuesParser::new(keys.iter().copied().map(spelling)).try_map(move |word| {
         Key::ALL.into_iter().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
     })
 }

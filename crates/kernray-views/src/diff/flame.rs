@@ -1,0 +1,58 @@
+//! The differential flame graph.
+
+use std::io::{self, Write};
+
+use super::statistics::{Change, Judge, Moments, Verdict};
+use super::{Functions, Side, subject, text};
+use crate::flame::svg::{self, Picture, Tile};
+use crate::flame::{Colour, Label};
+
+const GREW: Colour = Colour(0xf4796b);
+const SHRANK: Colour = Colour(0x6aa9f0);
+const NOISE: Colour = Colour(0xdcdfe5);
+const LEGEND: [(&str, Colour); 3] =
+    [("Grew", GREW), ("Shrank", SHRANK), ("Within sampling error", NOISE)];
+
+impl Functions<'_> {
+    /// A box is as wide as its mean share of the two, so that what has gone is seen too.
+    pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut tree = self.tree();
+        let leaves = self.sides.map(|side| {
+            let selection = self.filter.select(side.profile);
+            let label = |entry| subject::label(&self.sides, side.profile, entry);
+            side.plant(&mut tree, |sample| selection.has(sample), label)
+        });
+        let totals = leaves.map(|leaves| tree.totals(tree.own(leaves.into_iter())));
+        let wholes = self.sides.map(Side::whole);
+        let parts = |node: usize| -> [Moments; 2] { [totals[0][node], totals[1][node]] };
+        let breadth =
+            |node| parts(node).iter().zip(wholes).map(|(a, b)| a.share_of(b)).sum::<f64>();
+        let placed = svg::lay_out(&tree, |node| 100.0 * breadth(node) / breadth(0), Label::clone);
+
+        let judge = Judge::of_rows(placed.len());
+        let weighed = placed.iter().map(|place| self.weigh(judge, parts(place.node), wholes));
+        let weighed: Vec<_> = weighed.collect();
+        let largest = weighed.iter().map(|(_, change)| change.size.abs()).fold(0.0, f64::max);
+        let tiles = placed.iter().zip(weighed).map(|(place, (values, change))| {
+            let [before, after] = values.map(|value| text::value(value, self.unit()));
+            let (Change { size, error }, verdict) = (change, change.verdict().name());
+            let figures = format!("{before} to {after}: {size:+.2}% ±{error:.2}, {verdict}");
+            Tile { place, colour: colour(change, largest), figures }
+        });
+        let [before, after] = self.sides;
+        let title = format!("{} → {}", before.name, after.name);
+        let subtitle = after.profile.recording.events[after.event].name.clone();
+        Picture { title: &title, subtitle, legend: LEGEND.into(), tiles: tiles.collect() }
+            .write(out)
+    }
+}
+
+/// The larger a change, the deeper its colour.
+fn colour(change: Change, largest: f64) -> Colour {
+    let paleness = 0.65 * (1.0 - (change.size.abs() / largest).sqrt());
+    match change.verdict() {
+        Verdict::Grew => GREW.paled(paleness),
+        Verdict::Shrank => SHRANK.paled(paleness),
+        _ => NOISE,
+    }
+}

@@ -1,0 +1,93 @@
+//! Two recordings side by side. Rows are matched by name, never by address.
+
+mod flame;
+mod functions;
+mod json;
+mod regions;
+mod statistics;
+mod subject;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use kernray_model::query::Key;
+use kernray_model::{EventId, Profile};
+
+pub use self::functions::Functions;
+use self::statistics::{Change, Verdict};
+use self::subject::Subject;
+
+/// One of the two recordings.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub name: &'a str,
+    pub profile: &'a Profile,
+    /// Which samples are compared, if any are.
+    pub event: EventId,
+}
+
+/// Before, and after.
+pub type Sides<'a> = [Side<'a>; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// Of the recording. It changes by percentage points.
+    Share,
+    /// The sum of the periods. It changes by a percentage of the whole recording before.
+    Amount,
+    /// Of a region's lengths. It changes by a percentage of itself.
+    Median,
+}
+
+pub struct Comparison<'a> {
+    sides: Sides<'a>,
+    measure: Measure,
+    /// Which parts of a row's subject tell it from others.
+    keys: &'a [Key],
+    /// Real changes first, and larger ones before smaller.
+    rows: Vec<Row>,
+}
+
+struct Row {
+    subject: Subject,
+    /// Of samples or spans.
+    counts: [u64; 2],
+    values: [Option<f64>; 2],
+    unit: &'static str,
+    /// In percent, if both sides have a value.
+    change: Option<Change>,
+}
+
+impl Row {
+    fn verdict(&self) -> Verdict {
+        let one_sided = if self.values[0].is_none() { Verdict::Added } else { Verdict::Removed };
+        self.change.map_or(one_sided, Change::verdict)
+    }
+
+    fn size(&self) -> f64 {
+        self.change.map_or(0.0, |change| change.size)
+    }
+}
+
+impl<'a> Comparison<'a> {
+    fn new(sides: Sides<'a>, measure: Measure, keys: &'a [Key], mut rows: Vec<Row>) -> Self {
+        let is_noise = |row: &Row| row.verdict() == Verdict::Noise;
+        rows.sort_by(|a, b| {
+            (is_noise(a).cmp(&is_noise(b)))
+                .then(b.size().abs().total_cmp(&a.size().abs()))
+                .then_with(|| a.subject.cmp(&b.subject))
+        });
+        Self { sides, measure, keys, rows }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// What has grown by more than `percent` and by more than chance, worst first.
+    pub fn grown_above(&self, percent: f64) -> Vec<String> {
+        let has_grown = |row: &&Row| row.verdict() == Verdict::Grew && row.size() > percent;
+        let describe = |row: &Row| format!("{} ({:+.2}%)", row.subject.title(), row.size());
+        self.rows.iter().filter(has_grown).map(describe).collect()
+    }
+}

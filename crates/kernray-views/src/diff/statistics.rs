@@ -1,0 +1,170 @@
+//! How far a measurement may be from the truth by chance, and whether two differ by more.
+//!
+//! Each interval holds the values that Chernoff's bound cannot rule out. Unlike a normal
+//! approximation, that stays right for the many functions that have only a few samples.
+
+use std::ops::AddAssign;
+
+use kernray_model::Sample;
+
+/// How often a whole comparison of two recordings of the same thing may find any change.
+pub const FALSE_ALARMS: f64 = 0.05;
+
+/// Samples, with what it takes to know how unequal their weights are.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moments {
+    pub samples: u64,
+    pub sum: f64,
+    squares: f64,
+}
+
+impl Moments {
+    /// Without `by_period`, all samples weigh the same.
+    pub fn of(sample: &Sample, by_period: bool) -> Self {
+        let sum = if by_period { sample.period } else { sample.count } as f64;
+        Self { samples: sample.count, sum, squares: sum * sum / sample.count.max(1) as f64 }
+    }
+
+    pub fn share_of(self, whole: Self) -> f64 {
+        if whole.sum > 0.0 { (self.sum / whole.sum).min(1.0) } else { 0.0 }
+    }
+
+    /// The weight of the sample that a typical moment of the recording fell to.
+    fn grain(self) -> f64 {
+        if self.sum > 0.0 { self.squares / self.sum } else { 0.0 }
+    }
+}
+
+impl AddAssign for Moments {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.sum += other.sum;
+        self.squares += other.squares;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub value: f64,
+    low: f64,
+    high: f64,
+}
+
+/// Makes estimates so wide that all of a comparison's rows together keep to [`FALSE_ALARMS`].
+#[derive(Clone, Copy)]
+pub struct Judge {
+    /// Each end of an interval is wrong with a chance of at most e to the minus this.
+    surprise: f64,
+}
+
+impl Judge {
+    pub fn of_rows(rows: usize) -> Self {
+        Self { surprise: (2.0 * rows.max(1) as f64 / FALSE_ALARMS).ln() }
+    }
+
+    /// In percent.
+    pub fn share(self, part: Moments, whole: Moments) -> Estimate {
+        let share = part.share_of(whole);
+        let rest = (whole.squares - part.squares).max(0.0);
+        let grain = (1.0 - share) * part.grain() + share * rest / (whole.sum - part.sum).max(1.0);
+        // So many samples of equal weight would be as uncertain.
+        let samples = whole.sum / grain.max(whole.grain()).max(f64::MIN_POSITIVE);
+        let bound = |limit| self.furthest(share, limit, |p| samples * divergence(share, p));
+        Estimate { value: share, low: bound(0.0), high: bound(1.0) }.scaled(100.0)
+    }
+
+    /// In the unit of the periods.
+    pub fn amount(self, part: Moments, whole: Moments) -> Estimate {
+        let grain = part.grain().max(whole.grain()).max(1.0);
+        let count = part.sum / grain;
+        let surprise = |mean: f64| mean - count + entropy(count, mean);
+        let bound = |limit| grain * self.furthest(count, limit, surprise);
+        Estimate { value: part.sum, low: bound(0.0), high: bound(4.0 * (count + self.surprise)) }
+    }
+
+    /// `lengths` are in order, and not empty. Too few of them leave the median unbounded.
+    pub fn median(self, lengths: &[u64]) -> Estimate {
+        let (count, last) = (lengths.len() as f64, lengths.len() - 1);
+        let value = lengths[last / 2] as f64;
+        let surprise = |below| count * divergence(below, 0.5);
+        if surprise(0.0) < self.surprise {
+            return Estimate { value, low: 0.0, high: f64::INFINITY };
+        }
+        let rank = (count * self.furthest(0.5, 0.0, surprise)) as usize;
+        Estimate { value, low: lengths[rank] as f64, high: lengths[last - rank] as f64 }
+    }
+
+    /// The last point on the way to `limit` that is not too surprising, by bisection.
+    fn furthest(self, mut inside: f64, mut limit: f64, surprise: impl Fn(f64) -> f64) -> f64 {
+        for _ in 0..40 {
+            let middle = inside.midpoint(limit);
+            *(if surprise(middle) <= self.surprise { &mut inside } else { &mut limit }) = middle;
+        }
+        limit
+    }
+}
+
+fn entropy(seen: f64, expected: f64) -> f64 {
+    if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 }
+}
+
+/// Kullback and Leibler's, between two coins.
+fn divergence(seen: f64, expected: f64) -> f64 {
+    entropy(seen, expected) + entropy(1.0 - seen, 1.0 - expected)
+}
+
+impl Estimate {
+    pub fn scaled(self, factor: f64) -> Self {
+        Self { value: self.value * factor, low: self.low * factor, high: self.high * factor }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub size: f64,
+    /// How much of the size chance could account for.
+    pub error: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Grew,
+    Shrank,
+    Noise,
+    /// A region that only one of the recordings has.
+    Added,
+    Removed,
+}
+
+impl Change {
+    /// The two errors that face each other add as independent errors do.
+    pub fn between([before, after]: [Estimate; 2]) -> Self {
+        let size = after.value - before.value;
+        let (lower, upper) = if size < 0.0 { (after, before) } else { (before, after) };
+        Self { size, error: (lower.high - lower.value).hypot(upper.value - upper.low) }
+    }
+
+    pub fn in_percent_of(self, base: f64) -> Self {
+        Self { size: 100.0 * self.size / base, error: 100.0 * self.error / base }
+    }
+
+    pub fn verdict(self) -> Verdict {
+        match self.size {
+            size if size > self.error => Verdict::Grew,
+            size if -size > self.error => Verdict::Shrank,
+            _ => Verdict::Noise,
+        }
+    }
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Grew => "grew",
+            Self::Shrank => "shrank",
+            Self::Noise => "noise",
+            Self::Added => "added",
+            Self::Removed => "removed",
+        }
+    }
+}

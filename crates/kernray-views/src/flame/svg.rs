@@ -1,0 +1,170 @@
+//! Draws a flame graph. It is whole without its script, which adds zoom and search.
+//!
+//! The root is at the top, so that one deep stack cannot push all else off the first screen.
+
+use std::hash::Hash;
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use super::{Colour, Label, Tree};
+use crate::text::escaped;
+
+const STYLE: &str = include_str!("../../web/svg/flame.css");
+const SCRIPT: &str = include_str!("../../web/svg/flame.js");
+
+/// In percent of the width: a narrower box is left out, and a narrower name.
+const NARROWEST: f64 = 0.02;
+const NARROWEST_NAMED: f64 = 1.5;
+
+/// In pixels.
+const WIDTH: usize = 1200;
+const HEAD: usize = 68;
+const FOOT: usize = 12;
+const ROW: usize = 18;
+
+/// Where a node is drawn. Distances across are percentages.
+pub struct Place {
+    pub node: usize,
+    pub label: Label,
+    pub width: f64,
+    left: f64,
+    depth: usize,
+}
+
+pub struct Tile<'a> {
+    pub place: &'a Place,
+    pub colour: Colour,
+    /// The last line of its tooltip.
+    pub figures: String,
+}
+
+pub struct Picture<'a> {
+    pub title: &'a str,
+    pub subtitle: String,
+    /// Titles with their colours.
+    pub legend: Vec<(&'static str, Colour)>,
+    pub tiles: Vec<Tile<'a>>,
+}
+
+/// Siblings stand in the order of their names, so that two graphs can be compared by eye.
+pub fn lay_out<L: Hash + Eq>(
+    tree: &Tree<L>,
+    width: impl Fn(usize) -> f64,
+    label: impl Fn(&L) -> Label,
+) -> Vec<Place> {
+    let mut children = FxHashMap::<Option<usize>, Vec<Place>>::default();
+    for node in (0..tree.len()).filter(|&node| width(node) >= NARROWEST) {
+        let label = label(&tree.labels()[tree.label_of(node)]);
+        let place = Place { node, label, width: width(node), left: 0.0, depth: 0 };
+        children.entry(tree.parent(node)).or_default().push(place);
+    }
+    let mut placed = children.remove(&None).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&Place { node, mut left, depth, .. }) = placed.get(next) {
+        let mut siblings = children.remove(&Some(node)).unwrap_or_default();
+        siblings.sort_by(|a, b| a.label.cmp(&b.label).then(a.width.total_cmp(&b.width)));
+        for sibling in siblings {
+            let right = left + sibling.width;
+            placed.push(Place { left, depth: depth + 1, ..sibling });
+            left = right;
+        }
+        next += 1;
+    }
+    placed
+}
+
+impl Picture<'_> {
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.tiles.iter().map(|tile| tile.place.depth + 1).max().unwrap_or(0);
+        let height = HEAD + rows * ROW + FOOT;
+        let (title, subtitle) = (markup(self.title), markup(&self.subtitle));
+        writeln!(
+            out,
+            r#"<?xml version="1.0" encoding="UTF-8"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}">
+<title>{title}</title>
+<style>{STYLE}</style>
+<rect id="page" width="100%" height="100%"/>
+<text x="1%" y="26"><tspan id="title">{title}</tspan><tspan dx="12">{subtitle}</tspan></text>
+<text id="search" x="99%" y="26"/><text id="matches" x="99%" y="50"/>
+<text x="1%" y="50">"#
+        )?;
+        for (title, colour) in &self.legend {
+            write!(out, r#"<tspan style="fill:{colour}">■</tspan> {title}&#x2003;"#)?;
+        }
+        writeln!(out, "</text>\n<svg id=\"tiles\" x=\"1%\" y=\"{HEAD}\" width=\"98%\">")?;
+        self.tiles.iter().try_for_each(|tile| tile.write(out))?;
+        writeln!(out, "</svg>\n<script><![CDATA[\n{SCRIPT}]]></script>\n</svg>")
+    }
+}
+
+impl Tile<'_> {
+    /// An `svg` element clips its name, however wide the picture is shown.
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { place: Place { label, width, left, depth, .. }, colour, figures } = self;
+        let (top, name) = (depth * ROW, markup(&label.name));
+        write!(out, r#"<svg x="{left:.4}%" y="{top}" width="{width:.4}%" height="{ROW}">"#)?;
+        writeln!(out, "<title>{name}")?;
+        if !label.object.is_empty() {
+            writeln!(out, "{} {}", markup(&label.machine), markup(&label.object))?;
+        }
+        write!(out, r#"{figures}</title><rect width="100%" height="95%" fill="{colour}"/>"#)?;
+        let shown = if *width >= NARROWEST_NAMED { &name } else { "" };
+        writeln!(out, r#"<text x="4" y="13">{shown}</text></svg>"#)
+    }
+}
+
+/// Someone else's text, as the content of an element of XML or HTML.
+pub fn markup(text: &str) -> String {
+    let mut safe = String::new();
+    for c in escaped(text).chars() {
+        match c {
+            '&' => safe.push_str("&amp;"),
+            '<' => safe.push_str("&lt;"),
+            '>' => safe.push_str("&gt;"),
+            // XML has no way to spell these.
+            '\u{fffe}' | '\u{ffff}' => safe.extend(c.escape_default()),
+            _ => safe.push(c),
+        }
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use kernray_model::query::Weight;
+
+    use super::*;
+    use crate::fixture;
+
+    fn places(stacks: &[(&str, u64)]) -> Vec<String> {
+        let profile = fixture::profile(stacks);
+        let (mut tree, samples) = (Tree::new(false), &profile.recording.samples);
+        let leaves = tree.plant(&profile, samples.iter(), |entry| entry);
+        let totals = tree.totals(tree.own(leaves.into_iter().zip(samples.iter().map(Weight::of))));
+        let share = |node: usize| totals[node].percent_of(totals[0]);
+        let placed = lay_out(&tree, share, |entry| entry.label(&profile));
+        let describe =
+            |p: &Place| format!("{} {} {:.0}+{:.0}", p.depth, p.label.name, p.left, p.width);
+        placed.iter().skip(2).map(describe).collect()
+    }
+
+    #[test]
+    fn callees_hang_from_their_caller_in_the_order_of_their_names() {
+        assert_eq!(
+            places(&[("z b", 2), ("z", 1), ("z+a", 3), ("m", 4)]),
+            ["2 m 0+40", "2 z 40+60", "3 a (inlined) 40+30", "3 b 70+20"]
+        );
+    }
+
+    #[test]
+    fn what_is_too_narrow_to_see_is_left_out() {
+        assert_eq!(places(&[("a", 99_999), ("a b c", 1)]), ["2 a 0+100"]);
+    }
+
+    #[test]
+    fn a_name_is_never_markup() {
+        assert_eq!(markup("<a>&\0\u{ffff}"), r"&lt;a&gt;&amp;\u{0}\u{ffff}");
+    }
+}

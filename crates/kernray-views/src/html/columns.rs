@@ -1,0 +1,33 @@
+/// Lists of numbers, each as its length and then its items, all in LEB128.
+///
+/// Numbers of one kind stand together, which compresses far better than records do.
+#[derive(Default)]
+pub struct Columns {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl Columns {
+    /// Returns the column's index, by which the outline refers to it.
+    pub fn push(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
+        for mut number in std::iter::once(numbers.len() as u64).chain(numbers) {
+            while number >= 0x80 {
+                self.bytes.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            self.bytes.push(number as u8);
+        }
+        self.count += 1;
+        self.count - 1
+    }
+
+    /// For numbers that never fall: each is written as its distance from the one before.
+    pub fn push_rising(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
+        let mut last = 0;
+        self.push(numbers.map(|number| number - std::mem::replace(&mut last, number)))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}

@@ -1,0 +1,139 @@
+//! What the page is told, as an outline in JSON and columns of numbers. `profile.js` reads both.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use kernray_model::query::Weight;
+use kernray_model::{EventId, Interner, Line, Note, Profile, Sample};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::clock::Clock;
+use super::columns::Columns;
+use super::{Page, regions};
+use crate::explain::Explanation;
+use crate::flame::{Entry, Kind, Tree};
+use crate::header;
+use crate::text::escaped;
+
+pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
+    let &Page { profile, filter, event, title } = page;
+    let selection = filter.select(profile);
+    let is_wanted = |s: &&Sample| event.is_none_or(|event| s.event == event) && selection.has(s);
+    let samples: Vec<&Sample> = profile.recording.samples.iter().filter(is_wanted).collect();
+
+    let mut tree = Tree::new(profile.recording.machines.len() > 1);
+    let nodes = tree.plant(profile, samples.iter().copied(), |entry| entry);
+    let spans = regions::selected(profile, filter);
+    let times = samples.iter().map(|sample| sample.time).chain(spans.iter().map(|span| span.time));
+    let clock = Clock::spanning(times);
+    let notes = profile.notes();
+    let mut columns = Columns::default();
+    let mut functions = Interner::default();
+    let mut function_of = |node| functions.intern(tree.labels()[tree.label_of(node)]);
+    let distance = |node| tree.parent(node).map_or(0, |parent| node - parent);
+    let parents = columns.push((0..tree.len()).map(|node| distance(node) as u64));
+    let node_functions = columns.push((0..tree.len()).map(|node| function_of(node) as u64));
+
+    // A leaf is a node with a source line. Line 0 stands for none.
+    let (mut leaves, mut lines) = (Interner::default(), Interner::default());
+    let mut leaf_of = FxHashMap::default();
+    let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Cell>>>::new();
+    for (sample, &node) in samples.iter().zip(&nodes) {
+        let frame = profile.recording.leaf(sample);
+        let leaf = *leaf_of.entry((node, frame)).or_insert_with(|| {
+            let line = profile.names.leaf(frame).line.as_ref();
+            let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
+            leaves.intern((node, line)) as u32
+        });
+        let cell = Cell { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
+        lanes.entry(sample.event).or_default().entry(sample.cpu).or_default().push(cell);
+    }
+
+    let mut explanation = Vec::new();
+    Explanation::new(profile, filter).write_json(&mut explanation)?;
+    let kinds = Kind::CODE.iter().chain([&Kind::Group]);
+    let kinds =
+        kinds.map(|kind| json!({ "title": kind.title(), "colour": kind.colour().to_string() }));
+    let events = lanes.into_iter().map(|(id, lanes)| {
+        let event = &profile.recording.events[id];
+        let lanes: Value = lanes.into_iter().map(|it| lane(it, &mut columns)).collect();
+        json!({ "name": event.name, "unit": event.unit, "stacks": event.has_stacks, "lanes": lanes })
+    });
+    let mut outline = json!({
+        "title": title,
+        "facts": header::json(&profile.recording),
+        "explanation": serde_json::from_slice::<Value>(&explanation)?,
+        "kinds": kinds.collect::<Value>(),
+        "clock": { "step": clock.step, "slots": clock.slots },
+        "events": events.collect::<Value>(),
+        "functions": functions.values().iter().map(|f| function(f, profile, &notes)).collect::<Value>(),
+        "lines": lines.values().iter().map(line).collect::<Value>(),
+        "regions": regions::outline(profile, spans, &clock, &mut columns),
+        "nodes": { "parent": parents, "function": node_functions },
+        "leaves": {
+            "node": columns.push(leaves.values().iter().map(|&(node, _)| node.into())),
+            "line": columns.push(leaves.values().iter().map(|&(_, line)| line as u64)),
+        },
+    });
+    escape_all(&mut outline);
+    Ok((outline, columns))
+}
+
+fn function(entry: &Entry, profile: &Profile, notes: &[&Note]) -> Value {
+    let label = entry.label(profile);
+    let note = match entry {
+        Entry::Function(object, Err(reason), _) => {
+            notes.iter().position(|it| it.code == reason.code() && it.objects.contains(object))
+        }
+        _ => None,
+    };
+    json!([
+        label.name,
+        label.object,
+        label.machine,
+        label.kind as u8,
+        label.colour().to_string(),
+        note
+    ])
+}
+
+fn line(&(line, function): &(&Line, usize)) -> Value {
+    json!([*line.file, line.number, function])
+}
+
+/// The samples of one CPU that fell in one slot of time and on one leaf.
+struct Cell {
+    slot: u32,
+    leaf: u32,
+    weight: Weight,
+}
+
+fn lane((cpu, mut cells): (i32, Vec<Cell>), columns: &mut Columns) -> Value {
+    cells.par_sort_unstable_by_key(|cell| (cell.slot, cell.leaf));
+    cells.dedup_by(|cell, kept| {
+        let is_same = (cell.slot, cell.leaf) == (kept.slot, kept.leaf);
+        if is_same {
+            kept.weight += cell.weight;
+        }
+        is_same
+    });
+    json!({
+        "cpu": cpu,
+        "slot": columns.push_rising(cells.iter().map(|cell| cell.slot.into())),
+        "leaf": columns.push(cells.iter().map(|cell| cell.leaf.into())),
+        "samples": columns.push(cells.iter().map(|cell| cell.weight.samples)),
+        "period": columns.push(cells.iter().map(|cell| cell.weight.period)),
+    })
+}
+
+/// The page shows every string as text, where only control characters could still mislead.
+fn escape_all(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = escaped(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(escape_all),
+        Value::Object(fields) => fields.values_mut().for_each(escape_all),
+        _ => {}
+    }
+}

@@ -1,0 +1,32 @@
+// Numbers as people read them.
+
+import { make } from "#dom";
+
+const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+
+export const grouped = (/** @type {number} */ number) => GROUPED.format(number);
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(2)}%`;
+
+/** A percentage on a bar of that length. @param {number} share */
+export const meter = (share) =>
+  make("span", { class: "meter", style: `--share: ${percent(share)}` }, percent(share));
+
+/**
+ * @param {number} nanoseconds
+ * @param {number} [finest] The least difference that must show; by default, three digits do.
+ */
+export function duration(nanoseconds, finest) {
+  const power = Math.max(0, Math.min(3, Math.floor(Math.log10(nanoseconds || 1) / 3)));
+  const number = nanoseconds / 1000 ** power;
+  const step = finest === undefined ? number / 100 || 1 : finest / 1000 ** power;
+  const decimals = Math.max(0, Math.min(9, -Math.floor(Math.log10(step) + 1e-9)));
+  return `${Number(number.toFixed(decimals))} ${["ns", "µs", "ms", "s"][power]}`;
+}
+
+/** @param {number} number @param {string} unit */
+export const amount = (number, unit) =>
+  unit === "nanoseconds" ? duration(number) : `${grouped(number)} ${unit}`;

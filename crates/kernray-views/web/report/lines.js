@@ -1,0 +1,54 @@
+// The table of source lines.
+
+import { faint, find } from "#dom";
+import { functionColumns, weightColumns } from "#functions";
+import { lines } from "#profile";
+import { derived, state, update } from "#store";
+import { found, isWanted, sums } from "#sums";
+import { Table } from "#table";
+
+/** @typedef {import("#profile").Line} Line */
+
+/** @type {Line | null} */
+let chosen = null;
+
+/** The file's own name comes first, since a long path is cut at its end. @param {Line} line */
+function place({ file, number }) {
+  const cut = file.lastIndexOf("/") + 1;
+  return [`${file.slice(cut)}:${number}`, faint(` ${file.slice(0, cut)}`)];
+}
+
+const rows = derived(
+  () => [sums(), found()],
+  () => {
+    const [{ samples }, matches] = [sums().byLine, found().byFunction];
+    const isFound = (/** @type {Line} */ line) => matches[line.func.index] || isWanted(line.file);
+    return lines.filter((line) => samples[line.index] > 0 && isFound(line));
+  },
+);
+
+/** @type {Table<Line>} */
+const table = new Table(find("#lines"), {
+  columns: [
+    ...weightColumns("Self", () => sums().byLine),
+    {
+      title: "Line",
+      width: "minmax(0, 4fr)",
+      text: (it) => `${it.file}:${it.number}`,
+      show: place,
+    },
+    ...functionColumns((/** @type {Line} */ line) => line.func),
+  ],
+  rows,
+  chosen: () => (chosen?.func === state.func ? chosen : null),
+  choose: (line) => {
+    chosen = line;
+    update({ func: line.func });
+  },
+  whyEmpty: () =>
+    lines.length > 0
+      ? "No line matches the search and the selection."
+      : "No source lines are known. Export again with --symbols-from and a file that has DWARF.",
+});
+
+export const paint = () => table.paint();

@@ -1,0 +1,123 @@
+// Timed regions: how often each ran within the selection, and for how long.
+
+import { figure } from "#details";
+import { faint, find, make } from "#dom";
+import { amount, counted, duration, grouped } from "#format";
+import { regions } from "#profile";
+import { derived, hasCpu, state, update } from "#store";
+import { isWanted } from "#sums";
+import { Table } from "#table";
+
+/** @typedef {import("#profile").Region} Region */
+/** @typedef {ReturnType<typeof summary>} Summary */
+
+/** @param {Region} region */
+function summary(region) {
+  const [from, to] = state.range ?? [0, Number.POSITIVE_INFINITY];
+  const { slot, cpu } = region;
+  const lengths = region.length.filter((_, i) => slot[i] >= from && slot[i] < to && hasCpu(cpu[i]));
+  const total = lengths.reduce((sum, length) => sum + length, 0);
+  /** By nearest rank, so that it is a length that was measured. @param {number} percent */
+  const at = (percent) => lengths[Math.max(0, Math.ceil((percent * lengths.length) / 100) - 1)];
+  const mean = total / lengths.length;
+  return { region, lengths, total, mean, min: at(0), median: at(50), p99: at(99), max: at(100) };
+}
+
+/** @param {Region} region @param {number} length */
+const inNanoseconds = ({ hz }, length) => (hz ? (length * 1e9) / hz : length);
+
+/** @param {Region} region @param {number} length */
+const spelled = (region, length) =>
+  region.hz ? duration(inNanoseconds(region, length)) : amount(length, region.unit);
+
+/** On a logarithmic scale, as lengths have long tails. @param {Summary} summary @param {number} bars */
+function histogram({ region, lengths, min, max }, bars) {
+  const [low, width] = [Math.log1p(min), (Math.log1p(max) - Math.log1p(min)) / bars || 1];
+  const counts = new Array(bars).fill(0);
+  for (const length of lengths) {
+    counts[Math.min(bars - 1, Math.floor((Math.log1p(length) - low) / width))]++;
+  }
+  const tallest = Math.max(...counts);
+  const bar = (/** @type {number} */ count, /** @type {number} */ index) => {
+    const title = `${counted(count, "span")} from ${spelled(region, Math.expm1(low + index * width))}`;
+    return make("i", {
+      title,
+      style: `height: max(${Math.sign(count)}px, ${(100 * count) / tallest}%)`,
+    });
+  };
+  return make("div", { class: "histogram" }, ...counts.map(bar));
+}
+
+const summaries = derived(
+  () => [state.range, state.cpus],
+  () => regions.map(summary).filter(({ lengths }) => lengths.length > 0),
+);
+
+const rows = derived(
+  () => [summaries(), state.search],
+  () => summaries().filter(({ region }) => isWanted(region.name)),
+);
+
+const chosen = () => rows().find((row) => row.region === state.region) ?? null;
+
+/**
+ * @param {string} title
+ * @param {"total" | "mean" | "min" | "median" | "p99" | "max"} field
+ * @returns {import("#table").Column<Summary>}
+ */
+const lengthColumn = (title, field) => ({
+  title,
+  width: "minmax(0, 1fr)",
+  number: (row) => inNanoseconds(row.region, row[field]),
+  show: (row) => [spelled(row.region, row[field])],
+});
+
+/** @type {Table<Summary>} */
+const table = new Table(find("#regions"), {
+  columns: [
+    lengthColumn("Total", "total"),
+    {
+      title: "Count",
+      width: "88px",
+      number: (row) => row.lengths.length,
+      show: (row) => [faint(grouped(row.lengths.length))],
+    },
+    {
+      title: "Region",
+      width: "minmax(0, 2fr)",
+      text: (row) => row.region.name,
+      show: (row) => [row.region.name],
+    },
+    lengthColumn("Min", "min"),
+    lengthColumn("Median", "median"),
+    lengthColumn("Mean", "mean"),
+    lengthColumn("99%", "p99"),
+    lengthColumn("Max", "max"),
+  ],
+  rows,
+  chosen,
+  choose: ({ region }) => update({ region }),
+  whyEmpty: () => "No region matches the search and the selection.",
+});
+
+export const paint = () => table.paint();
+
+export const content = derived(
+  () => [chosen(), rows()],
+  () => {
+    const row = chosen() ?? table.rows()[0];
+    if (!row) return make("div", {});
+    const text = (/** @type {number} */ length) => spelled(row.region, length);
+    const figures = [figure("Median", text(row.median)), figure("99% within", text(row.p99))];
+    return make(
+      "div",
+      {},
+      make("h2", {}, row.region.name),
+      make("p", {}, faint(`${counted(row.lengths.length, "span")}, ${text(row.total)} in all`)),
+      make("div", { class: "figures" }, ...figures),
+      make("h3", {}, "Lengths, on a log scale"),
+      histogram(row, 32),
+      make("div", { class: "ends" }, faint(text(row.min)), faint(text(row.max))),
+    );
+  },
+);

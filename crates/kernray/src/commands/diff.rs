@@ -1,0 +1,199 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{ArgAction, Args, ValueEnum};
+use kernray_model::query::Key;
+use kernray_model::{Detail, EventId, Profile};
+use kernray_symbols::{Given, Scope};
+use kernray_views::diff::{Comparison, Functions, Side, Sides};
+
+use crate::exit::{Failure, usage};
+use crate::input::Input;
+use crate::options::{ProfileOptions, event, given, key_parser, path};
+use crate::output;
+
+/// As in perf, which keeps the last recording when it makes the next.
+const DEFAULTS: [&str; 2] = ["perf.data.old", "perf.data"];
+const KEYS: [Key; 3] = [Key::Machine, Key::Dso, Key::Sym];
+/// How many of the rows that fail `--fail-above` are named.
+const FEW: usize = 3;
+
+/// Compare two recordings, and tell change from noise
+#[derive(Args)]
+#[command(mut_arg("dsos", |dsos| dsos.short('d')), mut_arg("input", |input| input.hide(true)))]
+#[command(mut_arg("file", |file| {
+    file.index(1).value_name("BEFORE").help("The earlier recording [default: perf.data.old]")
+}))]
+pub struct Diff {
+    /// The later recording [default: perf.data]
+    #[arg(index = 2, value_parser = path::parser())]
+    after: Option<PathBuf>,
+
+    /// What to group rows by [default: dso,sym]
+    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
+    #[arg(value_parser = key_parser(&KEYS))]
+    sort: Vec<Key>,
+
+    /// Compare each row's total with its callees
+    #[arg(long)]
+    children: bool,
+
+    /// Compare amounts and not shares, for two runs of the same work
+    #[arg(long)]
+    absolute: bool,
+
+    /// Compare the median lengths of timed regions
+    #[arg(long, conflicts_with_all = ["sort", "children", "absolute", "event"])]
+    regions: bool,
+
+    /// Which event to compare [default: the first that has samples]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+
+    /// Exit with status 3 if a row grew by more than this, and by more than sampling error
+    #[arg(long, value_name = "PERCENT", value_parser = limit)]
+    fail_above: Option<f64>,
+
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    /// Where to write it [default: standard output]
+    #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
+    output: Option<PathBuf>,
+
+    /// As --symbols-from, for the earlier recording alone
+    #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
+    symbols_before: Vec<Given>,
+
+    /// As --symbols-from, for the later recording alone
+    #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
+    symbols_after: Vec<Given>,
+
+    #[command(flatten)]
+    profile: ProfileOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    /// A differential flame graph
+    Svg,
+}
+
+impl Diff {
+    pub fn run(mut self) -> Result<()> {
+        if self.regions && self.format == Format::Svg {
+            return Err(usage("regions have no flame graph; leave out --regions or --format svg"));
+        }
+        let [before, after] = self.open()?;
+        let names = [before.name.clone(), after.name.clone()];
+        let profiles = [
+            self.load(before, self.symbols_before.clone())?,
+            self.load(after, self.symbols_after.clone())?,
+        ];
+        let events = if self.regions { Default::default() } else { self.events(&names, profiles)? };
+        let sides: Sides =
+            [0, 1].map(|it| Side { name: &names[it], profile: profiles[it], event: events[it] });
+
+        let (filter, keys) = (&self.profile.filter.filter(), &self.keys(profiles));
+        let Self { children, absolute, .. } = self;
+        let functions = Functions { sides, filter, keys, children, absolute };
+        let comparison =
+            if self.regions { Comparison::of_regions(sides, filter) } else { functions.compare() };
+        for side in sides.iter().filter(|side| !side.profile.notes().is_empty()) {
+            output::say(&format!("in {}:", side.name));
+            output::show_notes(&side.profile.notes(), false);
+        }
+        if comparison.is_empty() {
+            bail!("there is nothing to compare: nothing in either recording passes the filters");
+        }
+        let look = if self.output.is_some() { Default::default() } else { output::look() };
+        output::to_file(self.output.as_deref(), |out| match self.format {
+            Format::Text => comparison.write_text(out, look),
+            Format::Json => comparison.write_json(out),
+            Format::Svg => functions.write_svg(out),
+        })?;
+        self.judge(&comparison)?;
+        profiles.iter().try_for_each(|profile| self.profile.symbols.judge(profile))
+    }
+
+    fn open(&self) -> Result<[Input; 2]> {
+        self.profile.symbols.search()?;
+        for given in self.symbols_before.iter().chain(&self.symbols_after) {
+            path::require(&given.path, "name a symbol file, or a folder to search")?;
+        }
+        let before = self.profile.input.named().unwrap_or(Path::new(DEFAULTS[0]));
+        let after = self.after.as_deref().unwrap_or(Path::new(DEFAULTS[1]));
+        for path in [before, after].into_iter().filter(|&path| path != Path::new("-")) {
+            path::require(path, "name two recordings: `kernray diff BEFORE AFTER`")?;
+        }
+        Ok([self.profile.input.open_at(before)?, self.profile.input.open_at(after)?])
+    }
+
+    fn load(&mut self, input: Input, own_symbols: Vec<Given>) -> Result<&'static Profile> {
+        let name = input.name.clone();
+        // The error depends on each sample's period, so none may be summed as it is read.
+        let stacks = self.children || self.format == Format::Svg;
+        let detail = Detail { stacks, timeline: true, ..Detail::default() };
+        // The compiler numbers its clones afresh in each build.
+        self.profile.symbols.merge_clones = true;
+        let shared = self.profile.symbols.symbols_from.len();
+        self.profile.symbols.symbols_from.extend(own_symbols);
+        let profile = self.profile.load(input, detail, self.children)?;
+        self.profile.symbols.symbols_from.truncate(shared);
+        match &profile.recording {
+            recording if self.regions && recording.spans.is_empty() => {
+                bail!("{name}: it holds no timed regions; leave out --regions to compare samples")
+            }
+            recording if !self.regions && recording.samples.is_empty() => {
+                bail!("{name}: it has no samples to compare; check --time, or try --regions")
+            }
+            _ => Ok(profile),
+        }
+    }
+
+    fn events(&self, names: &[String; 2], profiles: [&Profile; 2]) -> Result<[EventId; 2]> {
+        let [before, after] = profiles.map(|profile| &profile.recording);
+        let first = match &self.event {
+            Some(wanted) => event::find(before, wanted).context(names[0].clone())?,
+            None => event::sampled(before)[0],
+        };
+        let name = &before.events[first].name;
+        let second = event::find(after, name).or_else(|_| event::find(after, unmodified(name)));
+        Ok([first, second.context(names[1].clone())?])
+    }
+
+    /// Rows say whose they are, if there are several machines.
+    fn keys(&self, profiles: [&Profile; 2]) -> Vec<Key> {
+        let asked = if self.sort.is_empty() { &[Key::Dso, Key::Sym] } else { &self.sort[..] };
+        let has_machines = profiles.iter().any(|profile| profile.recording.machines.len() > 1);
+        let is_wanted = |key: &Key| asked.contains(key) || (*key == Key::Machine && has_machines);
+        KEYS.into_iter().filter(is_wanted).collect()
+    }
+
+    fn judge(&self, comparison: &Comparison) -> Result<()> {
+        let Some(limit) = self.fail_above else { return Ok(()) };
+        let mut grown = comparison.grown_above(limit);
+        if grown.is_empty() {
+            return Ok(());
+        }
+        if let more @ 1.. = grown.len().saturating_sub(FEW) {
+            grown.splice(FEW.., [format!("and {more} more")]);
+        }
+        let grown = grown.join(", ");
+        Err(Failure::Check(format!("failing under --fail-above {limit}: {grown}")).into())
+    }
+}
+
+/// `cycles` of `cycles:ppp`. What follows the colon in `sched:sched_switch` is no modifier.
+fn unmodified(event: &str) -> &str {
+    let is_modifier = |text: &str| text.chars().all(|c| "ukhIGHpPSDWeb".contains(c));
+    event.rsplit_once(':').filter(|(_, end)| is_modifier(end)).map_or(event, |(name, _)| name)
+}
+
+fn limit(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..f64::INFINITY).contains(number)).ok_or("expected 0 or more")
+}

@@ -1,0 +1,27 @@
+//! Finds the event that `--event` names.
+
+use anyhow::Result;
+use kernray_model::{EventId, Recording};
+
+use crate::exit::usage;
+
+pub fn sampled(recording: &Recording) -> Vec<EventId> {
+    let is_sampled = |&event: &EventId| recording.samples.iter().any(|s| s.event == event);
+    (0..recording.events.len()).map(EventId::from).filter(is_sampled).collect()
+}
+
+pub fn list(recording: &Recording, events: &[EventId]) -> String {
+    events.iter().map(|&event| &*recording.events[event].name).collect::<Vec<_>>().join(", ")
+}
+
+/// `cycles` also stands for `cycles:ppp` and `cycles/freq=99/`.
+pub fn find(recording: &Recording, wanted: &str) -> Result<EventId> {
+    let sampled = sampled(recording);
+    let rest = |event: EventId| recording.events[event].name.strip_prefix(wanted);
+    let is_modified = |&&event: &&EventId| rest(event).is_some_and(|it| it.starts_with([':', '/']));
+    let exact = sampled.iter().find(|&&event| rest(event) == Some(""));
+    exact.or_else(|| sampled.iter().find(is_modified)).copied().ok_or_else(|| {
+        let others = list(recording, &sampled);
+        usage(format!("no sample is of event `{wanted}`; choose from {others}"))
+    })
+}
