@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// What was observed: addresses, and no names yet.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recording {
     pub header: Header,
     pub machines: Vec<Machine>,

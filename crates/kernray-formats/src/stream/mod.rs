@@ -14,6 +14,7 @@ mod items;
 mod lines;
 mod managarm;
 mod read;
+mod slicer;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -26,5 +27,6 @@ pub use identity::{build_id_of, identity_of};
 pub use items::{Item, Parser};
 pub use kernray_probe::wire;
 pub use read::{Dialect, Stream};
+pub use slicer::Slicer;
 pub use split::{Piece, Splitter};
 pub use writer::Writer;

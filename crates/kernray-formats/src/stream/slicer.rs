@@ -1,0 +1,233 @@
+//! Cuts an endless stream into slices that can each be read alone, for a live view.
+
+use std::collections::VecDeque;
+
+use kernray_model::Note;
+
+use super::wire::{Header, ImageKind, Load, Out, Task};
+use super::{Health, Item, Parser, Piece, Record, Splitter};
+
+/// A target need not tell when a task or a program ends, so the oldest are forgotten.
+const MOST_FACTS: usize = 8192;
+/// Nothing more is kept for a reader that has stopped asking.
+const MOST_PENDING: usize = 64 << 20;
+/// What a reader makes of a slice's place in the stream, and only the whole stream can tell.
+const OF_THE_WHOLE: [&str; 3] = ["joined-late", "lost-samples", "rebooted"];
+
+#[derive(Default)]
+pub struct Slicer {
+    splitter: Splitter,
+    parser: Parser,
+    health: Health,
+    facts: Facts,
+    /// The facts as they were when this slice began, and the frames since.
+    frames: Vec<u8>,
+    text: Vec<u8>,
+    /// How many samples had come when this slice began.
+    samples: u64,
+}
+
+/// The frames that give later samples their meaning.
+#[derive(Default)]
+struct Facts {
+    header: Vec<u8>,
+    /// In the order in which they were last told.
+    others: VecDeque<(Subject, Vec<u8>)>,
+}
+
+/// A fact replaces an earlier one on the same subject.
+#[derive(PartialEq, Eq)]
+enum Subject {
+    Place {
+        space: u64,
+        start: u64,
+    },
+    Task(u64),
+    /// Only the very same frame replaces it, and it is the last to be forgotten.
+    Itself,
+}
+
+impl Slicer {
+    pub fn push(&mut self, bytes: &[u8]) {
+        let Self { splitter, parser, health, facts, frames, text, .. } = self;
+        let has_room = frames.len() + text.len() < MOST_PENDING;
+        splitter.push(bytes, |piece| {
+            if let (Piece::Text(more), true) = (piece, has_room) {
+                text.extend(more);
+            }
+            parser.push(piece, &mut |item| {
+                if health.observe(&item) {
+                    *facts = Facts::default();
+                }
+                if let (Item::Record(record), Piece::Frame(frame)) = (item, piece) {
+                    facts.learn(&record, frame);
+                    if has_room
+                        && !matches!(record, Record::Loss(_) | Record::Span(_) | Record::Calls(_))
+                    {
+                        frames.extend(frame);
+                    }
+                }
+            });
+        });
+    }
+
+    /// A stream of the samples since the last call, unless there were none.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        let has_news = self.health.samples > self.samples;
+        self.samples = self.health.samples;
+        let mut slice = std::mem::replace(&mut self.frames, self.facts.frames());
+        let lines = match memchr::memrchr2(b'\n', b'\r', &self.text) {
+            Some(end) => end + 1,
+            None if self.text.len() < MOST_PENDING / 64 => 0,
+            None => self.text.len(),
+        };
+        slice.extend(self.text.drain(..lines));
+        has_news.then_some(slice)
+    }
+
+    /// Makes the notes from reading a slice tell of the whole stream's losses and damage.
+    pub fn amend(&self, notes: &mut Vec<Note>) {
+        let whole = self.health.notes();
+        notes.retain(|note| {
+            !OF_THE_WHOLE.contains(&note.code) && whole.iter().all(|it| it.code != note.code)
+        });
+        notes.extend(whole);
+    }
+}
+
+impl Facts {
+    /// Times become 0, since a clock that wraps cannot tell how long ago they were.
+    fn learn(&mut self, record: &Record, frame: &[u8]) {
+        let (subject, frame) = match *record {
+            // A serial of 0 would seem to be a reboot.
+            Record::Header(header) => {
+                let header = Header { serial: header.serial.max(1), ..header };
+                return self.header = encoded(|out| header.encode(out));
+            }
+            Record::Unload(unload) => {
+                let place = Subject::Place { space: unload.space, start: unload.start };
+                return self.others.retain(|(subject, _)| *subject != place);
+            }
+            Record::Load(load) => {
+                let subject = match (load.kind, load.space) {
+                    (ImageKind::Kernel, _) | (ImageKind::Program, 0) => Subject::Itself,
+                    (_, space) => Subject::Place { space, start: load.start },
+                };
+                (subject, encoded(|out| Load { time: load.time.and(Some(0)), ..load }.encode(out)))
+            }
+            Record::Task(task) => {
+                (Subject::Task(task.task), encoded(|out| Task { time: None, ..task }.encode(out)))
+            }
+            Record::Note(_) => (Subject::Itself, frame.into()),
+            _ => return,
+        };
+        let is_itself = subject == Subject::Itself;
+        match self.others.iter().position(|old| old.0 == subject && (!is_itself || old.1 == frame))
+        {
+            Some(_) if is_itself => return,
+            Some(old) => _ = self.others.remove(old),
+            None if self.others.len() == MOST_FACTS => {
+                let oldest = self.others.iter().position(|(old, _)| *old != Subject::Itself);
+                self.others.remove(oldest.unwrap_or(MOST_FACTS - 1));
+            }
+            None => {}
+        }
+        self.others.push_back((subject, frame));
+    }
+
+    fn frames(&self) -> Vec<u8> {
+        self.header.iter().chain(self.others.iter().flat_map(|(_, frame)| frame)).copied().collect()
+    }
+}
+
+fn encoded(encode: impl FnOnce(Out)) -> Vec<u8> {
+    let mut frame = Vec::new();
+    encode(&mut |byte| frame.push(byte));
+    frame
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use kernray_files::Blob;
+    use kernray_model::{Detail, Recording};
+
+    use super::*;
+    use crate::Progress;
+    use crate::stream::wire::{Sample, Unload};
+    use crate::stream::{Dialect, Stream, Writer};
+
+    fn read(bytes: Vec<u8>) -> Recording {
+        let (progress, detail) = (Progress::default(), Detail { comms: true, ..Detail::default() });
+        let stream = Stream::open(Blob::Memory(bytes), Dialect::Kray, &progress).unwrap().unwrap();
+        stream.read(&detail, None, &progress).unwrap()
+    }
+
+    /// Two modules take turns at one address, under a task that is renamed and a clock that wraps.
+    fn stream() -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut writer =
+            Writer::new(&mut bytes, &Header { clock_bits: 8, ..Header::default() }).unwrap();
+        let mut clock = (0..).map(|tick| tick % 256);
+        for (name, samples) in [("first", 700), ("second", 500), ("", 30)] {
+            let (time, start) = (clock.next(), 0x1000);
+            writer.unload(&Unload { time, space: 0, start }).unwrap();
+            if !name.is_empty() {
+                let kind = ImageKind::Module;
+                writer
+                    .load(&Load { kind, time, start, size: 0x100, name, ..Load::default() })
+                    .unwrap();
+                writer.task(&Task { time, task: 1, process: 0, name }).unwrap();
+            }
+            for time in clock.by_ref().take(samples) {
+                writer
+                    .sample(&Sample { time, task: 1, address: 0x1010, ..Sample::default() }, &[])
+                    .unwrap();
+            }
+        }
+        drop(writer);
+        bytes.extend(b"KRAY 0 2000\n".repeat(9));
+        bytes
+    }
+
+    #[test]
+    fn wherever_a_stream_is_cut_its_samples_keep_their_modules_and_tasks() {
+        for portion in [7, 100, 3001, 1 << 20] {
+            let (mut slicer, mut counts) = (Slicer::default(), BTreeMap::<String, u64>::new());
+            for bytes in stream().chunks(portion) {
+                slicer.push(bytes);
+                let Some(mut recording) = slicer.take().map(read) else { continue };
+                slicer.amend(&mut recording.notes);
+                assert_eq!(recording.notes, []);
+                for sample in &recording.samples {
+                    let image = recording.frames[recording.leaf(sample)].place.image();
+                    let path = image.map_or("none", |image| &recording.images[image].path);
+                    *counts
+                        .entry(format!("{} in {path}", recording.comms[sample.comm]))
+                        .or_default() += sample.count;
+                }
+            }
+            let expected = [
+                ("first in first", 700),
+                ("kernel in none", 9),
+                ("second in none", 30),
+                ("second in second", 500),
+            ];
+            assert_eq!(
+                counts,
+                expected.map(|(what, count)| (what.into(), count)).into(),
+                "{portion}"
+            );
+        }
+    }
+
+    #[test]
+    fn tasks_that_never_end_do_not_pile_up() {
+        let mut facts = Facts::default();
+        for task in 0..MOST_FACTS as u64 + 10 {
+            facts.learn(&Record::Task(Task { time: None, task, process: 0, name: "t" }), &[]);
+        }
+        assert_eq!(facts.others.len(), MOST_FACTS);
+    }
+}

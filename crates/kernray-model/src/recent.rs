@@ -1,0 +1,238 @@
+//! The recent past of a source that goes on for ever.
+
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, MachineId,
+    Place, Recording, Sample, Tally,
+};
+
+/// At each refresh one in so many samples is forgotten, as in perf.
+const FADE: u64 = 8;
+
+/// Samples fade by being dropped and not by losing weight. So counts stay whole, and what is kept
+/// tends to [`FADE`] batches' worth however long the source runs.
+#[derive(Default)]
+pub struct Recent {
+    recording: Recording,
+    /// The part of a sample that is still to be dropped, in units of one in [`FADE`].
+    owed: u64,
+}
+
+impl Recent {
+    pub fn recording(&self) -> &Recording {
+        &self.recording
+    }
+
+    /// `batch` holds the samples since the last one. All else in it replaces what was known.
+    pub fn add(&mut self, mut batch: Recording, detail: &Detail) {
+        let mut older = std::mem::take(&mut self.recording);
+        // A source that has fallen silent keeps its last picture.
+        if !batch.samples.is_empty() {
+            self.fade(&mut older);
+        }
+        let events = join_events(std::mem::take(&mut older.events), &mut batch);
+        let mut tally = Tally::new(detail);
+        let mut frames = Vec::new();
+        for sample in &batch.samples {
+            frames.clear();
+            frames.extend(batch.stack(sample.stack).iter().map(|&frame| batch.frames[frame]));
+            tally.add(Sample { event: events[sample.event.index()], ..*sample }, &frames);
+        }
+        let mut carrier = Carrier::new(&older, &mut batch);
+        for sample in &older.samples {
+            frames.clear();
+            frames.extend(
+                older.stack(sample.stack).iter().map(|&id| carrier.frame(older.frames[id])),
+            );
+            tally.add(carrier.sample(sample), &frames);
+        }
+        batch.comms = carrier.comms.into_values();
+
+        self.recording =
+            Recording { samples: Vec::new(), spans: Vec::new(), calls: Vec::new(), ..batch };
+        tally.finish_into(&mut self.recording);
+        self.recording.records = self.recording.samples.iter().map(|sample| sample.count).sum();
+    }
+
+    /// In order of address, so that no function loses a whole sample more or less than its due.
+    fn fade(&mut self, recording: &mut Recording) {
+        let mut samples = std::mem::take(&mut recording.samples);
+        samples
+            .sort_by_cached_key(|sample| (sample.event, recording.frames[recording.leaf(sample)]));
+        samples.retain_mut(|sample| {
+            self.owed += sample.count;
+            let kept = sample.count.saturating_sub(self.owed / FADE);
+            self.owed %= FADE;
+            let period =
+                u128::from(sample.period) * u128::from(kept) / u128::from(sample.count.max(1));
+            (sample.count, sample.period) = (kept, period as u64);
+            kept > 0
+        });
+        recording.samples = samples;
+    }
+}
+
+/// An event keeps its id for ever. Returns those that the batch's events now have.
+fn join_events(older: Vec<Event>, batch: &mut Recording) -> Vec<EventId> {
+    let newer = std::mem::replace(&mut batch.events, older);
+    let mut ids = Vec::new();
+    for event in newer {
+        let is_alike = |id: &EventId| {
+            let known = &batch.events[*id];
+            (&known.name, known.unit) == (&event.name, event.unit) && !ids.contains(id)
+        };
+        let id = (0..batch.events.len()).map(EventId::from).find(is_alike).unwrap_or_else(|| {
+            batch.events.push(event.clone());
+            (batch.events.len() - 1).into()
+        });
+        batch.events[id].has_stacks |= event.has_stacks;
+        ids.push(id);
+    }
+    ids
+}
+
+/// Gives older samples the ids of a newer recording, and adds to it what they need and it lacks.
+struct Carrier<'a> {
+    older: &'a Recording,
+    newer: &'a mut Recording,
+    comms: Interner<String>,
+    machines: FxHashMap<MachineId, MachineId>,
+    images: FxHashMap<ImageId, ImageId>,
+}
+
+impl<'a> Carrier<'a> {
+    fn new(older: &'a Recording, newer: &'a mut Recording) -> Self {
+        let mut comms = Interner::default();
+        newer.comms.drain(..).for_each(|comm| _ = comms.intern(comm));
+        Self { older, newer, comms, machines: FxHashMap::default(), images: FxHashMap::default() }
+    }
+
+    fn sample(&mut self, sample: &Sample) -> Sample {
+        Sample { comm: self.comms.intern(self.older.comms[sample.comm].clone()).into(), ..*sample }
+    }
+
+    fn frame(&mut self, frame: Frame) -> Frame {
+        let place = match frame.place {
+            Place::Bare(_) => frame.place,
+            Place::Loaded(image, address) => Place::Loaded(self.image(image), address),
+            Place::File(image, offset) => Place::File(self.image(image), offset),
+        };
+        Frame { machine: self.machine(frame.machine), place, ..frame }
+    }
+
+    /// A target that reboots into another kernel, or to another address, is another machine.
+    fn machine(&mut self, id: MachineId) -> MachineId {
+        let Self { older, newer, machines, .. } = self;
+        *machines.entry(id).or_insert_with(|| {
+            let kernel = older.kernel(id);
+            let is_alike = |&other: &MachineId| {
+                newer.machines[other].role == older.machines[id].role
+                    && newer.kernel(other).zip(kernel).is_none_or(|(a, b)| is_same(a, b))
+            };
+            (0..newer.machines.len()).map(MachineId::from).find(is_alike).unwrap_or_else(|| {
+                let machine = newer.machines.len().into();
+                newer.machines.push(older.machines[id].clone());
+                newer.images.extend(kernel.map(|kernel| Image { machine, ..kernel.clone() }));
+                machine
+            })
+        })
+    }
+
+    fn image(&mut self, id: ImageId) -> ImageId {
+        if let Some(&known) = self.images.get(&id) {
+            return known;
+        }
+        let image = Image {
+            machine: self.machine(self.older.images[id].machine),
+            ..self.older.images[id].clone()
+        };
+        let images = &mut self.newer.images;
+        let index = images
+            .iter()
+            .position(|other| other.machine == image.machine && is_same(other, &image))
+            .unwrap_or_else(|| {
+                images.push(image);
+                images.len() - 1
+            });
+        *self.images.entry(id).or_insert(index.into())
+    }
+}
+
+/// Where a program was first mapped depends on which of its processes are still known.
+fn is_same(a: &Image, b: &Image) -> bool {
+    let identity = |image: &Image| match image.kind {
+        ImageKind::Program { inode, .. } => {
+            (ImageKind::Program { inode, offset: FileOffset(0) }, None)
+        }
+        ImageKind::Vdso | ImageKind::Anonymous { .. } => (image.kind.clone(), None),
+        _ => (image.kind.clone(), Some(image.range.start)),
+    };
+    (a.build_id, &a.path) == (b.build_id, &b.path) && identity(a) == identity(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Machine, Mode, Role};
+
+    fn detail() -> Detail {
+        Detail { comms: true, ..Detail::default() }
+    }
+
+    /// One sample at each of so many offsets in each program, which is also its command.
+    fn batch(programs: &[(&str, u64)]) -> Recording {
+        let event = Event { name: "e".into(), unit: "events", has_stacks: false, method: None };
+        let machines = vec![Machine { role: Role::Host, arch: None }];
+        let mut batch = Recording { machines, events: vec![event], ..Recording::default() };
+        let mut tally = Tally::new(&detail());
+        for (index, &(name, samples)) in programs.iter().enumerate() {
+            let (machine, kind) =
+                (MachineId(0), ImageKind::Program { inode: None, offset: FileOffset(0) });
+            let range = Default::default();
+            batch.images.push(Image { machine, kind, path: name.into(), build_id: None, range });
+            batch.comms.push(name.into());
+            for offset in 0..samples {
+                let place = Place::File(index.into(), FileOffset(offset));
+                let sample =
+                    Sample { comm: index.into(), count: 1, period: 10, ..Sample::default() };
+                tally.add(sample, &[Frame { machine, place, mode: Mode::User, is_return: false }]);
+            }
+        }
+        tally.finish_into(&mut batch);
+        batch
+    }
+
+    fn samples_in(recent: &Recent, program: &str) -> u64 {
+        let Recording { samples, frames, images, comms, .. } = recent.recording();
+        let image = |sample| frames[recent.recording.leaf(sample)].place.image().unwrap();
+        assert!(
+            samples
+                .iter()
+                .all(|it| images[image(it)].path == comms[it.comm] && it.period == 10 * it.count)
+        );
+        samples.iter().filter(|it| comms[it.comm] == program).map(|it| it.count).sum()
+    }
+
+    #[test]
+    fn an_eighth_fades_at_each_refresh_that_brings_samples() {
+        let mut recent = Recent::default();
+        recent.add(batch(&[("a", 640), ("b", 64)]), &detail());
+        recent.add(batch(&[("b", 8), ("c", 1)]), &detail());
+        assert_eq!(["a", "b", "c"].map(|name| samples_in(&recent, name)), [560, 56 + 8, 1]);
+        assert_eq!(recent.recording().images.len(), 3);
+        recent.add(batch(&[]), &detail());
+        assert_eq!(samples_in(&recent, "a"), 560);
+    }
+
+    #[test]
+    fn nothing_grows_while_ever_new_programs_come_and_go() {
+        let mut recent = Recent::default();
+        for round in 0..500 {
+            recent.add(batch(&[(&format!("p{round}"), 20)]), &detail());
+        }
+        let Recording { records, frames, images, comms, .. } = recent.recording();
+        assert!((FADE * 20).abs_diff(*records) <= FADE, "{records}");
+        assert!(frames.len() <= *records as usize && images.len() < 60 && comms.len() < 60);
+    }
+}
