@@ -22,5 +22,7 @@ pub use annotate::{Annotator, SourceRoot};
 pub use code::{CodeImage, OpenError};
 pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
-pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
+pub use search::{
+    BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, Shelf,
+};
 pub use unwind::CodeMap;

@@ -5,18 +5,20 @@ pub mod kernel_image;
 mod linker_map;
 mod list;
 pub mod load_addresses;
+mod memo;
 mod perf_map;
 pub mod text;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use kernray_files::Blob;
 use kernray_model::{Arch, BuildId, Family, LinkAddress, Reason};
 
 use self::elf::Elf;
 use self::load_addresses::LoadAddresses;
+use self::memo::Memo;
 use crate::dwarf::{Dwarf, Flaw, Location};
 use crate::rejection::{Rejection, reject};
 use crate::table::{Binding, SymbolTable, TableBuilder};
@@ -73,6 +75,7 @@ pub struct SymbolFile {
     /// An ELF file's is read only once the file is known to be the right one.
     table: OnceLock<SymbolTable>,
     dwarf: OnceLock<Result<Dwarf, Flaw>>,
+    memo: Option<Memo>,
 }
 
 impl SymbolFile {
@@ -91,6 +94,7 @@ impl SymbolFile {
             family: None,
             table: OnceLock::new(),
             dwarf: OnceLock::new(),
+            memo: None,
         };
         let head = blob.head(HEAD)?;
         match Kind::of(&head) {
@@ -112,6 +116,11 @@ impl SymbolFile {
             _ => file.read_text(&text::decode(blob.into_bytes()?))?,
         }
         Ok(file)
+    }
+
+    /// For a file that will be asked the same things many times.
+    pub fn remembering(self) -> Self {
+        Self { memo: Some(Memo::default()), ..self }
     }
 
     fn read_elf(&mut self, elf: Elf) -> Result<(), Rejection> {
@@ -206,6 +215,12 @@ impl SymbolFile {
         builder.finish()
     }
 
+    /// The same, made only once by a file that remembers.
+    pub fn joined_table(&self, debug: &Arc<Self>) -> Arc<SymbolTable> {
+        let join = || self.table_with(Some(debug)).into();
+        self.memo.as_ref().map_or_else(join, |memo| memo.joined(debug, join))
+    }
+
     pub fn has_dwarf(&self) -> bool {
         self.elf.as_ref().is_some_and(Dwarf::is_in)
     }
@@ -213,6 +228,13 @@ impl SymbolFile {
     /// What this file's DWARF says about each address, and any flaw that left some without an
     /// answer. Ask for many at once: each call reads the units that it needs anew.
     pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+        match &self.memo {
+            Some(memo) => memo.locate(addresses, |new| self.read_locations(new)),
+            None => self.read_locations(addresses),
+        }
+    }
+
+    fn read_locations(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
         let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf) && !addresses.is_empty());
         let open = |elf| crate::once::racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref();
         match elf.map(open).transpose() {

@@ -40,7 +40,7 @@ pub struct Placed {
     pub file: Arc<SymbolFile>,
     pub layout: Layout,
     /// Replaces the file's own table, to take in a split debug file.
-    pub table: Option<SymbolTable>,
+    pub table: Option<Arc<SymbolTable>>,
     /// Has the DWARF that the file lacks.
     pub debug: Option<DebugFile>,
     /// Which module's symbols to take from a kallsyms.
@@ -157,7 +157,7 @@ impl Placed {
     }
 
     pub fn find(&self, address: LinkAddress) -> Option<Hit<'_>> {
-        let table = self.table.as_ref().unwrap_or_else(|| self.file.table());
+        let table = self.table.as_deref().unwrap_or_else(|| self.file.table());
         let hit = if self.is_mapped { table.find_last(address) } else { table.find(address) };
         hit.filter(|hit| hit.module() == self.module.as_deref())
     }

@@ -122,7 +122,7 @@ impl<'a> ProgramSearch<'a> {
         let debug = if elf.has_full_symbols() { None } else { self.find_debug_file(file, elf) };
         let is_stripped =
             !elf.has_full_symbols() && debug.is_none() && elf.section(".gnu_debugdata").is_none();
-        let table = debug.is_some().then(|| file.table_with(debug.as_deref()));
+        let table = debug.as_ref().map(|debug| file.joined_table(debug));
         let with_dwarf = debug.clone().filter(|debug| debug.has_dwarf());
         let placed = Placed {
             table,

@@ -6,9 +6,10 @@ use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
 use ring::digest;
 
-use super::{Given, Scope};
+use super::{Given, Scope, Search, Shelf};
 use crate::file::SymbolFile;
 use crate::file::elf::build_id_in_notes;
+use crate::once::racing;
 use crate::rejection::Rejection;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub struct Candidate {
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
     hash: OnceLock<BuildId>,
+    shelf: Option<Arc<Shelf>>,
 }
 
 impl Candidate {
@@ -54,6 +56,7 @@ impl Candidate {
             contents: None,
             file: OnceLock::new(),
             hash: OnceLock::new(),
+            shelf: None,
         }
     }
 
@@ -73,6 +76,11 @@ impl Candidate {
         Self { contents: Some(contents), ..self }
     }
 
+    /// Lets it use what earlier searches have read.
+    pub fn within(self, search: &Search) -> Self {
+        Self { shelf: search.shelf.clone(), ..self }
+    }
+
     pub fn exists(&self) -> bool {
         self.contents.is_some() || self.origin == Origin::Named || self.given.path.is_file()
     }
@@ -86,13 +94,21 @@ impl Candidate {
     }
 
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
-        let read = || Ok(Arc::new(SymbolFile::read(&self.given.path, self.open()?)?));
-        self.file.get_or_init(read).as_ref().map_err(Rejection::clone)
+        let read = || SymbolFile::read(&self.given.path, self.open()?);
+        let find = || match &self.shelf {
+            None => read().map(Arc::new),
+            Some(shelf) => {
+                racing(&shelf.slot(self).file, || Ok(read()?.remembering().into())).clone()
+            }
+        };
+        self.file.get_or_init(find).as_ref().map_err(Rejection::clone)
     }
 
     /// What the file goes by if it has no build id.
     pub fn hash(&self) -> io::Result<BuildId> {
-        if let Some(&known) = self.hash.get() {
+        let slot = self.shelf.as_ref().map(|shelf| shelf.slot(self));
+        let cell = slot.as_ref().map_or(&self.hash, |slot| &slot.hash);
+        if let Some(&known) = cell.get() {
             return Ok(known);
         }
         let contents = self.open()?.decompressed()?;
@@ -102,7 +118,7 @@ impl Candidate {
             hash.update(&buffer[..length]);
         }
         let hash = BuildId::from_hash(hash.finish().as_ref()).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(*self.hash.get_or_init(|| hash))
+        Ok(*cell.get_or_init(|| hash))
     }
 
     /// Whether the user said which machine it belongs to.

@@ -13,6 +13,7 @@ use super::candidate::{Candidate, Origin};
 use super::{Given, Search};
 use crate::file::elf::Elf;
 use crate::file::{HEAD, Kind};
+use crate::once::racing;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -26,6 +27,7 @@ pub enum Class {
     Unusable,
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub candidate: Arc<Candidate>,
     pub class: Class,
@@ -38,40 +40,19 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn take(search: &Search) -> Self {
-        let mut candidates = Vec::new();
-        for given in &search.given {
-            if given.path.is_dir() {
-                let in_folder = |path| {
-                    Candidate::new(
-                        Given { path, is_kernel: false, ..given.clone() },
-                        Origin::Offered,
-                    )
-                };
-                candidates.extend(files_under(&given.path).into_iter().map(in_folder));
-            } else {
-                candidates.push(Candidate::new(given.clone(), Origin::Named));
-            }
-        }
-        let candidates = candidates.into_iter().map(|candidate| candidate.trusted(search.trust));
-        let packed = search.packed.iter().map(|packed| {
+        let mut entries = match &search.shelf {
+            Some(shelf) => racing(&shelf.given, || given(search)).clone(),
+            None => given(search),
+        };
+        entries.par_extend(search.packed.par_iter().map(|packed| {
             let candidate = Candidate::new(packed.given.clone(), Origin::Offered)
                 .holding(packed.contents.clone());
-            candidate.of_build(packed.build_id).trusted(packed.is_forced)
-        });
-        let entry = |candidate: Candidate| {
-            let is_chosen = candidate.origin == Origin::Named || candidate.contents.is_some();
-            let (class, build_id) =
-                if is_chosen { classify(&candidate) } else { glance_at(&candidate.given.path)? };
-            Some(Entry { candidate: candidate.into(), class, build_id })
-        };
-        Self {
-            entries: candidates
-                .chain(packed)
-                .collect::<Vec<_>>()
-                .into_par_iter()
-                .filter_map(entry)
-                .collect(),
-        }
+            let candidate =
+                candidate.of_build(packed.build_id).trusted(packed.is_forced).within(search);
+            let (class, build_id) = classify(&candidate);
+            Entry { candidate: candidate.into(), class, build_id }
+        }));
+        Self { entries }
     }
 
     pub fn all(&self) -> &[Entry] {
@@ -82,6 +63,30 @@ impl Inventory {
     pub fn of(&self, role: Role) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(move |entry| entry.candidate.given.scope.includes(role))
     }
+}
+
+fn given(search: &Search) -> Vec<Entry> {
+    let mut candidates = Vec::new();
+    for given in &search.given {
+        if given.path.is_dir() {
+            let in_folder = |path| {
+                Candidate::new(Given { path, is_kernel: false, ..given.clone() }, Origin::Offered)
+            };
+            candidates.extend(files_under(&given.path).into_iter().map(in_folder));
+        } else {
+            candidates.push(Candidate::new(given.clone(), Origin::Named));
+        }
+    }
+    let entry = |candidate: Candidate| {
+        let candidate = candidate.trusted(search.trust).within(search);
+        let (class, build_id) = if candidate.origin == Origin::Named {
+            classify(&candidate)
+        } else {
+            glance_at(&candidate.given.path)?
+        };
+        Some(Entry { candidate: candidate.into(), class, build_id })
+    };
+    candidates.into_par_iter().filter_map(entry).collect()
 }
 
 fn classify(candidate: &Candidate) -> (Class, Option<BuildId>) {

@@ -6,13 +6,16 @@ mod debuginfod;
 mod given;
 pub mod inventory;
 pub mod places;
+mod shelf;
 pub mod this_machine;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub use self::cache::{BuildIdCache, CacheEntry};
 pub use self::debuginfod::Debuginfod;
 pub use self::given::{Given, Packed, Placement, Scope};
+pub use self::shelf::Shelf;
 
 /// Every place to look for symbols. This crate looks nowhere else.
 #[derive(Clone, Debug, Default)]
@@ -31,4 +34,6 @@ pub struct Search {
     pub debuginfod: Option<Debuginfod>,
     /// Use the given files even where they do not fit.
     pub trust: bool,
+    /// Keeps the files for the next search. Without it, each is dropped as soon as it can be.
+    pub shelf: Option<Arc<Shelf>>,
 }

@@ -62,9 +62,13 @@ impl<'a> Places<'a> {
         }
     }
 
+    fn candidate(&self, path: PathBuf, scope: Scope, origin: Origin) -> Candidate {
+        Candidate::at(path, scope, origin).within(self.search)
+    }
+
     fn in_tree(&self, role: Role, paths: &[String]) -> Vec<Candidate> {
         let candidate = |path| {
-            Candidate::at(path, Scope::Only(role), Origin::Offered).trusted(self.search.trust)
+            self.candidate(path, Scope::Only(role), Origin::Offered).trusted(self.search.trust)
         };
         self.tree(role)
             .iter()
@@ -80,12 +84,12 @@ impl<'a> Places<'a> {
         let of_kind = |&kind: &&str| {
             if kind == "kallsyms" { cache.kallsyms(id) } else { vec![cache.path(id, kind)] }
         };
-        let candidate = |path| Candidate::at(path, Scope::Any, Origin::Filed).of_build(Some(id));
+        let candidate = |path| self.candidate(path, Scope::Any, Origin::Filed).of_build(Some(id));
         kinds.iter().flat_map(of_kind).map(candidate).collect()
     }
 
     fn here(&self, paths: &[String]) -> Vec<Candidate> {
-        let candidate = |path| Candidate::at(path, Scope::Any, Origin::ThisMachine);
+        let candidate = |path| self.candidate(path, Scope::Any, Origin::ThisMachine);
         self.this_machine
             .iter()
             .flat_map(|machine| paths.iter().map(|path| under(&machine.root, path)))
@@ -205,7 +209,7 @@ impl<'a> Places<'a> {
     pub fn vdso(&self, id: Option<BuildId>, is_native: bool) -> Vec<Candidate> {
         let ours = self.this_machine.as_ref().filter(|_| is_native).and_then(ThisMachine::vdso);
         let candidate = |image| {
-            Candidate::at("[vdso]".into(), Scope::Any, Origin::ThisMachine)
+            self.candidate("[vdso]".into(), Scope::Any, Origin::ThisMachine)
                 .holding(Blob::Memory(image))
         };
         self.in_cache(id, &["vdso"]).into_iter().chain(ours.map(candidate)).collect()
@@ -232,7 +236,7 @@ impl<'a> Places<'a> {
                 .into_iter()
                 .flat_map(|folder| [folder.into(), folder.join(".debug")]);
             beside.extend(folders.map(|folder: PathBuf| {
-                Candidate::at(folder.join(link), Scope::Any, Origin::Offered)
+                self.candidate(folder.join(link), Scope::Any, Origin::Offered)
             }));
         }
         [beside, self.in_tree(Role::Host, &paths), self.in_cache(id, &["debug"]), self.here(&paths)]
@@ -256,7 +260,7 @@ impl<'a> Places<'a> {
         trials: &mut Vec<Trial>,
     ) -> Option<Candidate> {
         let (server, id) = self.search.debuginfod.as_ref().zip(id)?;
-        let candidate = Candidate::at(server.path(id, kind), Scope::Any, Origin::Filed);
+        let candidate = self.candidate(server.path(id, kind), Scope::Any, Origin::Filed);
         server.fetch(id, kind).map_err(|why| trials.push(candidate.passed_over(why))).ok()?;
         Some(candidate)
     }

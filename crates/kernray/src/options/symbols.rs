@@ -162,6 +162,7 @@ impl SymbolOptions {
             cache: cache::build_ids(self.buildid_dir.as_deref()),
             this_machine: Some("/".into()),
             trust: self.trust_symbols,
+            shelf: None,
         })
     }
 
