@@ -24,6 +24,11 @@ impl Journal {
         Ok(journal)
     }
 
+    /// Counts as the first write, for a writer that goes back in its file.
+    pub fn into_file(mut self) -> io::Result<File> {
+        self.file.take().map_or_else(|| self.create(), Ok)
+    }
+
     fn create(&self) -> io::Result<File> {
         if self.path.exists() {
             let mut old = self.path.clone().into_os_string();

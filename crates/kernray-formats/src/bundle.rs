@@ -23,7 +23,7 @@ pub struct Bundle {
 }
 
 /// What was known about a symbol file when it was packed.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Label {
     pub path: String,
     /// As in a report.
@@ -33,6 +33,9 @@ pub struct Label {
     pub place: Option<String>,
     pub build_id: Option<String>,
     pub is_forced: bool,
+    /// The file is about this one module, as it was loaded at `place`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -89,6 +89,9 @@ impl Mapping {
     }
 }
 
+/// Stands in a recording where a module was unloaded, and no other is known to have followed.
+pub const UNKNOWN_MODULE: &str = "[unknown module]";
+
 /// The kernel's name for a module spelled `[snd_hda]`, `snd-hda` or `/lib/snd-hda.ko.xz`.
 pub fn module_name(spelling: &str) -> String {
     let name = spelling.rsplit('/').next().unwrap_or(spelling).trim_matches(['[', ']']);

@@ -31,7 +31,7 @@ pub use frame::{Frame, Mode, Place};
 pub use ids::{
     CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId, StackId,
 };
-pub use image::{Anchor, Image, ImageKind, Mapping, module_name};
+pub use image::{Anchor, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
 pub use jagged::Jagged;
 pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};

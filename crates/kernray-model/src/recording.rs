@@ -47,8 +47,19 @@ pub struct Header {
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub role: Role,
+    /// What its owner calls a virtual machine.
+    pub name: Option<String>,
     /// Unknown for a guest, whose architecture need not be its host's.
     pub arch: Option<Arch>,
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{} ({name})", self.role),
+            None => self.role.fmt(f),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -20,8 +20,10 @@ mod unwind;
 
 pub use annotate::{Annotator, SourceRoot};
 pub use code::{CodeImage, OpenError};
+pub use file::elf::{build_id_in_notes, build_id_of};
 pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
+pub use search::this_machine::own_vdso;
 pub use search::{
     BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, Shelf,
 };

@@ -36,7 +36,7 @@ pub fn pack(profile: &Profile, search: &Search) -> io::Result<Vec<Packed>> {
                     .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
                 packed.push((
                     path.clone(),
-                    Packed { given, contents, build_id: None, is_forced: false },
+                    Packed { given, contents, build_id: None, is_forced: false, module: None },
                 ));
             }
             if is_main {

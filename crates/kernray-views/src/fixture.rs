@@ -8,7 +8,7 @@ use kernray_model::*;
 /// `f+g` is one where `g` is inlined into `f`.
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     let mut recording = Recording {
-        machines: vec![Machine { role: Role::Host, arch: None }],
+        machines: vec![Machine { role: Role::Host, name: None, arch: None }],
         events: vec![Event {
             name: "cycles".into(),
             unit: "events",

@@ -27,7 +27,7 @@ pub(crate) fn json(recording: &Recording) -> Value {
 
 fn facts(recording: &Recording) -> Vec<(&'static str, String)> {
     let Recording { header, machines, events, .. } = recording;
-    let machines: Vec<_> = machines.iter().map(|machine| machine.role.to_string()).collect();
+    let machines: Vec<_> = machines.iter().map(|machine| machine.to_string()).collect();
     let events: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
     let mut facts = header.facts.clone();
     facts.extend([("machines", machines.join(", ")), ("events", events.join(", "))]);

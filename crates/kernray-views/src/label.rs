@@ -23,6 +23,12 @@ pub fn line(line: &Line) -> String {
     format!("{}:{}", line.file, line.number)
 }
 
+/// A virtual machine's own name, if the cell is one that has any.
+pub fn machine_name<'a>(profile: &'a Profile, cell: &Cell) -> Option<&'a str> {
+    let Cell::Machine(role) = cell else { return None };
+    profile.recording.machines.iter().find(|machine| machine.role == *role)?.name.as_deref()
+}
+
 /// A cell's bare value, if it has one.
 pub fn cell(profile: &Profile, cell: &Cell) -> Option<String> {
     let Profile { recording, names } = profile;

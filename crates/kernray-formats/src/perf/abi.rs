@@ -78,17 +78,30 @@ pub mod read {
 
 /// An attribute's flags, as a little-endian machine numbers them.
 pub mod flag {
+    pub const DISABLED: u64 = 1 << 0;
     pub const INHERIT: u64 = 1 << 1;
     pub const EXCLUDE_USER: u64 = 1 << 4;
     pub const EXCLUDE_KERNEL: u64 = 1 << 5;
     pub const EXCLUDE_HV: u64 = 1 << 6;
+    pub const EXCLUDE_IDLE: u64 = 1 << 7;
+    pub const MMAP: u64 = 1 << 8;
+    pub const COMM: u64 = 1 << 9;
     pub const FREQ: u64 = 1 << 10;
+    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
+    pub const TASK: u64 = 1 << 13;
+    pub const WATERMARK: u64 = 1 << 14;
+    pub const PRECISE: u64 = 3 << PRECISE_SHIFT;
     /// Where the two bits of `precise_ip` begin.
     pub const PRECISE_SHIFT: u32 = 15;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_HOST: u64 = 1 << 19;
     pub const EXCLUDE_GUEST: u64 = 1 << 20;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
+    pub const MMAP2: u64 = 1 << 23;
+    pub const COMM_EXEC: u64 = 1 << 24;
+    pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const KSYMBOL: u64 = 1 << 29;
+    pub const BUILD_ID: u64 = 1 << 34;
 }
 
 /// Entries of a call chain that say whose addresses follow.
@@ -118,4 +131,5 @@ pub mod feature {
     pub const COMMAND: u64 = 11;
     pub const EVENT_NAMES: u64 = 12;
     pub const DIRECTORY: u64 = 24;
+    pub const COMPRESSED: u64 = 27;
 }

@@ -3,11 +3,11 @@
 use super::abi::flag;
 use super::attr::Attr;
 
-const HARDWARE: u32 = 0;
-const SOFTWARE: u32 = 1;
+pub const HARDWARE: u32 = 0;
+pub const SOFTWARE: u32 = 1;
 pub const TRACEPOINT: u32 = 2;
 const CACHE: u32 = 3;
-const RAW: u32 = 4;
+pub const RAW: u32 = 4;
 const BREAKPOINT: u32 = 5;
 
 const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses \
@@ -16,11 +16,29 @@ const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches 
     major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
 const CACHES: &str = "L1-dcache L1-icache LLC dTLB iTLB branch node";
 
-pub fn name(attr: &Attr) -> String {
-    let nth = |names: &'static str, index: u64| names.split(' ').nth(index as usize);
-    // On hybrid processors the upper half says which kind of core counts.
-    let config = attr.config & 0xffff_ffff;
+pub(super) fn name(attr: &Attr) -> String {
     let base = match attr.kind {
+        TRACEPOINT => return format!("tracepoint {}", attr.config),
+        RAW => Some(format!("raw {:#x}", attr.config)),
+        BREAKPOINT => Some("breakpoint".into()),
+        // On hybrid processors the upper half says which kind of core counts.
+        kind => generic_name(kind, attr.config & 0xffff_ffff),
+    };
+    base.unwrap_or_else(|| format!("type {} config {:#x}", attr.kind, attr.config))
+        + &modifiers(attr)
+}
+
+/// The name, type and config of each event that is the same on every processor.
+pub fn generic() -> impl Iterator<Item = (String, u32, u64)> {
+    let plain = (0..12).flat_map(|config| [(HARDWARE, config), (SOFTWARE, config)]);
+    let caches = (0..7 * 3 * 2).map(|n| (CACHE, (n % 7) | (n / 7 % 3) << 8 | (n / 21) << 16));
+    let named = |(kind, config)| Some((generic_name(kind, config)?, kind, config));
+    plain.chain(caches).filter_map(named)
+}
+
+fn generic_name(kind: u32, config: u64) -> Option<String> {
+    let nth = |names: &'static str, index: u64| names.split(' ').nth(index as usize);
+    match kind {
         HARDWARE => nth(HARDWARE_NAMES, config).map(String::from),
         SOFTWARE => nth(SOFTWARE_NAMES, config).map(String::from),
         CACHE => nth(CACHES, config & 0xff).and_then(|cache| {
@@ -31,13 +49,8 @@ pub fn name(attr: &Attr) -> String {
             };
             Some(format!("{cache}-{}", nth(operations, config >> 8 & 0xff)?))
         }),
-        TRACEPOINT => return format!("tracepoint {}", attr.config),
-        RAW => Some(format!("raw {:#x}", attr.config)),
-        BREAKPOINT => Some("breakpoint".into()),
         _ => None,
-    };
-    base.unwrap_or_else(|| format!("type {} config {:#x}", attr.kind, attr.config))
-        + &modifiers(attr)
+    }
 }
 
 fn modifiers(attr: &Attr) -> String {
@@ -65,7 +78,7 @@ fn modifiers(attr: &Attr) -> String {
 }
 
 /// What the event's period counts.
-pub fn unit(attr: &Attr) -> &'static str {
+pub(super) fn unit(attr: &Attr) -> &'static str {
     match (attr.kind, attr.config & 0xffff_ffff) {
         (SOFTWARE, 0 | 1) => "nanoseconds",
         (HARDWARE, 0 | 6..=9) => "cycles",

@@ -85,10 +85,13 @@ impl History {
             _ => (*time, 1, 0),
         });
         let mut replay = Replay::default();
-        replay.history.machines =
-            std::iter::once(Machine { role: Role::Host, arch: host_arch(features, &changes) })
-                .chain(guests.iter().map(|&pid| Machine { role: Role::Guest(pid), arch: None }))
-                .collect();
+        replay.history.machines = std::iter::once(Machine {
+            role: Role::Host,
+            name: None,
+            arch: host_arch(features, &changes),
+        })
+        .chain(guests.iter().map(|&pid| Machine { role: Role::Guest(pid), name: None, arch: None }))
+        .collect();
         replay.kernels.resize_with(guests.len() + 1, SpaceBuilder::default);
         for name in ["[unknown]", "swapper"] {
             replay.comms.intern(name.into());

@@ -25,6 +25,8 @@ pub struct Layout {
 pub enum Flaw {
     /// The recorder never came back to fill in the header.
     Unfinished,
+    /// kernray never wrote its closing record.
+    Interrupted,
     /// The file ends this many bytes before its records do.
     CutInRecords {
         missing: u64,

@@ -93,6 +93,10 @@ impl Losses {
                 "the recorder was killed or is still running: its last samples and its table of build ids are missing".into(),
                 "stop perf with Ctrl-C or `kill -INT`, which lets it finish the file",
             ),
+            Some(Flaw::Interrupted) => (
+                "the recorder was killed, ran out of room or is still running: its last samples are missing".into(),
+                "stop `kernray record` with Ctrl-C or `kill`, and check its disk for room",
+            ),
             Some(Flaw::CutInRecords { missing }) => {
                 (format!("the file is cut short: {} of records and its table of build ids are missing", counted(missing, "byte")), COPY)
             }

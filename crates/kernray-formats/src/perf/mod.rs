@@ -3,14 +3,15 @@
 //! [`PerfData::open`] walks the records once and replays everything that is no sample into a
 //! history. [`PerfData::read`] then decodes the samples in parallel against that history.
 
-mod abi;
+pub mod abi;
 mod attr;
 mod broken_stacks;
 mod change;
 mod copied_stack;
 mod cursor;
 mod decode;
-mod event_name;
+pub mod event_name;
+mod extra;
 mod features;
 mod history;
 mod images;
@@ -23,6 +24,7 @@ mod scan;
 mod space;
 mod stack;
 mod walk;
+pub mod write;
 
 use kernray_files::Blob;
 use kernray_model::unwind::Unwind;
@@ -30,8 +32,9 @@ use kernray_model::{Detail, Event, Recording};
 
 use self::features::Features;
 use self::history::History;
-use self::layout::Layout;
+use self::layout::{Flaw, Layout};
 use self::scan::Scan;
+use crate::bundle::Label;
 use crate::{Error, Progress, sniff};
 
 pub struct PerfData {
@@ -75,9 +78,23 @@ impl PerfData {
                 what: "it describes no event",
             });
         }
-        let history =
+        if scan.extras.is_unfinished {
+            scan.losses.flaw.get_or_insert(Flaw::Interrupted);
+        }
+        scan.features.notes.extend(scan.extras.note());
+        let mut history =
             History::replay(std::mem::take(&mut scan.changes), &scan.guests, &scan.features);
+        for (&pid, name) in &scan.extras.guest_names {
+            if let Some(guest) = history.guest(pid) {
+                history.machines[guest].name = Some(name.clone());
+            }
+        }
         Ok(Self { scan, history })
+    }
+
+    /// The symbol files that `kernray record` saved inside it.
+    pub fn saved_files(&self) -> &[(Label, Blob)] {
+        &self.scan.extras.files
     }
 
     /// The recording without its samples.

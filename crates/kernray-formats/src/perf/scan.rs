@@ -13,6 +13,7 @@ use super::abi::kind;
 use super::attr::{Attr, Attrs};
 use super::change::Change;
 use super::cursor::Endian;
+use super::extra::{self, Extras};
 use super::features::Features;
 use super::inflate::Inflater;
 use super::loss::Losses;
@@ -48,6 +49,7 @@ pub struct Scan {
     /// Names that came after their events were described.
     pub renamed_events: FxHashMap<usize, String>,
     pub losses: Losses,
+    pub extras: Extras,
 }
 
 /// The user's parts of call chains, which the kernel wrote on its way back to user mode.
@@ -80,6 +82,7 @@ impl Scan {
             deferred,
             renamed_events,
             losses,
+            extras: Extras::default(),
         }
     }
 
@@ -176,6 +179,10 @@ impl Scan {
                 self.features.add_tracepoints(
                     &blob.read(record.end(), record.header.trailing(body)).ok()?,
                 )?;
+            }
+            kind::EVENT_TYPE if body.rest().starts_with(extra::SIGNATURE) => {
+                body.take(extra::SIGNATURE.len() as u64)?;
+                self.extras.add(body, &mut self.features)?;
             }
             kind::EVENT_TYPE => {
                 _ = self.features.tracepoint_names.insert(body.u64()?, body.c_string())

@@ -62,6 +62,20 @@ pub struct Fit {
 }
 
 impl Fit {
+    /// For a list that the recorder saved itself, which has nothing to prove.
+    pub fn as_saved(candidate: &Arc<Candidate>, file: &Arc<SymbolFile>) -> Self {
+        Self {
+            candidate: candidate.clone(),
+            file: file.clone(),
+            verdict: Verdict::verified("it was saved while recording"),
+            shift: Shift::NONE,
+            basis: Basis::AsLinked,
+            cover: Cover::default(),
+            affinity: None,
+            regions: Vec::new(),
+        }
+    }
+
     /// Whether an address lies inside the image, in a function or not.
     pub fn contains(&self, address: RuntimeAddress) -> bool {
         self.regions.iter().any(|region| region.contains(&self.shift.undo(address)))

@@ -108,6 +108,9 @@ impl<'a> Gap<'a> {
             (_, Reason::WrongBoot, _) => {
                 "the kallsyms is of another boot, so it cannot name modules".into()
             }
+            (_, Reason::ModuleChanged, _) => {
+                "one module took another's place faster than the recorder could follow".into()
+            }
             (_, Reason::Stripped, _) => {
                 format!("{source} is stripped, and no debug file was found")
             }

@@ -6,16 +6,17 @@ use std::sync::Arc;
 use kernray_model::words::counted;
 use kernray_model::{
     BuildId, FrameId, Image, ImageKind, LinkAddress, MachineId, Mode, Note, ObjectKind, Outcome,
-    Reason, Role, RuntimeAddress, Shift, module_name,
+    Reason, Role, RuntimeAddress, Shift, UNKNOWN_MODULE, module_name,
 };
 use rustc_hash::FxHashMap;
 
-use super::claim::{Claim, Layout, Placed};
+use super::claim::{Claim, Layout, Placed, Symbols};
 use super::{Context, debug_file, module_layout};
-use crate::file::SymbolFile;
+use crate::file::{Kind, SymbolFile};
 use crate::fit::image::Fit;
 use crate::fit::{Identity, Verdict};
 use crate::rejection::{Rejection, reject};
+use crate::search::Placement;
 use crate::search::candidate::{Candidate, Origin};
 use crate::search::inventory::Class;
 use crate::table::PAGE;
@@ -68,6 +69,8 @@ pub struct Modules<'a> {
     listings: Vec<Listing>,
     fits_seen: usize,
     load_lists: Vec<Arc<SymbolFile>>,
+    /// The recorder saw modules come and go, so its maps are right at all times.
+    is_followed: bool,
 }
 
 impl<'a> Modules<'a> {
@@ -93,7 +96,34 @@ impl<'a> Modules<'a> {
                 .iter()
                 .filter_map(|candidate| candidate.file().ok().cloned()),
         );
-        Self { context, machine, identity, listings: Vec::new(), fits_seen: 0, load_lists }
+        let listings = Vec::new();
+        Self { context, machine, identity, listings, fits_seen: 0, load_lists, is_followed: false }
+    }
+
+    /// The files that the recorder saved about one loading of a module.
+    fn saved(&self, module: &Module) -> impl Iterator<Item = &Arc<Candidate>> {
+        let (class, place) = (Class::Loading(module.name.clone()), module.start.map(Placement::At));
+        let entries = self.context.places.inventory.of(self.context.role(self.machine));
+        let candidates = entries.filter(move |it| it.class == class).map(|it| &it.candidate);
+        candidates.filter(move |it| it.given.placement == place && it.build_id == module.build_id)
+    }
+
+    /// Knows of those files alone, if there are any: every other list is of another moment.
+    fn as_saved(&self, module: &Module) -> Option<Self> {
+        let start = module.start.filter(|_| self.saved(module).next().is_some())?;
+        let (listings, load_lists) = Default::default();
+        let mut saved = Self { listings, load_lists, is_followed: true, ..*self };
+        for candidate in self.saved(module) {
+            match candidate.file() {
+                Ok(file) if file.kind == Kind::List => saved.listings.push(Listing {
+                    fit: Fit::as_saved(candidate, file),
+                    starts: [(module.name.clone(), start)].into_iter().collect(),
+                    is_current: true,
+                }),
+                file => saved.load_lists.extend(file.ok().cloned()),
+            }
+        }
+        Some(saved)
     }
 
     /// Takes in the kallsyms among the files that fit the kernel. `fits` only ever grows.
@@ -125,9 +155,10 @@ impl<'a> Modules<'a> {
     pub fn explain(&self, frames: &[FrameId]) -> bool {
         let is_listed = |&frame: &FrameId| {
             self.image_of(frame).is_some_and(|image| {
-                self.listings
-                    .iter()
-                    .any(|listing| listing.confirms(&module_name(&image.path), image.range.start))
+                let module = Module::of(image);
+                image.path == UNKNOWN_MODULE
+                    || self.saved(&module).next().is_some()
+                    || self.listings.iter().any(|it| it.confirms(&module.name, image.range.start))
             })
         };
         self.listings.iter().any(|listing| listing.is_current) || frames.iter().all(is_listed)
@@ -144,14 +175,21 @@ impl<'a> Modules<'a> {
         for frame in frames {
             match self.owner(frame) {
                 Some(module) => modules
-                    .entry((module.name.clone(), module.start))
+                    .entry((
+                        module.name.clone(),
+                        module.start,
+                        module.build_id.map(|id| id.to_string()),
+                    ))
                     .or_insert((module, Vec::new()))
                     .1
                     .push(frame),
                 None => rest.push(frame),
             }
         }
-        (modules.into_values().map(|(module, frames)| self.claim(&module, frames)).collect(), rest)
+        let claim = |(module, frames): (Module, _)| {
+            self.as_saved(&module).as_ref().unwrap_or(self).claim(&module, frames)
+        };
+        (modules.into_values().map(claim).collect(), rest)
     }
 
     fn owner(&self, frame: FrameId) -> Option<Module> {
@@ -196,6 +234,9 @@ impl<'a> Modules<'a> {
         let mut claim = Claim::new(self.machine, kind, &name, frames)
             .of(path, module.build_id)
             .in_mode(Some(Mode::Kernel));
+        if module.path == UNKNOWN_MODULE {
+            return Claim { symbols: Symbols::Withheld(Reason::ModuleChanged), ..claim };
+        }
 
         let judged: Vec<_> =
             self.listings.iter().map(|listing| (listing, self.judge(listing, module))).collect();
@@ -350,7 +391,9 @@ impl<'a> Modules<'a> {
                     None,
                     &lists.collect::<Vec<_>>(),
                 )));
-                claim.notes.extend(self.doubt(module).filter(|_| listing.is_none()));
+                claim
+                    .notes
+                    .extend(self.doubt(module).filter(|_| listing.is_none() && !self.is_followed));
                 claim.take(placed);
                 true
             }

@@ -26,6 +26,9 @@ pub struct Packed {
     pub build_id: Option<BuildId>,
     /// It was used against the evidence when it was packed.
     pub is_forced: bool,
+    /// It lists the functions or the sections of this one module, as it was loaded at the given
+    /// place. `kernray record` saves such files for each module that it sees.
+    pub module: Option<String>,
 }
 
 /// The machines that a file may belong to.

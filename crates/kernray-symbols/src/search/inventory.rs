@@ -22,6 +22,8 @@ pub enum Class {
     /// Anything else with functions at their addresses: any kernel, or a program for one.
     Image,
     Module(String),
+    /// Saved about one loading of a module, and read only if that has frames.
+    Loading(String),
     PerfMap,
     LoadAddresses,
     Unusable,
@@ -49,7 +51,10 @@ impl Inventory {
                 .holding(packed.contents.clone());
             let candidate =
                 candidate.of_build(packed.build_id).trusted(packed.is_forced).within(search);
-            let (class, build_id) = classify(&candidate);
+            let (class, build_id) = match &packed.module {
+                Some(module) => (Class::Loading(module.clone()), None),
+                None => classify(&candidate),
+            };
             Entry { candidate: candidate.into(), class, build_id }
         }));
         Self { entries }

@@ -63,20 +63,20 @@ impl ThisMachine {
 
     /// The vdso that the kernel gave to us, which is the one that it gives to every process.
     pub fn vdso(&self) -> Option<Vec<u8>> {
-        let maps = fs::read_to_string(self.root.join("proc/self/maps")).ok()?;
-        let (start, end) = maps
-            .lines()
-            .find(|line| line.ends_with("[vdso]"))?
-            .split(' ')
-            .next()?
-            .split_once('-')?;
-        let (start, end) =
-            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
-        let mut memory = File::open(self.root.join("proc/self/mem")).ok()?;
-        let mut image = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
-        memory.seek(SeekFrom::Start(start)).and_then(|_| memory.read_exact(&mut image)).ok()?;
-        Some(image)
+        own_vdso(&self.root)
     }
+}
+
+/// The vdso of this process, read through the `proc` under `root`.
+pub fn own_vdso(root: &Path) -> Option<Vec<u8>> {
+    let maps = fs::read_to_string(root.join("proc/self/maps")).ok()?;
+    let (start, end) =
+        maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
+    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    let mut memory = File::open(root.join("proc/self/mem")).ok()?;
+    let mut image = vec![0; usize::try_from(end.checked_sub(start)?).ok()?];
+    memory.seek(SeekFrom::Start(start)).and_then(|_| memory.read_exact(&mut image)).ok()?;
+    Some(image)
 }
 
 #[cfg(unix)]

@@ -14,7 +14,7 @@ impl Explanation<'_> {
         for (machine, objects) in &self.machines {
             let (unnamed, samples) = stake(objects);
             let arch = machine.arch.map_or(String::new(), |arch| format!(" ({arch})"));
-            let role = machine.role.to_string();
+            let role = escaped(&machine.to_string()).into_owned();
             writeln!(
                 out,
                 "{}{arch}: {}\n",

@@ -31,6 +31,9 @@ impl Report<'_> {
                 Cell::Number(number) if *number != -1 => json!(number),
                 _ => label::cell(self.profile, cell).into(),
             };
+            if let Some(name) = label::machine_name(self.profile, cell) {
+                value["machine_name"] = name.into();
+            }
         }
         match function_of(row) {
             Some(Err(reason)) => value["reason"] = reason.code().into(),

@@ -165,7 +165,10 @@ impl Report<'_> {
     fn cell(&self, cell: &Cell, modes: &Modes) -> (String, Tone) {
         let names = &self.profile.names;
         let &Cell::Sym(object, function) = cell else {
-            let value = label::cell(self.profile, cell);
+            let mut value = label::cell(self.profile, cell);
+            if let Some(name) = label::machine_name(self.profile, cell) {
+                value = value.map(|role| format!("{role} ({name})"));
+            }
             return value.map_or(("-".into(), Tone::Faint), |text| (text, Tone::Plain));
         };
         let mark = match modes.get(&(object, function)).copied().unwrap_or_default() {

@@ -51,8 +51,10 @@ impl Bundle {
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let search = self.symbols.search_for(&input)?;
         let profile = self.symbols.resolve(input.read_unwound(&detail, &search)?, &search);
-        let packed = kernray_symbols::pack(profile, &search)
+        let mut packed = kernray_symbols::pack(profile, &search)
             .context("cannot pack a symbol file; save it as a plain file first")?;
+        let saved = input.saved_symbols();
+        packed.retain(|file| saved.iter().all(|saved| saved.given.path != file.given.path));
         let files = counted(packed.len() as u64, "symbol file");
         watched("Packing", |_| {
             output::to_file(Some(&output), |out| {

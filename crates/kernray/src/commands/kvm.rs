@@ -1,29 +1,35 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
 use super::buildid_list::BuildidList;
+#[cfg(target_os = "linux")]
+use super::record::Record;
 use super::report::Report;
 use super::script::Script;
 use crate::options::{SymbolOptions, path};
 
 /// The same commands, spelled as in `perf kvm`
 ///
-/// --host and --guest only choose the default file: no machine's samples are ever hidden.
+/// --host and --guest choose what is recorded and the default file. A report hides no machine.
 #[derive(Args)]
 pub struct Kvm {
-    /// Read perf.data.host, or with --guest perf.data.kvm
+    /// The host, in perf.data.host; with --guest both, in perf.data.kvm
     #[arg(long, global = true)]
     host: bool,
 
-    /// Read perf.data.guest (the default)
+    /// The guests, in perf.data.guest (the default)
     #[arg(long, global = true)]
     guest: bool,
 
     /// Read this recording instead
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
     input: Option<PathBuf>,
+
+    /// Record to this file instead
+    #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
+    output: Option<PathBuf>,
 
     #[command(flatten)]
     symbols: SymbolOptions,
@@ -34,6 +40,8 @@ pub struct Kvm {
 
 #[derive(Subcommand)]
 enum Command {
+    #[cfg(target_os = "linux")]
+    Record(Box<Record>),
     Report(Box<Report>),
     Script(Box<Script>),
     BuildidList(BuildidList),
@@ -41,12 +49,20 @@ enum Command {
 
 impl Kvm {
     pub fn run(self) -> Result<()> {
-        let file = self.input.unwrap_or_else(|| match (self.host, self.guest) {
-            (true, true) => "perf.data.kvm".into(),
-            (true, false) => "perf.data.host".into(),
-            (false, _) => "perf.data.guest".into(),
+        let usual = Path::new(match (self.host, self.guest) {
+            (true, true) => "perf.data.kvm",
+            (true, false) => "perf.data.host",
+            (false, _) => "perf.data.guest",
         });
+        let file = self.input.unwrap_or(usual.into());
         match self.command {
+            #[cfg(target_os = "linux")]
+            Command::Record(mut record) => {
+                record.output.get_or_insert(self.output.unwrap_or(usual.into()));
+                record.sampling.choose_machines(self.host, self.guest);
+                record.symbols.inherit(self.symbols);
+                record.run()
+            }
             Command::Report(mut report) => {
                 report.reclaim_input()?;
                 report.profile.input.default_to(file);

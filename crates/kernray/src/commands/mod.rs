@@ -7,6 +7,8 @@ mod diff;
 mod explain;
 mod export;
 mod kvm;
+#[cfg(target_os = "linux")]
+mod record;
 mod report;
 mod script;
 #[cfg(unix)]
@@ -22,6 +24,8 @@ pub enum Command {
     Explain(Box<explain::Explain>),
     Diff(Box<diff::Diff>),
     Export(Box<export::Export>),
+    #[cfg(target_os = "linux")]
+    Record(Box<record::Record>),
     #[cfg(unix)]
     Vm(Box<vm::Vm>),
     Bundle(Box<bundle::Bundle>),
@@ -38,6 +42,8 @@ impl Command {
             Self::Explain(command) => command.run(),
             Self::Diff(command) => command.run(),
             Self::Export(command) => command.run(),
+            #[cfg(target_os = "linux")]
+            Self::Record(command) => command.run(),
             #[cfg(unix)]
             Self::Vm(command) => command.run(),
             Self::Bundle(command) => command.run(),

@@ -1,8 +1,12 @@
 //! Opens a recording of any kind, told by its content.
 
 pub mod bundle;
+pub mod label;
 mod perf;
 mod stream;
+#[cfg(target_os = "linux")]
+#[allow(dead_code, reason = "for `top`")]
+pub mod this_machine;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -24,6 +28,11 @@ const MANAGARM_PART: &str = "managarm";
 trait Reader {
     /// All that is known without decoding the samples.
     fn outline(&self) -> Recording;
+
+    /// The symbol files that it holds. `name` is its own.
+    fn saved_symbols(&self, _name: &str) -> Vec<Packed> {
+        Vec::new()
+    }
 
     fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording>;
 
@@ -87,6 +96,19 @@ impl Input {
         };
         let (reader, contents) = watched("Opening", open).with_context(|| name.clone())?;
         Ok(Self { name, contents, reader })
+    }
+
+    /// A recording that was just made, and lies in no file.
+    pub fn in_memory(name: &str, bytes: Vec<u8>) -> Result<Self> {
+        let parts = one_part(Blob::Memory(bytes))?;
+        let reader = by_content(&parts, &Progress::default())?;
+        let contents = Contents { parts, written: SystemTime::now(), packed: Vec::new() };
+        Ok(Self { name: name.into(), contents, reader })
+    }
+
+    /// The symbols that the recorder saved inside it. [`Contents::packed`] lie beside it.
+    pub fn saved_symbols(&self) -> Vec<Packed> {
+        self.reader.saved_symbols(&self.name)
     }
 
     pub fn outline(&self) -> Recording {

@@ -9,9 +9,9 @@ use kernray_files::Blob;
 use kernray_formats::Progress;
 use kernray_formats::perf::PerfData;
 use kernray_model::{Detail, Recording};
-use kernray_symbols::{ProgramUnwinder, Search};
+use kernray_symbols::{Packed, ProgramUnwinder, Search};
 
-use super::Reader;
+use super::{Reader, label};
 
 pub fn open(
     main: Blob,
@@ -41,6 +41,11 @@ pub fn parts_of_folder(folder: &Path) -> Result<Vec<(String, Blob)>> {
 impl Reader for PerfData {
     fn outline(&self) -> Recording {
         Self::outline(self)
+    }
+
+    fn saved_symbols(&self, name: &str) -> Vec<Packed> {
+        let files = self.saved_files().iter().cloned();
+        files.filter_map(|(label, contents)| label::unpack(name, label, contents)).collect()
     }
 
     fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording> {

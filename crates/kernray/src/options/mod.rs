@@ -6,6 +6,8 @@ mod filter;
 mod graph;
 mod input;
 pub mod path;
+#[cfg(target_os = "linux")]
+mod sampling;
 mod symbols;
 pub mod table;
 mod time;
@@ -19,6 +21,8 @@ use kernray_model::{Detail, Profile};
 pub use self::filter::FilterOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
+#[cfg(target_os = "linux")]
+pub use self::sampling::SamplingOptions;
 pub use self::symbols::{SymbolOptions, TargetSymbols, given};
 pub use self::table::{TableOptions, key_parser};
 use crate::input::Input;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use kernray_model::words::counted;
-use kernray_model::{Profile, Recording, Role, Severity};
+use kernray_model::{Note, Profile, Recording, Role, Severity};
 use kernray_symbols::{Given, Scope, Search, Style};
 
 use super::{cache, path};
@@ -168,7 +168,9 @@ impl SymbolOptions {
 
     /// The same, with the symbols that came with a recording.
     pub fn search_for(&self, input: &Input) -> Result<Search> {
-        Ok(Search { packed: input.contents.packed.clone(), ..self.search()? })
+        let mut packed = input.saved_symbols();
+        packed.extend(input.contents.packed.iter().cloned());
+        Ok(Search { packed, ..self.search()? })
     }
 
     pub fn style(&self) -> Style {
@@ -191,7 +193,11 @@ impl SymbolOptions {
 
     /// Applies `--strict`, once the result is out.
     pub fn judge(&self, profile: &Profile) -> Result<()> {
-        let warnings = profile.notes().iter().filter(|n| n.severity == Severity::Warning).count();
+        self.judge_notes(profile.notes())
+    }
+
+    pub fn judge_notes<'a>(&self, notes: impl IntoIterator<Item = &'a Note>) -> Result<()> {
+        let warnings = notes.into_iter().filter(|n| n.severity == Severity::Warning).count();
         if self.strict && warnings > 0 {
             let warnings = counted(warnings as u64, "warning");
             return Err(Failure::Check(format!("failing under --strict: {warnings}")).into());

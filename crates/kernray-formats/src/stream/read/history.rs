@@ -149,7 +149,7 @@ impl History {
             boot.machine =
                 images.iter().find(is_same).map_or(kernel.machine, |known| known.machine);
             if boot.machine == kernel.machine {
-                machines.push(Machine { role: Role::Target, arch: boot.arch });
+                machines.push(Machine { role: Role::Target, name: None, arch: boot.arch });
                 images.push(kernel);
             }
             boot.loads.register(boot.machine, images, mappings);

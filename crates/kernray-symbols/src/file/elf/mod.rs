@@ -237,6 +237,11 @@ fn build_id_in<H: FileHeader>(endian: H::Endian, notes: NoteIterator<H>) -> Opti
     )
 }
 
+/// The build id of an ELF file, read without its symbols.
+pub fn build_id_of(file: Blob) -> Option<BuildId> {
+    Elf::parse(file).ok()?.build_id
+}
+
 /// The build id in bare notes, as `/sys/kernel/notes` has them.
 pub fn build_id_in_notes(notes: &[u8]) -> Option<BuildId> {
     [Endianness::Little, Endianness::Big].into_iter().find_map(|endian| {

@@ -1,0 +1,107 @@
+//! Sampling for a live view, which asks now and then for what is new.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, mem};
+
+use kernray_formats::perf::abi::{kind, misc};
+use kernray_formats::perf::write::{Batch, Description, RawRecord};
+
+use super::{Sampler, Target, tasks};
+
+/// Beyond this the kernel's buffers are left to fill, and it counts the loss.
+const MOST_PENDING: usize = 64 << 20;
+
+/// Drains a sampler on a thread of its own until it is dropped.
+pub struct Live {
+    description: Description,
+    /// The symbols, and the maps of the kernel and its modules.
+    kernel: Batch,
+    /// The maps, names and forks of processes.
+    tasks: Vec<u8>,
+    /// When `tasks` is this long, most of it is about processes that have ended.
+    most_tasks: usize,
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    pending: Mutex<Batch>,
+    is_over: AtomicBool,
+}
+
+impl Live {
+    /// `kernel` is what [`Sampler::describe_kernel`] gave.
+    pub fn start(mut sampler: Sampler, kernel: Batch) -> io::Result<Self> {
+        let description = sampler.description.clone();
+        let tasks = sampler.start()?.records;
+        let pending = Mutex::new(description.batch());
+        let shared = Arc::new(Shared { pending, is_over: AtomicBool::new(false) });
+        let theirs = shared.clone();
+        let thread = Some(thread::Builder::new().spawn(move || theirs.drain(sampler))?);
+        let most_tasks = room_for(&tasks);
+        Ok(Self { description, kernel, tasks, most_tasks, shared, thread })
+    }
+
+    /// A whole perf.data, symbols and all, of the samples since the last call.
+    pub fn take(&mut self) -> Vec<u8> {
+        let mut pending = self.shared.pending.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = mem::replace(&mut *pending, self.description.batch());
+        drop(pending);
+        self.kernel.extras.extend(new.extras);
+        let Self { kernel, tasks, .. } = self;
+        let file = self.description.file(&[&kernel.extras, &kernel.records, tasks, &new.records]);
+
+        for record in RawRecord::split(&new.records) {
+            match (record.kind, record.misc & misc::CPUMODE) {
+                (kind::KSYMBOL, _) | (kind::MMAP2, misc::KERNEL) => {
+                    kernel.records.extend(record.bytes)
+                }
+                (kind::MMAP2 | kind::COMM | kind::FORK | kind::EXIT, _) => {
+                    tasks.extend(record.bytes)
+                }
+                _ => {}
+            }
+        }
+        if tasks.len() > self.most_tasks {
+            let mut running = self.description.batch();
+            tasks::describe(&Target::Everything, &mut running);
+            (self.most_tasks, self.tasks) = (room_for(&running.records), running.records);
+        }
+        file
+    }
+
+    /// Whether the processes that were named have all exited.
+    pub fn has_ended(&self) -> bool {
+        self.shared.is_over.load(Relaxed)
+    }
+}
+
+fn room_for(tasks: &[u8]) -> usize {
+    2 * tasks.len() + (4 << 20)
+}
+
+impl Shared {
+    fn drain(&self, mut sampler: Sampler) {
+        while !self.is_over.load(Relaxed) {
+            sampler.wait();
+            let mut pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner);
+            if pending.records.len() < MOST_PENDING {
+                sampler.collect(&mut pending);
+                self.is_over.fetch_or(sampler.has_ended(), Relaxed);
+            } else {
+                drop(pending);
+                thread::sleep(Duration::from_millis(100));
+            }
+        }
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        self.shared.is_over.store(true, Relaxed);
+        self.thread.take().map(JoinHandle::join);
+    }
+}

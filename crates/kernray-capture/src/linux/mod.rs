@@ -1,0 +1,44 @@
+//! Samples this Linux machine and its KVM guests, through `perf_event_open`.
+//!
+//! A [`Sampler`] turns a [`Plan`] into batches of perf.data records. `record` writes those to a
+//! file, and [`Live`] makes a small recording of them each time that it is asked.
+
+mod counters;
+mod event;
+mod guests;
+mod kernel;
+mod live;
+mod module_symbols;
+mod modules;
+mod plan;
+mod pmu;
+mod refusal;
+mod ring;
+mod sampler;
+mod sieve;
+mod sys;
+mod tasks;
+mod tracepoint;
+mod workload;
+
+pub use rustix::param::page_size;
+
+pub use self::event::Event;
+pub use self::live::Live;
+pub use self::plan::{Exclusions, Plan, Rate, Stacks, Target};
+pub use self::sampler::Sampler;
+pub use self::sieve::Totals;
+pub use self::workload::Workload;
+
+/// Each message ends in what to do about it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// What was asked for makes no sense, or names something that does not exist.
+    #[error("{0}")]
+    Request(String),
+    /// The machine cannot or may not do it.
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot sample: {0}")]
+    Io(#[from] std::io::Error),
+}

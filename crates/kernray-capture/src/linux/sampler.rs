@@ -1,0 +1,132 @@
+use std::io;
+use std::time::Duration;
+
+use kernray_formats::perf::abi::flag;
+use kernray_formats::perf::write::{Batch, CodeMap, Description};
+use kernray_model::Note;
+
+use super::counters::Counters;
+use super::modules::Modules;
+use super::sieve::{Sieve, Totals};
+use super::{Error, Plan, Target, kernel, refusal, tasks, tracepoint};
+
+/// The most that a killed recording lacks, and the longest time between two looks at the modules.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Call [`Self::describe_kernel`] and [`Self::start`], then [`Self::wait`] and [`Self::collect`]
+/// in turn, and at last [`Self::stop`].
+pub struct Sampler {
+    pub description: Description,
+    /// What was asked for and is not to be had.
+    pub notes: Vec<Note>,
+    target: Target,
+    counters: Counters,
+    sieve: Sieve,
+    modules: Option<Modules>,
+}
+
+impl Sampler {
+    /// With `has_command`, that is sampled alone where the whole machine may not be.
+    pub fn open(plan: &Plan, has_command: bool) -> Result<Self, Error> {
+        match Self::open_as(plan.clone(), Vec::new()) {
+            Err(Error::Refused(why)) if has_command && refusal::forbids(&plan.target) => {
+                let alone = Plan { target: Target::Command, ..plan.clone() };
+                Self::open_as(alone, vec![refusal::others_left_out()]).or(Err(Error::Refused(why)))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn open_as(mut plan: Plan, mut notes: Vec<Note>) -> Result<Self, Error> {
+        let counters = Counters::open(&mut plan, &mut notes)?;
+        let tracepoints = plan.events.iter().filter_map(|event| event.tracepoint.as_ref());
+        let description = Description {
+            events: counters.events.clone(),
+            host: kernel::host(),
+            tracing_data: tracepoint::tracing_data(tracepoints),
+            ..Description::default()
+        };
+        let sieve = Sieve::new(&counters.events);
+        Ok(Self { description, notes, target: plan.target, counters, sieve, modules: None })
+    }
+
+    /// Whether no event may be sampled where this flag would forbid it.
+    fn all_have(&self, flags: u64) -> bool {
+        self.description.events.iter().all(|event| event.attr.is(flags))
+    }
+
+    /// Whether guests are all that is sampled.
+    pub fn is_for_guests(&self) -> bool {
+        self.all_have(flag::EXCLUDE_HOST)
+    }
+
+    /// The maps and symbols of the kernel and its modules, if they can get any samples.
+    pub fn describe_kernel(&mut self) -> Batch {
+        let (mut batch, host) = (self.description.batch(), &self.description.host);
+        kernel::save_vdso(host, &mut batch);
+        if self.all_have(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HOST) {
+            return batch;
+        }
+        let mut modules = Modules::watch(&host.release);
+        match kernel::save(host, &mut batch) {
+            Ok(kallsyms) => {
+                modules.iter_mut().for_each(|modules| modules.describe(&kallsyms, &mut batch));
+                self.modules = modules;
+            }
+            Err(note) => {
+                batch.map(&CodeMap::in_kernel("[kernel.kallsyms]_text", 0..0, host.kernel_id));
+                self.notes.push(note);
+            }
+        }
+        batch
+    }
+
+    /// Returns the processes that are already running. They are looked at only now, so that no
+    /// change falls between that look and the kernel's reports.
+    pub fn start(&mut self) -> io::Result<Batch> {
+        // A command's events start by themselves, when it does.
+        if self.target != Target::Command {
+            self.counters.enable()?;
+        }
+        let mut batch = self.description.batch();
+        tasks::describe(&self.target, &mut batch);
+        Ok(batch)
+    }
+
+    /// Returns within a tenth of a second, and at once on a signal.
+    pub fn wait(&mut self) {
+        self.counters.wait(self.modules.as_ref().and_then(Modules::alarm), TICK);
+    }
+
+    /// Adds all that has happened since the last call.
+    pub fn collect(&mut self, batch: &mut Batch) {
+        self.modules.iter_mut().for_each(|modules| modules.look(batch));
+        let start = batch.records.len();
+        self.counters.drain(&mut batch.records);
+        self.sieve.sift(batch, start);
+        if batch.records.len() > start {
+            batch.finish_round();
+        }
+    }
+
+    /// Whether the processes that were named have all exited.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.target, Target::Processes(_)) && self.counters.have_ended()
+    }
+
+    /// Adds the last records.
+    pub fn stop(&mut self, batch: &mut Batch) -> io::Result<()> {
+        self.counters.disable()?;
+        self.collect(batch);
+        self.modules.iter_mut().for_each(|modules| modules.finish(batch));
+        // The kernel reports a loss only with its next record, which may never have come.
+        let losses = self.counters.losses().inspect(|&(id, lost)| batch.lost_samples(id, lost));
+        let lost = losses.map(|(_, lost)| lost).sum();
+        self.sieve.totals.lost = self.sieve.totals.lost.max(lost);
+        Ok(())
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.sieve.totals
+    }
+}

@@ -1,0 +1,108 @@
+//! The system calls that no library wraps on every architecture, and the kernel's settings.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::path::Path;
+
+use kernray_formats::perf::write::EventAttr;
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+
+/// Opens an event for a thread (0 for this one, -1 for all) while it runs on a CPU.
+pub fn open_event(attr: &EventAttr, tid: i32, cpu: i32) -> Result<File, Errno> {
+    open_in_group(attr, tid, cpu, -1)
+}
+
+/// Whether the kernel knows every bit of `attr`. It looks at those before it looks for the group.
+pub fn is_understood(attr: &EventAttr) -> bool {
+    open_in_group(attr, 0, -1, i32::MAX).err() != Some(Errno::INVAL)
+}
+
+fn open_in_group(attr: &EventAttr, tid: i32, cpu: i32, group: i32) -> Result<File, Errno> {
+    const CLOSE_ON_EXEC: libc::c_ulong = 8;
+    let mut attr = attr.to_bytes();
+    // SAFETY: the kernel touches no more of `attr` than the size that is written in it.
+    let fd = unsafe {
+        libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), tid, cpu, group, CLOSE_ON_EXEC)
+    };
+    if fd < 0 {
+        return Err(last_error());
+    }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(fd as i32) })
+}
+
+pub fn enable(event: &File) -> Result<(), Errno> {
+    control(event, 0, 0)
+}
+
+pub fn disable(event: &File) -> Result<(), Errno> {
+    control(event, 1, 0)
+}
+
+/// Sends an event's records to the buffer of another on the same CPU.
+pub fn share_buffer(event: &File, owner: &File) -> Result<(), Errno> {
+    control(event, 5, owner.as_raw_fd())
+}
+
+fn control(event: &File, request: u32, argument: i32) -> Result<(), Errno> {
+    let request = libc::_IO(b'$'.into(), request);
+    // SAFETY: these requests take a plain number, and touch none of our memory.
+    let status = unsafe { libc::ioctl(event.as_raw_fd(), request, argument as libc::c_long) };
+    if status < 0 { Err(last_error()) } else { Ok(()) }
+}
+
+fn last_error() -> Errno {
+    Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
+
+/// Nanoseconds on the clock that samples are stamped with.
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// A small file of `/proc` or `/sys`, without its line's end.
+pub fn text(path: impl AsRef<Path>) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim_end().into())
+}
+
+/// A number under `/proc/sys/kernel`.
+pub fn setting(name: &str) -> Option<i64> {
+    text(format!("/proc/sys/kernel/{name}"))?.parse().ok()
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// The numbers in a list such as `0-3,8`.
+pub fn number_list(list: &str) -> Option<Vec<i32>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(i32::from(first.parse::<u16>().ok()?)..=last.parse::<u16>().ok()?.into())
+    };
+    let ranges: Vec<_> = list.split(',').map(range).collect::<Option<_>>()?;
+    Some(ranges.into_iter().flatten().collect())
+}
+
+/// `state` is `online` or `present`. Without `/sys`, `/proc/stat` lists the online ones.
+pub fn cpus(state: &str) -> Vec<i32> {
+    let listed = text(format!("/sys/devices/system/cpu/{state}"));
+    listed.and_then(|list| number_list(&list)).unwrap_or_else(|| {
+        let stat = text("/proc/stat").unwrap_or_default();
+        let cpu = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+        stat.lines().filter_map(cpu).collect()
+    })
+}
+
+/// The entries of a folder that are numbers, such as processes or threads.
+pub fn numbered(folder: impl AsRef<Path>) -> Vec<i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}

@@ -1,0 +1,43 @@
+//! This Linux machine as an input that never ends.
+
+use std::process::Stdio;
+
+use anyhow::Result;
+use kernray_capture::linux::{Live, Workload};
+use kernray_model::Note;
+
+use super::Input;
+use crate::options::SamplingOptions;
+
+/// Samples until it is dropped, which also ends the command.
+pub struct ThisMachine {
+    /// What was asked for and is not to be had.
+    pub notes: Vec<Note>,
+    live: Live,
+    command: Option<Workload>,
+}
+
+impl ThisMachine {
+    /// The command gets no terminal, since a live view has that.
+    pub fn start(options: &SamplingOptions) -> Result<Self> {
+        let mut sampler = options.open()?;
+        let kernel = sampler.describe_kernel();
+        let notes = std::mem::take(&mut sampler.notes);
+        let live = Live::start(sampler, kernel)?;
+        let command = options.start_command(|command| {
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        })?;
+        Ok(Self { notes, live, command })
+    }
+
+    /// The samples since the last call, as a recording that holds its kernel's symbols. Reading
+    /// it fails if there were none.
+    pub fn take(&mut self) -> Result<Input> {
+        Input::in_memory("this machine", self.live.take())
+    }
+
+    /// Whether the command, or all of the named processes, have exited.
+    pub fn has_ended(&mut self) -> bool {
+        self.live.has_ended() || self.command.as_mut().is_some_and(|it| it.status().is_some())
+    }
+}

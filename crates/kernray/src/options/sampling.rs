@@ -1,0 +1,175 @@
+//! What to sample on this Linux machine, and how.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use kernray_capture::linux::{
+    Error, Event, Exclusions, Plan, Rate, Sampler, Stacks, Target, Workload,
+};
+
+use crate::exit::usage;
+
+#[derive(Args)]
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingOptions {
+    /// What triggers a sample [default: cycles, or cpu-clock where there are no counters]
+    ///
+    /// A hardware, cache or software event by perf's name, rHEX, PMU/TERMS/ or SYSTEM:TRACEPOINT.
+    /// Modifiers follow a colon: u, k and h for user, kernel and hypervisor mode; H and G for the
+    /// host and its guests; I for no idle time; p, pp, ppp and P for precision.
+    #[arg(short, long, value_name = "EVENT,...")]
+    event: Vec<String>,
+
+    /// Samples a second, or max [default: 4000, and every hit of a tracepoint]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
+    freq: Option<u64>,
+
+    /// Take a sample each time that the event has counted this far
+    #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq")]
+    #[arg(value_parser = value_parser!(u64).range(1..1 << 63))]
+    count: Option<u64>,
+
+    /// Sample the whole machine (the default with no command)
+    #[arg(short, long, conflicts_with = "pid")]
+    all_cpus: bool,
+
+    /// Sample these processes, and what they start
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(value_parser = value_parser!(i32).range(1..))]
+    pid: Vec<i32>,
+
+    /// Sample all that runs on these CPUs, such as 0-3,8
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<String>,
+
+    /// Take call stacks, by frame pointers
+    #[arg(short = 'g')]
+    stacks: bool,
+
+    /// Take call stacks: fp, or dwarf to copy BYTES (8192) of each user stack and unwind it later
+    #[arg(long, value_name = "fp|dwarf[,BYTES]", value_parser = stacks)]
+    call_graph: Option<Stacks>,
+
+    /// Sample only the kernel
+    #[arg(long, conflicts_with = "all_user")]
+    all_kernel: bool,
+
+    /// Sample only user mode
+    #[arg(long)]
+    all_user: bool,
+
+    /// Leave out idle time
+    #[arg(long)]
+    no_idle: bool,
+
+    /// Leave out the hypervisor beneath this kernel
+    #[arg(long)]
+    no_hypervisor: bool,
+
+    /// Leave out KVM guests
+    #[arg(long, conflicts_with = "guest_only")]
+    host_only: bool,
+
+    /// Sample only KVM guests
+    #[arg(long)]
+    guest_only: bool,
+
+    /// Each CPU's buffer, in pages or with K or M [default: to suit the rate]
+    #[arg(short, long, value_name = "SIZE", value_parser = buffer_size)]
+    mmap_pages: Option<usize>,
+
+    /// A command to sample; with -a, -C or -p it only says for how long
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = "Arguments")]
+    command: Vec<OsString>,
+}
+
+impl SamplingOptions {
+    /// Takes in the --host and --guest of `kvm`, unless an option here is more exact.
+    pub fn choose_machines(&mut self, host: bool, guest: bool) {
+        if !self.host_only && !self.guest_only {
+            (self.host_only, self.guest_only) = (host && !guest, !host);
+        }
+    }
+
+    /// The command must then be started from this same thread.
+    pub fn open(&self) -> Result<Sampler> {
+        let open = || Sampler::open(&self.plan()?, !self.command.is_empty());
+        open().map_err(|error| match error {
+            Error::Request(message) => usage(message),
+            other => other.into(),
+        })
+    }
+
+    fn plan(&self) -> Result<Plan, Error> {
+        let mut events = Vec::new();
+        for list in &self.event {
+            events.extend(Event::parse_list(list)?);
+        }
+        let is_command = !(self.command.is_empty() || self.all_cpus || self.cpu.is_some());
+        Ok(Plan {
+            events: if events.is_empty() { vec![Event::cycles()] } else { events },
+            target: match () {
+                () if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
+                () if is_command => Target::Command,
+                () => Target::Everything,
+            },
+            cpus: self.cpu.clone(),
+            rate: self.freq.map(Rate::Frequency).or(self.count.map(Rate::Period)),
+            stacks: self.call_graph.or(self.stacks.then_some(Stacks::FramePointers)),
+            exclusions: Exclusions {
+                user: self.all_kernel,
+                kernel: self.all_user,
+                hypervisor: self.no_hypervisor || self.all_kernel || self.all_user,
+                idle: self.no_idle,
+                host: self.guest_only,
+                guests: self.host_only,
+            },
+            buffer_bytes: self.mmap_pages,
+        })
+    }
+
+    /// `prepare` may redirect the command's input and output.
+    pub fn start_command(&self, prepare: impl FnOnce(&mut Command)) -> Result<Option<Workload>> {
+        let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
+        let mut command = Command::new(program);
+        prepare(command.args(arguments));
+        let name = program.display();
+        match Workload::start(&mut command) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(usage(format!("{name}: no such program; for one in this folder, write ./NAME")))
+            }
+            outcome => outcome.map(Some).with_context(|| format!("cannot run {name}")),
+        }
+    }
+}
+
+fn frequency(text: &str) -> Result<u64, &'static str> {
+    let number = if text == "max" { Some(u64::MAX) } else { text.parse().ok() };
+    number.filter(|&number| number > 0).ok_or("expected a whole number above 0, or max")
+}
+
+fn stacks(text: &str) -> Result<Stacks, &'static str> {
+    match text.split_once(',').unwrap_or((text, "8192")) {
+        _ if text == "fp" => Ok(Stacks::FramePointers),
+        ("dwarf", size) => match size.parse::<u32>() {
+            Ok(size @ 1..=65528) => Ok(Stacks::Copied(size.next_multiple_of(8))),
+            _ => Err("expected from 1 to 65528 bytes"),
+        },
+        _ => Err("expected fp, dwarf or dwarf,BYTES"),
+    }
+}
+
+fn buffer_size(text: &str) -> Result<usize, &'static str> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &*text[digits.len()..].to_uppercase() {
+        "" => kernray_capture::linux::page_size(),
+        "K" => 1 << 10,
+        "M" => 1 << 20,
+        _ => 0,
+    };
+    let bytes = digits.parse().ok().and_then(|count: usize| count.checked_mul(unit));
+    bytes.filter(|bytes| (1..=1 << 30).contains(bytes)).ok_or("expected pages, or up to 1024M")
+}
