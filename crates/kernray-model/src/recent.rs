@@ -183,7 +183,7 @@ mod tests {
     /// One sample at each of so many offsets in each program, which is also its command.
     fn batch(programs: &[(&str, u64)]) -> Recording {
         let event = Event { name: "e".into(), unit: "events", has_stacks: false, method: None };
-        let machines = vec![Machine { role: Role::Host, arch: None }];
+        let machines = vec![Machine { role: Role::Host, name: None, arch: None }];
         let mut batch = Recording { machines, events: vec![event], ..Recording::default() };
         let mut tally = Tally::new(&detail());
         for (index, &(name, samples)) in programs.iter().enumerate() {
