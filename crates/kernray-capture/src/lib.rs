@@ -3,4 +3,6 @@
 #[cfg(target_os = "linux")]
 pub mod linux;
 #[cfg(unix)]
+pub mod listen;
+#[cfg(unix)]
 pub mod vm;

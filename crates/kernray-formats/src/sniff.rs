@@ -30,7 +30,12 @@ pub fn not_a_recording(head: &[u8]) -> Error {
         ),
         _ if text.lines().next().is_some_and(starts_with_address) => ("a symbol list", SYMBOLS),
         _ if !head.contains(&0) && text.contains("Overhead") => ("the text of a report", RECORD),
-        _ if !head.contains(&0) => ("text", RECORD),
+        _ if !head.contains(&0) => {
+            ("text", "a log must hold the probe's stream, or lines of `KRAY CPU ADDRESS...`")
+        }
+        [1..=128, 0, 0, 0, 0 | 1, 0, 0, 0, _, _, _, _, _, _, 0xff, 0xff, ..] => {
+            ("Managarm's profile", "add `--input-format managarm`")
+        }
         _ => ("binary data of another kind", RECORD),
     };
     Error::NotARecording { seems, advice }

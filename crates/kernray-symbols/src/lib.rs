@@ -25,6 +25,6 @@ pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
 pub use search::this_machine::own_vdso;
 pub use search::{
-    BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, Shelf,
+    BuildIdCache, CacheEntry, Debuginfod, Given, Offer, Packed, Placement, Scope, Search, Shelf,
 };
 pub use unwind::CodeMap;

@@ -15,6 +15,7 @@ pub mod label;
 pub mod notes;
 pub mod report;
 pub mod script;
+pub mod spans;
 mod text;
 
 #[cfg(test)]

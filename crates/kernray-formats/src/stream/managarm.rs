@@ -1,7 +1,8 @@
 //! Managarm's kernel profile: 64-bit words in the target's byte order, which is little-endian on
 //! all of its ports. Each sample is a header and then its addresses, innermost first.
+//! Before it walked stacks, Managarm wrote the bare addresses.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use super::items::Item;
 use super::wire::{Caller, Mode, Sample, StackEnd};
@@ -13,36 +14,29 @@ const MOST_FRAMES: u64 = 1024;
 pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
     let mut input = BufReader::with_capacity(256 << 10, input);
     let (mut window, mut words, mut callers) = (Vec::new(), Vec::new(), Vec::new());
-    let mut skipped = 0;
-    loop {
-        if !fill(&mut input, &mut window, 8)? {
-            break;
-        }
-        let header = word(&window);
+    let (mut skipped, is_bare) = (0, is_bare(input.fill_buf()?));
+    while fill(&mut input, &mut window, 8)? {
+        let (header, start) = if is_bare { (1, 0) } else { (word(&window), 8) };
         let frames = header & !INTERRUPTS_OFF;
-        if header == 0 || header == INTERRUPTS_OFF {
-            window.drain(..8);
-            continue;
-        }
-        if frames > MOST_FRAMES {
+        if !(1..=MOST_FRAMES).contains(&frames) {
             // A byte at a time, since a line may have dropped any number.
             window.remove(0);
             skipped += 1;
             continue;
         }
-        let length = 8 + 8 * frames as usize;
+        let length = start + 8 * frames as usize;
         if !fill(&mut input, &mut window, length)? {
             break;
         }
         words.clear();
-        words.extend(window[8..length].chunks(8).map(word));
+        words.extend(window[start..length].chunks(8).map(word));
         window.drain(..length);
         callers.clear();
         callers
             .extend(words[1..].iter().copied().take_while(|&a| a != 0).map(Caller::returning_to));
         let sample = Sample {
             address: words[0],
-            mode: if words[0] >> 63 == 1 { Mode::Kernel } else { Mode::Unknown },
+            mode: if words[0] >> 63 == 1 { Mode::Kernel } else { Mode::User },
             interrupts_off: header & INTERRUPTS_OFF != 0,
             end: if callers.is_empty() { StackEnd::NotWalked } else { StackEnd::Unknown },
             ..Sample::default()
@@ -56,6 +50,13 @@ pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
         each(Item::Cut);
     }
     Ok(())
+}
+
+fn is_bare(head: &[u8]) -> bool {
+    let words = || head.chunks_exact(8).map(word);
+    let is_address =
+        |word: u64| word & !INTERRUPTS_OFF > MOST_FRAMES && matches!(word >> 48, 0 | 0xffff);
+    words().all(is_address) && words().any(|word| word >> 63 == 1)
 }
 
 /// Whether there were enough bytes left to make `window` this long.

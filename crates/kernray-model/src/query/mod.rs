@@ -1,15 +1,19 @@
 //! Sums a profile into tables and trees. Every view draws these, so their numbers agree.
 
+mod calls;
 mod filter;
 mod key;
 mod merge;
 mod table;
+mod timings;
 mod tree;
 
+pub use calls::{Called, Party};
 pub use filter::{Filter, Selection};
 pub use key::{Cell, Key};
 pub use merge::merged;
 pub use table::{Query, Row, Table};
+pub use timings::{Bar, Doubt, Timing};
 pub use tree::{Branch, Direction, Graph};
 
 use crate::Sample;

@@ -23,6 +23,7 @@ use crate::rejection::Rejection;
 use crate::search::Placement;
 use crate::search::candidate::{Candidate, Origin};
 use crate::search::inventory::{Class, Entry};
+use crate::search::offer::goes_by;
 
 /// Where the recording says that an image lay.
 pub fn placement(image: &Image) -> Option<Placement> {
@@ -62,13 +63,10 @@ pub fn enter(context: &Context, image: &Image, target: &Target, contest: &mut Co
 
 /// Those that exist, and the others.
 fn candidates(context: &Context, image: &Image) -> (Vec<Arc<Candidate>>, Vec<Arc<Candidate>>) {
-    let stem = |path: &Path| Some(module_name(&path.file_stem()?.to_string_lossy()));
     let is_its = |entry: &&Entry| {
-        let (candidate, path) = (&entry.candidate, Path::new(&image.path));
-        image.build_id.is_some_and(|id| [entry.build_id, candidate.build_id].contains(&Some(id)))
-            || path.file_name().is_some_and(|name| candidate.given.path.ends_with(name))
-            // A target knows its images by bare names.
-            || !image.path.contains(['/', '.']) && stem(&candidate.given.path) == stem(path)
+        let ids = [entry.build_id, entry.candidate.build_id];
+        image.build_id.is_some() && ids.contains(&image.build_id)
+            || goes_by(&entry.candidate.given.path, &image.path)
     };
     let given = context.places.inventory.of(Role::Target).filter(is_its);
     let mut all: Vec<_> = given.map(|entry| entry.candidate.clone()).collect();
@@ -113,14 +111,15 @@ pub fn claim(context: &Context, image: &Image, kind: ObjectKind, frames: Vec<Fra
     });
     let evidence = Evidence::new(evidence);
     let recorded = placement(image).or(Some(Placement::At(start)));
-    let target = Target { recorded, ..target(context, image, &evidence) };
+    let file = &as_file(context, image);
+    let target = Target { recorded, ..target(context, file, &evidence) };
     let name = match kind {
         ObjectKind::Module => format!("[{}]", module_name(&image.path)),
         _ => image.file_name().into(),
     };
-    let mut claim = Claim::new(image.machine, kind, &name, frames).of(&image.path, image.build_id);
+    let mut claim = Claim::new(image.machine, kind, &name, frames).of(&file.path, file.build_id);
 
-    let (found, missing) = candidates(context, image);
+    let (found, missing) = candidates(context, file);
     let (relocatable, linked): (Vec<_>, Vec<_>) =
         found.into_iter().partition(|file| file.file().is_ok_and(|file| file.is_module()));
     for candidate in relocatable {
@@ -145,6 +144,24 @@ pub fn claim(context: &Context, image: &Image, kind: ObjectKind, frames: Vec<Fra
         None => claim.object.trials.extend(missing.iter().map(|file| file.trial(Outcome::Missing))),
     }
     claim
+}
+
+/// A target may know only an image's name. The recorder has then told which file that is.
+fn as_file(context: &Context, image: &Image) -> Image {
+    let is_its = |other: &&Image| {
+        let by_name = || goes_by(Path::new(&other.path), &image.path);
+        matches!(other.kind, ImageKind::Floating { .. })
+            && other.machine == image.machine
+            && image.build_id.map_or_else(by_name, |id| other.build_id == Some(id))
+    };
+    let mut files = context.recording.images.iter().filter(is_its);
+    // With several builds of one name, nothing says which this is.
+    match (files.next(), files.next()) {
+        (Some(file), None) => {
+            Image { path: file.path.clone(), build_id: file.build_id, ..image.clone() }
+        }
+        _ => image.clone(),
+    }
 }
 
 /// An object file is taken to be laid out as Linux does it.

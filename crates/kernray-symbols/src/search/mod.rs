@@ -5,6 +5,7 @@ pub mod candidate;
 mod debuginfod;
 mod given;
 pub mod inventory;
+pub mod offer;
 pub mod places;
 mod shelf;
 pub mod this_machine;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use self::cache::{BuildIdCache, CacheEntry};
 pub use self::debuginfod::Debuginfod;
 pub use self::given::{Given, Packed, Placement, Scope};
+pub use self::offer::Offer;
 pub use self::shelf::Shelf;
 
 /// Every place to look for symbols. This crate looks nowhere else.

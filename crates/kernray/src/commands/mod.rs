@@ -7,10 +7,13 @@ mod diff;
 mod explain;
 mod export;
 mod kvm;
+#[cfg(unix)]
+mod listen;
 #[cfg(target_os = "linux")]
 mod record;
 mod report;
 mod script;
+mod spans;
 #[cfg(unix)]
 mod vm;
 
@@ -23,11 +26,14 @@ pub enum Command {
     Script(Box<script::Script>),
     Explain(Box<explain::Explain>),
     Diff(Box<diff::Diff>),
+    Spans(Box<spans::Spans>),
     Export(Box<export::Export>),
     #[cfg(target_os = "linux")]
     Record(Box<record::Record>),
     #[cfg(unix)]
     Vm(Box<vm::Vm>),
+    #[cfg(unix)]
+    Listen(listen::Listen),
     Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
     BuildidCache(buildid_cache::BuildidCache),
@@ -41,11 +47,14 @@ impl Command {
             Self::Script(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Diff(command) => command.run(),
+            Self::Spans(command) => command.run(),
             Self::Export(command) => command.run(),
             #[cfg(target_os = "linux")]
             Self::Record(command) => command.run(),
             #[cfg(unix)]
             Self::Vm(command) => command.run(),
+            #[cfg(unix)]
+            Self::Listen(command) => command.run(),
             Self::Bundle(command) => command.run(),
             Self::BuildidList(command) => command.run(),
             Self::BuildidCache(command) => command.run(),

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use kernray_model::query::{Key, Query};
 use kernray_model::{Detail, Profile, Recording};
@@ -130,7 +130,12 @@ impl Report {
     ) -> Result<&'static Profile> {
         query.keys.iter().for_each(|key| key.require(&mut detail));
         self.profile.symbols.needs_lines = query.keys.contains(&Key::Srcline);
-        self.profile.load(input, detail, query.children)
+        let name = input.name.clone();
+        let profile = self.profile.load(input, detail, query.children)?;
+        if profile.recording.records == 0 {
+            bail!("{name}: it holds only timed regions or call counts; `kernray spans` shows them");
+        }
+        Ok(profile)
     }
 
     fn conclude(&self, profile: &Profile) -> Result<()> {

@@ -9,7 +9,7 @@ use kernray_files::Journal;
 use kernray_model::words::counted;
 
 use crate::options::vm::{Method, VirtualMachine};
-use crate::options::{TargetSymbols, path};
+use crate::options::{TargetSymbols, path, seconds};
 use crate::{interrupt, output};
 
 /// Sample a virtual machine from outside, with call stacks
@@ -82,9 +82,4 @@ impl Vm {
         output::say(&format!("wrote {samples} from {seconds:.1} s to {name}{pause}"));
         Ok(())
     }
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
 }

@@ -5,6 +5,8 @@ pub mod event;
 mod filter;
 mod graph;
 mod input;
+#[cfg(unix)]
+pub mod line;
 pub mod path;
 #[cfg(target_os = "linux")]
 mod sampling;
@@ -25,6 +27,7 @@ pub use self::input::InputOptions;
 pub use self::sampling::SamplingOptions;
 pub use self::symbols::{SymbolOptions, TargetSymbols, given};
 pub use self::table::{TableOptions, key_parser};
+pub use self::time::seconds;
 use crate::input::Input;
 use crate::unmatched;
 

@@ -13,12 +13,17 @@ mod fixes;
 mod guests;
 mod history;
 mod linker_maps;
+#[cfg(unix)]
+mod listen;
 mod lists;
+mod logs;
 mod modules;
 mod naming;
 mod peers;
 mod programs;
 mod reading;
+mod spans;
+mod streams;
 mod support;
 mod targets;
 mod views;

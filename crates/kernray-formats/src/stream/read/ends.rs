@@ -41,13 +41,15 @@ impl Ends {
 /// `None` if the writer does not say.
 pub fn of_wire(end: wire::StackEnd) -> Option<StackEnd> {
     Some(match end {
-        wire::StackEnd::NotWalked | wire::StackEnd::Unknown => return None,
+        wire::StackEnd::NotWalked | wire::StackEnd::Unknown | wire::StackEnd::Copied => {
+            return None;
+        }
         wire::StackEnd::Complete => StackEnd::Complete,
         wire::StackEnd::TooDeep => StackEnd::TooDeep,
         wire::StackEnd::Unreadable => StackEnd::Unreadable,
         wire::StackEnd::BadFrame => StackEnd::BadFrame,
         wire::StackEnd::NoRule => StackEnd::NoUnwindInfo,
-        wire::StackEnd::NoFile | wire::StackEnd::Copied => StackEnd::NoFile,
+        wire::StackEnd::NoFile => StackEnd::NoFile,
         wire::StackEnd::Truncated => StackEnd::Truncated,
         wire::StackEnd::Loop => StackEnd::Loop,
     })

@@ -37,6 +37,7 @@ pub struct Loads {
     /// From the header.
     pub build_id: Option<BuildId>,
     kernel: Option<Announcement>,
+    kernel_since: Option<Moment>,
     /// Programs that ran in spaces unknown.
     floating: Vec<Announcement>,
     /// Space 0 is part of every other.
@@ -75,8 +76,21 @@ impl Loads {
         let Load { kind, space, start, size, shift, .. } = *load;
         let (id, name) = (build_id_of(load.identity), load.name.into());
         let what = Announcement { kind, id, name, start, size, shift };
-        if kind == wire::ImageKind::Kernel && self.is_the_kernel(&what, load.time.is_some()) {
-            return self.learn_of_kernel(what);
+        let since = load.time.map(|_| moment);
+        if kind == wire::ImageKind::Kernel {
+            // What was loaded at some time, like firmware that was found, gives way to what always was.
+            if since.is_none()
+                && !self.is_the_kernel(&what, false)
+                && !self.is_present(0, &what)
+                && let Some(since) = self.kernel_since.take()
+                && let Some(other) = self.kernel.take()
+            {
+                self.add_stay(0, other, Some(since), since);
+            }
+            if self.is_the_kernel(&what, since.is_some()) {
+                self.kernel_since = since.filter(|_| self.kernel.is_none());
+                return self.learn_of_kernel(what);
+            }
         }
         if kind == wire::ImageKind::Program && space == 0 {
             if !self.floating.contains(&what) {
@@ -84,12 +98,20 @@ impl Loads {
             }
             return;
         }
-        let stays = self.spaces.entry(space).or_default();
-        if stays.iter().any(|stay| stay.during.end == Moment::NEVER && stay.what == what) {
-            return;
+        if !self.is_present(space, &what) {
+            self.add_stay(space, what, since, moment);
         }
+    }
+
+    fn is_present(&self, space: u64, what: &Announcement) -> bool {
+        let mut stays = self.spaces.get(&space).into_iter().flatten();
+        stays.any(|stay| stay.during.end == Moment::NEVER && stay.what == *what)
+    }
+
+    fn add_stay(&mut self, space: u64, what: Announcement, since: Option<Moment>, moment: Moment) {
+        let stays = self.spaces.entry(space).or_default();
         // With no time, it may have come as soon as its place was free.
-        let mut start = if load.time.is_some() { moment } else { Moment::FIRST };
+        let mut start = since.unwrap_or(Moment::FIRST);
         for stay in stays.iter_mut().filter(|stay| stay.what.overlaps(&what)) {
             stay.during.end = stay.during.end.min(moment);
             start = start.max(stay.during.end);
@@ -111,8 +133,8 @@ impl Loads {
         };
         let Some(known) = &self.kernel else { return !differ(what.id, self.build_id) };
         let is_same_file = match known.id.zip(what.id) {
-            Some((known, id)) => known == id,
-            None => known.name == what.name || !what.has_place() || !known.has_place(),
+            Some((known, id)) if known.is_hash() == id.is_hash() => known == id,
+            _ => known.name == what.name || !what.has_place() || !known.has_place(),
         };
         let has_moved = known.shift.zip(what.shift).is_some_and(|(before, now)| before != now);
         is_same_file && !(has_moved && is_timed)
@@ -127,7 +149,8 @@ impl Loads {
         if known.name.is_empty() || what.id.is_some() && !known.name.starts_with('/') {
             known.name = what.name;
         }
-        known.id = known.id.or(what.id);
+        // A file that was saved by its hash can be found by nothing else.
+        known.id = what.id.filter(BuildId::is_hash).or(known.id).or(what.id);
     }
 
     pub fn kernel(&self, machine: MachineId) -> Image {

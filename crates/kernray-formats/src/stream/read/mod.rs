@@ -48,16 +48,21 @@ impl Stream {
         let first = if dialect == Dialect::Kray { first_header(&blob)? } else { None };
         let header = first.as_ref().map(|(header, event)| Header { event, ..*header });
         let mut history = History::new(header.as_ref());
-        let (mut plain, mut framed) = (0, 0);
+        let (mut plain, mut framed, mut stray) = (0, 0, 0);
         for_each_item(&blob, dialect, progress, &mut |item| {
             plain += u64::from(matches!(item, Item::Plain(..)));
             framed += u64::from(matches!(item, Item::Record(Record::Sample(..) | Record::Span(_))));
+            if let Item::BadBytes(bytes) = item {
+                stray += bytes;
+            }
             history.add(item);
         })?;
         if let Some(version) = history.other_version {
             return Err(Error::TooNew(version.try_into().unwrap_or(u32::MAX)));
         }
-        if first.is_none() && plain == 0 && framed < CONVINCING_FRAMES {
+        // Any binary file has small numbers here and there, which pass for Managarm's headers.
+        let is_chance = stray > blob.len() / 2;
+        if first.is_none() && plain == 0 && framed < CONVINCING_FRAMES || is_chance {
             return Ok(None);
         }
 

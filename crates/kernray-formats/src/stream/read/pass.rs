@@ -133,6 +133,10 @@ impl<'a> Pass<'a> {
         };
         self.tally.add(entry, &self.frames);
         self.recording.records += 1;
+        self.cover(time);
+    }
+
+    fn cover(&mut self, time: u64) {
         let span = self.recording.header.span.get_or_insert(time..=time);
         *span = time.min(*span.start())..=time.max(*span.end());
     }
@@ -153,20 +157,18 @@ impl<'a> Pass<'a> {
         }
         // Even in a flat profile, where an idle CPU stopped helps to place the kernel.
         frames.push(self.frame(number, sample.space, sample.address, mode, false));
-        if self.detail.stacks {
-            let unwound = self.unwind(number, sample);
-            let (callers, end) = match &unwound {
-                Some((callers, end)) => (&callers[..], Some(*end)),
-                None => (callers, ends::of_wire(sample.end)),
-            };
-            // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
-            self.ends.add(end.filter(|_| !sample.idle));
-            for &Caller { address, link } in callers {
-                if link == Link::UserInterrupt {
-                    mode = Mode::User;
-                }
-                frames.push(self.frame(number, sample.space, address, mode, link == Link::Call));
+        let unwound = self.unwind(number, sample);
+        let (callers, end) = match &unwound {
+            Some((callers, end)) => (&callers[..], Some(*end)),
+            None => (callers, ends::of_wire(sample.end)),
+        };
+        // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
+        self.ends.add(end.filter(|_| !sample.idle));
+        for &Caller { address, link } in callers.iter().filter(|_| self.detail.stacks) {
+            if link == Link::UserInterrupt {
+                mode = Mode::User;
             }
+            frames.push(self.frame(number, sample.space, address, mode, link == Link::Call));
         }
         self.frames = frames;
     }
@@ -215,6 +217,8 @@ impl<'a> Pass<'a> {
     fn span(&mut self, number: usize, span: &wire::Span, moment: Moment) {
         let boot = self.boot(number);
         let time = boot.nanoseconds(moment.ticks);
+        let region = self.region(number, span.region);
+        self.cover(time);
         let times = &self.detail.times;
         if !times.is_empty() && !times.iter().any(|range| range.contains(&time)) {
             return;
@@ -225,7 +229,7 @@ impl<'a> Pass<'a> {
         let named = boot.task(span.task, moment);
         let (pid, tid) = self.tasks.numbers(span.task, named, 0);
         let span = Span {
-            region: self.region(number, span.region),
+            region,
             time,
             length: span.length.saturating_sub(overhead),
             depth: span.depth,

@@ -1,0 +1,141 @@
+//! Receives what the probe sends, and saves it as it comes.
+//!
+//! One thread does nothing but read the line, since a serial port's buffer is small and waits for
+//! nobody. The caller's thread saves each portion whole frames at a time, so the recording can be
+//! read at any moment, by `top` or after a `kill -9`.
+
+mod announce;
+mod receiver;
+mod source;
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use kernray_formats::stream::Health;
+use kernray_symbols::Search;
+
+use self::receiver::Receiver;
+use self::source::Arrival;
+pub use self::source::{Address, DEFAULT_BAUD, Line, Source};
+
+const TICK: Duration = Duration::from_millis(100);
+const PORTION: usize = 64 << 10;
+const MOST_QUEUED: usize = 4096;
+/// At the end, so much is still read if it is waiting. A busy line never runs dry.
+const LAST_BYTES: usize = 4 << 20;
+
+pub struct Session<'a> {
+    pub source: &'a Source,
+    /// `None` to wait for the source to appear.
+    pub line: Option<Line>,
+    /// The target's files, and the cache to save them in.
+    pub search: &'a Search,
+    pub duration: Option<Duration>,
+    pub interrupted: &'a AtomicBool,
+}
+
+pub enum Event<'a> {
+    /// What the kernel printed.
+    Text(&'a str),
+    /// News for the user, such as a reboot.
+    Message(&'a str),
+    /// Comes after each portion, and several times a second when there is none.
+    Progress(&'a Health),
+}
+
+pub struct Outcome {
+    pub health: Health,
+    pub bytes: u64,
+    /// How many of them were neither text nor a sound frame.
+    pub garbled: u64,
+    /// Why it ended early, if it did. What came before is saved.
+    pub failure: Option<Failure>,
+}
+
+pub enum Failure {
+    Reading(io::Error),
+    Writing(io::Error),
+}
+
+enum Delivery {
+    Bytes(Vec<u8>),
+    Message(String),
+}
+
+/// Runs until the line ends, the time is up or the user interrupts.
+pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Event)) -> Outcome {
+    let Session { source, line, search, duration, interrupted } = session;
+    let (start, abandoned) = (Instant::now(), &AtomicBool::new(false));
+    let is_over = move || {
+        interrupted.load(Relaxed)
+            || abandoned.load(Relaxed)
+            || duration.is_some_and(|duration| start.elapsed() >= duration)
+    };
+    let mut receiver = Receiver::new(search);
+    let result = thread::scope(|scope| {
+        let (sender, deliveries) = mpsc::sync_channel(MOST_QUEUED);
+        let reader = scope.spawn(move || read(source, line, &is_over, &sender));
+        let saved = loop {
+            match deliveries.recv_timeout(TICK) {
+                Ok(Delivery::Bytes(bytes)) => {
+                    if let Err(error) = receiver.push(&bytes, out, watch) {
+                        break Err(error);
+                    }
+                }
+                Ok(Delivery::Message(message)) => watch(Event::Message(&message)),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break receiver.finish(out),
+            }
+            watch(Event::Progress(&receiver.health));
+        };
+        abandoned.store(true, Relaxed);
+        drop(deliveries);
+        let read = reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        saved.map_err(Failure::Writing).and(read.map_err(Failure::Reading))
+    });
+    let Receiver { health, bytes, garbled, .. } = receiver;
+    Outcome { health, bytes, garbled, failure: result.err() }
+}
+
+fn read(
+    source: &Source,
+    mut line: Option<Line>,
+    is_over: &dyn Fn() -> bool,
+    sender: &SyncSender<Delivery>,
+) -> io::Result<()> {
+    // Sending fails only when the receiver has given up, and then `is_over` says so.
+    let send = |delivery| _ = sender.send(delivery);
+    let (mut buffer, mut outlasts) = (vec![0; PORTION], None);
+    while !is_over() {
+        let Some(open) = &mut line else {
+            thread::sleep(TICK);
+            (line, outlasts) = (source.open().ok(), None);
+            continue;
+        };
+        // Once a port has gone, its name no longer tells what it was.
+        let outlasts = *outlasts.get_or_insert_with(|| source.outlasts(open));
+        match open.read(&mut buffer, TICK)? {
+            Arrival::Bytes(length) => send(Delivery::Bytes(buffer[..length].into())),
+            Arrival::Nothing => {}
+            Arrival::End if !outlasts => return Ok(()),
+            Arrival::End if source.is_still(open) => thread::sleep(TICK),
+            Arrival::End => {
+                let news = format!("{} has ended; waiting for it to come back", source.address);
+                // A FIFO's next writer must never find it without a reader.
+                line = open.is_fifo().then(|| source.open().ok()).flatten();
+                send(Delivery::Message(news));
+            }
+        }
+    }
+    let mut left = LAST_BYTES;
+    while let Some(open) = line.as_mut().filter(|_| left > 0)
+        && let Arrival::Bytes(length) = open.read(&mut buffer, Duration::ZERO)?
+    {
+        send(Delivery::Bytes(buffer[..length].into()));
+        left = left.saturating_sub(length);
+    }
+    Ok(())
+}

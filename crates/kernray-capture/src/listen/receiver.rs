@@ -1,0 +1,146 @@
+//! Takes a line's bytes apart into what is saved, what is shown and what is counted.
+
+use std::io::{self, Write};
+
+use kernray_formats::stream::wire::{NoteKind, VERSION};
+use kernray_formats::stream::{Health, Item, Parser, Piece, Record, Splitter, arch_of};
+use kernray_model::BuildId;
+use kernray_symbols::Search;
+
+use super::Event;
+use super::announce::Announcer;
+
+/// How much of the text before the first record is saved.
+const MOST_HELD: usize = 1 << 20;
+
+pub struct Receiver<'a> {
+    splitter: Splitter,
+    parser: Parser,
+    announcer: Announcer<'a>,
+    pub health: Health,
+    pub bytes: u64,
+    /// How many of them were no part of any text or sound frame.
+    pub garbled: u64,
+    /// Whole frames and text. Nothing is written, and so no earlier recording is displaced, until
+    /// the line has shown that a target is on it.
+    unsaved: Vec<u8>,
+    has_target: bool,
+    /// Text whose last character may be incomplete.
+    unshown: Vec<u8>,
+    notes: Vec<String>,
+}
+
+impl<'a> Receiver<'a> {
+    pub fn new(search: &'a Search) -> Self {
+        Self {
+            splitter: Splitter::default(),
+            parser: Parser::default(),
+            announcer: Announcer::new(search),
+            health: Health::default(),
+            bytes: 0,
+            garbled: 0,
+            unsaved: Vec::new(),
+            has_target: false,
+            unshown: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Saves before it shows, since showing may have to wait.
+    pub fn push(
+        &mut self,
+        bytes: &[u8],
+        out: &mut dyn Write,
+        watch: &mut dyn FnMut(Event),
+    ) -> io::Result<()> {
+        self.bytes += bytes.len() as u64;
+        let (mut splitter, mut parser) =
+            (std::mem::take(&mut self.splitter), std::mem::take(&mut self.parser));
+        let mut messages = Vec::new();
+        splitter.push(bytes, |piece| {
+            let (Piece::Text(bytes) | Piece::Frame(bytes) | Piece::Damaged(bytes)) = piece;
+            self.unsaved.extend(bytes);
+            match piece {
+                Piece::Text(text) => self.unshown.extend(text),
+                Piece::Damaged(junk) => self.garbled += junk.len() as u64,
+                Piece::Frame(_) => {}
+            }
+            parser.push(piece, &mut |item| self.observe(&item, &mut messages));
+        });
+        (self.splitter, self.parser) = (splitter, parser);
+        self.save(out)?;
+        let text = self.take_text();
+        if !text.is_empty() {
+            watch(Event::Text(&text));
+        }
+        messages.iter().for_each(|message| watch(Event::Message(message)));
+        Ok(())
+    }
+
+    /// A frame that was cut short is dropped, and a line with no end is counted.
+    pub fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let mut parser = std::mem::take(&mut self.parser);
+        parser.finish(&Splitter::default(), &mut |item| self.observe(&item, &mut Vec::new()));
+        self.save(out)
+    }
+
+    fn observe(&mut self, item: &Item, messages: &mut Vec<String>) {
+        let is_reboot = self.health.observe(item);
+        match item {
+            Item::Record(Record::Header(header)) if is_reboot || self.health.headers == 1 => {
+                let arch = arch_of(header).map(|arch| format!(" ({arch})")).unwrap_or_default();
+                let news = if is_reboot { "has rebooted" } else { "is sending" };
+                messages.push(format!("the target{arch} {news}"));
+                self.announcer.boot(BuildId::new(header.build_id), &mut self.unsaved);
+                self.has_target = true;
+            }
+            Item::Plain(..) if !self.has_target => {
+                self.announcer.boot(None, &mut self.unsaved);
+                self.has_target = true;
+            }
+            Item::Record(Record::Load(load)) => self.announcer.load(load, &mut self.unsaved),
+            Item::Record(Record::Note(note)) if note.kind != NoteKind::Info => {
+                self.tell_once(note.text.into(), messages)
+            }
+            Item::Record(Record::OtherVersion(version)) => {
+                let advice = "it is saved, but it takes a newer kernray to read it";
+                self.tell_once(
+                    format!("the stream is in version {version}, not {VERSION}; {advice}"),
+                    messages,
+                );
+                self.has_target = true;
+            }
+            _ => {}
+        }
+        messages.append(&mut self.announcer.warnings);
+    }
+
+    fn tell_once(&mut self, message: String, messages: &mut Vec<String>) {
+        if !self.notes.contains(&message) {
+            self.notes.push(message.clone());
+            messages.push(message);
+        }
+    }
+
+    fn save(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        if self.has_target || self.health.has_data() {
+            out.write_all(&self.unsaved)?;
+            self.unsaved.clear();
+        } else if self.unsaved.len() > 2 * MOST_HELD {
+            self.unsaved.drain(..self.unsaved.len() - MOST_HELD);
+        }
+        out.flush()
+    }
+
+    /// The rest of a frame whose start was missed looks like text, but hardly ever like UTF-8.
+    fn take_text(&mut self) -> String {
+        let (mut text, mut rest) = (String::new(), &[][..]);
+        for chunk in self.unshown.utf8_chunks() {
+            text.push_str(chunk.valid());
+            self.garbled += rest.len() as u64;
+            rest = chunk.invalid();
+        }
+        self.unshown = rest.into();
+        text
+    }
+}

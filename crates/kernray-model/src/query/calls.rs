@@ -1,0 +1,67 @@
+//! How often each function was called, and by whom.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::Filter;
+use crate::words::counted;
+use crate::{FrameId, FunctionId, Note, ObjectId, Profile, Reason};
+
+/// A function, or with no name the one address that is known of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Party {
+    pub object: ObjectId,
+    pub function: Result<FunctionId, (Reason, u64)>,
+}
+
+pub struct Called {
+    pub function: Party,
+    pub count: u64,
+    /// The most calls first. `None` stands for those that came from nobody knows where.
+    pub callers: Vec<(Option<Party>, u64)>,
+}
+
+impl Called {
+    /// The most calls first.
+    pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
+        let (Profile { recording, names }, selection) = (profile, filter.select(profile));
+        // Inlined functions are never called.
+        let real = |frame: FrameId| names.sites(frame).last().unwrap_or(names.leaf(frame));
+        let party = |frame: FrameId| Party {
+            object: real(frame).object,
+            function: real(frame)
+                .function
+                .map_err(|why| (why, recording.frames[frame].place.number())),
+        };
+        let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
+        for calls in recording.calls.iter().filter(|calls| selection.has_site(real(calls.function)))
+        {
+            let count = counts.entry(party(calls.function)).or_default();
+            let count = count.entry(calls.caller.map(party)).or_default();
+            *count = count.saturating_add(calls.count);
+        }
+        let called = counts.into_iter().map(|(function, callers)| {
+            let mut callers: Vec<_> = callers.into_iter().collect();
+            callers.sort_by_key(|&(_, count)| Reverse(count));
+            let count = callers.iter().map(|&(_, count)| count).fold(0, u64::saturating_add);
+            Self { function, count, callers }
+        });
+        let mut called: Vec<_> = called.collect();
+        called.sort_by_key(|called| Reverse(called.count));
+        called
+    }
+
+    /// One for each reason why called functions have no name.
+    pub fn notes(all: &[Self]) -> impl Iterator<Item = Note> {
+        let mut unnamed = BTreeMap::<Reason, u64>::new();
+        for (reason, _) in all.iter().filter_map(|called| called.function.function.err()) {
+            *unnamed.entry(reason).or_default() += 1;
+        }
+        unnamed.into_iter().map(|(reason, count)| {
+            let verb = if count == 1 { "has" } else { "have" };
+            let message = format!("{} {verb} no name", counted(count, "called function"));
+            Note::warning(reason.code(), message)
+                .fix("give the file that ran with `--symbols-from FILE`; `kernray explain` says what was tried")
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! How long each region takes, and how far that can be trusted.
+//!
+//! Timings have a floor and a long tail, so nothing here assumes a shape: every figure but the mean
+//! is a length that was measured, picked by its rank.
+
+use std::ops::RangeInclusive;
+
+use super::Filter;
+use crate::words::counted;
+use crate::{Note, Profile, Region, RegionId};
+
+/// The chance, on each side, that the true median lies outside its interval.
+const TAIL: f64 = 0.025;
+/// Medians that differ by less than this share count as the same.
+const TOLERANCE: f64 = 0.05;
+/// A stable region's middle half is no wider than this share of its median.
+const WIDEST_MIDDLE: f64 = 0.25;
+const BARS: u64 = 10;
+
+pub struct Timing {
+    pub region: RegionId,
+    pub count: u64,
+    pub total: u128,
+    pub min: u64,
+    pub median: u64,
+    pub p99: u64,
+    pub max: u64,
+    /// Holds the true median with 95% confidence, if the spans are independent. It takes six.
+    pub interval: Option<RangeInclusive<u64>>,
+    /// Every span is in one bar.
+    pub histogram: Vec<Bar>,
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Bar {
+    pub lengths: RangeInclusive<u64>,
+    pub count: u64,
+}
+
+/// Why a median may not hold in the next run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Doubt {
+    TooFew,
+    /// The medians of two of the run's thirds, the earlier first.
+    Drifts(u64, u64),
+    /// The first and third quartiles.
+    Scattered(u64, u64),
+    Uncertain,
+}
+
+impl Timing {
+    /// Each region with spans that the filter lets through, the most time first.
+    pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
+        let (recording, selection) = (&profile.recording, filter.select(profile));
+        let mut lengths = vec![Vec::new(); recording.regions.len()];
+        for span in recording.spans.iter().filter(|span| selection.has_span(span)) {
+            lengths[span.region.index()].push(span.length);
+        }
+        let timings = lengths.into_iter().enumerate();
+        let mut timings: Vec<_> =
+            timings.filter_map(|(id, all)| Self::of(id.into(), all)).collect();
+        let time = |timing: &Self| {
+            let total = timing.total as f64;
+            recording.regions[timing.region].nanoseconds(total).unwrap_or(total)
+        };
+        timings.sort_by(|a, b| time(b).total_cmp(&time(a)));
+        timings
+    }
+
+    /// `lengths` are in the order in which they were measured.
+    pub fn of(region: RegionId, mut lengths: Vec<u64>) -> Option<Self> {
+        let drift = drift(&mut lengths);
+        lengths.sort_unstable();
+        let (&min, &max) = (lengths.first()?, lengths.last()?);
+        let [low, median, high, p99] =
+            [25, 50, 75, 99].map(|percent| percentile(&lengths, percent));
+        let interval = interval(&lengths);
+        let doubt = match &interval {
+            None => Some(Doubt::TooFew),
+            _ if drift.is_some() => drift,
+            _ if exceeds(high - low, WIDEST_MIDDLE, median) => Some(Doubt::Scattered(low, high)),
+            Some(interval) => exceeds(interval.end() - interval.start(), 2.0 * TOLERANCE, median)
+                .then_some(Doubt::Uncertain),
+        };
+        Some(Self {
+            region,
+            count: lengths.len() as u64,
+            total: lengths.iter().map(|&length| u128::from(length)).sum(),
+            min,
+            median,
+            p99,
+            max,
+            interval,
+            histogram: histogram(&lengths),
+            doubt,
+        })
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.total as f64 / self.count as f64
+    }
+
+    pub fn notes(&self, region: &Region) -> impl Iterator<Item = Note> {
+        let (name, spell) = (&region.name, |length: u64| region.spell(length as f64));
+        let unstable =
+            |why: String| Note::warning("unstable", format!("{name} is not stable: {why}"));
+        let doubt = self.doubt.map(|doubt| match doubt {
+            Doubt::TooFew => {
+                let times = counted(self.count, "time");
+                Note::info("few-spans", format!("{name} ran {times}, too few to be sure of its median"))
+            }
+            Doubt::Drifts(early, late) => {
+                unstable(format!("its median went from {} to {} during the run", spell(early), spell(late)))
+                    .fix("leave out a warm-up with `--time 30%-100%`, and fix the processor's frequency")
+            }
+            Doubt::Scattered(low, high) => {
+                unstable(format!("half of its spans lie outside {} to {}", spell(low), spell(high)))
+                    .fix("if it does different work each time, give each case a region; if not, keep interrupts and other tasks away from it")
+            }
+            Doubt::Uncertain => unstable("its median is not known to within 5%".into())
+                .fix("run it more often"),
+        });
+        let is_too_short = self.median < region.overhead;
+        let too_short = is_too_short.then(|| {
+            let cost = spell(region.overhead);
+            Note::info(
+                "short-region",
+                format!("{name} takes less than the {cost} that timing it does"),
+            )
+            .fix("time many passes in one region, and divide")
+        });
+        doubt.into_iter().chain(too_short)
+    }
+}
+
+/// One step of the counter is no difference, however short the region.
+fn exceeds(difference: u64, share: f64, whole: u64) -> bool {
+    difference > 1 && difference as f64 > share * whole as f64
+}
+
+/// By nearest rank.
+fn percentile(sorted: &[u64], percent: usize) -> u64 {
+    sorted[(percent * sorted.len()).div_ceil(100) - 1]
+}
+
+/// How many lengths fall below the true median is a fair coin's count of heads.
+fn interval(sorted: &[u64]) -> Option<RangeInclusive<u64>> {
+    let count = sorted.len();
+    let (mut log_chance, mut tail, mut outside) = (count as f64 * 0.5_f64.ln(), 0.0, 0);
+    loop {
+        tail += log_chance.exp();
+        if tail > TAIL {
+            break;
+        }
+        log_chance += ((count - outside) as f64 / (outside + 1) as f64).ln();
+        outside += 1;
+    }
+    Some(sorted[outside.checked_sub(1)?]..=sorted[count - outside])
+}
+
+/// Looks for two thirds of the run whose medians surely differ. It reorders each third.
+fn drift(lengths: &mut [u64]) -> Option<Doubt> {
+    let thirds = lengths.chunks_mut(lengths.len().div_ceil(3).max(1)).filter_map(|third| {
+        third.sort_unstable();
+        Some((percentile(third, 50), interval(third)?))
+    });
+    let thirds: Vec<_> = thirds.collect();
+    [(0, 2), (0, 1), (1, 2)].into_iter().find_map(|(early, late)| {
+        let ((early, one), (late, other)) = (thirds.get(early)?, thirds.get(late)?);
+        let are_apart = one.end() < other.start() || other.end() < one.start();
+        (are_apart && exceeds(early.abs_diff(*late), TOLERANCE, *early.min(late)))
+            .then_some(Doubt::Drifts(*early, *late))
+    })
+}
+
+/// Bars of one width up to the 99th percentile, or doubling ones if that is far off. The rest of
+/// the lengths share a last bar.
+fn histogram(sorted: &[u64]) -> Vec<Bar> {
+    let (min, p99) = (sorted[0], percentile(sorted, 99));
+    let doubles = p99 / percentile(sorted, 25).max(BARS) >= BARS;
+    let width = (p99 - min) / BARS + 1;
+    let (mut bars, mut rest, mut start) = (Vec::new(), sorted, min);
+    while let Some(&max) = rest.last() {
+        let end = match () {
+            () if start > p99 => max,
+            () if doubles => {
+                start.saturating_mul(2).saturating_sub(1).max(percentile(sorted, 1)).max(start)
+            }
+            () => start.saturating_add(width - 1),
+        };
+        let (inside, beyond) = rest.split_at(rest.partition_point(|&length| length <= end));
+        bars.push(Bar { lengths: start..=end.min(max), count: inside.len() as u64 });
+        (rest, start) = (beyond, end.saturating_add(1));
+    }
+    bars
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    fn timing(lengths: impl IntoIterator<Item = u64>) -> Timing {
+        Timing::of(RegionId(0), lengths.into_iter().collect()).unwrap()
+    }
+
+    /// The ranks are those of the sign test's tables.
+    #[test]
+    fn the_interval_has_the_ranks_of_the_textbooks() {
+        let ranks = |count| timing(1..=count).interval;
+        assert_eq!(ranks(5), None);
+        assert_eq!([ranks(6), ranks(10), ranks(20)], [Some(1..=6), Some(2..=9), Some(6..=15)]);
+        assert_eq!([ranks(100), ranks(1000)], [Some(40..=61), Some(469..=532)]);
+        assert_eq!(ranks(1_000_000), Some(499_020..=500_981));
+    }
+
+    #[test]
+    fn each_kind_of_instability_is_told_from_noise() {
+        let doubt = |length: fn(u64) -> u64| timing((0..300).map(length)).doubt;
+        assert_eq!(doubt(|n| 1000 + n * 7 % 20 + if n % 50 == 0 { 90_000 } else { 0 }), None);
+        assert_eq!(doubt(|n| 2 + n % 2), None);
+        assert_eq!(doubt(|n| if n < 90 { 1200 } else { 1000 }), Some(Doubt::Drifts(1200, 1000)));
+        assert_eq!(doubt(|n| 1000 + n % 2 * 1000), Some(Doubt::Scattered(1000, 2000)));
+        assert_eq!(timing([900, 1000, 1100, 1000, 950, 1050]).doubt, Some(Doubt::Uncertain));
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn each_length_is_in_one_bar(lengths in prop::collection::vec((any::<u64>(), 0..64), 1..200)) {
+            let lengths: Vec<u64> = lengths.into_iter().map(|(bits, shift)| bits >> shift).collect();
+            let bars = timing(lengths.clone()).histogram;
+            prop_assert_eq!(bars.iter().map(|bar| bar.count).sum::<u64>(), lengths.len() as u64);
+            for bar in bars {
+                let inside = lengths.iter().filter(|length| bar.lengths.contains(length));
+                prop_assert_eq!(inside.count() as u64, bar.count);
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Timed regions and call counts.
+
+mod json;
+mod text;
+
+use kernray_model::query::{Called, Filter, Timing};
+use kernray_model::{Note, Profile};
+
+pub struct Spans<'a> {
+    profile: &'a Profile,
+    timings: Vec<Timing>,
+    calls: Vec<Called>,
+    notes: Vec<Note>,
+}
+
+impl<'a> Spans<'a> {
+    pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
+        let (timings, calls) = (Timing::all(profile, filter), Called::all(profile, filter));
+        let regions = &profile.recording.regions;
+        let of_regions = timings.iter().flat_map(|timing| timing.notes(&regions[timing.region]));
+        // What puts only samples in doubt is for a report to say.
+        let general = profile.notes().into_iter().filter(|note| note.samples.unwrap_or(0) == 0);
+        let mut notes: Vec<_> =
+            general.cloned().chain(of_regions).chain(Called::notes(&calls)).collect();
+        notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
+        Self { profile, timings, calls, notes }
+    }
+
+    /// Warnings first.
+    pub fn notes(&self) -> Vec<&Note> {
+        self.notes.iter().collect()
+    }
+}

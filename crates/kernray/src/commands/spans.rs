@@ -1,0 +1,48 @@
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use kernray_model::Detail;
+use kernray_views::spans;
+
+use crate::options::ProfileOptions;
+use crate::output;
+
+/// Show the probe's timed regions and call counts
+///
+/// Filters by command, task, CPU and time choose among spans; those by object and function choose
+/// among calls.
+#[derive(Args)]
+pub struct Spans {
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    #[command(flatten)]
+    profile: ProfileOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Spans {
+    pub fn run(self) -> Result<()> {
+        let input = self.profile.open()?;
+        let name = input.name.clone();
+        let profile = self.profile.load(input, Detail::default(), false)?;
+        if profile.recording.regions.is_empty() && profile.recording.calls.is_empty() {
+            bail!(
+                "{name}: it holds no timed regions or call counts, which come from the probe; \
+                 `kernray report` shows its samples"
+            );
+        }
+        let spans = spans::Spans::new(profile, &self.profile.filter.filter());
+        output::to_stdout(|out| match self.format {
+            Format::Text => spans.write_text(out, output::look()),
+            Format::Json => spans.write_json(out),
+        })?;
+        output::show_notes(&spans.notes(), true);
+        self.profile.symbols.judge_notes(spans.notes())
+    }
+}
