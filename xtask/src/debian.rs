@@ -36,6 +36,9 @@ pub const fn kernel(
 
 pub const CLOUD_KERNEL: Download =
     kernel("kernel-cloud-amd64", "bookworm", "amd64", &["linux-image-cloud-amd64"]);
+/// The build that the example was recorded on.
+pub const DEBUG_KERNEL: Download = kernel(DEBUG_PACKAGE, "bookworm", "amd64", &[DEBUG_PACKAGE]);
+const DEBUG_PACKAGE: &str = "linux-image-6.1.0-59-cloud-amd64-dbg";
 pub const ARMHF_KERNEL: Download =
     kernel("kernel-armhf", "bookworm", "armhf", &["linux-image-armmp", "busybox-static"]);
 

@@ -8,7 +8,7 @@ use crate::debian::{self, Download};
 use crate::{process, tools};
 
 const DOWNLOADS: &[Download] = &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10];
-const SLOW_DOWNLOADS: &[Download] = &[debian::ARMHF_KERNEL];
+const SLOW_DOWNLOADS: &[Download] = &[debian::DEBUG_KERNEL, debian::ARMHF_KERNEL];
 
 /// The slow tier is every test in a module of this name.
 const SLOW: &str = "slow::";

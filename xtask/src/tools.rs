@@ -19,6 +19,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("qemu-system-x86_64", &["qemu-system-x86"]),
     ("qemu-system-arm", &["qemu-system-arm"]),
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
+    ("qemu-riscv64", &["qemu-user"]),
     ("debuginfod", &["debuginfod"]),
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),

@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod error;
+pub mod oops;
 pub mod perf;
 mod progress;
 mod sniff;

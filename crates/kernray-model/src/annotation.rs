@@ -33,6 +33,7 @@ pub struct SourceLine {
 
 #[derive(Clone, Debug)]
 pub struct Instruction {
+    /// In a module, from the start of its section.
     pub address: LinkAddress,
     /// The real function that it lies in.
     pub within: FunctionId,

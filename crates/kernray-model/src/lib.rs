@@ -12,6 +12,7 @@ mod ids;
 mod image;
 mod intern;
 mod jagged;
+pub mod lookup;
 mod names;
 mod note;
 mod provenance;

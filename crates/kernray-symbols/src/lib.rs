@@ -15,16 +15,19 @@ mod pack;
 mod rejection;
 mod resolve;
 mod search;
+mod symbolize;
 mod table;
 mod unwind;
 
 pub use annotate::{Annotator, SourceRoot};
 pub use code::{CodeImage, OpenError};
 pub use file::elf::{build_id_in_notes, build_id_of};
+pub use file::text::decode as decode_text;
 pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
 pub use search::this_machine::own_vdso;
 pub use search::{
     BuildIdCache, CacheEntry, Debuginfod, Given, Offer, Packed, Placement, Scope, Search, Shelf,
 };
+pub use symbolize::Symbolizer;
 pub use unwind::CodeMap;

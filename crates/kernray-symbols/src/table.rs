@@ -295,6 +295,13 @@ impl<'a> Hit<'a> {
         self.start..LinkAddress(self.start.0.saturating_add(len))
     }
 
+    /// Where the functions and labels after it start, as far as they are of the same module.
+    pub fn successors(&self) -> impl Iterator<Item = LinkAddress> + use<'a> {
+        let (start, symbols) = (self.start.0, &self.table.symbols[self.symbol..]);
+        let later = symbols.iter().filter(move |it| it.address > start && it.binding.is_some());
+        later.take_while(|it| it.owner == symbols[0].owner).map(|it| LinkAddress(it.address))
+    }
+
     fn has_known_end(&self) -> bool {
         let (first, next) = (
             &self.table.symbols[self.symbol],

@@ -3,6 +3,7 @@
 //! A view draws a [`Profile`](kernray_model::Profile) onto a writer. It cannot see where the
 //! samples came from, and knows of the terminal only what [`Look`] says.
 
+pub mod annotate;
 pub mod build_ids;
 pub mod diff;
 pub mod explain;
@@ -16,6 +17,7 @@ pub mod notes;
 pub mod report;
 pub mod script;
 pub mod spans;
+pub mod symbolize;
 mod text;
 
 #[cfg(test)]

@@ -31,8 +31,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     }
     for wanted in &filter.symbols {
         if !matches_a_site(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
-            let functions = names.functions.iter().map(|function| &*function.name);
-            let near = nearest(wanted, functions, NEAR_ENOUGH);
+            let near = similar_functions(profile, wanted);
             notes.push(note("--symbols", wanted, "similar names are", near));
         }
     }
@@ -60,6 +59,10 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
         notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
     }
     notes
+}
+
+pub fn similar_functions(profile: &Profile, wanted: &str) -> Option<String> {
+    nearest(wanted, profile.names.functions.iter().map(|function| &*function.name), NEAR_ENOUGH)
 }
 
 fn note(option: &str, wanted: &str, introduction: &str, near: Option<String>) -> Note {

@@ -8,6 +8,7 @@ mod measure;
 mod race;
 mod recording;
 mod script;
+mod symbolize;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -26,6 +27,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("call-graph", call_graph::run),
     ("script", script::run),
     ("folded", folded::run),
+    ("symbolize", symbolize::many),
+    ("symbolize-one", symbolize::one),
+    ("symbolize-module", symbolize::module),
 ];
 
 #[derive(clap::Args)]

@@ -163,10 +163,9 @@ impl RiscV {
         raw.is_branch = name.starts_with(['b', 'j']);
         match (word & 0x7f, self.upper.take()) {
             (AUIPC, _) => {
-                let relocated = references.of(address..LinkAddress(address.0.saturating_add(4)));
-                let value =
-                    relocated.cloned().unwrap_or(add(address, (word & !0xfff).cast_signed()));
-                self.upper = Some((word >> 7 & 31, value));
+                let encoded = add(address, (word & !0xfff).cast_signed());
+                self.upper =
+                    references.of(address, 4, Some(encoded)).map(|it| (word >> 7 & 31, it));
                 None
             }
             (JALR, Some((register, upper))) if register == word >> 15 & 31 => Some(match upper {
@@ -191,17 +190,15 @@ impl Namer<'_> {
     /// `encoded` is a branch's target as its bytes have it, which a relocation overrides.
     fn name(&self, raw: Raw, address: LinkAddress, encoded: Option<Referent>) -> Decoded {
         let Raw { len, mnemonic, mut operands, .. } = raw;
-        let relocated =
-            self.references.of(address..LinkAddress(address.0.saturating_add(len as u64)));
         let mut target = None;
-        match (encoded, relocated) {
-            (Some(encoded), _) => {
+        match (encoded.is_some(), self.references.of(address, len as u64, encoded)) {
+            (true, Some(referent)) => {
                 let label;
-                (label, target) = self.label(relocated.unwrap_or(&encoded));
+                (label, target) = self.label(&referent);
                 operands.truncate(operands.rfind(' ').map_or(0, |space| space + 1));
                 operands += &label;
             }
-            (None, Some(Referent::Named(name))) => operands += &format!("  # {name}"),
+            (false, Some(Referent::Named(name))) => operands += &format!("  # {name}"),
             _ => {}
         }
         let text = format!("{mnemonic:7} {operands}").trim_end().into();

@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use kernray_model::query::{Filter, Weight};
 use kernray_model::{
-    Annotation, EventId, Family, FrameId, FunctionId, Instruction, Interner, LinkAddress, Note,
-    Profile, RuntimeAddress, SourceLine,
+    Annotation, EventId, FrameId, FunctionId, Instruction, Interner, LinkAddress, Note, Profile,
+    RuntimeAddress, SourceLine,
 };
 
 pub use self::source_text::SourceRoot;
@@ -81,6 +81,11 @@ impl<'a> Annotator<'a> {
             self.add_lines(&mut annotation, locations);
             annotation.notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
         }
+        for instruction in &mut annotation.instructions {
+            let address = instruction.address;
+            instruction.address =
+                files.as_ref().map_or(address, |it| it.placed.file.stated(address));
+        }
         annotation.weight = annotation.instructions.iter().map(|it| it.weight).sum();
         annotation.notes.extend(self.lacks(&annotation, files.as_deref()));
         annotation
@@ -93,8 +98,7 @@ impl<'a> Annotator<'a> {
             let Some(site) = names.sites(frame).last() else { continue };
             let Ok(id) = site.function else { continue };
             let placed = files.map(|files| &files.placed);
-            // Thumb code has odd return addresses, and in some lists odd symbols too.
-            let thumb = u64::from(placed.and_then(|it| it.file.family()) == Some(Family::Arm));
+            let thumb = placed.map_or(0, |placed| placed.thumb_bit());
             let linked = placed.and_then(|placed| placed.link(recording.frames[frame].place));
             let address = linked.map_or(recording.frames[frame].place.number(), |it| it.0) & !thumb;
             let start = LinkAddress(address.wrapping_sub(site.offset));

@@ -18,7 +18,13 @@ pub enum Referent {
 
 /// By the address of the field that is relocated.
 #[derive(Default)]
-pub struct References(BTreeMap<LinkAddress, Referent>);
+pub struct References(BTreeMap<LinkAddress, Reference>);
+
+enum Reference {
+    To(Referent),
+    /// The instruction holds the addend itself, and leads this far beyond where it seems to.
+    Beyond(u64),
+}
 
 impl References {
     pub fn within(file: &Elf, range: &Range<LinkAddress>) -> Option<Self> {
@@ -43,26 +49,41 @@ impl References {
                 continue;
             };
             let is_label = name.is_empty() || name.starts_with(".L");
-            let section = file.sections.get(*section);
-            let referent = match section.zip(relocation.addend) {
-                Some((section, addend)) if is_label && section.is_code() => {
-                    let address =
-                        section.address.0.wrapping_add(*value).wrapping_add_signed(addend);
-                    Referent::Code(LinkAddress(address.wrapping_add_signed(bias(file.family))))
+            let named = |name: &str| Reference::To(Referent::Named(name.into()));
+            let reference = match file.sections.get(*section).filter(|it| !it.name.is_empty()) {
+                _ if !is_label => named(&demangle(name).unwrap_or_else(|| name.clone())),
+                Some(section) if section.is_code() => {
+                    let symbol = section.address.0.wrapping_add(*value);
+                    match relocation.addend.map(|addend| addend.wrapping_add(bias(file.family))) {
+                        Some(addend) => Reference::To(Referent::Code(LinkAddress(
+                            symbol.wrapping_add_signed(addend),
+                        ))),
+                        None => Reference::Beyond(symbol.wrapping_sub(field.0)),
+                    }
                 }
-                _ if !is_label => Referent::Named(demangle(name).unwrap_or_else(|| name.clone())),
-                _ => match section.filter(|section| !section.name.is_empty()) {
-                    Some(section) => Referent::Named(section.name.clone()),
-                    None => continue,
-                },
+                Some(section) => named(&section.name),
+                None => continue,
             };
-            references.entry(field).or_insert(referent);
+            references.entry(field).or_insert(reference);
         }
         Some(Self(references))
     }
 
-    pub fn of(&self, instruction: Range<LinkAddress>) -> Option<&Referent> {
-        Some(self.0.range(instruction).next()?.1)
+    /// What an instruction refers to. `encoded` is a branch's target as its bytes have it.
+    pub fn of(
+        &self,
+        address: LinkAddress,
+        len: u64,
+        encoded: Option<Referent>,
+    ) -> Option<Referent> {
+        let mut inside = self.0.range(address..LinkAddress(address.0.saturating_add(len)));
+        match (inside.next(), encoded) {
+            (Some((_, Reference::To(referent))), _) => Some(referent.clone()),
+            (Some((_, &Reference::Beyond(distance))), Some(Referent::Code(seeming))) => {
+                Some(Referent::Code(LinkAddress(seeming.0.wrapping_add(distance))))
+            }
+            (_, encoded) => encoded,
+        }
     }
 }
 

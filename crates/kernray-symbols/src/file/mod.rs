@@ -251,6 +251,14 @@ impl SymbolFile {
         self.elf.as_ref().is_some_and(|elf| elf.is_relocatable)
     }
 
+    /// An address as other tools show it: in a module, from the start of its section.
+    pub fn stated(&self, address: LinkAddress) -> LinkAddress {
+        let mut sections =
+            self.elf.iter().filter(|_| self.is_module()).flat_map(|elf| &elf.sections);
+        let section = sections.find(|it| it.is_code() && it.range().contains(&address));
+        LinkAddress(address.0 - section.map_or(0, |section| section.address.0))
+    }
+
     pub fn is_hosted(&self) -> bool {
         self.elf.as_ref().is_some_and(|elf| elf.is_hosted)
     }

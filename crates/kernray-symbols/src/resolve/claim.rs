@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kernray_model::{
-    BuildId, FileOffset, FrameId, LinkAddress, MachineId, Mode, Note, Object, ObjectKind, Place,
-    Reason, RuntimeAddress, Shift,
+    BuildId, Family, FileOffset, FrameId, LinkAddress, MachineId, Mode, Note, Object, ObjectKind,
+    Place, Reason, RuntimeAddress, Shift,
 };
 
 use crate::dwarf::{Flaw, Location};
@@ -156,8 +156,17 @@ impl Placed {
         file.locate(&moved.collect::<Vec<_>>())
     }
 
+    pub fn table(&self) -> &SymbolTable {
+        self.table.as_deref().unwrap_or_else(|| self.file.table())
+    }
+
+    /// 1 on ARM, where Thumb code has odd return addresses, and in some lists odd symbols too.
+    pub fn thumb_bit(&self) -> u64 {
+        (self.file.family() == Some(Family::Arm)).into()
+    }
+
     pub fn find(&self, address: LinkAddress) -> Option<Hit<'_>> {
-        let table = self.table.as_deref().unwrap_or_else(|| self.file.table());
+        let table = self.table();
         let hit = if self.is_mapped { table.find_last(address) } else { table.find(address) };
         hit.filter(|hit| hit.module() == self.module.as_deref())
     }

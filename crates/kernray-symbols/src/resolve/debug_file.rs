@@ -116,7 +116,11 @@ fn belongs(
         ids => ids.is_some(),
     };
     let shift = shift_between(debug, file)?;
-    (is_certain || have_same_functions(debug, file, shift))
+    let is_linked = || {
+        let link = file.elf.as_ref().and_then(|elf| elf.debug_link());
+        link.is_some_and(|(_, sum)| debug.elf.as_ref().and_then(|elf| elf.checksum()) == Some(sum))
+    };
+    (is_certain || have_same_functions(debug, file, shift) || is_linked())
         .then(|| DebugFile { file: Arc::clone(debug), shift })
 }
 

@@ -40,6 +40,11 @@ impl Module {
             start: Some(image.range.start),
         }
     }
+
+    /// One that no recording has a map of.
+    pub fn unmapped(name: &str, start: Option<RuntimeAddress>) -> Self {
+        Self { name: name.into(), path: format!("[{name}]"), build_id: None, start }
+    }
 }
 
 /// A kallsyms whose kernel is the recorded one.
@@ -62,7 +67,7 @@ impl Listing {
     }
 }
 
-pub struct Modules<'a> {
+pub(super) struct Modules<'a> {
     context: &'a Context<'a>,
     machine: MachineId,
     identity: Identity<'a>,
@@ -195,12 +200,7 @@ impl<'a> Modules<'a> {
     fn owner(&self, frame: FrameId) -> Option<Module> {
         let address = self.context.address(frame);
         let mapped = self.image_of(frame).map(Module::of);
-        let unmapped = |name: &str, start| Module {
-            name: name.into(),
-            path: format!("[{name}]"),
-            build_id: None,
-            start,
-        };
+        let unmapped = Module::unmapped;
         // A map may reach over a module that was loaded later.
         let may_correct = |listing: &&Listing| {
             listing.is_current

@@ -102,7 +102,7 @@ impl Tables {
     }
 }
 
-fn starts_the_program(image: &CodeImage, address: LinkAddress) -> bool {
+pub(super) fn starts_the_program(image: &CodeImage, address: LinkAddress) -> bool {
     /// What is allowed for an entry point that has no symbol.
     const USUAL_LEN: u64 = 64;
     image.elves().next().is_some_and(|elf| match image.table().find(address) {

@@ -4,7 +4,7 @@ use kernray_model::unwind::{Caller, Memory, RegisterRoles, Registers, StackEnd};
 use kernray_model::{Arch, LinkAddress, RuntimeAddress};
 
 use super::rule::{Rule, Words};
-use super::rules::Spot;
+use super::rules::{Spot, starts_the_program};
 use super::{cortex_m, frame_pointer};
 use crate::CodeImage;
 
@@ -35,6 +35,8 @@ pub fn walk<'a>(
     for _ in 0..MOST_FRAMES {
         let caller = match walker.step(&frame) {
             Ok(caller) => caller,
+            // An entry point in C has the tables of an ordinary function, but no caller.
+            Err(_) if frame.is_entry_point() => return StackEnd::Complete,
             Err(end) => return end,
         };
         let (pc, stack) = (caller.registers.pc, caller.registers.stack_pointer());
@@ -60,6 +62,10 @@ struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    fn is_entry_point(&self) -> bool {
+        matches!(self.code, Code::Known(image, at) if self.is_return && starts_the_program(image, at))
+    }
+
     fn is_in_code(&self) -> bool {
         !matches!(self.code, Code::Unmapped) || cortex_m::is_exception_return(&self.registers)
     }

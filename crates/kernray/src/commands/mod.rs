@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod annotate;
 mod buildid_cache;
 mod buildid_list;
 mod bundle;
@@ -14,6 +15,7 @@ mod record;
 mod report;
 mod script;
 mod spans;
+mod symbolize;
 #[cfg(unix)]
 mod vm;
 
@@ -25,6 +27,8 @@ pub enum Command {
     Report(Box<report::Report>),
     Script(Box<script::Script>),
     Explain(Box<explain::Explain>),
+    Symbolize(Box<symbolize::Symbolize>),
+    Annotate(Box<annotate::Annotate>),
     Diff(Box<diff::Diff>),
     Spans(Box<spans::Spans>),
     Export(Box<export::Export>),
@@ -46,6 +50,8 @@ impl Command {
             Self::Report(command) => command.run(),
             Self::Script(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Symbolize(command) => command.run(),
+            Self::Annotate(command) => command.run(),
             Self::Diff(command) => command.run(),
             Self::Spans(command) => command.run(),
             Self::Export(command) => command.run(),

@@ -2,6 +2,7 @@
 
 pub mod bundle;
 pub mod label;
+pub mod lines;
 mod perf;
 mod stream;
 #[cfg(target_os = "linux")]

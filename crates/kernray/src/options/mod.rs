@@ -10,6 +10,7 @@ pub mod line;
 pub mod path;
 #[cfg(target_os = "linux")]
 mod sampling;
+mod source;
 mod symbols;
 pub mod table;
 mod time;
@@ -25,6 +26,7 @@ pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
 #[cfg(target_os = "linux")]
 pub use self::sampling::SamplingOptions;
+pub use self::source::SourceOptions;
 pub use self::symbols::{SymbolOptions, TargetSymbols, given};
 pub use self::table::{TableOptions, key_parser};
 pub use self::time::seconds;

@@ -21,7 +21,8 @@ pub struct SymbolOptions {
     ///
     /// MACHINE is host, guest (any guest) or a guest's process id; without it, kernray works out
     /// where the file belongs. @+N and @-N shift the file's addresses, and @ADDRESS says where its
-    /// first loaded byte lies. This and the next five options can be repeated and take @PLACE.
+    /// first loaded byte lies. This and perf's options for symbol files can be repeated and take
+    /// @PLACE.
     #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
     pub symbols_from: Vec<Given>,
 

@@ -22,6 +22,7 @@ mod naming;
 mod peers;
 mod programs;
 mod reading;
+mod source;
 mod spans;
 mod streams;
 mod support;

@@ -10,6 +10,8 @@ pub mod field {
     pub const USUAL: u64 = 1 << 16 | 1 | 1 << 1 | 1 << 2 | 1 << 7 | 1 << 8 | 1 << 5;
     pub const READ: u64 = 1 << 4;
     pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
     pub const WEIGHT: u64 = 1 << 14;
 }
 
@@ -37,6 +39,8 @@ pub struct PerfData {
     pub fields: u64,
     pub read_format: u64,
     pub branch_format: u64,
+    pub user_registers: u64,
+    pub user_stack_size: u32,
     pub hostname: String,
     pub release: String,
     /// Sections beyond the usual ones, by their feature's number.
@@ -57,6 +61,8 @@ impl PerfData {
             fields: field::USUAL,
             read_format: 0,
             branch_format: 0,
+            user_registers: 0,
+            user_stack_size: 0,
             hostname: "elsewhere".into(),
             release: "6.1.0-elsewhere".into(),
             features: Vec::new(),

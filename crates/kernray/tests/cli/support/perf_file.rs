@@ -102,7 +102,8 @@ impl PerfData {
             if self.target.is_big_endian { SAMPLE_ID_ALL.reverse_bits() } else { SAMPLE_ID_ALL };
         let attr = self.target.bytes().u32(SOFTWARE).u32(self.attr_size);
         let attr = attr.u64s(&[event, PERIOD, self.fields, self.read_format, flags]);
-        attr.pad_to(72).u64(self.branch_format).pad_to(self.attr_size.into())
+        let attr = attr.pad_to(72).u64s(&[self.branch_format, self.user_registers]);
+        attr.u32(self.user_stack_size).pad_to(self.attr_size.into())
     }
 
     fn all_features(&self) -> Vec<(u64, Vec<u8>)> {

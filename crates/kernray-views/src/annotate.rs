@@ -1,0 +1,213 @@
+//! A function's hottest lines, then its source and instructions with each one's share.
+
+use std::io::{self, Write};
+
+use kernray_model::query::Weight;
+use kernray_model::words::counted;
+use kernray_model::{Annotation, Instruction, Profile, SourceLine};
+use serde_json::{Value, json};
+
+use crate::text::{Column, Grid, Look, Tone, escaped};
+use crate::{json, label};
+
+/// How many of the hottest lines or instructions stand before a listing.
+const HOTTEST: usize = 10;
+
+pub struct Listing<'a> {
+    pub profile: &'a Profile,
+    pub annotation: &'a Annotation,
+    /// Show sample counts in place of shares.
+    pub counts: bool,
+    pub look: Look,
+}
+
+impl Listing<'_> {
+    pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_title(out)?;
+        let annotation = self.annotation;
+        let most = if annotation.has_code() { HOTTEST } else { usize::MAX };
+        if annotation.hot_lines().is_empty() {
+            self.write_hot_instructions(out, most)?;
+        } else {
+            self.write_hot_lines(out, most)?;
+        }
+        if annotation.has_code() {
+            self.write_code(out)?;
+        }
+        Ok(())
+    }
+
+    fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Profile { recording, names } = self.profile;
+        let &Annotation { function, event, weight, whole, .. } = self.annotation;
+        let object = &names.objects[names.functions[function].object];
+        let mut title = format!("{} in {}", label::function(names, Ok(function)), object.name);
+        if recording.machines.len() > 1 {
+            title += &format!(" of {}", recording.machines[object.machine].role);
+        }
+        writeln!(
+            out,
+            "{}: {}, {:.2}% of {}\n",
+            self.look.paint(Tone::Strong, &escaped(&title)),
+            counted(weight.samples, "sample"),
+            weight.percent_of(whole),
+            escaped(&recording.events[event].name)
+        )
+    }
+
+    fn write_hot_lines(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
+        let lines = || self.annotation.hot_lines().iter().take(most);
+        let column = |heading, tone, cell: fn(&SourceLine) -> Option<String>| {
+            let cells = lines().map(|line| (cell(line).unwrap_or_default(), tone));
+            lines().any(|line| cell(line).is_some()).then(|| Column::names(heading, cells))
+        };
+        let columns = [
+            Some(self.shares(lines().map(|line| line.weight))),
+            column("Line", Tone::Advice, |line| Some(short_place(line))),
+            column("Inlined from", Tone::Plain, |line| line.inlined.clone()),
+            column("Source", Tone::Plain, |line| Some(line.text.as_ref()?.trim().into())),
+        ];
+        self.write_grid(out, columns.into_iter().flatten().collect(), lines().count())
+    }
+
+    fn write_hot_instructions(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
+        let mut hot: Vec<_> =
+            self.annotation.instructions.iter().filter(|it| it.weight.samples > 0).collect();
+        hot.sort_by_key(|instruction| std::cmp::Reverse(instruction.weight));
+        hot.truncate(most);
+        let mut columns = vec![
+            self.shares(hot.iter().map(|it| it.weight)),
+            Column::numbers(
+                "Offset",
+                hot.iter().map(|it| (format!("+{:#x}", it.offset), Tone::Faint)),
+            ),
+        ];
+        if self.annotation.has_code() {
+            let texts = hot.iter().map(|it| (it.text.clone().unwrap_or_default(), Tone::Plain));
+            columns.push(Column::names("Instruction", texts));
+        }
+        self.write_grid(out, columns, hot.len())
+    }
+
+    fn write_grid(&self, out: &mut dyn Write, columns: Vec<Column>, rows: usize) -> io::Result<()> {
+        let grid = Grid::new(columns, self.look);
+        writeln!(out, "{}", grid.headings())?;
+        (0..rows).try_for_each(|index| writeln!(out, "{}", grid.row(index)))
+    }
+
+    fn write_code(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (look, mut host) = (self.look, None);
+        let offsets = self.annotation.instructions.iter().map(|instruction| instruction.offset);
+        let room = format!("+{:#x}", offsets.max().unwrap_or(0)).len();
+        for (line, run) in self.annotation.runs() {
+            let Instruction { within, address, offset, .. } = run[0];
+            if host.replace(within) != Some(within) {
+                let name = escaped(&self.profile.names.functions[within].name);
+                let start = address.0.wrapping_sub(offset);
+                writeln!(out, "\n{} at {start:#x}", look.paint(Tone::Strong, &name))?;
+            }
+            if let Some(line) = line {
+                let mut place = short_place(line);
+                place.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
+                let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
+                let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
+                let place = escaped(&place);
+                writeln!(
+                    out,
+                    "{share}  {}{}",
+                    look.paint(Tone::Advice, &place),
+                    text.unwrap_or_default()
+                )?;
+            }
+            for Instruction { offset, text, weight, .. } in run {
+                let offset = format!("{:>room$}", format!("+{offset:#x}"));
+                let text = escaped(text.as_deref().unwrap_or("?"));
+                writeln!(
+                    out,
+                    "{}      {}  {text}",
+                    self.share(*weight),
+                    look.paint(Tone::Faint, &offset)
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn cell(&self, weight: Weight) -> (String, Tone) {
+        let percent = weight.percent_of(self.annotation.weight);
+        let text = match weight.samples {
+            0 => " ".repeat(7),
+            samples if self.counts => format!("{samples:7}"),
+            _ => format!("{percent:6.2}%"),
+        };
+        (text, Tone::of_percent(percent))
+    }
+
+    fn share(&self, weight: Weight) -> String {
+        let (text, tone) = self.cell(weight);
+        self.look.paint(tone, &text).into()
+    }
+
+    fn shares(&self, weights: impl Iterator<Item = Weight>) -> Column {
+        Column::numbers(
+            if self.counts { "Samples" } else { "Share" },
+            weights.map(|it| self.cell(it)),
+        )
+    }
+}
+
+/// Without its folders, which would push the source off the screen.
+fn short_place(line: &SourceLine) -> String {
+    label::line(&line.line).rsplit('/').next().unwrap_or_default().into()
+}
+
+pub fn write_json(
+    out: &mut dyn Write,
+    profile: &Profile,
+    annotations: &[Annotation],
+) -> io::Result<()> {
+    let functions = annotations.iter().map(|annotation| annotation_json(profile, annotation));
+    json::write_document(out, profile, [("functions", functions.collect())])
+}
+
+fn annotation_json(profile: &Profile, annotation: &Annotation) -> Value {
+    let Profile { recording, names } = profile;
+    let function = &names.functions[annotation.function];
+    let object = &names.objects[function.object];
+    let line = |SourceLine { line, inlined, text, weight }: &SourceLine| {
+        json!({
+            "file": &*line.file,
+            "line": line.number,
+            "inlined_from": inlined,
+            "text": text,
+            "samples": weight.samples,
+            "period": weight.period,
+        })
+    };
+    let instruction = |instruction: &Instruction| {
+        let line = instruction.line.map(|index| &annotation.lines[index].line);
+        json!({
+            "address": instruction.address.to_string(),
+            "sym": names.functions[instruction.within].name,
+            "offset": instruction.offset,
+            "text": instruction.text,
+            "target": instruction.target,
+            "file": line.map(|line| &*line.file),
+            "line": line.map(|line| line.number),
+            "samples": instruction.weight.samples,
+            "period": instruction.weight.period,
+        })
+    };
+    json!({
+        "event": recording.events[annotation.event].name,
+        "machine": recording.machines[object.machine].role.to_string(),
+        "dso": object.name,
+        "sym": function.name,
+        "inlined": function.inlined,
+        "samples": annotation.weight.samples,
+        "period": annotation.weight.period,
+        "lines": annotation.lines.iter().map(line).collect::<Value>(),
+        "notes": annotation.notes.iter().map(json::note).collect::<Value>(),
+        "instructions": annotation.instructions.iter().map(instruction).collect::<Value>(),
+    })
+}

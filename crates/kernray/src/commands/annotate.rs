@@ -1,0 +1,101 @@
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use clap::{Args, ValueEnum};
+use kernray_model::query::Filter;
+use kernray_model::{Annotation, Detail, EventId, FunctionId, Profile};
+use kernray_symbols::Annotator;
+use kernray_views::annotate::{self, Listing};
+
+use crate::options::{ProfileOptions, SourceOptions};
+use crate::progress::watched;
+use crate::{output, unmatched};
+
+/// Show a function's source lines and instructions, each with its share of the samples
+#[derive(Args)]
+#[command(mut_arg("dsos", |dsos| dsos.short('d')), mut_arg("symbols", |it| it.hide(true)))]
+pub struct Annotate {
+    /// The function, which may be an inlined one. Each of that name is shown, the hottest first
+    function: String,
+
+    /// Show sample counts in place of shares
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    /// perf needs this to print.
+    #[arg(long, hide = true)]
+    stdio: bool,
+
+    #[command(flatten)]
+    source: SourceOptions,
+
+    #[command(flatten)]
+    profile: ProfileOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl Annotate {
+    pub fn run(self) -> Result<()> {
+        let (roots, symbols) = (self.source.roots()?, &self.profile.symbols);
+        let input = self.profile.open()?;
+        let search = symbols.search_for(&input)?;
+        let profile = self.profile.load(input, Detail::default(), false)?;
+        let filter =
+            Filter { symbols: vec![self.function.clone()], ..self.profile.filter.filter() };
+        let mut annotations: Vec<Annotation> = watched("Annotating", |_| {
+            let mut annotator =
+                Annotator::new(profile, &search, symbols.style(), &filter).with_source_from(roots);
+            let annotate = |(event, function)| annotator.annotate(function, event);
+            sampled(profile, &filter).into_iter().map(annotate).collect()
+        });
+        if annotations.is_empty() {
+            output::show_notes(&profile.notes(), false);
+            let similar = unmatched::similar_functions(profile, &self.function);
+            let hint = similar.map_or("`kernray report` lists those that have".into(), |names| {
+                format!("similar names are {names}")
+            });
+            return Err(anyhow!("no function called {} has samples; {hint}", self.function));
+        }
+        annotations.sort_by_key(|annotation| (annotation.event, Reverse(annotation.weight)));
+
+        let mut notes = Vec::new();
+        for note in
+            annotations.iter().flat_map(|annotation| &annotation.notes).chain(profile.notes())
+        {
+            if !notes.contains(&note) {
+                notes.push(note);
+            }
+        }
+        output::to_stdout(|out| match self.format {
+            Format::Json => annotate::write_json(out, profile, &annotations),
+            Format::Text => annotations.iter().enumerate().try_for_each(|(index, annotation)| {
+                out.write_all(if index > 0 { b"\n" } else { b"" })?;
+                let (counts, look) = (self.show_nr_samples, output::look());
+                Listing { profile, annotation, counts, look }.write_text(out)
+            }),
+        })?;
+        output::show_notes(&notes, false);
+        symbols.judge(profile)
+    }
+}
+
+/// The functions that the filter picks, with each event that has samples in them.
+fn sampled(profile: &Profile, filter: &Filter) -> BTreeSet<(EventId, FunctionId)> {
+    let (Profile { recording, names }, selection) = (profile, filter.select(profile));
+    let mut found = BTreeSet::new();
+    for sample in recording.samples.iter().filter(|sample| selection.has_context(sample)) {
+        let sites = names.sites(recording.leaf(sample)).iter().filter(|it| selection.has_site(it));
+        found.extend(sites.filter_map(|site| Some((sample.event, site.function.ok()?))));
+    }
+    found
+}

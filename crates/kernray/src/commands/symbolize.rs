@@ -1,0 +1,119 @@
+use std::io::{self, Write};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Arg, Args, ValueEnum};
+use kernray_formats::oops::Scanner;
+use kernray_model::lookup::Question;
+use kernray_symbols::Symbolizer;
+use kernray_views::symbolize::{self, Reply};
+
+use crate::exit::usage;
+use crate::input::lines::Batches;
+use crate::options::SymbolOptions;
+use crate::output;
+
+/// Symbol options that are about a recording.
+const NOT_HERE: [&str; 7] = [
+    "guestkallsyms",
+    "guestvmlinux",
+    "guestmodules",
+    "guestmount",
+    "guest_code",
+    "trust_symbols",
+    "merge_clones",
+];
+
+/// Turn addresses, or a pasted oops or panic, into functions, files and lines
+///
+/// Without addresses it reads standard input, and prints the same text with the locations added.
+#[derive(Args)]
+#[command(mut_args(|arg: Arg| { let is_hidden = NOT_HERE.contains(&arg.get_id().as_str()); arg.hide(is_hidden) }))]
+pub struct Symbolize {
+    /// In hexadecimal, or as FUNCTION+0xOFFSET
+    #[arg(value_name = "ADDRESS")]
+    addresses: Vec<String>,
+
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    #[command(flatten)]
+    symbols: SymbolOptions,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+struct Session<'a> {
+    scanner: Scanner,
+    symbolizer: Symbolizer<'a>,
+    format: Format,
+    has_named_any: bool,
+}
+
+impl Symbolize {
+    pub fn run(self) -> Result<()> {
+        let search = self.symbols.search()?;
+        if search.given.is_empty() {
+            return Err(usage("name the symbols to look in, such as `--symbols-from vmlinux`"));
+        }
+        let arguments = self.addresses.iter().map(|it| as_line(it)).collect::<Result<Vec<_>>>()?;
+        let batches = arguments.is_empty().then(Batches::of_standard_input);
+        let mut session = Session {
+            scanner: Scanner::default(),
+            symbolizer: Symbolizer::new(&search, self.symbols.style()),
+            format: self.format,
+            has_named_any: false,
+        };
+        output::to_stdout(|out| session.answer(out, &arguments))?;
+        for lines in batches.into_iter().flatten() {
+            let lines = lines.context("cannot read standard input")?;
+            output::to_stdout(|out| session.answer(out, &lines))?;
+        }
+        let notes: Vec<_> = session.symbolizer.notes().iter().collect();
+        output::show_notes(&notes, true);
+        ensure!(session.has_named_any, "nothing in the input is code that the given files have");
+        self.symbols.judge_notes(notes)
+    }
+}
+
+/// An argument is an address even if it could be a word.
+fn as_line(argument: &str) -> Result<Vec<u8>> {
+    let is_place =
+        |line: &String| matches!(&Scanner::default().scan(line)[..], [one] if one.is_alone);
+    let line = [argument.into(), format!("0x{argument}")].into_iter().find(is_place);
+    line.map(String::into_bytes).ok_or_else(|| {
+        usage(format!(
+            "{argument} is neither a hexadecimal address nor FUNCTION+0xOFFSET; \
+             a text goes on standard input, as in `< oops.txt`"
+        ))
+    })
+}
+
+impl Session<'_> {
+    fn answer(&mut self, out: &mut dyn Write, lines: &[Vec<u8>]) -> io::Result<()> {
+        let scan = |line: &Vec<u8>| self.scanner.scan(&String::from_utf8_lossy(line));
+        let mentions: Vec<_> = lines.iter().map(scan).collect();
+        let questions: Vec<&Question> = mentions.iter().flatten().map(|it| &it.question).collect();
+        let answers = self.symbolizer.answer(&questions);
+        self.has_named_any |= answers.iter().any(Result::is_ok);
+        let (mut answers, look) = (answers.iter(), output::look());
+        for (line, mentions) in lines.iter().zip(&mentions) {
+            let replies = mentions.iter().zip(&mut answers).map(|(mention, answer)| Reply {
+                question: &mention.question,
+                answer,
+                column: mention.column,
+                is_alone: mention.is_alone,
+            });
+            let replies: Vec<_> = replies.collect();
+            match self.format {
+                Format::Text => symbolize::write_text(out, line, &replies, look)?,
+                Format::Json => symbolize::write_json(out, &replies)?,
+            }
+        }
+        Ok(())
+    }
+}

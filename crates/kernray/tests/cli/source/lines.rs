@@ -1,0 +1,152 @@
+//! Inlined functions and source lines in a profile.
+
+use super::*;
+
+const STACKS: [&str; 2] = ["sh;host 1", "sh;host;middle;inner 3"];
+
+#[track_caller]
+fn assert_lines(lab: &Lab, options: &str) {
+    assert_eq!(lab.stacks(options), STACKS, "{options}");
+    let report = lab.output(&format!("report --format json --sort sym,srcline {options}"));
+    let expected = [("host", "shallow", 1), ("inner", "deep", 3)]
+        .map(|(sym, mark, count)| format!("{sym} /build/tree/marked.c:{}: {count}", line(mark)));
+    assert_eq!(Report::parse(&report).by("sym,srcline"), expected, "{options}");
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_module_of_each_architecture() {
+    for machine in WITH_MODULES {
+        for dwarf in ["-gdwarf-4", "-gdwarf-5"] {
+            println!("{} {dwarf}", machine.clang);
+            let built = Built::module(machine, dwarf).recorded();
+            assert_lines(&built.lab, "--symbols-from m.ko");
+
+            // In the file this section starts at 0 just as `.text` does.
+            let cold = built.spelled("rare", "cold");
+            let text = built.lab.output(&format!("symbolize --symbols-from m.ko {cold}"));
+            assert_line(&text, &["complain (inlined)", &format!("marked.c:{}", line("cold"))]);
+            assert_line(&text, &[&cold, &format!("marked.c:{}", line("calls complain"))]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_module_with_compressed_or_split_debug_information() {
+    for machine in [ON_X86_64, ON_ARM, ON_S390X] {
+        let Built { lab, .. } = Built::module(machine, "-g").recorded();
+        tool(&lab, "llvm-objcopy", "--compress-debug-sections m.ko");
+        assert_lines(&lab, "--symbols-from m.ko");
+
+        tool(&lab, "llvm-objcopy", "--only-keep-debug m.ko m.ko.debug");
+        tool(&lab, "llvm-objcopy", "--strip-debug --add-gnu-debuglink=m.ko.debug m.ko");
+        assert_lines(&lab, "--symbols-from m.ko");
+        assert_lines(&lab, "--symbols-from m.ko.debug");
+        std::fs::rename(lab.path("m.ko.debug"), lab.path("home/m.ko.debug")).unwrap();
+        assert_lines(&lab, "--symbols-from m.ko --symbols-from home");
+        assert_eq!(lab.stacks("--symbols-from m.ko"), ["sh;host 4"]);
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_program_whole_or_split() {
+    for options in ["-gdwarf-4", "-gdwarf-5", "-g -gdwarf64", "-g -flto"] {
+        let Built { lab, .. } = Built::program(ON_X86_64, options).recorded();
+        assert_lines(&lab, "--symbols-from program");
+        tool(
+            &lab,
+            "llvm-objcopy",
+            "--only-keep-debug --compress-debug-sections program program.debug",
+        );
+        tool(&lab, "llvm-objcopy", "--strip-all --add-gnu-debuglink=program.debug program");
+        assert_lines(&lab, "--symbols-from program");
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn inlined_functions_are_marked_unless_turned_off() {
+    let Built { lab, .. } = Built::program(ON_ARM64, "-g").recorded();
+    assert_line(
+        &lab.output("report --stdio --symbols-from program"),
+        &["75.00%", "inner (inlined)"],
+    );
+    let script = lab.output("script --symbols-from program");
+    assert_line(&script, &["middle+", "(inlined)"]);
+    assert_line(&script, &["host+", "(/bin/program)"]);
+
+    let options = "--symbols-from program --no-inline";
+    assert_eq!(lab.stacks(options), ["sh;host 4"]);
+    let by_line = lab.output(&format!("report --stdio --sort srcline {options}"));
+    assert_line(&by_line, &["75.00%", &format!("marked.c:{}", line("calls middle"))]);
+}
+
+/// Where a section's bytes lie in `program`.
+fn section(lab: &Lab, name: &str) -> std::ops::Range<usize> {
+    let headers = tool(lab, "llvm-readelf", "--sections program");
+    let (_, rest) = headers.split_once(&format!("{name} ")).unwrap();
+    let number = |at| usize::from_str_radix(rest.split_whitespace().nth(at).unwrap(), 16).unwrap();
+    number(2)..number(2) + number(3)
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn bad_or_partial_dwarf_leaves_the_symbols_and_a_note() {
+    let Built { lab, .. } = Built::program(ON_X86_64, "-g").recorded();
+    let intact = std::fs::read(lab.path("program")).unwrap();
+    for name in [".debug_info", ".debug_abbrev", ".debug_line"] {
+        let mut damaged = intact.clone();
+        damaged[section(&lab, name)].fill(0xfe);
+        lab.write("program", damaged);
+        let report = lab.report("--symbols-from program");
+        assert_eq!(report.names(), ["host: 4"], "{name}");
+        assert!(report.fix("bad-debug-info").contains("intact"));
+    }
+
+    let Built { lab, .. } = Built::module(ON_X86_64, "-g -gsplit-dwarf").recorded();
+    let report = lab.report("--symbols-from m.ko");
+    assert_eq!(report.names(), ["host: 4"]);
+    assert!(report.note("partial-debug-info")["message"].as_str().unwrap().contains(".dwo"));
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn no_damage_to_dwarf_loses_a_sample() {
+    let Built { lab, .. } = Built::program(ON_X86_64, "-g").recorded();
+    let intact = std::fs::read(lab.path("program")).unwrap();
+    for name in [".debug_info", ".debug_abbrev", ".debug_line"] {
+        let range = section(&lab, name);
+        for (at, byte) in
+            range.clone().step_by(range.len() / 20).zip([0, 0x7f, 0xff].iter().cycle())
+        {
+            let mut damaged = intact.clone();
+            damaged[at] = *byte;
+            lab.write("program", damaged);
+            let report = lab.report("--symbols-from program");
+            assert_eq!((report.by("dso"), report.unnamed()), (vec!["program: 4".into()], 0));
+        }
+    }
+}
+
+mod slow {
+    use super::*;
+
+    /// `keccakf` is a static function in Linux's sha3_generic.c, and no symbol in the module.
+    #[test]
+    #[ignore = "needs Debian's debug kernel"]
+    fn a_real_module_shows_its_inlined_functions() {
+        let lab = crate::example::lab();
+        let package = downloaded("linux-image-6.1.0-59-cloud-amd64-dbg");
+        let options = format!(
+            "example/perf.data --symbols-from example --symbols-from {} --dsos [sha3_generic]",
+            package.display()
+        );
+        let (with, without) = (lab.report(&options), lab.report(&format!("{options} --no-inline")));
+        assert_eq!(without.counts("sym")["crypto_sha3_update"], 435);
+        let hottest = with.rows().next().unwrap();
+        assert_eq!((&hottest["sym"], &hottest["inlined"]), (&"keccakf".into(), &true.into()));
+        assert_eq!(with.by("dso"), without.by("dso"));
+    }
+}
