@@ -64,6 +64,22 @@ pub const QEMU_10: Download = Download {
     ],
 };
 
+/// The readers of two exports. Go's toolchain has `pprof` as a program that needs no library.
+pub const GO: Download = Download {
+    name: "go",
+    suite: "bookworm",
+    architecture: None,
+    packages: &["golang-1.19-go"],
+    programs: &[],
+};
+pub const DUCKDB: Download = from_sid(&["duckdb"]);
+pub const SAMPLY: Download = from_sid(&["samply"]);
+
+/// A package with a program of the same name.
+const fn from_sid(name: &'static [&'static str; 1]) -> Download {
+    Download { name: name[0], suite: "sid", architecture: None, packages: name, programs: name }
+}
+
 pub fn folder() -> Result<PathBuf> {
     match env::var_os(FOLDER_VARIABLE) {
         Some(folder) => Ok(std::path::absolute(folder)?),

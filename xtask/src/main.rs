@@ -2,6 +2,7 @@
 
 mod bench;
 mod debian;
+mod npm;
 mod process;
 mod test;
 mod tools;

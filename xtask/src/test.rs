@@ -5,9 +5,10 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{process, tools};
+use crate::{npm, process, tools};
 
-const DOWNLOADS: &[Download] = &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10];
+const DOWNLOADS: &[Download] =
+    &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
 const SLOW_DOWNLOADS: &[Download] = &[debian::DEBUG_KERNEL, debian::ARMHF_KERNEL];
 
 /// The slow tier is every test in a module of this name.
@@ -27,6 +28,7 @@ pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     for download in DOWNLOADS.iter().chain(if *slow { SLOW_DOWNLOADS } else { &[] }) {
         download.fetch()?;
     }
+    npm::FIREFOX_PROFILER.fetch()?;
     let mut cargo = process::cargo("test --workspace --no-fail-fast -- --include-ignored");
     cargo.env(debian::FOLDER_VARIABLE, debian::folder()?);
     let perf = tools::find("perf").context("perf is installed but does not run")?;

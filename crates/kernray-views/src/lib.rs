@@ -7,6 +7,7 @@ pub mod annotate;
 pub mod build_ids;
 pub mod diff;
 pub mod explain;
+pub mod export;
 pub mod flame;
 pub mod folded;
 pub mod header;

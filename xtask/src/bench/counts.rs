@@ -25,6 +25,10 @@ impl Counts {
         }
     }
 
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
     pub fn check_against(&self, peer: &Self) -> Result<()> {
         ensure!(self.total == peer.total, "it has {} samples, not {}", peer.total, self.total);
         let mut top: Vec<_> = peer.by_function.iter().collect();

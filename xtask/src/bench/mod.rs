@@ -2,9 +2,11 @@
 
 mod call_graph;
 mod counts;
+mod firefox;
 mod flat;
 mod folded;
 mod measure;
+mod plugin;
 mod race;
 mod recording;
 mod script;
@@ -30,6 +32,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("symbolize", symbolize::many),
     ("symbolize-one", symbolize::one),
     ("symbolize-module", symbolize::module),
+    ("firefox", firefox::run),
+    ("plugin", plugin::run),
 ];
 
 #[derive(clap::Args)]

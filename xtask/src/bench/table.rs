@@ -6,7 +6,8 @@ pub struct Row {
     pub peer: String,
     pub ours: Cost,
     pub theirs: Cost,
-    /// How many times as fast as the peer kernray should be, in less memory.
+    /// How many times as fast as the peer kernray should be, in less memory. Below 1 it limits
+    /// how much kernray may slow the peer down, and memory does not count.
     pub target: Option<f64>,
 }
 
@@ -17,7 +18,11 @@ impl Row {
     fn cells(&self, name: &str) -> [String; 8] {
         let Self { peer, ours, theirs, target } = self;
         let speed = theirs.seconds / ours.seconds;
-        let verdict = |target| {
+        let verdict = |target: f64| {
+            if target < 1.0 {
+                let word = if speed >= target { "met" } else { "MISSED" };
+                return format!("{:.2} times as long, of {:.1}: {word}", 1.0 / speed, 1.0 / target);
+            }
             let is_met = speed >= target && ours.megabytes < theirs.megabytes;
             format!("{target}x in less memory: {}", if is_met { "met" } else { "MISSED" })
         };

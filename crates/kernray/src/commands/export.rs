@@ -1,10 +1,13 @@
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use kernray_model::{Detail, EventId, Recording};
+use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
 
+use crate::exit::usage;
 use crate::options::{ProfileOptions, event, path};
 use crate::output;
 
@@ -35,20 +38,40 @@ enum Format {
     Svg,
     /// An interactive report in one file, with all events
     Html,
+    /// For pprof, Pyroscope and Parca
+    Pprof,
+    /// For the Firefox Profiler
+    Firefox,
+    /// Timed regions as trace events, for Perfetto
+    Trace,
+    /// A table with a row for each sample, with all events
+    Parquet,
 }
 
 impl Format {
     fn detail(self) -> Detail {
         let stacks = Detail { stacks: true, comms: true, ..Detail::default() };
         match self {
-            Self::Folded | Self::Svg => stacks,
-            Self::Html => Detail { timeline: true, ..stacks },
+            Self::Folded | Self::Svg | Self::Pprof => stacks,
+            Self::Html | Self::Firefox | Self::Parquet => Detail { timeline: true, ..stacks },
+            Self::Trace => Detail { stacks: false, ..stacks },
         }
+    }
+
+    fn has_lines(self) -> bool {
+        matches!(self, Self::Html | Self::Pprof | Self::Firefox | Self::Parquet)
+    }
+
+    fn is_binary(self) -> bool {
+        matches!(self, Self::Pprof | Self::Parquet)
     }
 }
 
 impl Export {
     pub fn run(mut self) -> Result<()> {
+        if self.format.is_binary() && self.output.is_none() && io::stdout().is_terminal() {
+            return Err(usage("this format is not text; name a file with `-o FILE`"));
+        }
         let input = self.profile.open()?;
         let title = &input
             .name
@@ -56,19 +79,39 @@ impl Export {
             .find(|it| !it.is_empty())
             .unwrap_or_default()
             .to_owned();
-        self.profile.symbols.needs_lines = self.format == Format::Html;
+        self.profile.symbols.needs_lines = self.format.has_lines();
         let profile = self.profile.load(input, self.format.detail(), false)?;
         let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
         let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
         let one_event = || event.unwrap_or_else(|| first_event(recording));
+        if self.format == Format::Trace {
+            check_regions(recording, title)?;
+        }
         output::to_file(self.output.as_deref(), |out| match self.format {
             Format::Folded => folded::write(out, profile, filter, one_event()),
             Format::Svg => flame::write_svg(out, profile, filter, one_event(), title),
             Format::Html => html::Page { profile, filter, event, title }.write(out),
+            Format::Pprof => pprof::write(out, profile, filter, one_event()),
+            Format::Firefox => firefox::write(out, profile, filter, one_event()),
+            Format::Trace => trace::write(out, profile, filter),
+            Format::Parquet => parquet::write(out, profile, filter, event),
         })?;
         output::show_notes(&profile.notes(), false);
         self.profile.symbols.judge(profile)
     }
+}
+
+fn check_regions(recording: &Recording, name: &str) -> Result<()> {
+    ensure!(
+        !recording.spans.is_empty(),
+        "{name} holds no timed regions, which only the probe records; for a timeline of its \
+         samples, use `--format firefox` or `--format html`"
+    );
+    if let Some(region) = recording.regions.iter().find(|region| region.hz.is_none()) {
+        let unit = region.unit;
+        output::say(&format!("the rate of {unit} is unknown, so each is drawn as a nanosecond"));
+    }
+    Ok(())
 }
 
 fn first_event(recording: &Recording) -> EventId {

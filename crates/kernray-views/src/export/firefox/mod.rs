@@ -1,0 +1,170 @@
+//! The Firefox Profiler's "processed" format.
+
+mod columns;
+mod tables;
+
+use std::io::{self, Write};
+
+use kernray_model::query::Filter;
+use kernray_model::{CommId, EventId, Interner, MachineId, Profile, Role};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use self::columns::{push_integer, write_column};
+use self::tables::{CATEGORIES, Tables};
+use super::{push_thousandths, when};
+use crate::text::escaped;
+
+/// The first in which threads share their tables. The viewer upgrades it as it loads.
+const VERSION: u32 = 60;
+/// That of Firefox's raw format at the time, which the viewer wants too.
+const GECKO_VERSION: u32 = 32;
+
+/// What gets a track. A thread gets a new one with each new name; without threads, a CPU gets one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Owner {
+    machine: MachineId,
+    pid: i32,
+    tid: i32,
+    cpu: i32,
+    comm: CommId,
+}
+
+struct Track {
+    owner: Owner,
+    /// Indices of samples, in time order; never empty.
+    samples: Vec<u32>,
+}
+
+/// The recording must have been read with a timeline.
+pub fn write(
+    out: &mut dyn Write,
+    profile: &Profile,
+    filter: &Filter,
+    event: EventId,
+) -> io::Result<()> {
+    let samples = &profile.recording.samples;
+    let selection = filter.select(profile);
+    let wanted = || {
+        let all = (0..).zip(samples);
+        all.filter(|(_, sample)| sample.event == event && selection.has(sample))
+    };
+    let mut tables = Tables::new(profile);
+    let ((), tracks) = rayon::join(
+        || wanted().for_each(|(_, sample)| _ = tables.node(sample.stack)),
+        || tracks(profile, wanted().map(|(index, _)| index)),
+    );
+
+    // Without a clock, samples are a millisecond apart.
+    let times = samples.first().zip(samples.last()).map(|(first, last)| (first.time, last.time));
+    let origin = times.filter(|(first, last)| first < last).map(|(first, _)| first);
+    let microseconds = |index: u32| match origin {
+        Some(origin) => samples[index as usize].time.saturating_sub(origin) / 1000,
+        None => u64::from(index) * 1000,
+    };
+
+    write!(out, r#"{{"threads":["#)?;
+    for (number, (track, about)) in tracks.iter().zip(describe(profile, &tracks)).enumerate() {
+        write!(out, r#"{}{{"samples":{{"#, if number == 0 { "" } else { "," })?;
+        let indices = track.samples.iter().copied();
+        let nodes = indices.clone().map(|index| tables.node(samples[index as usize].stack));
+        write_column(out, "stack", nodes, push_integer)?;
+        let gaps = indices
+            .map(microseconds)
+            .scan(0, |before, time| Some(time.saturating_sub(std::mem::replace(before, time))));
+        write_column(out, "timeDeltas", gaps, push_thousandths)?;
+        let length = track.samples.len();
+        write!(out, r#""weight":null,"weightType":"samples","length":{length}}},"#)?;
+        // The object is open already.
+        out.write_all(&about.to_string().as_bytes()[1..])?;
+    }
+    write!(out, "],")?;
+    tables.write(out)?;
+    writeln!(out, r#""meta":{}}}"#, meta(profile, event, interval(&tracks, &microseconds)))
+}
+
+fn tracks(profile: &Profile, indices: impl Iterator<Item = u32>) -> Vec<Track> {
+    let recording = &profile.recording;
+    let machines: Vec<_> =
+        recording.stacks.iter().map(|stack| recording.frames[stack[0]].machine).collect();
+    let (mut owners, mut tracks) = (Interner::default(), Vec::new());
+    for index in indices {
+        let sample = &recording.samples[index as usize];
+        // Each CPU has an idle thread of its own, and all are numbered 0.
+        let cpu = if sample.tid <= 0 { sample.cpu } else { -1 };
+        let machine = machines[sample.stack.index()];
+        let owner = Owner { machine, pid: sample.pid, tid: sample.tid, cpu, comm: sample.comm };
+        let number = owners.intern(owner);
+        if number == tracks.len() {
+            tracks.push(Track { owner, samples: Vec::new() });
+        }
+        tracks[number].samples.push(index);
+    }
+    tracks
+}
+
+/// All that each thread has beside its samples.
+fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = Value> {
+    let recording = &profile.recording;
+    // The viewer wants at most one main thread in a process, and no two threads with one id.
+    let owners = tracks.iter().map(|track| track.owner);
+    let leaders = owners.clone().filter(|owner| owner.pid > 0 && owner.tid == owner.pid);
+    let leaders: FxHashMap<_, _> = leaders.map(|it| ((it.machine, it.pid), it)).collect();
+    let mut uses = FxHashMap::<i32, u32>::default();
+    owners.map(move |owner| {
+        let Owner { machine, pid, tid, cpu, comm } = owner;
+        let leader = leaders.get(&(machine, pid));
+        let role = recording.machines[machine].role;
+        let (process, process_name) = match role {
+            Role::Guest(_) => (role.to_string(), role.to_string()),
+            _ if pid < 0 => (role.to_string(), role.to_string()),
+            _ => (pid.to_string(), recording.comms[leader.unwrap_or(&owner).comm].clone()),
+        };
+        let earlier = uses.entry(tid).and_modify(|count| *count += 1).or_default();
+        let tid = if *earlier == 0 { json!(tid) } else { json!(format!("{tid}.{earlier}")) };
+        let on_cpu = if cpu < 0 { String::new() } else { format!(" on CPU {cpu}") };
+        json!({
+            "name": format!("{}{on_cpu}", escaped(&recording.comms[comm])),
+            "processName": escaped(&process_name),
+            "pid": process, "tid": tid, "isMainThread": leader == Some(&owner),
+            "processType": "default", "pausedRanges": [],
+            "processStartupTime": 0, "processShutdownTime": null,
+            "registerTime": 0, "unregisterTime": null,
+            "markers": {
+                "length": 0, "data": [], "name": [], "startTime": [], "endTime": [],
+                "phase": [], "category": [],
+            },
+        })
+    })
+}
+
+/// The usual microseconds between two samples of the busiest track, which is how wide the viewer
+/// draws one.
+fn interval(tracks: &[Track], microseconds: &dyn Fn(u32) -> u64) -> u64 {
+    let busiest = tracks.iter().map(|track| &track.samples[..]).max_by_key(|all| all.len());
+    let pairs = busiest.unwrap_or_default().windows(2).take(10_000);
+    let gap = |pair: &[u32]| microseconds(pair[1]).saturating_sub(microseconds(pair[0]));
+    let mut gaps: Vec<_> = pairs.map(gap).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).map_or(1000, |&gap| gap.max(1))
+}
+
+fn meta(profile: &Profile, event: EventId, interval: u64) -> Value {
+    let recording = &profile.recording;
+    let event = recording.events.get(event.index()).map_or("", |event| &event.name);
+    let category =
+        |(name, color)| json!({ "name": name, "color": color, "subcategories": ["Other"] });
+    let entry = |label: &str, text: &str| json!({ "label": label, "format": "string", "value": escaped(text) });
+    let facts = recording.header.facts.iter().map(|(title, value)| entry(title, value));
+    let notes = profile.notes().into_iter().map(|note| entry(note.code, &note.message));
+    json!({
+        "version": GECKO_VERSION, "preprocessedProfileVersion": VERSION,
+        "product": format!("kernray: {}", escaped(event)),
+        "startTime": when(recording).start / 1_000_000, "interval": interval as f64 / 1000.0,
+        "processType": 0, "stackwalk": 1, "markerSchema": [],
+        "symbolicated": true, "symbolicationNotSupported": true,
+        "usesOnlyOneStackType": true, "sourceCodeIsNotOnSearchfox": true,
+        "categories": CATEGORIES.map(category),
+        "extra": [{ "label": "Recording", "entries": facts.chain(notes).collect::<Value>() }],
+    })
+}

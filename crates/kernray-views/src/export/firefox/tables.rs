@@ -1,0 +1,221 @@
+//! The tables of stacks, frames and functions, which all threads share.
+
+use std::io::{self, Write};
+
+use kernray_model::{
+    FrameId, FunctionId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Site, StackId,
+};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+
+use super::columns::{push_integer, push_optional, write_column, write_constant};
+use crate::export::{Strings, function_name, gnu_build_id};
+use crate::text::escaped;
+
+/// With their colours. The viewer needs a grey one.
+pub const CATEGORIES: [(&str, &str); 7] = [
+    ("Other", "grey"),
+    ("User", "yellow"),
+    ("Kernel", "orange"),
+    ("Module", "red"),
+    ("Guest user", "green"),
+    ("Guest kernel", "purple"),
+    ("Firmware or hypervisor", "brown"),
+];
+const NONE: u32 = u32::MAX;
+
+/// Rows are added as samples need them, so their order does not depend on the model's ids.
+pub struct Tables<'a> {
+    profile: &'a Profile,
+    /// Each a frame's row and its caller's node.
+    nodes: Vec<(u32, u32)>,
+    /// A caller's node and a frame lead to the node of the innermost function at that frame.
+    callees: FxHashMap<(u32, FrameId), u32>,
+    node_of_stack: Vec<u32>,
+    /// A frame has a row for each function at it, outermost first.
+    frames: Vec<FrameRow>,
+    first_row_of_frame: Vec<u32>,
+    functions: Vec<FunctionRow>,
+    row_of_function: FxHashMap<(ObjectId, Result<FunctionId, Reason>), u32>,
+    objects: Interner<ObjectId>,
+    /// The strings that name source files.
+    sources: Interner<usize>,
+    strings: Strings,
+}
+
+struct FrameRow {
+    function: u32,
+    /// The real function, by which the viewer tells that another is inlined.
+    outer_function: u32,
+    inline_depth: u32,
+    category: u8,
+    line: Option<u32>,
+}
+
+struct FunctionRow {
+    name: usize,
+    object: usize,
+    source: Option<usize>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        Self {
+            profile,
+            nodes: Vec::new(),
+            callees: FxHashMap::default(),
+            node_of_stack: vec![NONE; profile.recording.stacks.len()],
+            frames: Vec::new(),
+            first_row_of_frame: vec![NONE; profile.recording.frames.len()],
+            functions: Vec::new(),
+            row_of_function: FxHashMap::default(),
+            objects: Interner::default(),
+            sources: Interner::default(),
+            strings: Strings::default(),
+        }
+    }
+
+    /// The stack's row in the stack table.
+    pub fn node(&mut self, stack: StackId) -> u32 {
+        if self.node_of_stack[stack.index()] == NONE {
+            let frames = self.profile.recording.stack(stack).iter().rev();
+            let node = frames.fold(NONE, |caller, &frame| self.callee(caller, frame));
+            self.node_of_stack[stack.index()] = node;
+        }
+        self.node_of_stack[stack.index()]
+    }
+
+    fn callee(&mut self, caller: u32, frame: FrameId) -> u32 {
+        if let Some(&node) = self.callees.get(&(caller, frame)) {
+            return node;
+        }
+        let rows = (self.first_row(frame)..).take(self.profile.names.sites(frame).len());
+        let node = rows.fold(caller, |caller, row| {
+            self.nodes.push((row, caller));
+            self.nodes.len() as u32 - 1
+        });
+        self.callees.insert((caller, frame), node);
+        node
+    }
+
+    fn first_row(&mut self, frame: FrameId) -> u32 {
+        if self.first_row_of_frame[frame.index()] == NONE {
+            self.first_row_of_frame[frame.index()] = self.frames.len() as u32;
+            let mut outermost = None;
+            for (inline_depth, site) in (0..).zip(self.profile.names.sites(frame).iter().rev()) {
+                let (function, category) = (self.function(site), category(self.profile, site));
+                // The viewer knows one file for each function, and would show the line in that.
+                let line = site.line.as_ref().filter(|line| {
+                    let file = self.functions[function as usize].source;
+                    let file = file.map(|file| self.sources.values()[file]);
+                    file.is_some_and(|file| self.strings.0.values()[file] == escaped(&line.file))
+                });
+                let line = line.map(|line| line.number);
+                let outer_function = *outermost.get_or_insert(function);
+                self.frames.push(FrameRow {
+                    function,
+                    outer_function,
+                    inline_depth,
+                    category,
+                    line,
+                });
+            }
+        }
+        self.first_row_of_frame[frame.index()]
+    }
+
+    fn function(&mut self, site: &Site) -> u32 {
+        let row = *self.row_of_function.entry((site.object, site.function)).or_insert_with(|| {
+            let name = self.strings.id(&function_name(&self.profile.names, site));
+            let object = self.objects.intern(site.object);
+            self.functions.push(FunctionRow { name, object, source: None });
+            self.functions.len() as u32 - 1
+        });
+        if let (source @ None, Some(line)) = (&mut self.functions[row as usize].source, &site.line)
+        {
+            *source = Some(self.sources.intern(self.strings.id(&line.file)));
+        }
+        row
+    }
+
+    /// Writes the profile's fields `libs` and `shared`.
+    pub fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
+        let objects = self.objects.values().iter().map(|&id| &self.profile.names.objects[id]);
+        let libs = objects.clone().map(|object| {
+            let (name, path) = (escaped(&object.name), escaped(&object.path));
+            json!({
+                "name": name, "debugName": name, "path": path, "debugPath": path,
+                "arch": "", "breakpadId": "", "codeId": gnu_build_id(object),
+            })
+        });
+        write!(out, r#""libs":{},"shared":{{"stackTable":{{"#, libs.collect::<Value>())?;
+        let nodes = self.nodes.iter();
+        write_column(out, "frame", nodes.clone().map(|node| node.0), push_integer)?;
+        let callers = nodes.map(|node| Some(node.1).filter(|&caller| caller != NONE));
+        write_column(out, "prefix", callers, push_optional)?;
+
+        write!(out, r#""length":{}}},"frameTable":{{"#, self.nodes.len())?;
+        let frames = || self.frames.iter();
+        write_column(out, "func", frames().map(|row| row.function), push_integer)?;
+        write_column(out, "nativeSymbol", frames().map(|row| row.outer_function), push_integer)?;
+        write_column(out, "inlineDepth", frames().map(|row| row.inline_depth), push_integer)?;
+        write_column(out, "category", frames().map(|row| row.category), push_integer)?;
+        write_column(out, "line", frames().map(|row| row.line), push_optional)?;
+        for (name, value) in
+            [("address", "-1"), ("subcategory", "0"), ("innerWindowID", "0"), ("column", "null")]
+        {
+            write_constant(out, name, value, self.frames.len())?;
+        }
+
+        write!(out, r#""length":{}}},"funcTable":{{"#, self.frames.len())?;
+        let functions = || self.functions.iter();
+        write_column(out, "name", functions().map(|row| row.name), push_integer)?;
+        write_column(out, "resource", functions().map(|row| row.object), push_integer)?;
+        write_column(out, "source", functions().map(|row| row.source), push_optional)?;
+        for (name, value) in [
+            ("isJS", "false"),
+            ("relevantForJS", "false"),
+            ("lineNumber", "null"),
+            ("columnNumber", "null"),
+        ] {
+            write_constant(out, name, value, self.functions.len())?;
+        }
+
+        // Each function doubles as a symbol.
+        write!(out, r#""length":{}}},"nativeSymbols":{{"#, self.functions.len())?;
+        write_column(out, "name", functions().map(|row| row.name), push_integer)?;
+        write_column(out, "libIndex", functions().map(|row| row.object), push_integer)?;
+        write_constant(out, "address", "0", self.functions.len())?;
+        write_constant(out, "functionSize", "null", self.functions.len())?;
+        write!(out, r#""length":{}}},"#, self.functions.len())?;
+
+        const LIBRARY: u8 = 1;
+        let names: Vec<_> = objects.map(|object| self.strings.id(&object.name)).collect();
+        let (count, files) = (names.len(), self.sources.values());
+        let resources = json!({
+            "length": count, "lib": Vec::from_iter(0..count), "name": names,
+            "host": vec![(); count], "type": vec![LIBRARY; count],
+        });
+        let sources =
+            json!({ "length": files.len(), "uuid": vec![(); files.len()], "filename": files });
+        write!(out, r#""resourceTable":{resources},"#)?;
+        write!(out, r#""sources":{sources},"stringArray":"#)?;
+        serde_json::to_writer(&mut *out, self.strings.0.values())?;
+        write!(out, "}},")
+    }
+}
+
+/// An index into [`CATEGORIES`].
+fn category(profile: &Profile, site: &Site) -> u8 {
+    let object = &profile.names.objects[site.object];
+    let is_guest = matches!(profile.recording.machines[object.machine].role, Role::Guest(_));
+    match (site.mode, is_guest) {
+        (Mode::Unknown, _) => 0,
+        (Mode::User, false) => 1,
+        (Mode::Kernel, false) if object.kind == ObjectKind::Module => 3,
+        (Mode::Kernel, false) => 2,
+        (Mode::User, true) => 4,
+        (Mode::Kernel, true) => 5,
+        (Mode::Hypervisor | Mode::Firmware, _) => 6,
+    }
+}

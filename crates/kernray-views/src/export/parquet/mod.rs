@@ -1,0 +1,152 @@
+//! A Parquet table with a row for each sample. `docs/exports.md` lists its columns.
+//!
+//! Writing this one kind of table takes a small part of the format, and far less time to compile
+//! than a library for all of it.
+
+mod column;
+mod thrift;
+
+use std::io::{self, Write};
+
+use kernray_model::query::Filter;
+use kernray_model::{EventId, Interner, Jagged, Profile, Sample, Site};
+use rayon::prelude::*;
+
+use self::column::{Cells, Column, TIMESTAMP_MILLIS, UINT_64};
+use self::thrift::Value::{self, I32, I64, List, Struct, Text};
+use super::{function_name, gnu_build_id, when};
+
+const MAGIC: &[u8] = b"PAR1";
+const ROWS_IN_GROUP: usize = 1 << 16;
+
+/// The recording must have been read with a timeline. Without an event, all are written.
+pub fn write(
+    out: &mut dyn Write,
+    profile: &Profile,
+    filter: &Filter,
+    event: Option<EventId>,
+) -> io::Result<()> {
+    let selection = filter.select(profile);
+    let is_wanted =
+        |sample: &&Sample| event.is_none_or(|event| sample.event == event) && selection.has(sample);
+    let rows: Vec<&Sample> = profile.recording.samples.iter().filter(is_wanted).collect();
+    let mut table = Table { profile, columns: Vec::new(), words: Interner::default() };
+    table.add_columns();
+    let Table { columns, words, .. } = table;
+
+    out.write_all(MAGIC)?;
+    let (mut offset, mut groups) = (MAGIC.len(), Vec::new());
+    for rows in rows.chunks(ROWS_IN_GROUP) {
+        let chunks = columns.par_iter().map(|column| column.chunk(rows, words.values()));
+        let (mut described, mut size) = (Vec::new(), 0);
+        for (column, chunk) in columns.iter().zip(chunks.collect::<io::Result<Vec<_>>>()?) {
+            out.write_all(&chunk.bytes)?;
+            described.push(column.describe(&chunk, offset));
+            offset += chunk.bytes.len();
+            size += chunk.uncompressed as i64;
+        }
+        groups.push(Struct(vec![
+            (1, List(described)),
+            (2, I64(size)),
+            (3, I64(rows.len() as i64)),
+        ]));
+    }
+
+    let mut bytes = Vec::new();
+    footer(&columns, rows.len(), groups).encode(&mut bytes);
+    out.write_all(&[&bytes, &(bytes.len() as u32).to_le_bytes()[..], MAGIC].concat())
+}
+
+fn footer(columns: &[Column], rows: usize, groups: Vec<Value>) -> Value {
+    let root = Struct(vec![(4, Text("sample")), (5, I32(columns.len() as i32))]);
+    let schema = [root].into_iter().chain(columns.iter().flat_map(Column::schema));
+    Struct(vec![
+        (1, I32(1)),
+        (2, List(schema.collect())),
+        (3, I64(rows as i64)),
+        (4, List(groups)),
+        (5, List(vec![Struct(vec![(1, Text("kernray.schema")), (2, Text("1"))])])),
+        (6, Text(concat!("kernray version ", env!("CARGO_PKG_VERSION")))),
+    ])
+}
+
+struct Table<'a> {
+    profile: &'a Profile,
+    columns: Vec<Column<'a>>,
+    /// Every text is looked up once, and cells hold its index.
+    words: Interner<String>,
+}
+
+impl<'a> Table<'a> {
+    fn add_columns(&mut self) {
+        let Profile { recording, names } = self.profile;
+        let known = |number: i32| u64::try_from(number).ok();
+        let object = |site: &Site| &names.objects[site.object];
+        let start = when(recording).start / 1_000_000;
+
+        self.texts("hostname", [recording.header.hostname.clone()], |_| 0);
+        self.numbers("recorded", Some(TIMESTAMP_MILLIS), move |_| Some(start));
+        let events = || recording.events.iter();
+        self.texts("event", events().map(|it| Some(it.name.clone())), |it| it.event.index());
+        self.texts("unit", events().map(|it| Some(it.unit.into())), |it| it.event.index());
+        self.numbers("period", Some(UINT_64), |sample| Some(sample.period));
+        self.numbers("time", Some(UINT_64), |sample| Some(sample.time));
+        self.numbers("cpu", None, move |sample| known(sample.cpu));
+        self.numbers("pid", None, move |sample| known(sample.pid));
+        self.numbers("tid", None, move |sample| known(sample.tid));
+        self.texts("comm", recording.comms.iter().cloned().map(Some), |it| it.comm.index());
+        let role = |site: &Site| recording.machines[object(site).machine].role;
+        self.of_leaf("machine", |site| Some(role(site).to_string()));
+        self.of_leaf("mode", |site| Some(site.mode.name().into()));
+        self.of_leaf("dso", |site| Some(object(site).name.clone()));
+        self.of_leaf("build_id", |site| gnu_build_id(object(site)));
+        self.of_leaf("sym", |site| Some(names.functions[site.function.ok()?].name.clone()));
+        self.of_leaf("reason", |site| Some(site.function.err()?.code().into()));
+        self.of_leaf("file", |site| Some(site.line.as_ref()?.file.to_string()));
+        self.numbers("line", None, |sample| {
+            Some(names.leaf(recording.leaf(sample)).line.as_ref()?.number.into())
+        });
+        self.numbers("address", Some(UINT_64), |sample| Some(sample.address.0));
+        self.stacks("stack");
+    }
+
+    fn numbers(
+        &mut self,
+        name: &'static str,
+        meaning: Option<i32>,
+        get: impl Fn(&Sample) -> Option<u64> + Sync + 'a,
+    ) {
+        self.columns.push(Column { name, cells: Cells::Numbers(meaning, Box::new(get)) });
+    }
+
+    fn texts(
+        &mut self,
+        name: &'static str,
+        choices: impl IntoIterator<Item = Option<String>>,
+        choose: impl Fn(&Sample) -> usize + Sync + 'a,
+    ) {
+        let word = |text: Option<String>| Some(self.words.intern(text?) as u32);
+        let choices: Vec<_> = choices.into_iter().map(word).collect();
+        let cells = Cells::Texts(Box::new(move |sample| choices[choose(sample)]));
+        self.columns.push(Column { name, cells });
+    }
+
+    /// A text about the place where the sample was taken.
+    fn of_leaf(&mut self, name: &'static str, text: impl Fn(&Site) -> Option<String>) {
+        let Profile { recording, names } = self.profile;
+        let choices = names.sites.iter().map(|sites| text(&sites[0]));
+        self.texts(name, choices, |sample| recording.leaf(sample).index());
+    }
+
+    fn stacks(&mut self, name: &'static str) {
+        let Profile { recording, names } = self.profile;
+        let mut frames = Jagged::default();
+        for sites in names.sites.iter() {
+            frames.push(sites.iter().map(|it| self.words.intern(function_name(names, it)) as u32));
+        }
+        let append = move |sample: &Sample, list: &mut Vec<u32>| {
+            list.extend(recording.stack(sample.stack).iter().flat_map(|it| frames.get(it.index())));
+        };
+        self.columns.push(Column { name, cells: Cells::Lists(Box::new(append)) });
+    }
+}

@@ -1,0 +1,169 @@
+//! `kernray vm` with the plugin method: counts under the installed QEMU, stacks under QEMU 10.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// As in `guests/leaf.c`.
+const CALLS: u64 = 5_000_000;
+/// Makes the guest's timers count instructions, and not the host's time.
+const REPEATABLE: &str = "-icount shift=0,sleep=off";
+
+fn sample(lab: &Lab, options: &str, qemu: &str) -> Outcome {
+    let outcome = lab.run(&format!("vm {options} -- {qemu}"));
+    assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    outcome
+}
+
+fn event(lab: &Lab) -> Value {
+    lab.report("").json["events"][0].clone()
+}
+
+/// The sum of a field over the rows of one function, or over all.
+fn sum(report: &Report, field: &str, function: Option<&str>) -> u64 {
+    let rows = report.rows().filter(|row| function.is_none_or(|name| row["sym"] == name));
+    rows.map(|row| row[field].as_u64().unwrap()).sum()
+}
+
+#[track_caller]
+fn assert_the_leaf_gets_its_due(lab: &Lab) {
+    let report = lab.report("");
+    for field in ["samples", "period"] {
+        let (leaf, all) = (sum(&report, field, Some("scramble")), sum(&report, field, None));
+        assert!(leaf * 100 >= all * 95, "{field}: {leaf} of {all}");
+    }
+}
+
+/// How many instructions `scramble` has, going by its size on a machine where each is 4 bytes.
+fn length_of_the_leaf(lab: &Lab) -> u64 {
+    let symbols = Outcome::of(&mut lab.command("llvm-nm", "--print-size kernel.elf")).success();
+    let line = symbols.lines().find(|line| line.ends_with(" scramble")).unwrap();
+    u64::from_str_radix(line.split(' ').nth(1).unwrap(), 16).unwrap() / 4
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2, clang and lld"]
+fn an_older_qemu_gives_exact_counts() {
+    let lab = Board::ARM64.lab("leaf");
+    let outcome = sample(&lab, "--method plugin", &Board::ARM64.qemu());
+    assert_line(&outcome.stderr, &["no call stacks", "9.2", "--method gdb"]);
+    assert_eq!(event(&lab)["unit"], "instructions");
+    let counted = sum(&lab.report(""), "period", Some("scramble"));
+    assert_eq!(counted, CALLS * length_of_the_leaf(&lab));
+    assert_the_leaf_gets_its_due(&lab);
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2, clang and lld"]
+fn firmware_without_symbols_does_not_drown_the_counts() {
+    let lab = Board::X86_64.lab("leaf");
+    sample(&lab, "--method plugin", &Board::X86_64.qemu());
+    assert_the_leaf_gets_its_due(&lab);
+}
+
+#[test]
+#[ignore = "needs QEMU 10, clang and lld"]
+fn a_straight_line_is_sampled_all_along_under_its_callers() {
+    let lab = Board::ARM64.lab("leaf");
+    sample(&lab, "--method plugin", &Board::ARM64.qemu_10());
+    assert_the_leaf_gets_its_due(&lab);
+    let stacks = Stacks::of(&lab, "");
+    assert_eq!(stacks.through("kernel_main;work;scramble"), stacks.through("scramble"));
+
+    let length = length_of_the_leaf(&lab);
+    let estimate = sum(&lab.report(""), "period", Some("scramble"));
+    assert!(estimate.abs_diff(CALLS * length) < CALLS * length / 50, "{estimate}");
+    let script = lab.output("script");
+    let offset = |line: &str| {
+        let digits = line.split_once("scramble+0x")?.1.split(' ').next()?;
+        u64::from_str_radix(digits, 16).ok()
+    };
+    let offsets: Vec<_> = script.lines().filter_map(offset).collect();
+    let in_first_half = offsets.iter().filter(|&&offset| offset / 4 < length / 2).count();
+    assert_share(in_first_half as u64, offsets.len() as u64, 0.5);
+}
+
+fn finds_the_known_stacks(board: Board, variant: &str) -> Lab {
+    let lab = board.lab(variant);
+    sample(&lab, "--method plugin", &format!("{} {REPEATABLE}", board.qemu_10()));
+    let stacks = Stacks::of(&lab, "");
+    let under_work = |frames| {
+        let end = format!(";kernel_main;work;{frames};spin;");
+        stacks.0.iter().filter(|(stack, _)| stack.ends_with(&end)).map(|it| it.1).sum::<u64>()
+    };
+    let [heavy, light, deep] = ["heavy", "light", &["descend"; 6].join(";")].map(under_work);
+    let all = heavy + light + deep;
+    for (part, share) in [(heavy, 0.6), (light, 0.3), (deep, 0.1)] {
+        assert_share(part, all, share);
+    }
+    let ticks = stacks.through("tick;spin");
+    assert!(ticks > 0 && (all + ticks) * 100 >= stacks.through("spin") * 99, "{stacks:#?}");
+    lab
+}
+
+macro_rules! stacks_on {
+    ($($test:ident: $board:ident $variant:literal,)*) => {$(
+        #[test]
+        #[ignore = "needs QEMU 10, clang and lld"]
+        fn $test() {
+            finds_the_known_stacks(Board::$board, $variant);
+        }
+    )*};
+}
+
+stacks_on! {
+    stacks_on_x86_64: X86_64 "cfi",
+    stacks_on_i386: I386 "fp",
+    stacks_on_arm64: ARM64 "fp",
+    stacks_on_arm: ARM "exidx",
+    stacks_on_cortex_m: CORTEX_M "cfi",
+}
+
+#[test]
+#[ignore = "needs QEMU 10, clang and lld"]
+fn two_runs_with_interrupts_give_the_same_stacks() {
+    let run = || finds_the_known_stacks(Board::RISCV64, "cfi").stacks("");
+    assert_eq!(run(), run());
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2, clang and lld"]
+fn two_runs_with_interrupts_give_the_same_counts() {
+    let run = || {
+        let lab = Board::RISCV64.lab("cfi");
+        sample(&lab, "--method plugin", &format!("{} {REPEATABLE}", Board::RISCV64.qemu()));
+        lab.output("report --format csv --sort sym")
+    };
+    assert_eq!(run(), run());
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2 and 10, clang and lld"]
+fn each_cpu_is_sampled_until_the_time_is_up() {
+    for qemu in [Board::RISCV64.qemu(), Board::RISCV64.qemu_10()] {
+        let lab = Board::RISCV64.lab("endless");
+        sample(&lab, "--method plugin --duration 2", &format!("{qemu} -smp 2"));
+        for cpu in [0, 1] {
+            let report = lab.report(&format!("--cpu {cpu}"));
+            assert!(sum(&report, "samples", Some("spin")) > 0, "{qemu}: {}", report.json);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2 and 10, clang and lld"]
+fn auto_takes_the_plugin_only_where_it_gives_stacks() {
+    for (qemu, is_plugin) in [(Board::ARM64.qemu(), false), (Board::ARM64.qemu_10(), true)] {
+        let lab = Board::ARM64.lab("endless");
+        sample(&lab, "--duration 2", &qemu);
+        assert_eq!(event(&lab)["unit"] == "instructions", is_plugin, "{qemu}");
+        assert!(Stacks::of(&lab, "").through("kernel_main;work") > 0, "{qemu}");
+    }
+}
+
+#[test]
+fn the_plugin_refuses_a_machine_that_is_not_emulated() {
+    let outcome = Lab::empty().run("vm --method plugin -- ./no-qemu -enable-kvm");
+    assert_eq!(outcome.status, Some(2));
+    assert_line(&outcome.stderr, &["only under emulation", "kvm", "--method gdb"]);
+}

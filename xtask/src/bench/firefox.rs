@@ -1,0 +1,39 @@
+//! A profile for the Firefox Profiler, against `samply import`. Neither compresses it. samply leaves
+//! the naming of functions for later, which favours it, so only the totals can be compared.
+
+use std::fs::File;
+use std::io::BufReader;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::{Bench, Row, measure, recording};
+use crate::{debian, process};
+
+const OUTPUT: &str = "firefox.json";
+
+pub fn run(bench: &Bench) -> Result<Vec<Row>> {
+    recording::make(bench)?;
+    let samply = debian::SAMPLY.fetch()?.join("run/samply");
+    let race = |program, job| {
+        let mut command = bench.command(program, &format!("{job} -o {OUTPUT} {}", recording::FILE));
+        process::output(&mut command)?;
+        anyhow::Ok((samples(bench)?, measure::median(&mut command, bench.runs)?))
+    };
+    let (our_samples, ours) = race(&bench.kernray, "export --format firefox --no-inline")?;
+    let (their_samples, theirs) = race(&samply, "import --save-only")?;
+    // It drops the idle threads' samples.
+    ensure!(
+        their_samples.abs_diff(our_samples) <= our_samples / 100,
+        "samply has {their_samples} samples, not {our_samples}"
+    );
+    let peer = process::output(&mut bench.command(&samply, "--version"))?.trim().into();
+    Ok(vec![Row { peer, ours, theirs, target: Some(8.0) }])
+}
+
+fn samples(bench: &Bench) -> Result<u64> {
+    let file = BufReader::new(File::open(bench.folder.join(OUTPUT))?);
+    let profile: Value = serde_json::from_reader(file)?;
+    let threads = profile["threads"].as_array().context("the profile has no threads")?;
+    Ok(threads.iter().filter_map(|thread| thread["samples"]["length"].as_u64()).sum())
+}

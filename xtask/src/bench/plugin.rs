@@ -1,0 +1,46 @@
+//! Guests under QEMU 10, from start to end, with the plugin at its default rate and without it.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Bench, Row, counts, measure};
+use crate::{debian, process};
+
+const OPTIONS: &str = "-accel tcg -nic none -display none -serial null -no-reboot";
+/// Without a root file system it panics when it has booted, and that ends QEMU.
+const LINUX_OPTIONS: [&str; 4] =
+    ["-m", "256", "-append", "panic=-1 cryptomgr.notests tsc=reliable no_timer_check"];
+
+pub fn run(bench: &Bench) -> Result<Vec<Row>> {
+    let qemu = debian::QEMU_10.fetch()?.join("run/qemu-system-x86_64");
+    let mut boot = debian::CLOUD_KERNEL.fetch()?.join("boot").read_dir()?.flatten();
+    let linux = boot.find(|file| file.file_name().to_string_lossy().starts_with("vmlinuz"));
+    let linux = linux.context("the package holds no kernel")?.path();
+
+    let out = bench.folder.join("guests");
+    let [leaf, mixed] = ["x86_64-leaf.elf", "x86_64-cfi.elf"].map(|name| out.join(name));
+    let mut make = Command::new("make");
+    make.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../guests"));
+    process::output(make.arg(format!("OUT={}", out.display())).args([&leaf, &mixed]))?;
+
+    let guests: [(_, _, &[_]); 3] = [
+        ("Linux booting", linux, &LINUX_OPTIONS),
+        ("straight-line code", leaf, &[]),
+        ("a tight loop", mixed, &[]),
+    ];
+    let race = |(name, kernel, options)| {
+        let mut plain = bench.command(&qemu, OPTIONS);
+        plain.arg("-kernel").arg(kernel).args(options);
+        let mut sampled = bench.command(&bench.kernray, "vm --method plugin -o plugin.kray --");
+        sampled.arg(&qemu).args(plain.get_args());
+        let theirs = measure::median(&mut plain, bench.runs)?;
+        let ours = measure::median(&mut sampled, bench.runs)?;
+
+        let mut export = bench.command(&bench.kernray, "export --format folded plugin.kray");
+        let samples = counts::of_folded(&mut process::output(&mut export)?.as_bytes())?.total();
+        ensure!(samples >= 100, "{name} gave only {samples} samples");
+        Ok(Row { peer: format!("QEMU 10 alone, {name}"), ours, theirs, target: Some(1.0 / 1.3) })
+    };
+    guests.into_iter().map(race).collect()
+}
