@@ -14,6 +14,12 @@ const LEAST_CLUSTERS: usize = 12;
 const MOST_CLUSTERS: usize = 1024;
 /// With fewer functions, moving the samples a little moves them out of the code.
 const LEAST_FUNCTIONS: usize = 200;
+/// A sample's likelihood falls with its distance from a function's start, and has a peak there.
+const AT_THE_START: f64 = 2.25;
+/// The share of clusters that are taken to lie anywhere, so that no single one counts for much.
+const ANYWHERE: f64 = 0.3;
+/// Logarithmic odds that settle a question: about 400 to 1.
+pub const DECISIVE: f64 = 6.0;
 
 /// A distinct interrupted address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,11 +47,11 @@ pub struct Cover {
     pub in_kernel: u64,
 }
 
-/// How much closer to the starts of functions the samples lie than chance would put them.
+/// How well the samples keep to the starts of a table's functions.
 #[derive(Clone, Copy, Debug)]
 pub struct Affinity {
-    /// In standard deviations.
-    pub sigma: f64,
+    /// The natural logarithm of the odds that the table is the right one, and not an unrelated one.
+    pub log_odds: f64,
     pub clusters: usize,
 }
 
@@ -103,6 +109,7 @@ impl Evidence {
     /// little. But code is entered at the start of a function and is hottest there, on real and
     /// emulated processors alike. The right table shows this; another build's does no better than
     /// the right one moved by a few kilobytes, which is what it is compared with here.
+    /// Each cluster counts for or against, so a build that is right only in part loses too.
     ///
     /// `None` if there are too few samples or functions to tell.
     pub fn affinity(&self, table: &SymbolTable, shift: Shift) -> Option<Affinity> {
@@ -125,28 +132,23 @@ impl Evidence {
         if firsts.len() < LEAST_CLUSTERS || table.len() < LEAST_FUNCTIONS {
             return None;
         }
-        let score = |nudge: i64| {
-            let some = firsts.iter().step_by(firsts.len().div_ceil(MOST_CLUSTERS));
-            let offsets = some
-                .filter_map(|address| offset(LinkAddress(address.0.wrapping_add_signed(nudge))));
-            let closeness = |offset: u64| if offset == 0 { 1.5 } else { 0.0 } - (offset.min(CLUSTER) as f64 + 2.0).ln();
-            mean(&offsets.map(closeness).collect::<Vec<_>>())
+        let closeness = |address: LinkAddress, nudge: i64| {
+            let offset = offset(LinkAddress(address.0.wrapping_add_signed(nudge)))?;
+            Some(if offset == 0 { AT_THE_START } else { 1.0 / (offset.min(CLUSTER) + 2) as f64 })
         };
-        // Multiples of 64 keep each address's place relative to the alignment of functions.
-        let decoys: Vec<f64> = (1..=24)
-            .flat_map(|step| [-1, 1].map(|sign| score(sign * 64 * (5 * step + 3))))
-            .collect();
-        let chance = mean(&decoys);
-        let spread =
-            mean(&decoys.iter().map(|decoy| (decoy - chance).powi(2)).collect::<Vec<_>>()).sqrt();
-        // Functions of one size, as in generated code, look the same wherever they are moved.
-        (spread > 0.01)
-            .then(|| Affinity { sigma: (score(0) - chance) / spread, clusters: firsts.len() })
+        let odds = |&address: &LinkAddress| {
+            // Multiples of 64 keep the address's place relative to the alignment of functions.
+            let nudges = (1..=24).flat_map(|step| [-64, 64].map(|unit| unit * (5 * step + 3)));
+            let all: Vec<_> = nudges.chain([0]).filter_map(|it| closeness(address, it)).collect();
+            let chance = all.iter().sum::<f64>() / all.len() as f64;
+            Some(ANYWHERE + (1.0 - ANYWHERE) * closeness(address, 0)? / chance)
+        };
+        let some = firsts.iter().step_by(firsts.len().div_ceil(MOST_CLUSTERS));
+        Some(Affinity {
+            log_odds: some.filter_map(odds).map(f64::ln).sum(),
+            clusters: firsts.len(),
+        })
     }
-}
-
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len().max(1) as f64
 }
 
 impl Cover {

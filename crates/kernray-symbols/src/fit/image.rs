@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernray_model::words::{counted, grouped};
 use kernray_model::{Anchor, Family, LinkAddress, Reason, RuntimeAddress, Shift};
 
-use super::evidence::{Affinity, Cover, Evidence};
+use super::evidence::{Affinity, Cover, DECISIVE, Evidence};
 use super::{Identity, Verdict, offset};
 use crate::file::{Kind, SymbolFile};
 use crate::rejection::{Rejection, reject};
@@ -19,10 +19,8 @@ const X86_64_KERNEL: Range<RuntimeAddress> =
     RuntimeAddress(0xffff_ffff_8000_0000)..RuntimeAddress(0xffff_ffff_c000_0000);
 /// An image that is linked this low is meant to be moved.
 const PLACEHOLDER: LinkAddress = LinkAddress(0x10000);
-/// With this many clusters of samples, the right build's affinity is far above the bar.
-const CLUSTERS_TO_REFUTE: usize = 80;
-const LEAST_AFFINITY: f64 = 2.5;
-const CONVINCING_AFFINITY: f64 = 4.0;
+/// Few samples on real hardware can speak a little against even the right build.
+const REFUTING_LOG_ODDS: f64 = -14.0;
 
 /// A machine's kernel as the recording shows it.
 #[derive(Clone, Copy)]
@@ -102,10 +100,9 @@ impl Target<'_> {
             self.check_length(file, &mut verdict)?;
         }
         let mut fit = self.place(candidate, file, verdict)?;
-        if let Some(Affinity { sigma, clusters }) =
+        if let Some(Affinity { log_odds, clusters }) =
             fit.affinity.filter(|_| !fit.verdict.is_verified())
-            && clusters >= CLUSTERS_TO_REFUTE
-            && sigma < LEAST_AFFINITY
+            && log_odds < REFUTING_LOG_ODDS
         {
             let evidence = format!(
                 "seems to be of another build: {clusters} sampled places bear no relation to where its functions start"
@@ -207,8 +204,7 @@ impl Target<'_> {
         }
         // Another boot's Linux may overlap this one's enough to pass, unless the samples confirm it.
         let is_confirmed = |fit: &Fit| {
-            !file.is_linux()
-                || fit.affinity.is_some_and(|affinity| affinity.sigma >= CONVINCING_AFFINITY)
+            !file.is_linux() || fit.affinity.is_some_and(|affinity| affinity.log_odds >= DECISIVE)
         };
         if !self.may_infer || proposed.as_ref().is_some_and(is_confirmed) {
             return proposed.map_or_else(
@@ -317,11 +313,9 @@ impl Target<'_> {
             grouped(hits as u64),
             counted((hits + gaps) as u64, "sampled address")
         );
-        let affinity = fit.affinity.map(|affinity| {
-            format!(
-                "they keep to the functions' starts by {:.1} standard deviations",
-                affinity.sigma
-            )
+        let affinity = fit.affinity.filter(|it| it.log_odds >= DECISIVE).map(|affinity| {
+            let zeros = affinity.log_odds / std::f64::consts::LN_10;
+            format!("they keep to the functions' starts, at odds of 10^{zeros:.0} against chance")
         });
         [Some(place), (hits > 0).then_some(cover), affinity].into_iter().flatten().collect()
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kernray_model::words::counted;
 use kernray_model::{Family, Reason, Shift};
 
-use super::evidence::Evidence;
+use super::evidence::{DECISIVE, Evidence};
 use crate::file::SymbolFile;
 use crate::rejection::{Rejection, reject};
 use crate::table::PAGE;
@@ -68,22 +68,21 @@ pub fn infer(
         return undecided();
     }
 
-    let sigma = |shift| evidence.affinity(table, shift).map(|affinity| affinity.sigma);
-    let mut ranked: Vec<_> = contenders.iter().map(|&(shift, _)| (sigma(shift), shift)).collect();
+    let log_odds = |shift| evidence.affinity(table, shift).map(|affinity| affinity.log_odds);
+    let mut ranked: Vec<_> =
+        contenders.iter().map(|&(shift, _)| (log_odds(shift), shift)).collect();
     ranked.sort_by(|a, b| b.0.unwrap_or(f64::MIN).total_cmp(&a.0.unwrap_or(f64::MIN)));
     // The best of many looks good by chance, so the bar rises with their number.
-    let bar = 3.5 + (2.0 * (ranked.len() as f64).ln()).sqrt() / 2.0;
-    let shape_suffices = is_right_build || table.len() <= MOST_FUNCTIONS_BY_SHAPE;
+    let bar = if is_right_build { 0.0 } else { DECISIVE } + (ranked.len() as f64).ln();
+    let is_small = table.len() <= MOST_FUNCTIONS_BY_SHAPE;
     match ranked[..] {
         [(Some(best), shift), ref others @ ..]
             if best >= bar
-                && others.iter().all(|other| other.0.is_none_or(|other| other < best - 2.0)) =>
+                && others.iter().all(|other| other.0.is_none_or(|it| it < best - DECISIVE)) =>
         {
             Ok(shift)
         }
-        [(sigma, shift)]
-            if shape_suffices && (is_right_build || sigma.is_none_or(|sigma| sigma >= 1.0)) =>
-        {
+        [(odds, shift)] if is_right_build || is_small && odds.is_none_or(|it| it > -DECISIVE) => {
             Ok(shift)
         }
         [(_, shift)] => refuse(format!(

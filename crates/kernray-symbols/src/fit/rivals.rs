@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kernray_model::{Outcome, Reason, Shift, Trial};
 
-use super::evidence::Evidence;
+use super::evidence::{DECISIVE, Evidence};
 use super::image::{Basis, Fit, Target};
 use crate::rejection::{Rejection, reject};
 use crate::search::candidate::Candidate;
@@ -99,7 +99,7 @@ fn choose(evidence: &Evidence, results: &mut [Result<Fit, Rejection>]) -> Option
 
 fn explains_more(fit: &Fit, other: &Fit) -> bool {
     match fit.affinity.zip(other.affinity) {
-        Some((own, others)) => own.sigma >= others.sigma + 2.0,
+        Some((own, others)) => own.log_odds >= others.log_odds + DECISIVE,
         None => fit.cover.hits > other.cover.hits,
     }
 }
