@@ -7,7 +7,7 @@ use gimli::{
     RunTimeEndian, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
 use kernray_model::unwind::Registers;
-use kernray_model::{Arch, LinkAddress};
+use kernray_model::{Arch, Family, LinkAddress};
 use object::Endianness;
 
 use super::rule::{Base, Rule, Value};
@@ -138,11 +138,18 @@ impl Cfi {
             let is_kept = *rule == RegisterRule::SameValue;
             Some((number, value(*register, rule).filter(|_| !is_kept)?))
         });
-        Some(Rule {
-            cfa,
-            pc,
-            restored: restored.collect(),
-            is_interrupt: fde.is_signal_trampoline(),
-        })
+        let is_interrupt = fde.is_signal_trampoline() || !self.could_be_call(column.0, &pc);
+        Some(Rule { cfa, pc, restored: restored.collect(), is_interrupt })
+    }
+
+    /// LLVM leaves `.cfi_signal_frame` out of `.debug_frame`, but an interrupt's frame also shows in
+    /// where it has the program counter.
+    fn could_be_call(&self, column: u16, pc: &Value) -> bool {
+        match (self.arch.family, pc) {
+            (Family::X86, &Value::At(Base::Cfa, at)) => at == -i64::from(self.arch.bits / 8),
+            (Family::Arm, _) if self.arch.bits == 32 => column < 15,
+            (Family::Arm | Family::RiscV, _) => column < Registers::COUNT.into(),
+            _ => true,
+        }
     }
 }

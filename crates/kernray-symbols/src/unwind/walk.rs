@@ -3,12 +3,13 @@
 use kernray_model::unwind::{Caller, Memory, RegisterRoles, Registers, StackEnd};
 use kernray_model::{Arch, LinkAddress, RuntimeAddress};
 
-use super::rule::{Rule, Words};
+use super::rule::{Base, Rule, Value, Words};
 use super::rules::{Spot, starts_the_program};
 use super::{cortex_m, frame_pointer};
 use crate::CodeImage;
 
 const MOST_FRAMES: usize = 512;
+const LARGEST_FRAME: u64 = 1 << 20;
 /// The sizes of address space that arm64 systems use. A signature fills the bits above.
 const ARM64_WIDTHS: [u32; 5] = [48, 47, 42, 39, 36];
 
@@ -58,6 +59,8 @@ pub fn walk<'a>(
 struct Frame<'a> {
     registers: Registers,
     is_return: bool,
+    /// Its frame pointer came out of a frame record, and so is no mere register.
+    is_chained: bool,
     code: Code<'a>,
 }
 
@@ -78,7 +81,7 @@ struct Walker<'a, 'b> {
 
 impl<'a> Walker<'a, '_> {
     fn step(&mut self, frame: &Frame<'a>) -> Result<Frame<'a>, StackEnd> {
-        let Frame { ref registers, is_return, code } = *frame;
+        let Frame { ref registers, is_return, code, .. } = *frame;
         let (arch, is_thumb) = (registers.arch, registers.is_thumb);
         let roles = RegisterRoles::of(arch, is_thumb).ok_or(StackEnd::NoUnwindInfo)?;
         if cortex_m::is_exception_return(registers) {
@@ -116,6 +119,11 @@ impl<'a> Walker<'a, '_> {
         let registers = &frame.registers;
         let word = u64::from(self.words.size);
         let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0)?;
+        // A register may hold a device's address, and reading there would disturb a live guest.
+        let is_on_stack = |top: u64| pointer.wrapping_sub(top) < LARGEST_FRAME;
+        if !frame.is_chained && !registers.stack_pointer().is_none_or(is_on_stack) {
+            return None;
+        }
         frame_pointer::guesses(registers.arch, roles).find_map(|rule| {
             let caller = self.apply(&rule, registers, roles).ok()?;
             let next = caller.registers.get(roles.frame)?;
@@ -123,7 +131,8 @@ impl<'a> Walker<'a, '_> {
                 !matches!((self.locate)(RuntimeAddress(next)), Code::Known(..)) || next == 0
             } else {
                 // With no map to check against, only the shape of the chain is left.
-                !frame.is_in_code() && (next == 0 || next > pointer && next - pointer < 1 << 20)
+                !frame.is_in_code()
+                    && (next == 0 || next > pointer && next - pointer < LARGEST_FRAME)
             };
             is_likely.then_some(caller)
         })
@@ -143,7 +152,9 @@ impl<'a> Walker<'a, '_> {
             // An interrupted address does not tell its instruction set.
             caller.is_thumb = caller.pc & 1 == 1 || rule.is_interrupt && callee.is_thumb;
         }
-        Ok(self.frame(caller, !rule.is_interrupt))
+        let is_chained =
+            matches!(rule.cfa, Value::Sum(Base::Register(base), _) if base == roles.frame);
+        Ok(Frame { is_chained, ..self.frame(caller, !rule.is_interrupt) })
     }
 
     fn frame(&self, mut registers: Registers, is_return: bool) -> Frame<'a> {
@@ -170,6 +181,6 @@ impl<'a> Walker<'a, '_> {
                 .find(|(_, code)| !matches!(code, Code::Unmapped))
                 .unwrap_or((stripped[0], code));
         }
-        Frame { registers, is_return, code }
+        Frame { registers, is_return, is_chained: false, code }
     }
 }
