@@ -14,11 +14,18 @@ use crate::search::candidate::Origin;
 pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
     let mut unnamed = BTreeMap::<(ObjectId, Reason, bool), u64>::new();
+    let mut in_firmware = 0;
     for (frame, &samples) in context.samples.iter().enumerate().filter(|(_, samples)| **samples > 0)
     {
         let site = names.leaf(frame.into());
         match site.function {
             Ok(_) => named[site.object.index()] += samples,
+            Err(Reason::NoSymbols)
+                if site.mode == Mode::Firmware
+                    && names.objects[site.object].kind == ObjectKind::Unknown =>
+            {
+                in_firmware += samples;
+            }
             Err(reason) => {
                 let is_stray_kernel = names.objects[site.object].kind == ObjectKind::Unknown
                     && site.mode == Mode::Kernel;
@@ -31,10 +38,19 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
         blamed.extend(gap.culprit().map(|(path, _)| path));
         notes.push(gap.note(context));
     }
+    notes.extend((in_firmware > 0).then(|| firmware(in_firmware)));
     notes.extend(unused_files(context, names, &blamed));
     notes.extend(doubts(context, names, &named));
     notes.extend(missing_guests(context, names));
     notes
+}
+
+/// Every boot has some, and few who profile a kernel want their names.
+fn firmware(samples: u64) -> Note {
+    let message = format!("{} fell in firmware or a boot loader", counted(samples, "sample"));
+    Note::info(Reason::NoSymbols.code(), message)
+        .samples(samples)
+        .fix("to name them, give its ELF file with `--symbols-from FILE`")
 }
 
 /// Samples that lack their names for one reason, and that one fix would mend.

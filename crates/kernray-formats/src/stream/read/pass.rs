@@ -113,6 +113,7 @@ impl<'a> Pass<'a> {
             _ if sample.idle => Doer::IDLE,
             Mode::User if sample.space != 0 => Doer::Space(sample.space),
             Mode::User => Doer::USER,
+            Mode::Firmware => Doer::FIRMWARE,
             _ => Doer::KERNEL,
         });
         let (pid, tid) = self.tasks.numbers(sample.task, named, sample.space);

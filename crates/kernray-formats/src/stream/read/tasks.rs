@@ -18,6 +18,7 @@ pub enum Doer<'a> {
 impl<'a> Doer<'a> {
     pub const KERNEL: Self = Self::Named("kernel");
     pub const IDLE: Self = Self::Named("idle");
+    pub const FIRMWARE: Self = Self::Named("firmware");
     pub const USER: Self = Self::Named("user");
 
     pub fn of(task: Option<&'a TaskName>, program: Option<&'a Image>) -> Option<Self> {
