@@ -2,7 +2,7 @@
 OUT ?= ../target/guests
 
 MACHINES := x86_64 i386 arm64 arm cortex_m riscv64
-VARIANTS := cfi fp leaf endless
+VARIANTS := cfi fp leaf nested endless panic
 
 # For each machine: compiler flags, load address, sources under machines/.
 flags.x86_64     := --target=x86_64-none-elf -mgeneral-regs-only -mno-red-zone
@@ -31,6 +31,8 @@ variant.cfi     := $(CFI) mixed.c
 variant.fp      := $(FP) -Wl,--strip-debug mixed.c
 variant.exidx   := -fomit-frame-pointer -funwind-tables -Wl,--strip-debug mixed.c
 variant.leaf    := -g $(FP) leaf.c
+variant.nested  := $(FP) -Wl,--strip-debug nested.c
+variant.panic   := $(CFI) panic.c
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 
 # Every call in the source stays a call, so that the stacks are known.

@@ -76,6 +76,26 @@ impl CodeImage {
         self.file.is_linux()
     }
 
+    /// Whether it is a kernel or program, and no object file or list of load addresses.
+    pub fn is_linked(&self) -> bool {
+        self.file.is_linked()
+    }
+
+    /// Whether it is a program that needs a dynamic linker.
+    pub fn is_hosted(&self) -> bool {
+        self.file.is_hosted()
+    }
+
+    pub fn has_functions(&self) -> bool {
+        !self.table().is_empty()
+    }
+
+    /// Reads now what the first stack would have to wait for.
+    pub fn prepare_to_unwind(&self) {
+        self.table();
+        self.rules.prepare(self);
+    }
+
     /// The version of Linux, as `uname -r` prints it, if the file says.
     pub fn release(&self) -> Option<&str> {
         self.file.release.as_deref()

@@ -9,6 +9,8 @@ mod interrupt;
 mod options;
 mod output;
 mod progress;
+#[cfg(unix)]
+mod summary;
 mod unmatched;
 
 use std::process::ExitCode;

@@ -46,7 +46,11 @@ pub fn say(message: &str) {
 
 /// The most important notes, or all of them, on standard error.
 pub fn show_notes(notes: &[&Note], all: bool) {
-    let look = Look { width: None, colour: has_colour(&io::stderr()) };
     let write = if all { notes::write_all } else { notes::write_top };
-    let _ = write(&mut BufWriter::new(io::stderr()), notes, look);
+    to_stderr(|out, look| write(out, notes, look));
+}
+
+pub fn to_stderr(write: impl FnOnce(&mut dyn Write, Look) -> io::Result<()>) {
+    let look = Look { width: None, colour: has_colour(&io::stderr()) };
+    let _ = write(&mut BufWriter::new(io::stderr()), look);
 }

@@ -1,8 +1,6 @@
 use std::io;
 use std::process::ExitStatus;
 
-use kernray_symbols::OpenError;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -10,8 +8,6 @@ pub enum Error {
     /// What was asked for cannot work. The text says why, and what to do instead.
     #[error("{0}")]
     Usage(String),
-    #[error(transparent)]
-    File(#[from] OpenError),
     #[error("cannot write the recording")]
     Output(#[source] io::Error),
     #[error("cannot make a private socket in the temporary folder; set TMPDIR to another")]

@@ -8,8 +8,12 @@ mod cpu;
 mod error;
 pub mod gdb;
 mod guest;
+mod image;
+mod panic;
+mod places;
 pub mod plugin;
 mod qemu;
+mod recognise;
 mod recorder;
 
 use std::io::Write;

@@ -42,6 +42,10 @@ struct Tables {
 }
 
 impl Rules {
+    pub fn prepare(&self, image: &CodeImage) {
+        self.tables.get_or_init(|| Tables::read(image));
+    }
+
     pub(super) fn at(&self, image: &CodeImage, arch: Arch, spot: Spot) -> Arc<Found> {
         if let Some(found) = self.cache.read().unwrap_or_else(PoisonError::into_inner).get(&spot) {
             return found.clone();

@@ -8,9 +8,10 @@ use kernray_capture::vm::{End, Limits, Outcome};
 use kernray_files::Journal;
 use kernray_model::words::counted;
 
+use crate::exit::usage;
 use crate::options::vm::{Method, VirtualMachine};
 use crate::options::{TargetSymbols, path, seconds};
-use crate::{interrupt, output};
+use crate::{interrupt, output, summary};
 
 /// Sample a virtual machine from outside, with call stacks
 ///
@@ -54,7 +55,11 @@ pub struct Vm {
 
 impl Vm {
     pub fn run(self) -> Result<()> {
-        let search = self.symbols.options().search()?;
+        if self.output.as_os_str() == "-" {
+            return Err(usage("standard output is the guest's console; give -o a file or a pipe"));
+        }
+        let symbols = self.symbols.options();
+        let search = symbols.search()?;
         let name = self.output.display();
         let journal = Journal::new(&self.output).with_context(|| format!("cannot write {name}"))?;
         let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
@@ -80,6 +85,7 @@ impl Vm {
         let pause = median_pause.map(|it| format!(" (median pause {} µs)", it.as_micros()));
         let pause = pause.unwrap_or_default();
         output::say(&format!("wrote {samples} from {seconds:.1} s to {name}{pause}"));
-        Ok(())
+        // A pipe cannot be read back.
+        if self.output.is_file() { summary::show(&self.output, &symbols) } else { Ok(()) }
     }
 }

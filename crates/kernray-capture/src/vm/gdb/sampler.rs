@@ -4,16 +4,20 @@ use std::time::{Duration, Instant};
 
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
+use kernray_model::Family;
 
 use super::link::Link;
 use super::machine::Machine;
 use super::memory::RemoteMemory;
 use super::pace::Pace;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
-use crate::vm::{End, Limits, Outcome, Recorder, Result, Session};
+use crate::vm::{Cpu, End, Limits, Outcome, Recorder, Result, Session};
 
 /// The longest that a request to end goes unnoticed.
 const ATTENTION: Duration = Duration::from_millis(50);
+
+/// So many samples in a row show that a halt is no passing one.
+const HALTED_FOR_GOOD: u64 = 50;
 
 // What QEMU means by its other signals.
 const POWERED_OFF: u8 = 3;
@@ -27,6 +31,7 @@ struct Sampler<'a> {
     recorder: Recorder<'a>,
     pace: Pace,
     start: Instant,
+    halted_samples: u64,
 }
 
 pub fn run(link: Link, session: Session) -> Result<Outcome> {
@@ -43,7 +48,14 @@ pub fn run(link: Link, session: Session) -> Result<Outcome> {
     };
     let recorder = Recorder::new(session, header)?;
     let start = Instant::now();
-    let mut sampler = Sampler { stub, machine, recorder, pace: Pace::new(period, start), start };
+    let mut sampler = Sampler {
+        stub,
+        machine,
+        recorder,
+        pace: Pace::new(period, start),
+        start,
+        halted_samples: 0,
+    };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
     let (elapsed, median_pause) = (start.elapsed(), sampler.pace.median_pause());
@@ -82,9 +94,8 @@ impl Sampler<'_> {
             Pause::Held => self.recorder.flush()?,
             Pause::Stopped(answers) => {
                 let time = (began - self.start).as_nanos() as u64;
-                for (cpu, selector) in
-                    self.machine.cpus(&answers)?.iter().zip(&self.machine.selectors)
-                {
+                let cpus = self.machine.cpus(&answers)?;
+                for (cpu, selector) in cpus.iter().zip(&self.machine.selectors) {
                     let (selector, longest) = (selector.as_deref(), self.machine.longest_read);
                     let mut memory = RemoteMemory::new(&mut self.stub, selector, longest);
                     self.recorder.sample(cpu, time, Some(&mut memory))?;
@@ -92,6 +103,7 @@ impl Sampler<'_> {
                 }
                 self.stub.resume()?;
                 self.pace.paused_for(began.elapsed());
+                self.watch_for_halt(&cpus)?;
             }
         }
         self.pace.advance(Instant::now());
@@ -106,6 +118,31 @@ impl Sampler<'_> {
             (INTERNAL_ERROR, true) => "was stopped by an error in QEMU".into(),
             _ => format!("stopped with signal {signal}"),
         };
-        self.recorder.note(NoteKind::Warning, &format!("the guest {what}"))
+        let answers = self.stub.ask_all(&self.machine.requests)?;
+        let place = self.describe(&self.machine.cpus(&answers)?);
+        self.recorder.note(NoteKind::Warning, &format!("the guest {what}, {place}"))
+    }
+
+    /// An x86 that halts with interrupts off is how many a kernel ends a panic.
+    fn watch_for_halt(&mut self, cpus: &[Cpu]) -> Result<()> {
+        let is_x86 = self.machine.layout.arch.family == Family::X86;
+        let is_halted = is_x86 && cpus.iter().all(|cpu| cpu.idle && cpu.interrupts_off);
+        self.halted_samples = if is_halted { self.halted_samples + 1 } else { 0 };
+        if self.halted_samples != HALTED_FOR_GOOD {
+            return Ok(());
+        }
+        let text = format!("the guest has halted with interrupts off, {}", self.describe(cpus));
+        self.recorder.note(NoteKind::Warning, &text)
+    }
+
+    /// Where the first few CPUs stand.
+    fn describe(&self, cpus: &[Cpu]) -> String {
+        let describe = |cpu: &Cpu| {
+            let (address, name) = (cpu.registers.pc, self.recorder.name_at(cpu.registers.pc));
+            let place =
+                name.map_or(format!("at {address:#x}"), |it| format!("in {it} ({address:#x})"));
+            if cpus.len() == 1 { place } else { format!("CPU {} {place}", cpu.index) }
+        };
+        cpus.iter().take(4).map(describe).collect::<Vec<_>>().join(", ")
     }
 }

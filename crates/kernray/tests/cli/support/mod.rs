@@ -8,10 +8,10 @@ mod lab;
 mod perf_data;
 mod perf_file;
 mod report;
+mod running;
 mod sample;
 mod target;
 mod terminal;
-#[allow(dead_code)]
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -23,6 +23,7 @@ pub use kray::*;
 pub use lab::*;
 pub use perf_data::*;
 pub use report::*;
+pub use running::*;
 pub use sample::*;
 pub use target::*;
 pub use terminal::*;

@@ -76,6 +76,12 @@ impl Stacks {
         let frames = format!(";{frames};");
         self.0.iter().filter(|(stack, _)| stack.contains(&frames)).map(|(_, count)| count).sum()
     }
+
+    /// The samples whose innermost frames are these.
+    pub fn ending_in(&self, frames: &str) -> u64 {
+        let frames = format!(";{frames};");
+        self.0.iter().filter(|(stack, _)| stack.ends_with(&frames)).map(|(_, count)| count).sum()
+    }
 }
 
 /// Checks that `part` of `whole` samples is `share`, within five standard errors.

@@ -1,0 +1,65 @@
+//! `kernray vm` with the GDB method: real QEMU on the kernels in `guests/`, and stubs that misbehave.
+
+mod endings;
+mod files;
+mod linux;
+mod stacks;
+mod stubs;
+
+use crate::support::*;
+
+/// Often enough for a run of a second to show its shares.
+const VM: &str = "vm --method gdb -F 2000";
+
+/// Samples a guest until it powers off, and returns its stacks. The machine's speed decides how many
+/// samples that gives, so it is done again until there are enough that end in `function`.
+#[track_caller]
+fn profile(lab: &Lab, options: &str, qemu: &str, function: &str) -> Stacks {
+    let mut all = Stacks(Default::default());
+    for _ in 0..20 {
+        lab.output(&format!("{VM} {options} -- {qemu}"));
+        let run = Stacks::of(lab, "");
+        run.0.into_iter().for_each(|(stack, count)| *all.0.entry(stack).or_default() += count);
+        if all.ending_in(function) >= 110 {
+            return all;
+        }
+    }
+    panic!("too few samples end in {function}: {all:#?}");
+}
+
+#[test]
+#[ignore = "needs QEMU, clang and lld"]
+fn the_console_is_passed_on_and_a_summary_follows() {
+    let lab = Board::RISCV64.lab("cfi").with("profile.kray", "the run before");
+    let outcome = lab.run(&format!("vm --method gdb -- {}", Board::RISCV64.qemu()));
+    assert_line(&outcome.stderr, &["QEMU ended", "status: 0"]);
+    assert_line(&outcome.stderr, &["wrote", "profile.kray"]);
+    assert_line(&outcome.stderr, &["%", "kernel.elf", "spin"]);
+    assert_eq!(outcome.success(), "guest: working\nguest: done\n");
+    assert_eq!(std::fs::read(lab.path("profile.kray.old")).unwrap(), b"the run before");
+
+    let report = lab.report("");
+    assert_eq!(report.json["events"][0]["unit"], "nanoseconds");
+    assert!(report.fix("block-bias").contains("--method plugin"));
+}
+
+#[test]
+fn a_command_line_that_cannot_work_says_what_to_do_and_costs_no_recording() {
+    let lab = Lab::empty().with("profile.kray", "the run before").with("notes.txt", "no symbols");
+    for (arguments, status, advice) in [
+        ("", 2, "after `--`"),
+        ("-- make qemu", 2, "QEMU's own command line"),
+        ("-- qemu-system-absent", 2, "install QEMU"),
+        ("-- true -s", 2, "leave out -s"),
+        ("-- false", 1, "ended before the guest began"),
+        ("--gdb absent.socket", 2, "no such socket"),
+        ("--symbols-from notes.txt -- true", 2, "notes.txt"),
+        ("--duration 0 -- true", 2, "above 0"),
+        ("-o absent/profile.kray -- true", 1, "cannot write"),
+    ] {
+        let outcome = lab.run(&format!("vm --method gdb {arguments}"));
+        assert_eq!(outcome.status, Some(status), "{arguments}: {}", outcome.stderr);
+        assert_line(&outcome.stderr, &[advice]);
+    }
+    assert_eq!(std::fs::read(lab.path("profile.kray")).unwrap(), b"the run before");
+}
