@@ -12,6 +12,7 @@ use super::announce::Announcer;
 
 /// How much of the text before the first record is saved.
 const MOST_HELD: usize = 1 << 20;
+const LONGEST_RUN: usize = 4096;
 
 pub struct Receiver<'a> {
     splitter: Splitter,
@@ -25,7 +26,7 @@ pub struct Receiver<'a> {
     /// the line has shown that a target is on it.
     unsaved: Vec<u8>,
     has_target: bool,
-    /// Text whose last character may be incomplete.
+    /// Text that waits for its next ASCII byte.
     unshown: Vec<u8>,
     notes: Vec<String>,
 }
@@ -79,6 +80,7 @@ impl<'a> Receiver<'a> {
 
     /// A frame that was cut short is dropped, and a line with no end is counted.
     pub fn finish(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        self.garbled += self.unshown.len() as u64;
         let mut parser = std::mem::take(&mut self.parser);
         parser.finish(&Splitter::default(), &mut |item| self.observe(&item, &mut Vec::new()));
         self.save(out)
@@ -132,15 +134,19 @@ impl<'a> Receiver<'a> {
         out.flush()
     }
 
-    /// The rest of a frame whose start was missed looks like text, but hardly ever like UTF-8.
+    /// The rest of a frame whose start was missed looks like text, and parts of it like UTF-8. So
+    /// each run of bytes that are not ASCII is shown or dropped whole.
     fn take_text(&mut self) -> String {
-        let (mut text, mut rest) = (String::new(), &[][..]);
-        for chunk in self.unshown.utf8_chunks() {
-            text.push_str(chunk.valid());
-            self.garbled += rest.len() as u64;
-            rest = chunk.invalid();
+        let open_run = self.unshown.iter().rev().take_while(|byte| !byte.is_ascii()).count();
+        let ready = self.unshown.len() - if open_run < LONGEST_RUN { open_run } else { 0 };
+        let mut text = String::new();
+        for run in self.unshown[..ready].chunk_by(|a, b| a.is_ascii() == b.is_ascii()) {
+            match str::from_utf8(run) {
+                Ok(run) => text.push_str(run),
+                Err(_) => self.garbled += run.len() as u64,
+            }
         }
-        self.unshown = rest.into();
+        self.unshown.drain(..ready);
         text
     }
 }

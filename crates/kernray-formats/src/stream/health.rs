@@ -129,7 +129,7 @@ impl Health {
             notes.push(Note::warning("lost-calls", message).fix("give the probe a larger table"));
         }
         notes.extend(self.damage());
-        if self.is_cut && (self.frames > 0 || self.bad_frames == 0) {
+        if self.is_cut {
             let message = "the recording ends in the middle of a record, which was dropped";
             let fix =
                 "if this is a copy, copy it again; if the target stopped there, no more is lost";

@@ -23,6 +23,8 @@ pub enum Item<'a> {
 pub struct Parser {
     decoder: Decoder,
     lines: Lines,
+    /// Without one sound frame, what looks like the start of one is text in another encoding.
+    has_frames: bool,
 }
 
 impl Parser {
@@ -30,6 +32,7 @@ impl Parser {
         match piece {
             Piece::Text(text) => self.lines.push(text, each),
             Piece::Frame(frame) => {
+                self.has_frames = true;
                 each(self.decoder.decode(frame).map_or(Item::BadFrame, Item::Record))
             }
             Piece::Damaged(_) => each(Item::BadFrame),
@@ -38,7 +41,7 @@ impl Parser {
 
     pub fn finish(&mut self, splitter: &Splitter, each: &mut impl FnMut(Item)) {
         self.lines.end_line(each);
-        if splitter.is_inside_frame() {
+        if self.has_frames && splitter.is_inside_frame() {
             each(Item::Cut);
         }
     }

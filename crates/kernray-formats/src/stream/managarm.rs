@@ -9,7 +9,7 @@ use super::wire::{Caller, Mode, Sample, StackEnd};
 
 const INTERRUPTS_OFF: u64 = 1 << 32;
 /// No address looks like a header with so few frames, so the next sample is found after damage.
-const MOST_FRAMES: u64 = 1024;
+const MOST_FRAMES: u64 = 255;
 
 pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
     let mut input = BufReader::with_capacity(256 << 10, input);

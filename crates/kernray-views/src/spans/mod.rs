@@ -6,6 +6,8 @@ mod text;
 use kernray_model::query::{Called, Filter, Timing};
 use kernray_model::{Note, Profile};
 
+const NO_MATCH: &str = "no-match";
+
 pub struct Spans<'a> {
     profile: &'a Profile,
     timings: Vec<Timing>,
@@ -19,9 +21,16 @@ impl<'a> Spans<'a> {
         let regions = &profile.recording.regions;
         let of_regions = timings.iter().flat_map(|timing| timing.notes(&regions[timing.region]));
         // What puts only samples in doubt is for a report to say.
-        let general = profile.notes().into_iter().filter(|note| note.samples.unwrap_or(0) == 0);
+        let general = profile.notes().into_iter();
+        let general =
+            general.filter(|note| note.samples.unwrap_or(0) == 0 && note.code != NO_MATCH);
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(Called::notes(&calls)).collect();
+        if timings.is_empty() && calls.is_empty() {
+            notes.push(
+                Note::warning(NO_MATCH, "no span or call matches the filters").fix("leave one out"),
+            );
+        }
         notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
         Self { profile, timings, calls, notes }
     }
