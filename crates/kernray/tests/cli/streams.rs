@@ -88,17 +88,18 @@ fn stacks_that_end_early_say_why() {
 fn copied_stacks_are_unwound_through_kernel_and_module() {
     const MODULE: u64 = 0x90_0000;
     const STACK: u64 = 0x8000;
-    // These functions push nothing, so the stack is only their return addresses.
-    let stack = X86_64.bytes().u64s(&[MODULE + 0x120, HALT + 8, KMAIN + 8, 0]).data;
-    let state = State { registers: &[(7, STACK), (6, 0)], stack_address: STACK, stack: &stack };
+    // At a function's first instruction the return address is on top, and frame records follow.
+    let stack = X86_64.bytes().u64s(&[MODULE + 0x120, 0, STACK + 32, KMAIN + 8, 0, 0]).data;
+    let state =
+        State { registers: &[(7, STACK), (6, STACK + 16)], stack_address: STACK, stack: &stack };
     let mut stream = Kray::new(probe_header());
     stream.load(Load { shift: Some(MODULE), ..load_of(ImageKind::Module, "net", MODULE) });
     stream.samples(3, Sample { end: StackEnd::Copied, state, ..kernel_at(WORK - 0x10) }, &[]);
     let lab = stream.lab().with("net.so", program_at(X86_64, 0, &["entry", "receive"]).file());
     let symbols = format!("{KERNEL} --symbols-from net.so");
-    assert_eq!(lab.stacks(&symbols), ["kernel;kmain;halt;receive;work 3"]);
+    assert_eq!(lab.stacks(&symbols), ["kernel;kmain;receive;work 3"]);
     lab.output(&format!("bundle {symbols} -o packed"));
-    assert_eq!(lab.stacks("packed"), ["kernel;kmain;halt;receive;work 3"]);
+    assert_eq!(lab.stacks("packed"), ["kernel;kmain;receive;work 3"]);
 }
 
 #[test]
