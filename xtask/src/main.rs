@@ -6,6 +6,7 @@ mod npm;
 mod process;
 mod test;
 mod tools;
+mod web;
 
 use std::process::ExitCode;
 

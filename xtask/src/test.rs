@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{npm, process, tools};
+use crate::{npm, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
@@ -25,6 +25,7 @@ pub struct Options {
 
 pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     tools::install_missing()?;
+    web::install()?;
     for download in DOWNLOADS.iter().chain(if *slow { SLOW_DOWNLOADS } else { &[] }) {
         download.fetch()?;
     }

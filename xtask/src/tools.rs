@@ -23,6 +23,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("debuginfod", &["debuginfod"]),
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),
+    ("chromium", &["chromium"]),
     ("npm", &["npm"]),
     ("shellcheck", &["shellcheck"]),
 ];

@@ -19,7 +19,7 @@ mod symbolize;
 mod table;
 mod unwind;
 
-pub use annotate::{Annotator, SourceRoot};
+pub use annotate::{Annotator, SourceRoot, SourceText};
 pub use code::{CodeImage, OpenError};
 pub use file::elf::{build_id_in_notes, build_id_of};
 pub use file::text::decode as decode_text;

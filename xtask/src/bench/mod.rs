@@ -3,6 +3,7 @@
 mod call_graph;
 mod counts;
 mod firefox;
+mod flame_graph;
 mod flat;
 mod folded;
 mod measure;
@@ -12,6 +13,7 @@ mod recording;
 mod script;
 mod symbolize;
 mod table;
+mod web_report;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -34,6 +36,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("symbolize-module", symbolize::module),
     ("firefox", firefox::run),
     ("plugin", plugin::run),
+    ("flame-graph", flame_graph::run),
+    ("web-report", web_report::run),
 ];
 
 #[derive(clap::Args)]

@@ -14,8 +14,7 @@ use kernray_model::{
     RuntimeAddress, SourceLine,
 };
 
-pub use self::source_text::SourceRoot;
-use self::source_text::SourceText;
+pub use self::source_text::{SourceRoot, SourceText};
 use crate::dwarf::Location;
 use crate::resolve::reopen::{Files, Reopener};
 use crate::{Search, Style};

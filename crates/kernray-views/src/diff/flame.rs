@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use super::statistics::{Change, Judge, Moments, Verdict};
-use super::{Functions, Side, subject, text};
+use super::subject::Labeller;
+use super::{Functions, Side, text};
 use crate::flame::svg::{self, Picture, Tile};
 use crate::flame::{Colour, Label};
 
@@ -19,8 +20,8 @@ impl Functions<'_> {
         let mut tree = self.tree();
         let leaves = self.sides.map(|side| {
             let selection = self.filter.select(side.profile);
-            let label = |entry| subject::label(&self.sides, side.profile, entry);
-            side.plant(&mut tree, |sample| selection.has(sample), label)
+            let labeller = Labeller::new(&self.sides, side.profile);
+            side.plant(&mut tree, |sample| selection.has(sample), |entry| labeller.label(entry))
         });
         let totals = leaves.map(|leaves| tree.totals(tree.own(leaves.into_iter())));
         let wholes = self.sides.map(Side::whole);

@@ -7,7 +7,7 @@ use kernray_model::query::{Filter, Key};
 use rustc_hash::FxHashSet;
 
 use super::statistics::{Change, Judge, Moments};
-use super::subject::{self, Subject};
+use super::subject::{Labeller, Subject};
 use super::{Comparison, Measure, Row, Side, Sides};
 use crate::flame::{Entry, Tree};
 
@@ -31,9 +31,9 @@ impl<'a> Functions<'a> {
             let sites = side.profile.names.sites.iter().flatten();
             let wanted = sites.filter(|site| selection.has_site(site));
             let wanted: FxHashSet<_> = wanted.map(|it| Entry::of_site(it, side.profile)).collect();
+            let labeller = Labeller::new(&self.sides, side.profile);
             let subject = |entry| {
-                let label = || subject::label(&self.sides, side.profile, entry);
-                wanted.contains(&entry).then(|| Subject::of(&label(), self.keys))
+                wanted.contains(&entry).then(|| Subject::of(&labeller.label(entry), self.keys))
             };
             side.plant(&mut tree, |sample| selection.has_context(sample), subject)
         });

@@ -25,7 +25,7 @@ impl Comparison<'_> {
             value["event"] = json!(recording.events[side.event].name);
             value["samples"] = side.whole().samples.into();
         }
-        value["notes"] = side.profile.notes().into_iter().map(crate::json::note).collect();
+        value["notes"] = side.notes.iter().copied().map(crate::json::note).collect();
         value
     }
 

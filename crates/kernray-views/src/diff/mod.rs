@@ -11,7 +11,7 @@ mod tests;
 mod text;
 
 use kernray_model::query::Key;
-use kernray_model::{EventId, Profile};
+use kernray_model::{EventId, Note, Profile};
 
 pub use self::functions::Functions;
 use self::statistics::{Change, Verdict};
@@ -24,6 +24,7 @@ pub struct Side<'a> {
     pub profile: &'a Profile,
     /// Which samples are compared, if any are.
     pub event: EventId,
+    pub notes: &'a [&'a Note],
 }
 
 /// Before, and after.

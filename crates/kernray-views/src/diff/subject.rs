@@ -1,9 +1,9 @@
 //! What counts as the same code in two recordings.
 
 use kernray_model::query::Key;
-use kernray_model::{MachineId, ObjectId, ObjectKind, Profile, Reason, Role};
+use kernray_model::{Machine, Object, ObjectKind, Profile, Reason, Role};
 
-use super::Sides;
+use super::{Side, Sides};
 use crate::flame::{Entry, Label};
 
 /// What a row is about. The parts that rows are not grouped by are left out.
@@ -43,45 +43,54 @@ fn unnamed(reason: Reason) -> String {
     crate::label::function(&Default::default(), Err(reason))
 }
 
-/// A label without what differs from run to run or from build to build.
-pub fn label(sides: &Sides, profile: &Profile, entry: Entry) -> Label {
-    let mut label = entry.label(profile);
-    match entry {
-        Entry::Machine(id) => label.name = machine(sides, profile, id),
-        Entry::Function(object, function, _) => {
-            label.machine = machine(sides, profile, profile.names.objects[object].machine);
-            label.object = self::object(sides, profile, object);
-            // One build may inline what another calls.
-            label.name =
-                function.map_or_else(unnamed, |id| profile.names.functions[id].name.clone());
-        }
-        Entry::All | Entry::Command(_) => {}
+/// Labels one side's entries without what differs from run to run or from build to build.
+pub struct Labeller<'a> {
+    profile: &'a Profile,
+    machines: Vec<String>,
+    objects: Vec<&'a str>,
+}
+
+impl<'a> Labeller<'a> {
+    pub fn new(sides: &Sides<'a>, profile: &'a Profile) -> Self {
+        let after = sides[1].profile;
+        let [machines, later_machines] = [profile, after].map(|it| machine_names(sides, it));
+        let is_kernel = |object: &&Object| object.kind == ObjectKind::Kernel;
+        // A machine's kernel is the same whatever its file is called, and goes by its later name.
+        let name = |object: &'a Object| {
+            let machine = &machines[object.machine.index()];
+            let kernels =
+                after.names.objects.iter().filter(|it| is_kernel(it) && is_kernel(&object));
+            let mut rivals = kernels.filter(|it| later_machines[it.machine.index()] == *machine);
+            match (rivals.next(), rivals.next()) {
+                (Some(later), None) => &*later.name,
+                _ => &*object.name,
+            }
+        };
+        Self { profile, objects: profile.names.objects.iter().map(name).collect(), machines }
     }
-    label
+
+    pub fn label(&self, entry: Entry) -> Label {
+        let (names, mut label) = (&self.profile.names, entry.label(self.profile));
+        match entry {
+            Entry::Machine(id) => label.name = self.machines[id.index()].clone(),
+            Entry::Function(object, function, _) => {
+                label.machine = self.machines[names.objects[object].machine.index()].clone();
+                label.object = self.objects[object.index()].into();
+                // One build may inline what another calls.
+                label.name = function.map_or_else(unnamed, |id| names.functions[id].name.clone());
+            }
+            Entry::All | Entry::Command(_) => {}
+        }
+        label
+    }
 }
 
 /// A guest that was restarted has another process id, so those not on both sides count as one.
-fn machine(sides: &Sides, profile: &Profile, id: MachineId) -> String {
-    let role = profile.recording.machines[id].role;
-    let is_on_both =
-        sides.iter().all(|side| side.profile.recording.machines.iter().any(|it| it.role == role));
-    match role {
-        Role::Guest(_) if !is_on_both => "guest".into(),
-        _ => role.to_string(),
-    }
-}
-
-/// A machine's kernel is the same kernel whatever its file is called: it goes by its later name.
-fn object([_, after]: &Sides, profile: &Profile, id: ObjectId) -> String {
-    let object = &profile.names.objects[id];
-    let role = profile.recording.machines[object.machine].role;
-    let Profile { recording, names } = after.profile;
-    let candidates = if object.kind == ObjectKind::Kernel { &names.objects[..] } else { &[] };
-    let kernels: Vec<_> = (candidates.iter())
-        .filter(|it| it.kind == ObjectKind::Kernel && recording.machines[it.machine].role == role)
-        .collect();
-    match kernels[..] {
-        [later] => later.name.clone(),
-        _ => object.name.clone(),
-    }
+fn machine_names(sides: &Sides, profile: &Profile) -> Vec<String> {
+    let has = |side: &Side, role| side.profile.recording.machines.iter().any(|it| it.role == role);
+    let name = |machine: &Machine| match machine.role {
+        role @ Role::Guest(_) if !sides.iter().all(|side| has(side, role)) => "guest".into(),
+        role => role.to_string(),
+    };
+    profile.recording.machines.iter().map(name).collect()
 }

@@ -49,7 +49,7 @@ fn time(rng: &mut Rng, spans: usize, length: u64) -> Profile {
 }
 
 fn sides(profiles: &[Profile; 2]) -> Sides<'_> {
-    profiles.each_ref().map(|profile| Side { name: "", profile, event: EventId(0) })
+    profiles.each_ref().map(|profile| Side { name: "", profile, event: EventId(0), notes: &[] })
 }
 
 fn changes(comparison: &Comparison) -> Vec<String> {

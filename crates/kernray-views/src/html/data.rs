@@ -18,7 +18,7 @@ use crate::header;
 use crate::text::escaped;
 
 pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
-    let &Page { profile, filter, event, title } = page;
+    let &Page { profile, filter, event, title, source } = page;
     let selection = filter.select(profile);
     let is_wanted = |s: &&Sample| event.is_none_or(|event| s.event == event) && selection.has(s);
     let samples: Vec<&Sample> = profile.recording.samples.iter().filter(is_wanted).collect();
@@ -61,6 +61,9 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
         let lanes: Value = lanes.into_iter().map(|it| lane(it, &mut columns)).collect();
         json!({ "name": event.name, "unit": event.unit, "stacks": event.has_stacks, "lanes": lanes })
     });
+    let line = |&(line, function): &(&Line, usize)| {
+        json!([*line.file, line.number, function, source(line).as_deref().map(str::trim)])
+    };
     let mut outline = json!({
         "title": title,
         "facts": header::json(&profile.recording),
@@ -97,10 +100,6 @@ fn function(entry: &Entry, profile: &Profile, notes: &[&Note]) -> Value {
         label.colour().to_string(),
         note
     ])
-}
-
-fn line(&(line, function): &(&Line, usize)) -> Value {
-    json!([*line.file, line.number, function])
 }
 
 /// The samples of one CPU that fell in one slot of time and on one leaf.

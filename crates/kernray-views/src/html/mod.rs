@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use kernray_model::query::Filter;
-use kernray_model::{EventId, Profile};
+use kernray_model::{EventId, Line, Profile};
 use serde_json::{Value, json};
 
 use crate::flame::svg::markup;
@@ -28,7 +28,12 @@ macro_rules! modules {
 }
 
 const PAGE: &str = include_str!("../../web/report/page.html");
-const STYLE: &str = include_str!("../../web/report/page.css");
+const STYLE: &str = concat!(
+    include_str!("../../web/report/base.css"),
+    include_str!("../../web/report/frame.css"),
+    include_str!("../../web/report/views.css"),
+    include_str!("../../web/report/panels.css"),
+);
 const MODULES: &[(&str, &str)] = &modules!(
     branch details dom findings flame format functions lines main profile regions store sums table
     timeline tooltip
@@ -40,6 +45,8 @@ pub struct Page<'a> {
     /// All of them, if none is named.
     pub event: Option<EventId>,
     pub title: &'a str,
+    /// The text of a source line, if it is to be shown.
+    pub source: &'a dyn Fn(&Line) -> Option<String>,
 }
 
 impl Page<'_> {

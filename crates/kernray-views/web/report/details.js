@@ -23,12 +23,12 @@ export const whereabouts = ({ object, machine, kind }) =>
 export const figure = (title, value, remark = "") =>
   make("div", {}, title, make("b", {}, value), remark);
 
-/** @param {{ func: Func, share: number }} entry */
-function neighbour({ func, share }) {
+/** @param {{ func: Func }} entry @param {Child} bar */
+function neighbour({ func }, bar) {
   const name = make("span", {}, swatch(func.kind), func.name);
   if (hasMachines) name.append(faint(` ${func.machine}`));
   const title = `${func.name}\n${whereabouts(func)}`;
-  const button = make("button", { type: "button", class: "neighbour", title }, meter(share), name);
+  const button = make("button", { type: "button", class: "neighbour", title }, bar, name);
   button.addEventListener("click", () => {
     update({ func });
     // The button is gone now, and the keyboard would have to start again from the top.
@@ -38,24 +38,19 @@ function neighbour({ func, share }) {
 }
 
 /**
- * @template T
+ * @template {{ share: number }} Entry
  * @param {string} title
- * @param {T[]} entries
- * @param {(entry: T) => Child} show
+ * @param {Entry[]} entries Heaviest first.
+ * @param {(entry: Entry, bar: Child) => Child} show
  */
 function list(title, entries, show, most = MOST_ENTRIES) {
   if (entries.length === 0) return "";
-  const shown = entries.slice(0, most).map(show);
+  const shown = entries.slice(0, most).map((it) => show(it, meter(it.share, entries[0].share)));
   const section = make("section", { "aria-label": title }, make("h3", {}, title), ...shown);
-  if (entries.length > most) {
-    const more = make(
-      "button",
-      { type: "button", class: "faint" },
-      `${entries.length - most} more`,
-    );
-    more.addEventListener("click", () =>
-      section.replaceWith(list(title, entries, show, 10 * most)),
-    );
+  const rest = entries.length - most;
+  if (rest > 0) {
+    const more = make("button", { type: "button", class: "faint" }, `${rest} more`);
+    more.onclick = () => section.replaceWith(list(title, entries, show, 10 * most));
     section.append(more);
   }
   return section;
@@ -64,11 +59,12 @@ function list(title, entries, show, most = MOST_ENTRIES) {
 /** @param {Func} func */
 function hotLines(func) {
   const { share, samples } = sums().byLine;
-  const hot = lines.filter((line) => line.func === func && samples[line.index] > 0);
-  hot.sort((a, b) => share[b.index] - share[a.index]);
-  return list("Lines", hot, ({ index, file, number }) => {
-    const place = make("span", {}, `${file.split("/").pop()}:${number}`);
-    return make("div", { class: "neighbour", title: file }, meter(share[index]), place);
+  const own = lines.filter((line) => line.func === func && samples[line.index] > 0);
+  const hot = own.map((line) => ({ ...line, share: share[line.index] }));
+  hot.sort((a, b) => b.share - a.share);
+  return list("Lines", hot, ({ file, number, text }, bar) => {
+    const place = make("span", {}, `${file.split("/").pop()}:${number} `, faint(text));
+    return make("div", { class: "neighbour", title: file }, bar, place);
   });
 }
 

@@ -64,6 +64,8 @@ export function onKeys(element, actions) {
     const isTyping = target instanceof HTMLInputElement && target.type === "search";
     if (!Object.hasOwn(actions, key) || ctrlKey || metaKey || altKey) return;
     if (isTyping && target !== element) return;
+    // That key is the browser's while the list of keys is open.
+    if (key === "Escape" && document.querySelector(":popover-open")) return;
     event.preventDefault();
     actions[key](event);
   });

@@ -80,7 +80,8 @@ export function paint() {
       const y = depth * ROW - graph.scrollTop;
       const isDim = state.search ? !matches[func.index] : depth < zoomPath.length;
       const inner = width > 2 ? width - 1 : width * 0.7;
-      Object.assign(context, { globalAlpha: isDim ? 0.25 : 1, fillStyle: func.colour });
+      context.globalAlpha = isDim ? 0.12 : 1;
+      context.fillStyle = isDim ? color : func.colour;
       context.beginPath();
       context.roundRect(x, y, inner, ROW - 1, width > 6 ? 2.5 : 0);
       context.fill();

@@ -11,9 +11,13 @@ export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 
 
 export const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(2)}%`;
 
-/** A percentage on a bar of that length. @param {number} share */
-export const meter = (share) =>
-  make("span", { class: "meter", style: `--share: ${percent(share)}` }, percent(share));
+/** A percentage with a bar. @param {number} share @param {number} full What fills the bar. */
+export const meter = (share, full = 1) =>
+  make(
+    "span",
+    { class: "meter", style: `--share: ${percent(share / (full || 1))}` },
+    percent(share),
+  );
 
 /**
  * @param {number} nanoseconds

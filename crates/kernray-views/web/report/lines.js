@@ -1,6 +1,6 @@
 // The table of source lines.
 
-import { faint, find } from "#dom";
+import { faint, find, make } from "#dom";
 import { functionColumns, weightColumns } from "#functions";
 import { lines } from "#profile";
 import { derived, state, update } from "#store";
@@ -18,6 +18,14 @@ function place({ file, number }) {
   return [`${file.slice(cut)}:${number}`, faint(` ${file.slice(0, cut)}`)];
 }
 
+/** @type {import("#table").Column<Line>} */
+const source = {
+  title: "Source",
+  width: "minmax(0, 5fr)",
+  text: (line) => line.text,
+  show: (line) => [make("code", {}, line.text)],
+};
+
 const rows = derived(
   () => [sums(), found()],
   () => {
@@ -33,10 +41,11 @@ const table = new Table(find("#lines"), {
     ...weightColumns("Self", () => sums().byLine),
     {
       title: "Line",
-      width: "minmax(0, 4fr)",
+      width: "minmax(0, 3fr)",
       text: (it) => `${it.file}:${it.number}`,
       show: place,
     },
+    ...(lines.some((line) => line.text) ? [source] : []),
     ...functionColumns((/** @type {Line} */ line) => line.func),
   ],
   rows,

@@ -14,7 +14,7 @@ import { findAs } from "#dom";
  * @property {string} colour
  * @property {number | null} note The finding that says why it has no name.
  *
- * @typedef {{ index: number, file: string, number: number, func: Func }} Line
+ * @typedef {{ index: number, file: string, number: number, func: Func, text: string }} Line
  *
  * @typedef {object} Lane One CPU's samples in order of time, as columns.
  * @property {number} cpu -1 if it was not recorded.
@@ -137,11 +137,12 @@ export const functions = [...outline.functions].map(
 export const hasMachines = new Set(functions.map((it) => it.machine).filter(Boolean)).size > 1;
 
 /** Counted from 1. @type {Line[]} */
-export const lines = [...outline.lines].map(([file, number, func], index) => ({
+export const lines = [...outline.lines].map(([file, number, func, text], index) => ({
   index: index + 1,
   file,
   number,
   func: functions[func],
+  text: text ?? "",
 }));
 
 export const nodes = linkNodes(

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
 use kernray_model::query::Key;
-use kernray_model::{Detail, EventId, Profile};
+use kernray_model::{Detail, EventId, Note, Profile};
 use kernray_symbols::{Given, Scope};
 use kernray_views::diff::{Comparison, Functions, Side, Sides};
 
@@ -94,17 +94,22 @@ impl Diff {
             self.load(after, self.symbols_after.clone())?,
         ];
         let events = if self.regions { Default::default() } else { self.events(&names, profiles)? };
-        let sides: Sides =
-            [0, 1].map(|it| Side { name: &names[it], profile: profiles[it], event: events[it] });
+        let notes = [0, 1].map(|it| notes(profiles[it], profiles[1 - it]));
+        let sides: Sides = [0, 1].map(|it| Side {
+            name: &names[it],
+            profile: profiles[it],
+            event: events[it],
+            notes: &notes[it],
+        });
 
         let (filter, keys) = (&self.profile.filter.filter(), &self.keys(profiles));
         let Self { children, absolute, .. } = self;
         let functions = Functions { sides, filter, keys, children, absolute };
         let comparison =
             if self.regions { Comparison::of_regions(sides, filter) } else { functions.compare() };
-        for side in sides.iter().filter(|side| !side.profile.notes().is_empty()) {
+        for side in sides.iter().filter(|side| !side.notes.is_empty()) {
             output::say(&format!("in {}:", side.name));
-            output::show_notes(&side.profile.notes(), false);
+            output::show_notes(side.notes, false);
         }
         if comparison.is_empty() {
             bail!("there is nothing to compare: nothing in either recording passes the filters");
@@ -116,7 +121,7 @@ impl Diff {
             Format::Svg => functions.write_svg(out),
         })?;
         self.judge(&comparison)?;
-        profiles.iter().try_for_each(|profile| self.profile.symbols.judge(profile))
+        self.profile.symbols.judge_notes(notes.concat())
     }
 
     fn open(&self) -> Result<[Input; 2]> {
@@ -185,6 +190,16 @@ impl Diff {
         let grown = grown.join(", ");
         Err(Failure::Check(format!("failing under --fail-above {limit}: {grown}")).into())
     }
+}
+
+/// A file that was given for the other recording is no mistake in this one.
+fn notes<'a>(profile: &'a Profile, other: &Profile) -> Vec<&'a Note> {
+    let used = other.names.objects.iter().filter_map(|object| Some(object.source()?.0));
+    let given = used.filter(|trial| trial.given);
+    let excuses: Vec<_> = given.map(|it| format!("{} was not used", it.path.display())).collect();
+    let mut notes = profile.notes();
+    notes.retain(|note| !excuses.iter().any(|excuse| note.message.starts_with(excuse)));
+    notes
 }
 
 /// `cycles` of `cycles:ppp`. What follows the colon in `sched:sched_switch` is no modifier.

@@ -1,18 +1,23 @@
+use std::cell::RefCell;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use kernray_model::{Detail, EventId, Recording};
+use kernray_model::{Detail, EventId, Line, Recording};
+use kernray_symbols::{SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
 
 use crate::exit::usage;
-use crate::options::{ProfileOptions, event, path};
+use crate::options::{ProfileOptions, SourceOptions, event, path};
 use crate::output;
 
 /// Write the profile in another tool's format
 #[derive(Args)]
+#[command(mut_arg("source_from", |it| {
+    it.help("For html, also show each sampled line's text, from this folder").long_help(None)
+}))]
 pub struct Export {
     /// What to write
     #[arg(long)]
@@ -25,6 +30,9 @@ pub struct Export {
     /// Which event to write [default: the first that has samples]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+
+    #[command(flatten)]
+    source: SourceOptions,
 
     #[command(flatten)]
     profile: ProfileOptions,
@@ -72,6 +80,7 @@ impl Export {
         if self.format.is_binary() && self.output.is_none() && io::stdout().is_terminal() {
             return Err(usage("this format is not text; name a file with `-o FILE`"));
         }
+        let source = &source_text(self.source.roots()?);
         let input = self.profile.open()?;
         let title = &input
             .name
@@ -90,7 +99,7 @@ impl Export {
         output::to_file(self.output.as_deref(), |out| match self.format {
             Format::Folded => folded::write(out, profile, filter, one_event()),
             Format::Svg => flame::write_svg(out, profile, filter, one_event(), title),
-            Format::Html => html::Page { profile, filter, event, title }.write(out),
+            Format::Html => html::Page { profile, filter, event, title, source }.write(out),
             Format::Pprof => pprof::write(out, profile, filter, one_event()),
             Format::Firefox => firefox::write(out, profile, filter, one_event()),
             Format::Trace => trace::write(out, profile, filter),
@@ -112,6 +121,12 @@ fn check_regions(recording: &Recording, name: &str) -> Result<()> {
         output::say(&format!("the rate of {unit} is unknown, so each is drawn as a nanosecond"));
     }
     Ok(())
+}
+
+/// A report is often passed on, so it holds no source unless that was asked for.
+fn source_text(roots: &[SourceRoot]) -> impl Fn(&Line) -> Option<String> + use<> {
+    let text = (!roots.is_empty()).then(|| RefCell::new(SourceText::new(roots)));
+    move |line| text.as_ref()?.borrow_mut().line(line)
 }
 
 fn first_event(recording: &Recording) -> EventId {

@@ -87,6 +87,19 @@ impl Kray {
         self.frame(|out| sample.encode(callers.iter().copied(), out));
     }
 
+    /// A region that is timed in microseconds, with no overhead.
+    pub fn region(&mut self, id: u64, name: &str) -> &mut Self {
+        let region = wire::Region { id, name, hz: 1_000_000, ..wire::Region::default() };
+        self.frame(|out| region.encode(out))
+    }
+
+    pub fn span(&mut self, cpu: u32, region: u64, length: u64) -> &mut Self {
+        // Spans are numbered apart from samples.
+        let (sequence, time) = (self.number(!cpu, 1), self.time);
+        let span = wire::Span { cpu, sequence, time, region, length, ..wire::Span::default() };
+        self.frame(|out| span.encode(out))
+    }
+
     /// Uses up sequence numbers, and returns the first.
     pub fn number(&mut self, cpu: u32, count: u32) -> u32 {
         let sent = self.sent.entry(cpu).or_default();

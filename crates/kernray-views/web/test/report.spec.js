@@ -1,0 +1,208 @@
+// The pages are described in crates/kernray/tests/cli/web.rs. `known.html` has 100 samples.
+
+import { cells, expect, open, pointAt, press, test, text } from "./support.js";
+
+/** @typedef {import("./support.js").Page} Page */
+
+/** Each function with its own and its total samples. @param {Page} page */
+const functions = async (page) => (await cells(page)).map((it) => `${it[4]} ${it[1]} ${it[3]}`);
+
+/** @param {Page} page @param {string} name */
+const neighbours = (page, name) => page.getByRole("region", { name }).getByRole("button");
+
+/** Near the right end of a box. @param {Page} page @param {number} depth @param {number} end */
+const pixel = (page, depth, end) =>
+  page.locator("#graph canvas").evaluate(
+    (/** @type {HTMLCanvasElement} */ canvas, [depth, end]) => {
+      const [x, y] = [end * canvas.width - 8, 20 * depth + 3];
+      const [red, , blue, alpha] = canvas.getContext("2d")?.getImageData(x, y, 1, 1).data ?? [];
+      return { isWarm: red > blue, isDim: alpha < 255 };
+    },
+    [depth, end],
+  );
+
+test.describe("a known profile", () => {
+  test.beforeEach(({ page }) => open(page, "known.html"));
+
+  test("the flame graph zooms and inverts", async ({ page }) => {
+    const tooltip = page.getByRole("tooltip");
+    const legend = ["Kernel 30.0%", "User 60.0%", "Guest kernel 10.0%"];
+    await expect(page.locator("#legend li")).toHaveText(legend);
+    expect(await pixel(page, 3, 0.7)).toEqual({ isWarm: true, isDim: false });
+    expect(await pixel(page, 3, 1)).toEqual({ isWarm: false, isDim: false });
+
+    const syscall = await pointAt(page, 5, 0.55);
+    await expect(tooltip).toHaveText(/^do_syscall.*host.*30.00%, 30 samples$/);
+    await page.mouse.dblclick(...syscall);
+    await pointAt(page, 6, 0.98);
+    await expect(tooltip).toHaveText(/^vfs_read/);
+    await page.getByRole("button", { name: "Reset zoom" }).click();
+    await pointAt(page, 3, 0.98);
+    await expect(tooltip).toHaveText(/^schedule.*guest\/102/);
+
+    await page.getByLabel("Invert").check();
+    await pointAt(page, 1, 0.1);
+    await expect(tooltip).toHaveText(/^visit.*40 samples$/);
+    await pointAt(page, 2, 0.5);
+    await expect(tooltip).toHaveText(/^do_syscall.*30 samples$/);
+  });
+
+  test("the table sorts, and leads to callers and callees", async ({ page }) => {
+    await page.getByRole("tab", { name: "Functions" }).click();
+    const hottest = ["visit 40 40", "vfs_read 30 30", "tool_main 20 20", "schedule 10 10"];
+    expect((await functions(page)).slice(0, 4)).toEqual(hottest);
+    await page.getByRole("button", { name: "Total" }).click();
+    expect((await functions(page)).slice(0, 3)).toEqual(["main 0 70", "walk 0 70", "visit 40 40"]);
+    await page.getByRole("button", { name: "Function", exact: true }).dblclick();
+    expect((await functions(page))[0]).toBe("walk 0 70");
+
+    await page.getByRole("gridcell", { name: "walk" }).click();
+    await expect(neighbours(page, "Callers")).toHaveText([/^70.00%main/]);
+    await expect(neighbours(page, "Callees")).toHaveText([/^40.00%walk/, /^30.00%do_syscall/]);
+    await neighbours(page, "Callees").last().click();
+    await expect(neighbours(page, "Callees")).toHaveText([/^30.00%vfs_read/]);
+    await expect(page.getByRole("row", { selected: true })).toContainText("do_syscall");
+  });
+
+  test("a search dims the graph and filters the table", async ({ page }) => {
+    await page.getByRole("searchbox").fill("MAIN");
+    await expect(page.locator("#matches")).toHaveText("2 functions, 90.00%");
+    expect(await pixel(page, 3, 0.7)).toMatchObject({ isDim: false });
+    expect(await pixel(page, 4, 0.7)).toMatchObject({ isDim: true });
+    await page.getByRole("tab", { name: "Functions" }).click();
+    expect(await functions(page)).toEqual(["tool_main 20 20", "main 0 70"]);
+    await page.getByRole("searchbox").fill("(");
+    await expect(page.getByRole("grid")).toContainText("No function matches");
+  });
+
+  test("a selection in the timeline filters the rest", async ({ page }) => {
+    const summary = page.locator("#summary");
+    const { x = 0, y = 0, width = 0 } = (await page.locator("#plot").boundingBox()) ?? {};
+    await page.mouse.move(x + 0.3 * width, y + 10);
+    await page.mouse.down();
+    await page.mouse.move(x + width / 2, y + 10);
+    await page.mouse.move(x + width + 20, y + 10);
+    await page.mouse.up();
+    await expect(summary).toContainText("60 samples");
+    await pointAt(page, 6, 0.1);
+    await expect(page.getByRole("tooltip")).toHaveText(/^vfs_read.*50.00%, 30 samples$/);
+
+    await page.getByRole("button", { name: "CPU 1" }).click();
+    await page.getByRole("tab", { name: "Functions" }).click();
+    expect(await functions(page)).toEqual(["tool_main 20 20", "schedule 10 10"]);
+    await page.getByRole("button", { name: "Magnify" }).click();
+    await expect(page.locator("#ruler span").first()).not.toHaveText("0");
+    await page.getByRole("button", { name: "Clear" }).click();
+    await expect(summary).toContainText("100 samples");
+  });
+
+  test("the keyboard is enough", async ({ page }) => {
+    const chosen = page.locator("#details h2");
+    await press(page, "ArrowDown ArrowDown ArrowDown ArrowRight");
+    await expect(chosen).toHaveText("tool_main");
+    await press(page, "Enter");
+    await expect(page.getByRole("button", { name: "Reset zoom" })).toBeVisible();
+    await press(page, "Escape i ArrowDown");
+    await expect(chosen).toHaveText("visit");
+    await press(page, "2 ArrowDown");
+    await expect(chosen).toHaveText("vfs_read");
+    await press(page, "/ t o o l Enter Home");
+    await expect(chosen).toHaveText("tool_main");
+    await press(page, "/ Escape t ArrowRight");
+    expect(await functions(page)).toEqual(["visit 40 40", "main 0 40", "walk 0 40"]);
+    await press(page, Array(10).fill("Shift+ArrowRight").join(" "));
+    await expect(page.locator("#summary")).toContainText("70 samples");
+    await press(page, "Escape ?");
+    await expect(page.getByRole("heading", { name: "Keys" })).toBeVisible();
+    await press(page, "Escape");
+    await expect(page.getByRole("heading", { name: "Keys" })).toBeHidden();
+  });
+
+  test("the theme is the system's until it is changed", async ({ page }) => {
+    const body = page.locator("body");
+    await expect(body).toHaveCSS("background-color", "rgb(255, 255, 255)");
+    await page.emulateMedia({ colorScheme: "dark" });
+    await expect(body).not.toHaveCSS("background-color", "rgb(255, 255, 255)");
+    await page.getByRole("button", { name: "Theme" }).click();
+    await expect(body).toHaveCSS("background-color", "rgb(255, 255, 255)");
+  });
+});
+
+test("hostile names stay text, and a missing name has its reason and fix", async ({ page }) => {
+  const shown = text("hostile.txt");
+  await open(page, "hostile.html");
+  await pointAt(page, 2, 0.1);
+  await expect(page.getByRole("tooltip").locator("b")).toHaveText(shown);
+  await press(page, "2 ArrowDown");
+  await expect(page.locator("#details h2")).toHaveText(shown);
+  await press(page, "ArrowDown");
+  await expect(page.locator("#details .note")).toHaveText(/no-symbols.*Fix: .*--symbols-from/);
+  await page.getByRole("tab", { name: "Findings" }).click();
+  await expect(page.locator("#findings dd").filter({ hasText: shown }).last()).toBeVisible();
+  await expect(page.locator("img, marquee")).toHaveCount(0);
+  await expect(page).toHaveTitle("<marquee>&amp; – kernray");
+});
+
+test("timed regions follow the selection", async ({ page }) => {
+  await open(page, "regions.html");
+  expect(await cells(page)).toEqual([
+    ["5.05 ms", "100", "lock", "1 µs", "50 µs", "50.5 µs", "99 µs", "100 µs"],
+    ["21 µs", "3", "<b>irq</b>", "7 µs", "7 µs", "7 µs", "7 µs", "7 µs"],
+  ]);
+  await press(page, "End");
+  await expect(page.locator("#details")).toContainText("3 spans, 21 µs in all");
+
+  await open(page, "regions-and-samples.html");
+  await page.getByRole("tab", { name: "Regions" }).click();
+  await page.getByRole("button", { name: "CPU 1" }).click();
+  expect((await cells(page)).map((row) => row[2])).toEqual(["<b>irq</b>"]);
+  await press(page, "t Escape ArrowRight");
+  expect((await cells(page)).map((row) => row.slice(1, 3))).toEqual([["5", "lock"]]);
+});
+
+/**
+ * @typedef {{ sym: string | null, inlined?: true, dso: string, srcline: string | null,
+ *   reason?: string, samples: number, total_samples: number }} Row
+ */
+
+/** @param {string} name @returns {{ name: string, rows: Row[] }[]} */
+const reported = (name) => JSON.parse(text(name)).events;
+const plain = (/** @type {string} */ number) => number.replaceAll(",", "");
+
+for (const name of ["example", "workload"]) {
+  test(`every function of the ${name} has the counts that report gives it`, async ({ page }) => {
+    await open(page, `${name}.html`);
+    await page.getByRole("tab", { name: "Functions" }).click();
+    const events = reported(`${name}.json`);
+    for (const event of events) {
+      if (events.length > 1) await page.getByLabel("Event").selectOption(event.name);
+      const expected = event.rows.map(({ sym, inlined, dso, reason, samples, total_samples }) => {
+        const name = sym ?? `[unnamed: ${reason}] in ${dso}`;
+        return `${name}${inlined ? " (inlined)" : ""} ${samples} ${total_samples} ${dso}`;
+      });
+      const rows = await cells(page);
+      const shown = rows.map((it) => `${it[4]} ${plain(it[1])} ${plain(it[3])} ${it[5]}`);
+      expect(shown.sort()).toEqual(expected.sort());
+      const total = event.rows.reduce((sum, row) => sum + row.samples, 0);
+      await expect(page.locator("#summary")).toContainText(`${total.toLocaleString("en")} samples`);
+    }
+  });
+}
+
+test("source lines have the counts that report gives them, and their text", async ({ page }) => {
+  await open(page, "workload.html");
+  await page.getByRole("tab", { name: "Source lines" }).click();
+  await page.getByRole("searchbox").fill("workload.c");
+  const [event] = reported("lines.json");
+  const ours = event.rows.filter((row) => row.srcline?.includes("workload.c"));
+  const expected = ours.map((row) => `${row.srcline?.split("/").pop()} ${row.samples}`);
+  const rows = await cells(page);
+  const shown = rows.map((it) => `${it[2].split(" ")[0]} ${plain(it[1])}`);
+  expect(shown.sort()).toEqual(expected.sort());
+  expect(rows.find((row) => row[2].startsWith("workload.c:14 "))?.[3]).toBe("sink ^= i;");
+
+  await open(page, "private.html");
+  await page.getByRole("tab", { name: "Source lines" }).click();
+  await expect(page.getByRole("grid")).toContainText("workload.c:14");
+  await expect(page.getByRole("grid")).not.toContainText("sink");
+});
