@@ -25,6 +25,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("tmux", &["tmux"]),
     ("chromium", &["chromium"]),
     ("npm", &["npm"]),
+    ("script", &["bsdutils"]),
     ("shellcheck", &["shellcheck"]),
 ];
 

@@ -24,6 +24,11 @@ impl Recent {
         &self.recording
     }
 
+    /// Of the samples. Events keep their ids.
+    pub fn forget(&mut self) {
+        self.recording.samples.clear();
+    }
+
     /// `batch` holds the samples since the last one. All else in it replaces what was known.
     pub fn add(&mut self, mut batch: Recording, detail: &Detail) {
         let mut older = std::mem::take(&mut self.recording);

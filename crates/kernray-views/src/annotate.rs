@@ -32,9 +32,18 @@ impl Listing<'_> {
             self.write_hot_lines(out, most)?;
         }
         if annotation.has_code() {
-            self.write_code(out)?;
+            self.code().iter().try_for_each(|(line, _)| writeln!(out, "{line}"))?;
         }
         Ok(())
+    }
+
+    /// The text's lines of sampled instructions, hottest first, counted from its end.
+    pub fn hot_spots(&self) -> Vec<usize> {
+        let code = if self.annotation.has_code() { self.code() } else { Vec::new() };
+        let mut spots: Vec<_> = code.into_iter().rev().map(|(_, weight)| weight).zip(0..).collect();
+        spots.retain(|(weight, _)| weight.samples > 0);
+        spots.sort_unstable();
+        spots.into_iter().rev().map(|(_, line)| line).collect()
     }
 
     fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -95,8 +104,9 @@ impl Listing<'_> {
         (0..rows).try_for_each(|index| writeln!(out, "{}", grid.row(index)))
     }
 
-    fn write_code(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (look, mut host) = (self.look, None);
+    /// The lines of the listing. Only an instruction's has a weight.
+    fn code(&self) -> Vec<(String, Weight)> {
+        let (look, mut host, mut lines) = (self.look, None, Vec::new());
         let offsets = self.annotation.instructions.iter().map(|instruction| instruction.offset);
         let room = format!("+{:#x}", offsets.max().unwrap_or(0)).len();
         for (line, run) in self.annotation.runs() {
@@ -104,7 +114,8 @@ impl Listing<'_> {
             if host.replace(within) != Some(within) {
                 let name = escaped(&self.profile.names.functions[within].name);
                 let start = address.0.wrapping_sub(offset);
-                writeln!(out, "\n{} at {start:#x}", look.paint(Tone::Strong, &name))?;
+                let heading = format!("{} at {start:#x}", look.paint(Tone::Strong, &name));
+                lines.extend([String::new(), heading].map(|text| (text, Weight::default())));
             }
             if let Some(line) = line {
                 let mut place = short_place(line);
@@ -112,25 +123,25 @@ impl Listing<'_> {
                 let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
                 let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
                 let place = escaped(&place);
-                writeln!(
-                    out,
+                let text = format!(
                     "{share}  {}{}",
                     look.paint(Tone::Advice, &place),
                     text.unwrap_or_default()
-                )?;
+                );
+                lines.push((text, Weight::default()));
             }
             for Instruction { offset, text, weight, .. } in run {
                 let offset = format!("{:>room$}", format!("+{offset:#x}"));
                 let text = escaped(text.as_deref().unwrap_or("?"));
-                writeln!(
-                    out,
+                let text = format!(
                     "{}      {}  {text}",
                     self.share(*weight),
                     look.paint(Tone::Faint, &offset)
-                )?;
+                );
+                lines.push((text, *weight));
             }
         }
-        Ok(())
+        lines
     }
 
     fn cell(&self, weight: Weight) -> (String, Tone) {

@@ -1,6 +1,6 @@
 //! The kernray program: the command line, and the only code that prints or reads the environment.
 
-#[expect(dead_code, reason = "nothing feeds it live profiles yet")]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `top` feeds it"))]
 mod browser;
 mod commands;
 mod exit;

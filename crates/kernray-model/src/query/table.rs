@@ -1,4 +1,4 @@
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::merge::{look_alike, merged};
 use super::tree::{Grower, Occurrence};
@@ -76,7 +76,12 @@ impl Query {
         let classes = Classes::new(self, profile, &selection);
         let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
         let whole = all().map(Weight::of).sum();
-        let samples = merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
+        let frames = classes.frames_of(rows);
+        let may_count = |sample: &&Sample| {
+            let mut stack = profile.recording.stack(sample.stack).iter();
+            stack.any(|frame| frames[frame.index()]) && selection.has_context(sample)
+        };
+        let samples = merged(profile, &self.keys, all().filter(may_count));
         let mut sums = Sums::new(self, profile, &classes);
         sums.add(&samples);
 
@@ -122,6 +127,17 @@ impl Classes {
             by_frame.push(latest.1.iter().copied());
         }
         Self { cells: cells.into_values(), by_frame }
+    }
+
+    /// For each frame, whether it can count for one of the rows.
+    fn frames_of(&self, rows: &[&Row]) -> Vec<bool> {
+        let asked: FxHashSet<_> = rows.iter().flat_map(|row| &row.cells).collect();
+        let is_asked: Vec<_> =
+            self.cells.iter().map(|cells| cells.iter().all(|cell| asked.contains(cell))).collect();
+        let any_is_asked = |classes: &[Option<u32>]| {
+            classes.iter().flatten().any(|&class| is_asked[class as usize])
+        };
+        self.by_frame.iter().map(any_is_asked).collect()
     }
 }
 

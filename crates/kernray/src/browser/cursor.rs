@@ -36,8 +36,8 @@ impl Cursor {
     }
 
     /// Goes to a line and shows what lies around it.
-    pub fn centre_on(&mut self, at: usize, height: usize) {
-        (self.at, self.top) = (at, at.saturating_sub(height / 2));
+    pub fn centre_on(&mut self, at: usize) {
+        (self.at, self.top) = (at, at.saturating_sub(self.height / 2));
     }
 
     /// The lines to draw: they hold the cursor and move as little as they can.

@@ -23,11 +23,6 @@ pub fn size() -> Size {
     terminal::size().unwrap_or((80, 24)).into()
 }
 
-/// How many lines of a page fit between the title and the keys.
-pub fn page_height() -> usize {
-    size().height.saturating_sub(2).into()
-}
-
 pub fn screen(frame: &mut Frame, session: &mut Session) {
     let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
     let [top, middle, bottom] = Layout::vertical([line, rest, line]).areas(frame.area());
@@ -80,12 +75,12 @@ fn list(
 }
 
 fn draw_page(frame: &mut Frame, area: Rect, bottom: Rect, page: &mut Page, look: Look) {
-    let (is_listing, lines) = (page.is_listing(), &page.lines);
-    list(frame, area, &mut page.cursor, lines.len(), is_listing, |index| lines[index].clone());
+    let (has_stops, lines) = (page.has_stops(), &page.lines);
+    list(frame, area, &mut page.cursor, lines.len(), has_stops, |index| lines[index].clone());
     let keys = [
         Some(("q", "back")),
         (lines.len() > area.height.into()).then_some(("↑ ↓", "scroll")),
-        is_listing.then_some(("Tab", "next hottest")),
+        has_stops.then_some(("Tab", "next hottest")),
     ];
     frame.render_widget(hints(&keys.into_iter().flatten().collect::<Vec<_>>(), look), bottom);
 }

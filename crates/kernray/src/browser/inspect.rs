@@ -3,18 +3,19 @@
 use std::io::{self, Write};
 
 use kernray_model::query::{Cell, Key, Query};
+use kernray_symbols::Annotator;
+use kernray_views::annotate::Listing;
 use kernray_views::{explain, header, notes};
 
 use super::action::Action;
 use super::cursor::Cursor;
-use super::draw;
 use super::page::{Cover, Item, Menu, Page};
 use super::session::Session;
 use super::zoom::{Level, Zoom};
 
 impl Session<'_> {
     pub fn show_text(&mut self, title: &'static str, painted: &str) {
-        self.cover = Some(Cover::Page(Page::prose(title, painted, draw::size().width.into())));
+        self.cover = Some(Cover::Page(Page::new(title, painted, "", Vec::new())));
     }
 
     pub fn show_header(&mut self) {
@@ -48,7 +49,25 @@ impl Session<'_> {
     }
 
     pub fn annotate(&mut self) {
-        self.say("This build cannot annotate");
+        let function = match self.line().and_then(|line| self.outline.function(line)) {
+            Some(Ok(function)) => function,
+            Some(Err(_)) => {
+                return self.say("Without a name there is no function to annotate; w says why");
+            }
+            None => return self.say("This line is no function; sort by sym to annotate"),
+        };
+        let Self { profile, search, setup, outline, look, .. } = self;
+        let annotator = Annotator::new(profile, search, setup.style, &outline.query.filter);
+        let annotation =
+            &annotator.with_source_from(&setup.roots).annotate(function, outline.table.event);
+        let listing =
+            Listing { profile, annotation, counts: setup.table.show_nr_samples, look: *look };
+        let lacks = written(|out| {
+            notes::write_all(out, &annotation.notes.iter().collect::<Vec<_>>(), *look)
+        });
+        let text = written(|out| listing.write_text(out));
+        let page = Page::new("Annotation", &lacks, &text, listing.hot_spots());
+        (self.cover, self.choices.message) = (Some(Cover::Page(page)), None);
     }
 
     pub fn offer_actions(&mut self) {
@@ -67,6 +86,11 @@ impl Session<'_> {
         for level in [Level::Machine, Level::Object, Level::Thread] {
             if let Some(zoom) = self.choices.zooms.iter().find(|zoom| zoom.level() == level) {
                 items.push((format!("Zoom out of {zoom}"), Item::Act(Action::Zoom(level))));
+            } else if level == Level::Thread {
+                items.push((
+                    "Zoom to a thread or command (t)".into(),
+                    Item::Act(Action::Zoom(level)),
+                ));
             } else if level != Level::Machine || self.profile.recording.machines.len() > 1 {
                 items.extend(self.zooms(level).into_iter().map(zoom_item));
             }
@@ -115,7 +139,12 @@ impl Session<'_> {
     fn threads(&self) -> Vec<(Zoom, Option<f64>)> {
         let (recording, shown) = (&self.profile.recording, &self.outline.table);
         let keys = [&self.outline.query.keys[..], &[Key::Comm, Key::Tid]].concat();
-        let query = Query { keys, percent_limit: 0.0, ..self.outline.query.clone() };
+        let mut query = Query { keys, percent_limit: 0.0, ..self.outline.query.clone() };
+        for cell in self.cells() {
+            if let Cell::Comm(comm) = cell {
+                query.filter.comms = vec![recording.comms[*comm].clone()];
+            }
+        }
         let tables = query.run(self.profile).into_iter().filter(|table| table.event == shown.event);
         let threads = tables.flat_map(|table| table.rows).filter_map(|row| {
             let &[Cell::Comm(comm), Cell::Number(tid @ 0..)] =

@@ -15,28 +15,33 @@ mod signals;
 mod terminal;
 mod zoom;
 
-use std::env;
 use std::io::{self, IsTerminal};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
+use std::{env, thread};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use kernray_model::query::{Graph, Query};
 use kernray_model::{Detail, Profile};
+use kernray_symbols::{Search, SourceRoot, Style};
 
 use self::session::{Choices, Request, Session};
 use self::terminal::{Event, Terminal};
+use crate::options::TableOptions;
 
 /// What the command line asked for.
-pub struct Setup {
+pub struct Setup<'a> {
     /// The name of the recording, or of what is watched.
     pub title: String,
     /// Its keys are those that were asked for: the machine joins them once there are several.
     pub query: Query,
     pub graph: Graph,
-    pub counts: bool,
-    pub sources: bool,
+    pub table: &'a TableOptions,
+    /// These two are for annotating.
+    pub style: Style,
+    pub roots: Vec<SourceRoot>,
 }
 
 /// Whether there is a terminal to draw on and to take keys from.
@@ -64,8 +69,13 @@ pub struct Feed {
     zero: Arc<AtomicBool>,
 }
 
+struct Picture {
+    profile: Profile,
+    search: Search,
+}
+
 enum Update {
-    Profile(Box<Profile>),
+    Picture(Box<Picture>),
     /// No more will come, for this reason.
     End(String),
 }
@@ -75,23 +85,46 @@ impl Browser {
         Ok(Self { terminal: Terminal::open()?, zero: None })
     }
 
-    pub fn feed(&mut self) -> Feed {
-        Feed { sender: self.terminal.sender(), zero: self.zero.get_or_insert_default().clone() }
+    /// Runs `supply` on a thread of its own. If it returns why it ended, the last profile stays on
+    /// the screen; if it fails, so does the browser.
+    pub fn follow(&mut self, supply: impl FnOnce(&Feed) -> Result<String> + Send + 'static) {
+        let feed = Feed {
+            sender: self.terminal.sender(),
+            zero: self.zero.get_or_insert_default().clone(),
+        };
+        thread::spawn(move || {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| supply(&feed)));
+            _ = feed.sender.send(match outcome {
+                Ok(Ok(why)) => Event::Update(Update::End(why)),
+                Ok(Err(error)) => Event::Failure(error),
+                Err(_) => Event::Failure(anyhow!("the view could not be refreshed")),
+            });
+        });
     }
 
     /// Returns when the user quits, with the last profile that the feed gave, if any.
-    pub fn run(mut self, first: &Profile, setup: &Setup) -> Result<Option<Box<Profile>>> {
-        let (mut latest, mut choices) = (None, Choices::new(setup, self.zero.is_some()));
+    pub fn run(
+        mut self,
+        profile: &Profile,
+        search: &Search,
+        setup: &Setup,
+    ) -> Result<Option<Profile>> {
+        let mut choices = Choices::new(setup, self.zero.is_some());
+        let mut latest: Option<Box<Picture>> = None;
         loop {
-            let mut session = Session::new(latest.as_deref().unwrap_or(first), setup, choices);
-            let Some(next) = self.show(&mut session)? else { return Ok(latest) };
+            let (profile, search) =
+                latest.as_ref().map_or((profile, search), |it| (&it.profile, &it.search));
+            let mut session = Session::new(profile, search, setup, choices);
+            let Some(next) = self.show(&mut session)? else {
+                return Ok(latest.map(|it| it.profile));
+            };
             choices = session.into_choices();
             latest = Some(next);
         }
     }
 
     /// Shows one profile until the user quits or it is time for the next.
-    fn show(&mut self, session: &mut Session) -> Result<Option<Box<Profile>>> {
+    fn show(&mut self, session: &mut Session) -> Result<Option<Box<Picture>>> {
         let mut next = None;
         while next.is_none() || session.holds_still() {
             self.terminal.draw(|frame| draw::screen(frame, session))?;
@@ -101,9 +134,14 @@ impl Browser {
                     Some(Request::Zero) => {
                         self.zero.iter().for_each(|zero| zero.store(true, Relaxed))
                     }
+                    Some(Request::Annotate) => {
+                        session.say("Annotating…");
+                        self.terminal.draw(|frame| draw::screen(frame, session))?;
+                        session.annotate();
+                    }
                     None => {}
                 },
-                Event::Update(Update::Profile(profile)) => next = Some(profile),
+                Event::Update(Update::Picture(picture)) => next = Some(picture),
                 Event::Update(Update::End(why)) => session.choices.end(why),
                 _ => session.fit_screen(),
             }
@@ -113,16 +151,9 @@ impl Browser {
 }
 
 impl Feed {
-    /// Returns whether the browser is still open.
-    pub fn show(&self, profile: Profile) -> bool {
-        self.sender.send(Event::Update(Update::Profile(profile.into()))).is_ok()
-    }
-
-    /// An end leaves the last profile on the screen. A failure closes the browser.
-    pub fn end(self, why: Result<String>) {
-        _ = self
-            .sender
-            .send(why.map_or_else(Event::Failure, |why| Event::Update(Update::End(why))));
+    /// `search` is the one that found the profile's names.
+    pub fn show(&self, profile: Profile, search: Search) {
+        _ = self.sender.send(Event::Update(Update::Picture(Picture { profile, search }.into())));
     }
 
     /// Whether the user has asked, since the last call, to forget the samples so far.

@@ -71,7 +71,7 @@ impl<'a> Outline<'a> {
         if is_relative {
             table.whole = table.selected;
         }
-        let (counts, sources) = (setup.counts, setup.sources);
+        let (counts, sources) = (setup.table.show_nr_samples, setup.table.verbose);
         let report = Report { profile, query: &query, tables: &[], counts, sources, header: false };
         let (grid, _) = report.grid(&table, narrowed(look, GUTTER));
         let id = |row: &Row| row.cells.iter().fold(0, |id, cell| extend(profile, id, cell));

@@ -4,6 +4,7 @@ use ratatui::text::Line;
 
 use super::action::Action;
 use super::cursor::{Cursor, Step};
+use super::draw;
 use super::paint::{styled, wrapped};
 use super::zoom::Zoom;
 
@@ -24,52 +25,50 @@ pub enum Item {
     Zoom(Zoom),
 }
 
+/// Prose, which is wrapped, and then a listing, whose long lines are cut. Either may be empty.
 pub struct Page {
     pub title: &'static str,
-    text: Vec<Line<'static>>,
-    /// The text as it fits the screen.
+    prose: Vec<Line<'static>>,
+    listing: Vec<Line<'static>>,
+    /// Both, as they fit the screen.
     pub lines: Vec<Line<'static>>,
     pub cursor: Cursor,
-    /// The lines that Tab visits, in order. A page with any is a listing: it has a cursor, and
-    /// its long lines are cut.
+    /// The lines that Tab visits, in order, counted from the end. With any, there is a cursor.
     stops: Vec<usize>,
 }
 
 impl Page {
-    pub fn prose(title: &'static str, painted: &str, width: usize) -> Self {
-        let mut page = Self::listing(title, painted, Vec::new(), 0);
-        page.fit(width);
+    /// The texts are painted.
+    pub fn new(title: &'static str, prose: &str, listing: &str, stops: Vec<usize>) -> Self {
+        let [prose, listing] = [prose, listing].map(|text| text.lines().map(styled).collect());
+        let (lines, cursor) = Default::default();
+        let mut page = Self { title, prose, listing, lines, cursor, stops };
+        page.fit_screen();
         page
     }
 
-    pub fn listing(title: &'static str, painted: &str, stops: Vec<usize>, height: usize) -> Self {
-        let text: Vec<_> = painted.trim_end().lines().map(styled).collect();
-        let mut cursor = Cursor::default();
-        cursor.centre_on(stops.first().copied().unwrap_or(0), height);
-        Self { title, lines: text.clone(), text, cursor, stops }
-    }
-
-    pub fn is_listing(&self) -> bool {
+    pub fn has_stops(&self) -> bool {
         !self.stops.is_empty()
     }
 
-    pub fn fit(&mut self, width: usize) {
-        if !self.is_listing() {
-            self.lines = self.text.iter().flat_map(|line| wrapped(line, width)).collect();
-        }
+    pub fn fit_screen(&mut self) {
+        let width = draw::size().width.into();
+        let prose = self.prose.iter().flat_map(|line| wrapped(line, width));
+        self.lines = prose.chain(self.listing.iter().cloned()).collect();
     }
 
     pub fn step(&mut self, step: Step) {
-        let step_or_scroll = if self.is_listing() { Cursor::step } else { Cursor::scroll };
+        let step_or_scroll = if self.has_stops() { Cursor::step } else { Cursor::scroll };
         step_or_scroll(&mut self.cursor, step, self.lines.len());
     }
 
     /// From a line that is no stop, goes to the first.
-    pub fn visit(&mut self, forwards: bool, height: usize) {
-        let here = self.stops.iter().position(|&stop| stop == self.cursor.at);
+    pub fn visit(&mut self, forwards: bool) {
+        let line = |stop: &usize| self.lines.len().saturating_sub(stop + 1);
+        let here = self.stops.iter().position(|stop| line(stop) == self.cursor.at);
         let next = here.map_or(0, |here| around(here, self.stops.len(), forwards));
-        if let Some(&stop) = self.stops.get(next) {
-            self.cursor.centre_on(stop, height);
+        if let Some(stop) = self.stops.get(next) {
+            self.cursor.centre_on(line(stop));
         }
     }
 }

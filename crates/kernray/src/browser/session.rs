@@ -1,7 +1,8 @@
 //! What each key does to one profile.
 
-use kernray_model::query::{Direction, Graph, Query};
+use kernray_model::query::{Direction, Graph, Query, Table};
 use kernray_model::{EventId, Profile};
+use kernray_symbols::Search;
 use kernray_views::Look;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use rustc_hash::FxHashSet;
@@ -45,11 +46,14 @@ pub enum Flow {
 pub enum Request {
     Quit,
     Zero,
+    /// It may take long enough to be announced first.
+    Annotate,
 }
 
 pub struct Session<'a> {
     pub profile: &'a Profile,
-    pub setup: &'a Setup,
+    pub search: &'a Search,
+    pub setup: &'a Setup<'a>,
     pub choices: Choices,
     pub outline: Outline<'a>,
     /// Those that have samples.
@@ -80,29 +84,42 @@ impl Choices {
         self.flow = Flow::Ended(why);
     }
 
-    fn outline<'a>(
-        &self,
-        profile: &'a Profile,
-        setup: &Setup,
-        look: Look,
-    ) -> (Outline<'a>, Vec<EventId>) {
+    /// The chosen event's table, and all the events that have one.
+    fn run(&self, profile: &Profile, setup: &Setup) -> (Query, Table, Vec<EventId>) {
         let keys = keys(&setup.query.keys, profile.recording.machines.len());
         let mut query = Query { keys, children: self.children, graph: None, ..setup.query.clone() };
         self.zooms.iter().for_each(|zoom| zoom.narrow(&mut query.filter));
         let tables = query.run(profile);
         let events: Vec<_> = tables.iter().map(|table| table.event).collect();
         let chosen = events.iter().position(|&event| event == self.event).unwrap_or(0);
-        let table = tables.into_iter().nth(chosen).unwrap_or_default();
+        (query, tables.into_iter().nth(chosen).unwrap_or_default(), events)
+    }
+
+    fn outline<'a>(
+        &self,
+        profile: &'a Profile,
+        setup: &Setup,
+        query: Query,
+        table: Table,
+        look: Look,
+    ) -> Outline<'a> {
         let graph = Graph { direction: self.direction, ..setup.graph };
-        (Outline::new(profile, setup, query, table, graph, self.is_relative, look), events)
+        Outline::new(profile, setup, query, table, graph, self.is_relative, look)
     }
 }
 
 impl<'a> Session<'a> {
-    pub fn new(profile: &'a Profile, setup: &'a Setup, choices: Choices) -> Self {
+    pub fn new(
+        profile: &'a Profile,
+        search: &'a Search,
+        setup: &'a Setup,
+        choices: Choices,
+    ) -> Self {
         let look = look();
-        let (outline, events) = choices.outline(profile, setup, look);
-        let mut session = Self { profile, setup, choices, outline, events, cover: None, look };
+        let (query, table, events) = choices.run(profile, setup);
+        let outline = choices.outline(profile, setup, query, table, look);
+        let mut session =
+            Self { profile, search, setup, choices, outline, events, cover: None, look };
         session.lay_out();
         session
     }
@@ -127,9 +144,9 @@ impl<'a> Session<'a> {
         let look = look();
         if look.width != self.look.width {
             self.look = look;
-            self.change(|_| {});
-            if let (Some(Cover::Page(page)), Some(width)) = (&mut self.cover, look.width) {
-                page.fit(width);
+            self.redraw(|_| {});
+            if let Some(Cover::Page(page)) = &mut self.cover {
+                page.fit_screen();
             }
         }
     }
@@ -147,7 +164,7 @@ impl<'a> Session<'a> {
                 menu.cursor.step(step, menu.items.len())
             }
             (action @ (Action::Next | Action::Previous), Some(Cover::Page(page))) => {
-                page.visit(action == Action::Next, draw::page_height());
+                page.visit(action == Action::Next);
             }
             (Action::Enter | Action::Expand, Some(Cover::Menu(menu))) => {
                 let (_, item) = menu.items.get(menu.cursor.at)?.clone();
@@ -213,12 +230,9 @@ impl<'a> Session<'a> {
                 self.refold(|open| open.extend(ids));
             }
             Action::CollapseAll => self.refold(FxHashSet::clear),
-            Action::Turn => self.change(|choices| {
-                choices.direction = if choices.direction == Direction::Up {
-                    Direction::Down
-                } else {
-                    Direction::Up
-                };
+            Action::Turn => self.redraw(|choices| {
+                let is_up = choices.direction == Direction::Up;
+                choices.direction = if is_up { Direction::Down } else { Direction::Up };
             }),
             Action::Reorder => {
                 self.change(|choices| {
@@ -239,9 +253,9 @@ impl<'a> Session<'a> {
                 self.say("There is no zoom to leave; q quits")
             }
             Action::Back => self.change(|choices| _ = choices.zooms.pop()),
-            Action::Relative => self.change(|choices| choices.is_relative ^= true),
+            Action::Relative => self.redraw(|choices| choices.is_relative ^= true),
             Action::Next | Action::Previous => self.switch_event(action == Action::Next),
-            Action::Annotate => self.annotate(),
+            Action::Annotate => return Some(Request::Annotate),
             Action::Why => self.explain(),
             Action::Findings => self.show_findings(),
             Action::Header => self.show_header(),
@@ -337,13 +351,34 @@ impl<'a> Session<'a> {
         self.choices.followed = self.line().map(|line| self.outline.row_id(line));
         self.choices.cursor.at = 0;
         choose(&mut self.choices);
-        (self.outline, self.events) = self.choices.outline(self.profile, self.setup, self.look);
+        let (query, table, events) = self.choices.run(self.profile, self.setup);
+        self.outline = self.choices.outline(self.profile, self.setup, query, table, self.look);
+        self.events = events;
         self.lay_out();
     }
 
+    /// Makes a choice that only shows the same table in another way.
+    fn redraw(&mut self, choose: impl FnOnce(&mut Choices)) {
+        let (line, row) = self.place();
+        choose(&mut self.choices);
+        let table = Table { whole: self.outline.all, ..std::mem::take(&mut self.outline.table) };
+        let query = self.outline.query.clone();
+        self.outline = self.choices.outline(self.profile, self.setup, query, table, self.look);
+        self.return_to(line, row);
+    }
+
     fn refold(&mut self, fold: impl FnOnce(&mut FxHashSet<Id>)) {
-        let (line, row) = self.line().map(|line| (line.id, self.outline.row_id(line))).unzip();
+        let (line, row) = self.place();
         fold(&mut self.choices.open);
+        self.return_to(line, row);
+    }
+
+    /// The cursor's line, and its row.
+    fn place(&self) -> (Option<Id>, Option<Id>) {
+        self.line().map(|line| (line.id, self.outline.row_id(line))).unzip()
+    }
+
+    fn return_to(&mut self, line: Option<Id>, row: Option<Id>) {
         self.choices.followed = row;
         self.lay_out();
         self.follow(line);

@@ -151,3 +151,29 @@ fn forward_keys(sender: &SyncSender<Event>, is_open: &AtomicBool) -> io::Result<
     }
     Ok(())
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::env;
+    use std::process::Command;
+
+    use super::*;
+
+    /// It runs itself again, on a terminal, to do the panicking.
+    #[test]
+    #[ignore = "needs script"]
+    fn a_panic_is_reported_on_a_restored_terminal() {
+        if env::var_os("TEST_PROGRAM").is_some() {
+            let _terminal = Terminal::open().unwrap();
+            panic!("on purpose");
+        }
+        let line = r#"stty -g; "$TEST_PROGRAM" --ignored --nocapture a_panic_is_reported; stty -g"#;
+        let mut script = Command::new("script");
+        script.args(["-qc", line, "/dev/null"]).env("SHELL", "/bin/sh");
+        let output = script.env("TEST_PROGRAM", env::current_exe().unwrap()).output().unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        let places = ["\x1b[?1049h", "\x1b[?1049l", "on purpose"].map(|part| text.find(part));
+        assert!(places[0].is_some() && places.is_sorted(), "{text:?}");
+        assert_eq!(text.lines().next(), text.lines().last());
+    }
+}

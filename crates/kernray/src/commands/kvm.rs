@@ -8,6 +8,8 @@ use super::buildid_list::BuildidList;
 use super::record::Record;
 use super::report::Report;
 use super::script::Script;
+#[cfg(target_os = "linux")]
+use super::top::Top;
 use crate::options::{SymbolOptions, path};
 
 /// The same commands, spelled as in `perf kvm`
@@ -42,6 +44,8 @@ pub struct Kvm {
 enum Command {
     #[cfg(target_os = "linux")]
     Record(Box<Record>),
+    #[cfg(target_os = "linux")]
+    Top(Box<Top>),
     Report(Box<Report>),
     Script(Box<Script>),
     BuildidList(BuildidList),
@@ -62,6 +66,12 @@ impl Kvm {
                 record.sampling.choose_machines(self.host, self.guest);
                 record.symbols.inherit(self.symbols);
                 record.run()
+            }
+            #[cfg(target_os = "linux")]
+            Command::Top(mut top) => {
+                top.sampling.choose_machines(self.host, self.guest);
+                top.symbols.inherit(self.symbols);
+                top.run()
             }
             Command::Report(mut report) => {
                 report.reclaim_input()?;

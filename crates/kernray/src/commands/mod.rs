@@ -16,6 +16,8 @@ mod report;
 mod script;
 mod spans;
 mod symbolize;
+#[cfg(target_os = "linux")]
+mod top;
 #[cfg(unix)]
 mod vm;
 
@@ -34,6 +36,8 @@ pub enum Command {
     Export(Box<export::Export>),
     #[cfg(target_os = "linux")]
     Record(Box<record::Record>),
+    #[cfg(target_os = "linux")]
+    Top(Box<top::Top>),
     #[cfg(unix)]
     Vm(Box<vm::Vm>),
     #[cfg(unix)]
@@ -57,6 +61,8 @@ impl Command {
             Self::Export(command) => command.run(),
             #[cfg(target_os = "linux")]
             Self::Record(command) => command.run(),
+            #[cfg(target_os = "linux")]
+            Self::Top(command) => command.run(),
             #[cfg(unix)]
             Self::Vm(command) => command.run(),
             #[cfg(unix)]

@@ -1,15 +1,17 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use kernray_model::query::{Key, Query};
 use kernray_model::{Detail, Profile, Recording};
+use kernray_symbols::Search;
 use kernray_views::{header, report};
 
-use crate::browser::{self, Browser};
+use crate::browser::{self, Browser, Setup};
 use crate::exit::usage;
 use crate::input::Input;
-use crate::options::{GraphChoice, ProfileOptions, TableOptions, path};
+use crate::options::{GraphChoice, ProfileOptions, SourceOptions, TableOptions, path};
 use crate::output;
 use crate::progress::watched;
 
@@ -45,6 +47,9 @@ pub struct Report {
     /// Print the report, even on a terminal
     #[arg(long)]
     stdio: bool,
+
+    #[command(flatten)]
+    source: SourceOptions,
 
     #[command(flatten)]
     pub profile: ProfileOptions,
@@ -116,9 +121,17 @@ impl Report {
             self.table.query(outline.machines.len(), has_stacks, self.profile.filter.filter());
         let stacks = query.children || graph.graph(false).is_some();
         let graph = graph.even_if_hidden(query.children);
-        let setup = self.table.setup(input.name.clone(), query, graph);
-        let profile = self.load(input, Detail { stacks, ..browser::detail() }, &setup.query)?;
-        Browser::open()?.run(profile, &setup)?;
+        let (title, roots) = (input.name.clone(), self.source.roots()?.into());
+        // Annotating opens the files again, and then keeps them.
+        let search =
+            Search { shelf: Some(Arc::default()), ..self.profile.symbols.search_for(&input)? };
+        let profile = self.load(input, Detail { stacks, ..browser::detail() }, &query)?;
+        let (table, style) = (&self.table, self.profile.symbols.style());
+        Browser::open()?.run(
+            profile,
+            &search,
+            &Setup { title, query, graph, table, style, roots },
+        )?;
         self.conclude(profile)
     }
 

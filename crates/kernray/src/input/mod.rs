@@ -6,7 +6,6 @@ pub mod lines;
 mod perf;
 mod stream;
 #[cfg(target_os = "linux")]
-#[allow(dead_code, reason = "for `top`")]
 pub mod this_machine;
 
 use std::path::Path;
@@ -129,6 +128,18 @@ impl Input {
         self.checked(watched("Unwinding", |progress| {
             self.reader.unwind(detail, search, self.contents.written, progress)
         }))
+    }
+
+    /// The same for a live view, which shows no progress and may well find no samples.
+    #[cfg(target_os = "linux")]
+    pub fn read_quietly(&self, detail: &Detail, search: &Search) -> Result<Recording> {
+        let progress = &Progress::default();
+        let recording = if self.reader.has_copied_stacks() {
+            self.reader.unwind(detail, search, self.contents.written, progress)
+        } else {
+            self.reader.read(detail, progress)
+        };
+        Ok(self.dated(recording.with_context(|| self.name.clone())?))
     }
 
     fn checked(&self, recording: Result<Recording>) -> Result<Recording> {

@@ -30,14 +30,16 @@ impl ThisMachine {
         Ok(Self { notes, live, command })
     }
 
-    /// The samples since the last call, as a recording that holds its kernel's symbols. Reading
-    /// it fails if there were none.
+    /// The samples since the last call, as a recording that holds its kernel's symbols.
     pub fn take(&mut self) -> Result<Input> {
         Input::in_memory("this machine", self.live.take())
     }
 
-    /// Whether the command, or all of the named processes, have exited.
-    pub fn has_ended(&mut self) -> bool {
-        self.live.has_ended() || self.command.as_mut().is_some_and(|it| it.status().is_some())
+    /// Says so if the command, or all of the named processes, have exited.
+    pub fn end(&mut self) -> Option<String> {
+        match self.command.as_mut().and_then(Workload::status) {
+            Some(status) => Some(format!("the command ended ({status})")),
+            None => self.live.has_ended().then(|| "the processes have ended".into()),
+        }
     }
 }

@@ -9,9 +9,10 @@ use super::time::Times;
 use crate::exit::usage;
 use crate::input::Input;
 
+/// The filters that a live view has too.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
-pub struct FilterOptions {
+pub struct NameFilterOptions {
     /// Only these machines: host, guest or a guest's process id
     #[arg(long, value_name = "MACHINE,...", value_delimiter = ',')]
     machines: Vec<String>,
@@ -27,6 +28,13 @@ pub struct FilterOptions {
     /// Only these commands
     #[arg(short, long, value_name = "COMMAND,...", value_delimiter = ',')]
     comms: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Filters")]
+pub struct FilterOptions {
+    #[command(flatten)]
+    names: NameFilterOptions,
 
     /// Only these processes
     #[arg(long, value_name = "PID,...", value_delimiter = ',')]
@@ -47,17 +55,25 @@ pub struct FilterOptions {
     time: Option<Times>,
 }
 
-impl FilterOptions {
+impl NameFilterOptions {
     pub fn filter(&self) -> Filter {
         Filter {
             machines: self.machines.clone(),
-            hidden_modes: Vec::new(),
             dsos: self.dsos.clone(),
             symbols: self.symbols.iter().flat_map(|list| functions(list)).collect(),
             comms: self.comms.clone(),
+            ..Filter::default()
+        }
+    }
+}
+
+impl FilterOptions {
+    pub fn filter(&self) -> Filter {
+        Filter {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             cpus: self.cpu.clone(),
+            ..self.names.filter()
         }
     }
 

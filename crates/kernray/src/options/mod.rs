@@ -22,6 +22,8 @@ use clap::Args;
 use kernray_model::{Detail, Profile};
 
 pub use self::filter::FilterOptions;
+#[cfg(target_os = "linux")]
+pub use self::filter::NameFilterOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::InputOptions;
 #[cfg(target_os = "linux")]

@@ -25,7 +25,7 @@ pub struct SamplingOptions {
 
     /// Samples a second, or max [default: 4000, and every hit of a tracepoint]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
-    freq: Option<u64>,
+    pub freq: Option<u64>,
 
     /// Take a sample each time that the event has counted this far
     #[arg(short, long, value_name = "PERIOD", conflicts_with = "freq")]
@@ -83,7 +83,7 @@ pub struct SamplingOptions {
 
     /// A command to sample; with -a, -C or -p it only says for how long
     #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = "Arguments")]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 impl SamplingOptions {
@@ -91,6 +91,17 @@ impl SamplingOptions {
     pub fn choose_machines(&mut self, host: bool, guest: bool) {
         if !self.host_only && !self.guest_only {
             (self.host_only, self.guest_only) = (host && !guest, !host);
+        }
+    }
+
+    /// What is sampled, for a title.
+    pub fn subject(&self) -> String {
+        let pids: Vec<_> = self.pid.iter().map(i32::to_string).collect();
+        match (&self.cpu, self.command.first()) {
+            _ if !pids.is_empty() => format!("process {}", pids.join(", ")),
+            (Some(cpus), _) => format!("CPU {cpus}"),
+            (None, Some(program)) if !self.all_cpus => program.to_string_lossy().into(),
+            _ => "this machine".into(),
         }
     }
 

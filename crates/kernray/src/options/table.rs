@@ -2,9 +2,7 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
-use kernray_model::query::{Filter, Graph, Key, Query};
-
-use crate::browser::Setup;
+use kernray_model::query::{Filter, Key, Query};
 
 #[derive(Args)]
 pub struct TableOptions {
@@ -44,10 +42,6 @@ impl TableOptions {
             graph: None,
             percent_limit: self.percent_limit,
         }
-    }
-
-    pub fn setup(&self, title: String, query: Query, graph: Graph) -> Setup {
-        Setup { title, query, graph, counts: self.show_nr_samples, sources: self.verbose }
     }
 }
 

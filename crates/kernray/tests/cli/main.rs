@@ -9,6 +9,8 @@ mod caches;
 mod command_line;
 mod damage;
 mod diff;
+#[cfg(target_os = "linux")]
+mod every_view;
 mod example;
 mod exports;
 mod fixes;
@@ -30,6 +32,8 @@ mod spans;
 mod streams;
 mod support;
 mod targets;
+#[cfg(target_os = "linux")]
+mod top;
 mod views;
 mod vm;
 mod web;

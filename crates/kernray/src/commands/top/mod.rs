@@ -1,0 +1,209 @@
+mod target;
+mod text;
+mod watch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::{ArgGroup, Args};
+use kernray_model::query::{Filter, Key};
+use kernray_model::{Detail, Mode, Names, Profile, Recording};
+use kernray_symbols::Search;
+
+use self::target::Target;
+use self::watch::{Refresh, Source, Watch};
+use crate::browser::{self, Browser, Setup};
+use crate::input::this_machine::ThisMachine;
+use crate::options::line::LineOptions;
+use crate::options::vm::{Method, VirtualMachine};
+use crate::options::{
+    GraphChoice, NameFilterOptions, SamplingOptions, SourceOptions, SymbolOptions, TableOptions,
+    path, seconds,
+};
+use crate::{exit, output};
+
+/// The options that only this machine's sampler has.
+const FOR_THIS_MACHINE: [&str; 14] = [
+    "event",
+    "count",
+    "all_cpus",
+    "pid",
+    "cpu",
+    "call_graph",
+    "all_kernel",
+    "all_user",
+    "no_idle",
+    "no_hypervisor",
+    "host_only",
+    "guest_only",
+    "mmap_pages",
+    "guest_code",
+];
+
+/// Watch where the time goes, live: on this machine and its guests, in a VM or on a target
+///
+/// On a terminal this opens the browser of `report`, in which ? lists the keys. An eighth of the
+/// samples fade at each refresh. Nothing is saved.
+#[derive(Args)]
+#[command(mut_arg("comms", |comms| comms.short(None)))]
+#[command(mut_arg("children", |it| it.help("Also show each row's total with its callees (the default with stacks)")))]
+#[command(mut_arg("baud", |it| it.requires("listen")), mut_arg("follow", |it| it.requires("listen")))]
+#[command(group = ArgGroup::new("elsewhere").conflicts_with_all(FOR_THIS_MACHINE))]
+pub struct Top {
+    /// Seconds between refreshes
+    #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    delay: Duration,
+
+    /// Show only the samples since the refresh before
+    #[arg(short, long)]
+    zero: bool,
+
+    /// Hide kernel functions
+    #[arg(short = 'K', long, alias = "hide_kernel_symbols")]
+    hide_kernel_symbols: bool,
+
+    /// Hide user functions
+    #[arg(short = 'U', long, alias = "hide_user_symbols")]
+    hide_user_symbols: bool,
+
+    /// Print a table at each refresh, even on a terminal
+    #[arg(long)]
+    stdio: bool,
+
+    /// How many rows each printed table has [default: 20, or what fits the terminal]
+    #[arg(short = 'E', long, value_name = "ROWS")]
+    entries: Option<usize>,
+
+    #[command(flatten)]
+    table: TableOptions,
+
+    #[command(flatten)]
+    source: SourceOptions,
+
+    /// Take COMMAND for QEMU's, and sample its guest as `vm` does
+    #[arg(long, group = "elsewhere", requires = "command", help_heading = ELSEWHERE)]
+    vm: bool,
+
+    /// How to sample that guest
+    #[arg(long, requires = "vm", help_heading = ELSEWHERE)]
+    method: Option<Method>,
+
+    /// Sample the machine behind this GDB stub, as `vm --gdb` does
+    #[arg(long, value_name = "HOST:PORT|SOCKET", group = "elsewhere", conflicts_with = "command")]
+    #[arg(help_heading = ELSEWHERE)]
+    gdb: Option<String>,
+
+    /// Watch the probe's stream on a serial port, socket, FIFO or file, as `listen` does
+    #[arg(long, value_name = "SOURCE", group = "elsewhere", conflicts_with_all = ["command", "freq"])]
+    #[arg(value_parser = path::parser(), help_heading = ELSEWHERE)]
+    listen: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = ELSEWHERE)]
+    line: LineOptions,
+
+    #[command(flatten)]
+    pub sampling: SamplingOptions,
+
+    #[command(flatten)]
+    filter: NameFilterOptions,
+
+    #[command(flatten)]
+    pub symbols: SymbolOptions,
+}
+
+const ELSEWHERE: &str = "Other machines";
+
+impl Top {
+    pub fn run(mut self) -> Result<()> {
+        self.symbols.needs_lines = self.table.sort.contains(&Key::Srcline);
+        self.source.roots()?;
+        let search = Search { shelf: Some(Arc::default()), ..self.symbols.search()? };
+        let mut detail =
+            Detail { stacks: true, guest_code: self.symbols.guest_code, ..browser::detail() };
+        self.table.sort.iter().for_each(|key| key.require(&mut detail));
+
+        let (title, source) = self.start(&search)?;
+        let refresh = Refresh {
+            delay: self.delay,
+            zero: self.zero,
+            detail,
+            style: self.symbols.style(),
+            filter: self.filter(),
+        };
+        let (watch, running) = Watch::new(source, search, refresh);
+        let last = if self.stdio || !browser::is_possible() {
+            text::print(watch, &self.table, self.entries)
+        } else {
+            self.browse(watch, title)
+        };
+        // Whatever was started is ended before anything more is said.
+        drop(running);
+        let Some(last) = last? else { return Ok(()) };
+        output::show_notes(&last.notes(), false);
+        self.symbols.judge(&last)
+    }
+
+    fn filter(&self) -> Filter {
+        let modes =
+            [(self.hide_kernel_symbols, Mode::Kernel), (self.hide_user_symbols, Mode::User)];
+        let hidden_modes =
+            modes.into_iter().filter_map(|(is_hidden, mode)| is_hidden.then_some(mode));
+        Filter { hidden_modes: hidden_modes.collect(), ..self.filter.filter() }
+    }
+
+    /// Returns what to call the source, too.
+    fn start(&self, search: &Search) -> Result<(String, Box<dyn Source>)> {
+        if let Some(word) = &self.listen {
+            let (source, line) = self.line.open(word)?;
+            let title = source.address.to_string();
+            return Ok((title, Box::new(Target::of_line(source, line, search.clone()))));
+        }
+        let SamplingOptions { command, freq, .. } = &self.sampling;
+        if self.vm || self.gdb.is_some() {
+            let machine = VirtualMachine::new(
+                self.method.unwrap_or_default(),
+                self.gdb.as_deref(),
+                command,
+                search,
+            )?;
+            let frequency = match *freq {
+                None => machine.default_frequency(),
+                Some(frequency @ ..=100_000) => frequency as u32,
+                Some(_) => bail!(exit::usage("-F may be at most 100000 for a virtual machine")),
+            };
+            let title = self.gdb.clone().unwrap_or_else(|| command[0].to_string_lossy().into());
+            return Ok((title, Box::new(Target::of_vm(machine, frequency)?)));
+        }
+        Ok((self.sampling.subject(), Box::new(ThisMachine::start(&self.sampling)?)))
+    }
+
+    fn browse(&self, mut watch: Watch, title: String) -> Result<Option<Profile>> {
+        let query = self.table.query(1, true, self.filter());
+        let graph = GraphChoice::default().even_if_hidden(query.children);
+        let (table, style, roots) =
+            (&self.table, self.symbols.style(), self.source.roots()?.into());
+        let setup = Setup { title, query, graph, table, style, roots };
+        let mut browser = Browser::open()?;
+        browser.follow(move |feed| {
+            loop {
+                let end = watch.wait(|| false)?;
+                if feed.wants_zero() {
+                    watch.forget();
+                }
+                if let Some(profile) = watch.profile()? {
+                    feed.show(profile, watch.search.clone());
+                }
+                if let Some(why) = end {
+                    return watch.conclude(why);
+                }
+            }
+        });
+        browser.run(
+            &Profile { recording: Recording::default(), names: Names::default() },
+            &Search::default(),
+            &setup,
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! `top --stdio`: the first rows of the text report, again and again.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use kernray_model::Profile;
+use kernray_views::report::Report;
+
+use super::watch::Watch;
+use crate::options::TableOptions;
+use crate::{browser, interrupt, output};
+
+const USUAL_ROWS: usize = 20;
+/// The lines of a table that are no rows.
+const TRIMMINGS: usize = 4;
+const CLEAR: &str = "\x1b[H\x1b[2J";
+
+/// Returns the last profile, once the source ends or the user interrupts.
+pub fn print(
+    mut watch: Watch,
+    options: &TableOptions,
+    rows: Option<usize>,
+) -> Result<Option<Profile>> {
+    let interrupted = interrupt::catch()?;
+    let mut last = None;
+    loop {
+        let end = watch.wait(|| interrupted.load(Relaxed))?;
+        if let Some(profile) = watch.profile()? {
+            print_one(&profile, &watch, options, rows)?;
+            last = Some(profile);
+        }
+        if let Some(why) = end {
+            let why = watch.conclude(why)?;
+            if !interrupted.load(Relaxed) {
+                output::say(&why);
+            }
+            return Ok(last);
+        }
+    }
+}
+
+fn print_one(
+    profile: &Profile,
+    watch: &Watch,
+    options: &TableOptions,
+    rows: Option<usize>,
+) -> Result<()> {
+    let has_stacks = profile.recording.events.iter().any(|event| event.has_stacks);
+    let query =
+        options.query(profile.recording.machines.len(), has_stacks, watch.refresh.filter.clone());
+    let mut tables = query.run(profile);
+    let screen = terminal_size::terminal_size_of(io::stdout()).filter(|_| browser::is_possible());
+    let height = screen.map(|(_, height)| usize::from(height.0).saturating_sub(2));
+    let fitting =
+        height.map(|height| (height / tables.len().max(1)).saturating_sub(TRIMMINGS).max(1));
+    for table in &mut tables {
+        table.rows.truncate(rows.or(fitting).unwrap_or(USUAL_ROWS));
+    }
+    let (counts, sources) = (options.show_nr_samples, options.verbose);
+    let report = Report { profile, query: &query, tables: &tables, counts, sources, header: false };
+    output::to_stdout(|out| {
+        let (before, after) = if screen.is_some() { (CLEAR, "") } else { ("", "\n") };
+        out.write_all(before.as_bytes())?;
+        report.write_text(out, output::look())?;
+        out.write_all(after.as_bytes())
+    })
+}

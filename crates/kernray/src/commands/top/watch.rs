@@ -1,0 +1,156 @@
+//! From a source that never ends to one profile after another, by the steps that `report` takes.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use kernray_model::query::Filter;
+use kernray_model::{Detail, Note, Profile, Recent};
+use kernray_symbols::{Search, Style};
+
+use crate::input::Input;
+use crate::input::this_machine::ThisMachine;
+use crate::unmatched;
+
+/// How soon the first picture comes, however long the delay is.
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+/// How soon the end of a source is noticed.
+const TICK: Duration = Duration::from_millis(50);
+
+/// Samples until it is dropped.
+pub trait Source: Send {
+    /// The samples since the last call, as a recording that can be read alone.
+    fn take(&mut self) -> Result<Option<Input>>;
+
+    /// Adds to that recording's notes what it cannot know.
+    fn amend(&self, notes: &mut Vec<Note>);
+
+    /// Why no more samples will come, if that is so. Not to be asked again after that.
+    fn end(&mut self) -> Result<Option<String>>;
+}
+
+impl Source for ThisMachine {
+    fn take(&mut self) -> Result<Option<Input>> {
+        Self::take(self).map(Some)
+    }
+
+    fn amend(&self, notes: &mut Vec<Note>) {
+        notes.extend(self.notes.iter().cloned());
+    }
+
+    fn end(&mut self) -> Result<Option<String>> {
+        Ok(Self::end(self))
+    }
+}
+
+/// How each profile is made.
+pub struct Refresh {
+    pub delay: Duration,
+    /// Keep nothing of the profile before.
+    pub zero: bool,
+    pub detail: Detail,
+    pub style: Style,
+    pub filter: Filter,
+}
+
+pub struct Watch {
+    source: Arc<Slot>,
+    pub search: Search,
+    pub refresh: Refresh,
+    recent: Recent,
+    has_had_samples: bool,
+}
+
+/// Dropping it ends the source at once, even while a refresh waits for a download.
+pub struct Running(Arc<Slot>);
+
+struct Slot(Mutex<Option<Box<dyn Source>>>);
+
+impl Slot {
+    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Source>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with<T>(&self, ask: impl FnOnce(&mut dyn Source) -> Result<T>) -> Result<T> {
+        let Some(source) = &mut *self.lock() else { bail!("the source was closed") };
+        ask(source.as_mut())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.lock().take();
+    }
+}
+
+impl Watch {
+    pub fn new(source: Box<dyn Source>, search: Search, refresh: Refresh) -> (Self, Running) {
+        let source = Arc::new(Slot(Mutex::new(Some(source))));
+        let running = Running(source.clone());
+        (
+            Self { source, search, refresh, recent: Recent::default(), has_had_samples: false },
+            running,
+        )
+    }
+
+    /// Waits until the next refresh is due, or `is_interrupted`. Returns why it will be the last,
+    /// if it will.
+    pub fn wait(&self, is_interrupted: impl Fn() -> bool) -> Result<Option<String>> {
+        let delay = if self.has_had_samples {
+            self.refresh.delay
+        } else {
+            self.refresh.delay.min(FIRST_DELAY)
+        };
+        let start = Instant::now();
+        loop {
+            thread::sleep(TICK.min(delay.saturating_sub(start.elapsed())));
+            if is_interrupted() {
+                return Ok(Some("interrupted".into()));
+            }
+            let end = self.source.with(|source| source.end())?;
+            if end.is_some() || start.elapsed() >= delay {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// `None` if there is nothing new to show.
+    pub fn profile(&mut self) -> Result<Option<Profile>> {
+        let Refresh { detail, style, filter, .. } = &self.refresh;
+        let Some(input) = self.source.with(|source| source.take())? else { return Ok(None) };
+        self.search.packed = input.saved_symbols();
+        let mut batch = input.read_quietly(detail, &self.search)?;
+        if batch.samples.is_empty() {
+            return Ok(None);
+        }
+        self.source.with(|source| {
+            source.amend(&mut batch.notes);
+            Ok(())
+        })?;
+        if self.refresh.zero {
+            self.recent.forget();
+        }
+        self.recent.add(batch, detail);
+        self.has_had_samples = true;
+
+        let recording = self.recent.recording().clone();
+        let names = kernray_symbols::resolve(&recording, &self.search, *style);
+        self.search.shelf.iter().for_each(|shelf| shelf.tidy());
+        let mut profile = Profile { recording, names };
+        profile.recording.notes.extend(unmatched::notes(&profile, filter, true));
+        Ok(Some(profile))
+    }
+
+    pub fn forget(&mut self) {
+        self.recent.forget();
+    }
+
+    /// A source that ends before its first sample has given no result.
+    pub fn conclude(&self, why: String) -> Result<String> {
+        if !self.has_had_samples {
+            bail!("no sample was taken: {why}");
+        }
+        Ok(why)
+    }
+}
