@@ -80,7 +80,7 @@ fn target<'a>(
     let identity = Identity {
         arch: recording.machines[machine].arch.or(recording.machines[0].arch),
         same_word_size: is_host,
-        build_id: image.and_then(|image| image.build_id),
+        build_id: image.and_then(|image| target::identity(context, image)),
         release: recording.header.release.as_deref().filter(|_| is_host),
     };
     let recorded = image.and_then(target::placement);

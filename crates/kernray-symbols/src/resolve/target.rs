@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kernray_model::{
-    Frame, FrameId, Image, ImageId, ImageKind, MachineId, ObjectKind, Outcome, Reason, Recording,
-    Role, RuntimeAddress, Shift, Trial, module_name,
+    BuildId, Frame, FrameId, Image, ImageId, ImageKind, MachineId, ObjectKind, Outcome, Reason,
+    Recording, Role, RuntimeAddress, Shift, Trial, module_name,
 };
 use rustc_hash::FxHashSet;
 
@@ -52,6 +52,17 @@ pub fn witnesses(recording: &Recording) -> FxHashSet<FrameId> {
     frames
 }
 
+/// What a file must match. The hash of a stripped file would shut out the one with its symbols.
+pub fn identity(context: &Context, image: &Image) -> Option<BuildId> {
+    let is_stripped = |candidate: &Candidate| {
+        candidate.origin == Origin::Filed
+            && candidate.file().is_ok_and(|file| file.table().is_empty())
+    };
+    image
+        .build_id
+        .filter(|id| !id.is_hash() || !context.places.announced(image).iter().any(is_stripped))
+}
+
 /// Tries the files that may be an announced image.
 pub fn enter(context: &Context, image: &Image, target: &Target, contest: &mut Contest) {
     let (found, missing) = candidates(context, image);
@@ -92,7 +103,7 @@ fn candidates(context: &Context, image: &Image) -> (Vec<Arc<Candidate>>, Vec<Arc
 fn target<'a>(context: &Context, image: &Image, evidence: &'a Evidence) -> Target<'a> {
     let arch = context.recording.machines[image.machine].arch;
     Target {
-        identity: Identity { arch, build_id: image.build_id, ..Identity::default() },
+        identity: Identity { arch, build_id: identity(context, image), ..Identity::default() },
         anchor: None,
         length: None,
         anchor_is_certain: false,
@@ -272,9 +283,13 @@ fn programs(
             && !programs.iter().any(|(_, files)| files.iter().any(is_this))
             && candidate.file().is_ok_and(|file| !file.is_linux())
         {
+            // A later build of an announced image must not pass for some other program.
+            let mut announced = context.recording.images.iter();
+            let namesake = announced.find(|image| goes_by(&candidate.given.path, &image.path));
+            let build_id = namesake.and_then(|image| image.build_id);
             let path = candidate.given.path.to_string_lossy().into();
             let (kind, range) = (ImageKind::Floating { shift: None }, Default::default());
-            let image = Image { machine, kind, path, build_id: None, range };
+            let image = Image { machine, kind, path, build_id, range };
             programs.push((image, vec![candidate.clone()]));
         }
     }

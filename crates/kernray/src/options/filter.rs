@@ -13,7 +13,7 @@ use crate::input::Input;
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct NameFilterOptions {
-    /// Only these machines: host, guest or a guest's process id
+    /// Only these machines: host, target, guest or a guest's process id
     #[arg(long, value_name = "MACHINE,...", value_delimiter = ',')]
     machines: Vec<String>,
 

@@ -53,7 +53,10 @@ impl InputOptions {
 
     pub fn open_at(&self, path: &Path) -> Result<Input> {
         if path != Path::new("-") {
-            path::require(path, "name a recording with -i, or make one with `kernray record`")?;
+            path::require(
+                path,
+                "name a recording with -i, or make one with `kernray record`, `vm` or `listen`",
+            )?;
         } else if io::stdin().is_terminal() {
             return Err(usage("standard input is a terminal; pipe a recording in, or name a file"));
         }
@@ -77,7 +80,7 @@ fn unnamed<'a>() -> Result<&'a Path> {
         [None, Some(_)] => own,
         [None, None] if stdin_is_fed() => "-",
         [None, None] => {
-            let advice = "name a recording, or make one with `kernray record`";
+            let advice = "name a recording, or make one with `kernray record`, `vm` or `listen`";
             return Err(usage(format!("there is no {perf} or {own} here; {advice}")));
         }
     };

@@ -19,7 +19,7 @@ const HOST: Scope = Scope::Only(Role::Host);
 pub struct SymbolOptions {
     /// A symbol file of any kind, or a folder to search
     ///
-    /// MACHINE is host, guest (any guest) or a guest's process id; without it, kernray works out
+    /// MACHINE is host, target, guest (any guest) or a guest's process id; without it, kernray works out
     /// where the file belongs. @+N and @-N shift the file's addresses, and @ADDRESS says where its
     /// first loaded byte lies. This and perf's options for symbol files can be repeated and take
     /// @PLACE.

@@ -149,6 +149,47 @@ fn forty_samples() -> (Vec<u8>, Vec<usize>) {
     (stream.bytes, ends)
 }
 
+/// A sound frame of any kind, whose numbers are the ones that arithmetic trips over.
+fn strange_record() -> impl Strategy<Value = Vec<u8>> {
+    let edges = vec![0, 1, 2, 5, 64, WORK, KERNEL_TEXT, 1 << 31, 1 << 63, u64::MAX - 1, u64::MAX];
+    (0..12, prop::array::uniform6(prop::sample::select(edges))).prop_map(|(kind, numbers)| {
+        let ([a, b, c, d, e, f], mut bytes) = (numbers, Vec::new());
+        let (cpu, time, name) = (a as u32, (f % 2 == 0).then_some(e), "kernel.elf");
+        let registers = &[(7, e), (6, f), (u16::MAX, 0)];
+        let state = State { registers, stack_address: e, stack: &[0x10; 32] };
+        let sample =
+            Sample { cpu, time: b, task: c, weight: f, idle: f == 1, state, ..kernel_at(d) };
+        let image = ImageKind::from_code(f % 3).unwrap();
+        let out: wire::Out = &mut |byte| bytes.push(byte);
+        match kind {
+            0 => {
+                let (clock_bits, serial) = (c.min(64) as u8, d as u32);
+                Header { clock_hz: a, weight: b, clock_bits, serial, ..probe_header() }.encode(out)
+            }
+            1 => sample.encode([wire::Caller::returning_to(e)].into_iter(), out),
+            2 => Sample { end: StackEnd::Copied, ..sample }.encode([].into_iter(), out),
+            3 => Sample { mode: wire::Mode::User, space: e, ..sample }.encode([].into_iter(), out),
+            4 => Loss { cpu, sent: b, dropped: c, ..Loss::default() }.encode(out),
+            5 => Load { time, space: a, size: c, shift: Some(d), ..load_of(image, name, b) }
+                .encode(out),
+            6 => Load { size: 0, ..load_of(image, "", b) }.encode(out),
+            7 => wire::Unload { time, space: a, start: b }.encode(out),
+            8 => wire::Task { time, task: a, process: b, name }.encode(out),
+            9 => {
+                let (unit, overhead, inner_overhead) = (wire::Unit::Cycles, c, d);
+                wire::Region { id: a % 2, unit, hz: b, overhead, inner_overhead, name }.encode(out)
+            }
+            10 => {
+                let (region, depth, inner) = (d % 2, f as u32, f as u32);
+                wire::Span { cpu, sequence: 0, time: b, task: c, region, length: e, depth, inner }
+                    .encode(out)
+            }
+            _ => wire::Calls { cpu, space: b, function: c, caller: d, count: e }.encode(out),
+        }
+        bytes
+    })
+}
+
 fn report(bytes: &[u8]) -> Report {
     Kray::default().lab().with("profile.kray", bytes).report(KERNEL)
 }
@@ -183,6 +224,16 @@ proptest! {
         let report = report(&bytes);
         prop_assert_eq!(report.names(), [format!("work: {}", 40 - hit)]);
         prop_assert_eq!(&report.note("lost-samples")["samples"], hit);
+    }
+
+    #[test]
+    fn no_record_makes_a_command_fail(records in prop::collection::vec(strange_record(), 20..80)) {
+        let lab = Kray::default().lab().with("profile.kray", [forty_samples().0, records.concat()].concat());
+        for command in ["report", "script", "explain", "spans", "export --format trace"] {
+            let outcome = lab.run(&format!("{command} {KERNEL}"));
+            let is_sound = outcome.status == Some(0) || outcome.stderr.contains("no timed regions");
+            prop_assert!(is_sound, "{}: {}", command, outcome.stderr);
+        }
     }
 
     #[test]

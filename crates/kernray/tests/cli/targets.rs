@@ -86,6 +86,27 @@ fn a_recording_outlives_its_kernel() {
 }
 
 #[test]
+fn a_stripped_kernel_takes_its_names_from_the_unstripped_one() {
+    let lab = Lab::empty().with("log", busy(anonymous()).bytes);
+    lab.write("kernel.elf", hobby_kernel().file());
+    lab.write("boot.elf", Elf::executable(X86_64).code(".text", KERNEL_TEXT, 0x1000).file());
+    lab.output("listen log --symbols-from boot.elf");
+    assert_line(lab.report("").fix("stripped"), &["unstripped", "--symbols-from"]);
+    assert_eq!(lab.report(KERNEL).names(), ["kmain: 1", "work: 3"]);
+}
+
+#[test]
+fn a_rebuilt_kernel_does_not_pass_for_a_program() {
+    let mut stream = Kray::new(probe_header());
+    stream.load(load_of(ImageKind::Kernel, "kernel.elf", KERNEL_TEXT));
+    let lab = stream.samples(2, user_at(0, WORK), &[]).lab();
+    assert_eq!(lab.report(KERNEL).by("mode,sym"), ["user work: 2"]);
+    lab.write("kernel.elf", hobby_kernel().build_id(OTHER_BUILD).file());
+    assert_eq!(lab.report(KERNEL).unnamed(), 2);
+    lab.report(KERNEL).fix("wrong-build");
+}
+
+#[test]
 fn a_moved_kernel_is_placed_as_announced() {
     let slid = LINUX.slid(0x1e0_0000);
     let mut stream = Kray::new(anonymous());
