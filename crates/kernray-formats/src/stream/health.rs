@@ -177,7 +177,8 @@ impl Health {
         let skipped = counts.into_iter().filter(|(count, _)| *count > 0);
         let skipped: Vec<_> = skipped.map(|(count, noun)| counted(count, noun)).collect();
         let fix = if self.bad_frames() > 0 {
-            "check that the line carries 8 bits, and that the kernel prints only ASCII on it"
+            "check that the line carries 8 bits, and that the kernel prints only ASCII on it \
+             and waits for room in the UART before each byte"
         } else {
             "check the line, and that the kernel writes each sample whole, under its console's lock"
         };
