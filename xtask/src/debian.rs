@@ -41,6 +41,13 @@ pub const DEBUG_KERNEL: Download = kernel(DEBUG_PACKAGE, "bookworm", "amd64", &[
 const DEBUG_PACKAGE: &str = "linux-image-6.1.0-59-cloud-amd64-dbg";
 pub const ARMHF_KERNEL: Download =
     kernel("kernel-armhf", "bookworm", "armhf", &["linux-image-armmp", "busybox-static"]);
+pub const ARM64_KERNEL: Download = kernel(
+    "kernel-cloud-arm64",
+    "bookworm",
+    "arm64",
+    &["linux-image-cloud-arm64", "busybox-static"],
+);
+pub const BUSYBOX: Download = kernel("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
 
 pub const NEW_PERF: Download = Download {
     name: "perf-new",

@@ -1,6 +1,7 @@
 //! The project's own chores, run as `cargo xtask`.
 
 mod bench;
+mod cross;
 mod debian;
 mod npm;
 mod process;
@@ -19,12 +20,15 @@ enum Task {
     Test(test::Options),
     /// Measure kernray beside its peers, and check that they agree
     Bench(bench::Options),
+    /// Build kernray as one static program for a small board
+    Cross(cross::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Cross(options) => cross::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))

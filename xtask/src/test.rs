@@ -5,11 +5,12 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{npm, process, tools, web};
+use crate::{cross, npm, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
-const SLOW_DOWNLOADS: &[Download] = &[debian::DEBUG_KERNEL, debian::ARMHF_KERNEL];
+const SLOW_DOWNLOADS: &[Download] =
+    &[debian::DEBUG_KERNEL, debian::ARMHF_KERNEL, debian::ARM64_KERNEL, debian::BUSYBOX];
 
 /// The slow tier is every test in a module of this name.
 const SLOW: &str = "slow::";
@@ -30,6 +31,11 @@ pub fn run(Options { filters, slow }: &Options) -> Result<()> {
         download.fetch()?;
     }
     npm::FIREFOX_PROFILER.fetch()?;
+    if *slow {
+        for board in [cross::Board::Armhf, cross::Board::Arm64] {
+            cross::run(&cross::Options { board, debug: true })?;
+        }
+    }
     let mut cargo = process::cargo("test --workspace --no-fail-fast -- --include-ignored");
     cargo.env(debian::FOLDER_VARIABLE, debian::folder()?);
     let perf = tools::find("perf").context("perf is installed but does not run")?;

@@ -46,6 +46,13 @@ pub fn install_missing() -> Result<()> {
     run(&mut install)
 }
 
+/// For what only some tasks need.
+pub fn install(packages: &[&str]) -> Result<()> {
+    let names = packages.join(", ");
+    run(apt_get().arg("update")).with_context(|| format!("install these by hand: {names}"))?;
+    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+}
+
 /// Ubuntu's `perf` is a script that refuses to run unless the package for this very kernel is
 /// installed, which in a container it never is. Any of the real ones behind it will do.
 pub fn find(program: &str) -> Option<PathBuf> {

@@ -26,6 +26,17 @@ pub fn median(command: &mut Command, runs: u16) -> Result<Cost> {
 }
 
 fn once(command: &mut Command) -> Result<Cost> {
+    Ok(with_usage(command)?.0)
+}
+
+/// One run, in seconds of processor time and not of the clock.
+pub fn processor_time(command: &mut Command) -> Result<Cost> {
+    let (cost, usage) = with_usage(command.stdout(Stdio::null()).stderr(Stdio::null()))?;
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok(Cost { seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime), ..cost })
+}
+
+fn with_usage(command: &mut Command) -> Result<(Cost, libc::rusage)> {
     reset_own_peak()?;
     let start = Instant::now();
     let pid = command.spawn()?.id().cast_signed();
@@ -36,8 +47,8 @@ fn once(command: &mut Command) -> Result<Cost> {
     ensure!(waited == pid, std::io::Error::last_os_error());
     ensure!(status == 0, "{command:?} failed");
     // SAFETY: wait4 succeeded, so it filled in `usage`.
-    let kilobytes = unsafe { usage.assume_init() }.ru_maxrss;
-    Ok(Cost { seconds, megabytes: kilobytes as f64 / 1024.0 })
+    let usage = unsafe { usage.assume_init() };
+    Ok((Cost { seconds, megabytes: usage.ru_maxrss as f64 / 1024.0 }, usage))
 }
 
 /// A child's peak starts from its parent's, which reading a large report has raised.

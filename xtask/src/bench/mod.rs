@@ -9,6 +9,7 @@ mod folded;
 mod measure;
 mod plugin;
 mod race;
+mod record;
 mod recording;
 mod script;
 mod symbolize;
@@ -38,6 +39,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("plugin", plugin::run),
     ("flame-graph", flame_graph::run),
     ("web-report", web_report::run),
+    ("record", record::cost),
+    ("record-start-stop", record::start_and_stop),
 ];
 
 #[derive(clap::Args)]

@@ -107,8 +107,13 @@ pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Note> {
     };
     let kallsyms = Kallsyms::read().map_err(unsaved)?;
     let anchor = |name| Some((name, kallsyms.address_of(name)?));
-    let (name, start) =
-        anchor("_text").or(anchor("_stext")).ok_or_else(refusal::addresses_hidden)?;
+    let label = Label { is_kernel: true, ..label("kallsyms".into(), host.kernel_id) };
+    let Some((name, start)) = anchor("_text").or(anchor("_stext")) else {
+        // A few lines of zeros let a report say why the names are missing.
+        let lines = kallsyms.text.split_inclusive(|&byte| byte == b'\n');
+        batch.file(label, &lines.take(8).collect::<Vec<_>>().concat());
+        return Err(refusal::addresses_hidden());
+    };
     let (path, end) = (format!("[kernel.kallsyms]{name}"), kallsyms.address_of("_etext"));
     let map = CodeMap::in_kernel(&path, start..end.unwrap_or(u64::MAX), host.kernel_id);
     batch.map(&CodeMap { offset: start, ..map });
@@ -118,6 +123,6 @@ pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Note> {
         (&kallsyms.text[..kallsyms.core_len], generated.copied().collect::<Vec<_>>());
     let len = (core.len() + generated.len()) as u64;
     let list = compress(io::Read::chain(core, &generated[..]), len).map_err(unsaved)?;
-    batch.file(Label { is_kernel: true, ..label("kallsyms".into(), host.kernel_id) }, &list);
+    batch.file(label, &list);
     Ok(kallsyms)
 }

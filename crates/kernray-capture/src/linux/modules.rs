@@ -146,10 +146,13 @@ fn list(text: &str, fences: &[u64]) -> Vec<Loaded> {
             let range = start..start.checked_add(sys::number(size)?)?;
             Some(Loaded { name: name.into(), range, build_id: None, since: 0 })
         };
+        // None of a module's code runs before that folder is made, or after it is removed.
+        if state != "Live" && !Path::new(&format!("/sys/module/{name}/notes")).exists() {
+            continue;
+        }
         if state != "Loading" {
             modules.extend(piece(start, size));
-        } else if Path::new(&format!("/sys/module/{name}/notes")).exists() {
-            // Its initialisation does not begin before that folder is there.
+        } else {
             let init = in_sysfs("sections/.init.text").zip(in_sysfs("initsize"));
             modules.extend(piece(start, in_sysfs("coresize").as_deref().unwrap_or(size)));
             modules.extend(init.and_then(|(start, size)| piece(&start, &size)));

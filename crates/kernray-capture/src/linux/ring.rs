@@ -8,8 +8,8 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 
-/// Where the control page has its two 64-bit positions. The kernel counts in `long`s, so on a
-/// 32-bit machine their low halves are all that matters.
+/// Where the control page has its two 64-bit positions. They count modulo the buffer's size, so
+/// a 32-bit machine, which cannot load them whole, needs only their low halves.
 const HEAD: usize = 1024 + LOW_WORD;
 const TAIL: usize = 1032 + LOW_WORD;
 const LOW_WORD: usize = if cfg!(target_endian = "big") { 8 - size_of::<usize>() } else { 0 };
@@ -18,8 +18,6 @@ const LOW_WORD: usize = if cfg!(target_endian = "big") { 8 - size_of::<usize>() 
 pub struct Ring {
     start: NonNull<u8>,
     size: usize,
-    /// How much was ever taken out. It is 64 bits wide for a 64-bit kernel under a 32-bit program.
-    taken: u64,
 }
 
 // SAFETY: the mapping belongs to this value alone, and to no thread in particular.
@@ -31,7 +29,7 @@ impl Ring {
         let (len, access) = (page_size() + size, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses the place, so no memory of ours is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, event, 0)? };
-        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, size, taken: 0 })
+        Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, size })
     }
 
     fn position(&self, offset: usize) -> &AtomicUsize {
@@ -41,7 +39,8 @@ impl Ring {
 
     /// Moves all records to the end of `out`. The kernel publishes only whole ones.
     pub fn drain(&mut self, out: &mut Vec<u8>) {
-        let (head, tail) = (self.position(HEAD).load(Ordering::Acquire), self.taken as usize);
+        let head = self.position(HEAD).load(Ordering::Acquire);
+        let tail = self.position(TAIL).load(Ordering::Relaxed);
         let (offset, len) = (tail % self.size, head.wrapping_sub(tail).min(self.size));
         let before_end = len.min(self.size - offset);
         for (offset, len) in [(offset, before_end), (0, len - before_end)] {
@@ -51,11 +50,7 @@ impl Ring {
                 std::slice::from_raw_parts(self.start.add(page_size() + offset).as_ptr(), len)
             });
         }
-        self.taken += len as u64;
-        if size_of::<usize>() < 8 {
-            self.position(TAIL ^ 4).store((self.taken >> 32) as usize, Ordering::Release);
-        }
-        self.position(TAIL).store(self.taken as usize, Ordering::Release);
+        self.position(TAIL).store(head, Ordering::Release);
     }
 }
 

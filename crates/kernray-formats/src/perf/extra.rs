@@ -3,7 +3,7 @@
 //!
 //! perf stops at a record that it does not know, but passes over `EVENT_TYPE`, which it has not
 //! written since 3.11. The body of ours is [`SIGNATURE`], a 16-bit version, a 16-bit [`Part`], a
-//! 32-bit length and that many bytes, padded to 8.
+//! 32-bit length and that many bytes, and then padding.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

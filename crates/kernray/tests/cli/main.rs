@@ -27,6 +27,9 @@ mod peers;
 mod plugin;
 mod programs;
 mod reading;
+#[cfg(target_os = "linux")]
+mod record;
+mod saved_symbols;
 mod source;
 mod spans;
 mod streams;

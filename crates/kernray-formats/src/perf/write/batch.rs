@@ -11,6 +11,8 @@ use crate::perf::abi::{kind, misc};
 use crate::perf::extra::{Item, Part, SIGNATURE, VERSION};
 
 const LONGEST_PIECE: usize = 60 << 10;
+/// perf 7 warns of an `EVENT_TYPE` record of under 80 bytes.
+const SHORTEST_PIECE: usize = 56;
 
 /// Records that are written together.
 #[derive(Clone)]
@@ -110,7 +112,8 @@ impl Batch {
 
     fn extra(&mut self, part: Part, bytes: &[u8]) {
         let head = Fields::default().bytes(SIGNATURE).u16(VERSION).u16(part as u16);
-        let fields = head.u32(bytes.len() as u32).aligned(bytes);
+        let room = bytes.len().next_multiple_of(8).max(SHORTEST_PIECE);
+        let fields = head.u32(bytes.len() as u32).padded(bytes, room);
         fields.into_record(kind::EVENT_TYPE, 0, &mut self.extras);
     }
 }

@@ -4,6 +4,8 @@ mod attr;
 mod batch;
 mod description;
 mod file;
+#[cfg(test)]
+mod tests;
 
 pub use self::attr::EventAttr;
 pub use self::batch::{Batch, CodeMap, compress};

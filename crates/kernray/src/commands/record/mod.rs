@@ -94,8 +94,9 @@ impl Record {
 
         let (totals, megabytes) = (sampler.totals(), writer.bytes_written() as f64 / 1e6);
         if let Err(error) = outcome {
+            let is_unheard = error.kind() == io::ErrorKind::BrokenPipe;
             let error = anyhow::Error::from(error).context(cannot_write());
-            if totals.samples == 0 {
+            if is_unheard || totals.samples == 0 {
                 return Err(error);
             }
             let message = format!("{error:#}; the first {megabytes:.1} MB can be read");
@@ -105,7 +106,7 @@ impl Record {
         if totals.samples == 0 {
             bail!("{name} holds no samples: {}", why_empty(&sampler));
         }
-        output::say(&format!("wrote {} to {name} ({megabytes:.1} MB)", summary(totals)));
+        output::say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)));
         self.conclude(&sampler, None)
     }
 

@@ -1,0 +1,72 @@
+//! `cargo xtask cross`: kernray as one static program for a small board.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use crate::process::{self, output};
+use crate::tools;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Board {
+    Armhf,
+    Arm64,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    pub board: Board,
+    /// Build without optimisation, as the tests do
+    #[arg(long)]
+    pub debug: bool,
+}
+
+pub fn run(&Options { board, debug }: &Options) -> Result<()> {
+    // Debian has the C library of each as a package that the compiler only recommends.
+    let (target, system, debian) = match board {
+        Board::Armhf => ("armv7-unknown-linux-gnueabihf", "arm-linux-gnueabihf", "armhf"),
+        Board::Arm64 => ("aarch64-unknown-linux-gnu", "aarch64-linux-gnu", "arm64"),
+    };
+    let compiler = format!("{system}-gcc");
+    if !process::works(&compiler) {
+        tools::install(&[&format!("gcc-{system}"), &format!("libc6-dev-{debian}-cross")])?;
+    }
+    let folder = process::target_folder()?.join("cross");
+    let mut cargo = process::cargo(&format!("build --package kernray --target {target}"));
+    cargo.arg("--target-dir").arg(&folder).args((!debug).then_some("--release"));
+    let setting = |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
+    cargo.env(setting("LINKER"), compiler);
+    cargo.env(setting("RUSTFLAGS"), "-C target-feature=+crt-static").env_remove("RUSTFLAGS");
+    if !has_standard_library(target) {
+        cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
+        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", standard_library_source(&folder)?);
+    }
+    process::run(&mut cargo)?;
+    let profile = if debug { "debug" } else { "release" };
+    println!("{}", folder.join(target).join(profile).join("kernray").display());
+    Ok(())
+}
+
+fn has_standard_library(target: &str) -> bool {
+    let libraries =
+        output(Command::new("rustc").args(["--print=target-libdir", "--target", target]));
+    libraries.is_ok_and(|folder| Path::new(folder.trim()).exists())
+        || output(Command::new("rustup").args(["target", "add", target])).is_ok()
+}
+
+/// For a toolchain that rustup cannot add to.
+fn standard_library_source(folder: &Path) -> Result<PathBuf> {
+    let version = output(Command::new("rustc").arg("--version"))?;
+    let version = version.split(' ').nth(1).context("rustc names no version")?;
+    let root = folder.join(format!("rust-src-{version}"));
+    let library = root.join("lib/rustlib/src/rust/library");
+    if !library.exists() {
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--no-deps", "--channel=conda-forge", "--prefix"]);
+        output(create.arg(root).arg(format!("rust-src={version}")))
+            .context("rustup cannot add the target, and micromamba cannot fetch its source")?;
+    }
+    Ok(library)
+}
