@@ -33,8 +33,11 @@ impl Comparison<'_> {
             return counted(recording.spans.len() as u64, "span");
         }
         let (event, whole) = (&recording.events[side.event], side.whole());
-        let amount = value(whole.sum, event.unit);
-        format!("{}: {}, {amount}", event.name, counted(whole.samples, "sample"))
+        let samples = counted(whole.samples, "sample");
+        match event.unit {
+            "samples" => samples,
+            unit => format!("{}: {samples}, {}", event.name, value(whole.sum, unit)),
+        }
     }
 
     fn columns(&self, rows: &[Row]) -> Vec<Column> {

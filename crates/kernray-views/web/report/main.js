@@ -34,8 +34,9 @@ const eventChoice = findAs("#event", HTMLSelectElement);
 function paintHeader() {
   const { whole, byKind } = sums();
   const { name, unit } = state.event;
-  const total = `${counted(whole.samples, "sample")}, ${amount(whole.period, unit)}`;
-  find("#summary").textContent = name && (eventChoice.hidden ? `${name}: ${total}` : total);
+  const samples = counted(whole.samples, "sample");
+  const total = `${eventChoice.hidden ? `${name}: ` : ""}${samples}, ${amount(whole.period, unit)}`;
+  find("#summary").textContent = name && (unit === "samples" ? samples : total);
   const entry = (/** @type {import("#profile").Kind} */ kind) => {
     const share = faint(` ${(100 * byKind.share[kind.index]).toFixed(1)}%`);
     return make("li", {}, swatch(kind), kind.title, share);

@@ -11,6 +11,8 @@ import { Table } from "#table";
 /** @typedef {import("#profile").Region} Region */
 /** @typedef {ReturnType<typeof summary>} Summary */
 
+const BARS = 32;
+
 /** @param {Region} region */
 function summary(region) {
   const [from, to] = state.range ?? [0, Number.POSITIVE_INFINITY];
@@ -30,12 +32,12 @@ const inNanoseconds = ({ hz }, length) => (hz ? (length * 1e9) / hz : length);
 const spelled = (region, length) =>
   region.hz ? duration(inNanoseconds(region, length)) : amount(length, region.unit);
 
-/** On a logarithmic scale, as lengths have long tails. @param {Summary} summary @param {number} bars */
-function histogram({ region, lengths, min, max }, bars) {
-  const [low, width] = [Math.log1p(min), (Math.log1p(max) - Math.log1p(min)) / bars || 1];
-  const counts = new Array(bars).fill(0);
+/** On a logarithmic scale, as lengths have long tails. @param {Summary} summary */
+function histogram({ region, lengths, min, max }) {
+  const [low, width] = [Math.log1p(min), (Math.log1p(max) - Math.log1p(min)) / BARS || 1];
+  const counts = new Array(BARS).fill(0);
   for (const length of lengths) {
-    counts[Math.min(bars - 1, Math.floor((Math.log1p(length) - low) / width))]++;
+    counts[Math.min(BARS - 1, Math.floor((Math.log1p(length) - low) / width))]++;
   }
   const tallest = Math.max(...counts);
   const bar = (/** @type {number} */ count, /** @type {number} */ index) => {
@@ -116,7 +118,7 @@ export const content = derived(
       make("p", {}, faint(`${counted(row.lengths.length, "span")}, ${text(row.total)} in all`)),
       make("div", { class: "figures" }, ...figures),
       make("h3", {}, "Lengths, on a log scale"),
-      histogram(row, 32),
+      histogram(row),
       make("div", { class: "ends" }, faint(text(row.min)), faint(text(row.max))),
     );
   },

@@ -131,6 +131,9 @@ impl Diff {
         }
         let before = self.profile.input.named().unwrap_or(Path::new(DEFAULTS[0]));
         let after = self.after.as_deref().unwrap_or(Path::new(DEFAULTS[1]));
+        if [before, after] == [Path::new("-"); 2] {
+            return Err(usage("only one of the recordings can come from standard input"));
+        }
         for path in [before, after].into_iter().filter(|&path| path != Path::new("-")) {
             path::require(path, "name two recordings: `kernray diff BEFORE AFTER`")?;
         }

@@ -179,6 +179,7 @@ fn what_cannot_be_compared_is_refused() {
     for (arguments, status, words) in [
         ("perf.data missing", 2, ["missing", "BEFORE AFTER"]),
         ("perf.data faults", 2, ["faults", "no sample is of event `cpu-clock"]),
+        ("- -", 2, ["only one", "standard input"]),
         ("--regions", 1, ["perf.data.old", "no timed regions"]),
         ("--comms nobody", 1, ["nothing to compare", "filters"]),
         ("--fail-above x", 2, ["--fail-above", "0 or more"]),
