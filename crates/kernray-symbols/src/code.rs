@@ -11,6 +11,7 @@ use object::Endianness;
 use crate::demangle::demangle;
 use crate::file::elf::Elf;
 use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
+use crate::flat::FlatImage;
 use crate::rejection::Rejection;
 use crate::table::SymbolTable;
 use crate::unwind::Rules;
@@ -21,8 +22,7 @@ pub struct CodeImage {
     debug: Option<Arc<SymbolFile>>,
     /// The functions of both files, if there are two.
     table: OnceLock<SymbolTable>,
-    /// A Linux kernel that is no ELF file: its memory from `_text` on.
-    flat: Option<Vec<u8>>,
+    flat: Option<FlatImage>,
     regions: OnceLock<Vec<Range<LinkAddress>>>,
     pub(crate) rules: Rules,
 }
@@ -47,7 +47,7 @@ impl CodeImage {
         if Kind::of(&blob.head(HEAD)?) == Some(Kind::KernelImage)
             && let Ok(kernel) = kernel_image::unpacked(&blob.read(0, blob.len())?)
         {
-            flat = (!Elf::looks_like(&kernel)).then(|| kernel.clone());
+            flat = (!Elf::looks_like(&kernel)).then(|| FlatImage::new(kernel.clone()));
             blob = Blob::Memory(kernel);
         }
         Ok(Self { flat, ..Self::new(SymbolFile::read(path, blob)?.into(), None) })
@@ -147,8 +147,7 @@ impl CodeImage {
         let Some(flat) = &self.flat else {
             return self.elves().find_map(|elf| elf.loaded(address, most));
         };
-        let into = address.0.checked_sub(self.table().landmarks.get("_text")?.0)?;
-        let rest = flat.get(usize::try_from(into).ok()?..)?;
+        let rest = flat.starting_at(address, self.table())?;
         Some(rest[..most.min(rest.len() as u64) as usize].to_vec())
     }
 

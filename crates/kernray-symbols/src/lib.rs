@@ -9,6 +9,7 @@ mod demangle;
 mod dwarf;
 mod file;
 mod fit;
+mod flat;
 mod landmarks;
 mod once;
 mod pack;

@@ -18,7 +18,7 @@ mod walk;
 use std::sync::Arc;
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{LinkAddress, Place, RuntimeAddress, Shift};
+use kernray_model::{Arch, LinkAddress, Place, RuntimeAddress, Shift};
 
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::{Code, walk};
@@ -58,7 +58,9 @@ impl CodeMap {
         // Modules lie within a call's reach of the kernel.
         let reach = if registers.arch.bits == 64 { 2 << 30 } else { 32 << 20 };
         let is_near_linux = |address: RuntimeAddress| {
-            self.linux.is_some_and(|start| start.0.abs_diff(address.0) < reach)
+            // On 32-bit ARM they lie below it, and above it is only data.
+            let is_on_their_side = |start| address < start || registers.arch != Arch::ARM;
+            self.linux.is_some_and(|it| it.0.abs_diff(address.0) < reach && is_on_their_side(it))
         };
         let locate = |address| match self.find(address) {
             Some((image, address)) => Code::Known(image, address),

@@ -9,6 +9,7 @@ use super::{cortex_m, frame_pointer};
 use crate::CodeImage;
 
 const MOST_FRAMES: usize = 512;
+const PAGE: u64 = 4096;
 const LARGEST_FRAME: u64 = 1 << 20;
 /// The sizes of address space that arm64 systems use. A signature fills the bits above.
 const ARM64_WIDTHS: [u32; 5] = [48, 47, 42, 39, 36];
@@ -69,6 +70,11 @@ impl Frame<'_> {
         matches!(self.code, Code::Known(image, at) if self.is_return && starts_the_program(image, at))
     }
 
+    /// A trap handler is jumped to on a fresh stack, with any junk for a return address.
+    fn is_above_stack(&self) -> bool {
+        self.registers.stack_pointer().is_some_and(|top| top.is_multiple_of(PAGE))
+    }
+
     fn is_in_code(&self) -> bool {
         !matches!(self.code, Code::Unmapped) || cortex_m::is_exception_return(&self.registers)
     }
@@ -97,21 +103,34 @@ impl<'a> Walker<'a, '_> {
         let by_code = found.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
         let failure = match by_code {
             Some(Ok(caller)) if caller.is_in_code() => return Ok(caller),
+            Some(Ok(caller)) if caller.is_above_stack() => StackEnd::Complete,
             Some(Err(StackEnd::Truncated)) => return Err(StackEnd::Truncated),
             Some(Err(StackEnd::Complete)) => StackEnd::Complete,
             _ if registers.get(roles.frame) == Some(0) && is_return => StackEnd::Complete,
             _ => StackEnd::NoUnwindInfo,
         };
         let Some(rule) = &found.from_table else {
-            return self.guess(frame, roles).ok_or(failure);
+            let caller = self.guess(frame, roles);
+            let is_last = caller.is_none() && self.is_at_empty_record(frame, roles);
+            return caller.ok_or(if is_last { StackEnd::Complete } else { failure });
         };
         match self.apply(rule, registers, roles)? {
             caller if caller.is_in_code() => Ok(caller),
             // The kernel was entered from a program that we have no file for.
             _ if rule.is_interrupt && image.is_linux() => Err(StackEnd::Complete),
             caller if rule.is_interrupt => Ok(caller),
+            caller if caller.is_above_stack() => Err(StackEnd::Complete),
             _ => Err(StackEnd::BadFrame),
         }
+    }
+
+    /// Linux on arm64 ends each chain with a record of zeros.
+    fn is_at_empty_record(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> bool {
+        let record = frame.registers.get(roles.frame).filter(|_| frame.is_chained);
+        let places = [0, u64::from(self.words.size)];
+        record.is_some_and(|at| {
+            places.iter().all(|&it| self.words.word(at.wrapping_add(it)) == Ok(0))
+        })
     }
 
     /// Takes the frame pointer for one, if it leads somewhere likely.

@@ -8,6 +8,9 @@ pub const PC: u8 = 15;
 
 pub fn decode(code: &[u8]) -> Option<Instruction> {
     let bits = Bits::word(code)?;
+    if is_tracing_call(code) {
+        return Some(Instruction::of_len(8));
+    }
     let condition = bits.field(28, 4);
     let mut it = Instruction { is_conditional: condition < 14, ..Instruction::of_len(4) };
     let (rd, rn, rm) = (bits.register(12, 4), bits.register(16, 4), bits.register(0, 4));
@@ -44,6 +47,12 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         _ => {}
     }
     Some(it)
+}
+
+/// `push {lr}; bl __gnu_mcount_nc`, whose callee pops that again. No other call follows a push of
+/// one word, which leaves the stack unaligned.
+fn is_tracing_call(code: &[u8]) -> bool {
+    matches!(code, [0x04, 0xe0, 0x2d, 0xe5, _, _, _, 0xeb, ..])
 }
 
 pub fn signed_by(is_positive: bool, amount: i32) -> i32 {

@@ -33,6 +33,9 @@ pub fn rule(
     target: usize,
     is_return: bool,
 ) -> Option<Rule> {
+    if returns_from_trap(code, arch, is_thumb) {
+        return None;
+    }
     let entry = State::at_entry(RegisterRoles::of(arch, is_thumb)?, arch.bits / 8);
     let decode: Decode = match (arch.family, arch.bits) {
         (Family::X86, 64) => |code| x86::decode(code, true),
@@ -55,6 +58,23 @@ pub fn rule(
         start = (gap, scan.at_switch?);
     }
     None
+}
+
+/// Such code was not called, so its link register is a stale one of whatever it interrupted.
+fn returns_from_trap(code: &[u8], arch: Arch, is_thumb: bool) -> bool {
+    const SRET: u32 = 0x1020_0073;
+    const MRET: u32 = 0x3020_0073;
+    const ERET: u32 = 0xd69f_03e0;
+    const RFE: u32 = 0xf8bd_0a00;
+    const SUBS_PC_LR: u32 = 0xe25e_f004;
+    let (returns, alignment): (&[u32], _) = match (arch.family, arch.bits) {
+        (Family::RiscV, _) => (&[SRET, MRET], 2),
+        (Family::Arm, 64) => (&[ERET], 4),
+        (Family::Arm, _) if !is_thumb => (&[RFE, SUBS_PC_LR], 4),
+        _ => return false,
+    };
+    let mut words = code.windows(4).step_by(alignment);
+    words.any(|word| returns.iter().any(|it| it.to_le_bytes() == word))
 }
 
 type Decode = fn(&[u8]) -> Option<Instruction>;
