@@ -15,6 +15,8 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("clang", &["clang"]),
     ("ld.lld", &["lld"]),
     ("llvm-objcopy", &["llvm"]),
+    ("gdb-multiarch", &["gdb-multiarch"]),
+    ("cpio", &["cpio"]),
     ("make", &["make"]),
     ("qemu-system-x86_64", &["qemu-system-x86"]),
     ("qemu-system-arm", &["qemu-system-arm"]),

@@ -14,6 +14,7 @@ mod recording;
 mod script;
 mod symbolize;
 mod table;
+mod vm;
 mod web_report;
 
 use std::path::{Path, PathBuf};
@@ -36,6 +37,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("symbolize-one", symbolize::one),
     ("symbolize-module", symbolize::module),
     ("firefox", firefox::run),
+    ("vm-pause", vm::pause),
+    ("vm-slowdown", vm::slowdown),
     ("plugin", plugin::run),
     ("flame-graph", flame_graph::run),
     ("web-report", web_report::run),

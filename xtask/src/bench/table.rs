@@ -21,7 +21,7 @@ impl Row {
         let verdict = |target: f64| {
             if target < 1.0 {
                 let word = if speed >= target { "met" } else { "MISSED" };
-                return format!("{:.2} times as long, of {:.1}: {word}", 1.0 / speed, 1.0 / target);
+                return format!("{:.2} times as long, of {:.2}: {word}", 1.0 / speed, 1.0 / target);
             }
             let is_met = speed >= target && ours.megabytes < theirs.megabytes;
             format!("{target}x in less memory: {}", if is_met { "met" } else { "MISSED" })
