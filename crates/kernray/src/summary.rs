@@ -18,8 +18,9 @@ const ROWS: usize = 10;
 pub fn show(path: &Path, symbols: &SymbolOptions) -> Result<()> {
     let input = Input::open(path)?;
     let search = symbols.search_for(&input)?;
-    let profile = symbols.resolve(input.read(&Detail::default())?, &search);
-    let query = Query { keys: vec![Key::Mode, Key::Dso, Key::Sym], ..Query::default() };
+    let query = Query { keys: vec![Key::Comm, Key::Dso, Key::Sym], ..Query::default() };
+    let detail = Detail { comms: true, ..Detail::default() };
+    let profile = symbols.resolve(input.read(&detail)?, &search);
     let mut tables = query.run(profile);
     tables.iter_mut().for_each(|table| table.rows.truncate(ROWS));
     let (query, tables) = (&query, &tables);

@@ -6,11 +6,11 @@ use kernray_formats::stream::wire::Mode;
 use kernray_model::Shift;
 use kernray_model::unwind::Memory;
 use kernray_symbols::CodeMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::guest::Kernel;
 use super::image::Image;
-use super::recognise::{Placed, Recogniser, Tolerance, is_same_build};
+use super::recognise::{Placed, Recogniser, Tolerance, is_all_at, is_same_build, is_still_at};
 use super::{Cpu, Guest};
 
 /// What the recording must be told.
@@ -38,6 +38,8 @@ pub struct Places {
     found_kernel: Option<usize>,
     /// The privilege at which the kernel last ran.
     kernel_level: Option<Mode>,
+    /// Those that have been seen in the kernel.
+    booted_cpus: FxHashSet<u32>,
     /// Other privileged code has run since the kernel was last checked, as it does in a reboot.
     may_have_moved: bool,
     /// The bits of a page table's address that tell one space from another.
@@ -46,14 +48,21 @@ pub struct Places {
 
 #[derive(Default)]
 struct Space {
-    programs: Vec<(Placed, Range<u64>)>,
+    programs: Vec<Program>,
     /// Those, and what is shared.
     code: CodeMap,
+}
+
+struct Program {
+    placed: Placed,
+    extent: Range<u64>,
+    seen_at: u64,
 }
 
 impl Places {
     pub fn new(guest: Guest) -> Self {
         let expected = guest.kernel().filter(|kernel| match guest.kernel {
+            Kernel::Booted if kernel.code_len() == 0 => true,
             Kernel::Booted => !kernel.is_linux || kernel.given_shift.is_some(),
             certainty => certainty == Kernel::Trusted,
         });
@@ -70,6 +79,7 @@ impl Places {
             spaces: FxHashMap::default(),
             found_kernel: None,
             kernel_level: None,
+            booted_cpus: FxHashSet::default(),
             may_have_moved: true,
             space_mask: if isolates { !0x1000 } else { !0 },
         };
@@ -94,7 +104,7 @@ impl Places {
     }
 
     pub fn program_at(&self, space: u64, address: u64) -> Option<Placed> {
-        let mut programs = self.spaces.get(&space)?.programs.iter().map(|&(placed, _)| placed);
+        let mut programs = self.spaces.get(&space)?.programs.iter().map(|it| it.placed);
         programs.find(|&placed| self.holds(placed, address))
     }
 
@@ -109,34 +119,35 @@ impl Places {
     /// Finds out what a CPU is running, and returns the mode to record.
     pub fn observe(&mut self, cpu: &Cpu, memory: &mut dyn Memory) -> Mode {
         let (address, space) = (cpu.registers.pc, self.space_of(cpu));
+        self.forget_departed(space, address, memory);
         if cpu.mode == Mode::User {
             self.check_program(space, address, memory);
             return Mode::User;
         }
-        let placed = self.check_privileged(address, memory);
-        let is_in_kernel =
-            placed.zip(self.found_kernel).is_some_and(|(it, image)| it.image == image);
-        let is_real_mode = cpu.registers.stack_pointer().is_none();
-        // With nothing else to go by, the kernel is the least privileged of the privileged code.
-        let is_least_so_far = self.guest.kernel().is_none()
-            && self.found_kernel.is_none()
-            && self.kernel_level.is_none_or(|level| cpu.mode < level);
-        if is_in_kernel || is_least_so_far && !is_real_mode {
+        let image = self.check_privileged(address, memory).map(|placed| placed.image);
+        if image.is_some_and(|image| image == self.found_kernel.unwrap_or(0)) {
             self.kernel_level = Some(cpu.mode);
+            self.booted_cpus.insert(cpu.index);
+            return Mode::Kernel;
+        }
+        // With nothing else to go by, the kernel is the least privileged of the privileged code.
+        let is_real_mode = cpu.registers.stack_pointer().is_none();
+        if self.guest.kernel().is_none() && self.found_kernel.is_none() && !is_real_mode {
+            self.kernel_level = self.kernel_level.into_iter().chain([cpu.mode]).min();
         }
         match cpu.mode {
-            _ if is_in_kernel || self.kernel_level == Some(cpu.mode) => Mode::Kernel,
-            _ if placed.is_some_and(|it| it.image == 0) => Mode::Kernel,
-            Mode::Kernel if self.precedes_kernel(address) => Mode::Firmware,
-            mode => mode,
+            level if level != Mode::Kernel && self.kernel_level != Some(level) => level,
+            _ if self.is_booting(cpu) => Mode::Firmware,
+            _ => Mode::Kernel,
         }
     }
 
     /// Firmware and boot loaders have a kernel's privilege, but run before it, and below where
     /// kernels put themselves or in the ROM just under 4 GiB.
-    fn precedes_kernel(&self, address: u64) -> bool {
+    fn is_booting(&self, cpu: &Cpu) -> bool {
+        let address = cpu.registers.pc;
         let is_awaited = |it: &Image| it.code_len() > 0 && !it.holds(address, Shift::NONE);
-        self.found_kernel.is_none()
+        !self.booted_cpus.contains(&cpu.index)
             && matches!(address, ..0xc000_0000 | 0xff00_0000..=0xffff_ffff)
             && self.guest.kernel().is_some_and(is_awaited)
     }
@@ -160,6 +171,11 @@ impl Places {
         let is_new = !self.privileged.contains(&found);
 
         if image.is_linux && is_new && self.found_kernel.is_some() {
+            // Linux also maps and copies single pages of itself.
+            if !is_all_at(image, address, found.shift, memory) {
+                self.may_have_moved = true;
+                return expected;
+            }
             self.changes.push(Change::Rebooted);
             self.found_kernel = None;
             self.spaces.clear();
@@ -183,12 +199,24 @@ impl Places {
         Some(found)
     }
 
-    /// Page tables are freed and used again, so no address space is taken on trust. Returns whether
-    /// anything has changed.
+    /// Page tables are freed and used again, so each sample checks that the programs of its space
+    /// are still there. The one that it is in is left to [`Self::check_program`].
+    fn forget_departed(&mut self, space: u64, address: u64, memory: &mut dyn Memory) {
+        let programs = self.spaces.get(&space).map_or(&[][..], |space| &space.programs);
+        let has_departed = |Program { placed, extent, seen_at }: &&Program| {
+            !extent.contains(&address)
+                && !is_still_at(&self.guest.images, *placed, *seen_at, memory)
+        };
+        let departed: Vec<_> = programs.iter().filter(has_departed).map(|it| it.placed).collect();
+        if !departed.is_empty() {
+            self.change_programs(space, |program| departed.contains(&program.placed), None);
+        }
+    }
+
+    /// Finds the program at an address, and returns whether that is news.
     pub fn check_program(&mut self, space: u64, address: u64, memory: &mut dyn Memory) -> bool {
         if !self.has_user_mode(space) {
-            self.spaces
-                .insert(space, Space { programs: Vec::new(), code: self.shared_code.clone() });
+            self.set_programs(space, Vec::new());
         }
         let images = &self.guest.images;
         if images.len() == usize::from(self.guest.kernel == Kernel::Booted) {
@@ -202,24 +230,40 @@ impl Places {
         if found == own {
             return false;
         }
-        let arrived = found.map(|it| (it, images[it.image].extent_around(address, it.shift)));
-        let mut programs = self.spaces.remove(&space).unwrap_or_default().programs;
-        let is_displaced = |(placed, old): &mut (Placed, Range<u64>)| {
-            let overlaps = |(_, new): &(_, Range<u64>)| new.start < old.end && old.start < new.end;
-            Some(*placed) == own || arrived.as_ref().is_some_and(overlaps)
+        let arrived = found.map(|placed| {
+            let extent = images[placed.image].extent_around(address, placed.shift);
+            Program { placed, extent, seen_at: address }
+        });
+        let taken = arrived.as_ref().map_or(0..0, |program| program.extent.clone());
+        let is_displaced = |Program { placed, extent, .. }: &Program| {
+            Some(*placed) == own || taken.start < extent.end && extent.start < taken.end
         };
-        let gone = programs.extract_if(.., is_displaced);
-        self.changes.extend(gone.map(|(_, extent)| Change::ProgramGone(space, extent)));
-        if let Some((placed, extent)) = arrived {
-            self.changes.push(Change::Program(space, placed, extent.clone()));
-            programs.push((placed, extent));
+        self.change_programs(space, is_displaced, arrived);
+        let is_presumed = self.guest.kernel == Kernel::Presumed && self.found_kernel.is_none();
+        if is_presumed && found.is_some_and(|placed| placed.image == 0) {
+            self.guest.kernel = Kernel::Unknown;
         }
-        self.set_programs(space, programs);
         true
     }
 
-    fn set_programs(&mut self, space: u64, programs: Vec<(Placed, Range<u64>)>) {
-        let code = self.map(programs.iter().map(|(placed, _)| placed));
+    fn change_programs(
+        &mut self,
+        space: u64,
+        is_gone: impl Fn(&Program) -> bool,
+        arrived: Option<Program>,
+    ) {
+        let mut programs = self.spaces.remove(&space).unwrap_or_default().programs;
+        let gone = programs.extract_if(.., |program| is_gone(program));
+        self.changes.extend(gone.map(|program| Change::ProgramGone(space, program.extent)));
+        if let Some(program) = arrived {
+            self.changes.push(Change::Program(space, program.placed, program.extent.clone()));
+            programs.push(program);
+        }
+        self.set_programs(space, programs);
+    }
+
+    fn set_programs(&mut self, space: u64, programs: Vec<Program>) {
+        let code = self.map(programs.iter().map(|program| &program.placed));
         self.spaces.insert(space, Space { programs, code });
     }
 

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use tempfile::TempDir;
 
 use super::{Error, Result};
@@ -38,8 +39,8 @@ impl QemuCommand {
         let name = command.name();
         if matches!(&*name, "make" | "ninja" | "cargo" | "just" | "zig") {
             return Err(Error::Usage(format!(
-                "{name} would not pass kernray's options on to QEMU; give QEMU's own command line \
-                 (`make -n` prints it), or start QEMU with `-gdb` and attach with `--gdb`"
+                "{name} would not pass kernray's options on to QEMU; give QEMU's own command line, \
+                 or have {name} run kernray, as in `make qemu QEMU='kernray vm -- qemu-system-...'`"
             )));
         }
         if command.has("daemonize") {
@@ -62,6 +63,11 @@ impl QemuCommand {
     pub fn values(&self, option: &str) -> impl Iterator<Item = &OsStr> {
         let pairs = self.arguments.windows(2);
         pairs.filter(move |pair| is_option(&pair[0], option)).map(|pair| &*pair[1])
+    }
+
+    /// Whether QEMU takes Ctrl-C for the guest's console, and Ctrl-A X for itself.
+    pub fn takes_ctrl_c(&self) -> bool {
+        self.has("nographic") || self.values("serial").any(|device| device == "mon:stdio")
     }
 
     /// The files that QEMU itself puts into the guest's memory, the likeliest kernel first.
@@ -99,7 +105,8 @@ impl QemuCommand {
             // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
             unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, end_with_us) };
         }
-        Ok(Qemu { child: command.spawn().map_err(failure)?, name: self.name() })
+        let terminal = tcgetattr(io::stdin()).ok().filter(|_| self.log.is_none());
+        Ok(Qemu { child: command.spawn().map_err(failure)?, name: self.name(), terminal })
     }
 }
 
@@ -113,6 +120,8 @@ fn is_option(word: &OsStr, option: &str) -> bool {
 pub struct Qemu {
     child: Child,
     name: String,
+    /// Its settings before QEMU changed them.
+    terminal: Option<Termios>,
 }
 
 impl Qemu {
@@ -141,6 +150,10 @@ impl Qemu {
 impl Drop for Qemu {
     fn drop(&mut self) {
         self.end();
+        let has_crashed = self.exit_within(Duration::ZERO).is_some_and(|it| it.code().is_none());
+        if let Some(settings) = self.terminal.as_ref().filter(|_| has_crashed) {
+            tcsetattr(io::stdin(), OptionalActions::Now, settings).ok();
+        }
     }
 }
 

@@ -17,6 +17,7 @@ const STUDY: u64 = 4096;
 /// Fewer equal bytes could be chance, where a file was linked and anywhere else.
 const LEAST_IN_PLACE: usize = 8;
 const LEAST_ELSEWHERE: usize = 64;
+const SURVEYED_PAGES: u64 = 16;
 const MOST_STRANGERS: usize = 1 << 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,16 +101,39 @@ fn best(
     winners.all(is_copy).then_some(first)
 }
 
-/// Whether the guest has the same code as a file, in pages taken from all over it.
+/// Whether a program's code is still where it was seen.
+pub fn is_still_at(
+    images: &[Image],
+    placed: Placed,
+    address: u64,
+    memory: &mut dyn Memory,
+) -> bool {
+    let likeness = |glance| images[placed.image].likeness(&glance, placed.shift);
+    Excerpt::read(memory, address, GLANCE).is_some_and(|it| Tolerance::Exact.allows(likeness(it)))
+}
+
+/// Whether most of a kernel lies at a shift, and not just the page of `address`.
+pub fn is_all_at(image: &Image, address: u64, shift: Shift, memory: &mut dyn Memory) -> bool {
+    let alike = survey(image, address, shift, memory).filter(|&it| Tolerance::Patched.allows(it));
+    alike.count() as u64 >= SURVEYED_PAGES / 4
+}
+
+/// Whether the guest has the same code as a file. A little may be patched, or be data.
 pub fn is_same_build(image: &Image, address: u64, shift: Shift, memory: &mut dyn Memory) -> bool {
-    const PAGES: u64 = 8;
-    let extent = image.extent_around(address, shift);
-    let step = (extent.end.saturating_sub(extent.start) / PAGES).max(STUDY);
-    let pages = extent.step_by(step as usize).filter(|&address| image.holds(address, shift));
-    let pages = pages.filter_map(|address| Excerpt::read(memory, address, STUDY));
-    let (same, different) = pages
-        .map(|page| image.likeness(&page, shift))
+    let (same, different) = survey(image, address, shift, memory)
         .fold((0, 0), |(same, different), page| (same + page.same, different + page.different));
-    // A little may be patched, or be data.
     different <= same / 50
+}
+
+/// Compares pages from all over the code around an address, as far as they can be read.
+fn survey(
+    image: &Image,
+    address: u64,
+    shift: Shift,
+    memory: &mut dyn Memory,
+) -> impl Iterator<Item = Likeness> {
+    let extent = image.extent_around(address, shift);
+    let step = (extent.end.saturating_sub(extent.start) / SURVEYED_PAGES).max(STUDY);
+    let pages = extent.step_by(step as usize).filter(move |&address| image.holds(address, shift));
+    pages.filter_map(move |it| Some(image.likeness(&Excerpt::read(memory, it, STUDY)?, shift)))
 }

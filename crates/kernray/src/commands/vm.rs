@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -67,6 +68,12 @@ impl Vm {
         let interrupted = &*interrupt::catch()?;
         let frequency = self.freq.unwrap_or(machine.default_frequency());
         let limits = Limits { frequency, duration: self.duration, interrupted };
+        if self.duration.is_none() && io::stdin().is_terminal() {
+            output::say(&format!(
+                "sampling until the guest exits or you press {}",
+                machine.quit_keys()
+            ));
+        }
         let Outcome { end, samples, elapsed, median_pause } =
             machine.sample(journal, limits, None, &output::say)?;
         match end {

@@ -59,6 +59,14 @@ impl VirtualMachine {
         Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, place, guest })
     }
 
+    /// What the user presses to end the run.
+    pub fn quit_keys(&self) -> &'static str {
+        match &self.place {
+            Place::Qemu(command) if command.takes_ctrl_c() => "Ctrl-A X",
+            _ => "Ctrl-C",
+        }
+    }
+
     pub fn default_frequency(&self) -> u32 {
         if self.method == Method::Plugin { plugin::DEFAULT_FREQUENCY } else { DEFAULT_FREQUENCY }
     }

@@ -4,7 +4,6 @@ use kernray_model::Arch;
 use rustc_hash::FxHashMap;
 
 use super::description::Description;
-use super::packet::from_hex;
 use crate::vm::Cpu;
 
 pub struct Layout {
@@ -48,8 +47,10 @@ impl Layout {
     pub fn cpu(&self, index: u32, answers: &[Vec<u8>]) -> Option<Cpu> {
         Cpu::read(index, self.arch, &|name| {
             let &Place { answer, offset, len } = self.places.get(name)?;
-            let bytes = from_hex(answers.get(answer)?.get(offset..offset + len)?)?;
-            Some(bytes.iter().take(8).rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+            let digits = str::from_utf8(answers.get(answer)?.get(offset..offset + len)?).ok()?;
+            // The lowest byte comes first.
+            let unused_bits = 64usize.checked_sub(4 * len)?;
+            Some((u64::from_str_radix(digits, 16).ok()? << unused_bits).swap_bytes())
         })
     }
 }

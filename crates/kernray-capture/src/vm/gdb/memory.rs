@@ -8,23 +8,54 @@ use crate::vm::{Error, Result};
 
 /// Most kernel stacks fit, and each byte more is time for which the guest stands still.
 const WINDOW: u64 = 1024;
-/// A frame is not always read from its lowest word up.
-const LEAD: u64 = 128;
 /// A read fails as a whole, so none goes on into a page that may not be there.
 const PAGE: u64 = 4096;
+
+/// What one request reads.
+#[derive(Clone, Copy)]
+pub struct Window {
+    start: u64,
+    len: u64,
+}
+
+impl Window {
+    /// It starts a little lower, since a frame is not always read from its lowest word up.
+    pub fn around(address: u64, longest_read: u64) -> Self {
+        let len = WINDOW.min(longest_read);
+        let start = address - (address % PAGE).min(len / 4);
+        Self { start, len: len.min(PAGE - start % PAGE) }
+    }
+
+    pub fn holds(self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len
+    }
+
+    pub fn request(self) -> String {
+        format!("m{:x},{:x}", self.start, self.len)
+    }
+}
 
 pub struct RemoteMemory<'a> {
     stub: &'a mut Stub,
     /// To be sent before the first read.
     selector: Option<&'a str>,
     longest_read: u64,
-    windows: Vec<(u64, Vec<u8>)>,
+    /// Start addresses, and the bytes there in hexadecimal. Few of them are ever looked at.
+    fetched: Vec<(u64, Vec<u8>)>,
     failure: Option<Error>,
 }
 
 impl<'a> RemoteMemory<'a> {
     pub fn new(stub: &'a mut Stub, selector: Option<&'a str>, longest_read: u64) -> Self {
-        Self { stub, selector, longest_read, windows: Vec::new(), failure: None }
+        Self { stub, selector, longest_read, fetched: Vec::new(), failure: None }
+    }
+
+    /// Takes in the answer to a window's request.
+    pub fn add(&mut self, window: Window, answer: Vec<u8>) {
+        // An error is `E` and two digits, and so no whole number of bytes.
+        if answer.len().is_multiple_of(2) {
+            self.fetched.push((window.start, answer));
+        }
     }
 
     /// Fails if the stub did, which to the unwinder only looked like unreadable memory.
@@ -32,21 +63,19 @@ impl<'a> RemoteMemory<'a> {
         self.failure.map_or(Ok(()), Err)
     }
 
-    fn held(&self, address: u64) -> Option<&[u8]> {
-        self.windows.iter().find_map(|(start, bytes)| {
-            let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
-            (!rest.is_empty()).then_some(rest)
+    fn digits_from(&self, address: u64) -> Option<&[u8]> {
+        self.fetched.iter().find_map(|(start, digits)| {
+            let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
+            digits.get(offset.checked_mul(2)?..).filter(|rest| !rest.is_empty())
         })
     }
 
     fn fetch_around(&mut self, address: u64) -> Result<()> {
-        let len = WINDOW.min(self.longest_read);
-        let start = address - (address % PAGE).min(LEAD).min(len / 4);
-        let read = format!("m{start:x},{:x}", len.min(PAGE - start % PAGE));
+        let window = Window::around(address, self.longest_read);
+        let read = window.request();
         let requests: Vec<&str> = self.selector.take().into_iter().chain([&*read]).collect();
         let answer = self.stub.ask_all(&requests)?.pop();
-        // An error is `E` and two digits, and so no whole number of bytes.
-        self.windows.extend(answer.and_then(|it| from_hex(&it)).map(|bytes| (start, bytes)));
+        self.add(window, answer.unwrap_or_default());
         Ok(())
     }
 }
@@ -54,12 +83,13 @@ impl<'a> RemoteMemory<'a> {
 impl Memory for RemoteMemory<'_> {
     fn read(&mut self, mut address: u64, mut buffer: &mut [u8]) -> Result<(), StackEnd> {
         while !buffer.is_empty() {
-            if self.held(address).is_none() && self.failure.is_none() {
+            if self.digits_from(address).is_none() && self.failure.is_none() {
                 self.failure = self.fetch_around(address).err();
             }
-            let held = self.held(address).ok_or(StackEnd::Unreadable)?;
-            let (part, rest) = buffer.split_at_mut(held.len().min(buffer.len()));
-            part.copy_from_slice(&held[..part.len()]);
+            let digits = self.digits_from(address).ok_or(StackEnd::Unreadable)?;
+            let (part, rest) = buffer.split_at_mut((digits.len() / 2).min(buffer.len()));
+            let bytes = from_hex(&digits[..2 * part.len()]).ok_or(StackEnd::Unreadable)?;
+            part.copy_from_slice(&bytes);
             (address, buffer) = (address.wrapping_add(part.len() as u64), rest);
         }
         Ok(())

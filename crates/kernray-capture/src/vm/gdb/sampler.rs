@@ -8,7 +8,7 @@ use kernray_model::Family;
 
 use super::link::Link;
 use super::machine::Machine;
-use super::memory::RemoteMemory;
+use super::memory::{RemoteMemory, Window};
 use super::pace::Pace;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use crate::vm::{Cpu, End, Limits, Outcome, Recorder, Result, Session};
@@ -31,7 +31,17 @@ struct Sampler<'a> {
     recorder: Recorder<'a>,
     pace: Pace,
     start: Instant,
+    /// One for each CPU.
+    stacks: Vec<Stack>,
     halted_samples: u64,
+}
+
+/// A stack that stays in one place is asked for along with the registers, which saves a round trip.
+#[derive(Clone, Copy)]
+enum Stack {
+    Unknown,
+    Seen(Window),
+    Steady(Window),
 }
 
 pub fn run(link: Link, session: Session) -> Result<Outcome> {
@@ -48,14 +58,8 @@ pub fn run(link: Link, session: Session) -> Result<Outcome> {
     };
     let recorder = Recorder::new(session, header)?;
     let start = Instant::now();
-    let mut sampler = Sampler {
-        stub,
-        machine,
-        recorder,
-        pace: Pace::new(period, start),
-        start,
-        halted_samples: 0,
-    };
+    let (pace, stacks) = (Pace::new(period, start), vec![Stack::Unknown; machine.selectors.len()]);
+    let mut sampler = Sampler { stub, machine, recorder, pace, start, stacks, halted_samples: 0 };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
     let (elapsed, median_pause) = (start.elapsed(), sampler.pace.median_pause());
@@ -88,26 +92,55 @@ impl Sampler<'_> {
 
     /// Returns the signal if the machine turns out to have stopped by itself.
     fn sample(&mut self) -> Result<Option<u8>> {
+        let mut requests = self.machine.requests.clone();
+        for (stack, selector) in self.stacks.iter().zip(&self.machine.selectors) {
+            if let Stack::Steady(window) = stack {
+                requests.extend(selector.iter().cloned().chain([window.request()]));
+            }
+        }
         let began = Instant::now();
-        match self.stub.pause(&self.machine.requests)? {
+        match self.stub.pause(&requests)? {
             Pause::Signal(signal) => return Ok(Some(signal)),
             Pause::Held => self.recorder.flush()?,
-            Pause::Stopped(answers) => {
-                let time = (began - self.start).as_nanos() as u64;
+            Pause::Stopped(mut answers) => {
+                let windows = answers.split_off(self.machine.requests.len());
                 let cpus = self.machine.cpus(&answers)?;
-                for (cpu, selector) in cpus.iter().zip(&self.machine.selectors) {
-                    let (selector, longest) = (selector.as_deref(), self.machine.longest_read);
-                    let mut memory = RemoteMemory::new(&mut self.stub, selector, longest);
-                    self.recorder.sample(cpu, time, Some(&mut memory))?;
-                    memory.finish()?;
-                }
+                self.record(&cpus, windows, began - self.start)?;
                 self.stub.resume()?;
                 self.pace.paused_for(began.elapsed());
+                self.follow_stacks(&cpus);
                 self.watch_for_halt(&cpus)?;
             }
         }
         self.pace.advance(Instant::now());
         Ok(None)
+    }
+
+    /// `answers` are to the requests for the steady stacks.
+    fn record(&mut self, cpus: &[Cpu], answers: Vec<Vec<u8>>, time: Duration) -> Result<()> {
+        let mut answers = answers.into_iter();
+        for ((cpu, selector), stack) in cpus.iter().zip(&self.machine.selectors).zip(&self.stacks) {
+            let (selector, longest) = (selector.as_deref(), self.machine.longest_read);
+            let mut memory = RemoteMemory::new(&mut self.stub, selector, longest);
+            if let Stack::Steady(window) = *stack {
+                memory.add(window, answers.nth(selector.is_some().into()).unwrap_or_default());
+            }
+            self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
+            memory.finish()?;
+        }
+        Ok(())
+    }
+
+    fn follow_stacks(&mut self, cpus: &[Cpu]) {
+        for (cpu, stack) in cpus.iter().zip(&mut self.stacks).filter(|_| self.stub.is_qemu) {
+            *stack = match (*stack, cpu.registers.stack_pointer()) {
+                (Stack::Seen(last) | Stack::Steady(last), Some(top)) if last.holds(top) => {
+                    Stack::Steady(last)
+                }
+                (_, Some(top)) => Stack::Seen(Window::around(top, self.machine.longest_read)),
+                (_, None) => Stack::Unknown,
+            };
+        }
     }
 
     fn explain_stop(&mut self, signal: u8) -> Result<()> {

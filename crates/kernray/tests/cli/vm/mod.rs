@@ -2,7 +2,7 @@
 
 mod endings;
 mod files;
-mod linux;
+mod slow;
 mod stacks;
 mod stubs;
 
@@ -35,6 +35,7 @@ fn the_console_is_passed_on_and_a_summary_follows() {
     assert_line(&outcome.stderr, &["QEMU ended", "status: 0"]);
     assert_line(&outcome.stderr, &["wrote", "profile.kray"]);
     assert_line(&outcome.stderr, &["%", "kernel.elf", "spin"]);
+    assert_line(&outcome.stderr, &["%", " idle ", "[idle]"]);
     assert_eq!(outcome.success(), "guest: working\nguest: done\n");
     assert_eq!(std::fs::read(lab.path("profile.kray.old")).unwrap(), b"the run before");
 
