@@ -3,7 +3,7 @@
 use kernray_model::Severity;
 use kernray_model::query::Direction;
 use kernray_model::words::counted;
-use kernray_views::{Look, Tone, escaped, label};
+use kernray_views::{Look, Tone, escaped};
 use ratatui::Frame;
 use ratatui::crossterm::terminal;
 use ratatui::layout::{Constraint, Layout, Rect, Size};
@@ -11,10 +11,11 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Clear, Padding};
 
+use super::choices::Flow;
 use super::cursor::Cursor;
 use super::page::{Cover, Menu, Page};
 use super::paint::styled;
-use super::session::{Flow, Session};
+use super::session::Session;
 
 const BAR: Style =
     Style::new().fg(Color::Reset).add_modifier(Modifier::REVERSED).remove_modifier(Modifier::DIM);
@@ -159,7 +160,7 @@ fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
         let basis = if choices.is_relative { ", shown as 100%" } else { "" };
         text += &look.paint(Tone::Faint, &format!("  ({share:.2}%{basis})"));
     }
-    if outline.has_stacks() {
+    if outline.has_stacks {
         text += &faint(match choices.direction {
             Direction::Up => "  ·  rows open to callers",
             Direction::Down if outline.query.children => "  ·  rows open to callees",
@@ -192,7 +193,8 @@ fn remark(session: &Session) -> String {
             ),
             _ => {
                 let (trial, source) = profile.names.objects[outline.object(line)?].source()?;
-                (Tone::Faint, format!("From {}", label::source(trial, source)))
+                let (path, trust) = (trial.path.display(), source.trust.name());
+                (Tone::Faint, format!("Named from {path} ({}, {trust})", source.kind))
             }
         })
     };
@@ -211,8 +213,8 @@ fn keys(
         (true, ("?", "help")),
         (true, ("q", "quit")),
         (is_narrowed, ("Esc", "back")),
-        (true, ("Enter", if outline.has_stacks() { "expand" } else { "menu" })),
-        (outline.has_stacks(), ("c", turn)),
+        (true, ("Enter", if outline.has_stacks { "expand" } else { "menu" })),
+        (outline.has_stacks, ("c", turn)),
         (events.len() > 1, ("Tab", "event")),
         (true, ("/", "search")),
         (true, ("a", "annotate")),

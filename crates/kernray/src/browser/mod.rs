@@ -4,6 +4,7 @@
 //! A live profile is replaced whole, so what the user chose is kept by name and never by id.
 
 mod action;
+mod choices;
 mod cursor;
 mod draw;
 mod inspect;
@@ -27,7 +28,8 @@ use kernray_model::query::{Graph, Query};
 use kernray_model::{Detail, Profile};
 use kernray_symbols::{Search, SourceRoot, Style};
 
-use self::session::{Choices, Request, Session};
+use self::choices::Choices;
+use self::session::{Request, Session};
 use self::terminal::{Event, Terminal};
 use crate::options::TableOptions;
 
@@ -38,6 +40,7 @@ pub struct Setup<'a> {
     /// Its keys are those that were asked for: the machine joins them once there are several.
     pub query: Query,
     pub graph: Graph,
+    pub has_read_stacks: bool,
     pub table: &'a TableOptions,
     /// These two are for annotating.
     pub style: Style,

@@ -25,6 +25,7 @@ pub struct Outline<'a> {
     pub table: Table,
     /// All of the event's samples.
     pub all: Weight,
+    pub has_stacks: bool,
     graph: Graph,
     grid: Grid,
     look: Look,
@@ -76,16 +77,10 @@ impl<'a> Outline<'a> {
         let (grid, _) = report.grid(&table, narrowed(look, GUTTER));
         let id = |row: &Row| row.cells.iter().fold(0, |id, cell| extend(profile, id, cell));
         let ids = table.rows.iter().map(id).collect();
+        let event = profile.recording.events.get(table.event.index());
+        let has_stacks = setup.has_read_stacks && event.is_some_and(|event| event.has_stacks);
         let (trees, lines) = Default::default();
-        Self { profile, query, table, all, graph, grid, look, ids, trees, lines }
-    }
-
-    pub fn has_stacks(&self) -> bool {
-        self.profile
-            .recording
-            .events
-            .get(self.table.event.index())
-            .is_some_and(|event| event.has_stacks)
+        Self { profile, query, table, all, has_stacks, graph, grid, look, ids, trees, lines }
     }
 
     /// Lists the rows that match `search`, and what is open under them.
@@ -97,7 +92,7 @@ impl<'a> Outline<'a> {
         self.lines.clear();
         for row in rows {
             let id = self.ids[row];
-            let is_open = self.has_stacks().then(|| open.contains(&id));
+            let is_open = self.has_stacks.then(|| open.contains(&id));
             self.lines.push(Line { id, row, branch: None, is_open });
             if is_open == Some(true) {
                 self.lay_out_tree(row, open);

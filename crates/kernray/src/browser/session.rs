@@ -1,6 +1,6 @@
 //! What each key does to one profile.
 
-use kernray_model::query::{Direction, Graph, Query, Table};
+use kernray_model::query::{Direction, Table};
 use kernray_model::{EventId, Profile};
 use kernray_symbols::Search;
 use kernray_views::Look;
@@ -8,39 +8,12 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use rustc_hash::FxHashSet;
 
 use super::action::{self, Action};
-use super::cursor::Cursor;
+use super::choices::{Choices, Flow};
 use super::outline::{Id, Line, Outline};
 use super::page::{Cover, Item, around};
 use super::zoom::{Level, Zoom};
 use super::{Setup, draw};
-use crate::options::table::keys;
 use crate::output;
-
-/// All that the user chose. It outlasts a live profile.
-pub struct Choices {
-    event: EventId,
-    children: bool,
-    pub direction: Direction,
-    pub zooms: Vec<Zoom>,
-    pub is_relative: bool,
-    pub search: String,
-    pub is_typing: bool,
-    open: FxHashSet<Id>,
-    pub cursor: Cursor,
-    /// The line that the cursor follows when the lines change.
-    followed: Option<Id>,
-    pub flow: Flow,
-    /// The answer to the last key, if it needs one. Not yet escaped.
-    pub message: Option<String>,
-}
-
-#[derive(PartialEq, Eq)]
-pub enum Flow {
-    Recorded,
-    Live,
-    Frozen,
-    Ended(String),
-}
 
 /// What a session cannot do by itself.
 pub enum Request {
@@ -60,52 +33,6 @@ pub struct Session<'a> {
     pub events: Vec<EventId>,
     pub cover: Option<Cover>,
     pub look: Look,
-}
-
-impl Choices {
-    pub fn new(setup: &Setup, is_live: bool) -> Self {
-        Self {
-            event: EventId(0),
-            children: setup.query.children,
-            direction: setup.graph.direction,
-            zooms: Vec::new(),
-            is_relative: false,
-            search: String::new(),
-            is_typing: false,
-            open: FxHashSet::default(),
-            cursor: Cursor::default(),
-            followed: None,
-            flow: if is_live { Flow::Live } else { Flow::Recorded },
-            message: None,
-        }
-    }
-
-    pub fn end(&mut self, why: String) {
-        self.flow = Flow::Ended(why);
-    }
-
-    /// The chosen event's table, and all the events that have one.
-    fn run(&self, profile: &Profile, setup: &Setup) -> (Query, Table, Vec<EventId>) {
-        let keys = keys(&setup.query.keys, profile.recording.machines.len());
-        let mut query = Query { keys, children: self.children, graph: None, ..setup.query.clone() };
-        self.zooms.iter().for_each(|zoom| zoom.narrow(&mut query.filter));
-        let tables = query.run(profile);
-        let events: Vec<_> = tables.iter().map(|table| table.event).collect();
-        let chosen = events.iter().position(|&event| event == self.event).unwrap_or(0);
-        (query, tables.into_iter().nth(chosen).unwrap_or_default(), events)
-    }
-
-    fn outline<'a>(
-        &self,
-        profile: &'a Profile,
-        setup: &Setup,
-        query: Query,
-        table: Table,
-        look: Look,
-    ) -> Outline<'a> {
-        let graph = Graph { direction: self.direction, ..setup.graph };
-        Outline::new(profile, setup, query, table, graph, self.is_relative, look)
-    }
 }
 
 impl<'a> Session<'a> {
@@ -177,7 +104,10 @@ impl<'a> Session<'a> {
             (Action::Close | Action::Back | Action::Collapse | Action::Enter, _) => {
                 self.cover = None
             }
-            (Action::Help, _) => return self.act(Action::Help),
+            (action @ Action::Help, _) | (action, Some(Cover::Menu(_))) => {
+                self.cover = None;
+                return self.act(action);
+            }
             _ => {}
         }
         None
@@ -219,9 +149,13 @@ impl<'a> Session<'a> {
             | Action::ExpandAll
             | Action::Turn
             | Action::Reorder
-                if !self.outline.has_stacks() =>
+                if !self.outline.has_stacks =>
             {
-                self.say("These samples have no call stacks; record them with -g");
+                self.say(if self.setup.has_read_stacks {
+                    "These samples have no call stacks; record them with -g"
+                } else {
+                    "No call stacks were read; leave out -g none"
+                });
             }
             Action::Toggle | Action::Expand => {}
             Action::ExpandFully => self.open_fully(),

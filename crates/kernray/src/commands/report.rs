@@ -130,7 +130,7 @@ impl Report {
         Browser::open()?.run(
             profile,
             &search,
-            &Setup { title, query, graph, table, style, roots },
+            &Setup { title, query, graph, has_read_stacks: stacks, table, style, roots },
         )?;
         self.conclude(profile)
     }

@@ -184,7 +184,7 @@ impl Top {
         let graph = GraphChoice::default().even_if_hidden(query.children);
         let (table, style, roots) =
             (&self.table, self.symbols.style(), self.source.roots()?.into());
-        let setup = Setup { title, query, graph, table, style, roots };
+        let setup = Setup { title, query, graph, has_read_stacks: true, table, style, roots };
         let mut browser = Browser::open()?;
         browser.follow(move |feed| {
             loop {
