@@ -133,7 +133,8 @@ impl Top {
             filter: self.filter(),
         };
         let (watch, running) = Watch::new(source, search, refresh);
-        let last = if self.stdio || !browser::is_possible() {
+        let prints = self.stdio || !browser::is_possible();
+        let last = if prints {
             text::print(watch, &self.table, self.entries)
         } else {
             self.browse(watch, title)
@@ -141,7 +142,10 @@ impl Top {
         // Whatever was started is ended before anything more is said.
         drop(running);
         let Some(last) = last? else { return Ok(()) };
-        output::show_notes(&last.notes(), false);
+        // There is no recording to explain, but the browser has had all of the notes on show.
+        let mut notes = last.notes();
+        notes.truncate(if prints { usize::MAX } else { 3 });
+        output::show_notes(&notes, true);
         self.symbols.judge(&last)
     }
 
