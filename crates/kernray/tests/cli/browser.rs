@@ -106,7 +106,8 @@ fn a_row_without_a_name_says_why_and_how_to_fix_it() {
     assert_line(&screen, &["6 samples in /bin/app have no name"]);
     assert_line(&screen, &["fix:", "--sym"]);
     assert!(!screen.contains("/bin/tool"), "another row's finding:\n{screen}");
-    terminal.press("q Down w").wait_for(&["used", "kallsyms"]);
+    terminal.press("q Down m").wait_for(&["Annotate (a)"]);
+    terminal.press("w").wait_for(&["used", "kallsyms"]);
     terminal.press("q W").wait_for(&["1 sample in /bin/tool has no name"]);
     terminal.press("q i").wait_for(&["elsewhere"]);
     terminal.press("?").wait_for(&["Annotate this function"]);
@@ -180,7 +181,7 @@ fn it_ends_when_its_terminal_goes_away() {
     let program = Path::new("/proc").join(terminal.pid()).join("exe");
     assert!(program.exists());
     drop(terminal);
-    assert!(eventually(|| (!program.exists()).then_some(())).is_some());
+    wait_for("its end", || (!program.exists()).then_some(()));
 }
 
 #[test]

@@ -166,17 +166,16 @@ fn a_live_function_is_annotated_and_the_command_ends_with_the_browser() {
     terminal.press("Tab");
     let is_marked =
         |line: &str| line.contains("\x1b[7m") && line.contains(&hottest) && line.contains("+0x");
-    assert!(
-        eventually(|| terminal.tmux(&["capture-pane", "-ep"]).lines().any(is_marked).then_some(()))
-            .is_some()
-    );
+    wait_for("the cursor", || {
+        terminal.tmux(&["capture-pane", "-ep"]).lines().any(is_marked).then_some(())
+    });
 
     let shell =
         Path::new("/proc").join(fs::read_to_string(lab.path("shell")).unwrap().trim()).join("exe");
     assert!(shell.exists());
     terminal.signal("TERM");
     terminal.assert_ends_with(143);
-    assert!(eventually(|| (!shell.exists()).then_some(())).is_some());
+    wait_for("the end of the command", || (!shell.exists()).then_some(()));
 }
 
 #[test]
@@ -185,9 +184,10 @@ fn a_running_process_is_watched_without_reading_its_files_again() {
     let lab = workload();
     let terminal = Terminal::new(&lab);
     terminal.enter("sh forever &");
-    let shell =
-        eventually(|| fs::read_to_string(lab.path("shell")).ok()?.trim().parse::<u32>().ok());
-    terminal.start(&format!("top -e cpu-clock -d 0.1 -p {}", shell.unwrap()));
+    let shell = wait_for("the shell", || {
+        fs::read_to_string(lab.path("shell")).ok()?.trim().parse::<u32>().ok()
+    });
+    terminal.start(&format!("top -e cpu-clock -d 0.1 -p {shell}"));
     terminal.wait_for(&["[.] light"]);
 
     // Whatever is read from a file is read through a descriptor, and these stay the same.

@@ -53,13 +53,18 @@ pub fn send(signal: &str, pid: &str) {
 }
 
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    eventually(attempt).unwrap_or_else(|| panic!("gave up waiting for {what}"))
+}
+
+/// The same, for a caller that has more to say if patience runs out.
+pub(super) fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     while start.elapsed() < PATIENCE {
         if let Some(result) = attempt() {
-            return result;
+            return Some(result);
         }
         thread::sleep(Duration::from_millis(100));
     }
-    panic!("gave up waiting for {what}");
+    None
 }

@@ -1,12 +1,7 @@
 //! A real terminal: tmux on a socket in the lab, with a shell in it.
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
+use super::running::eventually;
 use super::{Lab, Outcome};
-
-/// No test is about speed: this only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Terminal<'a> {
     lab: &'a Lab,
@@ -126,16 +121,4 @@ impl Drop for Terminal<'_> {
     fn drop(&mut self) {
         _ = self.lab.command("tmux", "-S tmux.socket kill-server").output();
     }
-}
-
-/// Asks again and again, until there is an answer or patience runs out.
-pub fn eventually<T>(mut answer: impl FnMut() -> Option<T>) -> Option<T> {
-    let start = Instant::now();
-    while start.elapsed() < PATIENCE {
-        if let Some(answer) = answer() {
-            return Some(answer);
-        }
-        sleep(Duration::from_millis(50));
-    }
-    None
 }

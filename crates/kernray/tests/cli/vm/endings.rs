@@ -89,6 +89,22 @@ fn a_guest_that_we_attached_to_runs_on_after_every_signal() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs QEMU, clang and lld"]
+fn a_guest_that_top_watched_runs_on() {
+    let (lab, _qemu, mut monitor) = running_guest();
+    let top = Running::start(
+        &lab,
+        "top",
+        &mut lab.kernray("top -d 0.2 --gdb stub --symbols-from kernel.elf"),
+    );
+    wait_for("a table", || std::fs::read_to_string(lab.path("top.out")).ok()?.find("] work"));
+    top.signal("INT");
+    top.finish().success();
+    assert_eq!(monitor.status(), "running");
+}
+
+#[test]
 #[ignore = "needs QEMU, clang and lld"]
 fn a_qemu_that_stalls_is_given_up_and_runs_on_when_it_wakes() {
     let (lab, qemu, mut monitor) = running_guest();
