@@ -103,6 +103,7 @@ mv perf.data.guest given.data
 kernray kvm --guest --guestmount=/guests record -F 199 -a -- sleep 15
 kernray kvm --host record -F 199 -a -- sleep 2
 kernray record -F 199 -a -- sleep 10
+kernray kvm --guestkallsyms=/my-kernel.elf top -F 199 -a -- sleep 10 > top
 kill $web $db
 cp /my-kernel.elf .
 "#;
@@ -139,6 +140,10 @@ fn nested_guests_have_their_names_and_their_symbols() {
     assert_eq!(lab.report("perf.data.host").counts("machine").len(), 1);
     assert!(has_host("perf.data.host"));
     assert_line(&lab.output("kvm report --stdio"), &["(web)", "most"]);
+
+    let top = read(&lab, "top");
+    ["(web)", "(db)"].iter().for_each(|name| assert_line(&top, &[name, "most"]));
+    assert!(!top.contains(" host "), "{top}");
 }
 
 const LIMITS: &str = r#"
