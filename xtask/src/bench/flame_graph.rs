@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Bench, Row, measure, recording};
 use crate::process;
 
-const INFERNO: &str = "inferno@0.12";
+const INFERNO: &str = "inferno@0.12.8";
 const PIPELINE: &str = "\"$0\" script --no-inline -i \"$1\" | \
     inferno/bin/inferno-collapse-perf | inferno/bin/inferno-flamegraph > theirs.svg";
 
