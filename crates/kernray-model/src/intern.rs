@@ -53,35 +53,45 @@ pub struct StackInterner {
 impl StackInterner {
     #[inline]
     pub fn intern(&mut self, stack: &[Frame]) -> StackId {
-        let spread = |half: u32| u64::from(half) << 32 | u64::from(half);
+        let Self { frames, stacks, index } = self;
         let half = FxBuildHasher.hash_one(stack) as u32;
-        let same = |&(other, id): &(u32, StackId)| {
-            let frames = self.frames.values();
-            other == half
-                && self.stacks.get(id.index()).iter().map(|id| &frames[id.index()]).eq(stack)
+        let is_same = |&(other, id): &(u32, StackId)| {
+            let is_same = |(id, frame): (&FrameId, &Frame)| frames.values()[id.index()] == *frame;
+            let known = || stacks.get(id.index());
+            other == half && known().len() == stack.len() && known().iter().zip(stack).all(is_same)
         };
-        if let Some(&(_, id)) = self.index.find(spread(half), same) {
+        if let Some(&(_, id)) = index.find(spread(half), is_same) {
             return id;
         }
-        let id =
-            self.stacks.push(stack.iter().map(|&frame| self.frames.intern(frame).into())).into();
-        self.index.insert_unique(spread(half), (half, id), |&(half, _)| spread(half));
+        let id = stacks.push(stack.iter().map(|&frame| frames.intern(frame).into())).into();
+        index.insert_unique(spread(half), (half, id), |&(half, _)| spread(half));
         id
     }
 
     /// Takes in another's stacks and returns their new ids, in the order of their old ones.
     pub fn absorb(&mut self, other: Self) -> Vec<StackId> {
-        let (frames, stacks) = (other.frames.into_values(), other.stacks);
-        let mut scratch = Vec::new();
-        let renumber = |stack: &[FrameId]| {
-            scratch.clear();
-            scratch.extend(stack.iter().map(|&id| frames[id]));
-            self.intern(&scratch)
+        let Self { frames, stacks, index } = self;
+        let frame_ids: Vec<FrameId> =
+            other.frames.into_values().into_iter().map(|it| frames.intern(it).into()).collect();
+        let mut halves = vec![0; other.stacks.len()];
+        other.index.into_iter().for_each(|(half, id)| halves[id.index()] = half);
+        let renumber = |(stack, half): (&[FrameId], u32)| {
+            let stack = || stack.iter().map(|id| frame_ids[id.index()]);
+            let is_same = |&(other, id): &(u32, StackId)| {
+                other == half && stacks.get(id.index()).iter().copied().eq(stack())
+            };
+            let entry = index.entry(spread(half), is_same, |&(half, _)| spread(half));
+            entry.or_insert_with(|| (half, stacks.push(stack()).into())).get().1
         };
-        stacks.iter().map(renumber).collect()
+        other.stacks.iter().zip(halves).map(renumber).collect()
     }
 
     pub fn finish(self) -> (Interner<Frame>, Jagged<FrameId>) {
         (self.frames, self.stacks)
     }
+}
+
+/// The table takes its position from one end of a hash, and its tag from the other.
+fn spread(half: u32) -> u64 {
+    u64::from(half) << 32 | u64::from(half)
 }

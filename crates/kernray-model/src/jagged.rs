@@ -24,6 +24,11 @@ impl<T> Jagged<T> {
         &self.items[self.bounds[index]..self.bounds[index + 1]]
     }
 
+    /// The items of all lists.
+    pub fn items_mut(&mut self) -> &mut [T] {
+        &mut self.items
+    }
+
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }

@@ -15,6 +15,7 @@ use crate::query::Weight;
 use crate::{CommId, Detail, EventId, Frame, Interner, Jagged, Recording, Sample, StackId};
 
 const BATCH: usize = 256;
+const NO_CALLERS: StackId = StackId(0);
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
 pub struct Tally {
@@ -58,7 +59,9 @@ impl Hash for Key {
 
 impl Tally {
     pub fn new(detail: &Detail) -> Self {
-        let (callers, contexts, latest, pending, sums, index, timeline) = Default::default();
+        let mut callers = StackInterner::default();
+        callers.intern(&[]);
+        let (contexts, latest, pending, sums, index, timeline) = Default::default();
         Self { detail: detail.clone(), callers, contexts, latest, pending, sums, index, timeline }
     }
 
@@ -70,7 +73,8 @@ impl Tally {
             return;
         }
         let context = if timeline { 0 } else { self.context(&sample) };
-        let callers = self.callers.intern(&frames[1..]);
+        let callers =
+            if frames.len() == 1 { NO_CALLERS } else { self.callers.intern(&frames[1..]) };
         self.pending.push((Key { callers, leaf: frames[0], context }, Weight::of(&sample)));
         if timeline {
             self.timeline.push(sample);

@@ -146,7 +146,7 @@ impl Scan {
                 kind::SAMPLE if record.header.is_guest() => {
                     self.guests.extend(self.attrs.pid_of_sample(record.body))
                 }
-                kind::SAMPLE => {}
+                kind::SAMPLE => chunk.end = walker.pass_host_samples(),
                 compressed if is_compressed(compressed) => {
                     get_or_start(inflater, &blob)?.feed(compressed, record.body)?;
                     chunk.end = record.offset;

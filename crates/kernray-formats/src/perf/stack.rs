@@ -86,7 +86,8 @@ impl Scene<'_> {
         Some(Context { machine, mode })
     }
 
-    #[inline]
+    // Called from afar, it would pass each frame through memory, at several times the cost.
+    #[inline(always)]
     fn frame(&self, Context { machine, mode }: Context, address: u64, is_return: bool) -> Frame {
         let (address, history) = (RuntimeAddress(address), self.history);
         let in_process = if machine == HOST { mode == Mode::User } else { self.guest_code };

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use kernray_files::Blob;
 
+use super::abi::kind;
 use super::cursor::Endian;
 use super::record::{Record, RecordHeader};
 
@@ -67,6 +68,26 @@ impl<'a> Walker<'a> {
             return Ok(Some(Step::Record(Record { header, body, offset })));
         }
         self.recover().map(Some)
+    }
+
+    /// Moves past the host's samples that follow in the window, which are most of a file, and
+    /// returns the offset reached. It trusts no record that [`Self::step`] would not.
+    pub fn pass_host_samples(&mut self) -> u64 {
+        let header = |at: usize| RecordHeader::parse(self.endian, self.window.get(at..)?);
+        let Some(start) = self.position.checked_sub(self.window_start) else {
+            return self.position;
+        };
+        let mut at = start as usize;
+        let mut current = header(at).filter(|header| header.is_familiar());
+        while let Some(sample) = current.filter(|it| it.kind == kind::SAMPLE && !it.is_guest()) {
+            let next = at + usize::from(sample.size);
+            current = header(next).filter(|header| header.is_familiar());
+            if current.is_some() {
+                at = next;
+            }
+        }
+        self.position = self.window_start + at as u64;
+        self.position
     }
 
     #[cold]

@@ -1,3 +1,4 @@
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::merge::{look_alike, merged};
@@ -160,13 +161,16 @@ struct Sums<'a> {
     contexts: Interner<Vec<Cell>>,
     context_of_task: FxHashMap<(u32, i32, i32, i32), u32>,
     row_of: FxHashMap<(u32, u32), u32>,
+    /// A context and its row, which spare most lookups.
+    latest_of_class: Vec<(u32, u32)>,
     rows: Vec<Sum>,
 }
 
 impl<'a> Sums<'a> {
     fn new(query: &'a Query, profile: &'a Profile, classes: &'a Classes) -> Self {
         let (contexts, context_of_task, row_of, rows) = Default::default();
-        Self { query, profile, classes, contexts, context_of_task, row_of, rows }
+        let latest_of_class = vec![(u32::MAX, 0); classes.cells.len()];
+        Self { query, profile, classes, contexts, context_of_task, row_of, latest_of_class, rows }
     }
 
     /// Calls `visit` with the number and sum of each row that a sample reaches, and how deep in
@@ -184,10 +188,15 @@ impl<'a> Sums<'a> {
             classes.take(if self.query.children { usize::MAX } else { 1 }).enumerate()
         {
             let Some(class) = *class else { continue };
-            let row = *self.row_of.entry((context, class)).or_insert_with(|| {
-                self.rows.push(Sum { context, class, ..Sum::default() });
-                self.rows.len() as u32 - 1
-            }) as usize;
+            let latest = &mut self.latest_of_class[class as usize];
+            if latest.0 != context {
+                let row = self.row_of.entry((context, class)).or_insert_with(|| {
+                    self.rows.push(Sum { context, class, ..Sum::default() });
+                    self.rows.len() as u32 - 1
+                });
+                *latest = (context, *row);
+            }
+            let row = latest.1 as usize;
             visit(row, &mut self.rows[row], depth);
         }
     }
@@ -260,7 +269,7 @@ impl<'a> Sums<'a> {
         };
         let shown = |(sum, _): &(&Sum, _)| sum.total.percent_of(whole) >= query.percent_limit;
         let mut rows: Vec<Row> = self.rows.iter().zip(trees).filter(shown).map(row).collect();
-        rows.sort_unstable_by(|a, b| {
+        rows.par_sort_unstable_by(|a, b| {
             let ranks = |row| Row::ranks(row, profile);
             // Among equal totals the caller, which has less of its own, comes first.
             b.total.cmp(&a.total).then(a.own.cmp(&b.own)).then_with(|| ranks(a).cmp(ranks(b)))

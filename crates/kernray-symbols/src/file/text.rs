@@ -42,7 +42,8 @@ pub fn hex_digits(word: &[u8]) -> &[u8] {
 
 pub fn hex(word: &[u8]) -> Option<u64> {
     let digits = Some(hex_digits(word)).filter(|digits| (1..=16).contains(&digits.len()))?;
-    digits
-        .iter()
-        .try_fold(0, |value, &digit| Some(value << 4 | u64::from(char::from(digit).to_digit(16)?)))
+    // Digits and letters come in no order, so a branch on each would mostly be mispredicted.
+    let nibble = |digit: u8| u64::from((digit & 0xf) + 9 * (digit >> 6));
+    let is_hex = digits.iter().fold(true, |all, digit| all & digit.is_ascii_hexdigit());
+    is_hex.then(|| digits.iter().fold(0, |value, &digit| value << 4 | nibble(digit)))
 }

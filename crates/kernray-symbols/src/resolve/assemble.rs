@@ -3,20 +3,22 @@
 use std::path::PathBuf;
 
 use kernray_model::{
-    Frame, Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Outcome, Reason,
-    Recording, Site,
+    Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Outcome, Reason,
+    Recording,
 };
 use rustc_hash::FxHashMap;
 
-use super::naming::{Named, is_interrupt_entry, site};
+use super::naming::{Named, is_interrupt_entry};
 
 pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     let users = users_of_files(&all);
     let mut names = Names::default();
-    let mut sites: Vec<Vec<Site>> = vec![Vec::new(); recording.frames.len()];
+    // Each frame's sites, as an index of `lists` and one within that.
+    let mut places = vec![(0, 0); recording.frames.len()];
+    let mut lists = Vec::new();
     let mut if_interrupted = FxHashMap::default();
     let mut shared = FxHashMap::default();
-    for Named { object, functions, frames, notes } in all {
+    for Named { object, functions, frames, in_doubt, mut sites, is_lacking, notes } in all {
         let reason = reason_for_lacking(&object, &users);
         // BPF programs, for one, come one by one and are shown as one object.
         let next = ObjectId::from(names.objects.len());
@@ -37,43 +39,30 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
         names
             .functions
             .extend(functions.into_iter().map(|function| Function { object: id, ..function }));
-        let renumber = |site: &mut Site| {
-            (site.object, site.function) =
-                (id, site.function.map(|local| FunctionId::from(first + local.index())));
-        };
-        for mut frame in frames {
-            if frame.sites.is_empty() {
-                frame.sites.push(site(
-                    &Frame { mode: frame.mode, ..recording.frames[frame.id] },
-                    Err(reason),
-                    0,
-                ));
-            }
-            frame.sites.iter_mut().chain(&mut frame.if_interrupted).for_each(renumber);
-            sites[frame.id.index()] = frame.sites;
-            if !frame.if_interrupted.is_empty() {
-                if_interrupted.insert(frame.id, frame.if_interrupted);
-            }
+        for site in sites.items_mut() {
+            let function = site.function.map(|local| FunctionId::from(first + local.index()));
+            (site.object, site.function) = (id, if is_lacking { Err(reason) } else { function });
         }
+        let mut own = (0..).map(|list: u32| (lists.len() as u32, list));
+        frames.iter().zip(own.by_ref()).for_each(|(frame, place)| places[frame.index()] = place);
+        if_interrupted.extend(in_doubt.into_iter().zip(own));
+        lists.push(sites);
         names.notes.extend(notes);
     }
+    let sites_at = |(named, list): (u32, u32)| lists[named as usize].get(list as usize);
 
-    let mut in_doubt = vec![false; sites.len()];
+    let mut in_doubt = vec![false; places.len()];
     if_interrupted.keys().for_each(|frame| in_doubt[frame.index()] = true);
-    for pair in recording
-        .stacks
-        .iter()
-        .flat_map(|stack| stack.windows(2))
-        .filter(|pair| in_doubt[pair[1].index()])
-    {
-        let callee = sites[pair[0].index()].last().and_then(|site| site.function.ok());
+    let pairs = recording.stacks.iter().flat_map(|stack| stack.windows(2));
+    for pair in pairs.filter(|pair| in_doubt[pair[1].index()]) {
+        let callee = sites_at(places[pair[0].index()]).last().and_then(|site| site.function.ok());
         if callee.is_some_and(|callee| is_interrupt_entry(&names.functions[callee].name))
             && let Some(interrupted) = if_interrupted.remove(&pair[1])
         {
-            sites[pair[1].index()] = interrupted;
+            places[pair[1].index()] = interrupted;
         }
     }
-    names.sites = sites.into_iter().collect();
+    names.sites = places.into_iter().map(|place| sites_at(place).iter().cloned()).collect();
     names
 }
 

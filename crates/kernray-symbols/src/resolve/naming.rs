@@ -1,8 +1,8 @@
 //! Looks up each of an object's frames, once.
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, Line, LinkAddress, Mode, Note, Object, ObjectId,
-    Reason, Recording, Role, Site,
+    Family, Frame, FrameId, Function, FunctionId, Jagged, Line, LinkAddress, Mode, Note, Object,
+    ObjectId, Reason, Recording, Role, Site,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,19 +16,19 @@ use crate::table::Hit;
 pub struct Named {
     pub object: Object,
     pub functions: Vec<Function>,
-    pub frames: Vec<NamedFrame>,
+    pub frames: Vec<FrameId>,
+    /// Callers' addresses that are the very start of a function. Such a one may have been
+    /// interrupted there, and be no return address at all. Only the stack can tell.
+    pub in_doubt: Vec<FrameId>,
+    /// For each of `frames`, and then for each of `in_doubt` if it was interrupted.
+    pub sites: Jagged<Site>,
+    /// The sites' reason is yet to be found, among the object's trials.
+    pub is_lacking: bool,
     pub notes: Vec<Note>,
 }
 
-pub struct NamedFrame {
-    pub id: FrameId,
-    pub mode: Mode,
-    /// Empty if the object has no symbols.
-    pub sites: Vec<Site>,
-    /// For a caller's address that is the very start of a function: what it is if it was
-    /// interrupted there, and is no return address at all. Only the stack can tell.
-    pub if_interrupted: Vec<Site>,
-}
+/// A frame's real function and, if it has one, an address inside the frame's instruction.
+type Found = (Site, Option<LinkAddress>);
 
 pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     let Claim { object, mut frames, mode, symbols, mut notes } = claim;
@@ -42,43 +42,55 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         by_start: FxHashMap::default(),
         by_name: FxHashMap::default(),
         by_origin: FxHashMap::default(),
-        instructions: Vec::new(),
     };
-    let name = |id: FrameId| {
+    let (mut found, mut doubts) = (Vec::with_capacity(frames.len()), Vec::new());
+    for &id in &frames {
         let frame = recording.frames[id];
         // A target read its mode from the processor itself.
         let is_sure =
             frame.mode != Mode::Unknown && recording.machines[frame.machine].role == Role::Target;
         let frame = Frame { mode: mode.filter(|_| !is_sure).unwrap_or(frame.mode), ..frame };
-        let (sites, if_interrupted) = match &symbols {
-            Symbols::Lacking => Default::default(),
-            Symbols::Withheld(reason) => (vec![site(&frame, Err(*reason), 0)], Vec::new()),
+        let (usual, if_interrupted) = match &symbols {
+            Symbols::Lacking => (unnamed(&frame, Reason::NoSymbols), None),
+            Symbols::Withheld(reason) => (unnamed(&frame, *reason), None),
             Symbols::Function { name, start } => {
                 let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
-                (
-                    vec![site(&frame, Ok(function), frame.place.number().wrapping_sub(start.0))],
-                    Vec::new(),
-                )
+                let offset = frame.place.number().wrapping_sub(start.0);
+                ((site(&frame, Ok(function), offset), None), None)
             }
             Symbols::Placed(placed) => namer.look_up(placed, &frame),
         };
-        NamedFrame { id, mode: frame.mode, sites, if_interrupted }
-    };
-    let mut frames: Vec<_> = frames.into_iter().map(name).collect();
+        found.push(usual);
+        doubts.extend(if_interrupted.map(|other| (id, other)));
+    }
+    let in_doubt = doubts.iter().map(|&(id, _)| id).collect();
+    found.extend(doubts.into_iter().map(|(_, other)| other));
+
+    let mut locations = Vec::new().into_iter();
     if let Symbols::Placed(placed) = &symbols
         && let Some(file) = placed.dwarf_file().filter(|_| style.needs_dwarf())
     {
-        let (locations, flaw) = placed.locate(&namer.instructions);
-        let lists =
-            frames.iter_mut().flat_map(|frame| [&mut frame.sites, &mut frame.if_interrupted]);
-        let named = lists.filter(|sites| sites.first().is_some_and(|site| site.function.is_ok()));
-        named.zip(locations).for_each(|(sites, location)| namer.expand(sites, location));
+        let instructions: Vec<_> = found.iter().filter_map(|&(_, address)| address).collect();
+        let (located, flaw) = placed.locate(&instructions);
+        locations = located.into_iter();
         notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
     }
-    Named { object, functions: namer.functions, frames, notes }
+    let mut sites = Jagged::default();
+    for (real, instruction) in found {
+        match instruction.and_then(|_| locations.next()) {
+            Some(location) => sites.push(namer.expand(real, location)),
+            None => sites.push([real]),
+        };
+    }
+    let is_lacking = matches!(symbols, Symbols::Lacking);
+    Named { object, functions: namer.functions, frames, in_doubt, sites, is_lacking, notes }
 }
 
-pub fn site(frame: &Frame, function: Result<FunctionId, Reason>, offset: u64) -> Site {
+fn unnamed(frame: &Frame, reason: Reason) -> Found {
+    (site(frame, Err(reason), 0), None)
+}
+
+fn site(frame: &Frame, function: Result<FunctionId, Reason>, offset: u64) -> Site {
     Site { object: ObjectId::default(), mode: frame.mode, function, offset, line: None }
 }
 
@@ -89,39 +101,34 @@ struct Namer {
     by_start: FxHashMap<LinkAddress, FunctionId>,
     by_name: FxHashMap<String, FunctionId>,
     by_origin: FxHashMap<(String, Option<Line>), FunctionId>,
-    /// For each site that got a name, in order, an address inside its instruction.
-    instructions: Vec<LinkAddress>,
 }
 
 impl Namer {
-    fn look_up(&mut self, placed: &Placed, frame: &Frame) -> (Vec<Site>, Vec<Site>) {
+    fn look_up(&mut self, placed: &Placed, frame: &Frame) -> (Found, Option<Found>) {
         // Thumb code has odd return addresses, and in some lists odd symbols too.
         let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
         let address = placed.link(frame.place).map(|address| address.0 & !thumb);
         let find = |address: Option<u64>| placed.find(LinkAddress(address? | thumb));
-        let mut sites = |hit: Option<Hit>, back: u64| match hit.zip(address) {
+        let mut found = |hit: Option<Hit>, back: u64| match hit.zip(address) {
             Some((hit, address)) => {
-                self.instructions.push(LinkAddress(address.wrapping_sub(back)));
                 let function = self.function(hit.start, || hit.names());
-                vec![site(frame, Ok(function), address.wrapping_sub(hit.start.0 & !thumb))]
+                let site = site(frame, Ok(function), address.wrapping_sub(hit.start.0 & !thumb));
+                (site, Some(LinkAddress(address.wrapping_sub(back))))
             }
-            None => vec![site(
-                frame,
-                Err(if placed.is_stripped { Reason::Stripped } else { Reason::OutsideSymbols }),
-                0,
-            )],
+            None if placed.is_stripped => unnamed(frame, Reason::Stripped),
+            None => unnamed(frame, Reason::OutsideSymbols),
         };
         if !frame.is_return {
-            return (sites(find(address), 0), Vec::new());
+            return (found(find(address), 0), None);
         }
         // A call that never returns can be its function's last instruction.
         let call = find(address.map(|address| address.wrapping_sub(1)));
         match find(address).filter(|hit| Some(hit.start.0 & !thumb) == address) {
-            None => (sites(call, 1), Vec::new()),
+            None => (found(call, 1), None),
             Some(entered) if is_returned_into(entered, call, placed) => {
-                (sites(Some(entered), 0), Vec::new())
+                (found(Some(entered), 0), None)
             }
-            entered => (sites(call, 1), sites(entered, 0)),
+            entered => (found(call, 1), Some(found(entered, 0))),
         }
     }
 
@@ -154,16 +161,14 @@ impl Namer {
     }
 
     /// Gives the real function its line, and puts before it those that were inlined there.
-    fn expand(&mut self, sites: &mut Vec<Site>, Location { inlined, line }: Location) {
-        let Some(real) = sites.pop() else { return };
-        if let Some(host) = real.function.ok().filter(|_| self.style.inlines) {
-            sites.extend(inlined.into_iter().map(|(function, line)| Site {
-                function: Ok(self.inlined(&function, host)),
-                line,
-                ..real
-            }));
-        }
-        sites.push(Site { line, ..real });
+    fn expand(&mut self, real: Site, location: Location) -> impl Iterator<Item = Site> {
+        let Location { inlined, line } = location;
+        let host = real.function.ok().filter(|_| self.style.inlines);
+        let Site { object, mode, offset, .. } = real;
+        let inlined = inlined.into_iter().filter_map(move |(function, line)| {
+            Some(Site { object, mode, function: Ok(self.inlined(&function, host?)), offset, line })
+        });
+        inlined.chain([Site { line, ..real }])
     }
 
     /// One function for all of its copies. It takes the address of the first that it lies in.

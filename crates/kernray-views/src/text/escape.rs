@@ -2,7 +2,8 @@ use std::borrow::Cow;
 
 /// Spells out whatever in someone else's text could steer a terminal, break a line or reorder it.
 pub fn escaped(text: &str) -> Cow<'_, str> {
-    if !text.contains(steers) {
+    let is_plain = text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(steers) {
         return text.into();
     }
     let mut safe = String::new();

@@ -12,7 +12,7 @@ const NARROWEST: usize = 8;
 
 /// How many cells of a terminal the text takes.
 pub fn width(text: &str) -> usize {
-    text.width()
+    if text.is_ascii() { text.len() } else { text.width() }
 }
 
 /// The text, or as much of its start as fits in `room` with an ellipsis.
@@ -43,7 +43,8 @@ impl Column {
     }
 
     pub fn names(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
-        let cells: Vec<_> = cells.map(|(text, tone)| (escaped(&text).into_owned(), tone)).collect();
+        let safe = |text: String| if let Cow::Owned(safe) = escaped(&text) { safe } else { text };
+        let cells: Vec<_> = cells.map(|(text, tone)| (safe(text), tone)).collect();
         let width = cells.iter().map(|(text, _)| width(text)).fold(heading.len(), usize::max);
         Self { heading, is_number: false, cells, width }
     }
@@ -80,10 +81,12 @@ impl Grid {
 
     fn line<'a>(&'a self, cell: impl Fn(&'a Column) -> (&'a str, Tone)) -> String {
         let mut line = String::new();
-        for column in &self.columns {
+        for (index, column) in self.columns.iter().enumerate() {
             let (text, tone) = cell(column);
             let text = elided(text, column.width);
-            let padding = " ".repeat(column.width.saturating_sub(width(&text)));
+            let is_padded = column.is_number || index + 1 < self.columns.len();
+            let room = if is_padded { column.width.saturating_sub(width(&text)) } else { 0 };
+            let padding = " ".repeat(room);
             let (before, after) = if column.is_number { (&*padding, "") } else { ("", &*padding) };
             line.extend([before, &self.look.paint(tone, &text), after, GAP]);
         }
