@@ -47,6 +47,8 @@ pub const ARM64_KERNEL: Download = kernel(
     "arm64",
     &["linux-image-cloud-arm64", "busybox-static"],
 );
+pub const NEW_KERNEL: Download =
+    kernel("kernel-new-amd64", "sid", "amd64", &["linux-image-cloud-amd64"]);
 pub const BUSYBOX: Download = kernel("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
 
 pub const NEW_PERF: Download = Download {

@@ -9,8 +9,13 @@ use crate::{cross, npm, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
-const SLOW_DOWNLOADS: &[Download] =
-    &[debian::DEBUG_KERNEL, debian::ARMHF_KERNEL, debian::ARM64_KERNEL, debian::BUSYBOX];
+const SLOW_DOWNLOADS: &[Download] = &[
+    debian::DEBUG_KERNEL,
+    debian::ARMHF_KERNEL,
+    debian::ARM64_KERNEL,
+    debian::NEW_KERNEL,
+    debian::BUSYBOX,
+];
 
 /// The slow tier is every test in a module of this name.
 const SLOW: &str = "slow::";

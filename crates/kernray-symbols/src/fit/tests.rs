@@ -111,12 +111,15 @@ mod slow {
     fn other_builds() -> Vec<PathBuf> {
         let downloads = std::env::var_os("KERNRAY_DOWNLOADS").expect("`cargo xtask test` sets it");
         let inside = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
-        let files =
-            inside(downloads.into()).flat_map(|package| inside(package.path().join("boot")));
-        let is_other = |name: &str| {
-            name.starts_with("vmlinuz") && name.ends_with("amd64") && !name.ends_with(RELEASE)
+        let places = inside(downloads.into()).flat_map(|package| {
+            let releases = inside(package.path().join("usr/lib/modules")).map(|it| it.path());
+            releases.chain([package.path().join("boot")])
+        });
+        let is_other = |path: &PathBuf| {
+            let path = path.to_string_lossy();
+            path.contains("/vmlinuz") && path.contains("amd64") && !path.contains(RELEASE)
         };
-        files.filter(|it| is_other(&it.file_name().to_string_lossy())).map(|it| it.path()).collect()
+        places.flat_map(inside).map(|it| it.path()).filter(is_other).collect()
     }
 
     /// The figures in docs/symbols.md; `--nocapture` shows them.
@@ -130,7 +133,7 @@ mod slow {
         for file in std::iter::once(another_boot()).chain(others.into_iter().map(candidate)) {
             for samples in [10, 30, 100, 300, 1000] {
                 let outcomes = trials(&file, samples, ROUNDS);
-                let name = file.given.path.file_name().unwrap().display();
+                let name = file.given.path.display();
                 println!("{name}, {samples} samples: {outcomes:?}");
                 (wrong, all) = (wrong + outcomes.wrong, all + ROUNDS);
             }

@@ -16,6 +16,7 @@ mod exports;
 mod fixes;
 mod guests;
 mod history;
+mod kernel_images;
 mod linker_maps;
 #[cfg(unix)]
 mod listen;
