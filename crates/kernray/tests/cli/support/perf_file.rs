@@ -103,7 +103,9 @@ impl PerfData {
         let attr = self.target.bytes().u32(SOFTWARE).u32(self.attr_size);
         let attr = attr.u64s(&[event, PERIOD, self.fields, self.read_format, flags]);
         let attr = attr.pad_to(72).u64s(&[self.branch_format, self.user_registers]);
-        attr.u32(self.user_stack_size).pad_to(self.attr_size.into())
+        let mut attr = attr.u32(self.user_stack_size);
+        attr.data.resize(self.attr_size as usize, 0);
+        attr
     }
 
     fn all_features(&self) -> Vec<(u64, Vec<u8>)> {
