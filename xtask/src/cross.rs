@@ -30,11 +30,12 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
         Board::Arm64 => ("aarch64-unknown-linux-gnu", "aarch64-linux-gnu", "arm64"),
     };
     let compiler = format!("{system}-gcc");
-    if !process::works(&compiler) {
-        tools::install(&[&format!("gcc-{system}"), &format!("libc6-dev-{debian}-cross")])?;
+    if !process::works(&compiler) || !process::works("ld.lld") {
+        tools::install(&["lld", &format!("gcc-{system}"), &format!("libc6-dev-{debian}-cross")])?;
     }
     let folder = process::target_folder()?.join("cross");
-    let mut cargo = process::cargo(&format!("build --package kernray --target {target}"));
+    let mut cargo =
+        process::cargo(&format!("rustc --package kernray --bin kernray --target {target}"));
     cargo.arg("--target-dir").arg(&folder).args((!debug).then_some("--release"));
     let setting = |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
     cargo.env(setting("LINKER"), compiler);
@@ -42,6 +43,10 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
     if !has_standard_library(target) {
         cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
         cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", standard_library_source(&folder)?);
+    }
+    if let Board::Armhf = board {
+        // Over 16 MB of code, GNU ld 2.40 loses the Thumb bit of the C library's indirect functions.
+        cargo.args(["--", "-Clink-arg=-fuse-ld=lld", "-Clink-arg=-B/usr/bin"]);
     }
     process::run(&mut cargo)?;
     let profile = if debug { "debug" } else { "release" };
