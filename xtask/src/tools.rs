@@ -22,6 +22,7 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("qemu-system-arm", &["qemu-system-arm"]),
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("qemu-riscv64", &["qemu-user"]),
+    ("dwz", &["dwz"]),
     ("debuginfod", &["debuginfod"]),
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),

@@ -65,7 +65,9 @@ impl Scanner {
             if word.after.len() >= rest.len() {
                 continue;
             }
-            let is_labelled = index > 0 && words[index - 1].is_among(&PC);
+            // On x86 a segment may stand between the label and the address.
+            let is_labelled =
+                index > 0 && words[index - 1].is_among(&PC) && !word.after.starts_with(':');
             let (spot, after) = match (named(*word), hex(word.text)) {
                 (Some(named), _) => named,
                 (None, Some(address))

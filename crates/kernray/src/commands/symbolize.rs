@@ -51,6 +51,7 @@ struct Session<'a> {
     scanner: Scanner,
     symbolizer: Symbolizer<'a>,
     format: Format,
+    has_asked: bool,
     has_named_any: bool,
 }
 
@@ -66,6 +67,7 @@ impl Symbolize {
             scanner: Scanner::default(),
             symbolizer: Symbolizer::new(&search, self.symbols.style()),
             format: self.format,
+            has_asked: false,
             has_named_any: false,
         };
         output::to_stdout(|out| session.answer(out, &arguments))?;
@@ -75,6 +77,7 @@ impl Symbolize {
         }
         let notes: Vec<_> = session.symbolizer.notes().iter().collect();
         output::show_notes(&notes, true);
+        ensure!(session.has_asked, "standard input holds no address, and no FUNCTION+0xOFFSET");
         ensure!(session.has_named_any, "nothing in the input is code that the given files have");
         self.symbols.judge_notes(notes)
     }
@@ -99,6 +102,7 @@ impl Session<'_> {
         let mentions: Vec<_> = lines.iter().map(scan).collect();
         let questions: Vec<&Question> = mentions.iter().flatten().map(|it| &it.question).collect();
         let answers = self.symbolizer.answer(&questions);
+        self.has_asked |= !answers.is_empty();
         self.has_named_any |= answers.iter().any(Result::is_ok);
         let (mut answers, look) = (answers.iter(), output::look());
         for (line, mentions) in lines.iter().zip(&mentions) {

@@ -66,6 +66,29 @@ fn a_program_whole_or_split() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+#[ignore = "needs dwz"]
+fn a_program_from_gcc_that_shares_its_dwarf_with_another() {
+    let lab = Lab::empty().with("marked.c", SOURCE);
+    let link = "-static -nostdlib -Wl,-z,noseparate-code,-e,host";
+    let moved =
+        format!("-fdebug-prefix-map={}=/build/tree", lab.path("").components().as_path().display());
+    tool(&lab, "cc", &format!("-g -O1 {link} {moved} marked.c -o program"));
+    let Built { lab, .. } = Built::of(lab, ON_X86_64, "program").recorded();
+    assert_lines(&lab, "--symbols-from program");
+
+    std::fs::copy(lab.path("program"), lab.path("other")).unwrap();
+    tool(&lab, "dwz", "--multifile common.debug program other");
+    assert_lines(&lab, "--symbols-from program");
+    std::fs::remove_file(lab.path("common.debug")).unwrap();
+    let report = lab.report("--symbols-from program");
+    assert_eq!(report.names(), ["host: 4"]);
+    assert!(
+        report.note("partial-debug-info")["message"].as_str().unwrap().contains("debugaltlink")
+    );
+}
+
+#[test]
 #[ignore = "needs clang"]
 fn inlined_functions_are_marked_unless_turned_off() {
     let Built { lab, .. } = Built::program(ON_ARM64, "-g").recorded();

@@ -73,6 +73,10 @@ impl Built {
         let lab = Lab::empty().with("marked.c", SOURCE);
         let usual = "-O2 -fno-pic -fdebug-compilation-dir=/build/tree";
         tool(&lab, "clang", &format!("{} {usual} {options} marked.c -o {file}", machine.clang));
+        Self::of(lab, machine, file)
+    }
+
+    fn of(lab: Lab, machine: Machine, file: &str) -> Self {
         let thumb = u64::from(machine.target.uname == ARM.uname);
         let symbol = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
             [address, _, name] => {

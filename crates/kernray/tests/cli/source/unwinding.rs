@@ -53,7 +53,7 @@ fn record(machine: Machine, options: &str, room: usize) -> Lab {
     assert!(output.status.success(), "{output:?}");
 
     let mut data = PerfData::new(target);
-    data.fields |= field::REGS_USER | field::STACK_USER;
+    data.fields |= field::BRANCH_STACK | field::REGS_USER | field::STACK_USER;
     data.user_registers =
         (0..).zip(&context.words).map(|(bit, at)| u64::from(at.is_some()) << bit).sum();
     data.user_stack_size = room as u32;
@@ -65,7 +65,8 @@ fn record(machine: Machine, options: &str, room: usize) -> Lab {
         let words: Vec<_> = head.chunks(size).map(number).collect();
         let stack = rest.split_off(..words[64] as usize).unwrap();
         let stack = &stack[..stack.len().min(room)];
-        let mut tail = vec![abi];
+        let one_branch = [1, 0xaa, 0xbb, 0];
+        let mut tail = [&one_branch[..], &[abi]].concat();
         tail.extend(context.words.iter().flatten().map(|&at| words[at]));
         tail.push(room as u64);
         tail.extend(stack.chunks(8).map(number).chain(std::iter::repeat(0)).take(room / 8));
