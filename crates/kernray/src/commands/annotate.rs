@@ -2,13 +2,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use kernray_model::query::Filter;
 use kernray_model::{Annotation, Detail, EventId, FunctionId, Profile};
 use kernray_symbols::Annotator;
 use kernray_views::annotate::{self, Listing};
 
-use crate::options::{ProfileOptions, SourceOptions};
+use crate::options::{Format, ProfileOptions, SourceOptions};
 use crate::progress::watched;
 use crate::{output, unmatched};
 
@@ -36,12 +36,6 @@ pub struct Annotate {
 
     #[command(flatten)]
     profile: ProfileOptions,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl Annotate {

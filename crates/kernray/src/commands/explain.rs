@@ -1,5 +1,5 @@
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use kernray_model::query::Filter;
 use kernray_model::{
     Detail, Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
@@ -7,7 +7,7 @@ use kernray_model::{
 use kernray_symbols::Search;
 use kernray_views::explain::{Derivation, Explanation, Probe};
 
-use crate::options::{InputOptions, SymbolOptions};
+use crate::options::{Format, InputOptions, SymbolOptions};
 use crate::{output, unmatched};
 
 /// Show where each name came from, what has none, why, and the fix
@@ -38,12 +38,6 @@ pub struct Explain {
 
     #[command(flatten)]
     symbols: SymbolOptions,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl Explain {

@@ -1,9 +1,9 @@
 use anyhow::{Result, bail};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use kernray_model::Detail;
 use kernray_views::spans;
 
-use crate::options::ProfileOptions;
+use crate::options::{Format, ProfileOptions};
 use crate::output;
 
 /// Show the probe's timed regions and call counts
@@ -18,12 +18,6 @@ pub struct Spans {
 
     #[command(flatten)]
     profile: ProfileOptions,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl Spans {

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Arg, Args, ValueEnum};
+use clap::{Arg, Args};
 use kernray_formats::oops::Scanner;
 use kernray_model::lookup::Question;
 use kernray_symbols::Symbolizer;
@@ -9,7 +9,7 @@ use kernray_views::symbolize::{self, Reply};
 
 use crate::exit::usage;
 use crate::input::lines::Batches;
-use crate::options::SymbolOptions;
+use crate::options::{Format, SymbolOptions};
 use crate::output;
 
 /// Symbol options that are about a recording.
@@ -39,12 +39,6 @@ pub struct Symbolize {
 
     #[command(flatten)]
     symbols: SymbolOptions,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 struct Session<'a> {

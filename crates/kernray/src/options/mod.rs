@@ -18,7 +18,7 @@ mod time;
 pub mod vm;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use kernray_model::{Detail, Profile};
 
 pub use self::filter::FilterOptions;
@@ -34,6 +34,13 @@ pub use self::table::{TableOptions, key_parser};
 pub use self::time::seconds;
 use crate::input::Input;
 use crate::unmatched;
+
+/// For people or for programs.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
 
 /// What a command needs to get from a file to a profile.
 #[derive(Args)]
