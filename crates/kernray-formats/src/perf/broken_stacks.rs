@@ -100,7 +100,10 @@ impl BrokenStacks {
 
 impl Fault {
     fn is_the_codes(self) -> bool {
-        !matches!(self, Self::Unwound(StackEnd::Truncated | StackEnd::TooDeep))
+        !matches!(
+            self,
+            Self::Unwound(StackEnd::Truncated | StackEnd::Unreadable | StackEnd::TooDeep)
+        )
     }
 
     /// The note's code, what continues "These stacks end", and the fix.
@@ -135,6 +138,7 @@ impl Fault {
             StackEnd::NoFile => {
                 "give the file with `--symbols-from FILE`, or the machine's files with `--symfs DIR`".into()
             }
+            StackEnd::Unreadable => "none: Linux cannot copy a stack whose pages are absent, as in `exec` or a page fault".into(),
             StackEnd::TooDeep => "none is needed: only the outermost callers are missing".into(),
             _ => "give the debug file with `--symbols-from FILE`, or compile with `-fasynchronous-unwind-tables`".into(),
         };
