@@ -102,8 +102,8 @@ impl Totals {
         if self.lost > 0 {
             let share = 100.0 * self.lost as f64 / (self.lost + self.samples) as f64;
             let lost = counted(self.lost, "sample");
-            let message = format!("the kernel dropped {lost} ({share:.1}%), as its buffers filled");
-            let fix = "record with larger buffers, `-m 16M`, or at a lower rate with `-F`";
+            let message = format!("the kernel dropped {lost} ({share:.1}%)");
+            let fix = "record at a lower rate with `-F`, or with larger buffers, `-m 16M`";
             notes.push(Note::warning("lost-samples", message).samples(self.lost).fix(fix));
         }
         if self.throttles > 0 {
