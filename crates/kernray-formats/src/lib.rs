@@ -7,6 +7,7 @@ pub mod perf;
 mod progress;
 mod sniff;
 pub mod stream;
+pub mod symtab;
 
 pub use error::Error;
 pub use progress::Progress;

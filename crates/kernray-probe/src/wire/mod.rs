@@ -6,6 +6,7 @@
 mod codes;
 mod frame;
 mod records;
+pub mod symtab;
 
 pub use codes::{Counted, ImageKind, Kind, Method, Mode, NoteKind, StackEnd, Unit};
 pub use frame::{CRC_START, END, Out, START, check_bytes, crc, symbol_bits};

@@ -1,0 +1,9 @@
+//! Triggers for x86, in 32-bit and 64-bit mode. Both raise an NMI, so they see all of the kernel.
+
+mod counter;
+pub(crate) mod machine;
+pub(crate) mod port;
+mod timer;
+
+pub use counter::Counter;
+pub use timer::TimerNmi;
