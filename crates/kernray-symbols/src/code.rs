@@ -135,6 +135,22 @@ impl CodeImage {
         Some((demangle(&name).unwrap_or_else(|| name.into()), hit.range()))
     }
 
+    /// Every stretch of addresses that has a function, in order, with its demangled name.
+    pub fn functions(&self) -> Vec<(Range<u64>, String)> {
+        let named = |range: Range<u64>| {
+            Some((range.clone(), self.function_at(LinkAddress(range.start))?.0))
+        };
+        self.table().stretches().filter_map(named).collect()
+    }
+
+    /// Where in the ELF file a section's contents are, if it has any.
+    pub fn stored_section(&self, name: &str) -> Option<Range<usize>> {
+        let section = self.file.elf.as_ref()?.section(name)?;
+        let start = usize::try_from(section.offset).ok()?;
+        let end = start.checked_add(usize::try_from(section.size).ok()?)?;
+        (section.kind != object::elf::SHT_NOBITS).then_some(start..end)
+    }
+
     /// The address of a function by its name in the file, or of a bound such as `_text`.
     pub fn address_of(&self, name: &str) -> Option<LinkAddress> {
         let mut functions = self.table().functions();

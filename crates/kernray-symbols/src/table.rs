@@ -246,16 +246,21 @@ impl SymbolTable {
         code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
     }
 
+    /// The stretches that each belong to one function, in order. An unknown end is its page's.
+    pub fn stretches(&self) -> impl Iterator<Item = Range<u64>> {
+        self.spans.iter().map(|span| {
+            let is_open = u64::from(span.len) == LONGEST_FUNCTION;
+            let len = if is_open { PAGE - span.start % PAGE } else { span.len.into() };
+            span.start..span.start.saturating_add(len)
+        })
+    }
+
     /// The stretches that hold the file's own code, with the small gaps in them.
     pub fn regions(&self) -> Vec<Range<LinkAddress>> {
         let mut regions: Vec<Range<LinkAddress>> = Vec::new();
-        for span in self.spans.iter().filter(|span| self.symbols[span.symbol as usize].owner == 0) {
-            let len = if u64::from(span.len) == LONGEST_FUNCTION {
-                PAGE - span.start % PAGE
-            } else {
-                span.len.into()
-            };
-            let range = LinkAddress(span.start)..LinkAddress(span.start.saturating_add(len));
+        let is_own = |(_, span): &(_, &Span)| self.symbols[span.symbol as usize].owner == 0;
+        for (stretch, _) in self.stretches().zip(&self.spans).filter(is_own) {
+            let range = LinkAddress(stretch.start)..LinkAddress(stretch.end);
             match regions.last_mut() {
                 Some(last) if range.start.0.saturating_sub(last.end.0) < LONGEST_FUNCTION => {
                     last.end = range.end

@@ -16,6 +16,7 @@ mod report;
 mod script;
 mod spans;
 mod symbolize;
+mod symtab;
 #[cfg(target_os = "linux")]
 mod top;
 #[cfg(unix)]
@@ -42,6 +43,7 @@ pub enum Command {
     Vm(Box<vm::Vm>),
     #[cfg(unix)]
     Listen(listen::Listen),
+    Symtab(symtab::Symtab),
     Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
     BuildidCache(buildid_cache::BuildidCache),
@@ -67,6 +69,7 @@ impl Command {
             Self::Vm(command) => command.run(),
             #[cfg(unix)]
             Self::Listen(command) => command.run(),
+            Self::Symtab(command) => command.run(),
             Self::Bundle(command) => command.run(),
             Self::BuildidList(command) => command.run(),
             Self::BuildidCache(command) => command.run(),
