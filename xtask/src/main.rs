@@ -1,5 +1,6 @@
 //! The project's own chores, run as `cargo xtask`.
 
+mod bare_metal;
 mod bench;
 mod cross;
 mod debian;

@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{cross, npm, process, tools, web};
+use crate::{bare_metal, cross, npm, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
@@ -32,6 +32,7 @@ pub struct Options {
 pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     tools::install_missing()?;
     web::install()?;
+    bare_metal::install()?;
     for download in DOWNLOADS.iter().chain(if *slow { SLOW_DOWNLOADS } else { &[] }) {
         download.fetch()?;
     }

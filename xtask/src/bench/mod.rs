@@ -8,6 +8,7 @@ mod flat;
 mod folded;
 mod measure;
 mod plugin;
+mod probe;
 mod race;
 mod record;
 mod recording;
@@ -29,6 +30,7 @@ use crate::{process, tools};
 type Benchmark = fn(&Bench) -> Result<Vec<Row>>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("probe", probe::run),
     ("flat", flat::run),
     ("call-graph", call_graph::run),
     ("script", script::run),
@@ -100,6 +102,8 @@ pub fn run(options: &Options) -> Result<()> {
             results.push((name, benchmark(&bench).with_context(|| format!("{name} failed"))?));
         }
     }
-    table::print(&results, options.runs);
+    if results.iter().any(|(_, rows)| !rows.is_empty()) {
+        table::print(&results, options.runs);
+    }
     Ok(())
 }

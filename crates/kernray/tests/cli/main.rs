@@ -26,6 +26,7 @@ mod modules;
 mod naming;
 mod peers;
 mod plugin;
+mod probe;
 mod programs;
 mod reading;
 #[cfg(target_os = "linux")]
