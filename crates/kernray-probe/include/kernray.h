@@ -448,12 +448,12 @@ KR_INLINE uintptr_t *kr_words(struct kr_cpu *cpu)
 /* Claims a body of `size` words in a ring of `n`, if that then holds no more than `limit`. */
 KR_INLINE bool kr_claim(struct kr_cpu *cpu, size_t n, size_t size, size_t limit, struct kr_room *claim)
 {
-    while (size < limit) {
+    for (;;) {
         uintptr_t head = KR_LOAD(&cpu->head, RELAXED), at = head % n, end = head + size + 1;
         bool fits = at + size < n;
         /* Signed, since `tail` may have passed a `head` that is out of date. */
         if ((intptr_t)(end - KR_LOAD(&cpu->tail, ACQUIRE)) > (intptr_t)limit)
-            break;
+            return false;
         /* Padding is shorter than the record, so there is room for it. */
         if (!kr_replace(&cpu->head, head, fits ? end : head + n - at))
             continue;
@@ -465,7 +465,6 @@ KR_INLINE bool kr_claim(struct kr_cpu *cpu, size_t n, size_t size, size_t limit,
         }
         KR_STORE(kr_words(cpu) + at, n - at, RELEASE);
     }
-    return false;
 }
 
 /* Leaves an eighth of the ring, so that announcements get through a flood of samples. */
@@ -1713,7 +1712,10 @@ bool kernray_counter_acknowledge(const struct kernray_counter *counter)
 uint64_t kernray_counter_read(const struct kernray_counter *counter)
 {
     const struct kr_layout *layout = KR_LOAD(&counter->kr_layout, ACQUIRE);
-    return layout ? kr_read_msr(layout->count + kr_offset(counter, layout)) : 0;
+    __asm__ volatile("lfence" : : : "memory");
+    uint64_t count = layout ? kr_read_msr(layout->count + kr_offset(counter, layout)) : 0;
+    __asm__ volatile("lfence" : : : "memory");
+    return count;
 }
 
 void kernray_counter_stop(const struct kernray_counter *counter)

@@ -136,6 +136,7 @@ impl Interrupted {
         unsafe { self.sample().copy(self.r7, self.pushed(5), self.stack_pointer()..end) }
     }
 
+    #[inline]
     fn pushed(&self, index: usize) -> usize {
         // SAFETY: only the handler makes an `Interrupted`, and lends it while the frame is there.
         unsafe { read(self.frame + 4 * index) }

@@ -34,13 +34,13 @@ impl<const N: usize> Ring<N> {
     #[inline(always)]
     pub fn claim(&self, body: usize, limit: usize) -> Option<Claim<'_>> {
         let length = body + 1;
-        while length <= limit {
+        loop {
             let head = self.head.load(Relaxed);
             let at = head % N;
             let end = head.wrapping_add(length);
             // Signed, since `tail` may have passed a `head` that is out of date.
             if end.wrapping_sub(self.tail.load(Acquire)) as isize > limit as isize {
-                break;
+                return None;
             }
             if let Some([first, body @ ..]) = self.words.get(at..at + length) {
                 if replace(&self.head, head, end) {
@@ -51,7 +51,6 @@ impl<const N: usize> Ring<N> {
                 self.words[at].store(first_word(0, 0, N - at), Release);
             }
         }
-        None
     }
 
     /// The oldest record's tag and body, which stay as they are until [`Self::pop`].

@@ -18,7 +18,7 @@ fn run(files: &[(&str, &str)], lines: &[&str]) -> Vec<u8> {
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         output.stdout
     };
-    lines.iter().map(run).last().unwrap()
+    Vec::from_iter(lines.iter().map(run)).pop().unwrap()
 }
 
 /// The symbols that `nm` lists with these options, in a file that uses the probe.

@@ -1,5 +1,6 @@
 //! Intel's architectural performance counters, and AMD's core counters.
 
+use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
@@ -97,8 +98,13 @@ impl Counter {
     /// This CPU's count, of which at least the low 40 bits are valid.
     #[inline]
     pub fn read(&self) -> u64 {
-        // SAFETY: as in `acknowledge`.
-        self.read_on(&unsafe { Processor::new() })
+        // SAFETY: as in `acknowledge`; the fences keep a region's instructions inside it.
+        unsafe {
+            asm!("lfence", options(nostack));
+            let count = self.read_on(&Processor::new());
+            asm!("lfence", options(nostack));
+            count
+        }
     }
 
     /// Stops it on this CPU. One NMI may still be on its way.
