@@ -121,7 +121,10 @@ impl Selection<'_> {
 
     /// Whether the sample is wanted, going by where it was taken.
     pub fn has(&self, sample: &Sample) -> bool {
-        let sites = self.profile.names.sites(self.profile.recording.leaf(sample));
-        self.has_context(sample) && sites.iter().any(|site| self.has_site(site))
+        let Filter { hidden_modes, dsos, symbols, .. } = self.filter;
+        // In a timeline, looking up each sample's place would mostly miss the cache.
+        let is_anywhere = hidden_modes.is_empty() && dsos.is_empty() && symbols.is_empty();
+        let sites = || self.profile.names.sites(self.profile.recording.leaf(sample));
+        self.has_context(sample) && (is_anywhere || sites().iter().any(|site| self.has_site(site)))
     }
 }
