@@ -48,10 +48,9 @@ pub fn install(id: PluginId, basics: &'static Basics, qemu: &'static Inspection,
     }
 }
 
+/// QEMU holds its own lock here, which a CPU that is being sampled may need; so this takes none.
 extern "C" fn new_cpu(_: PluginId, cpu: Cpu) {
     let Some(sampler) = SAMPLER.get() else { return };
-    let mut cpus = sampler.cpus.lock().unwrap_or_else(PoisonError::into_inner);
-    cpus.insert(cpu, Progress::default());
     // SAFETY: QEMU has made room for this CPU's counter before it tells of the CPU.
     unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.chosen(cpu, 0)) };
 }

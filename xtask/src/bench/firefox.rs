@@ -22,7 +22,6 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     };
     let (our_samples, ours) = race(&bench.kernray, "export --format firefox --no-inline")?;
     let (their_samples, theirs) = race(&samply, "import --save-only")?;
-    // It drops the idle threads' samples.
     ensure!(
         their_samples.abs_diff(our_samples) <= our_samples / 100,
         "samply has {their_samples} samples, not {our_samples}"

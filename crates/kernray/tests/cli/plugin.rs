@@ -121,6 +121,19 @@ stacks_on! {
 
 #[test]
 #[ignore = "needs QEMU 10, clang and lld"]
+fn programs_at_one_address_are_told_apart() {
+    let lab = Board::X86_64.lab("cfi");
+    let [ping, pong] = ["ping.elf", "pong.elf"].map(|name| built(name).display().to_string());
+    let options = format!("--symbols-from {ping} --symbols-from {pong}");
+    sample(&lab, &options, &Board::X86_64.qemu_10());
+    let counts = lab.report("").counts("mode,dso");
+    for program in ["user ping.elf", "user pong.elf"] {
+        assert!(counts.contains_key(program), "{counts:#?}");
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU 10, clang and lld"]
 fn two_runs_with_interrupts_give_the_same_stacks() {
     let run = || finds_the_known_stacks(Board::RISCV64, "cfi").stacks("");
     assert_eq!(run(), run());
@@ -166,4 +179,24 @@ fn the_plugin_refuses_a_machine_that_is_not_emulated() {
     let outcome = Lab::empty().run("vm --method plugin -- ./no-qemu -enable-kvm");
     assert_eq!(outcome.status, Some(2));
     assert_line(&outcome.stderr, &["only under emulation", "kvm", "--method gdb"]);
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs QEMU 10 and Debian's kernel"]
+    fn linux_has_named_stacks_wherever_kaslr_puts_it() {
+        let (lab, qemu) = (Lab::empty(), downloaded("qemu-10/run/qemu-system-x86_64"));
+        let options = "-accel tcg -nic none -display none -m 256 -no-reboot -kernel";
+        let mut kernray = lab.kernray(&format!("vm -F 200 -- {} {options}", qemu.display()));
+        kernray.arg(downloaded("kernel-cloud-amd64/boot/vmlinuz*"));
+        kernray.args(["-append", "cryptomgr.notests tsc=reliable no_timer_check panic=-1"]);
+        Running::start(&lab, "kernray", &mut kernray).finish().success();
+        assert_eq!(event(&lab)["unit"], "instructions");
+        let stacks = Stacks::of(&lab, "");
+        let whole =
+            stacks.through("ret_from_fork;kernel_init;kernel_init_freeable;do_one_initcall");
+        assert!(whole > 0 && whole == stacks.through("do_one_initcall"), "{stacks:#?}");
+    }
 }

@@ -14,9 +14,6 @@ use kernray_model::unwind::Registers;
 use super::wire::Runs;
 use crate::vm::{Cpu, Recorder, Result};
 
-/// Code that is in no known function is counted by the page.
-const PAGE: u64 = 4096;
-
 pub struct Counts {
     period: u64,
     /// The end of each function that has run, by its start.
@@ -28,7 +25,8 @@ pub struct Counts {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Account {
     Function(u64),
-    Page(u64),
+    /// All other code shares one, so that firmware leaves one light sample and not dozens.
+    Unknown,
 }
 
 /// Instructions of one function, and one address that stands for them.
@@ -75,7 +73,7 @@ impl Counts {
         {
             return Account::Function(start);
         }
-        function_at(address).map_or(Account::Page(address / PAGE), |function| {
+        function_at(address).map_or(Account::Unknown, |function| {
             self.functions.insert(function.start, function.end);
             Account::Function(function.start)
         })

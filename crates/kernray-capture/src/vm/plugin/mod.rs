@@ -35,7 +35,8 @@ pub const DEFAULT_FREQUENCY: u32 = 1000;
 const POLL: Duration = Duration::from_millis(10);
 
 /// Whether the plugin would give stacks for this command. QEMU is started without a machine to find
-/// out; any other program is not, since a script may do anything with its arguments.
+/// out; any other program is not, since a script may do anything with its arguments. A file of
+/// settings may name an accelerator.
 pub fn gives_stacks(command: &QemuCommand) -> bool {
     let trial = || {
         let arguments = "-machine none -nodefaults -nic none -display none".split(' ');
@@ -50,6 +51,7 @@ pub fn gives_stacks(command: &QemuCommand) -> bool {
     };
     command.name().starts_with("qemu-system-")
         && accelerator(command).is_none()
+        && !command.has("readconfig")
         && trial().unwrap_or(false)
 }
 
