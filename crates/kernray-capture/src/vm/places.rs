@@ -130,6 +130,10 @@ impl Places {
             self.booted_cpus.insert(cpu.index);
             return Mode::Kernel;
         }
+        // Linux never runs this low, so the CPU has been reset.
+        if address < 0x8000_0000 && self.guest.kernel().is_some_and(|kernel| kernel.is_linux) {
+            self.booted_cpus.remove(&cpu.index);
+        }
         // With nothing else to go by, the kernel is the least privileged of the privileged code.
         let is_real_mode = cpu.registers.stack_pointer().is_none();
         if self.guest.kernel().is_none() && self.found_kernel.is_none() && !is_real_mode {
