@@ -1,9 +1,9 @@
 //! `cargo xtask cross`: kernray as one static program for a small board.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::process::{self, output};
@@ -33,6 +33,9 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
     if !process::works(&compiler) || !process::works("ld.lld") {
         tools::install(&["lld", &format!("gcc-{system}"), &format!("libc6-dev-{debian}-cross")])?;
     }
+    if !has_standard_library(target) {
+        output(Command::new("rustup").args(["target", "add", target]))?;
+    }
     let folder = process::target_folder()?.join("cross");
     let mut cargo =
         process::cargo(&format!("rustc --package kernray --bin kernray --target {target}"));
@@ -40,10 +43,6 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
     let setting = |name| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
     cargo.env(setting("LINKER"), compiler);
     cargo.env(setting("RUSTFLAGS"), "-C target-feature=+crt-static").env_remove("RUSTFLAGS");
-    if !has_standard_library(target) {
-        cargo.arg("-Zbuild-std=std").env("RUSTC_BOOTSTRAP", "1");
-        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", standard_library_source(&folder)?);
-    }
     if let Board::Armhf = board {
         // Over 16 MB of code, GNU ld 2.40 loses the Thumb bit of the C library's indirect functions.
         cargo.args(["--", "-Clink-arg=-fuse-ld=lld", "-Clink-arg=-B/usr/bin"]);
@@ -58,20 +57,4 @@ fn has_standard_library(target: &str) -> bool {
     let libraries =
         output(Command::new("rustc").args(["--print=target-libdir", "--target", target]));
     libraries.is_ok_and(|folder| Path::new(folder.trim()).exists())
-        || output(Command::new("rustup").args(["target", "add", target])).is_ok()
-}
-
-/// For a toolchain that rustup cannot add to.
-fn standard_library_source(folder: &Path) -> Result<PathBuf> {
-    let version = output(Command::new("rustc").arg("--version"))?;
-    let version = version.split(' ').nth(1).context("rustc names no version")?;
-    let root = folder.join(format!("rust-src-{version}"));
-    let library = root.join("lib/rustlib/src/rust/library");
-    if !library.exists() {
-        let mut create = Command::new("micromamba");
-        create.args(["create", "--yes", "--no-deps", "--channel=conda-forge", "--prefix"]);
-        output(create.arg(root).arg(format!("rust-src={version}")))
-            .context("rustup cannot add the target, and micromamba cannot fetch its source")?;
-    }
-    Ok(library)
 }
