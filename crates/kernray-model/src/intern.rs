@@ -30,6 +30,11 @@ impl<T: Hash + Eq> Interner<T> {
         id
     }
 
+    pub fn get(&self, value: &T) -> Option<usize> {
+        let is_same = |&id: &u32| self.values[id as usize] == *value;
+        self.index.find(FxBuildHasher.hash_one(value), is_same).map(|&id| id as usize)
+    }
+
     pub fn values(&self) -> &[T] {
         &self.values
     }

@@ -12,7 +12,9 @@ use rustc_hash::FxBuildHasher;
 
 use crate::intern::StackInterner;
 use crate::query::Weight;
-use crate::{CommId, Detail, EventId, Frame, Interner, Jagged, Recording, Sample, StackId};
+use crate::{
+    CommId, Detail, EventId, Frame, FrameId, Interner, Jagged, Recording, Sample, StackId,
+};
 
 const BATCH: usize = 256;
 const NO_CALLERS: StackId = StackId(0);
@@ -41,13 +43,20 @@ struct Context {
     cpu: i32,
 }
 
-/// In this order, samples in one function with the same callers lie side by side.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     callers: StackId,
     leaf: Frame,
     /// 0 in a timeline, whose samples keep their own.
     context: u32,
+}
+
+/// A key and its weight, once the leaf has a number.
+struct Sum {
+    callers: StackId,
+    leaf: FrameId,
+    context: u32,
+    weight: Weight,
 }
 
 impl Hash for Key {
@@ -87,7 +96,7 @@ impl Tally {
     fn flush(&mut self) {
         let Self { pending, sums, index, timeline, .. } = self;
         let hash = |key: &Key| FxBuildHasher.hash_one(key);
-        if index.capacity() < sums.len() + pending.len() {
+        if !pending.is_empty() && index.capacity() < sums.len() + pending.len() {
             // Filling a new table reads the keys in order, where growing this one would jump about.
             *index = HashTable::with_capacity(2 * (sums.len() + BATCH));
             for ((key, _), place) in sums.iter().zip(0..) {
@@ -133,6 +142,8 @@ impl Tally {
         let contexts: Vec<_> =
             other.contexts.values().iter().map(|&it| self.contexts.intern(it) as u32).collect();
         let first = self.sums.len() as u32;
+        self.index = HashTable::new();
+        self.sums.reserve_exact(other.sums.len());
         self.sums.extend(other.sums.into_iter().map(|(key, weight)| {
             let context = contexts.get(key.context as usize).copied().unwrap_or(0);
             (Key { callers: callers[key.callers.index()], context, ..key }, weight)
@@ -151,24 +162,24 @@ impl Tally {
             // The field is free, and carries each one's old place through the sort.
             sums.iter_mut().zip(0..).for_each(|((key, _), place)| key.context = place);
         }
-        sums.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let (frames, callers) = callers.finish();
+        let (frames, mut sums) = number_leaves(frames, sums);
+        // In this order, samples in one function with the same callers lie side by side.
+        sums.par_sort_unstable_by_key(|sum| (sum.callers, sum.leaf, sum.context));
 
-        let (mut frames, callers) = callers.finish();
         let (mut stacks, mut samples) = (Jagged::default(), Vec::new());
         let mut stack_of_sum = vec![StackId(0); if detail.timeline { sums.len() } else { 0 }];
-        for same in sums.chunk_by(|(a, _), (b, _)| (a.callers, a.leaf) == (b.callers, b.leaf)) {
-            let key = same[0].0;
-            let (leaf, callers) =
-                (frames.intern(key.leaf).into(), callers.get(key.callers.index()));
-            let stack = stacks.push(std::iter::once(leaf).chain(callers.iter().copied())).into();
+        for same in sums.chunk_by(|a, b| (a.callers, a.leaf) == (b.callers, b.leaf)) {
+            let callers = callers.get(same[0].callers.index()).iter().copied();
+            let stack = stacks.push(std::iter::once(same[0].leaf).chain(callers)).into();
             if detail.timeline {
-                same.iter().for_each(|(key, _)| stack_of_sum[key.context as usize] = stack);
+                same.iter().for_each(|sum| stack_of_sum[sum.context as usize] = stack);
                 continue;
             }
-            samples.extend(same.chunk_by(|a, b| a.0.context == b.0.context).map(|parts| {
+            samples.extend(same.chunk_by(|a, b| a.context == b.context).map(|parts| {
                 let Context { event, comm, pid, tid, cpu } =
-                    contexts.values()[parts[0].0.context as usize];
-                let Weight { period, samples: count } = parts.iter().map(|part| part.1).sum();
+                    contexts.values()[parts[0].context as usize];
+                let Weight { period, samples: count } = parts.iter().map(|sum| sum.weight).sum();
                 Sample { event, stack, comm, pid, tid, cpu, count, period, ..Sample::default() }
             }));
         }
@@ -179,7 +190,27 @@ impl Tally {
         timeline
             .par_sort_unstable_by(|a, b| a.time.cmp(&b.time).then_with(|| rest(a).cmp(&rest(b))));
 
-        (recording.frames, recording.stacks) = (frames.into_values(), stacks);
+        (recording.frames, recording.stacks) = (frames, stacks);
         recording.samples = if detail.timeline { timeline } else { samples };
     }
+}
+
+/// Adds the leaves to the callers' frames in order of address, which also speeds their naming.
+fn number_leaves(known: Interner<Frame>, mut sums: Vec<(Key, Weight)>) -> (Vec<Frame>, Vec<Sum>) {
+    sums.par_sort_unstable_by(|(a, _), (b, _)| a.leaf.cmp(&b.leaf).then(a.context.cmp(&b.context)));
+    let mut frames = known.values().to_vec();
+    let mut latest: Option<(Frame, FrameId)> = None;
+    let number = |(Key { callers, leaf, context }, weight)| {
+        let (_, id) = latest.filter(|&(latest, _)| latest == leaf).unwrap_or_else(|| {
+            let id = known.get(&leaf).unwrap_or_else(|| {
+                frames.push(leaf);
+                frames.len() - 1
+            });
+            (leaf, id.into())
+        });
+        latest = Some((leaf, id));
+        Sum { callers, leaf: id, context, weight }
+    };
+    let sums = sums.into_iter().map(number).collect();
+    (frames, sums)
 }

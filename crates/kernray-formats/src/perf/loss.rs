@@ -59,10 +59,10 @@ impl Losses {
         if lost > 0 {
             let share = 100.0 * lost as f64 / (lost as f64 + read as f64);
             let message = format!(
-                "the kernel dropped {} ({share:.1}%) because the recorder fell behind, so busy moments are undercounted",
+                "the kernel dropped {} ({share:.1}%), most likely because the recorder fell behind, so busy moments are undercounted",
                 counted(lost, "sample")
             );
-            let fix = "record again with larger buffers, `perf record -m 16M`, or at a lower rate with `-F`";
+            let fix = "record again with larger buffers, `-m 16M`, or at a lower rate with `-F`";
             notes.push(Note::warning("lost-samples", message).samples(lost).fix(fix));
         }
         if self.throttles > 0 {

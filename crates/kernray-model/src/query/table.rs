@@ -92,7 +92,7 @@ impl Query {
             sums.rows.iter().map(|sum| asked.get(&sums.cells(sum)[..]).copied()).collect();
         let wanted: Vec<_> = places.iter().map(Option::is_some).collect();
         let mut occurrences = vec![Vec::new(); rows.len()];
-        for (place, found) in places.into_iter().zip(sums.occurrences(&samples, &wanted)) {
+        for (place, found) in places.into_iter().zip(sums.occurrences(&wanted)) {
             if let Some(place) = place {
                 occurrences[place] = found;
             }
@@ -142,6 +142,9 @@ impl Classes {
     }
 }
 
+/// Stands for the row of a site that the filter hides.
+const HIDDEN: u32 = u32::MAX;
+
 /// A row while it is being summed.
 #[derive(Default)]
 struct Sum {
@@ -164,76 +167,89 @@ struct Sums<'a> {
     /// A context and its row, which spare most lookups.
     latest_of_class: Vec<(u32, u32)>,
     rows: Vec<Sum>,
+    /// For each sample, the row at each depth of its stack.
+    reached: Jagged<u32>,
 }
 
 impl<'a> Sums<'a> {
     fn new(query: &'a Query, profile: &'a Profile, classes: &'a Classes) -> Self {
-        let (contexts, context_of_task, row_of, rows) = Default::default();
+        let (contexts, context_of_task, row_of, rows, reached) = Default::default();
         let latest_of_class = vec![(u32::MAX, 0); classes.cells.len()];
-        Self { query, profile, classes, contexts, context_of_task, row_of, latest_of_class, rows }
+        Self {
+            query,
+            profile,
+            classes,
+            contexts,
+            context_of_task,
+            row_of,
+            latest_of_class,
+            rows,
+            reached,
+        }
     }
 
-    /// Calls `visit` with the number and sum of each row that a sample reaches, and how deep in
-    /// its stack it does so.
-    fn walk(&mut self, sample: &Sample, mut visit: impl FnMut(usize, &mut Sum, usize)) {
+    fn context(&mut self, sample: &Sample) -> u32 {
         let task = (sample.comm.0, sample.pid, sample.tid, sample.cpu);
-        let context = *self.context_of_task.entry(task).or_insert_with(|| {
-            self.contexts
-                .intern(self.query.keys.iter().filter_map(|key| key.of_sample(sample)).collect())
-                as u32
-        });
-        let frames = self.profile.recording.stack(sample.stack);
-        let classes = frames.iter().flat_map(|frame| self.classes.by_frame.get(frame.index()));
-        for (depth, class) in
-            classes.take(if self.query.children { usize::MAX } else { 1 }).enumerate()
-        {
-            let Some(class) = *class else { continue };
-            let latest = &mut self.latest_of_class[class as usize];
-            if latest.0 != context {
-                let row = self.row_of.entry((context, class)).or_insert_with(|| {
-                    self.rows.push(Sum { context, class, ..Sum::default() });
-                    self.rows.len() as u32 - 1
-                });
-                *latest = (context, *row);
-            }
-            let row = latest.1 as usize;
-            visit(row, &mut self.rows[row], depth);
+        *self.context_of_task.entry(task).or_insert_with(|| {
+            let cells = self.query.keys.iter().filter_map(|key| key.of_sample(sample));
+            self.contexts.intern(cells.collect()) as u32
+        })
+    }
+
+    #[inline]
+    fn row(&mut self, context: u32, class: u32) -> u32 {
+        let latest = &mut self.latest_of_class[class as usize];
+        if latest.0 != context {
+            let row = self.row_of.entry((context, class)).or_insert_with(|| {
+                self.rows.push(Sum { context, class, ..Sum::default() });
+                self.rows.len() as u32 - 1
+            });
+            *latest = (context, *row);
         }
+        latest.1
     }
 
     /// Returns the weight of the samples that reached a row.
     fn add(&mut self, samples: &[Sample]) -> Weight {
-        let mut selected = Weight::default();
+        let Self { query, profile, classes, .. } = *self;
+        let (mut selected, mut rows) = (Weight::default(), Vec::new());
         for (index, sample) in samples.iter().enumerate() {
-            let mut reached = Weight::default();
-            self.walk(sample, |_, sum, depth| {
-                reached = Weight::of(sample);
+            let (context, weight) = (self.context(sample), Weight::of(sample));
+            let frames = profile.recording.stack(sample.stack);
+            let all = frames.iter().flat_map(|frame| classes.by_frame.get(frame.index()));
+            all.take(if query.children { usize::MAX } else { 1 })
+                .for_each(|class| rows.push(class.map_or(HIDDEN, |it| self.row(context, it))));
+            for (depth, &row) in rows.iter().enumerate().filter(|(_, row)| **row != HIDDEN) {
+                let sum = &mut self.rows[row as usize];
                 if depth == 0 {
-                    sum.own += Weight::of(sample);
+                    sum.own += weight;
                 }
                 if sum.last_sample.replace(index) != Some(index) {
-                    sum.total += Weight::of(sample);
+                    sum.total += weight;
                 }
-            });
-            selected += reached;
+            }
+            if rows.iter().any(|&row| row != HIDDEN) {
+                selected += weight;
+            }
+            self.reached.push(rows.drain(..));
         }
         selected
     }
 
     /// For each wanted row, where it stands in the samples' stacks.
-    fn occurrences(&mut self, samples: &[Sample], wanted: &[bool]) -> Vec<Vec<Occurrence>> {
+    fn occurrences(&self, wanted: &[bool]) -> Vec<Vec<Occurrence>> {
         let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
-        for (index, sample) in samples.iter().enumerate() {
-            self.walk(sample, |row, _, depth| {
-                let (sample, depth) = (index as u32, depth as u32);
-                match found[row].last_mut() {
-                    Some(last) if last.sample == sample => last.outermost = depth,
-                    _ if wanted[row] => {
-                        found[row].push(Occurrence { sample, innermost: depth, outermost: depth })
-                    }
-                    _ => {}
+        for (sample, rows) in (0..).zip(self.reached.iter()) {
+            for (depth, &row) in (0..).zip(rows) {
+                if wanted.get(row as usize) != Some(&true) {
+                    continue;
                 }
-            });
+                let found = &mut found[row as usize];
+                match found.last_mut() {
+                    Some(last) if last.sample == sample => last.outermost = depth,
+                    _ => found.push(Occurrence { sample, innermost: depth, outermost: depth }),
+                }
+            }
         }
         found
     }
@@ -246,19 +262,18 @@ impl<'a> Sums<'a> {
         self.query.keys.iter().filter_map(next).cloned().collect()
     }
 
-    fn into_rows(mut self, samples: &[Sample], whole: Weight, graph: Option<Graph>) -> Vec<Row> {
+    fn into_rows(self, samples: &[Sample], whole: Weight, graph: Option<Graph>) -> Vec<Row> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
         let mut trees = graph.map_or_else(Vec::new, |graph| {
             let least = graph.least_percent.max(query.percent_limit);
             let wanted: Vec<_> =
                 self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
-            let occurrences = self.occurrences(samples, &wanted);
-            Grower::new(profile, samples, graph, query.children).grow_all(
-                &occurrences,
-                whole,
-                names_functions,
-            )
+            let (occurrences, grower) = rayon::join(
+                || self.occurrences(&wanted),
+                || Grower::new(profile, samples, graph, query.children),
+            );
+            grower.grow_all(&occurrences, whole, names_functions)
         });
         trees.resize_with(self.rows.len(), Vec::new);
         let row = |(sum, branches): (&Sum, Vec<Branch>)| Row {
