@@ -35,10 +35,11 @@ impl Counts {
         top.sort_by_key(|&(name, &samples)| (std::cmp::Reverse(samples), name));
         ensure!(top.len() >= TOP, "it names only {} functions", top.len());
         for &(name, samples) in &top[..TOP] {
-            let is_right = |count| (*samples..=samples + peer.frameless).contains(count);
+            let is_right = |count: &u64| (*samples..=samples + peer.frameless).contains(count);
             // Where code has several names, each program may choose another.
-            let is_alias =
-                |(other, count)| is_right(count) && !peer.by_function.contains_key(other);
+            let is_alias = |(other, count): (&String, &u64)| {
+                is_right(&count.saturating_sub(*peer.by_function.get(other).unwrap_or(&0)))
+            };
             let ours = self.by_function.get(name);
             let agrees = ours.map_or(self.by_function.iter().any(is_alias), is_right);
             ensure!(agrees, "it has {samples} samples in {name}, not {}", ours.unwrap_or(&0));

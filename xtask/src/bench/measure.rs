@@ -15,14 +15,25 @@ pub struct Cost {
 
 /// The output is thrown away, so that no disk or terminal is measured.
 pub fn median(command: &mut Command, runs: u16) -> Result<Cost> {
-    command.stdout(Stdio::null()).stderr(Stdio::null());
-    let costs = (0..runs).map(|_| once(command)).collect::<Result<Vec<_>>>()?;
-    let median = |part: fn(&Cost) -> f64| {
-        let mut values: Vec<f64> = costs.iter().map(part).collect();
-        values.sort_by(f64::total_cmp);
-        values[values.len() / 2]
-    };
-    Ok(Cost { seconds: median(|cost| cost.seconds), megabytes: median(|cost| cost.megabytes) })
+    medians([command], runs).map(|[cost]| cost)
+}
+
+/// The commands take turns, so that a machine whose speed drifts favours none of them.
+pub fn medians<const N: usize>(mut commands: [&mut Command; N], runs: u16) -> Result<[Cost; N]> {
+    let mut costs = [const { Vec::new() }; N];
+    for _ in 0..runs {
+        for (command, costs) in commands.iter_mut().zip(&mut costs) {
+            costs.push(once(command.stdout(Stdio::null()).stderr(Stdio::null()))?);
+        }
+    }
+    Ok(costs.map(|costs| {
+        let median = |part: fn(&Cost) -> f64| {
+            let mut values: Vec<f64> = costs.iter().map(part).collect();
+            values.sort_by(f64::total_cmp);
+            values[values.len() / 2]
+        };
+        Cost { seconds: median(|cost| cost.seconds), megabytes: median(|cost| cost.megabytes) }
+    }))
 }
 
 fn once(command: &mut Command) -> Result<Cost> {

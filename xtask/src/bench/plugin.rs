@@ -34,8 +34,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         plain.arg("-kernel").arg(kernel).args(options);
         let mut sampled = bench.command(&bench.kernray, "vm --method plugin -o plugin.kray --");
         sampled.arg(&qemu).args(plain.get_args());
-        let theirs = measure::median(&mut plain, bench.runs)?;
-        let ours = measure::median(&mut sampled, bench.runs)?;
+        let [theirs, ours] = measure::medians([&mut plain, &mut sampled], bench.runs)?;
 
         let mut export = bench.command(&bench.kernray, "export --format folded plugin.kray");
         let samples = counts::of_folded(&mut process::output(&mut export)?.as_bytes())?.total();

@@ -27,8 +27,8 @@ pub fn slowdown(bench: &Bench) -> Result<Vec<Row>> {
     make_guest(bench)?;
     let mut plain = bench.command(QEMU.as_ref(), OPTIONS);
     let sample = format!("vm --method gdb -o vm/profile.kray -- {QEMU} {OPTIONS}");
-    let theirs = measure::median(&mut plain, bench.runs)?;
-    let ours = measure::median(&mut bench.command(&bench.kernray, &sample), bench.runs)?;
+    let mut sampled = bench.command(&bench.kernray, &sample);
+    let [theirs, ours] = measure::medians([&mut plain, &mut sampled], bench.runs)?;
     check_stacks(bench)?;
     Ok(vec![Row { peer: "QEMU alone".into(), ours, theirs, target: Some(1.0 / 1.05) }])
 }

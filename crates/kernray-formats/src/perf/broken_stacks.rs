@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use kernray_model::unwind::StackEnd;
 use kernray_model::words::{counted, grouped};
-use kernray_model::{Frame, ImageId, Mode, Note, Recording, Severity};
+use kernray_model::{Frame, ImageId, Mode, Note, Recording, Sample, Severity};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag};
@@ -78,21 +79,24 @@ impl BrokenStacks {
         };
         let Some(attr) = attrs.iter().find(|attr| is_chained(attr)) else { return };
         let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
-        let mut counts = vec![0; recording.stacks.len()];
-        for sample in &recording.samples {
-            if is_chained(&attrs[sample.event.index()]) {
-                counts[sample.stack.index()] += sample.count;
-            }
-        }
-        for (stack, count) in recording.stacks.iter().zip(counts).filter(|&(_, count)| count > 0) {
+        let fault = |sample: &Sample| {
+            let stack = recording.stack(sample.stack);
             let image = |depth: usize| recording.frames[*stack.get(depth)?].place.image();
             // A sample in the kernel has its callers there, whatever the program has.
             let Frame { machine, mode, .. } = recording.frames[stack[0]];
-            let key = match (machine, mode, image(0), image(1)) {
-                (HOST, Mode::User, image @ Some(_), None) => (Fault::NoFramePointers, image),
-                _ if stack.len() == usize::from(deepest) => (Fault::TooDeep, None),
-                _ => continue,
-            };
+            match (machine, mode, image(0), image(1)) {
+                (HOST, Mode::User, image @ Some(_), None) => Some((Fault::NoFramePointers, image)),
+                _ => (stack.len() == usize::from(deepest)).then_some((Fault::TooDeep, None)),
+            }
+        };
+        let chained =
+            recording.samples.par_iter().filter(|it| is_chained(&attrs[it.event.index()]));
+        let add = |mut counts: FxHashMap<_, u64>, sample: &Sample| {
+            fault(sample).into_iter().for_each(|it| *counts.entry(it).or_default() += sample.count);
+            counts
+        };
+        let parts: Vec<_> = chained.fold(FxHashMap::default, add).collect();
+        for (key, count) in parts.into_iter().flatten() {
             *self.counts.entry(key).or_default() += count;
         }
     }

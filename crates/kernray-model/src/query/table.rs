@@ -52,13 +52,16 @@ impl Query {
             let is_unnamed = |sample: &&Sample| {
                 profile.names.leaf(profile.recording.leaf(sample)).function.is_err()
             };
-            let whole = all().map(Weight::of).sum();
-            let unnamed = all().filter(is_unnamed).map(Weight::of).sum();
-            let samples = merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
+            let weigh =
+                || (all().map(Weight::of).sum(), all().filter(is_unnamed).map(Weight::of).sum());
+            let merge =
+                || merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
+            let ((whole, unnamed), samples) = rayon::join(weigh, merge);
             let mut sums = Sums::new(self, profile, &classes);
-            let selected = sums.add(&samples);
             let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
-            let rows = sums.into_rows(&samples, whole, graph);
+            let grower = || graph.map(|it| Grower::new(profile, &samples, it, self.children));
+            let (selected, grower) = rayon::join(|| sums.add(&samples), grower);
+            let rows = sums.into_rows(whole, grower);
             Some(Table { event, whole, unnamed, selected, rows })
         };
         (0..profile.recording.events.len()).map(EventId::from).filter_map(table).collect()
@@ -216,9 +219,12 @@ impl<'a> Sums<'a> {
         for (index, sample) in samples.iter().enumerate() {
             let (context, weight) = (self.context(sample), Weight::of(sample));
             let frames = profile.recording.stack(sample.stack);
-            let all = frames.iter().flat_map(|frame| classes.by_frame.get(frame.index()));
-            all.take(if query.children { usize::MAX } else { 1 })
-                .for_each(|class| rows.push(class.map_or(HIDDEN, |it| self.row(context, it))));
+            let depth = if query.children { usize::MAX } else { 1 };
+            for frame in frames.iter().take(depth) {
+                for class in classes.by_frame.get(frame.index()).iter().take(depth) {
+                    rows.push(class.map_or(HIDDEN, |class| self.row(context, class)));
+                }
+            }
             for (depth, &row) in rows.iter().enumerate().filter(|(_, row)| **row != HIDDEN) {
                 let sum = &mut self.rows[row as usize];
                 if depth == 0 {
@@ -262,18 +268,14 @@ impl<'a> Sums<'a> {
         self.query.keys.iter().filter_map(next).cloned().collect()
     }
 
-    fn into_rows(self, samples: &[Sample], whole: Weight, graph: Option<Graph>) -> Vec<Row> {
+    fn into_rows(self, whole: Weight, grower: Option<Grower>) -> Vec<Row> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
-        let mut trees = graph.map_or_else(Vec::new, |graph| {
-            let least = graph.least_percent.max(query.percent_limit);
+        let mut trees = grower.map_or_else(Vec::new, |grower| {
+            let least = grower.graph.least_percent.max(query.percent_limit);
             let wanted: Vec<_> =
                 self.rows.iter().map(|sum| sum.total.percent_of(whole) >= least).collect();
-            let (occurrences, grower) = rayon::join(
-                || self.occurrences(&wanted),
-                || Grower::new(profile, samples, graph, query.children),
-            );
-            grower.grow_all(&occurrences, whole, names_functions)
+            grower.grow_all(&self.occurrences(&wanted), whole, names_functions)
         });
         trees.resize_with(self.rows.len(), Vec::new);
         let row = |(sum, branches): (&Sum, Vec<Branch>)| Row {

@@ -51,7 +51,7 @@ struct Path<'a> {
 pub(super) struct Grower<'a> {
     profile: &'a Profile,
     samples: &'a [Sample],
-    graph: Graph,
+    pub graph: Graph,
     children: bool,
     nodes: Vec<Node>,
     /// Each sample's stack as indexes of `nodes`, innermost first.

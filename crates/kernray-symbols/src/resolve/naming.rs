@@ -33,7 +33,7 @@ type Found = (Site, Option<LinkAddress>);
 pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     let Claim { object, mut frames, mode, symbols, mut notes } = claim;
     // The order of frames depends on how threads shared the decoding; that of functions should not.
-    frames.sort_unstable_by_key(|&frame| recording.frames[frame]);
+    frames.sort_by_key(|&frame| recording.frames[frame]);
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
     let mut namer = Namer {
         style,
