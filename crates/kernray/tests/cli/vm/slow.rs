@@ -42,7 +42,7 @@ fn x86_64_is_named_and_unwound_from_its_vmlinuz_wherever_kaslr_puts_it() {
     // A panic prints the offset, unless it happens to be zero.
     let (_, told) = console.split_once("Kernel Offset: ").unwrap();
     if let Some(offset) = told.split(' ').next().filter(|it| it.starts_with("0x")) {
-        assert_line(&lab.output("explain"), &["shift", &format!("+{offset}")]);
+        assert_line(&lab.output("explain -v"), &["shift", &format!("+{offset}")]);
     }
 }
 
