@@ -22,7 +22,7 @@ struct frame {
     uintptr_t edi, esi, ebp, esp, ebx, edx, ecx, eax, eip, cs, eflags;
 };
 
-static struct kernray_counter counter = {.event = KERNRAY_CYCLES, .period = 1000003};
+static struct kernray_counter counter = {.event = KERNRAY_EVENT_CYCLES, .period = 1000003};
 static bool has_counter;
 
 __asm__("nmi_entry: pusha; push %esp; call nmi; pop %eax; popa; iret");
@@ -73,7 +73,7 @@ void print_backtrace(void)
 /* The names are there once `kernray symtab --embed` has run. */
 void profile_without_a_host(struct kernray_sampling sampling)
 {
-    static struct kernray_row rows[64];
+    static struct kernray_profile_row rows[64];
     static struct kernray_profile profile = {.symtab = &symtab, .rows = rows, .row_count = 64};
     kernray_start(sampling);
     for (int round = 0; round < ROUNDS; round++) {

@@ -33,9 +33,7 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
     if !process::works(&compiler) || !process::works("ld.lld") {
         tools::install(&["lld", &format!("gcc-{system}"), &format!("libc6-dev-{debian}-cross")])?;
     }
-    if !has_standard_library(target) {
-        output(Command::new("rustup").args(["target", "add", target]))?;
-    }
+    add_target(target)?;
     let folder = process::target_folder()?.join("cross");
     let mut cargo =
         process::cargo(&format!("rustc --package kernray --bin kernray --target {target}"));
@@ -53,8 +51,11 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
     Ok(())
 }
 
-fn has_standard_library(target: &str) -> bool {
+pub fn add_target(target: &str) -> Result<()> {
     let libraries =
         output(Command::new("rustc").args(["--print=target-libdir", "--target", target]));
-    libraries.is_ok_and(|folder| Path::new(folder.trim()).exists())
+    if !libraries.is_ok_and(|folder| Path::new(folder.trim()).exists()) {
+        output(Command::new("rustup").args(["target", "add", target]))?;
+    }
+    Ok(())
 }

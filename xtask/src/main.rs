@@ -5,6 +5,7 @@ mod bench;
 mod cross;
 mod debian;
 mod npm;
+mod portable;
 mod process;
 mod test;
 mod tools;
@@ -23,6 +24,8 @@ enum Task {
     Bench(bench::Options),
     /// Build kernray as one static program for a small board
     Cross(cross::Options),
+    /// Check that kernray compiles for macOS and Windows
+    Portable,
 }
 
 fn main() -> ExitCode {
@@ -30,6 +33,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Cross(options) => cross::run(&options),
+        Task::Portable => portable::run(),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))

@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{mem, ptr, slice};
 
+use crate::block::Block;
+
 pub type PluginId = u64;
 pub type Cpu = c_uint;
 
@@ -54,7 +56,7 @@ struct Description {
     name: *const c_char,
 }
 
-type OnRun = extern "C" fn(Cpu, &'static crate::block::Block);
+type OnRun = extern "C" fn(Cpu, &'static Block);
 
 /// Declares a table of functions, which is there only if all of them are.
 macro_rules! functions {
@@ -85,7 +87,7 @@ functions! {
         pub on_exit = c"qemu_plugin_register_atexit_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, usize), usize),
         pub on_run = c"qemu_plugin_register_vcpu_tb_exec_cb":
-            unsafe extern "C" fn(Handle, OnRun, Access, &'static crate::block::Block),
+            unsafe extern "C" fn(Handle, OnRun, Access, &'static Block),
         length = c"qemu_plugin_tb_n_insns": unsafe extern "C" fn(Handle) -> usize,
         instruction = c"qemu_plugin_tb_get_insn": unsafe extern "C" fn(Handle, usize) -> Handle,
         address = c"qemu_plugin_insn_vaddr": unsafe extern "C" fn(Handle) -> u64,
@@ -103,7 +105,7 @@ functions! {
         pub change_on_run = c"qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu":
             unsafe extern "C" fn(Handle, Operation, Counter, u64),
         pub on_run_if = c"qemu_plugin_register_vcpu_tb_exec_cond_cb": unsafe extern "C" fn(
-            Handle, OnRun, Access, Comparison, Counter, u64, &'static crate::block::Block
+            Handle, OnRun, Access, Comparison, Counter, u64, &'static Block
         ),
         list = c"qemu_plugin_get_registers": unsafe extern "C" fn() -> *mut Array,
         // What this one returns differs between versions; the array's length tells as much.

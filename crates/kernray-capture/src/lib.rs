@@ -1,8 +1,9 @@
 //! Internal to kernray: taking samples.
 
+#![cfg(unix)]
+
 #[cfg(target_os = "linux")]
 pub mod linux;
-#[cfg(unix)]
 pub mod listen;
-#[cfg(unix)]
+mod tcp;
 pub mod vm;

@@ -7,10 +7,12 @@ mod blob;
 mod compression;
 mod journal;
 mod replace;
+mod same;
 mod spool;
 
 pub use blob::{Blob, BlobReader};
 pub use compression::Compression;
 pub use journal::Journal;
 pub use replace::replace;
+pub use same::is_same_file;
 pub use spool::Spool;

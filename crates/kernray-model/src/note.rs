@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use crate::ObjectId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,8 @@ pub struct Note {
     pub fix: Option<String>,
     /// The objects whose missing names it explains.
     pub objects: Vec<ObjectId>,
+    /// The given file that it says was not used.
+    pub unused_file: Option<PathBuf>,
 }
 
 impl Note {
@@ -39,6 +43,7 @@ impl Note {
             message: message.into(),
             fix: None,
             objects: Vec::new(),
+            unused_file: None,
         }
     }
 

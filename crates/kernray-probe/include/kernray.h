@@ -99,7 +99,7 @@ KR_INLINE struct kernray_sampling kernray_sampling_timer(uint32_t hz)
 }
 
 /* The same, but the interrupt also arrives while the kernel has interrupts off. */
-KR_INLINE struct kernray_sampling kernray_non_maskable(struct kernray_sampling sampling)
+KR_INLINE struct kernray_sampling kernray_sampling_non_maskable(struct kernray_sampling sampling)
 {
     if (sampling.kr_method == KR_TIMER)
         sampling.kr_method = KR_TIMER_NMI;
@@ -151,7 +151,7 @@ KR_API size_t kernray_pl011(void *address, const uint8_t *bytes, size_t count) K
 
 /* Announcing. These work before the start too, and return false if the ring had no room. */
 
-enum kernray_image_kind { KERNRAY_KERNEL, KERNRAY_MODULE, KERNRAY_PROGRAM };
+enum kernray_image_kind { KERNRAY_IMAGE_KERNEL, KERNRAY_IMAGE_MODULE, KERNRAY_IMAGE_PROGRAM };
 
 /* Code that was placed at run time. A kernel that runs where it was linked needs none. */
 struct kernray_image {
@@ -182,14 +182,14 @@ struct kernray_span {
 };
 
 /* The name must last for ever, as a literal does. */
-KR_API void kernray_begin(struct kernray_span *span, const char *name) KR_OFF()
-KR_API void kernray_end(struct kernray_span *span) KR_OFF()
+KR_API void kernray_span_begin(struct kernray_span *span, const char *name) KR_OFF()
+KR_API void kernray_span_end(struct kernray_span *span) KR_OFF()
 
 /* Times the rest of the enclosing block. */
 #define KERNRAY_SPAN(name) KR_SPAN(KR_JOIN(kr_span_, __COUNTER__), name)
 #define KR_SPAN(span, name) \
-    struct kernray_span span __attribute__((cleanup(kernray_end))); \
-    kernray_begin(&span, name)
+    struct kernray_span span __attribute__((cleanup(kernray_span_end))); \
+    kernray_span_begin(&span, name)
 #define KR_JOIN(a, b) KR_PASTE(a, b)
 #define KR_PASTE(a, b) a##b
 
@@ -215,7 +215,7 @@ KR_API const char *kernray_caller_at(const struct kernray_symtab *symtab, uintpt
 KR_API size_t kernray_callers(uintptr_t frame_pointer, uintptr_t stack_start, uintptr_t stack_end,
                               uintptr_t *callers, size_t most) KR_OFF(return 0)
 
-struct kernray_row {
+struct kernray_profile_row {
     uintptr_t kr_start;
     uint32_t kr_own, kr_total, kr_latest;
 };
@@ -223,7 +223,7 @@ struct kernray_row {
 /* A profile by function, for a kernel with no host. All but the first three start as zero. */
 struct kernray_profile {
     const struct kernray_symtab *symtab;
-    struct kernray_row *rows; /* One for each function that is to be listed, all zero at first. */
+    struct kernray_profile_row *rows; /* One for each function that is to be listed, all zero at first. */
     size_t row_count;
     uint32_t kr_samples, kr_unknown, kr_unlisted;
     uintptr_t kr_dropped;
@@ -243,11 +243,11 @@ KR_API struct kernray_sampling kernray_timer_nmi_start(uint32_t hz, uintptr_t io
 KR_API void kernray_timer_nmi_stop(uintptr_t io_apic) KR_OFF()
 
 enum kernray_event {
-    KERNRAY_CYCLES,
-    KERNRAY_INSTRUCTIONS,
-    KERNRAY_CACHE_MISSES,
-    KERNRAY_BRANCH_MISSES,
-    KERNRAY_RAW
+    KERNRAY_EVENT_CYCLES,
+    KERNRAY_EVENT_INSTRUCTIONS,
+    KERNRAY_EVENT_CACHE_MISSES,
+    KERNRAY_EVENT_BRANCH_MISSES,
+    KERNRAY_EVENT_RAW
 };
 
 enum kernray_status { KERNRAY_OK, KERNRAY_NO_COUNTERS, KERNRAY_NO_SUCH_EVENT, KERNRAY_IN_USE };
@@ -258,7 +258,7 @@ struct kernray_counter {
     enum kernray_event event;
     /* Counter 0 raises an NMI after so many events, below 2^31. With 0, counter 1 only counts. */
     uint32_t period;
-    uint64_t raw; /* For KERNRAY_RAW: the event's number, as in perf's rNNN. */
+    uint64_t raw; /* For KERNRAY_EVENT_RAW: the event's number, as in perf's rNNN. */
     const struct kr_layout *kr_layout;
     uintptr_t kr_apic;
 };
@@ -951,12 +951,12 @@ KR_INLINE void kr_end(const struct kernray_span *span, size_t n)
 }
 
 /* Never inlined, so that they cost the same everywhere, and the same as their twins below. */
-__attribute__((noinline)) void kernray_begin(struct kernray_span *span, const char *name)
+__attribute__((noinline)) void kernray_span_begin(struct kernray_span *span, const char *name)
 {
     kr_begin(span, kr_now(&span->kr_time) ? kr_this_cpu() : NULL, name);
 }
 
-__attribute__((noinline)) void kernray_end(struct kernray_span *span)
+__attribute__((noinline)) void kernray_span_end(struct kernray_span *span)
 {
     kr_end(span, KERNRAY_WORDS);
 }
@@ -1362,10 +1362,10 @@ const char *kernray_caller_at(const struct kernray_symtab *symtab, uintptr_t ret
 }
 
 /* The rows are a hash table. `latest` is the last sample in `total`, so that recursion counts once. */
-KR_STATIC struct kernray_row *kr_count(struct kernray_profile *profile, uintptr_t start)
+KR_STATIC struct kernray_profile_row *kr_count(struct kernray_profile *profile, uintptr_t start)
 {
     for (size_t i = 0; i < profile->row_count; i++) {
-        struct kernray_row *row = &profile->rows[(start / 4 + i) % profile->row_count];
+        struct kernray_profile_row *row = &profile->rows[(start / 4 + i) % profile->row_count];
         if (row->kr_total && row->kr_start != start)
             continue;
         row->kr_start = start;
@@ -1379,7 +1379,7 @@ KR_STATIC struct kernray_row *kr_count(struct kernray_profile *profile, uintptr_
 KR_STATIC void kr_tally_sample(struct kernray_profile *profile, const struct kr_record *sample)
 {
     uintptr_t address = sample->body[3], offset;
-    struct kernray_row *row;
+    struct kernray_profile_row *row;
     if (profile->kr_samples == UINT32_MAX)
         return;
     profile->kr_samples++;
@@ -1455,7 +1455,7 @@ KR_STATIC void kr_print_line(void (*put)(char), uint32_t samples, uint32_t own, 
     put('\n');
 }
 
-KR_STATIC bool kr_ranks_before(const struct kernray_row *a, const struct kernray_row *b)
+KR_STATIC bool kr_ranks_before(const struct kernray_profile_row *a, const struct kernray_profile_row *b)
 {
     return a->kr_own != b->kr_own       ? a->kr_own > b->kr_own
            : a->kr_total != b->kr_total ? a->kr_total > b->kr_total
@@ -1468,9 +1468,9 @@ void kernray_print_profile(const struct kernray_profile *profile, void (*put)(ch
     kr_print_number(put, samples, 0, " samples, ");
     kr_print_number(put, profile->kr_dropped, 0, " dropped\n   Self  Total  Samples  Function\n");
     /* With no memory to sort in, each line is the first of those that come after the last. */
-    for (const struct kernray_row *last = NULL, *next = NULL;; last = next, next = NULL) {
+    for (const struct kernray_profile_row *last = NULL, *next = NULL;; last = next, next = NULL) {
         for (size_t i = 0; i < profile->row_count; i++) {
-            const struct kernray_row *row = &profile->rows[i];
+            const struct kernray_profile_row *row = &profile->rows[i];
             if (row->kr_total && (!last || kr_ranks_before(last, row)) && (!next || kr_ranks_before(row, next)))
                 next = row;
         }
@@ -1605,7 +1605,7 @@ KR_STATIC enum kernray_status kr_identify_intel(const struct kernray_counter *co
     if (!(about & 0xff) || (about >> 8 & 0xff) < 2 || (about >> 16 & 0xff) < 40)
         return KERNRAY_NO_COUNTERS;
     *kind = (about & 0xff) >= 2;
-    if (counter->event >= KERNRAY_RAW)
+    if (counter->event >= KERNRAY_EVENT_RAW)
         return *code & ~KR_RAW_BITS ? KERNRAY_NO_SUCH_EVENT : KERNRAY_OK;
     uint32_t number = numbers[counter->event];
     *code = codes[counter->event];
@@ -1622,9 +1622,9 @@ KR_STATIC enum kernray_status kr_identify_amd(const struct kernray_counter *coun
     *kind = last_leaf >= 0x80000022 && kr_leaf(0x80000022, 0) & 1         ? 4
             : last_leaf >= 0x80000001 && kr_leaf(0x80000001, 2) & 1 << 23 ? 3
                                                                           : 2;
-    if (counter->event >= KERNRAY_RAW)
+    if (counter->event >= KERNRAY_EVENT_RAW)
         return *code & ~(KR_RAW_BITS | 0xfULL << 32) ? KERNRAY_NO_SUCH_EVENT : KERNRAY_OK;
-    *code = counter->event == KERNRAY_CACHE_MISSES && family >= 0x17 ? 0x0964 : codes[counter->event];
+    *code = counter->event == KERNRAY_EVENT_CACHE_MISSES && family >= 0x17 ? 0x0964 : codes[counter->event];
     return KERNRAY_OK;
 }
 
@@ -1685,11 +1685,11 @@ enum kernray_status kernray_counter_start(struct kernray_counter *counter, uintp
 
 struct kernray_sampling kernray_counter_sampling(const struct kernray_counter *counter)
 {
-    int unit = counter->event == KERNRAY_CYCLES         ? KERNRAY_UNIT_CYCLES
-               : counter->event == KERNRAY_INSTRUCTIONS ? KERNRAY_UNIT_INSTRUCTIONS
+    int unit = counter->event == KERNRAY_EVENT_CYCLES         ? KERNRAY_UNIT_CYCLES
+               : counter->event == KERNRAY_EVENT_INSTRUCTIONS ? KERNRAY_UNIT_INSTRUCTIONS
                                                         : KERNRAY_UNIT_EVENTS;
     struct kernray_sampling sampling = kr_sampling(KR_COUNTER, unit, kr_period(counter), false);
-    sampling.kr_event = (uint8_t)(KR_MIN(counter->event, KERNRAY_RAW) + 1);
+    sampling.kr_event = (uint8_t)(KR_MIN(counter->event, KERNRAY_EVENT_RAW) + 1);
     return sampling;
 }
 

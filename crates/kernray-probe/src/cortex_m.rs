@@ -3,6 +3,7 @@
 use core::ptr::with_exposed_provenance_mut;
 
 use crate::stack::read;
+use crate::wire::Method;
 use crate::{Event, Meter, Sample, Sampling, Unit};
 
 const SYSTICK_CONTROL: usize = 0xe000_e010;
@@ -75,10 +76,7 @@ impl SysTick {
             register(SYSTICK_COUNT).write_volatile(0);
             register(SYSTICK_CONTROL).write_volatile(TICKING);
         }
-        Sampling {
-            method: crate::wire::Method::Timer,
-            ..Sampling::counter(Event::Cycles, self.period)
-        }
+        Sampling { method: Method::Timer, ..Sampling::counter(Event::Cycles, self.period) }
     }
 
     /// Stops it.

@@ -30,6 +30,7 @@ const DRAIN_EVERY: Duration = Duration::from_millis(20);
 ///
 /// Threads share `THREADS` rings in turn, so give the probe as many `CPUS`. Nesting is exact while
 /// no two that share a ring have spans open at once.
+#[non_exhaustive]
 pub struct Host<const THREADS: usize = 1>;
 
 impl<const THREADS: usize> Kernel for Host<THREADS> {

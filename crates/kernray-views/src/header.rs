@@ -22,10 +22,10 @@ pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> 
 }
 
 pub(crate) fn json(recording: &Recording) -> Value {
-    facts(recording).into_iter().collect()
+    facts(recording).into_iter().map(|(title, value)| (title.replace(' ', "_"), value)).collect()
 }
 
-fn facts(recording: &Recording) -> Vec<(&'static str, String)> {
+pub(crate) fn facts(recording: &Recording) -> Vec<(&'static str, String)> {
     let Recording { header, machines, events, .. } = recording;
     let machines: Vec<_> = machines.iter().map(|machine| machine.to_string()).collect();
     let events: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();

@@ -120,7 +120,7 @@ fn found_json(found: &Found) -> Value {
     value["frames"] = found.frames.iter().map(frame).collect();
     value["offset"] = found.offset.into();
     if let Some(module) = &found.module {
-        value["module"] = module.as_str().into();
+        value["dso"] = format!("[{module}]").into();
     }
     value
 }

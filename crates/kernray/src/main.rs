@@ -1,16 +1,17 @@
 //! The kernray program: the command line, and the only code that prints or reads the environment.
 
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only `top` feeds it"))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "what only the recorders use"))]
+
 mod browser;
 mod commands;
 mod exit;
 mod input;
-mod interrupt;
 mod options;
 mod output;
 mod progress;
-#[cfg(unix)]
-mod summary;
+mod recorders;
+#[cfg(all(test, target_os = "linux"))]
+mod released;
 mod unmatched;
 
 use std::process::ExitCode;

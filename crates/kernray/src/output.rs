@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use kernray_model::Note;
 use kernray_views::{Look, escaped, notes};
 
+use crate::exit::usage;
+
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).context("cannot write to standard output")
@@ -23,6 +25,14 @@ pub fn to_file(
             .with_context(|| format!("cannot write {}", path.display())),
         None => to_stdout(write),
     }
+}
+
+/// For a result that is not text, with `path` as for [`to_file`].
+pub fn refuse_terminal(path: Option<&Path>) -> Result<()> {
+    if path.is_none_or(|path| path == Path::new("-")) && io::stdout().is_terminal() {
+        return Err(usage("the result is not text; pipe it on, or name a file with `-o FILE`"));
+    }
+    Ok(())
 }
 
 /// How to draw for standard output.

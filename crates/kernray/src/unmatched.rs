@@ -20,6 +20,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
+            || recording.spans.iter().any(|span| selection.has_span(span))
     };
     let sites = || names.sites.iter().flatten();
 
@@ -54,7 +55,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
         let by_caller = || profile.sites(sample.stack).any(|site| selection.has_site(site));
         selection.has(sample) || (callers && selection.has_context(sample) && by_caller())
     };
-    if notes.is_empty() && !recording.samples.iter().any(passes) {
+    if notes.is_empty() && recording.records > 0 && !recording.samples.iter().any(passes) {
         let fix = "leave one out; `kernray report --header --sort pid,tid,cpu` shows what there is";
         notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
     }

@@ -157,7 +157,7 @@ impl Opener<'_> {
             let own = sys::numbered(format!("/proc/{pid}/task"));
             if own.is_empty() {
                 let advice = format!("there is no process {pid}; `pgrep -a NAME` finds one's id");
-                return Err(Error::Request(advice));
+                return Err(Error::Usage(advice));
             }
             threads.extend(own);
         }

@@ -53,7 +53,7 @@ impl Event {
         let event = match (base.split_once('/'), base.split_once(':')) {
             _ if base.starts_with('{') => {
                 let advice = "groups cannot be recorded; list the events without the braces";
-                return Err(Error::Request(advice.into()));
+                return Err(Error::Usage(advice.into()));
             }
             (Some((unit, terms)), _) if terms.ends_with('/') => {
                 pmu::event(unit, terms.trim_end_matches('/'))?
@@ -117,7 +117,7 @@ fn unknown(spelling: &str) -> Error {
     let mut names: Vec<_> = names.map(|(name, kind, _)| (kind, name)).collect();
     names.sort();
     let names: Vec<_> = names.into_iter().map(|(_, name)| name).collect();
-    Error::Request(format!(
+    Error::Usage(format!(
         "there is no event `{spelling}`; choose a cache event such as LLC-load-misses, rHEX, \
          PMU/TERMS/, SYSTEM:TRACEPOINT or one of {}, with any of the modifiers :ukhHGIpP",
         names.join(", ")
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn refuses_what_is_no_event() {
         for spelling in ["", "cycle", "cycles:x", "r", "{cycles,cs}", "cs,", "cpu/event=1", "é:"] {
-            assert!(matches!(Event::parse_list(spelling), Err(Error::Request(_))), "{spelling}");
+            assert!(matches!(Event::parse_list(spelling), Err(Error::Usage(_))), "{spelling}");
         }
     }
 }

@@ -100,7 +100,7 @@ fn address(line: &[u8]) -> Option<u64> {
 }
 
 /// Maps the kernel and saves its symbols. Those of modules are returned, to be saved one by one.
-pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Note> {
+pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Box<Note>> {
     let unsaved = |error: io::Error| {
         let message = format!("the kernel's symbols are not saved: /proc/kallsyms: {error}");
         Note::warning("no-symbols", message).fix("add the kernel's file with `--vmlinux FILE`")
@@ -112,7 +112,7 @@ pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Note> {
         // A few lines of zeros let a report say why the names are missing.
         let lines = kallsyms.text.split_inclusive(|&byte| byte == b'\n');
         batch.file(label, &lines.take(8).collect::<Vec<_>>().concat());
-        return Err(refusal::addresses_hidden());
+        return Err(refusal::addresses_hidden().into());
     };
     let (path, end) = (format!("[kernel.kallsyms]{name}"), kallsyms.address_of("_etext"));
     let map = CodeMap::in_kernel(&path, start..end.unwrap_or(u64::MAX), host.kernel_id);

@@ -8,7 +8,6 @@ mod event;
 mod guests;
 mod kernel;
 mod live;
-mod module_symbols;
 mod modules;
 mod plan;
 mod pmu;
@@ -35,7 +34,7 @@ pub use self::workload::Workload;
 pub enum Error {
     /// What was asked for makes no sense, or names something that does not exist.
     #[error("{0}")]
-    Request(String),
+    Usage(String),
     /// The machine cannot or may not do it.
     #[error("{0}")]
     Refused(String),

@@ -1,5 +1,7 @@
 //! What to sample, and how the kernel is asked for it.
 
+use std::ops::RangeInclusive;
+
 use kernray_formats::perf::abi::{field, flag, read};
 use kernray_formats::perf::write::EventAttr;
 use kernray_model::Note;
@@ -13,8 +15,8 @@ pub struct Plan {
     /// Never empty.
     pub events: Vec<Event>,
     pub target: Target,
-    /// A list such as `0-3,8`. Without it, every CPU that is online.
-    pub cpus: Option<String>,
+    /// With none, every CPU that is online.
+    pub cpus: Vec<RangeInclusive<i32>>,
     /// Without it, 4,000 samples a second, and every hit of a tracepoint.
     pub rate: Option<Rate>,
     pub stacks: Option<Stacks>,
@@ -78,13 +80,12 @@ impl Plan {
             let advice = "no CPU is listed; run `mount -t proc proc /proc`";
             return Err(Error::Refused(advice.into()));
         };
-        let Some(list) = &self.cpus else { return Ok(online) };
-        let is_sound =
-            |cpus: &Vec<_>| !cpus.is_empty() && cpus.iter().all(|it| online.contains(it));
-        let wanted = sys::number_list(list).filter(is_sound).ok_or_else(|| {
-            Error::Request(format!("`{list}` is no list of online CPUs, such as 0 or 0-{last}"))
-        })?;
-        online.retain(|cpu| wanted.contains(cpu));
+        if let Some(cpu) = self.cpus.iter().cloned().flatten().find(|cpu| !online.contains(cpu)) {
+            return Err(Error::Usage(format!(
+                "there is no online CPU {cpu}; the highest is {last}"
+            )));
+        }
+        online.retain(|cpu| self.cpus.is_empty() || self.cpus.iter().any(|it| it.contains(cpu)));
         Ok(online)
     }
 

@@ -15,13 +15,13 @@ pub fn event(unit: &str, terms: &str) -> Result<Event, Error> {
 fn described_in(unit: &Path, terms: &str) -> Result<Event, Error> {
     let kind = text(unit.join("type")).and_then(|kind| kind.parse().ok()).ok_or_else(|| {
         let name = unit.file_name().unwrap_or_default().display();
-        Error::Request(format!("this machine has no PMU `{name}`; `ls {UNITS}` lists them"))
+        Error::Usage(format!("this machine has no PMU `{name}`; `ls {UNITS}` lists them"))
     })?;
     let mut config = [0; 3];
     for term in terms.split(',').filter(|term| !term.is_empty()) {
         let spelled_out = text(unit.join("events").join(term)).unwrap_or_else(|| term.into());
         spelled_out.split(',').try_for_each(|term| set(unit, term, &mut config)).ok_or_else(|| {
-            Error::Request(format!(
+            Error::Usage(format!(
                 "`{term}` is no event, or no term with a value that fits; see {}/{{events,format}}",
                 unit.display()
             ))

@@ -75,7 +75,7 @@ impl Sampler {
             }
             Err(note) => {
                 batch.map(&CodeMap::in_kernel("[kernel.kallsyms]_text", 0..0, host.kernel_id));
-                self.notes.push(note);
+                self.notes.push(*note);
             }
         }
         batch

@@ -35,7 +35,7 @@ impl Tracepoint {
             ErrorKind::PermissionDenied => Error::Refused(format!(
                 "only root may read the tracepoints in {shown}; record with `sudo`"
             )),
-            _ => Error::Request(format!(
+            _ => Error::Usage(format!(
                 "there is no tracepoint {system}:{name}; the folders in {shown} list them"
             )),
         })?;

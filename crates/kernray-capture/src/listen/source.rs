@@ -3,7 +3,6 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Seek};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
@@ -14,8 +13,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, ControlModes, InputModes, OptionalActions, Termios};
 
+use crate::tcp;
+
 pub const DEFAULT_BAUD: u32 = 115_200;
-const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
@@ -46,15 +46,9 @@ pub(super) enum Arrival {
 }
 
 impl Address {
-    /// A path that exists is a path, whatever it looks like.
     pub fn parse(word: &Path) -> Self {
-        let is_tcp = |text: &&str| {
-            let (host, port) = text.rsplit_once(':').unwrap_or_default();
-            !host.contains('/') && port.parse::<u16>().is_ok() && !word.exists()
-        };
-        match word.to_str().filter(is_tcp) {
-            Some(text) if text.starts_with(':') => Self::Tcp(format!("localhost{text}")),
-            Some(text) => Self::Tcp(text.into()),
+        match word.to_str().and_then(tcp::address) {
+            Some(address) => Self::Tcp(address),
             None if word == Path::new("-") => Self::Stdin,
             None => Self::Path(word.into()),
         }
@@ -75,7 +69,7 @@ impl Source {
     pub fn open(&self) -> io::Result<Line> {
         let descriptor: OwnedFd = match &self.address {
             Address::Stdin => io::stdin().as_fd().try_clone_to_owned()?,
-            Address::Tcp(address) => connect(address)?.into(),
+            Address::Tcp(address) => tcp::connect(address)?.into(),
             Address::Path(path) => match fs::metadata(path)?.file_type() {
                 kind if kind.is_socket() => UnixStream::connect(path)?.into(),
                 kind if kind.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
@@ -149,17 +143,6 @@ impl Drop for Line {
             termios::tcsetattr(&self.file, OptionalActions::Now, settings).ok();
         }
     }
-}
-
-fn connect(address: &str) -> io::Result<TcpStream> {
-    let mut failure = io::ErrorKind::AddrNotAvailable.into();
-    for address in address.to_socket_addrs()? {
-        match TcpStream::connect_timeout(&address, CONNECT_WITHIN) {
-            Ok(stream) => return Ok(stream),
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
 }
 
 /// Eight bits, no parity, one stop bit and no flow control. Returns the earlier settings.

@@ -1,8 +1,10 @@
 //! Gathers the files that a guest may be running.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use kernray_files::is_same_file;
 use kernray_model::{Arch, BuildId};
 use kernray_symbols::{BuildIdCache, CodeImage, Given};
 
@@ -129,7 +131,7 @@ impl Guest {
         self.images.first().filter(|_| self.kernel != Kernel::Unknown)
     }
 
-    pub fn arch(&self) -> Option<Arch> {
+    pub(super) fn arch(&self) -> Option<Arch> {
         self.images.first()?.code.arch()
     }
 
@@ -170,10 +172,6 @@ fn open_elf(path: &Path) -> Option<CodeImage> {
     let mut magic = [0; 4];
     let mut file =
         Some(path).filter(|path| path.is_file()).and_then(|it| fs::File::open(it).ok())?;
-    std::io::Read::read_exact(&mut file, &mut magic).ok()?;
+    file.read_exact(&mut magic).ok()?;
     (&magic == b"\x7fELF").then(|| open_code(path))?
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }

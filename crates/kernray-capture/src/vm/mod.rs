@@ -1,6 +1,6 @@
 //! Samples a virtual machine from outside.
 //!
-//! A method, such as [`gdb`], catches a [`Cpu`] now and then and hands it to the [`Recorder`] with a
+//! A method, such as [`gdb`], catches a CPU now and then and hands it to the recorder with a
 //! way to read memory. The recorder finds out which of the [`Guest`]'s files is running, unwinds
 //! the stack and writes the `.kray` stream.
 
@@ -21,11 +21,12 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-pub use self::cpu::Cpu;
+use self::cpu::Cpu;
 pub use self::error::{Error, Result};
 pub use self::guest::Guest;
-pub use self::qemu::{Qemu, QemuCommand, Rendezvous};
-pub use self::recorder::Recorder;
+pub use self::qemu::QemuCommand;
+use self::qemu::{Qemu, Rendezvous};
+use self::recorder::Recorder;
 
 /// What every method is given.
 pub struct Session<'a> {
@@ -49,7 +50,7 @@ pub struct Limits<'a> {
 
 impl Limits<'_> {
     /// Why a run that began at `start` should end now, if it should.
-    pub fn reached(&self, start: Instant) -> Option<End> {
+    fn reached(&self, start: Instant) -> Option<End> {
         if self.interrupted.load(Ordering::Relaxed) {
             return Some(End::Interrupted);
         }

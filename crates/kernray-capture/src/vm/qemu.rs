@@ -84,7 +84,7 @@ impl QemuCommand {
     }
 
     /// QEMU is ended when the calling thread ends, however that happens.
-    pub fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
+    pub(super) fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
         let failure = |source: io::Error| match source.kind() {
             io::ErrorKind::NotFound => Error::Usage(format!(
                 "{}: no such program; install QEMU, or give its path",

@@ -8,7 +8,7 @@ use kernray_formats::stream::wire::{
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
-use kernray_model::{LinkAddress, RuntimeAddress};
+use kernray_model::{Arch, RuntimeAddress};
 
 use super::guest::Kernel;
 use super::panic::PanicWatch;
@@ -224,7 +224,7 @@ impl<'a> Recorder<'a> {
         };
         let Placed { image, shift } = self.places.privileged_at(address).or_else(expected)?;
         let image = &self.places.guest.images[image];
-        let linked: LinkAddress = shift.undo(RuntimeAddress(address));
+        let linked = shift.undo(RuntimeAddress(address));
         let (_, extent) = image.code.function_at(linked)?;
         Some(shift.apply(extent.start).0..shift.apply(extent.end).0)
     }
@@ -262,7 +262,7 @@ impl<'a> Recorder<'a> {
 
 fn numbered(registers: &Registers) -> impl Iterator<Item = (u16, u64)> {
     // On 32-bit ARM, the lowest bit of register 15 tells the instruction set.
-    let is_arm = registers.arch == kernray_model::Arch::ARM;
+    let is_arm = registers.arch == Arch::ARM;
     let pc = is_arm.then_some((15, registers.pc | u64::from(registers.is_thumb)));
     (0..Registers::COUNT)
         .filter_map(|number| Some((number.into(), registers.get(number)?)))

@@ -8,6 +8,9 @@ pub use uart::Debugcon;
 pub use uart::{Pl011, Uart16550};
 pub use virtio::{VirtioConsole, VirtioMemory};
 
+#[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+use crate::x86::port;
+
 /// Anything that takes bytes without waiting. A closure like [`write`](Self::write) is one.
 ///
 /// The line must carry 8 bits. The kernel may print ASCII text on it at any time.
@@ -45,7 +48,7 @@ impl Registers {
                 Self::Memory(base) if bytes == 1 => at::<u8>(base + offset).read_volatile().into(),
                 Self::Memory(base) => u32::from_le(at::<u32>(base + offset).read_volatile()),
                 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-                Self::Ports(base) => crate::x86::port::read(base + offset as u16, bytes),
+                Self::Ports(base) => port::read(base + offset as u16, bytes),
             }
         }
     }
@@ -59,7 +62,7 @@ impl Registers {
                 }
                 Self::Memory(base) => at::<u32>(base + offset).write_volatile(value.to_le()),
                 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
-                Self::Ports(base) => crate::x86::port::write(base + offset as u16, bytes, value),
+                Self::Ports(base) => port::write(base + offset as u16, bytes, value),
             }
         }
     }

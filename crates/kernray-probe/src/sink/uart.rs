@@ -61,6 +61,8 @@ impl Pl011 {
     const FLAGS: usize = 0x18;
     const IS_FULL: u32 = 1 << 5;
 
+    /// In memory.
+    ///
     /// # Safety
     /// There is one mapped at this address.
     pub const unsafe fn new(address: usize) -> Self {
@@ -89,6 +91,8 @@ pub struct Debugcon(Registers);
 
 #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
 impl Debugcon {
+    /// It needs no setting up.
+    ///
     /// # Safety
     /// No other device is at that port, and the caller may use ports.
     pub const unsafe fn new() -> Self {

@@ -44,7 +44,7 @@ void start(size_t choice)
         kernray_sampling_none(),
         kernray_sampling_interrupts(),
         kernray_sampling_timer(997),
-        kernray_non_maskable(kernray_sampling_timer(100)),
+        kernray_sampling_non_maskable(kernray_sampling_timer(100)),
     };
     kernray_start(choices[choice]);
 }

@@ -246,7 +246,7 @@ impl C {
             Self {
                 library,
                 record: symbol(library, "kernray_record"),
-                end: symbol(library, "kernray_end"),
+                end: symbol(library, "kernray_span_end"),
                 drain: symbol(library, "kernray_drain"),
                 count_call: symbol(library, "kernray_count_call"),
             }
@@ -300,7 +300,7 @@ impl Twin for C {
 
     fn begin(&self, name: &'static CStr) -> Ender {
         let (mut span, end) = ([0u64; 5], self.end);
-        call!(self, kernray_begin(&raw mut span, name.as_ptr()));
+        call!(self, kernray_span_begin(&raw mut span, name.as_ptr()));
         Box::new(move || end(&raw mut span))
     }
 

@@ -1,5 +1,8 @@
 //! Writes version 1 of the `.kray` stream, which `docs/stream.md` specifies.
 //!
+//! **This module is no part of the probe's interface.** It is public only so that kernray itself
+//! can share it, and it may change in any release. The bytes that it writes will not.
+//!
 //! Each record has an `encode` that hands one whole frame to a function, a byte at a time.
 //! Nothing here buffers, divides, looks up a table or panics.
 

@@ -197,7 +197,7 @@ fn unused_files(context: &Context, names: &Names, blamed: &[&Path]) -> Vec<Note>
                 Outcome::Rejected { reason, evidence } => Some((*reason, evidence.clone())),
                 _ => None,
             });
-        Some(match unreadable.or(rejected) {
+        let note = match unreadable.or(rejected) {
             Some((reason, evidence)) => Note::warning(
                 reason.code(),
                 format!("{} was not used: it {evidence}", path.display()),
@@ -209,7 +209,8 @@ fn unused_files(context: &Context, names: &Names, blamed: &[&Path]) -> Vec<Note>
                 format!("{} was not used: it matches nothing that has samples", path.display()),
             )
             .samples(0),
-        })
+        };
+        Some(Note { unused_file: Some(path.clone()), ..note })
     };
     context
         .places

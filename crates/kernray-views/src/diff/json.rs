@@ -18,7 +18,7 @@ impl Comparison<'_> {
     }
 
     fn json_side(&self, side: Side) -> Value {
-        let (recording, mut value) = (&side.profile.recording, json!({ "file": side.name }));
+        let (recording, mut value) = (&side.profile.recording, json!({ "path": side.name }));
         if self.measure == Measure::Median {
             value["spans"] = recording.spans.len().into();
         } else {

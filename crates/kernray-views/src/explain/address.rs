@@ -106,7 +106,8 @@ impl Derivation<'_> {
             "sym": function.map(|function| &function.name),
             "offset": function.map(|_| leaf.offset),
             "aliases": function.map_or(&[][..], |function| &function.aliases),
-            "srcline": leaf.line.as_ref().map(label::line),
+            "file": leaf.line.as_ref().map(|line| &*line.file),
+            "line": leaf.line.as_ref().map(|line| line.number),
             "reason": leaf.function.err().map(|reason| reason.code()),
         });
         provenance::add_json(&mut value, object);

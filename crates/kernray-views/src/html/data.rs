@@ -66,7 +66,7 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     };
     let mut outline = json!({
         "title": title,
-        "facts": header::json(&profile.recording),
+        "facts": Value::from_iter(header::facts(&profile.recording)),
         "explanation": serde_json::from_slice::<Value>(&explanation)?,
         "kinds": kinds.collect::<Value>(),
         "clock": { "step": clock.step, "slots": clock.slots },

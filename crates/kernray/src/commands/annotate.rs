@@ -1,20 +1,21 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use clap::Args;
 use kernray_model::query::Filter;
-use kernray_model::{Annotation, Detail, EventId, FunctionId, Profile};
+use kernray_model::{Annotation, EventId, FunctionId, Profile};
 use kernray_symbols::Annotator;
 use kernray_views::annotate::{self, Listing};
 
-use crate::options::{Format, ProfileOptions, SourceOptions};
+use crate::options::filter::withdrawn;
+use crate::options::{Format, Needs, ProfileOptions, SourceOptions, Verbosity};
 use crate::progress::watched;
 use crate::{output, unmatched};
 
 /// Show a function's source lines and instructions, each with its share of the samples
 #[derive(Args)]
-#[command(mut_arg("dsos", |dsos| dsos.short('d')), mut_arg("symbols", |it| it.hide(true)))]
+#[command(mut_arg("symbols", withdrawn))]
 pub struct Annotate {
     /// The function, which may be an inlined one. Each of that name is shown, the hottest first
     function: String,
@@ -35,6 +36,9 @@ pub struct Annotate {
     source: SourceOptions,
 
     #[command(flatten)]
+    verbosity: Verbosity,
+
+    #[command(flatten)]
     profile: ProfileOptions,
 }
 
@@ -43,22 +47,23 @@ impl Annotate {
         let (roots, symbols) = (self.source.roots()?, &self.profile.symbols);
         let input = self.profile.open()?;
         let search = symbols.search_for(&input)?;
-        let profile = self.profile.load(input, Detail::default(), false)?;
+        let profile = self.profile.load(input, Needs::default())?;
         let filter =
             Filter { symbols: vec![self.function.clone()], ..self.profile.filter.filter() };
         let mut annotations: Vec<Annotation> = watched("Annotating", |_| {
             let mut annotator =
-                Annotator::new(profile, &search, symbols.style(), &filter).with_source_from(roots);
+                Annotator::new(profile, &search, self.profile.style.style(), &filter)
+                    .with_source_from(roots);
             let annotate = |(event, function)| annotator.annotate(function, event);
             sampled(profile, &filter).into_iter().map(annotate).collect()
         });
         if annotations.is_empty() {
-            output::show_notes(&profile.notes(), false);
+            self.verbosity.show(&profile.notes());
             let similar = unmatched::similar_functions(profile, &self.function);
             let hint = similar.map_or("`kernray report` lists those that have".into(), |names| {
                 format!("similar names are {names}")
             });
-            return Err(anyhow!("no function called {} has samples; {hint}", self.function));
+            bail!("no function called {} has samples; {hint}", self.function);
         }
         annotations.sort_by_key(|annotation| (annotation.event, Reverse(annotation.weight)));
 
@@ -78,8 +83,8 @@ impl Annotate {
                 Listing { profile, annotation, counts, look }.write_text(out)
             }),
         })?;
-        output::show_notes(&notes, false);
-        symbols.judge(profile)
+        self.verbosity.show(&notes);
+        symbols.strict.judge(notes)
     }
 }
 

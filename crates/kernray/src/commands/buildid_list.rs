@@ -26,7 +26,7 @@ impl BuildidList {
             input.outline()
         };
         if recording.images.iter().all(|image| image.build_id.is_none()) {
-            let advice = "record with `--buildid-mmap` to keep them even in a pipe or a killed run";
+            let advice = "`perf record --buildid-mmap` keeps them even in a pipe or a killed run";
             output::say(&format!("{} holds no build ids; {advice}", input.name));
         }
         output::to_stdout(|out| build_ids::write(out, &recording, self.with_hits))

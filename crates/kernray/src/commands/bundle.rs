@@ -1,4 +1,3 @@
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -6,9 +5,8 @@ use clap::Args;
 use kernray_model::Detail;
 use kernray_model::words::counted;
 
-use crate::exit::usage;
 use crate::input::{Contents, bundle};
-use crate::options::{InputOptions, SymbolOptions, path};
+use crate::options::{InputOptions, PERF_FILE, StyleOptions, SymbolOptions, path, resolve};
 use crate::output;
 use crate::progress::watched;
 
@@ -30,27 +28,22 @@ pub struct Bundle {
 
 impl Bundle {
     pub fn run(self) -> Result<()> {
-        self.symbols.search()?;
+        self.symbols.check()?;
         let input = self.input.open()?;
         let stem = Path::new(&input.name)
             .file_name()
             .filter(|_| self.input.named() != Some(Path::new("-")));
         let output = self.output.unwrap_or_else(|| {
-            format!("{}.bundle", stem.unwrap_or("perf.data".as_ref()).display()).into()
+            format!("{}.bundle", stem.unwrap_or(PERF_FILE.as_ref()).display()).into()
         });
-        if fs::canonicalize(&output)
-            .is_ok_and(|output| fs::canonicalize(&input.name).is_ok_and(|input| input == output))
-        {
-            return Err(usage(format!(
-                "{}: that is the recording itself; name another file with -o",
-                output.display()
-            )));
-        }
+        output::refuse_terminal(Some(&output))?;
+        path::require_other(&output, input.name.as_ref())?;
 
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let search = self.symbols.search_for(&input)?;
-        let profile = self.symbols.resolve(input.read_unwound(&detail, &search)?, &search);
+        let recording = input.read_unwound(&detail, &search)?;
+        let profile = resolve(recording, &search, StyleOptions::default().style());
         let mut packed = kernray_symbols::pack(profile, &search)
             .context("cannot pack a symbol file; save it as a plain file first")?;
         let saved = input.saved_symbols();
@@ -63,6 +56,6 @@ impl Bundle {
         })?;
         output::say(&format!("wrote {} with {files}", output.display()));
         output::show_notes(&profile.notes(), false);
-        self.symbols.judge(profile)
+        self.symbols.strict.judge(profile.notes())
     }
 }

@@ -9,26 +9,25 @@ use kernray_views::diff::{Comparison, Functions, Side, Sides};
 
 use crate::exit::{Failure, usage};
 use crate::input::Input;
-use crate::options::{ProfileOptions, event, given, key_parser, path};
+use crate::options::{
+    Needs, OpenOptions, PERF_FILE, ProfileOptions, Verbosity, event, given, key_parser, path,
+    symbols,
+};
 use crate::output;
 
-/// As in perf, which keeps the last recording when it makes the next.
-const DEFAULTS: [&str; 2] = ["perf.data.old", "perf.data"];
 const KEYS: [Key; 3] = [Key::Machine, Key::Dso, Key::Sym];
 /// How many of the rows that fail `--fail-above` are named.
 const FEW: usize = 3;
 
 /// Compare two recordings, and tell change from noise
 #[derive(Args)]
-#[command(mut_arg("dsos", |dsos| dsos.short('d')), mut_arg("input", |input| input.hide(true)))]
-#[command(mut_arg("file", |file| {
-    file.index(1).value_name("BEFORE").help("The earlier recording [default: perf.data.old]")
+// To `perf diff`, -C is the commands and -c something else.
+#[command(mut_arg("cpu", |it| it.short(None)), mut_arg("comms", |it| it.short('C')))]
+// The compiler numbers its clones afresh in each build.
+#[command(mut_arg("merge_clones", |it| {
+    it.default_value("true").help("Count f.cold, f.isra.0 and the like as f (the default)")
 }))]
 pub struct Diff {
-    /// The later recording [default: perf.data]
-    #[arg(index = 2, value_parser = path::parser())]
-    after: Option<PathBuf>,
-
     /// What to group rows by [default: dso,sym]
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
     #[arg(value_parser = key_parser(&KEYS))]
@@ -47,7 +46,7 @@ pub struct Diff {
     regions: bool,
 
     /// Which event to compare [default: the first that has samples]
-    #[arg(long, value_name = "NAME")]
+    #[arg(short, long)]
     event: Option<String>,
 
     /// Exit with status 3 if a row grew by more than this, and by more than sampling error
@@ -58,10 +57,6 @@ pub struct Diff {
     #[arg(long, default_value = "text")]
     format: Format,
 
-    /// Where to write it [default: standard output]
-    #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
-    output: Option<PathBuf>,
-
     /// As --symbols-from, for the earlier recording alone
     #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
     symbols_before: Vec<Given>,
@@ -71,7 +66,25 @@ pub struct Diff {
     symbols_after: Vec<Given>,
 
     #[command(flatten)]
-    profile: ProfileOptions,
+    verbosity: Verbosity,
+
+    #[command(flatten)]
+    profile: ProfileOptions<Pair>,
+}
+
+/// The defaults are perf's, which keeps the last recording when it makes the next.
+#[derive(Args)]
+struct Pair {
+    /// The earlier recording, or - for standard input
+    #[arg(default_value = "perf.data.old", value_parser = path::parser())]
+    before: PathBuf,
+
+    /// The later one
+    #[arg(default_value = PERF_FILE, value_parser = path::parser())]
+    after: PathBuf,
+
+    #[command(flatten)]
+    opening: OpenOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -83,16 +96,14 @@ enum Format {
 }
 
 impl Diff {
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         if self.regions && self.format == Format::Svg {
             return Err(usage("regions have no flame graph; leave out --regions or --format svg"));
         }
         let [before, after] = self.open()?;
         let names = [before.name.clone(), after.name.clone()];
-        let profiles = [
-            self.load(before, self.symbols_before.clone())?,
-            self.load(after, self.symbols_after.clone())?,
-        ];
+        let profiles =
+            [self.load(before, &self.symbols_before)?, self.load(after, &self.symbols_after)?];
         let events = if self.regions { Default::default() } else { self.events(&names, profiles)? };
         let notes = [0, 1].map(|it| notes(profiles[it], profiles[1 - it]));
         let sides: Sides = [0, 1].map(|it| Side {
@@ -109,48 +120,40 @@ impl Diff {
             if self.regions { Comparison::of_regions(sides, filter) } else { functions.compare() };
         for side in sides.iter().filter(|side| !side.notes.is_empty()) {
             output::say(&format!("in {}:", side.name));
-            output::show_notes(side.notes, false);
+            self.verbosity.show(side.notes);
         }
         if comparison.is_empty() {
             bail!("there is nothing to compare: nothing in either recording passes the filters");
         }
-        let look = if self.output.is_some() { Default::default() } else { output::look() };
-        output::to_file(self.output.as_deref(), |out| match self.format {
-            Format::Text => comparison.write_text(out, look),
+        output::to_stdout(|out| match self.format {
+            Format::Text => comparison.write_text(out, output::look()),
             Format::Json => comparison.write_json(out),
             Format::Svg => functions.write_svg(out),
         })?;
         self.judge(&comparison)?;
-        self.profile.symbols.judge_notes(notes.concat())
+        self.profile.symbols.strict.judge(notes.concat())
     }
 
     fn open(&self) -> Result<[Input; 2]> {
-        self.profile.symbols.search()?;
-        for given in self.symbols_before.iter().chain(&self.symbols_after) {
-            path::require(&given.path, "name a symbol file, or a folder to search")?;
-        }
-        let before = self.profile.input.named().unwrap_or(Path::new(DEFAULTS[0]));
-        let after = self.after.as_deref().unwrap_or(Path::new(DEFAULTS[1]));
+        self.profile.symbols.check()?;
+        self.symbols_before.iter().chain(&self.symbols_after).try_for_each(symbols::require)?;
+        let Pair { before, after, opening } = &self.profile.input;
         if [before, after] == [Path::new("-"); 2] {
             return Err(usage("only one of the recordings can come from standard input"));
         }
         for path in [before, after].into_iter().filter(|&path| path != Path::new("-")) {
             path::require(path, "name two recordings: `kernray diff BEFORE AFTER`")?;
         }
-        Ok([self.profile.input.open_at(before)?, self.profile.input.open_at(after)?])
+        Ok([opening.open(before)?, opening.open(after)?])
     }
 
-    fn load(&mut self, input: Input, own_symbols: Vec<Given>) -> Result<&'static Profile> {
+    fn load(&self, input: Input, symbols: &[Given]) -> Result<&'static Profile> {
         let name = input.name.clone();
         // The error depends on each sample's period, so none may be summed as it is read.
         let stacks = self.children || self.format == Format::Svg;
         let detail = Detail { stacks, timeline: true, ..Detail::default() };
-        // The compiler numbers its clones afresh in each build.
-        self.profile.symbols.merge_clones = true;
-        let shared = self.profile.symbols.symbols_from.len();
-        self.profile.symbols.symbols_from.extend(own_symbols);
-        let profile = self.profile.load(input, detail, self.children)?;
-        self.profile.symbols.symbols_from.truncate(shared);
+        let needs = Needs { detail, lines: false, callers: self.children, symbols: symbols.into() };
+        let profile = self.profile.load(input, needs)?;
         match &profile.recording {
             recording if self.regions && recording.spans.is_empty() => {
                 bail!("{name}: it holds no timed regions; leave out --regions to compare samples")
@@ -198,10 +201,9 @@ impl Diff {
 /// A file that was given for the other recording is no mistake in this one.
 fn notes<'a>(profile: &'a Profile, other: &Profile) -> Vec<&'a Note> {
     let used = other.names.objects.iter().filter_map(|object| Some(object.source()?.0));
-    let given = used.filter(|trial| trial.given);
-    let excuses: Vec<_> = given.map(|it| format!("{} was not used", it.path.display())).collect();
+    let used: Vec<_> = used.filter(|trial| trial.given).map(|trial| &trial.path).collect();
     let mut notes = profile.notes();
-    notes.retain(|note| !excuses.iter().any(|excuse| note.message.starts_with(excuse)));
+    notes.retain(|note| note.unused_file.as_ref().is_none_or(|file| !used.contains(&file)));
     notes
 }
 

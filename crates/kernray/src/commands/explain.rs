@@ -4,10 +4,10 @@ use kernray_model::query::Filter;
 use kernray_model::{
     Detail, Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
 };
-use kernray_symbols::Search;
+use kernray_symbols::{Search, Style};
 use kernray_views::explain::{Derivation, Explanation, Probe};
 
-use crate::options::{Format, InputOptions, SymbolOptions};
+use crate::options::{Format, InputOptions, StyleOptions, SymbolOptions, resolve};
 use crate::{output, unmatched};
 
 /// Show where each name came from, what has none, why, and the fix
@@ -38,12 +38,14 @@ pub struct Explain {
 
     #[command(flatten)]
     symbols: SymbolOptions,
+
+    #[command(flatten)]
+    style: StyleOptions,
 }
 
 impl Explain {
-    pub fn run(mut self) -> Result<()> {
-        self.symbols.needs_lines = self.address.is_some();
-        self.symbols.search()?;
+    pub fn run(self) -> Result<()> {
+        self.symbols.check()?;
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let input = self.input.open()?;
@@ -53,12 +55,12 @@ impl Explain {
             Some(address) => self.explain_address(recording, &search, address)?,
             None => self.explain_objects(recording, &search)?,
         };
-        self.symbols.judge(profile)
+        self.symbols.strict.judge(profile.notes())
     }
 
     fn explain_objects(&self, recording: Recording, search: &Search) -> Result<&Profile> {
         let filter = Filter { dsos: self.dsos.clone(), ..Filter::default() };
-        let profile = self.symbols.resolve(recording, search);
+        let profile = resolve(recording, search, self.style.style());
         profile.recording.notes.extend(unmatched::notes(profile, &filter, true));
         let explanation = Explanation::new(profile, &filter);
         let in_full = self.verbose || !self.dsos.is_empty();
@@ -76,7 +78,7 @@ impl Explain {
         address: RuntimeAddress,
     ) -> Result<&Profile> {
         let mut probes = plant_probes(&mut recording, address, self.pid);
-        let profile = &*self.symbols.resolve(recording, search);
+        let profile = &*resolve(recording, search, Style { lines: true, ..self.style.style() });
         let site = |probe: &Probe| profile.names.leaf(probe.frame);
         // That an address lies in nothing is worth saying only if it does so everywhere.
         let is_placed =

@@ -1,6 +1,5 @@
 use std::cell::RefCell;
-use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
@@ -10,7 +9,7 @@ use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
 
 use crate::exit::usage;
-use crate::options::{ProfileOptions, SourceOptions, event, path};
+use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, path};
 use crate::output;
 
 /// Write the profile in another tool's format
@@ -28,11 +27,14 @@ pub struct Export {
     output: Option<PathBuf>,
 
     /// Which event to write [default: the first that has samples]
-    #[arg(long, value_name = "NAME")]
+    #[arg(short, long)]
     event: Option<String>,
 
     #[command(flatten)]
     source: SourceOptions,
+
+    #[command(flatten)]
+    verbosity: Verbosity,
 
     #[command(flatten)]
     profile: ProfileOptions,
@@ -76,20 +78,15 @@ impl Format {
 }
 
 impl Export {
-    pub fn run(mut self) -> Result<()> {
-        if self.format.is_binary() && self.output.is_none() && io::stdout().is_terminal() {
-            return Err(usage("this format is not text; name a file with `-o FILE`"));
-        }
+    pub fn run(self) -> Result<()> {
+        self.check()?;
         let source = &source_text(self.source.roots()?);
         let input = self.profile.open()?;
-        let title = &input
-            .name
-            .rsplit(std::path::is_separator)
-            .find(|it| !it.is_empty())
-            .unwrap_or_default()
-            .to_owned();
-        self.profile.symbols.needs_lines = self.format.has_lines();
-        let profile = self.profile.load(input, self.format.detail(), false)?;
+        self.output.iter().try_for_each(|it| path::require_other(it, input.name.as_ref()))?;
+        let title = Path::new(&input.name).file_name().unwrap_or_default();
+        let title = &title.to_string_lossy().into_owned();
+        let (detail, lines) = (self.format.detail(), self.format.has_lines());
+        let profile = self.profile.load(input, Needs { detail, lines, ..Needs::default() })?;
         let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
         let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
         let one_event = || event.unwrap_or_else(|| first_event(recording));
@@ -105,8 +102,21 @@ impl Export {
             Format::Trace => trace::write(out, profile, filter),
             Format::Parquet => parquet::write(out, profile, filter, event),
         })?;
-        output::show_notes(&profile.notes(), false);
-        self.profile.symbols.judge(profile)
+        self.verbosity.show(&profile.notes());
+        self.profile.symbols.strict.judge(profile.notes())
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.format.is_binary() {
+            output::refuse_terminal(self.output.as_deref())?;
+        }
+        if self.format != Format::Html && !self.source.roots()?.is_empty() {
+            return Err(usage("only `--format html` holds source; leave out --source-from"));
+        }
+        if self.format == Format::Trace && self.event.is_some() {
+            return Err(usage("timed regions belong to no event; leave out --event"));
+        }
+        Ok(())
     }
 }
 
@@ -136,7 +146,7 @@ fn first_event(recording: &Recording) -> EventId {
     {
         let (first, others) = (&recording.events[*first].name, event::list(recording, others));
         output::say(&format!(
-            "exporting {first}; `--event NAME` chooses from the others: {others}"
+            "exporting {first}; `--event EVENT` chooses from the others: {others}"
         ));
     }
     sampled.first().copied().unwrap_or_default()

@@ -1,4 +1,4 @@
-//! One file for each command.
+//! One file for each command, but for the [`recorders`].
 
 mod annotate;
 mod buildid_cache;
@@ -8,22 +8,16 @@ mod diff;
 mod explain;
 mod export;
 mod kvm;
-#[cfg(unix)]
-mod listen;
-#[cfg(target_os = "linux")]
-mod record;
 mod report;
 mod script;
 mod spans;
 mod symbolize;
 mod symtab;
-#[cfg(target_os = "linux")]
-mod top;
-#[cfg(unix)]
-mod vm;
 
 use anyhow::Result;
 use clap::Subcommand;
+
+use crate::recorders;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -35,14 +29,10 @@ pub enum Command {
     Diff(Box<diff::Diff>),
     Spans(Box<spans::Spans>),
     Export(Box<export::Export>),
-    #[cfg(target_os = "linux")]
-    Record(Box<record::Record>),
-    #[cfg(target_os = "linux")]
-    Top(Box<top::Top>),
-    #[cfg(unix)]
-    Vm(Box<vm::Vm>),
-    #[cfg(unix)]
-    Listen(listen::Listen),
+    Record(Box<recorders::Record>),
+    Top(Box<recorders::Top>),
+    Vm(Box<recorders::Vm>),
+    Listen(recorders::Listen),
     Symtab(symtab::Symtab),
     Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
@@ -61,13 +51,9 @@ impl Command {
             Self::Diff(command) => command.run(),
             Self::Spans(command) => command.run(),
             Self::Export(command) => command.run(),
-            #[cfg(target_os = "linux")]
             Self::Record(command) => command.run(),
-            #[cfg(target_os = "linux")]
             Self::Top(command) => command.run(),
-            #[cfg(unix)]
             Self::Vm(command) => command.run(),
-            #[cfg(unix)]
             Self::Listen(command) => command.run(),
             Self::Symtab(command) => command.run(),
             Self::Bundle(command) => command.run(),

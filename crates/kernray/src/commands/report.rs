@@ -11,7 +11,7 @@ use kernray_views::{header, report};
 use crate::browser::{self, Browser, Setup};
 use crate::exit::usage;
 use crate::input::Input;
-use crate::options::{GraphChoice, ProfileOptions, SourceOptions, TableOptions, path};
+use crate::options::{GraphChoice, Needs, ProfileOptions, SourceOptions, TableOptions, path};
 use crate::output;
 use crate::progress::watched;
 
@@ -19,7 +19,6 @@ use crate::progress::watched;
 ///
 /// On a terminal this opens a browser, in which ? lists the keys.
 #[derive(Args)]
-#[command(mut_arg("dsos", |dsos| dsos.short('d')))]
 pub struct Report {
     #[command(flatten)]
     table: TableOptions,
@@ -36,7 +35,7 @@ pub struct Report {
     #[arg(long)]
     header: bool,
 
-    /// Show only that
+    /// Show only how the recording was made
     #[arg(long)]
     header_only: bool,
 
@@ -80,6 +79,10 @@ impl Report {
 
     pub fn run(mut self) -> Result<()> {
         let graph = self.reclaim_input()?;
+        if self.format == Format::Csv && (self.header || self.header_only) {
+            return Err(usage("CSV has no place for the header; use `--format json`"));
+        }
+        self.source.roots()?;
         let input = self.profile.open()?;
         let outline = input.outline();
         if self.header_only {
@@ -115,7 +118,7 @@ impl Report {
         self.conclude(profile)
     }
 
-    fn browse(mut self, input: Input, outline: &Recording, graph: GraphChoice) -> Result<()> {
+    fn browse(self, input: Input, outline: &Recording, graph: GraphChoice) -> Result<()> {
         let has_stacks = outline.events.iter().any(|event| event.has_stacks);
         let query =
             self.table.query(outline.machines.len(), has_stacks, self.profile.filter.filter());
@@ -126,7 +129,7 @@ impl Report {
         let search =
             Search { shelf: Some(Arc::default()), ..self.profile.symbols.search_for(&input)? };
         let profile = self.load(input, Detail { stacks, ..browser::detail() }, &query)?;
-        let (table, style) = (&self.table, self.profile.symbols.style());
+        let (table, style) = (&self.table, self.profile.style.style());
         Browser::open()?.run(
             profile,
             &search,
@@ -135,16 +138,12 @@ impl Report {
         self.conclude(profile)
     }
 
-    fn load(
-        &mut self,
-        input: Input,
-        mut detail: Detail,
-        query: &Query,
-    ) -> Result<&'static Profile> {
+    fn load(&self, input: Input, mut detail: Detail, query: &Query) -> Result<&'static Profile> {
         query.keys.iter().for_each(|key| key.require(&mut detail));
-        self.profile.symbols.needs_lines = query.keys.contains(&Key::Srcline);
+        let (lines, callers) = (query.keys.contains(&Key::Srcline), query.children);
         let name = input.name.clone();
-        let profile = self.profile.load(input, detail, query.children)?;
+        let profile =
+            self.profile.load(input, Needs { detail, lines, callers, ..Needs::default() })?;
         if profile.recording.records == 0 {
             bail!("{name}: it holds only timed regions or call counts; `kernray spans` shows them");
         }
@@ -152,8 +151,8 @@ impl Report {
     }
 
     fn conclude(&self, profile: &Profile) -> Result<()> {
-        output::show_notes(&profile.notes(), false);
-        self.profile.symbols.judge(profile)
+        output::show_notes(&profile.notes(), self.table.verbose);
+        self.profile.symbols.strict.judge(profile.notes())
     }
 }
 

@@ -1,9 +1,9 @@
 use anyhow::{Result, bail};
 use clap::Args;
-use kernray_model::Detail;
 use kernray_views::spans;
 
-use crate::options::{Format, ProfileOptions};
+use crate::options::filter::withdrawn;
+use crate::options::{Format, Needs, ProfileOptions};
 use crate::output;
 
 /// Show the probe's timed regions and call counts
@@ -11,6 +11,7 @@ use crate::output;
 /// Filters by command, task, CPU and time choose among spans; those by object and function choose
 /// among calls.
 #[derive(Args)]
+#[command(mut_arg("machines", withdrawn))]
 pub struct Spans {
     /// How to write the result
     #[arg(long, default_value = "text")]
@@ -24,7 +25,7 @@ impl Spans {
     pub fn run(self) -> Result<()> {
         let input = self.profile.open()?;
         let name = input.name.clone();
-        let profile = self.profile.load(input, Detail::default(), false)?;
+        let profile = self.profile.load(input, Needs::default())?;
         if profile.recording.regions.is_empty() && profile.recording.calls.is_empty() {
             bail!(
                 "{name}: it holds no timed regions or call counts, which come from the probe; \
@@ -37,6 +38,6 @@ impl Spans {
             Format::Json => spans.write_json(out),
         })?;
         output::show_notes(&spans.notes(), true);
-        self.profile.symbols.judge_notes(spans.notes())
+        self.profile.symbols.strict.judge(spans.notes())
     }
 }

@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Arg, Args};
+use clap::Args;
 use kernray_formats::oops::Scanner;
 use kernray_model::lookup::Question;
 use kernray_symbols::Symbolizer;
@@ -9,25 +9,13 @@ use kernray_views::symbolize::{self, Reply};
 
 use crate::exit::usage;
 use crate::input::lines::Batches;
-use crate::options::{Format, SymbolOptions};
+use crate::options::{FileOptions, Format, Strictness, StyleOptions};
 use crate::output;
-
-/// Symbol options that are about a recording.
-const NOT_HERE: [&str; 7] = [
-    "guestkallsyms",
-    "guestvmlinux",
-    "guestmodules",
-    "guestmount",
-    "guest_code",
-    "trust_symbols",
-    "merge_clones",
-];
 
 /// Turn addresses, or a pasted oops or panic, into functions, files and lines
 ///
 /// Without addresses it reads standard input, and prints the same text with the locations added.
 #[derive(Args)]
-#[command(mut_args(|arg: Arg| { let is_hidden = NOT_HERE.contains(&arg.get_id().as_str()); arg.hide(is_hidden) }))]
 pub struct Symbolize {
     /// In hexadecimal, or as FUNCTION+0xOFFSET
     #[arg(value_name = "ADDRESS")]
@@ -38,7 +26,13 @@ pub struct Symbolize {
     format: Format,
 
     #[command(flatten)]
-    symbols: SymbolOptions,
+    strict: Strictness,
+
+    #[command(flatten)]
+    symbols: FileOptions,
+
+    #[command(flatten)]
+    style: StyleOptions,
 }
 
 struct Session<'a> {
@@ -59,7 +53,7 @@ impl Symbolize {
         let batches = arguments.is_empty().then(Batches::of_standard_input);
         let mut session = Session {
             scanner: Scanner::default(),
-            symbolizer: Symbolizer::new(&search, self.symbols.style()),
+            symbolizer: Symbolizer::new(&search, self.style.style()),
             format: self.format,
             has_asked: false,
             has_named_any: false,
@@ -73,7 +67,7 @@ impl Symbolize {
         output::show_notes(&notes, true);
         ensure!(session.has_asked, "standard input holds no address, and no FUNCTION+0xOFFSET");
         ensure!(session.has_named_any, "nothing in the input is code that the given files have");
-        self.symbols.judge_notes(notes)
+        self.strict.judge(notes)
     }
 }
 

@@ -1,13 +1,11 @@
 use std::fs;
-use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{ArgGroup, Args};
 use kernray_model::words::counted;
 use kernray_symbols::CodeImage;
 
-use crate::exit::usage;
 use crate::options::path;
 use crate::output;
 
@@ -49,7 +47,8 @@ impl Symtab {
         let what = format!("{what} in {}", counted(table.len() as u64, "byte"));
         match self.output.as_deref() {
             Some(file) => {
-                self.check_output(file)?;
+                output::refuse_terminal(Some(file))?;
+                path::require_other(file, &self.kernel)?;
                 output::to_file(Some(file), |out| out.write_all(&table))?;
                 output::say(&format!("wrote {what}"));
             }
@@ -57,18 +56,6 @@ impl Symtab {
                 let room = self.embed(&image, &table)?;
                 output::say(&format!("embedded {what} in {name}, which has room for {room}"));
             }
-        }
-        Ok(())
-    }
-
-    fn check_output(&self, file: &Path) -> Result<()> {
-        if file == Path::new("-") && io::stdout().is_terminal() {
-            return Err(usage("the table is not text; name a file with -o"));
-        }
-        let kernel = fs::canonicalize(&self.kernel)?;
-        if fs::canonicalize(file).is_ok_and(|file| file == kernel) {
-            let file = file.display();
-            return Err(usage(format!("{file}: that is the kernel itself; use --embed instead")));
         }
         Ok(())
     }

@@ -5,8 +5,6 @@ pub mod label;
 pub mod lines;
 mod perf;
 mod stream;
-#[cfg(target_os = "linux")]
-pub mod this_machine;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -131,7 +129,6 @@ impl Input {
     }
 
     /// The same for a live view, which shows no progress and may well find no samples.
-    #[cfg(target_os = "linux")]
     pub fn read_quietly(&self, detail: &Detail, search: &Search) -> Result<Recording> {
         let progress = &Progress::default();
         let recording = if self.reader.has_copied_stacks() {

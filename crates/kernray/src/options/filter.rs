@@ -1,7 +1,7 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Arg, Args};
 use kernray_model::Detail;
 use kernray_model::query::Filter;
 
@@ -18,7 +18,7 @@ pub struct NameFilterOptions {
     machines: Vec<String>,
 
     /// Only these objects; a module is m, [m] or m.ko
-    #[arg(long, value_name = "OBJECT,...", value_delimiter = ',')]
+    #[arg(short, long, value_name = "OBJECT,...", value_delimiter = ',')]
     dsos: Vec<String>,
 
     /// Only these functions
@@ -92,7 +92,13 @@ impl FilterOptions {
     }
 }
 
-fn cpus(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
+/// Takes a filter by name away from a command on which it would have no effect.
+pub fn withdrawn(filter: Arg) -> Arg {
+    let refuse = |_: &str| Err::<String, _>("this command has no such filter");
+    filter.hide(true).short(None).value_parser(refuse)
+}
+
+pub fn cpus(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),

@@ -5,12 +5,12 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use kernray_formats::stream::Dialect;
 
-use super::path;
+use super::{PERF_FILE, STREAM_FILE, path};
 use crate::exit::usage;
 use crate::input::Input;
 use crate::output;
 
-const DEFAULTS: [&str; 2] = ["perf.data", "profile.kray"];
+const DEFAULTS: [&str; 2] = [PERF_FILE, STREAM_FILE];
 
 #[derive(Args)]
 pub struct InputOptions {
@@ -22,6 +22,12 @@ pub struct InputOptions {
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
     input: Option<PathBuf>,
 
+    #[command(flatten)]
+    opening: OpenOptions,
+}
+
+#[derive(Args)]
+pub struct OpenOptions {
     /// The recording's format, for one that its content does not tell
     #[arg(long, value_name = "FORMAT")]
     input_format: Option<InputFormat>,
@@ -48,10 +54,12 @@ impl InputOptions {
     }
 
     pub fn open(&self) -> Result<Input> {
-        self.open_at(self.named().map_or_else(unnamed, Ok)?)
+        self.opening.open(self.named().map_or_else(unnamed, Ok)?)
     }
+}
 
-    pub fn open_at(&self, path: &Path) -> Result<Input> {
+impl OpenOptions {
+    pub fn open(&self, path: &Path) -> Result<Input> {
         if path != Path::new("-") {
             path::require(
                 path,

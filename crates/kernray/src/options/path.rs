@@ -1,10 +1,12 @@
 //! Paths on the command line.
 
 use std::env;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
+use kernray_files::is_same_file;
 
 use crate::exit::usage;
 
@@ -22,14 +24,22 @@ pub fn expand_home(path: &Path) -> PathBuf {
 
 /// A path that cannot be examined is let through, for whoever opens it to report.
 pub fn is_missing(path: &Path) -> bool {
-    path.metadata().is_err_and(|error| {
-        matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory)
-    })
+    path.metadata()
+        .is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory))
 }
 
 pub fn require(path: &Path, advice: &str) -> Result<()> {
     if is_missing(path) {
         return Err(usage(format!("{}: no such file or folder; {advice}", path.display())));
+    }
+    Ok(())
+}
+
+/// Fails if writing `output` would destroy `input`.
+pub fn require_other(output: &Path, input: &Path) -> Result<()> {
+    if output != Path::new("-") && is_same_file(output, input) {
+        let output = output.display();
+        return Err(usage(format!("{output} is the input itself; name another file with -o")));
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use super::path;
 
 #[derive(Args)]
 pub struct SourceOptions {
-    /// A folder with the source files, if they are no longer where they were compiled
+    /// For annotating: a folder with the source files, if they have moved since the build
     ///
     /// OLD is what the folder was called then. Without it, every ending of a file's path is tried
     /// inside DIR, the longest first. Can be repeated.

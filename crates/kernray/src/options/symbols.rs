@@ -1,30 +1,30 @@
+//! Where symbols come from.
+
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use kernray_model::words::counted;
-use kernray_model::{Note, Profile, Recording, Role, Severity};
-use kernray_symbols::{Given, Scope, Search, Style};
+use kernray_model::Role;
+use kernray_symbols::{Given, Scope, Search};
 
-use super::{cache, path};
-use crate::exit::Failure;
+use super::{Strictness, cache, path};
 use crate::input::Input;
-use crate::progress::watched;
 
 const HOST: Scope = Scope::Only(Role::Host);
 
+/// The files of one machine.
 #[derive(Args, Default)]
 #[command(next_help_heading = "Symbols")]
-pub struct SymbolOptions {
+pub struct FileOptions {
     /// A symbol file of any kind, or a folder to search
     ///
-    /// MACHINE is host, target, guest (any guest) or a guest's process id; without it, kernray works out
-    /// where the file belongs. @+N and @-N shift the file's addresses, and @ADDRESS says where its
-    /// first loaded byte lies. This and perf's options for symbol files can be repeated and take
-    /// @PLACE.
+    /// MACHINE is host, target, guest (any guest) or a guest's process id; without it, kernray
+    /// works out where the file belongs. @+N and @-N shift the file's addresses, and @ADDRESS says
+    /// where its first loaded byte lies. This and perf's options for symbol files can be repeated
+    /// and take @PLACE.
     #[arg(long, value_name = "[MACHINE=]PATH[@PLACE]", value_parser = given(Scope::Any, false))]
-    pub symbols_from: Vec<Given>,
+    symbols_from: Vec<Given>,
 
     /// The host kernel's symbol list
     #[arg(long, value_name = "FILE", value_parser = given(HOST, true))]
@@ -33,6 +33,22 @@ pub struct SymbolOptions {
     /// The host kernel's image
     #[arg(short = 'k', long, value_name = "FILE", value_parser = given(HOST, true))]
     vmlinux: Vec<Given>,
+
+    /// A folder with the recorded host's files, under their own paths
+    #[arg(long, value_name = "DIR", value_parser = path::parser())]
+    symfs: Option<PathBuf>,
+
+    /// perf's build-id cache [default: $PERF_BUILDID_DIR or ~/.debug]
+    #[arg(long, value_name = "DIR", value_parser = path::parser())]
+    buildid_dir: Option<PathBuf>,
+}
+
+/// Those, and what it takes a recording to make use of.
+#[derive(Args)]
+#[command(next_help_heading = "Symbols")]
+pub struct SymbolOptions {
+    #[command(flatten)]
+    files: FileOptions,
 
     /// A guest kernel's symbol list
     #[arg(long, value_name = "FILE", value_parser = given(Scope::AnyGuest, true))]
@@ -50,14 +66,6 @@ pub struct SymbolOptions {
     #[arg(long, value_name = "DIR", value_parser = path::parser())]
     guestmount: Option<PathBuf>,
 
-    /// A folder with the recorded host's files, under their own paths
-    #[arg(long, value_name = "DIR", value_parser = path::parser())]
-    symfs: Option<PathBuf>,
-
-    /// perf's build-id cache [default: $PERF_BUILDID_DIR or ~/.debug]
-    #[arg(long, value_name = "DIR", value_parser = path::parser())]
-    buildid_dir: Option<PathBuf>,
-
     /// Guests run their VMM's own code
     #[arg(long)]
     pub guest_code: bool,
@@ -66,51 +74,8 @@ pub struct SymbolOptions {
     #[arg(long)]
     trust_symbols: bool,
 
-    /// Exit with status 3 if there is any warning
-    #[arg(long)]
-    strict: bool,
-
-    /// Count f.cold, f.isra.0 and the like as f
-    #[arg(long)]
-    pub merge_clones: bool,
-
-    /// Show C++ and Rust names as the linker has them
-    #[arg(long)]
-    no_demangle: bool,
-
-    /// Show inlined functions where they are known (the default)
-    #[arg(long, overrides_with = "no_inline")]
-    inline: bool,
-
-    /// Count inlined code as the function that it lies in
-    #[arg(long)]
-    no_inline: bool,
-
-    /// The command shows source lines, so DWARF is read even with --no-inline.
-    #[arg(skip)]
-    pub needs_lines: bool,
-}
-
-/// The few of them that a command needs which records one machine from outside.
-#[derive(Args)]
-#[command(next_help_heading = "Symbols")]
-pub struct TargetSymbols {
-    /// The kernel, one of its programs, or a folder of programs
-    ///
-    /// @+N and @-N shift the file's addresses, and @ADDRESS says where its first loaded byte lies.
-    #[arg(long, value_name = "PATH[@PLACE]", value_parser = given(Scope::Any, false))]
-    symbols_from: Vec<Given>,
-
-    /// Where to keep copies of those files [default: $PERF_BUILDID_DIR or ~/.debug]
-    #[arg(long, value_name = "DIR", value_parser = path::parser())]
-    buildid_dir: Option<PathBuf>,
-}
-
-impl TargetSymbols {
-    pub fn options(&self) -> SymbolOptions {
-        let (symbols_from, buildid_dir) = (self.symbols_from.clone(), self.buildid_dir.clone());
-        SymbolOptions { symbols_from, buildid_dir, ..SymbolOptions::default() }
-    }
+    #[command(flatten)]
+    pub strict: Strictness,
 }
 
 /// Reads `[MACHINE=]PATH[@PLACE]`; `scope` holds where no machine is named.
@@ -125,46 +90,58 @@ pub fn given(scope: Scope, is_kernel: bool) -> impl TypedValueParser<Value = Giv
     })
 }
 
-impl SymbolOptions {
-    /// Takes in the options that stood earlier on the command line.
-    pub fn inherit(&mut self, earlier: Self) {
-        self.symbols_from.splice(..0, earlier.given().cloned());
-        self.guestmount = self.guestmount.take().or(earlier.guestmount);
-        self.symfs = self.symfs.take().or(earlier.symfs);
-        self.buildid_dir = self.buildid_dir.take().or(earlier.buildid_dir);
-        self.guest_code |= earlier.guest_code;
-        self.trust_symbols |= earlier.trust_symbols;
-        self.strict |= earlier.strict;
-        self.merge_clones |= earlier.merge_clones;
-        self.no_demangle |= earlier.no_demangle;
-        self.no_inline |= earlier.no_inline && !self.inline;
+impl FileOptions {
+    pub fn new(symbols_from: Vec<Given>, buildid_dir: Option<PathBuf>) -> Self {
+        Self { symbols_from, buildid_dir, ..Self::default() }
     }
 
     fn given(&self) -> impl Iterator<Item = &Given> {
-        let host = [&self.symbols_from, &self.vmlinux, &self.kallsyms];
-        let guests = [&self.guestvmlinux, &self.guestkallsyms, &self.guestmodules];
-        host.into_iter().chain(guests).flatten()
+        [&self.symbols_from, &self.vmlinux, &self.kallsyms].into_iter().flatten()
     }
 
     /// Fails if a named path does not exist.
     pub fn search(&self) -> Result<Search> {
-        for given in self.given() {
-            path::require(&given.path, advice(&given.path))?;
-        }
-        for folder in [&self.guestmount, &self.symfs, &self.buildid_dir].into_iter().flatten() {
-            path::require(folder, "name a folder that exists")?;
-        }
+        self.given().try_for_each(require)?;
+        self.symfs.iter().chain(&self.buildid_dir).try_for_each(|it| require_folder(it))?;
         Ok(Search {
-            debuginfod: cache::debuginfod(),
-            packed: Vec::new(),
             given: self.given().cloned().collect(),
             symfs: self.symfs.clone(),
-            guestmount: self.guestmount.clone(),
             cache: cache::build_ids(self.buildid_dir.as_deref()),
+            debuginfod: cache::debuginfod(),
             this_machine: Some("/".into()),
-            trust: self.trust_symbols,
-            shelf: None,
+            ..Search::default()
         })
+    }
+}
+
+impl SymbolOptions {
+    /// Takes in the options that stood earlier on the command line.
+    pub fn inherit(&mut self, earlier: Self) {
+        let files = &mut self.files;
+        files.symbols_from.splice(..0, earlier.files.given().chain(earlier.of_guests()).cloned());
+        files.symfs = files.symfs.take().or(earlier.files.symfs);
+        files.buildid_dir = files.buildid_dir.take().or(earlier.files.buildid_dir);
+        self.guestmount = self.guestmount.take().or(earlier.guestmount);
+        self.guest_code |= earlier.guest_code;
+        self.trust_symbols |= earlier.trust_symbols;
+        self.strict.inherit(earlier.strict);
+    }
+
+    fn of_guests(&self) -> impl Iterator<Item = &Given> {
+        [&self.guestvmlinux, &self.guestkallsyms, &self.guestmodules].into_iter().flatten()
+    }
+
+    /// Fails if a named path does not exist, which is best found out before any long work.
+    pub fn check(&self) -> Result<()> {
+        self.search().map(drop)
+    }
+
+    pub fn search(&self) -> Result<Search> {
+        let mut search = self.files.search()?;
+        self.of_guests().try_for_each(require)?;
+        self.guestmount.as_deref().map(require_folder).transpose()?;
+        search.given.extend(self.of_guests().cloned());
+        Ok(Search { guestmount: self.guestmount.clone(), trust: self.trust_symbols, ..search })
     }
 
     /// The same, with the symbols that came with a recording.
@@ -173,45 +150,22 @@ impl SymbolOptions {
         packed.extend(input.contents.packed.iter().cloned());
         Ok(Search { packed, ..self.search()? })
     }
+}
 
-    pub fn style(&self) -> Style {
-        Style {
-            merge_clones: self.merge_clones,
-            keep_mangled: self.no_demangle,
-            inlines: !self.no_inline,
-            lines: self.needs_lines,
-            code: false,
-        }
-    }
+/// Fails if its file does not exist.
+pub fn require(given: &Given) -> Result<()> {
+    path::require(&given.path, advice(&given.path))
+}
 
-    /// The profile is never freed: exiting is much quicker than taking it apart.
-    pub fn resolve(&self, recording: Recording, search: &Search) -> &'static mut Profile {
-        let style = self.style();
-        let names =
-            watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
-        Box::leak(Box::new(Profile { recording, names }))
-    }
-
-    /// Applies `--strict`, once the result is out.
-    pub fn judge(&self, profile: &Profile) -> Result<()> {
-        self.judge_notes(profile.notes())
-    }
-
-    pub fn judge_notes<'a>(&self, notes: impl IntoIterator<Item = &'a Note>) -> Result<()> {
-        let warnings = notes.into_iter().filter(|n| n.severity == Severity::Warning).count();
-        if self.strict && warnings > 0 {
-            let warnings = counted(warnings as u64, "warning");
-            return Err(Failure::Check(format!("failing under --strict: {warnings}")).into());
-        }
-        Ok(())
-    }
+fn require_folder(folder: &Path) -> Result<()> {
+    path::require(folder, "name a folder that exists")
 }
 
 /// What may be wrong with a symbol file's argument that names nothing.
 fn advice(missing: &Path) -> &'static str {
     let text = missing.to_string_lossy();
     if text.split_once('=').is_some_and(|(machine, _)| !machine.contains('/')) {
-        "if that is MACHINE=PATH, the machine must be host, guest or a guest's process id"
+        "if that is MACHINE=PATH, the machine must be host, target, guest or a guest's process id"
     } else if text.rsplit_once('@').is_some_and(|(_, place)| !place.contains('/')) {
         "if that is PATH@PLACE, the place must be +N, -N or a hexadecimal address"
     } else {

@@ -27,7 +27,7 @@ pub struct TableOptions {
     #[arg(short = 'n', long)]
     pub show_nr_samples: bool,
 
-    /// Show where each name came from
+    /// Show where each name came from, and every note
     #[arg(short, long)]
     pub verbose: bool,
 }

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Times {
@@ -63,12 +62,6 @@ impl Share {
         let at = |percent: f64| span.start().saturating_add((length * percent / 100.0) as u64);
         at(self.from)..=if self.to >= 100.0 { *span.end() } else { at(self.to).saturating_sub(1) }
     }
-}
-
-/// For `--duration`.
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).ok_or("expected a number of seconds above 0")
 }
 
 #[cfg(test)]

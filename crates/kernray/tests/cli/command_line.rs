@@ -58,11 +58,28 @@ fn wrong_usage_names_the_culprit() {
         ("report --sort colour", "colour"),
         ("report --format yaml", "yaml"),
         ("report --frobnicate", "--frobnicate"),
+        // An option that could have no effect is refused.
+        ("report --header --format csv", "header"),
+        ("annotate schedule --symbols other", "--symbols"),
+        ("spans --machines host", "--machines"),
+        ("export --format folded --source-from .", "--source-from"),
+        ("export --format trace --event cycles", "--event"),
     ] {
         let outcome = lab.run(arguments);
         assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(2), ""), "{arguments}");
         assert_line(&outcome.stderr, &[culprit]);
     }
+}
+
+#[test]
+fn no_command_writes_over_its_input() {
+    let lab = lab();
+    let before = std::fs::read(lab.path("perf.data")).unwrap();
+    for command in ["export --format folded", "bundle"] {
+        let outcome = lab.run(&format!("{command} -o ./perf.data"));
+        assert_eq!(outcome.status, Some(2), "{outcome:?}");
+    }
+    assert_eq!(std::fs::read(lab.path("perf.data")).unwrap(), before);
 }
 
 #[test]

@@ -115,7 +115,8 @@ fn the_report_in_a_browser() {
 #[ignore = "needs Chromium and Node"]
 fn flame_graphs_in_a_browser() {
     let lab = lab("svg").with("later.data", known(70, 0));
-    lab.output(&format!("diff known.data later.data --format svg -o diff.svg {SYMBOLS}"));
+    let graph = lab.output(&format!("diff known.data later.data --format svg {SYMBOLS}"));
+    std::fs::write(lab.path("diff.svg"), graph).unwrap();
     browse(&lab, "svg.spec.js");
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -11,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::packet::{self, Inbox};
+use crate::tcp;
 use crate::vm::{Error, Result};
 
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -34,9 +34,8 @@ impl Link {
 
     /// `address` is `HOST:PORT`, `:PORT` for this machine, or the path of a socket.
     pub fn connect(address: &str) -> Result<Self> {
-        let as_tcp = address.rsplit_once(':').filter(|_| !Path::new(address).exists());
-        let link = match as_tcp.and_then(|(host, port)| Some((host, port.parse().ok()?))) {
-            Some((host, port)) => connect_tcp(host, port).map(Self::new),
+        let link = match tcp::address(address) {
+            Some(address) => tcp::connect(&address).map(Self::new),
             None if Path::new(address).exists() => UnixStream::connect(address).map(Self::new),
             None => {
                 let advice = "give --gdb a socket's path, or HOST:PORT such as localhost:1234";
@@ -122,18 +121,6 @@ impl Link {
         }
         Ok(true)
     }
-}
-
-fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
-    let host = Some(host.trim_matches(['[', ']'])).filter(|host| !host.is_empty());
-    let mut failure = io::ErrorKind::NotFound.into();
-    for address in (host.unwrap_or("localhost"), port).to_socket_addrs()? {
-        match TcpStream::connect_timeout(&address, PATIENCE) {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
-            Err(error) => failure = error,
-        }
-    }
-    Err(failure)
 }
 
 pub fn nonsense(request: &str, answer: &[u8]) -> Error {

@@ -10,7 +10,6 @@ use kernray_model::{Detail, Note, Profile, Recent};
 use kernray_symbols::{Search, Style};
 
 use crate::input::Input;
-use crate::input::this_machine::ThisMachine;
 use crate::unmatched;
 
 /// How soon the first picture comes, however long the delay is.
@@ -28,20 +27,6 @@ pub trait Source: Send {
 
     /// Why no more samples will come, if that is so. Not to be asked again after that.
     fn end(&mut self) -> Result<Option<String>>;
-}
-
-impl Source for ThisMachine {
-    fn take(&mut self) -> Result<Option<Input>> {
-        Self::take(self).map(Some)
-    }
-
-    fn amend(&self, notes: &mut Vec<Note>) {
-        notes.extend(self.notes.iter().cloned());
-    }
-
-    fn end(&mut self) -> Result<Option<String>> {
-        Ok(Self::end(self))
-    }
 }
 
 /// How each profile is made.

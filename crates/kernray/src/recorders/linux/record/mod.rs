@@ -1,7 +1,7 @@
 mod given;
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,19 +17,23 @@ use kernray_model::words::counted;
 use signal_hook::consts::{SIGCHLD, SIGXFSZ};
 
 use self::given::GivenSymbols;
-use crate::exit::usage;
-use crate::options::{SamplingOptions, SymbolOptions, path};
-use crate::{interrupt, output};
+use super::sampling::SamplingOptions;
+use crate::options::{KvmOptions, PERF_FILE, SymbolOptions, path};
+use crate::output;
+use crate::recorders::unix::interrupt;
 
 /// Sample this Linux machine and its KVM guests into a perf.data
 ///
 /// The symbols of the kernel and its modules are saved inside the recording, as are any that are
 /// given here, so it can be read anywhere with no options. perf reads it too.
 #[derive(Args)]
+// To `perf record`, -k is the clock.
+#[command(mut_arg("vmlinux", |it| it.short(None)))]
 pub struct Record {
-    /// Where to write it, or - for a pipe; an earlier one is kept as FILE.old [default: perf.data]
+    /// Where to write the recording, or - for a pipe; an earlier one is kept as FILE.old
+    /// [default: perf.data]
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
-    pub output: Option<PathBuf>,
+    output: Option<PathBuf>,
 
     /// Compress the samples with zstd, at level 1 or as in -z=9
     #[arg(short = 'z', long, value_name = "LEVEL", value_parser = value_parser!(i32).range(1..=22))]
@@ -37,21 +41,26 @@ pub struct Record {
     compression_level: Option<i32>,
 
     #[command(flatten)]
-    pub sampling: SamplingOptions,
+    sampling: SamplingOptions,
 
     #[command(flatten)]
-    pub symbols: SymbolOptions,
+    symbols: SymbolOptions,
 }
 
 impl Record {
+    pub fn run_under(mut self, kvm: KvmOptions) -> Result<()> {
+        self.output.get_or_insert(kvm.output()?);
+        self.sampling.choose_machines(&kvm);
+        self.symbols.inherit(kvm.symbols);
+        self.run()
+    }
+
     pub fn run(self) -> Result<()> {
-        let path = self.output.as_deref().unwrap_or(Path::new("perf.data"));
+        let path = self.output.as_deref().unwrap_or(Path::new(PERF_FILE));
         let to_stdout = path == Path::new("-");
         let name = if to_stdout { "standard output".into() } else { path.display().to_string() };
         let cannot_write = || format!("cannot write {name}");
-        if to_stdout && io::stdout().is_terminal() {
-            return Err(usage("standard output is a terminal; pipe it on, or name a file with -o"));
-        }
+        output::refuse_terminal(Some(path))?;
         let mut given = GivenSymbols::new(&self.symbols)?;
         let journal = (!to_stdout).then(|| Journal::new(path)).transpose();
         let journal = journal.with_context(cannot_write)?;
@@ -113,7 +122,7 @@ impl Record {
     fn conclude(&self, sampler: &Sampler, trouble: Option<Note>) -> Result<()> {
         let notes: Vec<Note> = trouble.into_iter().chain(sampler.totals().notes()).collect();
         show(&notes);
-        self.symbols.judge_notes(sampler.notes.iter().chain(&notes))
+        self.symbols.strict.judge(sampler.notes.iter().chain(&notes))
     }
 }
 

@@ -1,18 +1,15 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use kernray_capture::vm::{End, Limits, Outcome};
-use kernray_files::Journal;
 use kernray_model::words::counted;
 
-use crate::exit::usage;
-use crate::options::vm::{Method, VirtualMachine};
-use crate::options::{TargetSymbols, path, seconds};
-use crate::{interrupt, output, summary};
+use super::machine::{MOST_FREQUENCY, Method, VirtualMachine};
+use super::target::TargetOptions;
+use super::{interrupt, summary};
+use crate::output;
 
 /// Sample a virtual machine from outside, with call stacks
 ///
@@ -34,41 +31,27 @@ pub struct Vm {
     /// Samples a second for each CPU [default: 101]; with the plugin, samples in a billion
     /// instructions [default: 1000]
     #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_FREQUENCY)))]
     freq: Option<u32>,
-
-    /// Stop after so long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    duration: Option<Duration>,
-
-    /// Where to write the recording; an earlier one is kept with .old added
-    #[arg(short, long, value_name = "FILE", default_value = "profile.kray")]
-    #[arg(value_parser = path::parser())]
-    output: PathBuf,
 
     /// QEMU's command line
     #[arg(value_name = "QEMU", trailing_var_arg = true)]
     qemu: Vec<OsString>,
 
     #[command(flatten)]
-    symbols: TargetSymbols,
+    target: TargetOptions,
 }
 
 impl Vm {
     pub fn run(self) -> Result<()> {
-        if self.output.as_os_str() == "-" {
-            return Err(usage("standard output is the guest's console; give -o a file or a pipe"));
-        }
-        let symbols = self.symbols.options();
-        let search = symbols.search()?;
-        let name = self.output.display();
-        let journal = Journal::new(&self.output).with_context(|| format!("cannot write {name}"))?;
+        let TargetOptions { duration, output: ref path, .. } = self.target;
+        let (search, journal) = (self.target.search()?, self.target.journal()?);
         let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
 
         let interrupted = &*interrupt::catch()?;
         let frequency = self.freq.unwrap_or(machine.default_frequency());
-        let limits = Limits { frequency, duration: self.duration, interrupted };
-        if self.duration.is_none() && io::stdin().is_terminal() {
+        let limits = Limits { frequency, duration, interrupted };
+        if duration.is_none() && io::stdin().is_terminal() {
             output::say(&format!(
                 "sampling until the guest exits or you press {}",
                 machine.quit_keys()
@@ -91,8 +74,8 @@ impl Vm {
         let (samples, seconds) = (counted(samples, "sample"), elapsed.as_secs_f64());
         let pause = median_pause.map(|it| format!(" (median pause {} µs)", it.as_micros()));
         let pause = pause.unwrap_or_default();
-        output::say(&format!("wrote {samples} from {seconds:.1} s to {name}{pause}"));
+        output::say(&format!("wrote {samples} from {seconds:.1} s to {}{pause}", path.display()));
         // A pipe cannot be read back.
-        if self.output.is_file() { summary::show(&self.output, &symbols) } else { Ok(()) }
+        if path.is_file() { summary::show(path, &search) } else { Ok(()) }
     }
 }

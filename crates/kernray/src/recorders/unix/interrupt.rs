@@ -4,17 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result};
-use signal_hook::consts::TERM_SIGNALS;
+use signal_hook::consts::{SIGHUP, TERM_SIGNALS};
 
 /// From now on Ctrl-C, `kill` and a closed terminal only set this flag.
 pub fn catch() -> Result<Arc<AtomicBool>> {
-    #[cfg(unix)]
-    let signals = TERM_SIGNALS.iter().chain(&[signal_hook::consts::SIGHUP]);
-    #[cfg(not(unix))]
-    let signals = TERM_SIGNALS;
-
     let flag = Arc::new(AtomicBool::new(false));
-    for &signal in signals {
+    for &signal in TERM_SIGNALS.iter().chain(&[SIGHUP]) {
         signal_hook::flag::register(signal, flag.clone()).context("cannot catch signals")?;
     }
     Ok(flag)

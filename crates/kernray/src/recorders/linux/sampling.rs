@@ -2,15 +2,18 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use kernray_capture::linux::{
-    Error, Event, Exclusions, Plan, Rate, Sampler, Stacks, Target, Workload,
+    Error, Event, Exclusions, Plan, Rate, Sampler, Stacks, Target, Workload, page_size,
 };
 
 use crate::exit::usage;
+use crate::options::KvmOptions;
+use crate::options::filter::cpus;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
@@ -41,9 +44,9 @@ pub struct SamplingOptions {
     #[arg(value_parser = value_parser!(i32).range(1..))]
     pid: Vec<i32>,
 
-    /// Sample all that runs on these CPUs, such as 0-3,8
-    #[arg(short = 'C', long, value_name = "LIST")]
-    cpu: Option<String>,
+    /// Sample all that runs on these CPUs, such as 0,4-7
+    #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',', value_parser = cpus)]
+    cpu: Vec<RangeInclusive<i32>>,
 
     /// Take call stacks, by frame pointers
     #[arg(short = 'g')]
@@ -88,7 +91,7 @@ pub struct SamplingOptions {
 
 impl SamplingOptions {
     /// Takes in the --host and --guest of `kvm`, unless an option here is more exact.
-    pub fn choose_machines(&mut self, host: bool, guest: bool) {
+    pub fn choose_machines(&mut self, &KvmOptions { host, guest, .. }: &KvmOptions) {
         if !self.host_only && !self.guest_only {
             (self.host_only, self.guest_only) = (host && !guest, !host);
         }
@@ -97,10 +100,15 @@ impl SamplingOptions {
     /// What is sampled, for a title.
     pub fn subject(&self) -> String {
         let pids: Vec<_> = self.pid.iter().map(i32::to_string).collect();
-        match (&self.cpu, self.command.first()) {
+        let spelled = |cpus: &RangeInclusive<i32>| match (cpus.start(), cpus.end()) {
+            (first, last) if first == last => first.to_string(),
+            (first, last) => format!("{first}-{last}"),
+        };
+        let cpus: Vec<_> = self.cpu.iter().map(spelled).collect();
+        match self.command.first() {
             _ if !pids.is_empty() => format!("process {}", pids.join(", ")),
-            (Some(cpus), _) => format!("CPU {cpus}"),
-            (None, Some(program)) if !self.all_cpus => program.to_string_lossy().into(),
+            _ if !cpus.is_empty() => format!("CPU {}", cpus.join(", ")),
+            Some(program) if !self.all_cpus => program.to_string_lossy().into(),
             _ => "this machine".into(),
         }
     }
@@ -109,7 +117,7 @@ impl SamplingOptions {
     pub fn open(&self) -> Result<Sampler> {
         let open = || Sampler::open(&self.plan()?, !self.command.is_empty());
         open().map_err(|error| match error {
-            Error::Request(message) => usage(message),
+            Error::Usage(message) => usage(message),
             other => other.into(),
         })
     }
@@ -119,7 +127,7 @@ impl SamplingOptions {
         for list in &self.event {
             events.extend(Event::parse_list(list)?);
         }
-        let is_command = !(self.command.is_empty() || self.all_cpus || self.cpu.is_some());
+        let is_command = !self.command.is_empty() && !self.all_cpus && self.cpu.is_empty();
         Ok(Plan {
             events: if events.is_empty() { vec![Event::cycles()] } else { events },
             target: match () {
@@ -176,7 +184,7 @@ fn stacks(text: &str) -> Result<Stacks, &'static str> {
 fn buffer_size(text: &str) -> Result<usize, &'static str> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = match &*text[digits.len()..].to_uppercase() {
-        "" => kernray_capture::linux::page_size(),
+        "" => page_size(),
         "K" => 1 << 10,
         "M" => 1 << 20,
         _ => 0,

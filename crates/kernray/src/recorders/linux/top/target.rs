@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use kernray_capture::listen::{self, Failure, Line, Session};
-use kernray_capture::vm::{End, Limits};
+use kernray_capture::vm::{self, End, Limits};
 use kernray_formats::stream::Slicer;
 use kernray_model::Note;
 use kernray_symbols::Search;
 
 use super::watch::Source;
 use crate::input::Input;
-use crate::options::vm::VirtualMachine;
+use crate::recorders::unix::machine::VirtualMachine;
 
 pub struct Target {
     sink: Sink,
@@ -48,9 +48,7 @@ impl Target {
                 Ok(End::GuestEnded | End::TimeUp | End::Interrupted) => {
                     Ok("the guest has ended".into())
                 }
-                Err(error) if error.is::<kernray_capture::vm::Error>() => {
-                    Err(anyhow!("{error:#}{}", said()))
-                }
+                Err(error) if error.is::<vm::Error>() => Err(anyhow!("{error:#}{}", said())),
                 Err(error) => Err(error),
             }
         }))

@@ -12,7 +12,8 @@ use kernray_symbols::Search;
 use crate::exit::usage;
 
 /// Samples a second, unless the user says otherwise.
-pub const DEFAULT_FREQUENCY: u32 = 101;
+const DEFAULT_FREQUENCY: u32 = 101;
+pub const MOST_FREQUENCY: u32 = 100_000;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Method {

@@ -9,7 +9,8 @@ use kernray_views::report::Report;
 
 use super::watch::Watch;
 use crate::options::TableOptions;
-use crate::{browser, interrupt, output};
+use crate::recorders::unix::interrupt;
+use crate::{browser, output};
 
 const USUAL_ROWS: usize = 20;
 /// The lines of a table that are no rows.

@@ -1,28 +1,34 @@
 mod target;
 mod text;
+mod this_machine;
 mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{ArgGroup, Args};
 use kernray_model::query::{Filter, Key};
 use kernray_model::{Detail, Mode, Names, Profile, Recording};
-use kernray_symbols::Search;
+use kernray_symbols::{Search, Style};
 
 use self::target::Target;
+use self::this_machine::ThisMachine;
 use self::watch::{Refresh, Source, Watch};
+use super::sampling::SamplingOptions;
 use crate::browser::{self, Browser, Setup};
-use crate::input::this_machine::ThisMachine;
-use crate::options::line::LineOptions;
-use crate::options::vm::{Method, VirtualMachine};
+use crate::exit::usage;
+use crate::options::filter::NameFilterOptions;
 use crate::options::{
-    GraphChoice, NameFilterOptions, SamplingOptions, SourceOptions, SymbolOptions, TableOptions,
-    path, seconds,
+    GraphChoice, KvmOptions, SourceOptions, StyleOptions, SymbolOptions, TableOptions, path,
 };
-use crate::{exit, output};
+use crate::output;
+use crate::recorders::unix::line::LineOptions;
+use crate::recorders::unix::machine::{MOST_FREQUENCY, Method, VirtualMachine};
+use crate::recorders::unix::target::seconds;
+
+const ELSEWHERE: &str = "Other machines";
 
 /// The options that only this machine's sampler has.
 const FOR_THIS_MACHINE: [&str; 14] = [
@@ -47,7 +53,7 @@ const FOR_THIS_MACHINE: [&str; 14] = [
 /// On a terminal this opens the browser of `report`, in which ? lists the keys. An eighth of the
 /// samples fade at each refresh. Nothing is saved.
 #[derive(Args)]
-#[command(mut_arg("comms", |comms| comms.short(None)))]
+#[command(mut_arg("comms", |it| it.short(None)), mut_arg("dsos", |it| it.short(None)))]
 #[command(mut_arg("children", |it| it.help("Also show each row's total with its callees (the default with stacks)")))]
 #[command(mut_arg("baud", |it| it.requires("listen")), mut_arg("follow", |it| it.requires("listen")))]
 #[command(group = ArgGroup::new("elsewhere").conflicts_with_all(FOR_THIS_MACHINE))]
@@ -86,7 +92,7 @@ pub struct Top {
     #[arg(long, group = "elsewhere", requires = "command", help_heading = ELSEWHERE)]
     vm: bool,
 
-    /// How to sample that guest
+    /// How to sample that guest [default: auto]
     #[arg(long, requires = "vm", help_heading = ELSEWHERE)]
     method: Option<Method>,
 
@@ -104,20 +110,27 @@ pub struct Top {
     line: LineOptions,
 
     #[command(flatten)]
-    pub sampling: SamplingOptions,
+    sampling: SamplingOptions,
 
     #[command(flatten)]
     filter: NameFilterOptions,
 
     #[command(flatten)]
-    pub symbols: SymbolOptions,
+    symbols: SymbolOptions,
+
+    #[command(flatten)]
+    style: StyleOptions,
 }
 
-const ELSEWHERE: &str = "Other machines";
-
 impl Top {
-    pub fn run(mut self) -> Result<()> {
-        self.symbols.needs_lines = self.table.sort.contains(&Key::Srcline);
+    pub fn run_under(mut self, kvm: KvmOptions) -> Result<()> {
+        kvm.refuse_files()?;
+        self.sampling.choose_machines(&kvm);
+        self.symbols.inherit(kvm.symbols);
+        self.run()
+    }
+
+    pub fn run(self) -> Result<()> {
         self.source.roots()?;
         let search = Search { shelf: Some(Arc::default()), ..self.symbols.search()? };
         let mut detail =
@@ -129,7 +142,7 @@ impl Top {
             delay: self.delay,
             zero: self.zero,
             detail,
-            style: self.symbols.style(),
+            style: self.style(),
             filter: self.filter(),
         };
         let (watch, running) = Watch::new(source, search, refresh);
@@ -146,7 +159,11 @@ impl Top {
         let mut notes = last.notes();
         notes.truncate(if prints { usize::MAX } else { 3 });
         output::show_notes(&notes, true);
-        self.symbols.judge(&last)
+        self.symbols.strict.judge(last.notes())
+    }
+
+    fn style(&self) -> Style {
+        Style { lines: self.table.sort.contains(&Key::Srcline), ..self.style.style() }
     }
 
     fn filter(&self) -> Filter {
@@ -172,11 +189,11 @@ impl Top {
                 command,
                 search,
             )?;
-            let frequency = match *freq {
-                None => machine.default_frequency(),
-                Some(frequency @ ..=100_000) => frequency as u32,
-                Some(_) => bail!(exit::usage("-F may be at most 100000 for a virtual machine")),
-            };
+            let frequency = freq.unwrap_or(machine.default_frequency().into());
+            let frequency = u32::try_from(frequency).ok().filter(|&it| it <= MOST_FREQUENCY);
+            let frequency = frequency.ok_or_else(|| {
+                usage(format!("-F may be at most {MOST_FREQUENCY} for a virtual machine"))
+            })?;
             let title = self.gdb.clone().unwrap_or_else(|| command[0].to_string_lossy().into());
             return Ok((title, Box::new(Target::of_vm(machine, frequency)?)));
         }
@@ -186,8 +203,7 @@ impl Top {
     fn browse(&self, mut watch: Watch, title: String) -> Result<Option<Profile>> {
         let query = self.table.query(1, true, self.filter());
         let graph = GraphChoice::default().even_if_hidden(query.children);
-        let (table, style, roots) =
-            (&self.table, self.symbols.style(), self.source.roots()?.into());
+        let (table, style, roots) = (&self.table, self.style(), self.source.roots()?.into());
         let setup = Setup { title, query, graph, has_read_stacks: true, table, style, roots };
         let mut browser = Browser::open()?;
         browser.follow(move |feed| {

@@ -3,25 +3,25 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kernray_files::Blob;
 use kernray_formats::perf::write::{Batch, compress};
 use kernray_model::{Detail, Profile, Role};
 use kernray_symbols::{Given, Packed, Scope, Search, build_id_in_notes};
 
 use crate::input::{Input, label};
-use crate::options::SymbolOptions;
+use crate::options::{StyleOptions, SymbolOptions};
 use crate::output;
 
-pub struct GivenSymbols<'a> {
-    options: &'a SymbolOptions,
+pub struct GivenSymbols {
     search: Search,
+    guest_code: bool,
     saved: Vec<PathBuf>,
 }
 
-impl<'a> GivenSymbols<'a> {
-    pub fn new(options: &'a SymbolOptions) -> Result<Self> {
-        Ok(Self { options, search: options.search()?, saved: Vec::new() })
+impl GivenSymbols {
+    pub fn new(options: &SymbolOptions) -> Result<Self> {
+        Ok(Self { search: options.search()?, guest_code: options.guest_code, saved: Vec::new() })
     }
 
     /// Saves the named files, and the lists of each mounted guest, before the first sample.
@@ -60,17 +60,16 @@ impl<'a> GivenSymbols<'a> {
     }
 
     fn used(&self, recording: &Path) -> Result<Vec<Packed>> {
-        anyhow::ensure!(recording.is_file(), "a pipe cannot be read back");
+        ensure!(recording.is_file(), "a pipe cannot be read back");
         let input = Input::open(recording)?;
         let inside = input.saved_symbols();
         let mut search = self.search.clone();
         search.given.retain(|given| given.path.is_dir());
         let search =
             Search { packed: inside, cache: None, this_machine: None, debuginfod: None, ..search };
-        let guest_code = self.options.guest_code;
-        let detail = Detail { stacks: true, guest_code, ..Detail::default() };
+        let detail = Detail { stacks: true, guest_code: self.guest_code, ..Detail::default() };
         let Ok(recording) = input.read_unwound(&detail, &search) else { return Ok(Vec::new()) };
-        let names = kernray_symbols::resolve(&recording, &search, self.options.style());
+        let names = kernray_symbols::resolve(&recording, &search, StyleOptions::default().style());
         let mut files = kernray_symbols::pack(&Profile { recording, names }, &search)?;
         files.retain(|Packed { given, .. }| {
             !self.saved.contains(&given.path)

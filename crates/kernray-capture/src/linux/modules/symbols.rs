@@ -8,9 +8,9 @@ use kernray_formats::bundle::Label;
 use kernray_formats::perf::write::{Batch, compress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::kernel::{self, Kallsyms, Owned};
-use super::modules::{self, Loaded};
-use super::sys;
+use super::{Loaded, build_id};
+use crate::linux::kernel::{self, Kallsyms, Owned};
+use crate::linux::sys;
 
 /// Modules with their compressed symbols.
 type Lists = Vec<(Loaded, Vec<u8>)>;
@@ -25,13 +25,13 @@ pub struct Saver {
 }
 
 impl Saver {
-    pub fn save_now(&mut self, modules: &[Loaded], kallsyms: &Kallsyms, batch: &mut Batch) {
+    pub(super) fn save_now(&mut self, modules: &[Loaded], kallsyms: &Kallsyms, batch: &mut Batch) {
         modules.iter().for_each(|module| save_sections(module, batch));
         self.save_lists(lists(modules.to_vec(), kallsyms), batch);
     }
 
     /// Also adds to `batch` the symbols that have been read since the last call.
-    pub fn save_soon(&mut self, modules: impl Iterator<Item = Loaded>, batch: &mut Batch) {
+    pub(super) fn save_soon(&mut self, modules: impl Iterator<Item = Loaded>, batch: &mut Batch) {
         for module in modules.filter(|module| !self.saved.contains(&folder(module))) {
             if !self.waiting.iter().any(|other| folder(other) == folder(&module)) {
                 save_sections(&module, batch);
@@ -79,7 +79,7 @@ fn lists(modules: Vec<Loaded>, kallsyms: &Kallsyms) -> Lists {
         let symbols = by_owner.get(&*module.name)?.iter();
         let inside = symbols.filter(|symbol| module.range.contains(&symbol.address));
         let text = inside.map(|symbol| symbol.line).collect::<Vec<_>>().concat();
-        let is_same = module.build_id == modules::build_id(&module.name);
+        let is_same = module.build_id == build_id(&module.name);
         let list = compress(&text[..], text.len() as u64).ok()?;
         (is_same && !text.is_empty()).then_some((module, list))
     };

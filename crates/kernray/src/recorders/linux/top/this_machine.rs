@@ -1,4 +1,4 @@
-//! This Linux machine as an input that never ends.
+//! This Linux machine as a source.
 
 use std::process::Stdio;
 
@@ -6,13 +6,14 @@ use anyhow::Result;
 use kernray_capture::linux::{Live, Workload};
 use kernray_model::Note;
 
-use super::Input;
-use crate::options::SamplingOptions;
+use super::watch::Source;
+use crate::input::Input;
+use crate::recorders::linux::sampling::SamplingOptions;
 
 /// Samples until it is dropped, which also ends the command.
 pub struct ThisMachine {
     /// What was asked for and is not to be had.
-    pub notes: Vec<Note>,
+    notes: Vec<Note>,
     live: Live,
     command: Option<Workload>,
 }
@@ -29,17 +30,21 @@ impl ThisMachine {
         })?;
         Ok(Self { notes, live, command })
     }
+}
 
-    /// The samples since the last call, as a recording that holds its kernel's symbols.
-    pub fn take(&mut self) -> Result<Input> {
-        Input::in_memory("this machine", self.live.take())
+impl Source for ThisMachine {
+    fn take(&mut self) -> Result<Option<Input>> {
+        Input::in_memory("this machine", self.live.take()).map(Some)
     }
 
-    /// Says so if the command, or all of the named processes, have exited.
-    pub fn end(&mut self) -> Option<String> {
-        match self.command.as_mut().and_then(Workload::status) {
+    fn amend(&self, notes: &mut Vec<Note>) {
+        notes.extend(self.notes.iter().cloned());
+    }
+
+    fn end(&mut self) -> Result<Option<String>> {
+        Ok(match self.command.as_mut().and_then(Workload::status) {
             Some(status) => Some(format!("the command ended ({status})")),
             None => self.live.has_ended().then(|| "the processes have ended".into()),
-        }
+        })
     }
 }

@@ -1,0 +1,78 @@
+//! From a command line to a profile.
+
+use anyhow::Result;
+use clap::Args;
+use kernray_model::{Detail, Profile, Recording};
+use kernray_symbols::{Given, Search, Style};
+
+use super::filter::FilterOptions;
+use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
+use crate::input::Input;
+use crate::progress::watched;
+use crate::unmatched;
+
+#[derive(Args)]
+pub struct ProfileOptions<I: Args = InputOptions> {
+    #[command(flatten)]
+    pub input: I,
+    #[command(flatten)]
+    pub filter: FilterOptions,
+    #[command(flatten)]
+    pub symbols: SymbolOptions,
+    #[command(flatten)]
+    pub style: StyleOptions,
+}
+
+/// What a command wants of a profile, besides what its options do.
+#[derive(Default)]
+pub struct Needs {
+    pub detail: Detail,
+    /// It shows source lines, so DWARF is read even with --no-inline.
+    pub lines: bool,
+    /// The filter is meant for whole stacks, and not just for their leaves.
+    pub callers: bool,
+    /// Files for this recording alone.
+    pub symbols: Vec<Given>,
+}
+
+impl ProfileOptions {
+    pub fn inherit(&mut self, kvm: KvmOptions) {
+        self.input.default_to(kvm.input());
+        self.symbols.inherit(kvm.symbols);
+    }
+
+    pub fn open(&self) -> Result<Input> {
+        self.symbols.check()?;
+        self.input.open()
+    }
+}
+
+impl<I: Args> ProfileOptions<I> {
+    /// Reads and names the samples.
+    pub fn load(&self, input: Input, needs: Needs) -> Result<&'static Profile> {
+        let Needs { detail, lines, callers, symbols } = needs;
+        let filter = self.filter.filter();
+        let filtered = filter.needs();
+        let detail = Detail {
+            comms: detail.comms || filtered.comms,
+            threads: detail.threads || filtered.threads,
+            cpus: detail.cpus || filtered.cpus,
+            guest_code: self.symbols.guest_code,
+            times: self.filter.times(&input)?,
+            ..detail
+        };
+        let mut search = self.symbols.search_for(&input)?;
+        search.given.extend(symbols);
+        let recording = input.read_unwound(&detail, &search)?;
+        drop(input);
+        let profile = resolve(recording, &search, Style { lines, ..self.style.style() });
+        profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
+        Ok(profile)
+    }
+}
+
+/// The profile is never freed: exiting is much quicker than taking it apart.
+pub fn resolve(recording: Recording, search: &Search, style: Style) -> &'static mut Profile {
+    let names = watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
+    Box::leak(Box::new(Profile { recording, names }))
+}

@@ -1,0 +1,8 @@
+//! The recorders that need Linux's perf events.
+
+mod record;
+mod sampling;
+mod top;
+
+pub use self::record::Record;
+pub use self::top::Top;
