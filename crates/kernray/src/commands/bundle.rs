@@ -37,7 +37,7 @@ impl Bundle {
             format!("{}.bundle", stem.unwrap_or(PERF_FILE.as_ref()).display()).into()
         });
         output::refuse_terminal(Some(&output))?;
-        path::require_other(&output, input.name.as_ref())?;
+        path::require_other(&output, input.name.as_ref(), path::ANOTHER_OUTPUT)?;
 
         let detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };

@@ -82,7 +82,9 @@ impl Export {
         self.check()?;
         let source = &source_text(self.source.roots()?);
         let input = self.profile.open()?;
-        self.output.iter().try_for_each(|it| path::require_other(it, input.name.as_ref()))?;
+        if let Some(output) = &self.output {
+            path::require_other(output, input.name.as_ref(), path::ANOTHER_OUTPUT)?;
+        }
         let title = Path::new(&input.name).file_name().unwrap_or_default();
         let title = &title.to_string_lossy().into_owned();
         let (detail, lines) = (self.format.detail(), self.format.has_lines());

@@ -48,7 +48,7 @@ impl Symtab {
         match self.output.as_deref() {
             Some(file) => {
                 output::refuse_terminal(Some(file))?;
-                path::require_other(file, &self.kernel)?;
+                path::require_other(file, &self.kernel, "use --embed instead")?;
                 output::to_file(Some(file), |out| out.write_all(&table))?;
                 output::say(&format!("wrote {what}"));
             }

@@ -10,6 +10,8 @@ use kernray_files::is_same_file;
 
 use crate::exit::usage;
 
+pub const ANOTHER_OUTPUT: &str = "name another file with -o";
+
 pub fn parser() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().map(|path| expand_home(&path))
 }
@@ -36,10 +38,9 @@ pub fn require(path: &Path, advice: &str) -> Result<()> {
 }
 
 /// Fails if writing `output` would destroy `input`.
-pub fn require_other(output: &Path, input: &Path) -> Result<()> {
+pub fn require_other(output: &Path, input: &Path, advice: &str) -> Result<()> {
     if output != Path::new("-") && is_same_file(output, input) {
-        let output = output.display();
-        return Err(usage(format!("{output} is the input itself; name another file with -o")));
+        return Err(usage(format!("{} is the input itself; {advice}", output.display())));
     }
     Ok(())
 }

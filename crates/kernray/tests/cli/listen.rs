@@ -229,7 +229,7 @@ fn what_goes_wrong_is_explained_and_the_earlier_recording_stays() {
     for (arguments, status, words) in [
         ("missing", 2, "--follow"),
         ("text --baud 9600", 2, "no serial port"),
-        ("profile.kray", 2, "the source itself"),
+        ("profile.kray", 2, "the input itself"),
         ("stale", 1, "start the target first"),
         ("text", 1, "drains its probe"),
         ("junk", 1, "no stream"),

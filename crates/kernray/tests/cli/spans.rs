@@ -47,6 +47,12 @@ fn a_region_has_its_figures_without_the_overhead() {
 }
 
 #[test]
+fn regions_alone_draw_no_warning_about_samples() {
+    let outcome = steady().lab().run("export --format trace --strict");
+    assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""));
+}
+
+#[test]
 fn a_warm_up_is_pointed_out_and_the_fix_leaves_it_out() {
     let mut stream = Kray::new(probe_header());
     stream.frame(|out| region(1, "alloc").encode(out));

@@ -34,7 +34,7 @@ impl Listen {
         let search = self.target.search()?;
         let name = self.target.output.display();
         let mut out = self.target.journal()?;
-        path::require_other(&self.target.output, &self.source)?;
+        path::require_other(&self.target.output, &self.source, path::ANOTHER_OUTPUT)?;
         let interrupted = &*interrupt::catch()?;
         let (source, line) = self.line.open(&self.source)?;
         let baud =

@@ -78,7 +78,7 @@ fn what_cannot_be_done_leaves_the_kernel_alone_and_says_how_to_go_on() {
             1,
             ["kernel.elf has no .kernray_symtab", "BYTE(0) . += 1K"],
         ),
-        (&roomless, "kernel.elf -o kernel.elf", 2, ["the kernel itself", "--embed"]),
+        (&roomless, "kernel.elf -o kernel.elf", 2, ["the input itself", "--embed"]),
         (&roomless, "kernel.o -o table", 1, ["kernel.o", "the linked kernel"]),
         (&roomless, "stripped.elf -o table", 1, ["stripped.elf", "before it is stripped"]),
         (&roomless, "missing.elf -o table", 2, ["missing.elf", "no such file"]),
