@@ -17,7 +17,7 @@ C := i386-instrument i386-mcount i386-fentry
 all: $(patsubst %,$(OUT)/%.elf,$(RUST) $(C) smallest smallest-off)
 
 # Where rustup cannot add the targets, `cargo xtask test` builds them.
-KERNRAY_DOWNLOADS ?= $(or $(CARGO_TARGET_DIR),../../target)/debian
+KERNRAY_DOWNLOADS ?= $(or $(CARGO_TARGET_DIR),../../target)/downloads
 SYSROOT := $(abspath $(wildcard $(KERNRAY_DOWNLOADS)/rust-$(word 2,$(shell rustc --version))))
 # It would take the place of the flags in .cargo/config.toml.
 unexport RUSTFLAGS

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::debian;
+use crate::downloads;
 use crate::process::{cargo, output, run};
 
 const TARGETS: [&str; 4] = [
@@ -23,9 +23,9 @@ pub fn install() -> Result<()> {
     let version = rustc("--version")?;
     let version = version.split(' ').nth(1).context("rustc names no version")?;
     let own = PathBuf::from(rustc("--print=sysroot")?);
-    let built = debian::folder()?.join(format!("rust-{version}"));
+    let name = format!("rust-{version}");
     let has_all = |root: &Path| TARGETS.iter().all(|target| libraries(root, target).exists());
-    if has_all(&own) || has_all(&built) {
+    if has_all(&own) || has_all(&downloads::folder()?.join(&name)) {
         return Ok(());
     }
     eprintln!("Adding Rust's bare-metal targets");
@@ -34,12 +34,9 @@ pub fn install() -> Result<()> {
         return Ok(());
     }
     eprintln!("rustup cannot add them, so building them from source");
-    let work = debian::folder()?.join(format!(".rust-{}", std::process::id()));
-    let result = source(&own, version, &work)
-        .and_then(|source| build(&source, &work))
-        .and_then(|tree| Ok(fs::rename(tree, &built)?));
-    fs::remove_dir_all(&work).ok();
-    result.with_context(|| format!("install these Rust targets by hand: {}", TARGETS.join(" ")))
+    downloads::once(&name, |work| build(&source(&own, version, work)?, work))
+        .with_context(|| format!("install these Rust targets by hand: {}", TARGETS.join(" ")))?;
+    Ok(())
 }
 
 fn source(own: &Path, version: &str, work: &Path) -> Result<PathBuf> {

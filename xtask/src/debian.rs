@@ -1,6 +1,4 @@
 //! Debian packages of any suite or architecture, unpacked into a folder and never installed.
-//!
-//! They lie in `$KERNRAY_DOWNLOADS`, by default `target/debian`, where tests look for them.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,23 +7,22 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::process::{output, target_folder};
-
-pub const FOLDER_VARIABLE: &str = "KERNRAY_DOWNLOADS";
+use crate::downloads;
+use crate::process::output;
 
 pub struct Download {
     /// The name of its folder.
-    pub name: &'static str,
-    pub suite: &'static str,
+    name: &'static str,
+    suite: &'static str,
     /// `None` for this machine's.
-    pub architecture: Option<&'static str>,
-    /// What they depend on comes with them.
-    pub packages: &'static [&'static str],
+    architecture: Option<&'static str>,
+    /// What they depend on comes with them. None names a build, since the archive drops old ones.
+    packages: &'static [&'static str],
     /// Each gets a script in `run/` that starts it with the libraries of its own suite.
-    pub programs: &'static [&'static str],
+    programs: &'static [&'static str],
 }
 
-pub const fn kernel(
+const fn without_programs(
     name: &'static str,
     suite: &'static str,
     architecture: &'static str,
@@ -35,21 +32,21 @@ pub const fn kernel(
 }
 
 pub const CLOUD_KERNEL: Download =
-    kernel("kernel-cloud-amd64", "bookworm", "amd64", &["linux-image-cloud-amd64"]);
-/// The build that the example was recorded on.
-pub const DEBUG_KERNEL: Download = kernel(DEBUG_PACKAGE, "bookworm", "amd64", &[DEBUG_PACKAGE]);
-const DEBUG_PACKAGE: &str = "linux-image-6.1.0-59-cloud-amd64-dbg";
+    without_programs("kernel-cloud-amd64", "bookworm", "amd64", &["linux-image-cloud-amd64"]);
+pub const DEBUG_KERNEL: Download =
+    without_programs("kernel-debug-amd64", "bookworm", "amd64", &["linux-image-cloud-amd64-dbg"]);
 pub const ARMHF_KERNEL: Download =
-    kernel("kernel-armhf", "bookworm", "armhf", &["linux-image-armmp", "busybox-static"]);
-pub const ARM64_KERNEL: Download = kernel(
+    without_programs("kernel-armhf", "bookworm", "armhf", &["linux-image-armmp", "busybox-static"]);
+pub const ARM64_KERNEL: Download = without_programs(
     "kernel-cloud-arm64",
     "bookworm",
     "arm64",
     &["linux-image-cloud-arm64", "busybox-static"],
 );
 pub const NEW_KERNEL: Download =
-    kernel("kernel-new-amd64", "sid", "amd64", &["linux-image-cloud-amd64"]);
-pub const BUSYBOX: Download = kernel("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
+    without_programs("kernel-new-amd64", "sid", "amd64", &["linux-image-cloud-amd64"]);
+pub const BUSYBOX: Download =
+    without_programs("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
 
 pub const NEW_PERF: Download = Download {
     name: "perf-new",
@@ -89,28 +86,14 @@ const fn from_sid(name: &'static [&'static str; 1]) -> Download {
     Download { name: name[0], suite: "sid", architecture: None, packages: name, programs: name }
 }
 
-pub fn folder() -> Result<PathBuf> {
-    match env::var_os(FOLDER_VARIABLE) {
-        Some(folder) => Ok(std::path::absolute(folder)?),
-        None => Ok(target_folder()?.join("debian")),
-    }
-}
-
 impl Download {
-    /// Its folder, which appears only when it is whole.
     pub fn fetch(&self) -> Result<PathBuf> {
-        let root = folder()?.join(self.name);
-        if !root.exists() {
-            eprintln!("Downloading {} from Debian {}", self.packages.join(", "), self.suite);
-            let work = folder()?.join(format!(".{}-{}", self.name, std::process::id()));
-            let unpacked = self.unpack(&work).and_then(|tree| Ok(fs::rename(tree, &root)?));
-            fs::remove_dir_all(&work).ok();
-            unpacked.with_context(|| format!("cannot download {}", self.name))?;
-        }
-        Ok(root)
+        downloads::once(self.name, |work| self.unpack(work))
+            .with_context(|| format!("cannot download {}", self.name))
     }
 
     fn unpack(&self, work: &Path) -> Result<PathBuf> {
+        eprintln!("Downloading {} from Debian {}", self.packages.join(", "), self.suite);
         for part in ["lists/partial", "archives/partial", "tree"] {
             fs::create_dir_all(work.join(part))?;
         }
@@ -202,9 +185,13 @@ fn write_launcher(tree: &Path, program: &str) -> Result<()> {
 
     let inside = libraries.iter().filter_map(|folder| folder.strip_prefix(tree).ok());
     let path: Vec<_> = inside.map(|folder| format!("$root/{}", folder.display())).collect();
+    // Otherwise QEMU tries the modules of the installed version, and warns of each.
+    let modules = path.iter().zip(&libraries).find(|(_, folder)| folder.join("qemu").exists());
+    let settings = modules.map(|(folder, _)| format!("export QEMU_MODULE_DIR=\"{folder}/qemu\"\n"));
     let script = format!(
-        "#!/bin/sh\nroot=$(dirname \"$0\")/..\n\
+        "#!/bin/sh\nroot=$(dirname \"$0\")/..\n{}\
          exec \"$root/usr/bin/loader\" --library-path \"{}\" \"$root/usr/bin/{program}\" \"$@\"\n",
+        settings.unwrap_or_default(),
         path.join(":")
     );
     let launcher = tree.join("run").join(program);

@@ -6,17 +6,23 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub fn workspace() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
 
 pub fn cargo(arguments: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    cargo.args(arguments.split_whitespace()).current_dir(WORKSPACE);
+    cargo.args(arguments.split_whitespace()).current_dir(workspace());
     cargo
 }
 
+pub fn metadata(options: &str) -> Result<serde_json::Value> {
+    let text = output(&mut cargo(&format!("metadata --format-version 1 {options}")))?;
+    Ok(serde_json::from_str(&text)?)
+}
+
 pub fn target_folder() -> Result<PathBuf> {
-    let metadata = output(&mut cargo("metadata --no-deps --format-version 1"))?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let metadata = metadata("--no-deps")?;
     Ok(metadata["target_directory"].as_str().context("cargo names no target folder")?.into())
 }
 

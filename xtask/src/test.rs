@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{bare_metal, cross, npm, process, tools, web};
+use crate::{bare_metal, cross, downloads, firefox_profiler, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
@@ -22,7 +22,7 @@ const SLOW: &str = "slow::";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the tests whose names hold one of these words
+    /// Run only the tests whose names hold one of these words; slow ones only with --slow
     filters: Vec<String>,
     /// Run the tests that take many minutes, instead of the others
     #[arg(long)]
@@ -30,20 +30,20 @@ pub struct Options {
 }
 
 pub fn run(Options { filters, slow }: &Options) -> Result<()> {
-    tools::install_missing()?;
+    tools::install_missing(tools::FOR_TESTS)?;
     web::install()?;
     bare_metal::install()?;
     for download in DOWNLOADS.iter().chain(if *slow { SLOW_DOWNLOADS } else { &[] }) {
         download.fetch()?;
     }
-    npm::FIREFOX_PROFILER.fetch()?;
+    firefox_profiler::fetch()?;
     if *slow {
         for board in [cross::Board::Armhf, cross::Board::Arm64] {
             cross::run(&cross::Options { board, debug: true })?;
         }
     }
     let mut cargo = process::cargo("test --workspace --no-fail-fast -- --include-ignored");
-    cargo.env(debian::FOLDER_VARIABLE, debian::folder()?);
+    cargo.env(downloads::VARIABLE, downloads::folder()?);
     let perf = tools::find("perf").context("perf is installed but does not run")?;
     if let Some(folder) = perf.parent().filter(|folder| folder.is_absolute()) {
         let usual = env::var_os("PATH").unwrap_or_default();

@@ -7,8 +7,10 @@ use anyhow::{Context, Result};
 
 use crate::process::{is_root, kernel_setting, output, run, works};
 
-/// Each program with the packages that have it. The first that apt knows is installed.
-const TOOLS: &[(&str, &[&str])] = &[
+/// A program, with the packages that have it. The first that apt knows is installed.
+pub type Tool = (&'static str, &'static [&'static str]);
+
+pub const FOR_TESTS: &[Tool] = &[
     ("perf", &["linux-perf", "linux-tools-generic"]),
     ("cc", &["gcc"]),
     ("objcopy", &["binutils"]),
@@ -32,16 +34,13 @@ const TOOLS: &[(&str, &[&str])] = &[
     ("shellcheck", &["shellcheck"]),
 ];
 
-pub fn install_missing() -> Result<()> {
-    let missing: Vec<_> = TOOLS.iter().filter(|(program, _)| find(program).is_none()).collect();
+pub fn install_missing(tools: &[Tool]) -> Result<()> {
+    let missing: Vec<_> = tools.iter().filter(|(program, _)| find(program).is_none()).collect();
     if missing.is_empty() {
         return Ok(());
     }
     let names = missing.iter().map(|&&(program, _)| program).collect::<Vec<_>>().join(", ");
-    eprintln!("Installing {names}");
-    run(apt_get().arg("update")).with_context(|| format!("install these by hand: {names}"))?;
-    let mut install = apt_get();
-    install.args(["install", "--yes", "--no-install-recommends"]);
+    let mut install = installer(&names)?;
     for (program, packages) in missing {
         let package = packages.iter().find(|package| apt_knows(package));
         install.arg(package.with_context(|| format!("apt has no package with {program}"))?);
@@ -49,11 +48,17 @@ pub fn install_missing() -> Result<()> {
     run(&mut install)
 }
 
-/// For what only some tasks need.
 pub fn install(packages: &[&str]) -> Result<()> {
-    let names = packages.join(", ");
+    run(installer(&packages.join(", "))?.args(packages))
+}
+
+/// Brings apt's lists up to date, and returns a command that lacks only the packages.
+fn installer(names: &str) -> Result<Command> {
+    eprintln!("Installing {names}");
     run(apt_get().arg("update")).with_context(|| format!("install these by hand: {names}"))?;
-    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages))
+    let mut install = apt_get();
+    install.args(["install", "--yes", "--no-install-recommends"]);
+    Ok(install)
 }
 
 /// Ubuntu's `perf` is a script that refuses to run unless the package for this very kernel is

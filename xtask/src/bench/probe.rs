@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::{Bench, Row};
-use crate::{bare_metal, debian, process};
+use crate::{bare_metal, downloads, process};
 
 /// With `shift=0`, the guest's time-stamp counter counts its instructions.
 const OPTIONS: &str = "-accel tcg -icount shift=0 -nic none -display none -serial stdio -no-reboot";
@@ -17,7 +17,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     let kernels = ["costs.elf", "smallest.elf", "smallest-off.elf"].map(|name| out.join(name));
     let mut make = Command::new("make");
     make.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../guests/probe"));
-    make.env(debian::FOLDER_VARIABLE, debian::folder()?);
+    make.env(downloads::VARIABLE, downloads::folder()?);
     process::output(make.arg(format!("OUT={}", out.display())).args(&kernels))?;
 
     let [costs, with_probe, without] = kernels;

@@ -10,13 +10,11 @@ use serde_json::Value;
 
 use super::measure::{self, Cost};
 use super::{Bench, Row};
-use crate::{debian, process};
+use crate::{debian, downloads, process};
 
 const ADDRESSES: usize = 20_000;
 const LEAST_AGREEMENT: f64 = 0.999;
 const BLAZECLI: &str = "0.1.14";
-const KERNEL: &str = "usr/lib/debug/boot/vmlinux-6.1.0-59-cloud-amd64";
-const MODULE: &str = "usr/lib/debug/lib/modules/6.1.0-59-cloud-amd64/kernel/fs/xfs/xfs.ko";
 const MODULE_TEXT: u64 = 0x100_0000;
 
 /// A file with random addresses in its functions.
@@ -53,7 +51,7 @@ pub fn one(bench: &Bench) -> Result<Vec<Row>> {
 
 /// llvm-symbolizer confuses a module's sections, so it gets the module as a linker relocates it.
 pub fn module(bench: &Bench) -> Result<Vec<Row>> {
-    let module = debian::DEBUG_KERNEL.fetch()?.join(MODULE);
+    let module = debug_file("lib/modules", "")?.join("kernel/fs/xfs/xfs.ko");
     let script = format!("SECTIONS {{ .text {MODULE_TEXT:#x} : {{ *(.text) }} }}");
     fs::write(bench.folder.join("xfs.ld"), script)?;
     let link = "--script xfs.ld --unresolved-symbols=ignore-all --noinhibit-exec -o xfs.elf";
@@ -66,7 +64,7 @@ pub fn module(bench: &Bench) -> Result<Vec<Row>> {
 
 impl<'a> Subject<'a> {
     fn kernel(bench: &'a Bench) -> Result<Self> {
-        let kernel = debian::DEBUG_KERNEL.fetch()?.join(KERNEL);
+        let kernel = debug_file("boot", "vmlinux-")?;
         Self::new(bench, kernel.display().to_string(), kernel)
     }
 
@@ -163,8 +161,16 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// The entry of a folder of the debug package that starts so, and ends with the kernel's release.
+fn debug_file(folder: &str, start: &str) -> Result<PathBuf> {
+    let folder = debian::DEBUG_KERNEL.fetch()?.join("usr/lib/debug").join(folder);
+    let mut entries = folder.read_dir()?.flatten();
+    let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(start));
+    Ok(found.with_context(|| format!("{} has no {start}*", folder.display()))?.path())
+}
+
 fn blazecli() -> Result<PathBuf> {
-    let root = debian::folder()?.join("blazecli");
+    let root = downloads::folder()?.join("blazecli");
     let program = root.join("bin/blazecli");
     if !program.exists() {
         let install = format!("install blazecli --version {BLAZECLI} --locked --root");

@@ -160,16 +160,25 @@ mod slow {
     #[test]
     #[ignore = "needs Debian's debug kernel"]
     fn a_real_module_shows_its_inlined_functions() {
-        let lab = crate::example::lab();
-        let package = downloaded("linux-image-6.1.0-59-cloud-amd64-dbg");
-        let options = format!(
-            "example/perf.data --symbols-from example --symbols-from {} --dsos [sha3_generic]",
-            package.display()
+        let module = downloaded(
+            "kernel-debug-amd64/usr/lib/debug/lib/modules/*/kernel/crypto/sha3_generic.ko",
         );
-        let (with, without) = (lab.report(&options), lab.report(&format!("{options} --no-inline")));
-        assert_eq!(without.counts("sym")["crypto_sha3_update"], 435);
-        let hottest = with.rows().next().unwrap();
-        assert_eq!((&hottest["sym"], &hottest["inlined"]), (&"keccakf".into(), &true.into()));
+        let lab = Lab::empty().with("sha3_generic.ko", std::fs::read(module).unwrap());
+        let symbols = Outcome::of(&mut lab.command("llvm-nm", "-S sha3_generic.ko")).success();
+        let update = symbols.lines().find(|line| line.ends_with(" T crypto_sha3_update")).unwrap();
+        let [start, size] =
+            [0, 1].map(|at| u64::from_str_radix(update.split(' ').nth(at).unwrap(), 16).unwrap());
+        let mut data = LINUX.recording();
+        data.module_map("[sha3_generic]", MODULES..MODULES + 0x4000);
+        for offset in start..start + size {
+            data.sample(in_kernel(MODULES + offset));
+        }
+        lab.write("perf.data", data.file());
+
+        let without = lab.report("--symbols-from sha3_generic.ko --no-inline");
+        assert_eq!(without.names(), [format!("crypto_sha3_update: {size}")]);
+        let with = lab.report("--symbols-from sha3_generic.ko");
+        assert!(with.rows().any(|row| row["sym"] == "keccakf" && row["inlined"] == true));
         assert_eq!(with.by("dso"), without.by("dso"));
     }
 }

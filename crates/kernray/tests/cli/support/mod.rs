@@ -41,7 +41,7 @@ pub fn hex(bytes: &[u8]) -> String {
 /// A file in the Debian packages that `cargo xtask test` unpacks. A `*` ends a prefix of a name.
 #[track_caller]
 pub fn downloaded(pattern: &str) -> PathBuf {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debian");
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("downloads");
     let root = std::env::var_os("KERNRAY_DOWNLOADS").map_or(target, PathBuf::from);
     let found = pattern.split('/').try_fold(root, |folder, name| match name.strip_suffix('*') {
         None => Some(folder.join(name)).filter(|path| path.exists()),
