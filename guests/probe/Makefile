@@ -25,12 +25,12 @@ cargo = cargo $(1) --quiet --locked --target $(2) --target-dir $(OUT)/cargo \
 	$(if $(SYSROOT),--config 'target.$(2).rustflags = ["--sysroot=$(SYSROOT)"]')
 
 $(RUST:%=$(OUT)/%.elf): $(OUT)/%.elf: always
-	$(call cargo,build,$(target.$*)) --release --bin $*
-	cp $(OUT)/cargo/$(target.$*)/release/$* $@
+	$(call cargo,build,$(target.$*)) --release --example $*
+	cp $(OUT)/cargo/$(target.$*)/release/examples/$* $@
 
 $(OUT)/smallest.elf $(OUT)/smallest-off.elf: $(OUT)/smallest%elf: always
-	$(call cargo,build,$(target.cortex_m)) --profile small --bin smallest $(if $(findstring off,$*),--features off)
-	cp $(OUT)/cargo/$(target.cortex_m)/small/smallest $@
+	$(call cargo,build,$(target.cortex_m)) --profile small --example smallest $(if $(findstring off,$*),--features off)
+	cp $(OUT)/cargo/$(target.cortex_m)/small/examples/smallest $@
 
 # Every call in the source stays a call, so that the stacks and the counts are known.
 COMPILE := clang --target=i386-linux-elf -O2 -g -Wall -Wextra -Werror -I.. -I../../crates/kernray-probe/include \
@@ -48,7 +48,7 @@ lint: $(RUST:%=lint-%)
 	cargo fmt --check
 
 lint-%:
-	$(call cargo,clippy,$(target.$*)) --bin $* $(if $(findstring cortex_m,$*),--bin smallest) -- -D warnings
+	$(call cargo,clippy,$(target.$*)) --example $* $(if $(findstring cortex_m,$*),--example smallest) -- -D warnings
 	$(call cargo,clippy,$(target.$*)) --manifest-path ../../crates/kernray-probe/Cargo.toml -- -D warnings
 
 .PHONY: all always lint

@@ -3,6 +3,7 @@
 mod bare_metal;
 mod bench;
 mod cross;
+mod deb;
 mod debian;
 mod downloads;
 mod firefox_profiler;
@@ -27,6 +28,8 @@ enum Task {
     Cross(cross::Options),
     /// Check that kernray compiles for macOS and Windows
     Portable,
+    /// Build a Debian package, and print its path
+    Deb(deb::Options),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::Cross(options) => cross::run(&options),
         Task::Portable => portable::run(),
+        Task::Deb(options) => deb::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))

@@ -32,6 +32,11 @@ pub const FOR_TESTS: &[Tool] = &[
     ("npm", &["npm"]),
     ("script", &["bsdutils"]),
     ("shellcheck", &["shellcheck"]),
+    ("git", &["git"]),
+    ("lintian", &["lintian"]),
+    ("man", &["man-db"]),
+    ("zsh", &["zsh"]),
+    ("fish", &["fish"]),
 ];
 
 pub fn install_missing(tools: &[Tool]) -> Result<()> {

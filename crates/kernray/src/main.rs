@@ -8,6 +8,7 @@ mod exit;
 mod input;
 mod options;
 mod output;
+mod packaging;
 mod progress;
 mod recorders;
 #[cfg(all(test, target_os = "linux"))]
@@ -16,7 +17,7 @@ mod unmatched;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// A profiler for kernels, modules, guests and firmware.
 ///
@@ -29,7 +30,10 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    exit::status(Cli::parse().command.run())
+    exit::status(match packaging::requested() {
+        Some(folder) => packaging::write(Cli::command(), &folder),
+        None => Cli::parse().command.run(),
+    })
 }
 
 #[cfg(test)]

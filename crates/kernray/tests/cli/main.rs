@@ -16,6 +16,8 @@ mod exports;
 mod fixes;
 mod guests;
 mod history;
+#[cfg(target_os = "linux")]
+mod installing;
 mod kernel_images;
 mod linker_maps;
 #[cfg(unix)]
