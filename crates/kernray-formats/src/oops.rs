@@ -60,7 +60,7 @@ impl Scanner {
         let words: Vec<_> = words(&line).collect();
         let is_heading = words.iter().any(|word| word.is_among(&TRACE));
         let (mut mentions, mut role) = (Vec::new(), None);
-        let mut rest = &line[..];
+        let (mut rest, mut counted, mut column) = (&line[..], 0, 0);
         for (index, word) in words.iter().enumerate() {
             if word.after.len() >= rest.len() {
                 continue;
@@ -90,7 +90,9 @@ impl Scanner {
             }
             let question =
                 Question { spot, is_return, is_certain: is_list || is_alone || is_sized };
-            mentions.push(Mention { question, column: word.before.chars().count(), is_alone });
+            column += word.before[counted..].chars().count();
+            counted = word.before.len();
+            mentions.push(Mention { question, column, is_alone });
         }
         self.in_trace = is_heading || self.in_trace && !mentions.is_empty();
         mentions.retain(|Mention { question, is_alone, .. }| match question.spot {

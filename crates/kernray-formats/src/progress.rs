@@ -8,7 +8,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn restart(&self, total: u64) {
+    pub(crate) fn restart(&self, total: u64) {
         self.done.store(0, Relaxed);
         self.total.store(total, Relaxed);
     }

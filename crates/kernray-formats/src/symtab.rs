@@ -60,4 +60,9 @@ mod tests {
         assert_eq!(name(0x10_012f).unwrap(), "net::rx+0xff");
         assert_eq!([0xf_ffff, 0x10_0020, 0x10_0130].map(name), [None, None, None]);
     }
+
+    #[test]
+    fn a_later_version_is_refused() {
+        assert!(Symtab::new(&[b"KSYM\x02", &VERSION_1[5..]].concat()).is_none());
+    }
 }

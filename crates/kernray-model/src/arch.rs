@@ -1,7 +1,7 @@
 use std::fmt;
 
 /// Instruction sets that share a machine: a host runs guests and programs of its own family.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     X86,
     Arm,
@@ -13,7 +13,7 @@ pub enum Family {
     Sparc,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Arch {
     pub family: Family,
     pub bits: u8,

@@ -8,6 +8,7 @@ mod arch;
 mod bits;
 mod clock;
 mod decode;
+mod facts;
 mod health;
 mod identity;
 mod items;

@@ -1,14 +1,10 @@
 //! Cuts an endless stream into slices that can each be read alone, for a live view.
 
-use std::collections::VecDeque;
-
 use kernray_model::Note;
 
-use super::wire::{Header, ImageKind, Load, Out, Task};
+use super::facts::Facts;
 use super::{Health, Item, Parser, Piece, Record, Splitter};
 
-/// A target need not tell when a task or a program ends, so the oldest are forgotten.
-const MOST_FACTS: usize = 8192;
 /// Nothing more is kept for a reader that has stopped asking.
 const MOST_PENDING: usize = 64 << 20;
 /// What a reader makes of a slice's place in the stream, and only the whole stream can tell.
@@ -25,26 +21,6 @@ pub struct Slicer {
     text: Vec<u8>,
     /// How many samples had come when this slice began.
     samples: u64,
-}
-
-/// The frames that give later samples their meaning.
-#[derive(Default)]
-struct Facts {
-    header: Vec<u8>,
-    /// In the order in which they were last told.
-    others: VecDeque<(Subject, Vec<u8>)>,
-}
-
-/// A fact replaces an earlier one on the same subject.
-#[derive(PartialEq, Eq)]
-enum Subject {
-    Place {
-        space: u64,
-        start: u64,
-    },
-    Task(u64),
-    /// Only the very same frame replaces it, and it is the last to be forgotten.
-    Itself,
 }
 
 impl Slicer {
@@ -95,57 +71,6 @@ impl Slicer {
     }
 }
 
-impl Facts {
-    /// Times become 0, since a clock that wraps cannot tell how long ago they were.
-    fn learn(&mut self, record: &Record, frame: &[u8]) {
-        let (subject, frame) = match *record {
-            // A serial of 0 would seem to be a reboot.
-            Record::Header(header) => {
-                let header = Header { serial: header.serial.max(1), ..header };
-                return self.header = encoded(|out| header.encode(out));
-            }
-            Record::Unload(unload) => {
-                let place = Subject::Place { space: unload.space, start: unload.start };
-                return self.others.retain(|(subject, _)| *subject != place);
-            }
-            Record::Load(load) => {
-                let subject = match (load.kind, load.space) {
-                    (ImageKind::Kernel, _) | (ImageKind::Program, 0) => Subject::Itself,
-                    (_, space) => Subject::Place { space, start: load.start },
-                };
-                (subject, encoded(|out| Load { time: load.time.and(Some(0)), ..load }.encode(out)))
-            }
-            Record::Task(task) => {
-                (Subject::Task(task.task), encoded(|out| Task { time: None, ..task }.encode(out)))
-            }
-            Record::Note(_) => (Subject::Itself, frame.into()),
-            _ => return,
-        };
-        let is_itself = subject == Subject::Itself;
-        match self.others.iter().position(|old| old.0 == subject && (!is_itself || old.1 == frame))
-        {
-            Some(_) if is_itself => return,
-            Some(old) => _ = self.others.remove(old),
-            None if self.others.len() == MOST_FACTS => {
-                let oldest = self.others.iter().position(|(old, _)| *old != Subject::Itself);
-                self.others.remove(oldest.unwrap_or(MOST_FACTS - 1));
-            }
-            None => {}
-        }
-        self.others.push_back((subject, frame));
-    }
-
-    fn frames(&self) -> Vec<u8> {
-        self.header.iter().chain(self.others.iter().flat_map(|(_, frame)| frame)).copied().collect()
-    }
-}
-
-fn encoded(encode: impl FnOnce(Out)) -> Vec<u8> {
-    let mut frame = Vec::new();
-    encode(&mut |byte| frame.push(byte));
-    frame
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -155,7 +80,7 @@ mod tests {
 
     use super::*;
     use crate::Progress;
-    use crate::stream::wire::{Sample, Unload};
+    use crate::stream::wire::{Header, ImageKind, Load, Sample, Task, Unload};
     use crate::stream::{Dialect, Stream, Writer};
 
     fn read(bytes: Vec<u8>) -> Recording {
@@ -220,14 +145,5 @@ mod tests {
                 "{portion}"
             );
         }
-    }
-
-    #[test]
-    fn tasks_that_never_end_do_not_pile_up() {
-        let mut facts = Facts::default();
-        for task in 0..MOST_FACTS as u64 + 10 {
-            facts.learn(&Record::Task(Task { time: None, task, process: 0, name: "t" }), &[]);
-        }
-        assert_eq!(facts.others.len(), MOST_FACTS);
     }
 }

@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::wire::{
-    Caller, Calls, Counted, Header, Load, Loss, MAX_STACK_BYTES, Note, NoteKind, Out, Region,
-    Sample, Span, StackEnd, Task, Unload,
+    Caller, Header, Load, MAX_STACK_BYTES, Note, NoteKind, Out, Sample, StackEnd, Task, Unload,
 };
 
 const SAMPLES_PER_HEADER: u64 = 1024;
@@ -26,7 +25,8 @@ pub struct Writer<W: Write> {
     header: Header<'static>,
     build_id: Vec<u8>,
     event: String,
-    totals: BTreeMap<(Counted, u32), Loss>,
+    /// Each CPU's next sequence number.
+    sequences: BTreeMap<u32, u32>,
     samples: u64,
 }
 
@@ -40,7 +40,7 @@ impl<W: Write> Writer<W> {
             header: Header::default(),
             build_id: Vec::new(),
             event: String::new(),
-            totals: BTreeMap::new(),
+            sequences: BTreeMap::new(),
             samples: 0,
         };
         writer.set_header(header)?;
@@ -58,7 +58,9 @@ impl<W: Write> Writer<W> {
 
     /// The writer sets `sequence`, and leaves out callers and stack bytes that no frame holds.
     pub fn sample(&mut self, sample: &Sample, callers: &[Caller]) -> io::Result<()> {
-        let mut sample = Sample { sequence: self.next(Counted::Samples, sample.cpu), ..*sample };
+        let sequence = self.sequences.entry(sample.cpu).or_default();
+        let mut sample = Sample { sequence: *sequence, ..*sample };
+        *sequence = sequence.wrapping_add(1);
         let stack = sample.state.stack;
         sample.state.stack = &stack[..stack.len().min(MAX_STACK_BYTES)];
         if callers.len() > MOST_CALLERS {
@@ -71,14 +73,6 @@ impl<W: Write> Writer<W> {
         self.append(|out| sample.encode(callers.iter().copied().take(MOST_CALLERS), out))
     }
 
-    /// Tells of `count` more samples that could not be taken or kept.
-    pub fn dropped(&mut self, cpu: u32, count: u64) -> io::Result<()> {
-        let totals = self.totals_of(Counted::Samples, cpu);
-        totals.dropped += count;
-        let loss = *totals;
-        self.append(|out| loss.encode(out))
-    }
-
     pub fn load(&mut self, load: &Load) -> io::Result<()> {
         self.append(|out| load.encode(out))
     }
@@ -89,20 +83,6 @@ impl<W: Write> Writer<W> {
 
     pub fn task(&mut self, task: &Task) -> io::Result<()> {
         self.append(|out| task.encode(out))
-    }
-
-    pub fn region(&mut self, region: &Region) -> io::Result<()> {
-        self.append(|out| region.encode(out))
-    }
-
-    /// The writer sets `sequence`.
-    pub fn span(&mut self, span: &Span) -> io::Result<()> {
-        let span = Span { sequence: self.next(Counted::Spans, span.cpu), ..*span };
-        self.append(|out| span.encode(out))
-    }
-
-    pub fn calls(&mut self, calls: &Calls) -> io::Result<()> {
-        self.append(|out| calls.encode(out))
     }
 
     pub fn note(&mut self, kind: NoteKind, text: &str) -> io::Result<()> {
@@ -134,16 +114,6 @@ impl<W: Write> Writer<W> {
         Header { build_id: &self.build_id, event: &self.event, ..self.header }
             .encode(&mut |byte| self.buffer.push(byte));
         self.header.serial = self.header.serial.saturating_add(1);
-    }
-
-    fn totals_of(&mut self, what: Counted, cpu: u32) -> &mut Loss {
-        self.totals.entry((what, cpu)).or_insert(Loss { cpu, what, sent: 0, dropped: 0 })
-    }
-
-    fn next(&mut self, what: Counted, cpu: u32) -> u32 {
-        let totals = self.totals_of(what, cpu);
-        totals.sent += 1;
-        (totals.sent - 1) as u32
     }
 }
 

@@ -1,13 +1,13 @@
 //! What the samples count and how they were taken, and what that leaves in doubt.
 
 use kernray_model::words::{counted, grouped};
-use kernray_model::{Event, EventId, Method, Note};
+use kernray_model::{Event, EventId, Interner, Method, Note};
 
 use crate::stream::wire::{self, Caller, Header, Sample, StackEnd, Unit};
 use crate::stream::{Item, Record};
 
 /// Samples that cannot be summed with others.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Kind {
     method: wire::Method,
     unit: Unit,
@@ -16,8 +16,9 @@ struct Kind {
 
 #[derive(Default)]
 pub struct Events {
-    /// Each kind that has samples, and whether any has a stack.
-    kinds: Vec<(Kind, bool)>,
+    /// Each kind that has samples, and whether any of those has a stack.
+    kinds: Interner<Kind>,
+    have_stacks: Vec<bool>,
     /// These three follow the latest header.
     kind: Kind,
     header: Header<'static>,
@@ -68,23 +69,20 @@ impl Events {
     }
 
     fn intern(&mut self, kind: Kind) -> EventId {
-        let known = self.kinds.iter().position(|(known, _)| *known == kind);
-        let index = known.unwrap_or_else(|| {
-            self.kinds.push((kind, false));
-            self.kinds.len() - 1
-        });
+        let index = self.kinds.intern(kind);
+        self.have_stacks.resize(self.kinds.values().len(), false);
         index.into()
     }
 
     fn count(&mut self, id: EventId, sample: &Sample, callers: &[Caller]) {
-        self.kinds[id.index()].1 |= !callers.is_empty() || sample.end == StackEnd::Copied;
+        self.have_stacks[id.index()] |= !callers.is_empty() || sample.end == StackEnd::Copied;
         self.interrupts_off += u64::from(sample.interrupts_off);
     }
 
     /// Never empty.
     pub fn list(&self) -> Vec<Event> {
-        let unsampled = self.kinds.is_empty().then(|| (self.kind.clone(), false));
-        let event = |(kind, has_stacks): &(Kind, bool)| {
+        let unsampled = self.have_stacks.is_empty().then_some((&self.kind, &false));
+        let event = |(kind, has_stacks): (&Kind, &bool)| {
             let name = match kind.unit {
                 _ if !kind.event.is_empty() => &kind.event,
                 Unit::Nanoseconds => "time",
@@ -93,7 +91,7 @@ impl Events {
             let (unit, method) = (unit_name(kind.unit), method(kind.method));
             Event { name: name.into(), unit, has_stacks: *has_stacks, method }
         };
-        self.kinds.iter().chain(&unsampled).map(event).collect()
+        self.kinds.values().iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {

@@ -1,10 +1,11 @@
 //! The first pass: everything that gives the samples their meaning, wherever in the stream it is.
 
-use kernray_model::{Arch, BuildId, Image, ImageKind, Machine, MachineId, Recording, Role};
+use kernray_model::{Arch, BuildId, ImageId, Interner, MachineId, Recording};
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
 use super::loads::Loads;
+use super::register::Register;
 use crate::stream::clock::{Clock, Moment, nanoseconds};
 use crate::stream::wire::{self, Header, NoteKind, StackEnd, Unit};
 use crate::stream::{Health, Item, Record, arch_of};
@@ -12,6 +13,7 @@ use crate::stream::{Health, Item, Record, arch_of};
 #[derive(Default)]
 pub struct Boot {
     pub machine: MachineId,
+    pub kernel: ImageId,
     pub arch: Option<Arch>,
     pub loads: Loads,
     pub regions: FxHashMap<u64, RegionFacts>,
@@ -76,7 +78,7 @@ pub struct History {
     pub cursor: Cursor,
     pub boots: Vec<Boot>,
     pub events: Events,
-    pub notes: Vec<(NoteKind, String)>,
+    pub notes: Interner<(NoteKind, String)>,
     pub has_copied_stacks: bool,
     pub other_version: Option<u64>,
 }
@@ -87,7 +89,7 @@ impl History {
             cursor: Cursor::new(first),
             boots: vec![Boot::default()],
             events: Events::new(first),
-            notes: Vec::new(),
+            notes: Interner::default(),
             has_copied_stacks: false,
             other_version: None,
         }
@@ -112,47 +114,25 @@ impl History {
             Record::OtherVersion(version) => self.other_version = Some(version),
             Record::Sample(sample, _) => self.has_copied_stacks |= sample.end == StackEnd::Copied,
             Record::Load(load) => boot.loads.load(&load, moment),
-            Record::Unload(unload) => boot.loads.unload(unload.space, unload.start, moment),
+            Record::Unload(unload) => boot.loads.space(unload.space).unload(unload.start, moment),
             Record::Task(task) => boot.name_task(&task, moment),
             Record::Region(wire::Region { id, unit, hz, overhead, inner_overhead, name }) => {
                 let name = name.into();
                 boot.regions.insert(id, RegionFacts { name, unit, hz, overhead, inner_overhead });
             }
-            Record::Note(note) => {
-                let note = (note.kind, note.text.into());
-                if !self.notes.contains(&note) {
-                    self.notes.push(note);
-                }
-            }
+            Record::Note(note) => _ = self.notes.intern((note.kind, note.text.into())),
             Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
         }
     }
 
-    /// Lays the boots end to end, and lists their machines and images. Boots of one kernel at one
-    /// address share a machine; any other needs symbols of its own.
+    /// Lays the boots end to end, and lists their machines and images.
     pub fn settle(&mut self, recording: &mut Recording) {
-        let Recording { machines, images, mappings, .. } = recording;
-        let mut end = 0;
+        let (mut register, mut end) = (Register::new(recording), 0);
         for boot in &mut self.boots {
             boot.base = end;
             end = boot.nanoseconds(boot.ticks);
-
-            let kernel = boot.loads.kernel(machines.len().into());
-            let is_same = |known: &&Image| {
-                known.is_kernel()
-                    && known.build_id == kernel.build_id
-                    && machines[known.machine].arch == boot.arch
-                    && (known.kind == kernel.kind && known.range == kernel.range
-                        || kernel.path.is_empty()
-                            && matches!(kernel.kind, ImageKind::Announced { shift: None, .. }))
-            };
-            boot.machine =
-                images.iter().find(is_same).map_or(kernel.machine, |known| known.machine);
-            if boot.machine == kernel.machine {
-                machines.push(Machine { role: Role::Target, name: None, arch: boot.arch });
-                images.push(kernel);
-            }
-            boot.loads.register(boot.machine, images, mappings);
+            (boot.machine, boot.kernel) = register.machine(boot.arch, boot.loads.kernel());
+            boot.loads.register(boot.machine, &mut register);
         }
     }
 }
@@ -168,13 +148,15 @@ impl Boot {
 
     /// A task's first name also serves for the time before it was told.
     pub fn task(&self, task: u64, moment: Moment) -> Option<&TaskName> {
-        let names = self.tasks.get(&task)?;
-        names.iter().rfind(|name| name.since <= moment).or(names.first())
+        let (first, later) = self.tasks.get(&task)?.split_first()?;
+        later[..later.partition_point(|name| name.since <= moment)].last().or(Some(first))
     }
 
     fn name_task(&mut self, task: &wire::Task, since: Moment) {
         let names = self.tasks.entry(task.task).or_default();
         if names.last().is_none_or(|last| last.name != task.name || last.process != task.process) {
+            // What is told later holds, even if it is of an earlier time.
+            names.truncate(names.iter().rposition(|name| name.since <= since).unwrap_or(0) + 1);
             names.push(TaskName { since, process: task.process, name: task.name.into() });
         }
     }

@@ -1,36 +1,18 @@
-//! Which image lay where, and when, in one boot.
+//! What one boot loaded: its kernel, and the images in its address spaces.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use kernray_model::{
-    BuildId, FileOffset, Image, ImageId, ImageKind, MachineId, Mapping, Mode, ObjectKind, Place,
-    RuntimeAddress, Shift,
+    BuildId, FileOffset, Image, ImageId, ImageKind, Interner, MachineId, Mode, ObjectKind, Place,
+    Shift,
 };
 use rustc_hash::FxHashMap;
 
+use super::register::Register;
+use super::space::{Announcement, Space, View};
 use crate::stream::build_id_of;
 use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Load};
-
-/// How far an image of unknown size is taken to reach.
-const USUAL_REACH: u64 = 16 << 20;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Announcement {
-    kind: wire::ImageKind,
-    id: Option<BuildId>,
-    name: String,
-    start: u64,
-    size: u64,
-    shift: Option<u64>,
-}
-
-/// An image's stay in one address space.
-pub struct Stay {
-    what: Announcement,
-    during: Range<Moment>,
-    pub image: ImageId,
-}
 
 #[derive(Default)]
 pub struct Loads {
@@ -39,36 +21,9 @@ pub struct Loads {
     kernel: Option<Announcement>,
     kernel_since: Option<Moment>,
     /// Programs that ran in spaces unknown.
-    floating: Vec<Announcement>,
+    floating: Interner<Announcement>,
     /// Space 0 is part of every other.
-    spaces: FxHashMap<u64, Vec<Stay>>,
-}
-
-impl Announcement {
-    fn range(&self) -> Range<u64> {
-        self.start..self.start.saturating_add(self.size)
-    }
-
-    fn has_place(&self) -> bool {
-        self.start != 0 || self.size != 0 || self.shift.is_some()
-    }
-
-    fn overlaps(&self, other: &Self) -> bool {
-        self.start == other.start
-            || self.range().contains(&other.start)
-            || other.range().contains(&self.start)
-    }
-
-    fn image(&self, machine: MachineId, kind: ObjectKind) -> Image {
-        let Range { start, end } = self.range();
-        Image {
-            machine,
-            kind: ImageKind::Announced { kind, shift: self.shift.map(Shift) },
-            path: self.name.clone(),
-            build_id: self.id,
-            range: RuntimeAddress(start)..RuntimeAddress(end),
-        }
-    }
+    spaces: BTreeMap<u64, Space>,
 }
 
 impl Loads {
@@ -81,49 +36,26 @@ impl Loads {
             // What was loaded at some time, like firmware that was found, gives way to what always was.
             if since.is_none()
                 && !self.is_the_kernel(&what, false)
-                && !self.is_present(0, &what)
+                && !self.space(0).has(&what)
                 && let Some(since) = self.kernel_since.take()
                 && let Some(other) = self.kernel.take()
             {
-                self.add_stay(0, other, Some(since), since);
+                self.space(0).load(other, Some(since), since);
             }
             if self.is_the_kernel(&what, since.is_some()) {
                 self.kernel_since = since.filter(|_| self.kernel.is_none());
                 return self.learn_of_kernel(what);
             }
         }
-        if kind == wire::ImageKind::Program && space == 0 {
-            if !self.floating.contains(&what) {
-                self.floating.push(what);
-            }
-            return;
-        }
-        if !self.is_present(space, &what) {
-            self.add_stay(space, what, since, moment);
+        if what.is_program() && space == 0 {
+            self.floating.intern(what);
+        } else if !self.space(space).has(&what) {
+            self.space(space).load(what, since, moment);
         }
     }
 
-    fn is_present(&self, space: u64, what: &Announcement) -> bool {
-        let mut stays = self.spaces.get(&space).into_iter().flatten();
-        stays.any(|stay| stay.during.end == Moment::NEVER && stay.what == *what)
-    }
-
-    fn add_stay(&mut self, space: u64, what: Announcement, since: Option<Moment>, moment: Moment) {
-        let stays = self.spaces.entry(space).or_default();
-        // With no time, it may have come as soon as its place was free.
-        let mut start = since.unwrap_or(Moment::FIRST);
-        for stay in stays.iter_mut().filter(|stay| stay.what.overlaps(&what)) {
-            stay.during.end = stay.during.end.min(moment);
-            start = start.max(stay.during.end);
-        }
-        stays.push(Stay { what, during: start..Moment::NEVER, image: ImageId::default() });
-    }
-
-    pub fn unload(&mut self, space: u64, start: u64, moment: Moment) {
-        let stays = self.spaces.get_mut(&space).into_iter().flatten();
-        for stay in stays.filter(|stay| stay.what.start == start && stay.during.start <= moment) {
-            stay.during.end = stay.during.end.min(moment);
-        }
+    pub fn space(&mut self, space: u64) -> &mut Space {
+        self.spaces.entry(space).or_default()
     }
 
     /// Firmware, or a kernel that has moved itself, may be announced as a kernel too.
@@ -153,89 +85,71 @@ impl Loads {
         known.id = what.id.filter(BuildId::is_hash).or(known.id).or(what.id);
     }
 
-    pub fn kernel(&self, machine: MachineId) -> Image {
-        let kernel = self.kernel.clone().unwrap_or_default();
+    /// It is yet to be given its machine.
+    pub fn kernel(&self) -> Image {
+        let (kernel, machine) = (self.kernel.clone().unwrap_or_default(), MachineId::default());
         Image { build_id: kernel.id.or(self.build_id), ..kernel.image(machine, ObjectKind::Kernel) }
     }
 
-    /// Gives each stay its image. One that is loaded again, anywhere, is the same image.
-    pub fn register(
-        &mut self,
-        machine: MachineId,
-        images: &mut Vec<Image>,
-        mappings: &mut Vec<Mapping>,
-    ) {
-        let mut known = FxHashMap::<_, ImageId>::default();
-        let key = |image: &Image| {
-            let (kind, shift) = match image.kind {
-                ImageKind::Announced { kind, shift } => (Some(kind), shift),
-                ImageKind::Floating { shift } => (None, shift),
-                _ => return None,
-            };
-            let linked_at = shift.map(|shift| shift.undo(image.range.start));
-            let size = image.range.end.0 - image.range.start.0;
-            Some((image.machine, kind, image.path.clone(), image.build_id, linked_at, size))
-        };
-        known.extend(images.iter().map(key).zip((0..).map(ImageId)));
-        let mut intern = |image: Image| {
-            *known.entry(key(&image)).or_insert_with(|| {
-                images.push(image);
-                (images.len() - 1).into()
-            })
-        };
-        let mut spaces: Vec<_> = self.spaces.iter_mut().collect();
-        spaces.sort_by_key(|(space, _)| **space);
-        for stay in spaces.into_iter().flat_map(|(_, stays)| stays) {
+    /// Gives each stay its image.
+    pub fn register(&mut self, machine: MachineId, register: &mut Register) {
+        for stay in self.spaces.values_mut().flat_map(|space| &mut space.stays) {
             let is_module = stay.what.kind == wire::ImageKind::Module;
             let kind = if is_module { ObjectKind::Module } else { ObjectKind::Program };
-            let image = stay.what.image(machine, kind);
-            let range = image.range.clone();
-            stay.image = intern(image);
-            mappings.push(Mapping {
-                image: stay.image,
-                pid: None,
-                range,
-                offset: Some(FileOffset(0)),
-            });
+            stay.image = register.mapped(stay.what.image(machine, kind));
         }
-        for what in &self.floating {
+        for what in self.floating.values() {
             let kind = ImageKind::Floating { shift: what.shift.map(Shift) };
-            intern(Image { kind, ..what.image(machine, ObjectKind::Program) });
+            register.image(Image { kind, ..what.image(machine, ObjectKind::Program) });
         }
-    }
-
-    /// What was loaded in a space at a moment.
-    pub fn present(&self, space: u64, moment: Moment) -> impl Iterator<Item = &Stay> {
-        let spaces = [Some(space), (space != 0).then_some(0)].into_iter();
-        let stays = spaces.filter_map(|space| self.spaces.get(&space?)).flatten();
-        stays.filter(move |stay| stay.during.contains(&moment))
-    }
-
-    pub fn place(&self, present: &[&Stay], address: u64, mode: Mode) -> Option<Place> {
-        let kernel = self.kernel.as_ref();
-        let holds = |Announcement { kind, start, size, .. }: &Announcement| {
-            let is_program = *kind == wire::ImageKind::Program;
-            let is_kernels = mode == Mode::Kernel
-                && kernel.is_some_and(|kernel| kernel.range().contains(&address));
-            let Some(distance) = address.checked_sub(*start) else { return false };
-            match size {
-                0 if is_program => mode != Mode::Kernel && distance < USUAL_REACH,
-                0 => {
-                    let is_between =
-                        |kernel: &Announcement| (start + 1..=address).contains(&kernel.start);
-                    distance < USUAL_REACH && (distance == 0 || !kernel.is_some_and(is_between))
-                }
-                _ => distance < *size && !(is_program && is_kernels),
-            }
-        };
-        let stay =
-            present.iter().filter(|stay| holds(&stay.what)).max_by_key(|stay| stay.what.start)?;
-        Some(Place::File(stay.image, FileOffset(address - stay.what.start)))
     }
 }
 
-impl Stay {
-    pub fn is_program(&self) -> bool {
-        self.what.kind == wire::ImageKind::Program
+/// What one address space of a boot held at one moment.
+pub struct Scene<'a> {
+    kernel: Option<&'a Announcement>,
+    views: Vec<View<'a>>,
+    view_of_space: FxHashMap<u64, usize>,
+    /// The views of the space itself and of space 0, if anything was ever loaded in them.
+    shown: [Option<usize>; 2],
+}
+
+impl<'a> Scene<'a> {
+    pub fn of(Loads { kernel, spaces, .. }: &'a Loads) -> Self {
+        Self {
+            kernel: kernel.as_ref(),
+            views: spaces.values().map(View::of).collect(),
+            view_of_space: spaces.keys().copied().zip(0..).collect(),
+            shown: [None; 2],
+        }
+    }
+
+    pub fn move_to(&mut self, space: u64, moment: Moment) {
+        let spaces = [Some(space), (space != 0).then_some(0)];
+        self.shown = spaces.map(|space| self.view_of_space.get(&space?).copied());
+        self.shown.iter().flatten().for_each(|&view| self.views[view].move_to(moment));
+    }
+
+    fn views(&self) -> impl Iterator<Item = &View<'a>> {
+        self.shown.iter().flatten().map(|&view| &self.views[view])
+    }
+
+    pub fn program(&self) -> Option<ImageId> {
+        Some(self.views().find_map(View::program)?.image)
+    }
+
+    pub fn place(&self, address: u64, mode: Mode) -> Option<Place> {
+        let is_kernels = || self.kernel.is_some_and(|it| it.range().contains(&address));
+        let may_hold = |what: &Announcement| match (what.is_program(), what.size) {
+            (true, 0) => mode != Mode::Kernel,
+            (true, _) => mode != Mode::Kernel || !is_kernels(),
+            (false, 0) => {
+                !self.kernel.is_some_and(|it| what.start < it.start && it.start <= address)
+            }
+            (false, _) => true,
+        };
+        let holders = self.views().filter_map(|view| view.find(address, may_hold));
+        let stay = holders.max_by_key(|stay| stay.what.start)?;
+        Some(Place::File(stay.image, FileOffset(address - stay.what.start)))
     }
 }

@@ -8,6 +8,8 @@ mod events;
 mod history;
 mod loads;
 mod pass;
+mod register;
+mod space;
 mod tasks;
 
 use std::io;
@@ -75,16 +77,7 @@ impl Stream {
 
     /// The recording without its samples.
     pub fn outline(&self) -> Recording {
-        let Recording { header, machines, events, images, mappings, notes, .. } = &self.outline;
-        Recording {
-            header: header.clone(),
-            machines: machines.clone(),
-            events: events.clone(),
-            images: images.clone(),
-            mappings: mappings.clone(),
-            notes: notes.clone(),
-            ..Recording::default()
-        }
+        self.outline.clone()
     }
 
     /// Whether some samples carry registers and stack bytes in place of their callers.
@@ -160,7 +153,7 @@ fn facts(history: &History, outline: &Recording) -> Vec<(&'static str, String)> 
     let has_no_rate = history.boots.iter().any(Boot::lacks_clock_rate);
     let facts = [
         history.boots[0].arch.map(|arch| ("arch", arch.to_string())),
-        kernels.reduce(|all, next| format!("{all}, {next}")).map(|all| ("kernel", all)),
+        kernels.reduce(|all, next| all + ", " + &next).map(|all| ("kernel", all)),
         (history.boots.len() > 1).then(|| ("boots", history.boots.len().to_string())),
         has_no_rate.then(|| ("clock", "of unknown rate; a tick is shown as 1 ns".into())),
     ];
@@ -170,7 +163,7 @@ fn facts(history: &History, outline: &Recording) -> Vec<(&'static str, String)> 
 fn notes(history: &History, lacks_header: bool) -> Vec<Note> {
     let mut notes = history.cursor.health.notes();
     notes.extend(history.events.notes());
-    notes.extend(history.notes.iter().map(|(kind, text)| match kind {
+    notes.extend(history.notes.values().iter().map(|(kind, text)| match kind {
         NoteKind::Info => Note::info("from-target", text),
         NoteKind::Warning => Note::warning("from-target", text),
         NoteKind::Noise => Note::warning("noisy-host", text),

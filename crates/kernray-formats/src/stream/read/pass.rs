@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::ends::{self, Ends};
 use super::events::{Events, unit_name};
 use super::history::{Boot, Cursor};
-use super::loads::Stay;
+use super::loads::Scene;
 use super::tasks::{Doer, Tasks};
 use super::{Dialect, Stream};
 use crate::stream::clock::Moment;
@@ -38,9 +38,11 @@ pub struct Pass<'a> {
     /// The images that stand for idling, and for address spaces with no known program.
     stand_ins: FxHashMap<(usize, Option<u64>), ImageId>,
     regions: FxHashMap<(usize, u64), RegionId>,
+    region_names: Interner<(String, &'static str)>,
     /// Each total, and when it was first told.
     calls: BTreeMap<CallSite, (u64, Moment)>,
-    present: Vec<&'a Stay>,
+    /// For each boot.
+    scenes: Vec<Scene<'a>>,
     frames: Vec<Frame>,
 }
 
@@ -59,8 +61,9 @@ impl<'a> Pass<'a> {
             ends: Ends::default(),
             stand_ins: FxHashMap::default(),
             regions: FxHashMap::default(),
+            region_names: Interner::default(),
             calls: BTreeMap::new(),
-            present: Vec::new(),
+            scenes: stream.history.boots.iter().map(|boot| Scene::of(&boot.loads)).collect(),
             frames: Vec::new(),
         }
     }
@@ -89,11 +92,6 @@ impl<'a> Pass<'a> {
         &self.stream.history.boots[number]
     }
 
-    fn enter(&mut self, boot: usize, space: u64, moment: Moment) {
-        self.present.clear();
-        self.present.extend(self.boot(boot).loads.present(space, moment));
-    }
-
     fn sample(
         &mut self,
         number: usize,
@@ -103,12 +101,11 @@ impl<'a> Pass<'a> {
         moment: Moment,
     ) {
         let (boot, mode) = (self.boot(number), mode_of(sample.mode));
-        self.enter(number, sample.space, moment);
+        self.scenes[number].move_to(sample.space, moment);
         self.stack(number, sample, callers);
 
         let named = boot.task(sample.task, moment);
-        let program = self.present.iter().find(|stay| stay.is_program());
-        let program = program.map(|stay| &self.stream.outline.images[stay.image]);
+        let program = self.scenes[number].program().map(|image| &self.stream.outline.images[image]);
         let doer = Doer::of(named, program.filter(|_| !sample.idle)).unwrap_or(match mode {
             _ if sample.idle => Doer::IDLE,
             Mode::User if sample.space != 0 => Doer::Space(sample.space),
@@ -180,10 +177,10 @@ impl<'a> Pass<'a> {
         let (mode, mut callers) = (mode_of(sample.mode), Vec::new());
         let unplaced = match mode {
             Mode::User => self.stand_in(number, Some(sample.space)),
-            _ => self.recording.kernel_id(boot.machine)?,
+            _ => boot.kernel,
         };
         let place = |address: RuntimeAddress| {
-            let placed = boot.loads.place(&self.present, address.0, mode);
+            let placed = self.scenes[number].place(address.0, mode);
             placed.unwrap_or(Place::Loaded(unplaced, address))
         };
         let mut stack =
@@ -198,7 +195,7 @@ impl<'a> Pass<'a> {
 
     fn frame(&mut self, number: usize, space: u64, at: u64, mode: Mode, is_return: bool) -> Frame {
         let (boot, address) = (self.boot(number), RuntimeAddress(at));
-        let place = boot.loads.place(&self.present, at, mode).unwrap_or_else(|| match mode {
+        let place = self.scenes[number].place(at, mode).unwrap_or_else(|| match mode {
             Mode::User => Place::Loaded(self.stand_in(number, Some(space)), address),
             _ => Place::Bare(address),
         });
@@ -260,11 +257,8 @@ impl<'a> Pass<'a> {
                     Region { name: format!("[region {id}]"), unit: "events", hz: None, overhead: 0 }
                 }
             };
-            let is_same = |known: &Region| known.name == region.name && known.unit == region.unit;
-            let index = regions.iter().position(is_same).unwrap_or_else(|| {
-                regions.push(region);
-                regions.len() - 1
-            });
+            let index = self.region_names.intern((region.name.clone(), region.unit));
+            regions.extend((index == regions.len()).then_some(region));
             index.into()
         })
     }
@@ -272,9 +266,10 @@ impl<'a> Pass<'a> {
     pub fn finish(mut self) -> Recording {
         let mut frames = Interner::default();
         let mut totals = BTreeMap::<_, u64>::new();
-        for ((boot, _, space, function, caller), (count, moment)) in std::mem::take(&mut self.calls)
-        {
-            self.enter(boot, space, moment);
+        let mut calls = Vec::from_iter(std::mem::take(&mut self.calls));
+        calls.sort_by_key(|&(_, (_, moment))| moment);
+        for ((boot, _, space, function, caller), (count, moment)) in calls {
+            self.scenes[boot].move_to(space, moment);
             let mode = if space == 0 { Mode::Kernel } else { Mode::User };
             let mut frame =
                 |at, is_return| frames.intern(self.frame(boot, space, at, mode, is_return));

@@ -1,0 +1,90 @@
+//! Lists the machines and images of all boots, each once.
+
+use std::ops::Range;
+
+use kernray_model::{
+    Arch, BuildId, FileOffset, Image, ImageId, ImageKind, LinkAddress, Machine, MachineId, Mapping,
+    ObjectKind, Recording, Role, RuntimeAddress,
+};
+use rustc_hash::FxHashMap;
+
+pub struct Register<'a> {
+    recording: &'a mut Recording,
+    machines: FxHashMap<MachineKey, (MachineId, ImageId)>,
+    images: FxHashMap<ImageKey, ImageId>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct MachineKey {
+    arch: Option<Arch>,
+    build_id: Option<BuildId>,
+    /// `None` for a boot that says nothing of its kernel, and is taken for the first of its build.
+    loading: Option<(ImageKind, Range<RuntimeAddress>)>,
+    /// With no build id, only its name tells one kernel from another.
+    name: Option<String>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct ImageKey {
+    machine: MachineId,
+    kind: Option<ObjectKind>,
+    path: String,
+    build_id: Option<BuildId>,
+    linked_at: Option<LinkAddress>,
+    size: u64,
+}
+
+impl<'a> Register<'a> {
+    pub fn new(recording: &'a mut Recording) -> Self {
+        Self { recording, machines: FxHashMap::default(), images: FxHashMap::default() }
+    }
+
+    /// Boots of one kernel at one address share a machine; any other needs symbols of its own.
+    pub fn machine(&mut self, arch: Option<Arch>, kernel: Image) -> (MachineId, ImageId) {
+        let Recording { machines, images, .. } = self.recording;
+        let Image { build_id, ref path, ref kind, ref range, .. } = kernel;
+        let any = MachineKey { arch, build_id, loading: None, name: None };
+        let loading = Some((kind.clone(), range.clone()));
+        let exact = MachineKey { loading, name: build_id.is_none().then(|| path.clone()), ..any };
+        let is_told =
+            !path.is_empty() || matches!(kind, ImageKind::Announced { shift: Some(_), .. });
+        if let Some(&known) = self.machines.get(if is_told { &exact } else { &any }) {
+            return known;
+        }
+        let ids = (machines.len().into(), images.len().into());
+        machines.push(Machine { role: Role::Target, name: None, arch });
+        images.push(Image { machine: ids.0, ..kernel });
+        self.machines.entry(any).or_insert(ids);
+        self.machines.insert(exact, ids);
+        ids
+    }
+
+    /// One that is loaded again, anywhere, is the same image.
+    pub fn image(&mut self, image: Image) -> ImageId {
+        let (kind, shift) = match image.kind {
+            ImageKind::Announced { kind, shift } => (Some(kind), shift),
+            ImageKind::Floating { shift } => (None, shift),
+            _ => (None, None),
+        };
+        let key = ImageKey {
+            machine: image.machine,
+            kind,
+            path: image.path.clone(),
+            build_id: image.build_id,
+            linked_at: shift.map(|shift| shift.undo(image.range.start)),
+            size: image.range.end.0 - image.range.start.0,
+        };
+        let images = &mut self.recording.images;
+        *self.images.entry(key).or_insert_with(|| {
+            images.push(image);
+            (images.len() - 1).into()
+        })
+    }
+
+    pub fn mapped(&mut self, image: Image) -> ImageId {
+        let (range, image) = (image.range.clone(), self.image(image));
+        let offset = Some(FileOffset(0));
+        self.recording.mappings.push(Mapping { image, pid: None, range, offset });
+        image
+    }
+}
