@@ -6,6 +6,7 @@
 use std::io::{self, Write};
 
 use kernray_files::Blob;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -19,6 +20,7 @@ pub struct Bundle {
     pub written: u64,
     /// The recording's files with their names, the main one first.
     pub parts: Vec<(String, Blob)>,
+    /// Those with one path are one file, which is stored once.
     pub symbols: Vec<(Label, Blob)>,
 }
 
@@ -32,6 +34,9 @@ pub struct Label {
     /// As after the `@` of `--symbols-from`.
     pub place: Option<String>,
     pub build_id: Option<String>,
+    /// Tells a program with no build id from others that ran at its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inode: Option<u64>,
     pub is_forced: bool,
     /// The file is about this one module, as it was loaded at `place`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -43,7 +48,16 @@ struct Manifest {
     version: u32,
     written: u64,
     recording: Vec<String>,
-    symbols: Vec<Label>,
+    symbols: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    #[serde(flatten)]
+    label: Label,
+    /// It has no member of its own, but is this earlier symbol file again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    same_as: Option<usize>,
 }
 
 impl Bundle {
@@ -73,19 +87,32 @@ impl Bundle {
         }
         let Manifest { written, recording, symbols, .. } =
             serde_json::from_value(manifest).map_err(|_| damaged(0))?;
-        if members.len() < recording.len() + symbols.len() {
-            return Err(damaged(end));
+        let mut next = || members.next().ok_or(damaged(end));
+        let mut bundle = Self { written, parts: Vec::new(), symbols: Vec::new() };
+        for name in recording {
+            bundle.parts.push((name, next()?));
         }
-        let parts = recording.into_iter().zip(members.by_ref()).collect();
-        Ok(Self { written, parts, symbols: symbols.into_iter().zip(members).collect() })
+        for Listed { label, same_as } in symbols {
+            let contents = match same_as {
+                Some(earlier) => bundle.symbols.get(earlier).ok_or(damaged(0))?.1.clone(),
+                None => next()?,
+            };
+            bundle.symbols.push((label, contents));
+        }
+        Ok(bundle)
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut firsts = FxHashMap::default();
+        let list = self.symbols.iter().enumerate().map(|(index, (label, _))| {
+            let first = *firsts.entry(&label.path).or_insert(index);
+            Listed { label: label.clone(), same_as: (first != index).then_some(first) }
+        });
         let manifest = Manifest {
             version: VERSION,
             written: self.written,
             recording: self.parts.iter().map(|(name, _)| name.clone()).collect(),
-            symbols: self.symbols.iter().map(|(label, _)| label.clone()).collect(),
+            symbols: list.collect(),
         };
         let mut compressor = zstd::Encoder::new(out, 0)?;
         compressor.include_checksum(true)?;
@@ -102,7 +129,9 @@ impl Bundle {
             add(format!("recording/{}", plain_name(name)), contents)?;
         }
         for (index, (label, contents)) in self.symbols.iter().enumerate() {
-            add(format!("symbols/{index}-{}", plain_name(&label.path)), contents)?;
+            if manifest.symbols[index].same_as.is_none() {
+                add(format!("symbols/{index}-{}", plain_name(&label.path)), contents)?;
+            }
         }
         archive.into_inner()?.finish().map(drop)
     }
@@ -112,4 +141,22 @@ impl Bundle {
 fn plain_name(path: &str) -> String {
     let name = path.rsplit('/').next().unwrap_or_default();
     name.chars().filter(|&c| c.is_ascii_alphanumeric() || "._-+".contains(c)).take(64).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_of_version_1_keeps_its_name() {
+        let kept = serde_json::json!({
+            "version": 1, "written": 1_700_000_000, "recording": ["perf.data"],
+            "symbols": [{
+                "path": "vmlinux", "machine": "guest/7", "is_kernel": true, "place": "+0x200000",
+                "build_id": "abcd", "inode": 12, "is_forced": true, "module": "m", "same_as": 0,
+            }],
+        });
+        let manifest: Manifest = serde_json::from_value(kept.clone()).unwrap();
+        assert_eq!(serde_json::to_value(manifest).unwrap(), kept);
+    }
 }

@@ -9,7 +9,7 @@ use kernray_model::{Arch, BuildId, LinkAddress};
 use object::Endianness;
 
 use crate::demangle::demangle;
-use crate::file::elf::Elf;
+use crate::file::elf::{Elf, Section};
 use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
 use crate::flat::FlatImage;
 use crate::rejection::Rejection;
@@ -101,7 +101,7 @@ impl CodeImage {
         self.file.release.as_deref()
     }
 
-    pub fn is_big_endian(&self) -> bool {
+    pub(crate) fn is_big_endian(&self) -> bool {
         self.elves().any(|elf| elf.endian == Endianness::Big)
     }
 
@@ -119,8 +119,7 @@ impl CodeImage {
                 let end = |start: LinkAddress, size| LinkAddress(start.0.saturating_add(size));
                 return code.map(|code| code.address..end(code.address, code.size)).collect();
             }
-            let code = elf.sections.iter().filter(|section| section.is_code());
-            code.map(|section| section.range()).collect()
+            self.file.code_sections().map(Section::range).collect()
         })
     }
 

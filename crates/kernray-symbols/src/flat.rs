@@ -4,9 +4,8 @@ use std::sync::OnceLock;
 
 use kernray_model::LinkAddress;
 
-use crate::table::SymbolTable;
+use crate::table::{PAGE, SymbolTable};
 
-const PAGE: u64 = 4 << 10;
 /// From the image's first byte to `_stext`, where the symbols begin.
 const LONGEST_HEAD: u64 = 4 << 20;
 const WITNESSES: usize = 256;

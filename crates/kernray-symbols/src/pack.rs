@@ -1,50 +1,46 @@
 //! Gathers the files that gave a profile its names, so that they can travel with it.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use kernray_files::Blob;
-use kernray_model::{Object, ObjectKind, Profile, Role, Source, Trust};
+use kernray_model::{Interner, Object, ObjectKind, Profile, Role, Source, Trust};
+use rustc_hash::FxHashMap;
 
-use crate::search::this_machine::ThisMachine;
+use crate::search::this_machine::{inode, own_vdso};
 use crate::search::{Given, Packed, Scope, Search};
 
-/// `search` is the one that the profile was resolved with.
+/// `search` is the one that the profile was resolved with. A file comes once for each machine that
+/// it serves, and no two different files have one path.
 pub fn pack(profile: &Profile, search: &Search) -> io::Result<Vec<Packed>> {
-    let mut packed: Vec<(PathBuf, Packed)> = Vec::new();
+    let mut opener = Opener::new(search);
+    let (mut packed, mut sources) = (Vec::new(), Interner::default());
     for object in &profile.names.objects {
         // Generated code that the recording names itself needs no file.
-        let Some((trial, source)) =
-            object.source().filter(|(_, source)| source.kind != "recording")
-        else {
+        let Some((trial, source)) = object.source().filter(|(_, it)| it.kind != "recording") else {
             continue;
         };
         let scope = Scope::Only(owner(profile, object));
-        let companions = source.companions.iter().map(|path| (path, false));
-        for (path, is_main) in std::iter::once((&trial.path, true)).chain(companions) {
-            let is_same =
-                |(known, file): &(PathBuf, Packed)| known == path && file.given.scope == scope;
-            let index = packed.iter().position(is_same).unwrap_or(packed.len());
+        for path in [&trial.path].into_iter().chain(&source.companions) {
+            let index = sources.intern((path, scope));
             if index == packed.len() {
-                let given = search.given.iter().chain(search.packed.iter().map(|file| &file.given));
-                let placement = given
-                    .into_iter()
-                    .find(|given| given.path == *path)
-                    .and_then(|given| given.placement);
-                let given = Given { placement, ..Given::new(path.clone(), scope) };
-                let contents = open(path, profile, search)
-                    .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
-                packed.push((
-                    path.clone(),
-                    Packed { given, contents, build_id: None, is_forced: false, module: None },
-                ));
+                let named = |error| io::Error::other(format!("{}: {error}", path.display()));
+                packed.push(opener.open(path, scope).map_err(named)?);
             }
-            if is_main {
-                describe(&mut packed[index].1, object, source);
+            if *path == trial.path {
+                describe(&mut packed[index], path, object, source);
             }
         }
     }
-    Ok(packed.into_iter().map(|(_, file)| file).collect())
+    let mut namesakes = FxHashMap::<_, Interner<_>>::default();
+    for (Packed { given, .. }, (source, _)) in packed.iter_mut().zip(sources.into_values()) {
+        let parts = given.path.components().filter(|part| matches!(part, Component::Normal(_)));
+        let path: PathBuf = parts.collect();
+        if let earlier @ 1.. = namesakes.entry(path.clone()).or_default().intern(source) {
+            given.path = Path::new(&format!("other-{earlier}")).join(path);
+        }
+    }
+    Ok(packed)
 }
 
 /// A guest that runs its VMM's code takes that from the host's files.
@@ -58,7 +54,8 @@ fn owner(profile: &Profile, object: &Object) -> Role {
 }
 
 /// Keeps what was learnt from where the file lay, which is lost on another machine.
-fn describe(file: &mut Packed, object: &Object, source: &Source) {
+fn describe(file: &mut Packed, path: &Path, object: &Object, source: &Source) {
+    let is_verified = source.trust == Trust::Verified;
     file.is_forced |= source.trust == Trust::Forced;
     match object.kind {
         ObjectKind::Kernel => {
@@ -67,26 +64,52 @@ fn describe(file: &mut Packed, object: &Object, source: &Source) {
             if !object.name.starts_with('[') {
                 file.given.path.set_file_name(&object.name);
             }
-            file.build_id = object.build_id.filter(|_| source.trust == Trust::Verified);
+            file.build_id = object.build_id.filter(|_| is_verified);
         }
         _ if file.given.scope == Scope::Only(Role::Target) => {
             file.given.path = object.path.clone().into();
-            file.build_id = object.build_id.filter(|_| source.trust == Trust::Verified);
+            file.build_id = object.build_id.filter(|_| is_verified);
         }
         ObjectKind::Program | ObjectKind::Generated if object.path.starts_with('/') => {
-            file.given.path = object.path.clone().into()
+            file.given.path = object.path.clone().into();
+            // With no build id, nothing but its inode can have verified it.
+            if is_verified && object.build_id.is_none() {
+                file.inode = file.inode.or_else(|| inode(&path.metadata().ok()?));
+            }
         }
         _ => {}
     }
 }
 
-fn open(path: &Path, profile: &Profile, search: &Search) -> io::Result<Blob> {
-    if let Some(file) = search.packed.iter().find(|file| file.given.path == path) {
-        return Ok(file.contents.clone());
+struct Opener<'a> {
+    search: &'a Search,
+    given: FxHashMap<&'a Path, &'a Given>,
+    opened: FxHashMap<&'a Path, Packed>,
+}
+
+impl<'a> Opener<'a> {
+    fn new(search: &'a Search) -> Self {
+        let packed = search.packed.iter().rev();
+        Self {
+            search,
+            given: search.given.iter().rev().map(|given| (&*given.path, given)).collect(),
+            opened: packed.map(|file| (&*file.given.path, file.clone())).collect(),
+        }
     }
-    let vdso = || ThisMachine::compare(search.this_machine.as_ref()?, &profile.recording).vdso();
-    match (path == Path::new("[vdso]")).then(vdso).flatten() {
-        Some(image) => Ok(Blob::Memory(image)),
-        None => Blob::open_regular(path),
+
+    fn open(&mut self, path: &'a Path, scope: Scope) -> io::Result<Packed> {
+        if !self.opened.contains_key(path) {
+            let here = self.search.this_machine.as_deref().filter(|_| path == Path::new("[vdso]"));
+            let contents = match here.and_then(own_vdso) {
+                Some(image) => Blob::Memory(image),
+                None => Blob::open_regular(path)?,
+            };
+            let placement = self.given.get(path).and_then(|given| given.placement);
+            let given = Given { placement, ..Given::new(path.into(), scope) };
+            self.opened.insert(path, Packed::new(given, contents));
+        }
+        let Packed { given, contents, inode, .. } = &self.opened[path];
+        let given = Given { scope, is_kernel: false, ..given.clone() };
+        Ok(Packed { inode: *inode, ..Packed::new(given, contents.clone()) })
     }
 }

@@ -246,6 +246,17 @@ impl SymbolTable {
         code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
     }
 
+    /// The same, of those that start in a range.
+    pub fn functions_in(
+        &self,
+        range: &Range<LinkAddress>,
+    ) -> impl Iterator<Item = (LinkAddress, &[u8], Option<&str>)> + use<'_> {
+        let [first, end] = [range.start, range.end]
+            .map(|bound| self.symbols.partition_point(|symbol| symbol.address < bound.0));
+        let code = self.symbols[first..end].iter().filter(|symbol| symbol.binding.is_some());
+        code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
+    }
+
     /// The stretches that each belong to one function, in order. An unknown end is its page's.
     pub fn stretches(&self) -> impl Iterator<Item = Range<u64>> {
         self.spans.iter().map(|span| {

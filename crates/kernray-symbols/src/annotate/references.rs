@@ -7,7 +7,7 @@ use kernray_model::{Family, LinkAddress};
 use object::elf;
 
 use crate::demangle::demangle;
-use crate::file::elf::Elf;
+use crate::file::elf::{Elf, Section};
 
 #[derive(Clone)]
 pub enum Referent {
@@ -28,7 +28,7 @@ enum Reference {
 
 impl References {
     pub fn within(file: &Elf, range: &Range<LinkAddress>) -> Option<Self> {
-        let holds = |section: &crate::file::elf::Section| {
+        let holds = |section: &Section| {
             file.is_relocatable && section.is_code() && section.range().contains(&range.start)
         };
         let index = file.sections.iter().position(holds)?;

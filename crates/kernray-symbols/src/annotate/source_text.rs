@@ -7,6 +7,7 @@ use kernray_files::Blob;
 use kernray_model::Line;
 use rustc_hash::FxHashMap;
 
+use crate::file::text;
 use crate::search::places::under;
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -61,7 +62,7 @@ impl SourceRoot {
 fn read(path: &Path) -> Option<Vec<String>> {
     // Files in /proc claim to be empty, and reading some of them never ends.
     path.metadata().ok().filter(|file| (1..=LARGEST_FILE).contains(&file.len()))?;
-    let bytes = crate::file::text::decode(Blob::open_regular(path).ok()?.into_bytes().ok()?);
+    let bytes = text::decode(Blob::open_regular(path).ok()?.into_bytes().ok()?);
     Some(String::from_utf8_lossy(&bytes).lines().map(without_tabs).collect())
 }
 

@@ -10,6 +10,7 @@ use super::origin::Entry;
 use super::sections::Sections;
 use super::unit::Unit;
 use super::{Dwarf, Flaw, Result};
+use crate::once::racing;
 
 pub struct Index {
     /// From `.debug_aranges`.
@@ -69,7 +70,7 @@ impl Index {
         if let Some(unit) = self.listed.unit_at(address) {
             return Ok(Some(unit));
         }
-        let (spans, flaw) = crate::once::racing(&self.unlisted, || self.read_unlisted(dwarf));
+        let (spans, flaw) = racing(&self.unlisted, || self.read_unlisted(dwarf));
         match (spans.unit_at(address), flaw) {
             (None, Some(flaw)) => Err(flaw.clone()),
             (unit, _) => Ok(unit),

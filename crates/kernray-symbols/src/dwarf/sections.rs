@@ -2,12 +2,11 @@
 
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gimli::{DwarfSections, EndianSlice, Reader, RunTimeEndian, SectionId};
 use kernray_files::Blob;
 use kernray_model::BuildId;
-use object::Endian;
 use rayon::prelude::*;
 
 use super::{Flaw, Result};
@@ -44,8 +43,7 @@ pub struct Series {
 
 impl Sections {
     pub fn read(elf: &Elf) -> Result<Self> {
-        let endian =
-            if elf.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little };
+        let endian = elf.dwarf_endian();
         let series = |id| Series::open(elf, id, endian);
         let shared = || SHARED.par_iter().map(|&id| whole(elf, id)).collect::<Result<Vec<_>>>();
         let (info, (line, shared)) = rayon::join(
@@ -144,7 +142,7 @@ pub fn supplement(path: &Path, elf: &Elf) -> Option<Elf> {
     let (name, id) = (str::from_utf8(name).ok()?, BuildId::new(&id[1..])?);
     let path = path.canonicalize().ok()?;
     let in_roots = path.ancestors().skip(1).map(|root| under(root, name));
-    let open = |path: std::path::PathBuf| Elf::parse(Blob::open_regular(&path).ok()?).ok();
+    let open = |path: PathBuf| Elf::parse(Blob::open_regular(&path).ok()?).ok();
     let paths = std::iter::once(path.with_file_name(name)).chain(in_roots);
     paths.filter_map(open).find(|found| found.build_id == Some(id))
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use kernray_model::words::counted;
 use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
 use crate::table::SymbolTable;
@@ -159,6 +160,11 @@ impl Cover {
             gaps: cover.gaps + usize::from(!is_hit),
             ..cover
         })
+    }
+
+    /// "3 of 10 sampled addresses"
+    pub fn gaps_in_words(&self) -> String {
+        format!("{} of {}", self.gaps, counted((self.gaps + self.hits) as u64, "sampled address"))
     }
 
     /// A few addresses may lie in patched or unnamed code; more than one in twenty do not.

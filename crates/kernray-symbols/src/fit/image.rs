@@ -56,7 +56,6 @@ pub struct Fit {
     pub basis: Basis,
     pub cover: Cover,
     pub affinity: Option<Affinity>,
-    regions: Vec<Range<LinkAddress>>,
 }
 
 impl Fit {
@@ -70,13 +69,12 @@ impl Fit {
             basis: Basis::AsLinked,
             cover: Cover::default(),
             affinity: None,
-            regions: Vec::new(),
         }
     }
 
     /// Whether an address lies inside the image, in a function or not.
     pub fn contains(&self, address: RuntimeAddress) -> bool {
-        self.regions.iter().any(|region| region.contains(&self.shift.undo(address)))
+        self.file.regions().iter().any(|region| region.contains(&self.shift.undo(address)))
     }
 
     /// The image's own function at an address.
@@ -85,7 +83,7 @@ impl Fit {
     }
 
     pub fn start(&self) -> Option<RuntimeAddress> {
-        self.regions.iter().map(|region| self.shift.apply(region.start)).min()
+        self.file.regions().iter().map(|region| self.shift.apply(region.start)).min()
     }
 }
 
@@ -155,9 +153,8 @@ impl Target<'_> {
         let given = candidate.given.placement.and_then(shift_of);
         if let Some(shift) = self.recorded.and_then(shift_of).filter(|_| given.is_none()) {
             // A list that was saved from the running kernel has been moved already.
-            let as_linked = file.is_linux().then_some((Shift::NONE, Basis::AsLinked));
-            let is_shift = matches!(self.recorded, Some(Placement::Shifted(_)));
-            let as_linked = as_linked.or((!is_shift).then_some((Shift::NONE, Basis::AsLinked)));
+            let may_stay = file.is_linux() || matches!(self.recorded, Some(Placement::At(_)));
+            let as_linked = may_stay.then_some((Shift::NONE, Basis::AsLinked));
             return [(shift, Basis::Recorded)].into_iter().chain(as_linked).collect();
         }
         let anchored = self.anchor.and_then(|anchor| {
@@ -207,15 +204,8 @@ impl Target<'_> {
             !file.is_linux() || fit.affinity.is_some_and(|affinity| affinity.log_odds >= DECISIVE)
         };
         if !self.may_infer || proposed.as_ref().is_some_and(is_confirmed) {
-            return proposed.map_or_else(
-                || {
-                    reject(
-                        Reason::OffsetUnknown,
-                        format!("does not fit where it was linked: {objection}"),
-                    )
-                },
-                Ok,
-            );
+            let evidence = format!("does not fit where it was linked: {objection}");
+            return proposed.ok_or(Rejection { reason: Reason::OffsetUnknown, evidence });
         }
         let family = self.identity.arch.map(|arch| arch.family);
         let inferred = offset::infer(file, self.evidence, family, verdict.is_verified())
@@ -246,8 +236,7 @@ impl Target<'_> {
         shift: Shift,
         basis: Basis,
     ) -> Fit {
-        let regions = file.regions();
-        let cover = self.evidence.cover(file.table(), &regions, shift);
+        let cover = self.evidence.cover(file.table(), file.regions(), shift);
         let is_beyond_doubt =
             verdict.is_verified() && basis == Basis::Anchor && self.anchor_is_certain;
         let affinity =
@@ -260,7 +249,6 @@ impl Target<'_> {
             basis,
             cover,
             affinity,
-            regions,
         }
     }
 
@@ -285,11 +273,7 @@ impl Target<'_> {
         if is_final && fit.verdict.is_verified() && fit.basis != Basis::Given {
             None
         } else if with_strays.has_many_gaps() || 20 * strays > cover.hits {
-            Some(format!(
-                "{} of {} lie in none of its functions",
-                with_strays.gaps,
-                counted((with_strays.gaps + cover.hits) as u64, "sampled address")
-            ))
+            Some(format!("{} lie in none of its functions", with_strays.gaps_in_words()))
         } else if is_unsupported && !(is_final && self.anchor_is_certain) {
             Some("no sampled address lies in its functions".into())
         } else {

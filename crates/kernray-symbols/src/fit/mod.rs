@@ -21,6 +21,8 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    const UNOPPOSED: Self = Self { trust: Trust::Plausible, grounds: Vec::new() };
+
     pub fn plausible(ground: impl Into<String>) -> Self {
         Self { trust: Trust::Plausible, grounds: vec![ground.into()] }
     }
@@ -34,6 +36,12 @@ impl Verdict {
             trust: Trust::Forced,
             grounds: vec![format!("used on request, although it {}", rejection.evidence)],
         }
+    }
+
+    /// Lets a file pass that the user insists on. One that was only worth a look never does.
+    pub fn overruling(candidate: &Candidate, why: Rejection) -> Result<Self, Rejection> {
+        let is_insisted = candidate.is_trusted && why.reason != Reason::NoSymbols;
+        if is_insisted { Ok(Self::forced(&why)) } else { Err(why) }
     }
 
     pub fn is_verified(&self) -> bool {
@@ -119,7 +127,7 @@ impl Identity<'_> {
                 format!("is for Linux {own}, but {recorded} was recorded"),
             ),
             Some((own, _)) => Ok(Verdict::plausible(format!("it is for Linux {own}"))),
-            None => Ok(Verdict { trust: Trust::Plausible, grounds: Vec::new() }),
+            None => Ok(Verdict::UNOPPOSED),
         }
     }
 }
@@ -138,6 +146,6 @@ fn check_hash(
     } else if matches!(file.kind, Kind::Elf | Kind::KernelImage) {
         reject(Reason::WrongBuild, format!("has hash {own}, but {recorded} was recorded"))
     } else {
-        Ok(Verdict { trust: Trust::Plausible, grounds: Vec::new() })
+        Ok(Verdict::UNOPPOSED)
     }
 }

@@ -45,7 +45,7 @@ pub fn infer(
 
     let covers = shifts(file, &some, alignment(file, file.family().or(family)))
         .into_iter()
-        .map(|shift| (shift, some.cover(table, &regions, shift)));
+        .map(|shift| (shift, some.cover(table, regions, shift)));
     let mut contenders: Vec<_> = covers
         .filter(|(_, cover)| cover.hits >= LEAST_ADDRESSES && !cover.has_many_gaps())
         .collect();

@@ -6,6 +6,7 @@ use kernray_model::{Outcome, Reason, Shift, Trial};
 
 use super::evidence::{DECISIVE, Evidence};
 use super::image::{Basis, Fit, Target};
+use crate::demangle::{demangle, original};
 use crate::rejection::{Rejection, reject};
 use crate::search::candidate::Candidate;
 
@@ -111,13 +112,25 @@ pub fn agree(evidence: &Evidence, a: &Fit, b: &Fit) -> bool {
     for sampled in &evidence.0 {
         let find = |fit| Fit::function_at(fit, sampled.address);
         if let Some((first, second)) = find(a).zip(find(b)) {
-            let (names, other_names) = (first.names(), second.names());
-            let is_mangled = |name: &&[u8]| name.starts_with(b"_Z") || name.starts_with(b"_R");
-            let same_name = names.iter().any(|name| other_names.contains(name))
-                || names.iter().chain(&other_names).any(is_mangled);
+            let (names, others) = (first.names(), second.names());
+            let is_alike = names.iter().any(|name| others.iter().any(|it| may_be_one(name, it)));
             compared += 1;
-            different += usize::from(first.offset != second.offset || !same_name);
+            different += usize::from(first.offset != second.offset || !is_alike);
         }
     }
     8 * different <= compared
+}
+
+/// Tools demangle in their own ways, so a mangled name may be any that is already demangled.
+fn may_be_one(name: &[u8], other: &[u8]) -> bool {
+    if name == other {
+        return true;
+    }
+    let (name, other) = (String::from_utf8_lossy(name), String::from_utf8_lossy(other));
+    match (demangle(&name), demangle(&other)) {
+        (Some(name), Some(other)) => original(&name) == original(&other),
+        (Some(_), None) => other.contains(['(', ':']),
+        (None, Some(_)) => name.contains(['(', ':']),
+        (None, None) => false,
+    }
 }

@@ -8,6 +8,7 @@ use kernray_model::{
     Place, Reason, RuntimeAddress, Shift,
 };
 
+use crate::CodeImage;
 use crate::dwarf::{Flaw, Location};
 use crate::file::SymbolFile;
 use crate::file::elf::Segment;
@@ -79,6 +80,12 @@ impl Claim {
         Self { object, frames, mode: None, symbols: Symbols::Lacking, notes: Vec::new() }
     }
 
+    /// For frames that lie in nothing known.
+    pub fn unknown(machine: MachineId, frames: Vec<FrameId>, reason: Option<Reason>) -> Self {
+        let symbols = reason.map_or(Symbols::Lacking, Symbols::Withheld);
+        Self { symbols, ..Self::new(machine, ObjectKind::Unknown, "[unknown]", frames) }
+    }
+
     pub fn of(mut self, path: &str, build_id: Option<BuildId>) -> Self {
         (self.object.path, self.object.build_id) = (path.into(), build_id);
         self
@@ -101,10 +108,14 @@ impl Claim {
     }
 
     pub fn take_fit(&mut self, fit: &Fit) {
-        self.object
-            .trials
-            .insert(0, fit.candidate.trial(fit.verdict.outcome(&fit.file, Some(fit.shift), &[])));
-        self.take(Placed::new(&fit.file, Layout::Shifted(fit.shift)));
+        self.take_fit_as(fit, Layout::Shifted(fit.shift));
+    }
+
+    /// For frames that do not all lie where the fit's shift puts them.
+    pub fn take_fit_as(&mut self, fit: &Fit, layout: Layout) {
+        let outcome = fit.verdict.outcome(&fit.file, Some(fit.shift), &[]);
+        self.object.trials.insert(0, fit.candidate.trial(outcome));
+        self.take(Placed::new(&fit.file, layout));
     }
 }
 
@@ -154,6 +165,10 @@ impl Placed {
         };
         let moved = addresses.iter().map(|address| shift.undo(RuntimeAddress(address.0)));
         file.locate(&moved.collect::<Vec<_>>())
+    }
+
+    pub fn code(&self) -> CodeImage {
+        CodeImage::new(self.file.clone(), self.debug.as_ref().map(|debug| debug.file.clone()))
     }
 
     pub fn table(&self) -> &SymbolTable {

@@ -8,9 +8,11 @@ use rustc_hash::FxHashSet;
 
 use super::Context;
 use super::claim::{Claim, DebugFile, Placed, Symbols};
+use crate::file::elf::Section;
 use crate::file::{Kind, SymbolFile};
 use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::{Class, Entry};
+use crate::search::clue::{Class, Clue};
+use crate::search::inventory::Entry;
 use crate::search::places::Places;
 
 /// What a file may have besides names.
@@ -82,14 +84,10 @@ pub fn find(
         }
         _ => None,
     };
-    let is_offered = |entry: &&Entry| match entry.build_id.zip(id) {
-        Some((own, wanted)) => own == wanted,
-        None => {
-            class.as_ref() == Some(&entry.class)
-                || name.is_some_and(|name| entry.candidate.given.path.ends_with(name))
-        }
-    };
-    let given = places.inventory.of(role).filter(is_offered).map(|entry| &*entry.candidate);
+    let clues = [id.map(Clue::Build), class.map(Clue::Class), name.map(Clue::name)];
+    let given = places.inventory.find(role, clues.into_iter().flatten());
+    let may_be_its = |entry: &&Entry| entry.build_id.zip(id).is_none_or(|(own, id)| own == id);
+    let given = given.into_iter().filter(may_be_its).map(|entry| &*entry.candidate);
     given.chain(&found).find_map(|candidate| belongs(part, candidate, file, id))
 }
 
@@ -126,15 +124,9 @@ fn belongs(
 
 /// From the debug file's addresses to those of the file that gives the names.
 fn shift_between(debug: &SymbolFile, file: &SymbolFile) -> Option<Shift> {
-    let code = |file: &SymbolFile| {
-        let sections = file.elf.iter().flat_map(|elf| &elf.sections);
-        sections
-            .filter(|section| section.is_code())
-            .map(|section| section.range())
-            .collect::<Vec<_>>()
-    };
     if debug.is_module() || file.is_module() {
-        return (code(debug) == code(file)).then_some(Shift::NONE);
+        let [ours, theirs] = [file, debug].map(|file| file.code_sections().map(Section::range));
+        return ours.eq(theirs).then_some(Shift::NONE);
     }
     let distance = |name| {
         let at = |file: &SymbolFile| Some(file.table().landmarks.get(name)?.0);

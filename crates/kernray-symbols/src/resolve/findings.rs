@@ -1,15 +1,20 @@
 //! Turns what was decided into notes: what has no name and why, and what to doubt.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kernray_model::words::counted;
 use kernray_model::{
-    Mode, Names, Note, Object, ObjectId, ObjectKind, Outcome, Reason, Role, Severity, Trial, Trust,
+    Interner, Mode, Names, Note, Object, ObjectId, ObjectKind, Outcome, Reason, Role, Severity,
+    Trial, Trust,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Context, fixes};
 use crate::search::candidate::Origin;
+use crate::search::clue::Class;
+use crate::search::inventory::Entry;
 
 pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
@@ -33,13 +38,13 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
             }
         }
     }
-    let (mut notes, mut blamed) = (Vec::new(), Vec::new());
+    let (mut notes, mut blamed) = (Vec::new(), FxHashSet::default());
     for gap in gaps(names, unnamed) {
         blamed.extend(gap.culprit().map(|(path, _)| path));
         notes.push(gap.note(context));
     }
     notes.extend((in_firmware > 0).then(|| firmware(in_firmware)));
-    notes.extend(unused_files(context, names, &blamed));
+    notes.extend(unused_files(context, names, blamed));
     notes.extend(doubts(context, names, &named));
     notes.extend(missing_guests(context, names));
     notes
@@ -66,31 +71,25 @@ pub struct Gap<'a> {
 
 fn gaps(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<Gap<'_>> {
     let mut heaviest_first: Vec<_> = unnamed.into_iter().collect();
-    heaviest_first.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
-    let mut gaps: Vec<Gap> = Vec::new();
+    heaviest_first.sort_by_key(|&(_, samples)| Reverse(samples));
+    let (mut gaps, mut shared) = (Vec::new(), FxHashMap::default());
     for ((id, reason, is_stray_kernel), samples) in heaviest_first {
         let object = &names.objects[id];
         let is_shared = object.kind == ObjectKind::Module
             && matches!(reason, Reason::NoSymbols | Reason::WrongBoot);
-        let alike = |gap: &&mut Gap| {
-            gap.reason == reason
-                && gap.objects[0].kind == object.kind
-                && gap.objects[0].machine == object.machine
+        let next = gaps.len();
+        let index = match is_shared {
+            true => *shared.entry((object.machine, reason)).or_insert(next),
+            false => next,
         };
-        match is_shared.then(|| gaps.iter_mut().find(alike)).flatten() {
-            Some(gap) => {
-                gap.objects.push(object);
-                gap.ids.push(id);
-                gap.samples += samples;
-            }
-            None => gaps.push(Gap {
-                objects: vec![object],
-                ids: vec![id],
-                reason,
-                is_stray_kernel,
-                samples,
-            }),
+        if index == next {
+            let (objects, ids) = Default::default();
+            gaps.push(Gap { objects, ids, reason, is_stray_kernel, samples: 0 });
         }
+        let gap = &mut gaps[index];
+        gap.objects.push(object);
+        gap.ids.push(id);
+        gap.samples += samples;
     }
     gaps
 }
@@ -177,55 +176,48 @@ fn whose(context: &Context, object: &Object) -> String {
 }
 
 /// A file that the user named and that did nothing must not go unmentioned.
-fn unused_files(context: &Context, names: &Names, blamed: &[&Path]) -> Vec<Note> {
-    let trials = || names.objects.iter().flat_map(|object| &object.trials);
-    let note = |entry: &crate::search::inventory::Entry| {
-        let path = &entry.candidate.given.path;
-        let helped = |trial: &Trial| match &trial.outcome {
-            Outcome::Used(source) => trial.path == *path || source.companions.contains(path),
-            outcome => trial.path == *path && matches!(outcome, Outcome::Spare),
-        };
-        if trials().any(helped)
-            || blamed.contains(&&**path)
-            || entry.class == crate::search::inventory::Class::LoadAddresses
-        {
-            return None;
+fn unused_files(context: &Context, names: &Names, blamed: FxHashSet<&Path>) -> Vec<Note> {
+    let (mut mentioned, mut rejections) = (blamed, FxHashMap::default());
+    for Trial { path, outcome, .. } in names.objects.iter().flat_map(|object| &object.trials) {
+        match outcome {
+            Outcome::Used(source) => {
+                mentioned.extend(source.companions.iter().chain([path]).map(PathBuf::as_path))
+            }
+            Outcome::Spare => _ = mentioned.insert(path),
+            Outcome::Rejected { reason, evidence } => {
+                rejections.entry(path).or_insert((*reason, evidence));
+            }
+            Outcome::Missing => {}
         }
-        let unreadable = entry.candidate.file().err().map(|why| (why.reason, why.evidence));
-        let rejected =
-            trials().filter(|trial| trial.path == *path).find_map(|trial| match &trial.outcome {
-                Outcome::Rejected { reason, evidence } => Some((*reason, evidence.clone())),
-                _ => None,
-            });
-        let note = match unreadable.or(rejected) {
-            Some((reason, evidence)) => Note::warning(
-                reason.code(),
-                format!("{} was not used: it {evidence}", path.display()),
-            )
-            .samples(0)
-            .fix("leave it out, or give the file that belongs to this recording"),
-            None => Note::info(
-                "unused-symbols",
-                format!("{} was not used: it matches nothing that has samples", path.display()),
-            )
-            .samples(0),
-        };
-        Some(Note { unused_file: Some(path.clone()), ..note })
+    }
+    let is_unused = |Entry { candidate, class, .. }: &&Entry| {
+        candidate.origin == Origin::Named
+            && *class != Class::LoadAddresses
+            && !mentioned.contains(&*candidate.given.path)
     };
-    context
-        .places
-        .inventory
-        .all()
-        .iter()
-        .filter(|entry| entry.candidate.origin == Origin::Named)
-        .filter_map(note)
-        .collect()
+    let note = |entry: &Entry| {
+        let path = &entry.candidate.given.path;
+        let unreadable = entry.candidate.file().err().map(|why| (why.reason, why.evidence));
+        let rejected = rejections.get(path).map(|&(reason, evidence)| (reason, evidence.clone()));
+        let unused = format!("{} was not used: it", path.display());
+        let note = match unreadable.or(rejected) {
+            Some((reason, evidence)) => {
+                Note::warning(reason.code(), format!("{unused} {evidence}"))
+                    .fix("leave it out, or give the file that belongs to this recording")
+            }
+            None => {
+                Note::info("unused-symbols", format!("{unused} matches nothing that has samples"))
+            }
+        };
+        Note { unused_file: Some(path.clone()), ..note.samples(0) }
+    };
+    context.places.inventory.all().iter().filter(is_unused).map(note).collect()
 }
 
 /// Says which names rest on files that could not be verified.
 fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
     let mut notes = Vec::new();
-    let (mut unverified, mut resting) = (Vec::<String>::new(), 0);
+    let (mut unverified, mut resting) = (Interner::default(), 0);
     for (object, &samples) in names.objects.iter().zip(named).filter(|(_, samples)| **samples > 0) {
         let Some((trial, source)) = object.source() else { continue };
         let path = trial.path.display().to_string();
@@ -243,12 +235,10 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
             );
         } else if source.trust == Trust::Plausible {
             resting += samples;
-            if !unverified.contains(&path) {
-                unverified.push(path);
-            }
+            unverified.intern(path);
         }
     }
-    if let [first, others @ ..] = &unverified[..] {
+    if let [first, others @ ..] = unverified.values() {
         let (files, verb) = match others {
             [] => (first.clone(), "fits"),
             _ => (format!("{first} and {}", counted(others.len() as u64, "other file")), "fit"),

@@ -4,21 +4,20 @@
 use std::sync::Arc;
 
 use kernray_model::{
-    Anchor, Family, FrameId, MachineId, Mode, ObjectKind, Outcome, Reason, Role, RuntimeAddress,
-    Shift, Trial,
+    FrameId, MachineId, Mode, ObjectKind, Outcome, Reason, Role, RuntimeAddress, Trial,
 };
+use rustc_hash::FxHashMap;
 
 use super::Context;
-use super::claim::{Claim, Layout, Placed};
-use super::kernel::unknown;
+use super::claim::Claim;
+use super::kernel::extent::UPPER_HALF;
 use crate::fit::Identity;
 use crate::fit::evidence::Evidence;
 use crate::fit::image::{Fit, Target};
 use crate::fit::rivals::{Contest, agree};
-use crate::search::candidate::Origin;
-use crate::search::inventory::{Class, Entry};
-
-const UPPER_HALF: RuntimeAddress = RuntimeAddress(1 << 63);
+use crate::search::candidate::Candidate;
+use crate::search::clue::{Class, Clue};
+use crate::search::inventory::Entry;
 
 #[derive(Default)]
 pub struct Programs {
@@ -28,27 +27,11 @@ pub struct Programs {
 
 /// Enters the guest's files that may be its kernel into the contest, and returns the others.
 pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Contest) -> Programs {
-    let is_hosts = |entry: &Entry| {
-        entry.build_id.is_some()
-            && context.recording.images.iter().any(|image| {
-                image.build_id == entry.build_id && context.role(image.machine) == Role::Host
-            })
-    };
-    // Any program that is linked at the usual address would seem to fit, so one must be meant.
-    let is_meant = |entry: &&Entry| {
-        let is_for_guests =
-            role == Role::Target || !entry.candidate.given.scope.includes(Role::Host);
-        match entry.class {
-            Class::Image => {
-                (is_for_guests || !is_hosts(entry))
-                    && entry.candidate.file().is_ok_and(|file| !file.is_linux())
-            }
-            Class::Program => {
-                (entry.candidate.origin == Origin::Named || entry.candidate.contents.is_some())
-                    && (is_for_guests || !is_hosts(entry) && !names_a_host_program(context, entry))
-            }
-            _ => false,
-        }
+    let is_meant = |Entry { candidate, class, build_id }: &&Entry| {
+        let may_be_hosts = role != Role::Target && candidate.given.scope.includes(Role::Host);
+        let is_hosts = context.catalog.ran_on_host(*build_id)
+            || *class == Class::Program && context.catalog.has_name_of(&candidate.given.path);
+        !(may_be_hosts && is_hosts) && candidate.file().is_ok_and(|file| !file.is_linux())
     };
     let identity = Identity { arch: target.identity.arch, ..Identity::default() };
     let as_program = Target {
@@ -60,7 +43,8 @@ pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Conte
         ..*target
     };
     let (mut fits, mut misfits) = (Vec::new(), Vec::new());
-    for Entry { candidate, .. } in context.places.inventory.of(role).filter(is_meant) {
+    let given = context.places.inventory.find(role, [Clue::Standalone]);
+    for Entry { candidate, .. } in given.into_iter().filter(is_meant) {
         if role == Role::Target && contest.has_tried(candidate) {
             continue;
         }
@@ -97,16 +81,8 @@ pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Conte
     }
 }
 
-fn names_a_host_program(context: &Context, entry: &Entry) -> bool {
-    let name = entry.candidate.given.path.file_name().unwrap_or_default();
-    context.recording.images.iter().any(|image| name == image.file_name())
-}
-
 /// Takes out the file that looks most like a kernel, with the others that claim its samples.
-fn take_kernels(
-    fits: &mut Vec<Fit>,
-    evidence: &Evidence,
-) -> Vec<Arc<crate::search::candidate::Candidate>> {
+fn take_kernels(fits: &mut Vec<Fit>, evidence: &Evidence) -> Vec<Arc<Candidate>> {
     let has_upper_half = evidence.0.last().is_some_and(|last| last.address >= UPPER_HALF);
     let is_high = |fit: &Fit| {
         evidence
@@ -159,21 +135,23 @@ impl Programs {
         self.fits.sort_by_key(|fit| fit.file.elf.is_none());
         let mut owned = vec![Vec::new(); self.fits.len()];
         let (mut contested, mut rest) = (Vec::new(), Vec::new());
-        let clash: Vec<Vec<bool>> = self
-            .fits
-            .iter()
-            .map(|a| self.fits.iter().map(|b| !agree(&evidence, a, b)).collect())
-            .collect();
+        let mut clashes = FxHashMap::default();
+        let mut clash = |a: usize, b: usize| {
+            *clashes
+                .entry((a, b))
+                .or_insert_with(|| !agree(&evidence, &self.fits[a], &self.fits[b]))
+        };
         for frame in frames {
             let mut holders = (0..self.fits.len())
                 .filter(|&index| self.fits[index].contains(context.address(frame)));
             match holders.next() {
-                Some(first) if holders.any(|other| clash[first][other]) => contested.push(frame),
+                Some(first) if holders.any(|other| clash(first, other)) => contested.push(frame),
                 Some(first) => owned[first].push(frame),
                 None => rest.push(frame),
             }
         }
-        let mut unplaced = unknown(machine, contested, Some(Reason::Ambiguous)).in_mode(mode);
+        let mut unplaced =
+            Claim::unknown(machine, contested, Some(Reason::Ambiguous)).in_mode(mode);
         unplaced.object.trials = self.misfits;
         for (fit, frames) in self.fits.iter().zip(owned) {
             if frames.is_empty() {
@@ -188,57 +166,4 @@ impl Programs {
         claims.push(unplaced);
         rest
     }
-}
-
-/// The lowest address of a Linux guest's kernel. `None` on s390x, whose kernel has a space of its own.
-pub fn linux_split(kernel: Option<&Fit>, anchor: Option<&Anchor>) -> Option<RuntimeAddress> {
-    let family = kernel.and_then(|kernel| kernel.file.family());
-    let text = kernel
-        .and_then(|kernel| Some(kernel.shift.apply(kernel.file.table().landmarks.get("_stext")?)));
-    let text = text.or(kernel.and_then(Fit::start)).or(anchor.map(|anchor| anchor.address))?;
-    // 32-bit ARM keeps its modules in the 16 MiB below the split.
-    let modules = if family == Some(Family::Arm) { 16 << 20 } else { 0 };
-    match family {
-        Some(Family::S390) => None,
-        _ if text.0 > u32::MAX.into() => Some(UPPER_HALF),
-        _ => Some(RuntimeAddress((text.0 & 0xf000_0000).checked_sub(modules)?)),
-    }
-}
-
-/// A higher-half kernel starts out running where it was loaded. Its ELF file says where that is,
-/// and the samples there must bear it out. Returns the frames that lie there, and the others.
-pub fn take_boot_alias(
-    context: &Context,
-    kernel: &Fit,
-    target: &Target,
-    frames: Vec<FrameId>,
-    claim: &mut Claim,
-) -> (Vec<FrameId>, Vec<FrameId>) {
-    let segments = kernel.file.elf.iter().flat_map(|elf| &elf.segments);
-    let mut moved = segments.filter(|segment| {
-        segment.is_code && segment.physical != 0 && segment.physical < segment.address.0
-    });
-    let Some(segment) = moved.next().filter(|_| !kernel.file.is_linux()) else {
-        return (Vec::new(), frames);
-    };
-    let alias = RuntimeAddress(segment.physical)
-        ..RuntimeAddress(segment.physical.saturating_add(segment.size));
-    let shift = Shift::between(segment.address, alias.start);
-    let there = target
-        .evidence
-        .filter(|sampled| alias.contains(&sampled.address) && !kernel.contains(sampled.address));
-    let cover = there.cover(kernel.file.table(), &kernel.file.regions(), shift);
-    if cover.hits == 0 || cover.gaps > 0 || cover.in_kernel < cover.samples {
-        return (Vec::new(), frames);
-    }
-    let (in_alias, others): (Vec<_>, Vec<_>) =
-        frames.into_iter().partition(|&frame| alias.contains(&context.address(frame)));
-    claim.take(Placed::new(
-        &kernel.file,
-        Layout::Pieces(vec![
-            (alias, shift),
-            (RuntimeAddress(0)..RuntimeAddress(u64::MAX), kernel.shift),
-        ]),
-    ));
-    (in_alias, others)
 }

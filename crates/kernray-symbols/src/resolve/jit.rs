@@ -14,7 +14,8 @@ use super::claim::{Claim, Layout, Placed, Symbols};
 use crate::fit::Verdict;
 use crate::rejection::{Rejection, reject};
 use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::{Class, Entry};
+use crate::search::clue::{Class, Clue};
+use crate::search::inventory::Entry;
 
 /// perf may go on writing for this long after its last sample.
 const SLACK: Duration = Duration::from_secs(60);
@@ -49,38 +50,22 @@ pub fn claim(context: &Context, machine: MachineId, image: &Image, frames: Vec<F
 
 fn take_perf_map(context: &Context, pid: i32, born: u64, claim: &mut Claim) {
     claim.object.path = format!("/tmp/perf-{pid}.map");
+    let clues = [Some(pid), None].map(|pid| Clue::Class(Class::PerfMap(pid)));
     let is_its = |entry: &&Entry| {
-        let name = entry.candidate.given.path.file_name().unwrap_or_default().to_string_lossy();
-        let number =
-            name.strip_prefix("perf-").and_then(|rest| rest.split('.').next()?.parse::<i32>().ok());
-        entry.class == Class::PerfMap
-            && number.map_or(entry.candidate.origin == Origin::Named, |number| number == pid)
+        entry.class == Class::PerfMap(Some(pid)) || entry.candidate.origin == Origin::Named
     };
+    let given = context.places.inventory.find(Role::Host, clues).into_iter().filter(is_its);
     let found = context.places.perf_map(pid);
-    let given =
-        context.places.inventory.of(Role::Host).filter(is_its).map(|entry| &*entry.candidate);
-    for candidate in given.chain(&found) {
-        if !candidate.exists() {
-            claim.object.trials.push(candidate.trial(Outcome::Missing));
-            continue;
-        }
-        let overrule = |why: Rejection| {
-            if candidate.is_trusted && why.reason != Reason::NoSymbols {
-                Ok(Verdict::forced(&why))
-            } else {
-                Err(why)
-            }
-        };
-        match check(context, candidate, born)
-            .or_else(overrule)
-            .and_then(|verdict| Ok((verdict, candidate.file()?)))
-        {
-            Ok((verdict, file)) => {
-                claim.object.trials.push(candidate.trial(verdict.outcome(file, None, &[])));
-                return claim.take(Placed::new(file, Layout::Shifted(Shift::NONE)));
-            }
-            Err(why) => claim.object.trials.push(candidate.rejected(why)),
-        }
+    let placed = given.map(|entry| &*entry.candidate).chain(&found).find_map(|candidate| {
+        candidate.try_out(&mut claim.object.trials, |_| {
+            let verdict = check(context, candidate, born)
+                .or_else(|why| Verdict::overruling(candidate, why))?;
+            let file = candidate.file()?;
+            Ok((Placed::new(file, Layout::Shifted(Shift::NONE)), verdict.outcome(file, None, &[])))
+        })
+    });
+    if let Some(placed) = placed {
+        claim.take(placed);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Divides a recording's frames among objects, finds each object's symbols, and names the frames.
 
 mod assemble;
+mod catalog;
 pub(crate) mod claim;
 pub(crate) mod debug_file;
 mod findings;
@@ -9,13 +10,13 @@ mod guest;
 mod jit;
 mod kernel;
 pub(crate) mod module;
-pub(crate) mod module_layout;
 mod naming;
 mod program;
+mod program_unwinder;
 pub(crate) mod reopen;
+mod spaces;
 mod target;
 mod target_unwinder;
-mod unwinder;
 
 use std::collections::BTreeMap;
 
@@ -25,9 +26,10 @@ use kernray_model::{
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+use self::catalog::Catalog;
 use self::claim::Claim;
+pub use self::program_unwinder::ProgramUnwinder;
 pub use self::target_unwinder::TargetUnwinder;
-pub use self::unwinder::ProgramUnwinder;
 use crate::fit::evidence::{Evidence, Sampled};
 use crate::search::Search;
 use crate::search::places::Places;
@@ -55,6 +57,7 @@ impl Style {
 /// What every step needs.
 struct Context<'a> {
     recording: &'a Recording,
+    catalog: Catalog<'a>,
     places: Places<'a>,
     style: Style,
     /// How many samples interrupted each frame.
@@ -90,6 +93,7 @@ impl<'a> Context<'a> {
     fn new(recording: &'a Recording, search: &'a Search, style: Style) -> Self {
         Self {
             recording,
+            catalog: Catalog::of(recording),
             places: Places::new(search, recording),
             style,
             samples: recording.samples_by_frame(),

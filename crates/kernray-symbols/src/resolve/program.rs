@@ -3,7 +3,6 @@
 use std::fs;
 use std::sync::Arc;
 
-use kernray_model::words::counted;
 use kernray_model::{
     FileOffset, FrameId, Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role, Shift,
     Trial,
@@ -17,7 +16,7 @@ use crate::fit::evidence::Cover;
 use crate::fit::{Identity, Verdict};
 use crate::rejection::{Rejection, reject};
 use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::{Class, Entry};
+use crate::search::clue::{Class, Clue};
 use crate::search::this_machine::inode;
 use crate::table::PAGE;
 
@@ -30,12 +29,10 @@ pub fn claim(context: &Context, machine: MachineId, image: &Image, frames: Vec<F
         build_id: image.build_id,
         ..Identity::default()
     };
-    let mut search =
-        ProgramSearch { context, image, frames: &frames, identity, trials: Vec::new() };
-    if let Some(placed) = search.run() {
+    let search = ProgramSearch { context, image, frames: &frames, identity };
+    if let Some(placed) = search.run(&mut claim.object.trials) {
         claim.take(placed);
     }
-    claim.object.trials = search.trials;
     Claim { frames, ..claim }
 }
 
@@ -44,24 +41,16 @@ struct ProgramSearch<'a> {
     image: &'a Image,
     frames: &'a [FrameId],
     identity: Identity<'a>,
-    trials: Vec<Trial>,
 }
 
 impl<'a> ProgramSearch<'a> {
-    fn run(&mut self) -> Option<Placed> {
+    fn run(&self, trials: &mut Vec<Trial>) -> Option<Placed> {
         let (places, Image { path, build_id, .. }) = (&self.context.places, self.image);
         let found = match self.image.kind {
             ImageKind::Vdso => places.vdso(*build_id, path == "[vdso]"),
             _ => places.program(path, *build_id),
         };
-        let given = self.given(|entry| {
-            entry
-                .candidate
-                .given
-                .path
-                .file_name()
-                .is_some_and(|name| name == self.image.file_name())
-        });
+        let given = self.given([Clue::name(self.image.file_name())]);
         // A debug file only stands in for its program as a last resort, as it lacks the offsets.
         let is_debug_only = |candidate: &&Candidate| {
             candidate.file().is_ok_and(|file| file.elf.as_ref().is_some_and(Elf::is_debug_only))
@@ -69,57 +58,42 @@ impl<'a> ProgramSearch<'a> {
         let (debug_only, whole): (Vec<_>, Vec<_>) = given.into_iter().partition(is_debug_only);
         let filed = places.debug_file(path, None, *build_id, None);
         let mut candidates = whole.into_iter().chain(&found).chain(debug_only).chain(&filed);
-        candidates.find_map(|candidate| self.try_file(candidate)).or_else(|| {
-            ["executable", "debuginfo"].into_iter().find_map(|kind| {
-                let fetched = places.on_server(*build_id, kind, &mut self.trials)?;
-                self.try_file(&fetched)
-            })
+        let try_file = |candidate: &Candidate, trials: &mut Vec<Trial>| {
+            candidate.try_out(trials, |trials| self.fit(candidate, trials))
+        };
+        candidates.find_map(|candidate| try_file(candidate, trials)).or_else(|| {
+            ["executable", "debuginfo"]
+                .into_iter()
+                .find_map(|kind| try_file(&places.on_server(*build_id, kind, trials)?, trials))
         })
     }
 
-    /// The given files with the image's build id or a wanted name, the likeliest first.
-    fn given(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<&'a Candidate> {
-        let has_id =
-            |entry: &Entry| entry.build_id.is_some() && entry.build_id == self.image.build_id;
-        let all =
-            self.context.places.inventory.of(Role::Host).filter(|entry| {
-                matches!(entry.class, Class::Program | Class::Image | Class::Unusable)
-            });
-        let mut entries: Vec<_> = all.filter(|entry| has_id(entry) || is_wanted(entry)).collect();
+    /// The given files with the image's build id or another clue, the likeliest first.
+    fn given(&self, clues: impl IntoIterator<Item = Clue>) -> Vec<&'a Candidate> {
+        let Image { build_id, path, .. } = self.image;
+        let clues = clues.into_iter().chain(build_id.map(Clue::Build));
+        let mut entries = self.context.places.inventory.find(Role::Host, clues);
+        entries.retain(|it| matches!(it.class, Class::Program | Class::Image | Class::Unusable));
         entries.sort_by_key(|entry| {
-            (
-                !has_id(entry),
-                !entry.candidate.given.path.ends_with(self.image.path.trim_start_matches('/')),
-            )
+            let has_id = build_id.is_some() && entry.build_id == *build_id;
+            (!has_id, !entry.candidate.given.path.ends_with(path.trim_start_matches('/')))
         });
         entries.into_iter().map(|entry| &*entry.candidate).collect()
     }
 
-    fn try_file(&mut self, candidate: &Candidate) -> Option<Placed> {
-        if !candidate.exists() {
-            self.trials.push(candidate.trial(Outcome::Missing));
-            return None;
-        }
-        let (placed, outcome) =
-            self.fit(candidate).map_err(|why| self.trials.push(candidate.rejected(why))).ok()?;
-        self.trials.push(candidate.trial(outcome));
-        Some(placed)
-    }
-
-    fn fit(&mut self, candidate: &Candidate) -> Result<(Placed, Outcome), Rejection> {
-        let overrule = |why: Rejection| {
-            if candidate.is_trusted && why.reason != Reason::NoSymbols {
-                Ok(Verdict::forced(&why))
-            } else {
-                Err(why)
-            }
-        };
+    fn fit(
+        &self,
+        candidate: &Candidate,
+        trials: &mut Vec<Trial>,
+    ) -> Result<(Placed, Outcome), Rejection> {
+        let overrule = |why| Verdict::overruling(candidate, why);
         let mut verdict = self.identify(candidate).or_else(overrule)?;
         let file = candidate.file()?;
         let Some(elf) = &file.elf else { return reject(Reason::Unreadable, "is no ELF file") };
         let segments =
             if elf.is_debug_only() { self.guess_segments(elf)? } else { elf.segments.clone() };
-        let debug = if elf.has_full_symbols() { None } else { self.find_debug_file(file, elf) };
+        let debug =
+            if elf.has_full_symbols() { None } else { self.find_debug_file(file, elf, trials) };
         let is_stripped =
             !elf.has_full_symbols() && debug.is_none() && elf.section(".gnu_debugdata").is_none();
         let table = debug.as_ref().map(|debug| file.joined_table(debug));
@@ -141,11 +115,8 @@ impl<'a> ProgramSearch<'a> {
                     link.is_some_and(|link| is_stripped || placed.find(link).is_some())
                 }));
             if cover.has_many_gaps() && 4 * cover.gaps > cover.hits {
-                let evidence = format!(
-                    "is of another build: {} of {} lie in none of its functions",
-                    cover.gaps,
-                    counted((cover.gaps + cover.hits) as u64, "sampled address")
-                );
+                let gaps = cover.gaps_in_words();
+                let evidence = format!("is of another build: {gaps} lie in none of its functions");
                 verdict = overrule(Rejection { reason: Reason::WrongBuild, evidence })?;
             }
         }
@@ -160,7 +131,9 @@ impl<'a> ProgramSearch<'a> {
             .as_ref()
             .filter(|_| candidate.origin == Origin::ThisMachine)
         else {
-            return self.identity.check(candidate);
+            let verdict = self.identity.check(candidate)?;
+            let by_inode = self.check_inode(candidate.inode).filter(|_| !verdict.is_verified());
+            return by_inode.unwrap_or(Ok(verdict));
         };
         let elsewhere = || {
             reject(
@@ -179,7 +152,7 @@ impl<'a> ProgramSearch<'a> {
             ImageKind::Vdso if here.has_recorded_kernel => {
                 Ok(Verdict::verified("it comes from the kernel that was recorded"))
             }
-            ImageKind::Program { inode: recorded, .. } if here.made_recording => {
+            ImageKind::Program { .. } if here.made_recording => {
                 self.identity.check(candidate)?;
                 let metadata = fs::metadata(&candidate.given.path)?;
                 if metadata
@@ -190,21 +163,23 @@ impl<'a> ProgramSearch<'a> {
                 {
                     return reject(Reason::WrongBuild, "was changed after the recording was made");
                 }
-                match recorded.zip(inode(&metadata)) {
-                    Some((recorded, own)) if recorded == own => {
-                        Ok(Verdict::verified("it is the very file that was mapped, and unchanged"))
-                    }
-                    Some(_) => reject(
-                        Reason::WrongBuild,
-                        "is not the file that was mapped: that was replaced, or in a container",
-                    ),
-                    None => {
-                        Ok(Verdict::plausible("it was recorded on this machine, and is unchanged"))
-                    }
-                }
+                let unchanged =
+                    Verdict::plausible("it was recorded on this machine, and is unchanged");
+                self.check_inode(inode(&metadata)).unwrap_or(Ok(unchanged))
             }
             _ => elsewhere(),
         }
+    }
+
+    /// `None` unless the recording has one too.
+    fn check_inode(&self, own: Option<u64>) -> Option<Result<Verdict, Rejection>> {
+        let ImageKind::Program { inode: recorded, .. } = self.image.kind else { return None };
+        Some(if recorded? == own? {
+            Ok(Verdict::verified("it is the very file that was mapped, and unchanged"))
+        } else {
+            let evidence = "is not the file that was mapped: that was replaced, or in a container";
+            reject(Reason::WrongBuild, evidence)
+        })
     }
 
     /// With one segment of code, mapped whole, the map itself shows the segment's offset.
@@ -233,15 +208,15 @@ impl<'a> ProgramSearch<'a> {
         }])
     }
 
-    fn find_debug_file(&mut self, program: &SymbolFile, elf: &Elf) -> Option<Arc<SymbolFile>> {
+    fn find_debug_file(
+        &self,
+        program: &SymbolFile,
+        elf: &Elf,
+        trials: &mut Vec<Trial>,
+    ) -> Option<Arc<SymbolFile>> {
         let (places, id, link) = (&self.context.places, elf.build_id, elf.debug_link());
         let name = link.as_ref().map(|(name, _)| &**name);
-        let is_wanted = |entry: &Entry| {
-            id.is_some() && entry.build_id == id
-                || name.is_some()
-                    && entry.candidate.given.path.file_name().and_then(|name| name.to_str()) == name
-        };
-        let given = self.given(is_wanted);
+        let given = self.given([id.map(Clue::Build), name.map(Clue::name)].into_iter().flatten());
         let found = places.debug_file(&self.image.path, Some(&program.path), id, name);
         let check = |candidate: &Candidate, trials: &mut Vec<Trial>| {
             if !candidate.exists() {
@@ -262,12 +237,7 @@ impl<'a> ProgramSearch<'a> {
             }
             is_its.then(|| file.clone())
         };
-        let local = given
-            .into_iter()
-            .chain(&found)
-            .find_map(|candidate| check(candidate, &mut self.trials));
-        local.or_else(|| {
-            check(&places.on_server(id, "debuginfo", &mut self.trials)?, &mut self.trials)
-        })
+        let local = given.into_iter().chain(&found).find_map(|candidate| check(candidate, trials));
+        local.or_else(|| check(&places.on_server(id, "debuginfo", trials)?, trials))
     }
 }

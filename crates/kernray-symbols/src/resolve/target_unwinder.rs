@@ -39,13 +39,12 @@ impl TargetUnwinder {
                 match job {
                     Job::Image(_, image) => images.extend([image]),
                     Job::Kernel(_) if object.kind == ObjectKind::Program => {}
-                    Job::Kernel(machine) => images.extend(recording.kernel_id(machine)),
+                    Job::Kernel(machine) => images.extend(context.catalog.kernel_id(machine)),
                 }
                 for image in images {
                     unwinder.holders.entry(image).or_default().push(unwinder.files.len());
                 }
-                let debug = placed.debug.as_ref().map(|debug| debug.file.clone());
-                let code = CodeImage::new(placed.file.clone(), debug);
+                let code = placed.code();
                 unwinder.files.push((placed, code));
             }
         }

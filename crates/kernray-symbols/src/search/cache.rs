@@ -3,6 +3,10 @@
 
 use std::fs;
 use std::io;
+#[cfg(unix)]
+use std::os::unix::fs::symlink as link_folder;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_dir as link_folder;
 use std::path::{Component, Path, PathBuf};
 
 use kernray_files::Blob;
@@ -147,8 +151,3 @@ impl BuildIdCache<'_> {
         Ok(entries)
     }
 }
-
-#[cfg(unix)]
-use std::os::unix::fs::symlink as link_folder;
-#[cfg(windows)]
-use std::os::windows::fs::symlink_dir as link_folder;

@@ -6,7 +6,7 @@ use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
 use ring::digest;
 
-use super::{Given, Scope, Search, Shelf};
+use super::{Given, Packed, Scope, Shelf};
 use crate::file::SymbolFile;
 use crate::file::elf::build_id_in_notes;
 use crate::once::racing;
@@ -30,6 +30,8 @@ pub struct Candidate {
     pub origin: Origin,
     /// The build that its surroundings say it is of, for a kind of file that does not say itself.
     pub build_id: Option<BuildId>,
+    /// The one that it had on the recorded machine.
+    pub inode: Option<u64>,
     /// Use it even where it does not fit.
     pub is_trusted: bool,
     /// What it holds, if that is not to be read from its path.
@@ -52,6 +54,7 @@ impl Candidate {
             given,
             origin,
             build_id,
+            inode: None,
             is_trusted: false,
             contents: None,
             file: OnceLock::new(),
@@ -62,6 +65,13 @@ impl Candidate {
 
     pub fn at(path: PathBuf, scope: Scope, origin: Origin) -> Self {
         Self::new(Given::new(path, scope), origin)
+    }
+
+    pub fn packed(file: &Packed) -> Self {
+        let Packed { build_id, inode, is_forced, .. } = *file;
+        let candidate =
+            Self::new(file.given.clone(), Origin::Offered).holding(file.contents.clone());
+        Self { build_id, inode, is_trusted: is_forced, ..candidate }
     }
 
     pub fn of_build(self, build_id: Option<BuildId>) -> Self {
@@ -76,9 +86,9 @@ impl Candidate {
         Self { contents: Some(contents), ..self }
     }
 
-    /// Lets it use what earlier searches have read.
-    pub fn within(self, search: &Search) -> Self {
-        Self { shelf: search.shelf.clone(), ..self }
+    /// Lets it use what other searches have read.
+    pub fn within(self, shelf: Option<&Arc<Shelf>>) -> Self {
+        Self { shelf: shelf.cloned(), ..self }
     }
 
     pub fn exists(&self) -> bool {
@@ -132,6 +142,21 @@ impl Candidate {
 
     pub fn rejected(&self, Rejection { reason, evidence }: Rejection) -> Trial {
         self.trial(Outcome::Rejected { reason, evidence })
+    }
+
+    /// Asks `fit` if the file exists, and adds to `trials` how that went.
+    pub fn try_out<T>(
+        &self,
+        trials: &mut Vec<Trial>,
+        fit: impl FnOnce(&mut Vec<Trial>) -> Result<(T, Outcome), Rejection>,
+    ) -> Option<T> {
+        let (found, trial) = match self.exists().then(|| fit(trials)) {
+            None => (None, self.trial(Outcome::Missing)),
+            Some(Err(why)) => (None, self.rejected(why)),
+            Some(Ok((found, outcome))) => (Some(found), self.trial(outcome)),
+        };
+        trials.push(trial);
+        found
     }
 
     /// A rejection that is nobody's fault: the file was only worth a look.

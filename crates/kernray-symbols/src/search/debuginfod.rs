@@ -1,9 +1,10 @@
 //! Fetches debug files by build id, into the cache that other debuginfod clients share.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use kernray_model::BuildId;
@@ -83,15 +84,12 @@ impl Debuginfod {
         let body = config.build().new_agent().get(url).call()?.into_body();
         // A kernel's debug file may rightly take many minutes, so the body has no time limit, only
         // one on stalling. A read cannot be cancelled; a thread that is stuck in one is left behind.
-        let (sender, blocks) = std::sync::mpsc::sync_channel(4);
-        std::thread::spawn(move || {
+        let (sender, blocks) = mpsc::sync_channel(4);
+        thread::spawn(move || {
             let mut reader = body.into_reader();
             loop {
                 let mut block = Vec::new();
-                let read = io::Read::read_to_end(
-                    &mut io::Read::take(&mut reader, LEAST_PROGRESS),
-                    &mut block,
-                );
+                let read = reader.by_ref().take(LEAST_PROGRESS).read_to_end(&mut block);
                 let is_last = !matches!(read, Ok(1..));
                 if sender.send(read.map(|_| block)).is_err() || is_last {
                     break;

@@ -24,6 +24,8 @@ pub struct Packed {
     pub contents: Blob,
     /// The build that it was shown to belong to when it was packed.
     pub build_id: Option<BuildId>,
+    /// Tells a program with no build id from others that ran at its path.
+    pub inode: Option<u64>,
     /// It was used against the evidence when it was packed.
     pub is_forced: bool,
     /// It lists the functions or the sections of this one module, as it was loaded at the given
@@ -32,22 +34,28 @@ pub struct Packed {
 }
 
 /// The machines that a file may belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scope {
     Any,
     AnyGuest,
     Only(Role),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Placement {
     Shifted(Shift),
     /// Where the file's first loaded byte lies.
     At(RuntimeAddress),
 }
 
+impl Packed {
+    pub fn new(given: Given, contents: Blob) -> Self {
+        Self { given, contents, build_id: None, inode: None, is_forced: false, module: None }
+    }
+}
+
 impl Scope {
-    pub fn includes(self, role: Role) -> bool {
+    pub(crate) fn includes(self, role: Role) -> bool {
         match self {
             Self::Any => true,
             Self::AnyGuest => matches!(role, Role::Guest(_)),
@@ -71,7 +79,7 @@ impl Scope {
 }
 
 impl Placement {
-    /// An address is hexadecimal with or without `0x`, as everywhere; a distance needs its `0x`.
+    /// An address is hexadecimal with or without `0x`, as everywhere; a distance is decimal without.
     pub fn parse(word: &str) -> Option<Self> {
         let hex = |digits: &str| u64::from_str_radix(&digits.replace('_', ""), 16).ok();
         let prefixed =

@@ -8,26 +8,14 @@ use std::sync::Arc;
 use kernray_files::{Blob, Compression};
 use kernray_model::{BuildId, Role, module_name};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::candidate::{Candidate, Origin};
-use super::{Given, Search};
+use super::clue::{Class, Clue};
+use super::{Given, Scope, Search};
 use crate::file::elf::Elf;
 use crate::file::{HEAD, Kind};
 use crate::once::racing;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// A program or library for an operating system.
-    Program,
-    /// Anything else with functions at their addresses: any kernel, or a program for one.
-    Image,
-    Module(String),
-    /// Saved about one loading of a module, and read only if that has frames.
-    Loading(String),
-    PerfMap,
-    LoadAddresses,
-    Unusable,
-}
 
 #[derive(Clone)]
 pub struct Entry {
@@ -38,6 +26,25 @@ pub struct Entry {
 
 pub struct Inventory {
     entries: Vec<Entry>,
+    index: FxHashMap<(Scope, Clue), Vec<usize>>,
+}
+
+impl Entry {
+    fn clues(&self) -> Vec<Clue> {
+        let Self { candidate, class, build_id } = self;
+        let mut clues = vec![Clue::Class(class.clone())];
+        if matches!(class, Class::Loading { .. }) {
+            return clues;
+        }
+        clues.extend([*build_id, candidate.build_id].into_iter().flatten().map(Clue::Build));
+        clues.extend(Clue::of_file(&candidate.given.path));
+        // Any program in a system's folders that is linked at the usual address would seem to fit.
+        let is_chosen = candidate.origin == Origin::Named || candidate.contents.is_some();
+        if *class == Class::Image || *class == Class::Program && is_chosen {
+            clues.push(Clue::Standalone);
+        }
+        clues
+    }
 }
 
 impl Inventory {
@@ -47,26 +54,41 @@ impl Inventory {
             None => given(search),
         };
         entries.par_extend(search.packed.par_iter().map(|packed| {
-            let candidate = Candidate::new(packed.given.clone(), Origin::Offered)
-                .holding(packed.contents.clone());
-            let candidate =
-                candidate.of_build(packed.build_id).trusted(packed.is_forced).within(search);
+            let candidate = Candidate::packed(packed).within(search.shelf.as_ref());
             let (class, build_id) = match &packed.module {
-                Some(module) => (Class::Loading(module.clone()), None),
+                Some(module) => {
+                    let (place, build_id) = (packed.given.placement, packed.build_id);
+                    (Class::Loading { module: module.clone(), place, build_id }, None)
+                }
                 None => classify(&candidate),
             };
             Entry { candidate: candidate.into(), class, build_id }
         }));
-        Self { entries }
+        let mut index = FxHashMap::<_, Vec<_>>::default();
+        for (number, entry) in entries.iter().enumerate() {
+            for clue in entry.clues() {
+                index.entry((entry.candidate.given.scope, clue)).or_default().push(number);
+            }
+        }
+        Self { entries, index }
     }
 
     pub fn all(&self) -> &[Entry] {
         &self.entries
     }
 
-    /// The files that may belong to a machine.
-    pub fn of(&self, role: Role) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| entry.candidate.given.scope.includes(role))
+    /// The files that may belong to a machine and have any of the clues, in the order given.
+    pub fn find(&self, role: Role, clues: impl IntoIterator<Item = Clue>) -> Vec<&Entry> {
+        let mut numbers = Vec::<usize>::new();
+        for clue in clues {
+            for scope in [Scope::Any, Scope::AnyGuest, Scope::Only(role)] {
+                let listed = scope.includes(role).then(|| self.index.get(&(scope, clue.clone())));
+                numbers.extend(listed.flatten().into_iter().flatten());
+            }
+        }
+        numbers.sort();
+        numbers.dedup();
+        numbers.into_iter().map(|number| &self.entries[number]).collect()
     }
 }
 
@@ -83,7 +105,7 @@ fn given(search: &Search) -> Vec<Entry> {
         }
     }
     let entry = |candidate: Candidate| {
-        let candidate = candidate.trusted(search.trust).within(search);
+        let candidate = candidate.trusted(search.trust).within(search.shelf.as_ref());
         let (class, build_id) = if candidate.origin == Origin::Named {
             classify(&candidate)
         } else {
@@ -97,7 +119,7 @@ fn given(search: &Search) -> Vec<Entry> {
 fn classify(candidate: &Candidate) -> (Class, Option<BuildId>) {
     let Ok(file) = candidate.file() else { return (Class::Unusable, None) };
     let class = match file.kind {
-        Kind::PerfMap => Class::PerfMap,
+        Kind::PerfMap => perf_map(&file.path),
         Kind::LoadAddresses => Class::LoadAddresses,
         _ if file.is_module() => {
             let stated = file.elf.as_ref().and_then(|elf| elf.module_info("name"));
@@ -141,11 +163,16 @@ fn glance_at(path: &Path) -> Option<(Class, Option<BuildId>)> {
             };
             return Some((class, elf.build_id));
         }
-        Kind::PerfMap => Class::PerfMap,
+        Kind::PerfMap => perf_map(path),
         Kind::LoadAddresses => Class::LoadAddresses,
         Kind::KernelImage | Kind::List | Kind::LinkerMap => Class::Image,
     };
     Some((class, None))
+}
+
+fn perf_map(path: &Path) -> Class {
+    let pid = || path.file_name()?.to_str()?.strip_prefix("perf-")?.split('.').next()?.parse().ok();
+    Class::PerfMap(pid())
 }
 
 /// Links to folders are not followed, so that there are no loops.

@@ -2,10 +2,11 @@
 
 mod cache;
 pub mod candidate;
+pub mod clue;
 mod debuginfod;
 mod given;
 pub mod inventory;
-pub mod offer;
+mod offer;
 pub mod places;
 mod shelf;
 pub mod this_machine;

@@ -1,11 +1,10 @@
 //! The user's files as a recorder sees them, which saves those that the target turns out to run.
 
-use std::path::Path;
-
-use kernray_model::{BuildId, module_name};
+use kernray_model::BuildId;
 
 use super::candidate::Origin;
-use super::inventory::{Class, Inventory};
+use super::clue::{Class, Clue};
+use super::inventory::Inventory;
 use super::{Given, Search};
 
 pub struct Offer {
@@ -32,15 +31,8 @@ impl Offer {
     pub fn may_be(&self, name: &str, id: Option<BuildId>) -> bool {
         match self.build_id.zip(id) {
             Some((own, id)) if !id.is_hash() => own == id,
-            _ => goes_by(&self.given.path, name),
+            _ => Clue::of_file(&self.given.path)
+                .any(|own| Clue::of_announced(name).any(|it| it == own)),
         }
     }
-}
-
-/// A target may know an image by its path, its file's name, or that name without its ending.
-pub fn goes_by(file: &Path, name: &str) -> bool {
-    let stem = |path: &Path| Some(module_name(&path.file_stem()?.to_string_lossy()));
-    let Some(last) = Path::new(name).file_name() else { return false };
-    file.ends_with(last)
-        || Path::new(name).extension().is_none() && stem(file) == stem(last.as_ref())
 }

@@ -1,6 +1,7 @@
 //! Where each kind of file is looked for when the user gave none that fits, in order.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use kernray_files::Blob;
@@ -10,7 +11,7 @@ use super::cache::{BuildIdCache, by_build_id};
 use super::candidate::{Candidate, Origin};
 use super::inventory::Inventory;
 use super::this_machine::ThisMachine;
-use super::{Scope, Search};
+use super::{Scope, Search, Shelf};
 
 const DEBUG: &str = "usr/lib/debug";
 
@@ -33,18 +34,22 @@ pub struct Places<'a> {
     pub this_machine: Option<ThisMachine>,
     release: Option<&'a str>,
     written: Option<SystemTime>,
+    /// Holds the kernels and modules that several machines may have in common.
+    common: Option<Arc<Shelf>>,
 }
 
 impl<'a> Places<'a> {
     pub fn new(search: &'a Search, recording: &'a Recording) -> Self {
         let this_machine =
             search.this_machine.as_ref().map(|root| ThisMachine::compare(root, recording));
+        let has_several = recording.machines.iter().filter(|it| it.role != Role::Host).count() > 1;
         Self {
             search,
             inventory: Inventory::take(search),
             this_machine,
             release: recording.header.release.as_deref(),
             written: recording.header.written,
+            common: search.shelf.clone().or_else(|| has_several.then(Arc::default)),
         }
     }
 
@@ -63,7 +68,12 @@ impl<'a> Places<'a> {
     }
 
     fn candidate(&self, path: PathBuf, scope: Scope, origin: Origin) -> Candidate {
-        Candidate::at(path, scope, origin).within(self.search)
+        Candidate::at(path, scope, origin).within(self.search.shelf.as_ref())
+    }
+
+    /// Has each of them read once for all machines.
+    fn shared(&self, candidates: Vec<Candidate>) -> Vec<Candidate> {
+        candidates.into_iter().map(|candidate| candidate.within(self.common.as_ref())).collect()
     }
 
     fn in_tree(&self, role: Role, paths: &[String]) -> Vec<Candidate> {
@@ -101,10 +111,7 @@ impl<'a> Places<'a> {
     pub fn kallsyms(&self, role: Role, id: Option<BuildId>) -> Vec<Candidate> {
         let path = ["proc/kallsyms".to_string()];
         let running = if role == Role::Host { self.here(&path) } else { Vec::new() };
-        [self.in_tree(role, &path), self.in_cache(id, &["kallsyms"]), running]
-            .into_iter()
-            .flatten()
-            .collect()
+        in_turn([self.in_tree(role, &path), self.shared(self.in_cache(id, &["kallsyms"])), running])
     }
 
     /// A kernel's ELF file, which has the most to tell.
@@ -120,10 +127,11 @@ impl<'a> Places<'a> {
         ));
         let here = self.here(&paths);
         paths.extend(["vmlinux", "boot/vmlinux"].map(String::from));
-        [self.in_tree(role, &paths), self.in_cache(id, &["elf", "debug"]), here]
-            .into_iter()
-            .flatten()
-            .collect()
+        in_turn([
+            self.in_tree(role, &paths),
+            self.shared(self.in_cache(id, &["elf", "debug"])),
+            self.shared(here),
+        ])
     }
 
     /// What is installed to boot a kernel, which is slower to read or cannot be verified.
@@ -132,7 +140,7 @@ impl<'a> Places<'a> {
             role,
             &["boot/vmlinux-*", "boot/vmlinuz-*", "lib/modules/*/vmlinuz", "boot/System.map-*"],
         );
-        [self.in_tree(role, &paths), self.here(&paths)].into_iter().flatten().collect()
+        in_turn([self.in_tree(role, &paths), self.shared(self.here(&paths))])
     }
 
     fn for_release(&self, role: Role, patterns: &[&str]) -> Vec<String> {
@@ -172,10 +180,11 @@ impl<'a> Places<'a> {
                     .filter(|other| other != path),
             );
         }
-        [self.in_tree(role, &paths), self.in_cache(id, &["debug", "elf"]), self.here(&paths)]
-            .into_iter()
-            .flatten()
-            .collect()
+        in_turn([
+            self.in_tree(role, &paths),
+            self.shared(self.in_cache(id, &["debug", "elf"])),
+            self.shared(self.here(&paths)),
+        ])
     }
 
     pub fn program(&self, path: &str, id: Option<BuildId>) -> Vec<Candidate> {
@@ -185,10 +194,7 @@ impl<'a> Places<'a> {
             .into_iter()
             .map(|candidate| candidate.trusted(self.search.trust))
             .collect();
-        [self.in_tree(Role::Host, &paths), here, self.in_cache(id, &["elf"])]
-            .into_iter()
-            .flatten()
-            .collect()
+        in_turn([self.in_tree(Role::Host, &paths), here, self.in_cache(id, &["elf"])])
     }
 
     /// A path with no identity to check it by may by now hold anything, unless it is unchanged.
@@ -200,10 +206,9 @@ impl<'a> Places<'a> {
             image.build_id.is_some() || changed <= self.written
         };
         let here = self.here(&paths).into_iter().filter(is_checkable).collect();
-        [here, self.in_tree(Role::Target, &paths), self.in_cache(image.build_id, &["elf", "debug"])]
-            .into_iter()
-            .flatten()
-            .collect()
+        let cached = self.in_cache(image.build_id, &["elf", "debug"]);
+        let all = in_turn([here, self.in_tree(Role::Target, &paths), cached]);
+        if image.is_kernel() { self.shared(all) } else { all }
     }
 
     pub fn vdso(&self, id: Option<BuildId>, is_native: bool) -> Vec<Candidate> {
@@ -239,10 +244,12 @@ impl<'a> Places<'a> {
                 self.candidate(folder.join(link), Scope::Any, Origin::Offered)
             }));
         }
-        [beside, self.in_tree(Role::Host, &paths), self.in_cache(id, &["debug"]), self.here(&paths)]
-            .into_iter()
-            .flatten()
-            .collect()
+        in_turn([
+            beside,
+            self.in_tree(Role::Host, &paths),
+            self.in_cache(id, &["debug"]),
+            self.here(&paths),
+        ])
     }
 
     pub fn perf_map(&self, pid: i32) -> Vec<Candidate> {
@@ -264,6 +271,18 @@ impl<'a> Places<'a> {
         server.fetch(id, kind).map_err(|why| trials.push(candidate.passed_over(why))).ok()?;
         Some(candidate)
     }
+
+    pub fn kernel_on_server(&self, id: Option<BuildId>, trials: &mut Vec<Trial>) -> Vec<Candidate> {
+        self.shared(Vec::from_iter(self.on_server(
+            id.filter(|id| !id.is_hash()),
+            "debuginfo",
+            trials,
+        )))
+    }
+}
+
+fn in_turn<const N: usize>(groups: [Vec<Candidate>; N]) -> Vec<Candidate> {
+    groups.into_iter().flatten().collect()
 }
 
 fn debug_paths(id: Option<BuildId>) -> Vec<String> {

@@ -1,4 +1,5 @@
-//! Keeps symbol files from one resolving to the next, for a view that resolves again and again.
+//! Keeps symbol files for whoever needs them next: a view that resolves again and again, or another
+//! guest with the same kernel.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -8,6 +9,7 @@ use std::{fmt, fs};
 use kernray_model::BuildId;
 use rustc_hash::FxHashMap;
 
+use super::Placement;
 use super::candidate::Candidate;
 use super::inventory::Entry;
 use crate::file::SymbolFile;
@@ -29,7 +31,7 @@ pub struct Shelf {
 struct Key {
     path: PathBuf,
     /// These two tell apart the files that a recording holds on each loading of a module.
-    place: Option<String>,
+    place: Option<Placement>,
     build_id: Option<BuildId>,
     len: u64,
     modified: Option<SystemTime>,
@@ -61,7 +63,7 @@ impl Shelf {
                 file.map_or((0, None), |file| (file.len(), file.modified().ok()))
             }
         };
-        let place = candidate.given.placement.map(|place| place.to_string());
+        let place = candidate.given.placement;
         let key = Key { path, place, build_id: candidate.build_id, len, modified };
         let mut slots = self.slots();
         let (slot, idle) = slots.entry(key).or_default();

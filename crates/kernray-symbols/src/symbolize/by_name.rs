@@ -88,8 +88,7 @@ fn position(
 fn has_room(placed: &Placed, start: LinkAddress, offset: u64, size: Option<u64>) -> bool {
     let Some(hit) = placed.table().find_last(start) else { return false };
     let len = hit.range().end.0 - hit.start.0;
-    let mut sections = placed.file.elf.iter().flat_map(|elf| &elf.sections);
-    let section = sections.find(|section| section.is_code() && section.range().contains(&start));
+    let section = placed.file.code_sections().find(|section| section.range().contains(&start));
     let distances = || {
         let near =
             hit.successors().take_while(|it| section.is_none_or(|own| own.range().contains(it)));

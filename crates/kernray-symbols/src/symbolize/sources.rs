@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 use crate::file::SymbolFile;
 use crate::resolve::claim::{Claim, Layout, Placed};
 use crate::resolve::debug_file::{self, Part};
-use crate::resolve::module::Module;
-use crate::resolve::module_layout;
+use crate::resolve::module::{Module, layout};
 use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::{Class, Entry};
+use crate::search::clue::Class;
+use crate::search::inventory::Entry;
 use crate::search::places::Places;
 use crate::search::{Placement, Search};
 
@@ -59,7 +59,7 @@ impl<'a> Sources<'a> {
     /// Those that may hold an address.
     pub fn for_address(&mut self, address: RuntimeAddress) -> Vec<SourceId> {
         let loaded = self.load_lists.iter().find_map(|list| list.load_addresses.module_at(address));
-        let module = loaded.map(|(name, _)| name.clone()).and_then(|name| self.module(&name));
+        let module = loaded.map(|(name, _)| name.to_owned()).and_then(|name| self.module(&name));
         module.into_iter().chain(0..self.placed).collect()
     }
 
@@ -76,8 +76,7 @@ impl<'a> Sources<'a> {
         if let Some(&known) = self.modules.get(name) {
             return known;
         }
-        let mut loaded = self.load_lists.iter().flat_map(|list| &list.load_addresses.modules);
-        let start = loaded.find(|(other, _)| other == name).map(|(_, range)| range.start);
+        let start = self.load_lists.iter().find_map(|list| list.load_addresses.start_of(name));
         let class = Class::Module(name.into());
         let entries = self.places.inventory.all().iter().filter(|entry| entry.class == class);
         let mut sources =
@@ -123,7 +122,7 @@ fn linked(places: &Places) -> Vec<Source> {
     let tiers: [fn(&Entry) -> bool; 3] = [
         |entry| {
             entry.candidate.origin == Origin::Named
-                && matches!(entry.class, Class::Image | Class::Program | Class::PerfMap)
+                && matches!(entry.class, Class::Image | Class::Program | Class::PerfMap(_))
         },
         |entry| entry.class == Class::Image,
         |entry| entry.class == Class::Program,
@@ -168,7 +167,7 @@ fn module(
     let Class::Module(name) = &entry.class else { return None };
     let (file, placement) = (entry.candidate.file().ok()?, entry.candidate.given.placement);
     let pieces = if placement.is_some() || start.is_some() {
-        module_layout::place(file, &Module::unmapped(name, start), placement, None, load_lists)
+        layout::place(file, &Module::unmapped(name, start), placement, None, load_lists)
             .unwrap_or_default()
     } else {
         let text = file.elf.as_ref()?.section(".text").into_iter();

@@ -8,7 +8,6 @@ use gimli::{
 };
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, Family, LinkAddress};
-use object::Endianness;
 
 use super::rule::{Base, Rule, Value};
 use crate::file::elf::Elf;
@@ -32,10 +31,7 @@ impl Cfi {
             let mut cfi = Self {
                 bytes: elf.uncompressed(section)?,
                 is_eh_frame: name == ".eh_frame",
-                endian: match elf.endian {
-                    Endianness::Little => RunTimeEndian::Little,
-                    Endianness::Big => RunTimeEndian::Big,
-                },
+                endian: elf.dwarf_endian(),
                 arch: elf.arch()?,
                 bases: BaseAddresses::default().set_eh_frame(section.address.0),
                 functions: Vec::new(),

@@ -7,9 +7,9 @@ use super::rule::{Base, Rule, Value, Words};
 use super::rules::{Spot, starts_the_program};
 use super::{cortex_m, frame_pointer};
 use crate::CodeImage;
+use crate::table::PAGE;
 
 const MOST_FRAMES: usize = 512;
-const PAGE: u64 = 4096;
 const LARGEST_FRAME: u64 = 1 << 20;
 /// The sizes of address space that arm64 systems use. A signature fills the bits above.
 const ARM64_WIDTHS: [u32; 5] = [48, 47, 42, 39, 36];

@@ -11,7 +11,7 @@ const ANY_MACHINE: &str = "any";
 
 /// `name` is that of what holds the file.
 pub fn unpack(name: &str, label: Label, contents: Blob) -> Option<Packed> {
-    let Label { path, machine, is_kernel, place, build_id, is_forced, module } = label;
+    let Label { path, machine, is_kernel, place, build_id, inode, is_forced, module } = label;
     let inside = Path::new(&path).components().filter(|part| matches!(part, Component::Normal(_)));
     let given = Given {
         path: Path::new(name).components().chain(inside).collect(),
@@ -20,10 +20,10 @@ pub fn unpack(name: &str, label: Label, contents: Blob) -> Option<Packed> {
         is_kernel,
     };
     let build_id = build_id.as_deref().and_then(BuildId::from_hex);
-    Some(Packed { given, contents, build_id, is_forced, module })
+    Some(Packed { given, contents, build_id, inode, is_forced, module })
 }
 
-pub fn of(Packed { given, build_id, is_forced, module, .. }: &Packed) -> Label {
+pub fn of(Packed { given, build_id, inode, is_forced, module, .. }: &Packed) -> Label {
     Label {
         path: given.path.to_string_lossy().into(),
         machine: match given.scope {
@@ -34,6 +34,7 @@ pub fn of(Packed { given, build_id, is_forced, module, .. }: &Packed) -> Label {
         is_kernel: given.is_kernel,
         place: given.placement.map(|place| place.to_string()),
         build_id: build_id.map(|id| id.to_string()),
+        inode: *inode,
         is_forced: *is_forced,
         module: module.clone(),
     }

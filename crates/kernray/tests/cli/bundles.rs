@@ -1,6 +1,7 @@
 //! A bundle names its samples anywhere, with no options.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
 
@@ -58,6 +59,50 @@ fn bundling_a_bundle_adds_what_it_lacked() {
     lab.output("bundle first --symbols-from app --symbols-from 102=hobby.elf@0x200000 -o second");
     let elsewhere = Lab::empty().with("b", fs::read(lab.path("second")).unwrap());
     assert_eq!(elsewhere.report("b").by("machine,dso,sym"), ALL);
+}
+
+#[test]
+fn a_program_does_not_name_another_that_ran_at_its_path() {
+    let lab = Lab::empty().with("app", program(&["main"]).file());
+    let (path, mut data) = (lab.path("app"), PerfData::new(X86_64).recorded_here());
+    let inode = path.metadata().unwrap().ino();
+    for (pid, inode, samples) in [(PID, inode, 2), (PID + 1, inode + 1, 3)] {
+        data.inode = inode;
+        data.start(pid, path.to_str().unwrap()).samples(samples, in_user(in_function(0)).of(pid));
+    }
+    lab.write("perf.data", data.file());
+    lab.output("bundle -o first");
+    fs::remove_file(path).unwrap();
+    lab.output("bundle first -o second");
+    for bundle in ["first", "second"] {
+        assert_eq!(lab.report(bundle).names(), ["(wrong-build): 3", "main: 2"], "{bundle}");
+    }
+}
+
+#[test]
+fn two_builds_at_one_path_both_survive() {
+    let (lab, mut stream) = (Lab::empty(), Kray::new(probe_header()));
+    for (space, function, id) in [(1, "old", BUILD), (2, "new", OTHER_BUILD)] {
+        lab.write(&format!("builds/{function}"), program(&[function]).build_id(id).file());
+        let load = load_of(wire::ImageKind::Program, "/bin/app", TEXT);
+        stream.load(wire::Load { space, identity: wire::Identity::BuildId(&id), ..load });
+        stream.samples(1, user_at(space, in_function(0)), &[]);
+    }
+    lab.write("profile.kray", stream.bytes);
+    lab.output("bundle --symbols-from builds -o first");
+    lab.output("bundle first -o second");
+    assert_eq!(lab.report("second").names(), ["new: 1", "old: 1"]);
+}
+
+#[test]
+fn a_kernel_of_several_guests_is_stored_once() {
+    let mut data = PerfData::new(X86_64);
+    data.sample(in_guest(1, LINUX.inside("schedule"))).sample(in_guest(2, LINUX.inside("do_exit")));
+    let lab = Lab::new(&data).with("list", LINUX.kallsyms());
+    lab.output("bundle --guestkallsyms list -o b");
+    assert_eq!(lab.report("b").by("machine,sym"), ["guest/1 schedule: 1", "guest/2 do_exit: 1"]);
+    let archive = zstd::decode_all(&fs::read(lab.path("b")).unwrap()[..]).unwrap();
+    assert_eq!(String::from_utf8_lossy(&archive).matches(&LINUX.kallsyms()).count(), 1);
 }
 
 #[test]

@@ -33,12 +33,6 @@ fn split(id: BuildId) -> String {
     format!(".build-id/{}/{}", hex(&id[..1]), hex(&id[1..]))
 }
 
-fn recorded_here(mut data: PerfData) -> PerfData {
-    let ask = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap().trim().into();
-    (data.hostname, data.release) = (ask("hostname"), ask("osrelease"));
-    data
-}
-
 #[test]
 fn at_its_recorded_path() {
     let lab = Lab::empty().with("libwork.so", library().build_id(BUILD).file());
@@ -157,6 +151,6 @@ fn a_perf_map_in_tmp_names_only_a_recording_of_this_machine() {
     let mut name = tempfile::Builder::new();
     let map = name.prefix(&format!("perf-{pid}.map")).rand_bytes(0).tempfile_in("/tmp").unwrap();
     fs::write(&map, perf_map()).unwrap();
-    assert_eq!(Lab::new(&recorded_here(jit(pid))).report("").by("dso,sym"), JIT_NAMES);
+    assert_eq!(Lab::new(&jit(pid).recorded_here()).report("").by("dso,sym"), JIT_NAMES);
     assert_eq!(Lab::new(&jit(pid)).report("").unnamed(), 3);
 }

@@ -27,6 +27,14 @@ fn version_1_is_still_read() {
 }
 
 #[test]
+fn a_later_version_asks_for_a_newer_kernray() {
+    let mut data = LINUX.recording();
+    data.push(65, 0, X86_64.bytes().raw(b"KERNRAY\0").u16(2).u16(1).u32(0));
+    let report = Lab::new(data.sample(in_kernel(LINUX.inside("schedule")))).report("");
+    assert_eq!((report.samples(), report.fix("saved-symbols-unreadable")), (1, "upgrade kernray"));
+}
+
+#[test]
 fn they_survive_a_bundle() {
     let lab = Lab::empty().with("perf.data", VERSION_1);
     lab.output("bundle -o all");

@@ -85,6 +85,19 @@ fn a_recording_outlives_its_kernel() {
     }
 }
 
+/// Recordings find their files by this, however old they are.
+#[test]
+fn the_cache_files_a_list_under_its_sha_256() {
+    const LIST: &str = "00100000 T kmain\n00100100 T work\n00100200 T halt\n";
+    const HASH: &str = "e2f28af1f30315a32fad4ece08cb0993faca32cc";
+    let lab = Lab::empty().with("log", busy(anonymous()).bytes).with("kernel.sym", LIST);
+    lab.output("listen log --symbols-from kernel.sym");
+    let saved = lab.path(&format!("home/.debug/.build-id/{}/{}/elf", &HASH[..2], &HASH[2..]));
+    assert_eq!(std::fs::read_to_string(saved).unwrap(), LIST);
+    std::fs::remove_file(lab.path("kernel.sym")).unwrap();
+    assert_eq!(lab.report("").names(), ["kmain: 1", "work: 3"]);
+}
+
 #[test]
 fn a_stripped_kernel_takes_its_names_from_the_unstripped_one() {
     let lab = Lab::empty().with("log", busy(anonymous()).bytes);
@@ -167,6 +180,31 @@ fn programs_at_one_address_are_told_apart_by_their_spaces() {
 }
 
 #[test]
+fn mangled_names_tell_programs_apart_too() {
+    let mut stream = Kray::new(probe_header());
+    let lab = stream.samples(2, user_at(1, in_function(0)), &[]).lab();
+    lab.write("ping", program(&["_ZN4ping4spinEv"]).file());
+    for other in ["_ZN4pong4spinEv", "pong"] {
+        lab.write("pong", program(&[other]).file());
+        assert_eq!(lab.report(PROGRAMS).names(), ["(ambiguous): 2"], "{other}");
+    }
+    lab.write("pong", format!("{TEXT:016x} T ping::spin()\n"));
+    assert_eq!(lab.report(PROGRAMS).names(), ["ping::spin(): 2"]);
+}
+
+#[test]
+fn a_modules_map_is_doubted_once() {
+    let map =
+        "Linker script and memory map\n\n.text 0x0 0x100\n .text 0x0 0x100 net.o\n   0x0 receive\n";
+    let mut stream = Kray::new(probe_header());
+    stream.load(load_of(ImageKind::Module, "net", 0x90_0000));
+    let lab = stream.samples(1, kernel_at(0x90_0010), &[]).lab().with("net.map", map);
+    let report = lab.report("--symbols-from net.map");
+    assert_eq!(report.names(), ["receive: 1"]);
+    assert_eq!(report.warnings(), [report.note("statics-unlisted")]);
+}
+
+#[test]
 fn a_space_takes_the_program_that_explains_it() {
     let mut stream = busy(probe_header());
     stream.samples(4, user_at(2, in_function(0)), &[in_function(1)]);
@@ -226,6 +264,18 @@ fn each_boot_is_named_from_its_own_kernel() {
     assert_eq!(report.warnings().len(), 0);
     assert_eq!(lab.report(KERNEL).unnamed(), 7);
     assert_line(&lab.output("script"), &["0.000013:"]);
+}
+
+#[test]
+fn with_no_build_id_a_kernels_name_tells_the_boots_apart() {
+    let mut stream = Kray::default();
+    for name in ["kernel.elf", "new.elf"] {
+        stream.boot(anonymous()).load(load_of(ImageKind::Kernel, name, KERNEL_TEXT));
+        stream.samples(1, kernel_at(WORK), &[]);
+    }
+    let lab =
+        stream.lab().with("new.elf", program_at(X86_64, KERNEL_TEXT, &["kmain", "faster"]).file());
+    assert_eq!(lab.report("--symbols-from .").names(), ["faster: 1", "work: 1"]);
 }
 
 #[test]

@@ -35,8 +35,7 @@ impl ContentMap {
     }
 
     fn add(&mut self, file: &Elf) -> Option<()> {
-        let table = |kind| file.sections.iter().find(|section| section.kind == kind);
-        file.each_symbol(table(elf::SHT_SYMTAB).or(table(elf::SHT_DYNSYM))?, |symbol| {
+        file.each_symbol(file.symbol_table()?, |symbol| {
             let Some(section) = file.sections.get(symbol.section).filter(|it| it.is_code()) else {
                 return;
             };

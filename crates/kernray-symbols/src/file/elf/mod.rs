@@ -8,6 +8,7 @@ mod symbols;
 
 use std::ops::Range;
 
+use gimli::RunTimeEndian;
 use kernray_files::Blob;
 use kernray_model::{Arch, BuildId, Family, FileOffset, LinkAddress};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
@@ -144,6 +145,10 @@ impl Elf {
 
     pub fn arch(&self) -> Option<Arch> {
         Some(Arch { family: self.family?, bits: self.bits })
+    }
+
+    pub fn dwarf_endian(&self) -> RunTimeEndian {
+        if self.endian.is_big_endian() { RunTimeEndian::Big } else { RunTimeEndian::Little }
     }
 
     pub fn section(&self, name: &str) -> Option<&Section> {

@@ -1,7 +1,7 @@
 //! An ELF file's functions: from its symbol tables, its MiniDebugInfo and its PLT.
 
 use kernray_files::Blob;
-use kernray_model::{Arch, Family};
+use kernray_model::{Arch, Family, LinkAddress};
 use object::read::elf::Sym;
 use object::{Endian, Endianness, elf};
 
@@ -20,11 +20,10 @@ pub struct ElfSymbol<'a> {
 
 impl Elf {
     pub fn add_symbols(&self, builder: &mut TableBuilder) {
-        let table = |kind| self.sections.iter().find(|section| section.kind == kind);
         // On 64-bit PowerPC, a function's symbol may point at a descriptor that holds its address.
         let descriptors =
             self.section(".opd").filter(|_| !self.is_relocatable).and_then(|opd| self.data(opd));
-        if let Some(table) = table(elf::SHT_SYMTAB).or(table(elf::SHT_DYNSYM)) {
+        if let Some(table) = self.symbol_table() {
             self.each_symbol(table, |symbol| {
                 _ = self.add_symbol(builder, symbol, descriptors.as_deref())
             });
@@ -32,6 +31,12 @@ impl Elf {
         for section in self.sections.iter().filter(|section| section.is_code()) {
             builder.add_other(section.range().end.0, b"");
         }
+    }
+
+    /// The full one, or else that of the dynamic linker.
+    pub fn symbol_table(&self) -> Option<&Section> {
+        let table = |kind| self.sections.iter().find(|section| section.kind == kind);
+        table(elf::SHT_SYMTAB).or_else(|| table(elf::SHT_DYNSYM))
     }
 
     /// The symbols that were stripped, packed into a section as a small compressed ELF.
@@ -78,7 +83,7 @@ impl Elf {
         if is_function
             || kind == elf::STT_NOTYPE
                 && section.is_code()
-                && section.range().contains(&kernray_model::LinkAddress(value))
+                && section.range().contains(&LinkAddress(value))
         {
             // With descriptors, the code itself goes by the name with a dot in front.
             let has_dots = self.family == Some(Family::PowerPc) && is_function;

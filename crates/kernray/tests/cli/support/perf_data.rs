@@ -1,5 +1,6 @@
 //! The records of a recording. `perf_file` puts them into a file.
 
+use std::fs;
 use std::ops::Range;
 
 use super::{BuildId, Bytes, PERIOD, Sample, Target, mode};
@@ -47,6 +48,8 @@ pub struct PerfData {
     pub features: Vec<(u64, Vec<u8>)>,
     pub build_ids: Vec<Vec<u8>>,
     pub records: Vec<Vec<u8>>,
+    /// That of the file in the next map, or 0.
+    pub inode: u64,
     /// When the next record happens. Each takes a millisecond.
     pub time: u64,
 }
@@ -68,7 +71,18 @@ impl PerfData {
             features: Vec::new(),
             build_ids: Vec::new(),
             records: Vec::new(),
+            inode: 0,
             time: 1000 * MILLISECOND,
+        }
+    }
+
+    /// With this machine's name and kernel release.
+    pub fn recorded_here(self) -> Self {
+        let ask = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap();
+        Self {
+            hostname: ask("hostname").trim().into(),
+            release: ask("osrelease").trim().into(),
+            ..self
         }
     }
 
@@ -107,7 +121,7 @@ impl PerfData {
     }
 
     pub fn map(&mut self, pid: u32, path: &str, range: Range<u64>, offset: u64) -> &mut Self {
-        let body = self.map_start(pid, &range, offset).u64s(&[0; 3]).u32(5).u32(2);
+        let body = self.map_start(pid, &range, offset).u64s(&[0, self.inode, 0]).u32(5).u32(2);
         self.push_timed(MMAP2, mode::USER, pid, body.text(path, 8))
     }
 

@@ -1,7 +1,10 @@
 //! A real terminal: tmux on a socket in the lab, with a shell in it.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use super::running::eventually;
-use super::{Lab, Outcome};
+use super::{Lab, Outcome, send};
 
 pub struct Terminal<'a> {
     lab: &'a Lab,
@@ -10,20 +13,12 @@ pub struct Terminal<'a> {
 impl<'a> Terminal<'a> {
     /// With a shell that has job control and edits no lines, and so repairs nothing.
     pub fn new(lab: &'a Lab) -> Self {
-        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_kernray"), lab.path("kernray")).unwrap();
+        symlink(env!("CARGO_BIN_EXE_kernray"), lab.path("kernray")).unwrap();
         let terminal = Self { lab };
-        terminal.tmux(&[
-            "new-session",
-            "-d",
-            "-x",
-            "120",
-            "-y",
-            "40",
-            "env",
-            "PS1=ready> ",
-            "sh",
-            "-i",
-        ]);
+        let size = ["-x", "120", "-y", "40"];
+        terminal.tmux(
+            &[&["new-session", "-d"], &size[..], &["env", "PS1=ready> ", "sh", "-i"]].concat(),
+        );
         terminal.wait_for_prompt();
         terminal
     }
@@ -44,12 +39,11 @@ impl<'a> Terminal<'a> {
     }
 
     pub fn pid(&self) -> String {
-        std::fs::read_to_string(self.lab.path("pid")).unwrap().trim().into()
+        fs::read_to_string(self.lab.path("pid")).unwrap().trim().into()
     }
 
     pub fn signal(&self, name: &str) {
-        let mut shell = self.lab.command("sh", "-c");
-        Outcome::of(shell.arg(format!("kill -{name} {}", self.pid()))).success();
+        send(name, &self.pid());
     }
 
     /// Types a line.
@@ -88,7 +82,7 @@ impl<'a> Terminal<'a> {
         self.wait_for_prompt();
         assert_eq!(self.property("#{alternate_on} #{cursor_flag}"), "0 1");
         let mut stty = self.lab.command("stty", &format!("-g -F {}", self.property("#{pane_tty}")));
-        let before = std::fs::read_to_string(self.lab.path("before")).unwrap();
+        let before = fs::read_to_string(self.lab.path("before")).unwrap();
         assert_eq!(Outcome::of(&mut stty).success(), before);
     }
 

@@ -37,7 +37,7 @@ impl GivenSymbols {
             let is_forced = self.search.trust;
             Blob::open(&path)
                 .and_then(|contents| {
-                    save(&Packed { given, contents, build_id, is_forced, module: None }, batch)
+                    save(&Packed { build_id, is_forced, ..Packed::new(given, contents) }, batch)
                 })
                 .with_context(|| format!("cannot save {}", path.display()))?;
             self.saved.push(path);

@@ -9,6 +9,7 @@ use super::claim::{Placed, Symbols};
 use super::{Context, Style, debug_file, program};
 use crate::CodeImage;
 use crate::file::elf::arm::{Content, ContentMap};
+use crate::once::racing;
 use crate::search::Search;
 use crate::unwind::{Code, walk};
 
@@ -41,11 +42,10 @@ impl<'a> ProgramUnwinder<'a> {
             let Symbols::Placed(placed) = debug_file::attach(context, claim).symbols else {
                 return None;
             };
-            let debug = placed.debug.as_ref().map(|debug| debug.file.clone());
-            let image = CodeImage::new(placed.file.clone(), debug);
+            let image = placed.code();
             Some(Program { placed, content: ContentMap::of(image.elves()), image })
         };
-        crate::once::racing(&self.programs[id.index()], open).as_ref()
+        racing(&self.programs[id.index()], open).as_ref()
     }
 
     fn code(&self, place: Place) -> Code<'_> {

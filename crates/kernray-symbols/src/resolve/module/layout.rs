@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kernray_model::{Family, LinkAddress, Reason, RuntimeAddress, Shift};
 use rustc_hash::FxHashMap;
 
-use super::module::{Listing, Module};
+use super::{Listing, Module};
 use crate::file::SymbolFile;
 use crate::file::elf::Section;
 use crate::rejection::{Rejection, reject};
@@ -83,11 +83,8 @@ fn stated_sections<'a>(
     module: &Module,
     load_lists: &'a [Arc<SymbolFile>],
 ) -> FxHashMap<&'a str, u64> {
-    let all = load_lists
-        .iter()
-        .flat_map(|file| &file.load_addresses.sections)
-        .filter(|section| section.module == module.name);
-    let stated: FxHashMap<_, _> = all.map(|section| (&*section.name, section.address.0)).collect();
+    let all = load_lists.iter().flat_map(|list| list.load_addresses.sections_of(&module.name));
+    let stated: FxHashMap<_, _> = all.map(|(name, address)| (&**name, address.0)).collect();
     let is_same = module
         .start
         .is_none_or(|start| stated.values().any(|address| address.wrapping_sub(start.0) < PAGE));
@@ -97,9 +94,9 @@ fn stated_sections<'a>(
 /// The addresses of a module's functions; `None` for a name that several have.
 fn listed_functions<'a>(listing: &'a Listing, module: &Module) -> FxHashMap<&'a [u8], Option<u64>> {
     let mut listed = FxHashMap::default();
-    for (address, name, _) in
-        listing.fit.file.table().functions().filter(|(.., owner)| *owner == Some(&module.name))
-    {
+    let file = &listing.fit.file;
+    let near = file.module(&module.name).into_iter().flat_map(|it| file.table().functions_in(it));
+    for (address, name, _) in near.filter(|(.., owner)| *owner == Some(&module.name)) {
         listed.entry(name).and_modify(|address| *address = None).or_insert(Some(address.0));
     }
     listed
@@ -112,7 +109,7 @@ fn by_functions(
     listed: &FxHashMap<&[u8], Option<u64>>,
 ) -> Result<Option<u64>, Rejection> {
     let thumb = u64::from(file.family() == Some(Family::Arm));
-    let inside = file.table().functions().filter(|(address, ..)| section.range().contains(address));
+    let inside = file.table().functions_in(&section.range());
     let mut starts = inside.filter_map(|(address, name, _)| {
         Some(((*listed.get(name)?)? & !thumb).wrapping_sub(address.0 - section.address.0))
     });

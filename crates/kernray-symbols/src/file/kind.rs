@@ -1,0 +1,42 @@
+//! The kinds of symbol file, told by their content.
+
+use super::elf::Elf;
+use super::load_addresses::LoadAddresses;
+use super::{kernel_image, linker_map, list, perf_map, text};
+
+/// Enough to get past a banner or a page of undefined symbols.
+pub const HEAD: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Elf,
+    KernelImage,
+    List,
+    LinkerMap,
+    PerfMap,
+    LoadAddresses,
+}
+
+impl Kind {
+    pub fn of(head: &[u8]) -> Option<Self> {
+        if Elf::looks_like(head) {
+            return Some(Self::Elf);
+        }
+        if kernel_image::looks_like(head) {
+            return Some(Self::KernelImage);
+        }
+        Some(text::decode(head.to_vec()))
+            .filter(|text| !text.contains(&0))
+            .and_then(|text| Self::of_text(&text))
+    }
+
+    pub(super) fn of_text(text: &[u8]) -> Option<Self> {
+        let head = &text[..text.len().min(HEAD as usize)];
+        match () {
+            () if linker_map::looks_like(&String::from_utf8_lossy(head)) => Some(Self::LinkerMap),
+            () if !LoadAddresses::parse(head).is_empty() => Some(Self::LoadAddresses),
+            () if perf_map::looks_like(head) => Some(Self::PerfMap),
+            () => list::looks_like(head).then_some(Self::List),
+        }
+    }
+}

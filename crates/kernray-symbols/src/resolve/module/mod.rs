@@ -1,0 +1,265 @@
+//! Names a machine's modules, from their own files or from a kallsyms of the same boot.
+
+pub mod layout;
+mod listing;
+mod own_file;
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kernray_model::{
+    BuildId, FrameId, Image, ImageId, MachineId, Mode, Note, ObjectKind, Reason, RuntimeAddress,
+    UNKNOWN_MODULE, module_name,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::listing::Listing;
+use self::own_file::FileSearch;
+use super::Context;
+use super::claim::{Claim, Layout, Placed, Symbols};
+use crate::file::{Kind, SymbolFile};
+use crate::fit::image::Fit;
+use crate::fit::{Identity, Verdict};
+use crate::search::candidate::Origin;
+use crate::search::clue::{Class, Clue};
+use crate::search::inventory::Entry;
+use crate::search::{Placement, Scope};
+
+/// One loading of a module.
+#[derive(Clone)]
+pub struct Module {
+    name: String,
+    path: String,
+    build_id: Option<BuildId>,
+    /// Where the recording or a list of modules puts it.
+    start: Option<RuntimeAddress>,
+}
+
+impl Module {
+    pub fn of(image: &Image) -> Self {
+        Self {
+            name: module_name(&image.path),
+            path: image.path.clone(),
+            build_id: image.build_id,
+            start: Some(image.range.start),
+        }
+    }
+
+    /// One that no recording has a map of.
+    pub fn unmapped(name: &str, start: Option<RuntimeAddress>) -> Self {
+        Self { name: name.into(), path: format!("[{name}]"), build_id: None, start }
+    }
+
+    /// A kallsyms also lists the code that the kernel generated, as if that were modules.
+    fn claim(&self, machine: MachineId, frames: Vec<FrameId>) -> Claim {
+        let name = &*self.name;
+        let generated = name.strip_prefix("__builtin__").or((name == "bpf").then_some(name));
+        let kind = if generated.is_some() { ObjectKind::Generated } else { ObjectKind::Module };
+        let name = format!("[{}]", generated.unwrap_or(name));
+        let path = if generated.is_some() { &name } else { &self.path };
+        Claim::new(machine, kind, &name, frames).of(path, self.build_id).in_mode(Some(Mode::Kernel))
+    }
+}
+
+/// What is known of the modules besides the recording's maps.
+#[derive(Default)]
+struct Lists {
+    listings: Vec<Listing>,
+    loads: Vec<Arc<SymbolFile>>,
+}
+
+pub(super) struct Modules<'a> {
+    context: &'a Context<'a>,
+    machine: MachineId,
+    identity: Identity<'a>,
+    mapped: FxHashMap<ImageId, Module>,
+    lists: Lists,
+    fits_seen: usize,
+    /// Unloading a module leaves no record, but running the tool that does it may.
+    unloader: OnceCell<Option<&'a String>>,
+}
+
+impl<'a> Modules<'a> {
+    pub fn new(context: &'a Context<'a>, machine: MachineId, identity: Identity<'a>) -> Self {
+        let Context { recording, catalog, places, .. } = context;
+        let role = context.role(machine);
+        // Nothing in a list of modules says whose it is.
+        let is_its_alone = |entry: &&Entry| match entry.candidate.given.scope {
+            Scope::Only(_) => true,
+            scope => {
+                recording.machines.iter().all(|it| it.role == role || !scope.includes(it.role))
+            }
+        };
+        let given = places.inventory.find(role, [Clue::Class(Class::LoadAddresses)]);
+        let given = given.into_iter().filter(is_its_alone).map(|entry| &*entry.candidate);
+        let found = places.module_list(role);
+        let loads = given.chain(&found).filter_map(|list| list.file().ok().cloned()).collect();
+        let mapped = catalog.modules(machine).iter();
+        Self {
+            context,
+            machine,
+            identity,
+            mapped: mapped.map(|&id| (id, Module::of(&recording.images[id]))).collect(),
+            lists: Lists { listings: Vec::new(), loads },
+            fits_seen: 0,
+            unloader: OnceCell::new(),
+        }
+    }
+
+    /// Takes in the kallsyms among the files that fit the kernel. `fits` only ever grows.
+    pub fn learn_from(&mut self, fits: &[Fit]) {
+        for fit in &fits[self.fits_seen..] {
+            let is_anothers =
+                fit.candidate.origin == Origin::ThisMachine && !self.context.places.made_here();
+            if fit.file.table().has_modules() && !is_anothers {
+                self.lists.listings.push(Listing::new(fit.clone(), self.mapped.values()));
+            }
+        }
+        self.fits_seen = fits.len();
+    }
+
+    /// Whether another kallsyms could add nothing.
+    pub fn explain(&self, frames: &[FrameId]) -> bool {
+        let listings = &self.lists.listings;
+        let is_listed = |module: &Module| {
+            module.path == UNKNOWN_MODULE
+                || !self.saved(module).is_empty()
+                || listings.iter().any(|listing| listing.confirms(module))
+        };
+        let images: FxHashSet<_> = frames.iter().map(|&frame| self.image_of(frame)).collect();
+        listings.iter().any(|listing| listing.is_current)
+            || images.into_iter().all(|image| self.mapped(image).is_some_and(is_listed))
+    }
+
+    fn image_of(&self, frame: FrameId) -> Option<ImageId> {
+        self.context.recording.frames[frame].place.image()
+    }
+
+    fn mapped(&self, image: Option<ImageId>) -> Option<&Module> {
+        self.mapped.get(&image?)
+    }
+
+    /// The files that the recorder saved about one loading of a module.
+    fn saved(&self, module: &Module) -> Vec<&'a Entry> {
+        let (place, build_id) = (module.start.map(Placement::At), module.build_id);
+        let class = Class::Loading { module: module.name.clone(), place, build_id };
+        self.context.places.inventory.find(self.context.role(self.machine), [Clue::Class(class)])
+    }
+
+    /// Those files alone count, if there are any: every other list is of another moment.
+    fn saved_lists(&self, module: &Module) -> Option<Lists> {
+        let (start, saved, mut lists) = (module.start?, self.saved(module), Lists::default());
+        for Entry { candidate, .. } in &saved {
+            match candidate.file() {
+                Ok(file) if file.kind == Kind::List => {
+                    lists.listings.push(Listing::saved(Fit::as_saved(candidate, file), start))
+                }
+                file => lists.loads.extend(file.ok().cloned()),
+            }
+        }
+        (!saved.is_empty()).then_some(lists)
+    }
+
+    /// A claim for each module, and the frames that lie in none.
+    pub fn claims(&self, frames: Vec<FrameId>) -> (Vec<Claim>, Vec<FrameId>) {
+        let (mut modules, mut rest) = (BTreeMap::new(), Vec::new());
+        for frame in frames {
+            let Some((name, start, mapped)) = self.owner(frame) else {
+                rest.push(frame);
+                continue;
+            };
+            let build_id = mapped.and_then(|it| it.build_id.as_ref()).map(BuildId::bytes);
+            let module = || mapped.cloned().unwrap_or_else(|| Module::unmapped(name, start));
+            let entry = modules.entry((name, start, build_id));
+            entry.or_insert_with(|| (module(), Vec::new())).1.push(frame);
+        }
+        let claims = modules.into_values().map(|(module, frames)| self.claim(&module, frames));
+        (claims.collect(), rest)
+    }
+
+    /// The name and start of a frame's module, and the module itself if the recording maps it.
+    fn owner(&self, frame: FrameId) -> Option<(&str, Option<RuntimeAddress>, Option<&Module>)> {
+        let (address, mapped) = (self.context.address(frame), self.mapped(self.image_of(frame)));
+        let Lists { listings, loads } = &self.lists;
+        // A map may reach over a module that was loaded later.
+        let may_correct =
+            |it: &&Listing| it.is_current && mapped.is_none_or(|module| it.confirms(module));
+        let listed = listings.iter().filter(may_correct).find_map(|it| it.module_at(address));
+        let loaded = || loads.iter().find_map(|list| list.load_addresses.module_at(address));
+        Some(match (mapped, listed) {
+            (Some(module), Some(listed)) if module.name != listed => (listed, None, None),
+            (Some(module), _) => (&module.name, module.start, mapped),
+            (None, Some(listed)) => {
+                (listed, loaded().filter(|it| it.0 == listed).map(|(_, start)| start), None)
+            }
+            (None, None) => loaded().map(|(name, start)| (name, Some(start), None))?,
+        })
+    }
+
+    fn claim(&self, module: &Module, frames: Vec<FrameId>) -> Claim {
+        let mut claim = module.claim(self.machine, frames);
+        if module.path == UNKNOWN_MODULE {
+            return Claim { symbols: Symbols::Withheld(Reason::ModuleChanged), ..claim };
+        }
+        let saved = self.saved_lists(module);
+        let Lists { listings, loads } = saved.as_ref().unwrap_or(&self.lists);
+        let (mut fitting, mut forced, mut was_replaced) = (None, None, false);
+        for listing in listings {
+            match listing.judge(module) {
+                Ok(verdict) => _ = fitting.get_or_insert((listing, verdict)),
+                Err(why) => {
+                    if listing.fit.candidate.is_trusted && listing.shift(module).is_some() {
+                        forced.get_or_insert((listing, Verdict::forced(&why)));
+                    }
+                    was_replaced |= why.reason == Reason::ModuleChanged;
+                    claim.object.trials.push(listing.fit.candidate.rejected(why));
+                }
+            }
+        }
+        let search = FileSearch {
+            context: self.context,
+            role: self.context.role(self.machine),
+            identity: self.identity,
+            module,
+            frames: &claim.frames,
+            listing: fitting.as_ref().map(|&(listing, _)| listing),
+            load_lists: loads,
+        };
+        // If another module took its place, its own file would misname that one's samples.
+        let is_safe = fitting.is_some() || !was_replaced || self.context.places.search.trust;
+        if is_safe && let Some(placed) = search.run(&mut claim.object.trials) {
+            // A recorder that saved lists saw modules come and go, so its maps are always right.
+            if fitting.is_none() && saved.is_none() {
+                claim.notes.extend(self.doubt(module));
+            }
+            claim.take(placed);
+        } else if let Some((listing, verdict)) = fitting.or(forced) {
+            take_listing(&mut claim, module, listing, &verdict);
+        }
+        claim
+    }
+
+    fn doubt(&self, module: &Module) -> Option<Note> {
+        let mut comms = self.context.recording.comms.iter();
+        let unloader = || comms.find(|comm| ["rmmod", "modprobe"].contains(&comm.as_str()));
+        let message = format!(
+            "{} ran while recording; if it replaced {}, later samples there are misnamed",
+            (*self.unloader.get_or_init(unloader))?,
+            module.name
+        );
+        let fix = "to check, add the /proc/kallsyms of the same boot with `--kallsyms FILE`";
+        Some(Note::warning(Reason::ModuleChanged.code(), message).fix(fix))
+    }
+}
+
+fn take_listing(claim: &mut Claim, module: &Module, listing: &Listing, verdict: &Verdict) {
+    let (Fit { candidate, file, .. }, shift) = (&listing.fit, listing.shift(module));
+    claim.object.trials.retain(|trial| trial.path != file.path);
+    claim.object.trials.push(candidate.trial(verdict.outcome(file, shift, &[])));
+    claim.take(Placed {
+        module: Some(module.name.clone()),
+        is_mapped: module.start.is_some(),
+        ..Placed::new(file, Layout::Shifted(shift.unwrap_or_default()))
+    });
+}
