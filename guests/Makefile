@@ -30,9 +30,9 @@ FP  := -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer
 variant.cfi     := $(CFI) mixed.c
 variant.fp      := $(FP) -Wl,--strip-debug mixed.c
 variant.exidx   := -fomit-frame-pointer -funwind-tables -Wl,--strip-debug mixed.c
-variant.leaf    := -g $(FP) leaf.c
-variant.nested  := $(FP) -Wl,--strip-debug nested.c
-variant.panic   := $(CFI) panic.c
+variant.leaf    := -g $(FP) leaf.c quiet.c
+variant.nested  := $(FP) -Wl,--strip-debug nested.c quiet.c
+variant.panic   := $(CFI) panic.c quiet.c
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 
 # Every call in the source stays a call, so that the stacks are known.

@@ -30,11 +30,3 @@ void kernel_main(void)
     print("guest: done\n");
     power_off();
 }
-
-void tick(void) {}
-
-void second_cpu_main(void)
-{
-    for (;;)
-        wait_for_interrupt();
-}

@@ -28,11 +28,3 @@ void kernel_main(void)
         outer(call);
     power_off();
 }
-
-void tick(void) {}
-
-void second_cpu_main(void)
-{
-    for (;;)
-        wait_for_interrupt();
-}

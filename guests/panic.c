@@ -17,11 +17,3 @@ void kernel_main(void)
 {
     mount_root();
 }
-
-void tick(void) {}
-
-void second_cpu_main(void)
-{
-    for (;;)
-        wait_for_interrupt();
-}

@@ -1,9 +1,7 @@
 /* The devices of a PC, in 32-bit and 64-bit mode alike. */
-#include "guest.h"
+#include "pc.h"
 
 enum { PIC = 0x20, PIC_DATA, PIT = 0x40, PIT_MODE = 0x43, SERIAL = 0x3f8, ACPI_CONTROL = 0x604 };
-
-void load_interrupt_table(void);
 
 static void out(uint16_t port, uint8_t value)
 {
@@ -20,7 +18,7 @@ void start_timer(void)
     load_interrupt_table();
 
     out(PIC, 0x11);
-    out(PIC_DATA, 32); /* The timer's vector. */
+    out(PIC_DATA, TIMER_VECTOR);
     out(PIC_DATA, 4);
     out(PIC_DATA, 1);
     out(PIC_DATA, 0xfe); /* Mask every other line. */

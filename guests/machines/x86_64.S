@@ -1,31 +1,12 @@
 #include "asm.h"
-
-/* QEMU boots a 64-bit ELF through this note, in 32-bit protected mode. */
-    .section .note.pvh, "a", @note
-    .balign 4
-    .long 4, 8, 18
-    .asciz "Xen"
-    .quad _start
+#include "long_mode.s"
 
     .section .boot, "ax"
 function _start
     .cfi_undefined rip
     .code32
-    mov $0x20, %eax             /* Physical address extension, */
-    mov %eax, %cr4
-    mov $top_table, %eax
-    mov %eax, %cr3
-    mov $0xc0000080, %ecx       /* long mode, */
-    rdmsr
-    or $0x100, %eax
-    wrmsr
-    mov $0x80000011, %eax       /* and paging. */
-    mov %eax, %cr0
     lgdt gdt_pointer
-    ljmp $8, $1f
-    .code64
-1:  xor %ebp, %ebp
-    mov %ebp, %ss
+    enter_long_mode
     mov $stack_top, %esp
     call kernel_main
 end_function _start

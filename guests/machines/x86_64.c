@@ -1,9 +1,10 @@
 /* Interrupt gates, and user programs that each get an address space. */
-#include "guest.h"
+#include "pc.h"
 
 #define PROGRAM_BASE 0x400000
 #define PROGRAM_PAGES 16
 #define USER_PAGE 7
+#define EXIT_VECTOR 0x80
 
 typedef uint64_t page[512] __attribute__((aligned(4096)));
 
@@ -14,26 +15,23 @@ struct address_space {
 
 extern uint64_t gdt[];
 extern page boot_directory, ping_image, pong_image;
-void interrupt_entry(void), exit_entry(void), enter_user_mode(uintptr_t entry);
+void exit_entry(void), enter_user_mode(uintptr_t entry);
 
 uint32_t task_state[26];
 static uint64_t gates[256][2];
 
-static void set_gate(int vector, void (*handler)(void), uint64_t privilege)
+void set_gate(int vector, void (*handler)(void))
 {
     uintptr_t entry = (uintptr_t)handler;
-    gates[vector][0] = entry >> 16 << 48 | (0x8e | privilege << 5) << 40 | 8 << 16 | (entry & 0xffff);
+    gates[vector][0] = entry >> 16 << 48 | 0x8eul << 40 | 8 << 16 | (entry & 0xffff);
 }
 
 void load_interrupt_table(void)
 {
-    set_gate(32, interrupt_entry, 0);
-    set_gate(0x80, exit_entry, 3);
-    struct __attribute__((packed)) {
-        uint16_t limit;
-        void *base;
-    } table = {sizeof gates - 1, gates};
-    __asm__ volatile("lidt %0" : : "m"(table) : "memory");
+    set_gate(TIMER_VECTOR, interrupt_entry);
+    set_gate(EXIT_VECTOR, exit_entry);
+    gates[EXIT_VECTOR][0] |= 3ul << 45; /* User mode may raise it. */
+    lidt(gates, sizeof gates);
 
     gdt[4] = 0x89ul << 40 | (uintptr_t)task_state << 16 | (sizeof task_state - 1);
     __asm__ volatile("ltr %w0" : : "r"(4 * 8) : "memory");

@@ -41,7 +41,7 @@ $(C:%=$(OUT)/%.elf): $(OUT)/i386-%.elf: always
 	mkdir -p $(OUT)
 	$(COMPILE) $(hooks.$*) -c ../mixed.c -Dkernel_main=unused_main -o $@.o
 	$(COMPILE) -nostdlib -static -fuse-ld=lld -Wl,-T,link.ld,-n,--build-id=sha1,--defsym=BASE=0x100000 \
-		../machines/i386.S ../machines/pc.c i386.c $@.o -o $@
+		../machines/i386.S ../machines/i386.c ../machines/pc.c i386.c $@.o -o $@
 
 # Most of the probe's triggers are compiled only for their own targets.
 lint: $(RUST:%=lint-%)

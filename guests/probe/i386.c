@@ -2,7 +2,7 @@
  * A 32-bit PC kernel in C. It samples by NMI and counts calls, and the stream shares the serial
  * port with its log. The workload is that of ../mixed.c, compiled with the hooks.
  */
-#include "guest.h"
+#include "machines/pc.h"
 
 extern const char build_id[], symtab_start[], symtab_end[], stack_bottom[], stack_top[];
 
@@ -13,6 +13,7 @@ extern const char build_id[], symtab_start[], symtab_end[], stack_bottom[], stac
 
 #define IO_APIC 0xfec00000
 #define LOCAL_APIC 0xfee00000
+#define NMI_VECTOR 2
 #define SERIAL ((void *)0x3f8)
 #define ROUNDS 40
 
@@ -39,21 +40,6 @@ void nmi(const struct frame *frame)
         .interrupts_off = !(frame->eflags & 0x200),
     });
 }
-
-void load_interrupt_table(void)
-{
-    static uint32_t gates[3][2];
-    uintptr_t entry = (uintptr_t)nmi_entry;
-    gates[2][0] = 8 << 16 | (entry & 0xffff);
-    gates[2][1] = (entry & 0xffff0000) | 0x8e00;
-    struct __attribute__((packed)) {
-        uint16_t limit;
-        void *base;
-    } table = {sizeof gates - 1, gates};
-    __asm__ volatile("lidt %0" : : "m"(table) : "memory");
-}
-
-void run_programs(void) {}
 
 static const struct kernray_symtab symtab = {.start = symtab_start, .end = symtab_end};
 
@@ -88,6 +74,7 @@ void profile_without_a_host(struct kernray_sampling sampling)
 void kernel_main(void)
 {
     load_interrupt_table();
+    set_gate(NMI_VECTOR, nmi_entry);
     has_counter = kernray_counter_start(&counter, LOCAL_APIC) == KERNRAY_OK;
     struct kernray_sampling sampling =
         has_counter ? kernray_counter_sampling(&counter) : kernray_timer_nmi_start(1999, IO_APIC);

@@ -20,7 +20,11 @@ pub struct Frame {
     pub rsp: usize,
 }
 
-global_asm!(include_str!("x86_64.s"), options(att_syntax, raw));
+global_asm!(
+    include_str!("../../../machines/long_mode.s"),
+    include_str!("x86_64.s"),
+    options(att_syntax, raw)
+);
 
 /// Each CPU's GS leads to its number.
 #[inline(always)]

@@ -1,10 +1,3 @@
-/* QEMU boots a 64-bit ELF through this note, in 32-bit protected mode. */
-    .section .note.pvh, "a", @note
-    .balign 4
-    .long 4, 8, 18
-    .asciz "Xen"
-    .quad _start
-
     .section .boot, "ax"
     .globl _start
     .code32
@@ -45,20 +38,7 @@ _start:
     mov $second_cpu_main, %ebx
     mov $numbers + 8, %esi
 .Llong_mode:
-    mov $0x20, %eax             /* Physical address extension, */
-    mov %eax, %cr4
-    mov $top_table, %eax
-    mov %eax, %cr3
-    mov $0xc0000080, %ecx       /* long mode, */
-    rdmsr
-    or $0x100, %eax
-    wrmsr
-    mov $0x80000011, %eax       /* and paging. */
-    mov %eax, %cr0
-    ljmp $8, $1f
-    .code64
-1:  xor %ebp, %ebp
-    mov %ebp, %ss
+    enter_long_mode
     mov $0xc0000101, %ecx       /* The base of GS. */
     mov %esi, %eax
     xor %edx, %edx
