@@ -185,13 +185,12 @@ fn write_launcher(tree: &Path, program: &str) -> Result<()> {
 
     let inside = libraries.iter().filter_map(|folder| folder.strip_prefix(tree).ok());
     let path: Vec<_> = inside.map(|folder| format!("$root/{}", folder.display())).collect();
-    // Otherwise QEMU tries the modules of the installed version, and warns of each.
-    let modules = path.iter().zip(&libraries).find(|(_, folder)| folder.join("qemu").exists());
-    let settings = modules.map(|(folder, _)| format!("export QEMU_MODULE_DIR=\"{folder}/qemu\"\n"));
+    // In looking for a sound driver, QEMU tries the installed version's modules and warns of each.
+    let options = if program.starts_with("qemu-system") { "-audio none" } else { "" };
     let script = format!(
-        "#!/bin/sh\nroot=$(dirname \"$0\")/..\n{}\
-         exec \"$root/usr/bin/loader\" --library-path \"{}\" \"$root/usr/bin/{program}\" \"$@\"\n",
-        settings.unwrap_or_default(),
+        "#!/bin/sh\nroot=$(dirname \"$0\")/..\n\
+         exec \"$root/usr/bin/loader\" --library-path \"{}\" \\\n\
+         \"$root/usr/bin/{program}\" {options} \"$@\"\n",
         path.join(":")
     );
     let launcher = tree.join("run").join(program);

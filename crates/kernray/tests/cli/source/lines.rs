@@ -160,15 +160,15 @@ mod slow {
     #[test]
     #[ignore = "needs Debian's debug kernel"]
     fn a_real_module_shows_its_inlined_functions() {
-        let module = downloaded(
-            "kernel-debug-amd64/usr/lib/debug/lib/modules/*/kernel/crypto/sha3_generic.ko",
-        );
+        let release = downloaded("kernel-debug-amd64/usr/lib/debug/lib/modules/*");
+        let module = release.join("kernel/crypto/sha3_generic.ko");
         let lab = Lab::empty().with("sha3_generic.ko", std::fs::read(module).unwrap());
         let symbols = Outcome::of(&mut lab.command("llvm-nm", "-S sha3_generic.ko")).success();
         let update = symbols.lines().find(|line| line.ends_with(" T crypto_sha3_update")).unwrap();
         let [start, size] =
             [0, 1].map(|at| u64::from_str_radix(update.split(' ').nth(at).unwrap(), 16).unwrap());
         let mut data = LINUX.recording();
+        data.release = release.file_name().unwrap().display().to_string();
         data.module_map("[sha3_generic]", MODULES..MODULES + 0x4000);
         for offset in start..start + size {
             data.sample(in_kernel(MODULES + offset));
