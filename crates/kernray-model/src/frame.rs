@@ -1,5 +1,3 @@
-use std::hash::{Hash, Hasher};
-
 use crate::{FileOffset, ImageId, MachineId, RuntimeAddress};
 
 /// The privilege level that code ran at.
@@ -29,7 +27,7 @@ impl Mode {
 }
 
 /// Where an instruction is, as far as the recording itself can tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     /// In no mapping but perhaps the kernel's, whose extent only its symbols tell.
     Bare(RuntimeAddress),
@@ -57,7 +55,7 @@ impl Place {
 }
 
 /// One entry of a stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
     pub machine: MachineId,
     pub place: Place,
@@ -65,13 +63,4 @@ pub struct Frame {
     pub mode: Mode,
     /// A return address belongs to the call before it; any other is the interrupted instruction.
     pub is_return: bool,
-}
-
-// Every frame of every sample is hashed, so the fields are folded into one word.
-impl Hash for Frame {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let image = self.place.image().map_or(u32::MAX, |image| image.0);
-        let whose = u64::from(image) << 40 ^ u64::from(self.machine.0) << 33;
-        state.write_u64(self.place.number() ^ whose ^ u64::from(self.is_return) << 32);
-    }
 }

@@ -1,4 +1,4 @@
-use crate::{Event, Frame, Function, Image, Machine, Object, Region};
+use crate::{Event, Frame, Function, Image, Machine, Object, Region, Task};
 
 /// Declares an index type that can only be used on a `Vec` of its own items.
 macro_rules! id {
@@ -34,6 +34,7 @@ macro_rules! id {
     };
 }
 
+id!(CallersId);
 id!(CommId => String);
 id!(EventId => Event);
 id!(FrameId => Frame);
@@ -42,4 +43,5 @@ id!(ImageId => Image);
 id!(MachineId => Machine);
 id!(ObjectId => Object);
 id!(RegionId => Region);
-id!(StackId);
+id!(SpotId);
+id!(TaskId => Task);

@@ -25,8 +25,16 @@ impl<T> Jagged<T> {
     }
 
     /// The items of all lists.
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
     pub fn items_mut(&mut self) -> &mut [T] {
         &mut self.items
+    }
+
+    pub fn last(&self) -> Option<&[T]> {
+        Some(self.get(self.len().checked_sub(1)?))
     }
 
     pub fn len(&self) -> usize {

@@ -19,6 +19,7 @@ mod provenance;
 pub mod query;
 mod recent;
 mod recording;
+mod sample;
 mod tally;
 mod timing;
 pub mod unwind;
@@ -30,16 +31,18 @@ pub use arch::{Arch, Family};
 pub use build_id::BuildId;
 pub use frame::{Frame, Mode, Place};
 pub use ids::{
-    CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId, StackId,
+    CallersId, CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId,
+    SpotId, TaskId,
 };
 pub use image::{Anchor, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
 pub use jagged::Jagged;
-pub use names::{Function, Line, Names, Object, ObjectKind, Reason, Site};
+pub use names::{Function, Line, Meaning, Names, Object, ObjectKind, Reason, Site};
 pub use note::{Note, Severity};
 pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recent::Recent;
-pub use recording::{Detail, Event, Header, Machine, Method, Recording, Role, Sample};
+pub use recording::{Detail, Event, Header, Machine, Method, Recording, Role};
+pub use sample::{Sample, Stack, Task};
 pub use tally::Tally;
 pub use timing::{Calls, Region, Span};
 
@@ -61,7 +64,7 @@ impl Profile {
     }
 
     /// A stack as it is shown, innermost first, with inlined functions in their places.
-    pub fn sites(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Site> {
-        self.recording.stack(stack).iter().flat_map(|&frame| self.names.sites(frame))
+    pub fn sites(&self, stack: Stack) -> impl DoubleEndedIterator<Item = &Site> {
+        self.recording.stack(stack).flat_map(|frame| self.names.sites(frame))
     }
 }

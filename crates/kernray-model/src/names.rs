@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     BuildId, FrameId, FunctionId, Jagged, LinkAddress, MachineId, Mode, Note, ObjectId, Source,
-    Trial,
+    SpotId, Trial,
 };
 
 /// What a recording's addresses mean. Every frame has a name with its source, or a reason.
@@ -10,14 +10,42 @@ use crate::{
 pub struct Names {
     pub objects: Vec<Object>,
     pub functions: Vec<Function>,
-    /// For each frame: the functions inlined there, innermost first, and last the real one.
-    pub sites: Jagged<Site>,
+    /// A spot is a stretch of code that is shown alike: the functions inlined there, innermost
+    /// first, and last the real one. Spots are far fewer than frames, so views prepare by spot.
+    pub spots: Jagged<Site>,
+    /// For each frame.
+    pub meanings: Vec<Meaning>,
     pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Meaning {
+    pub spot: SpotId,
+    /// From the start of the real function.
+    pub offset: u32,
 }
 
 impl Names {
     pub fn sites(&self, frame: FrameId) -> &[Site] {
-        self.sites.get(frame.index())
+        self.spots.get(self.spot(frame).index())
+    }
+
+    pub fn spot(&self, frame: FrameId) -> SpotId {
+        self.meanings[frame.index()].spot
+    }
+
+    /// From the start of the real function.
+    pub fn offset(&self, frame: FrameId) -> u64 {
+        self.meanings[frame.index()].offset.into()
+    }
+
+    /// Sums the frames' samples by spot, and gives each sum with the spot's innermost function.
+    pub fn by_spot(&self, by_frame: &[u64]) -> impl Iterator<Item = (&Site, u64)> + use<'_> {
+        let mut sums = vec![None; self.spots.len()];
+        for (meaning, samples) in self.meanings.iter().zip(by_frame) {
+            *sums[meaning.spot.index()].get_or_insert(0) += samples;
+        }
+        self.spots.iter().zip(sums).filter_map(|(sites, samples)| Some((&sites[0], samples?)))
     }
 
     /// The innermost function at a frame, which is the one that its samples count for.
@@ -71,13 +99,11 @@ pub struct Function {
 }
 
 /// A frame as it is shown.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
     pub object: ObjectId,
     pub mode: Mode,
     pub function: Result<FunctionId, Reason>,
-    /// From the start of the real function.
-    pub offset: u64,
     pub line: Option<Line>,
 }
 

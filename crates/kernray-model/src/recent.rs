@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, MachineId,
-    Place, Recording, Sample, Tally,
+    Place, Recording, Sample, Tally, Task,
 };
 
 /// At each refresh one in so many samples is forgotten, as in perf.
@@ -41,16 +41,15 @@ impl Recent {
         let mut frames = Vec::new();
         for sample in &batch.samples {
             frames.clear();
-            frames.extend(batch.stack(sample.stack).iter().map(|&frame| batch.frames[frame]));
-            tally.add(Sample { event: events[sample.event.index()], ..*sample }, &frames);
+            frames.extend(batch.stack(sample.stack).map(|frame| batch.frames[frame]));
+            let event = events[sample.event.index()];
+            tally.add(Sample { event, ..*sample }, *batch.task(sample), &frames);
         }
         let mut carrier = Carrier::new(&older, &mut batch);
         for sample in &older.samples {
             frames.clear();
-            frames.extend(
-                older.stack(sample.stack).iter().map(|&id| carrier.frame(older.frames[id])),
-            );
-            tally.add(carrier.sample(sample), &frames);
+            frames.extend(older.stack(sample.stack).map(|id| carrier.frame(older.frames[id])));
+            tally.add(*sample, carrier.task(*older.task(sample)), &frames);
         }
         batch.comms = carrier.comms.into_values();
 
@@ -63,8 +62,7 @@ impl Recent {
     /// In order of address, so that no function loses a whole sample more or less than its due.
     fn fade(&mut self, recording: &mut Recording) {
         let mut samples = std::mem::take(&mut recording.samples);
-        samples
-            .sort_by_cached_key(|sample| (sample.event, recording.frames[recording.leaf(sample)]));
+        samples.sort_by_key(|sample| (sample.event, sample.stack.leaf));
         samples.retain_mut(|sample| {
             self.owed += sample.count;
             let kept = sample.count.saturating_sub(self.owed / FADE);
@@ -113,8 +111,8 @@ impl<'a> Carrier<'a> {
         Self { older, newer, comms, machines: FxHashMap::default(), images: FxHashMap::default() }
     }
 
-    fn sample(&mut self, sample: &Sample) -> Sample {
-        Sample { comm: self.comms.intern(self.older.comms[sample.comm].clone()).into(), ..*sample }
+    fn task(&mut self, task: Task) -> Task {
+        Task { comm: self.comms.intern(self.older.comms[task.comm].clone()).into(), ..task }
     }
 
     fn frame(&mut self, frame: Frame) -> Frame {
@@ -199,9 +197,13 @@ mod tests {
             batch.comms.push(name.into());
             for offset in 0..samples {
                 let place = Place::File(index.into(), FileOffset(offset));
-                let sample =
-                    Sample { comm: index.into(), count: 1, period: 10, ..Sample::default() };
-                tally.add(sample, &[Frame { machine, place, mode: Mode::User, is_return: false }]);
+                let sample = Sample { count: 1, period: 10, ..Sample::default() };
+                let task = Task { comm: index.into(), ..Task::default() };
+                tally.add(
+                    sample,
+                    task,
+                    &[Frame { machine, place, mode: Mode::User, is_return: false }],
+                );
             }
         }
         tally.finish_into(&mut batch);
@@ -209,14 +211,14 @@ mod tests {
     }
 
     fn samples_in(recent: &Recent, program: &str) -> u64 {
-        let Recording { samples, frames, images, comms, .. } = recent.recording();
-        let image = |sample| frames[recent.recording.leaf(sample)].place.image().unwrap();
+        let recording @ Recording { samples, images, .. } = recent.recording();
+        let image = |sample| recording.leaf(sample).place.image().unwrap();
         assert!(
-            samples
-                .iter()
-                .all(|it| images[image(it)].path == comms[it.comm] && it.period == 10 * it.count)
+            samples.iter().all(
+                |it| images[image(it)].path == recording.comm(it) && it.period == 10 * it.count
+            )
         );
-        samples.iter().filter(|it| comms[it.comm] == program).map(|it| it.count).sum()
+        samples.iter().filter(|it| recording.comm(it) == program).map(|it| it.count).sum()
     }
 
     #[test]

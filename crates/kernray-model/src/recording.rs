@@ -3,8 +3,8 @@ use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use crate::{
-    Arch, Calls, CommId, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note,
-    Region, RuntimeAddress, Span, StackId,
+    Arch, Calls, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region, Sample,
+    Span, Stack, Task,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -17,8 +17,9 @@ pub struct Recording {
     pub mappings: Vec<Mapping>,
     pub comms: Vec<String>,
     pub frames: Vec<Frame>,
-    /// Innermost frame first, and never empty.
-    pub stacks: Jagged<FrameId>,
+    /// For each [`CallersId`](crate::CallersId), innermost first.
+    pub callers: Jagged<FrameId>,
+    pub tasks: Vec<Task>,
     /// In time order if [`Detail::timeline`] was asked for, else in none.
     pub samples: Vec<Sample>,
     /// How many sample records were read, before any filter.
@@ -99,24 +100,6 @@ pub struct Method {
     pub phrase: &'static str,
 }
 
-/// One sample, or the sum of several that differ only in what [`Detail`] left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample {
-    pub event: EventId,
-    pub stack: StackId,
-    pub comm: CommId,
-    /// These three are -1 where unknown or left out.
-    pub pid: i32,
-    pub tid: i32,
-    pub cpu: i32,
-    /// Nanoseconds; 0 without a timeline.
-    pub time: u64,
-    /// The interrupted instruction; 0 without a timeline.
-    pub address: RuntimeAddress,
-    pub count: u64,
-    pub period: u64,
-}
-
 /// What a reader keeps of each sample. The less it keeps, the more samples it can sum as it goes.
 #[derive(Clone, Debug, Default)]
 pub struct Detail {
@@ -127,6 +110,8 @@ pub struct Detail {
     pub cpus: bool,
     /// Every sample by itself, with all of its fields.
     pub timeline: bool,
+    /// The addresses of callers that lie in no map. Without frame pointers these are many, and junk.
+    pub stray_callers: bool,
     /// Guests run their VMM's own code, so its maps place their addresses.
     pub guest_code: bool,
     /// Keeps only the samples in these ranges of time, if there are any.
@@ -134,13 +119,26 @@ pub struct Detail {
 }
 
 impl Recording {
-    pub fn stack(&self, id: StackId) -> &[FrameId] {
-        self.stacks.get(id.index())
+    /// Innermost frame first.
+    pub fn stack(&self, stack: Stack) -> impl DoubleEndedIterator<Item = FrameId> + Clone {
+        std::iter::once(stack.leaf).chain(self.callers(stack).iter().copied())
+    }
+
+    pub fn callers(&self, stack: Stack) -> &[FrameId] {
+        self.callers.get(stack.callers.index())
     }
 
     /// The interrupted instruction.
-    pub fn leaf(&self, sample: &Sample) -> FrameId {
-        self.stack(sample.stack)[0]
+    pub fn leaf(&self, sample: &Sample) -> &Frame {
+        &self.frames[sample.stack.leaf]
+    }
+
+    pub fn task(&self, sample: &Sample) -> &Task {
+        &self.tasks[sample.task]
+    }
+
+    pub fn comm(&self, sample: &Sample) -> &str {
+        &self.comms[self.task(sample).comm]
     }
 
     pub fn kernel(&self, machine: MachineId) -> Option<&Image> {
@@ -156,7 +154,7 @@ impl Recording {
     pub fn samples_by_frame(&self) -> Vec<u64> {
         let mut counts = vec![0; self.frames.len()];
         for sample in &self.samples {
-            counts[self.leaf(sample).index()] += sample.count;
+            counts[sample.stack.leaf.index()] += sample.count;
         }
         counts
     }

@@ -16,6 +16,7 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
             method: None,
         }],
         comms: vec!["sh".into()],
+        tasks: vec![Task::default()],
         ..Recording::default()
     };
     let program = Object {
@@ -28,8 +29,9 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     };
     let mut frames = Interner::default();
     for &(stack, count) in stacks {
+        let mut ids = stack.rsplit(' ').map(|frame| frames.intern(frame).into());
         let stack =
-            recording.stacks.push(stack.rsplit(' ').map(|f| frames.intern(f).into())).into();
+            Stack { leaf: ids.next().unwrap(), callers: recording.callers.push(ids).into() };
         recording.samples.push(Sample { stack, count, period: count, ..Sample::default() });
         recording.records += count;
     }
@@ -44,7 +46,7 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
                 "?" => Err(Reason::Stripped),
                 _ => Ok(functions.intern((name, depth > 0)).into()),
             };
-            Site { object: ObjectId(0), mode, function, offset: 0x1c, line: None }
+            Site { object: ObjectId(0), mode, function, line: None }
         }));
     }
     let function = |(name, inlined): (&str, bool)| Function {
@@ -55,7 +57,9 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         inlined,
     };
     let functions = functions.into_values().into_iter().map(function).collect();
-    let names = Names { objects: vec![program], functions, sites, notes: Vec::new() };
+    let meanings = (0..sites.len()).map(|it| Meaning { spot: it.into(), offset: 0x1c }).collect();
+    let names =
+        Names { objects: vec![program], functions, spots: sites, meanings, notes: Vec::new() };
     Profile { recording, names }
 }
 

@@ -14,10 +14,7 @@ pub fn write(
     filter: &Filter,
     event: EventId,
 ) -> io::Result<()> {
-    let recording = &profile.recording;
-    let selection = filter.select(profile);
-    let is_wanted = |sample: &&Sample| sample.event == event && selection.has(sample);
-    let samples = merged(profile, &[Key::Comm], recording.samples.iter().filter(is_wanted));
+    let samples = merged(profile, &[Key::Comm], filter.select(profile).samples(Some(event)));
 
     let words = Words::new(profile);
     let spelled: Jagged<u32> = samples.iter().map(|sample| words.spell(profile, sample)).collect();
@@ -43,9 +40,9 @@ struct Words {
     /// Empty if there is only one.
     machines: Vec<u32>,
     comms: Vec<u32>,
-    /// For each frame, its sites' words as callers, innermost first.
+    /// For each spot, its sites' words as callers, innermost first.
     callers: Jagged<u32>,
-    /// For each frame, its innermost site's word at the end of a line.
+    /// For each spot, its innermost site's word at the end of a line.
     leaves: Vec<u32>,
 }
 
@@ -78,19 +75,19 @@ impl Words {
             texts: sorted.into_iter().map(|(text, _)| text).collect(),
             machines: machines.into_iter().map(|id| rank[id]).collect(),
             comms: comms.into_iter().map(|id| rank[id]).collect(),
-            callers: names.sites.iter().map(|sites| sites.iter().map(as_caller)).collect(),
-            leaves: names.sites.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
+            callers: names.spots.iter().map(|sites| sites.iter().map(as_caller)).collect(),
+            leaves: names.spots.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
         }
     }
 
     fn spell<'a>(&'a self, profile: &'a Profile, sample: &Sample) -> impl Iterator<Item = u32> {
-        let recording = &profile.recording;
-        let leaf = recording.leaf(sample);
-        let machine = self.machines.get(recording.frames[leaf].machine.index());
-        let outer = recording.stack(sample.stack)[1..].iter().rev();
-        let callers = outer.flat_map(|frame| self.callers.get(frame.index()).iter().rev());
+        let Profile { recording, names } = profile;
+        let leaf = names.spot(sample.stack.leaf);
+        let machine = self.machines.get(recording.leaf(sample).machine.index());
+        let outer = recording.callers(sample.stack).iter().rev().map(|&frame| names.spot(frame));
+        let callers = outer.flat_map(|spot| self.callers.get(spot.index()).iter().rev());
         let inlined_into = self.callers.get(leaf.index())[1..].iter().rev();
-        let leading = machine.into_iter().chain([&self.comms[sample.comm.index()]]);
+        let leading = machine.into_iter().chain([&self.comms[recording.task(sample).comm.index()]]);
         leading.chain(callers).chain(inlined_into).chain([&self.leaves[leaf.index()]]).copied()
     }
 }

@@ -3,12 +3,14 @@
 use std::io::{self, Write};
 
 use kernray_model::query::{Filter, Selection};
-use kernray_model::{Frame, Jagged, ObjectKind, Profile, Role, Sample, Site};
+use kernray_model::{
+    FrameId, Jagged, Object, ObjectKind, Profile, Recording, Role, Sample, Site, Task,
+};
 use rayon::prelude::*;
 
 use crate::text::escaped;
 
-/// Samples that one thread formats at a time.
+/// Samples or frames that one thread formats at a time.
 const BLOCK: usize = 1024;
 
 /// Without `chains`, every sample takes one line.
@@ -40,13 +42,14 @@ pub(crate) fn guest_spelling(role: Role, name: &str) -> Option<String> {
 
 /// Holds all text that recurs, so that a sample costs only a few numbers and some copying.
 struct Printer<'a> {
-    profile: &'a Profile,
+    recording: &'a Recording,
     selection: Selection<'a>,
     chains: bool,
-    comms: Vec<String>,
+    /// For each task: its command, thread and CPU, and how long the command is.
+    tasks: Vec<(Vec<u8>, usize)>,
     events: Vec<String>,
-    /// For each frame, its lines in a call chain.
-    frames: Jagged<u8>,
+    /// For each frame, in blocks: its lines in a call chain.
+    frames: Vec<Jagged<u8>>,
 }
 
 /// What stands before the function in a chain's line: a tab and an address.
@@ -54,24 +57,16 @@ const ADDRESS_FIELD: usize = 17;
 
 impl<'a> Printer<'a> {
     fn new(profile: &'a Profile, filter: &'a Filter, chains: bool) -> Self {
-        let Profile { recording, names } = profile;
-        let comm = |comm: &String| match comm.trim() {
-            "" => "[unknown]".into(),
-            _ => escaped(comm).into_owned(),
-        };
+        let recording = &profile.recording;
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
         let events = recording.events.iter().map(|e| format!(" {:>width$}: ", escaped(&e.name)));
-        let lines = |(frame, sites): (&Frame, &[Site])| {
-            let lines: String = sites.iter().map(|site| chain_line(profile, frame, site)).collect();
-            lines.into_bytes()
-        };
         Self {
-            profile,
+            recording,
             selection: filter.select(profile),
             chains,
-            comms: recording.comms.iter().map(comm).collect(),
+            tasks: recording.tasks.iter().map(|task| task_text(recording, task)).collect(),
             events: events.collect(),
-            frames: recording.frames.iter().zip(names.sites.iter()).map(lines).collect(),
+            frames: chain_lines(profile),
         }
     }
 
@@ -85,21 +80,12 @@ impl<'a> Printer<'a> {
     }
 
     fn print(&self, sample: &Sample, text: &mut Vec<u8>) {
-        let recording = &self.profile.recording;
-        let has_chain = self.chains && recording.events[sample.event].has_stacks;
-        let comm = self.comms[sample.comm.index()].as_bytes();
-        push_padded(text, comm, if has_chain { 0 } else { 16 }, b' ');
-        text.push(b' ');
-        match u64::try_from(sample.tid) {
-            Ok(tid) => push_number::<10>(text, tid, 5, b' '),
-            Err(_) => text.extend_from_slice(b"   -1"),
+        let has_chain = self.chains && self.recording.events[sample.event].has_stacks;
+        let (task, comm_len) = &self.tasks[sample.task.index()];
+        if !has_chain {
+            text.resize(text.len() + 16_usize.saturating_sub(*comm_len), b' ');
         }
-        if let Ok(cpu) = u64::try_from(sample.cpu) {
-            text.extend_from_slice(b" [");
-            push_number::<10>(text, cpu, 3, b'0');
-            text.push(b']');
-        }
-        text.push(b' ');
+        text.extend_from_slice(task);
         push_number::<10>(text, sample.time / 1_000_000_000, 5, b' ');
         text.push(b'.');
         push_number::<10>(text, sample.time % 1_000_000_000 / 1000, 6, b'0');
@@ -108,37 +94,63 @@ impl<'a> Printer<'a> {
         text.extend_from_slice(self.events[sample.event.index()].as_bytes());
         if has_chain {
             text.push(b'\n');
-            for frame in recording.stack(sample.stack) {
-                text.extend_from_slice(self.frames.get(frame.index()));
-            }
+            self.recording
+                .stack(sample.stack)
+                .for_each(|it| text.extend_from_slice(self.lines(it)));
         } else {
             text.push(b' ');
             push_number::<16>(text, sample.address.0, 16, b' ');
-            let lines = &self.frames.get(recording.leaf(sample).index())[ADDRESS_FIELD..];
+            let lines = &self.lines(sample.stack.leaf)[ADDRESS_FIELD..];
             text.extend_from_slice(lines.split(|&byte| byte == b'\n').next().unwrap_or(lines));
         }
         text.push(b'\n');
     }
+
+    fn lines(&self, frame: FrameId) -> &[u8] {
+        self.frames[frame.index() / BLOCK].get(frame.index() % BLOCK)
+    }
 }
 
-fn chain_line(profile: &Profile, frame: &Frame, site: &Site) -> String {
+fn task_text(recording: &Recording, task: &Task) -> (Vec<u8>, usize) {
+    let comm = &recording.comms[task.comm];
+    let comm = if comm.trim().is_empty() { "[unknown]".into() } else { escaped(comm) };
+    let cpu = if task.cpu < 0 { String::new() } else { format!(" [{:03}]", task.cpu) };
+    (format!("{comm} {:5}{cpu} ", task.tid.max(-1)).into_bytes(), comm.len())
+}
+
+fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     let Profile { recording, names } = profile;
-    let object = &names.objects[site.object];
-    let function = site.function.ok().map(|id| &names.functions[id]);
-    let name = function.map_or("[unknown]".into(), |f| format!("{}+{:#x}", f.name, site.offset));
-    let of_guest = guest_spelling(recording.machines[object.machine].role, &object.name);
-    let whose = match &of_guest {
-        _ if function.is_some_and(|function| function.inlined) => "inlined",
-        Some(spelling) => spelling,
-        None if object.kind == ObjectKind::Kernel => &object.name,
-        None => &object.path,
+    let whose = |object: &Object| {
+        let of_guest = guest_spelling(recording.machines[object.machine].role, &object.name);
+        let own = if object.kind == ObjectKind::Kernel { &object.name } else { &object.path };
+        format!(" ({})\n", escaped(of_guest.as_ref().unwrap_or(own)))
     };
-    format!("\t{:16x} {} ({})\n", frame.place.number(), escaped(&name), escaped(whose))
-}
-
-fn push_padded(text: &mut Vec<u8>, word: &[u8], width: usize, padding: u8) {
-    text.resize(text.len() + width.saturating_sub(word.len()), padding);
-    text.extend_from_slice(word);
+    let objects: Vec<_> = names.objects.iter().map(whose).collect();
+    let functions: Vec<_> = names.functions.iter().map(|it| escaped(&it.name)).collect();
+    let push_line = |text: &mut Vec<u8>, frame: FrameId, site: &Site| {
+        text.push(b'\t');
+        push_number::<16>(text, recording.frames[frame].place.number(), 16, b' ');
+        text.push(b' ');
+        let mut ending = objects[site.object.index()].as_str();
+        if let Ok(id) = site.function {
+            text.extend_from_slice(functions[id.index()].as_bytes());
+            text.extend_from_slice(b"+0x");
+            push_number::<16>(text, names.offset(frame), 0, b' ');
+            ending = if names.functions[id].inlined { " (inlined)\n" } else { ending };
+        } else {
+            text.extend_from_slice(b"[unknown]");
+        }
+        text.extend_from_slice(ending.as_bytes());
+    };
+    let block = |first: usize| {
+        let (mut block, mut text) = (Jagged::default(), Vec::new());
+        for frame in (first..recording.frames.len()).take(BLOCK).map(FrameId::from) {
+            names.sites(frame).iter().for_each(|site| push_line(&mut text, frame, site));
+            block.push(text.drain(..));
+        }
+        block
+    };
+    (0..recording.frames.len()).into_par_iter().step_by(BLOCK).map(block).collect()
 }
 
 /// Several times faster than `write!`, which would take most of a sample's time.
@@ -165,8 +177,9 @@ mod tests {
 
     fn script(stack: &str, cpu: i32, chains: bool) -> String {
         let mut profile = fixture::profile(&[(stack, 1)]);
+        profile.recording.tasks[0] = Task { tid: 112, cpu, ..Task::default() };
         let sample = &mut profile.recording.samples[0];
-        (sample.tid, sample.cpu, sample.time) = (112, cpu, 22_068_606_999);
+        sample.time = 22_068_606_999;
         sample.address = RuntimeAddress(0x55a9_cd16_8097);
         fixture::text(|out| write(out, &profile, &Filter::default(), chains))
     }
@@ -194,7 +207,9 @@ mod tests {
     fn samples_stay_in_order_across_batches() {
         let mut profile = fixture::profile(&[("f", 1)]);
         let first = profile.recording.samples[0];
-        profile.recording.samples = (0..30_000).map(|tid| Sample { tid, ..first }).collect();
+        profile.recording.tasks = (0..30_000).map(|tid| Task { tid, ..Task::default() }).collect();
+        profile.recording.samples =
+            (0..30_000).map(|it| Sample { task: it.into(), ..first }).collect();
         let text = fixture::text(|out| write(out, &profile, &Filter::default(), false));
         let tids = text.lines().map(|line| line.split_whitespace().nth(1).unwrap());
         assert!(tids.eq((0..30_000).map(|tid| tid.to_string())));

@@ -15,14 +15,14 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let mut notes = Vec::new();
     let matches_a_site = |filter: Filter| {
         let selection = filter.select(profile);
-        names.sites.iter().flatten().any(|site| selection.has_site(site))
+        names.spots.items().iter().any(|site| selection.has_site(site))
     };
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
             || recording.spans.iter().any(|span| selection.has_span(span))
     };
-    let sites = || names.sites.iter().flatten();
+    let sites = || names.spots.items().iter();
 
     for wanted in &filter.dsos {
         if !matches_a_site(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
@@ -38,7 +38,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     }
     for wanted in &filter.comms {
         if !matches_a_sample(Filter { comms: vec![wanted.clone()], ..Filter::default() }) {
-            let comms = recording.samples.iter().map(|sample| &*recording.comms[sample.comm]);
+            let comms = recording.samples.iter().map(|sample| recording.comm(sample));
             notes.push(note("--comms", wanted, "the commands are", nearest(wanted, comms, 0.0)));
         }
     }

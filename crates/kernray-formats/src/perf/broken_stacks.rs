@@ -80,13 +80,13 @@ impl BrokenStacks {
         let Some(attr) = attrs.iter().find(|attr| is_chained(attr)) else { return };
         let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
         let fault = |sample: &Sample| {
-            let stack = recording.stack(sample.stack);
-            let image = |depth: usize| recording.frames[*stack.get(depth)?].place.image();
+            let callers = recording.callers(sample.stack);
+            let callers_image = || recording.frames[*callers.first()?].place.image();
             // A sample in the kernel has its callers there, whatever the program has.
-            let Frame { machine, mode, .. } = recording.frames[stack[0]];
-            match (machine, mode, image(0), image(1)) {
+            let Frame { machine, mode, place, .. } = *recording.leaf(sample);
+            match (machine, mode, place.image(), callers_image()) {
                 (HOST, Mode::User, image @ Some(_), None) => Some((Fault::NoFramePointers, image)),
-                _ => (stack.len() == usize::from(deepest)).then_some((Fault::TooDeep, None)),
+                _ => (1 + callers.len() == usize::from(deepest)).then_some((Fault::TooDeep, None)),
             }
         };
         let chained =

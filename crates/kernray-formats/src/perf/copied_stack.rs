@@ -44,7 +44,7 @@ impl<'a> Unwinding<'a> {
         stack.first().filter(|leaf| leaf.machine == HOST)?;
         let family = scene.history.machines[HOST].arch?.family;
         let UserState { registers, stack: bytes, is_cut } = UserState::parse(attr, family, tail)?;
-        let place = |address| scene.history.place_in_process(scene.task, address, scene.time);
+        let place = |address| scene.history.place_in_process(scene.thread, address, scene.time);
         let frame = |Caller { address, is_return }| Frame {
             machine: HOST,
             place: place(address),

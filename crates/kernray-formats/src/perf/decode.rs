@@ -4,14 +4,14 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Frame, Sample, Tally};
+use kernray_model::{Detail, Frame, RuntimeAddress, Sample, Tally, Task};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag, kind};
 use super::broken_stacks::BrokenStacks;
 use super::copied_stack::Unwinding;
-use super::history::{History, Task};
+use super::history::{History, Thread};
 use super::record::RecordHeader;
 use super::sample::RawSample;
 use super::scan::{Chunk, Scan, position};
@@ -78,7 +78,7 @@ struct Decoder<'a> {
     detail: &'a Detail,
     is_timed: bool,
     /// Samples come in runs from one thread, so the last one is worth keeping.
-    task: Task,
+    thread: Thread,
     stack: Vec<Frame>,
     /// The last value of each counter, by its id and, where threads inherit it, the thread.
     counters: FxHashMap<(u64, i32), u64>,
@@ -96,13 +96,13 @@ impl<'a> Decoder<'a> {
             latest: 0,
             broken: BrokenStacks::default(),
         };
-        let (task, stack, counters) = Default::default();
+        let (thread, stack, counters) = Default::default();
         Self {
             scan,
             history,
             detail,
             is_timed: scan.attrs.are_timed(),
-            task,
+            thread,
             stack,
             counters,
             unwinding: None,
@@ -143,10 +143,10 @@ impl<'a> Decoder<'a> {
         }
 
         let time = raw.time.filter(|_| self.is_timed).unwrap_or(position);
-        if !self.task.is(raw.pid, raw.tid, time) {
-            self.task = history.task(raw.pid, raw.tid, time);
+        if !self.thread.is(raw.pid, raw.tid, time) {
+            self.thread = history.thread(raw.pid, raw.tid, time);
         }
-        let scene = Scene { history, task: &self.task, time, guest_code: detail.guest_code };
+        let scene = Scene { history, thread: &self.thread, time, detail };
         self.stack.clear();
         self.stack.push(scene.leaf(header.cpumode(), raw.address)?);
         if detail.stacks {
@@ -158,28 +158,25 @@ impl<'a> Decoder<'a> {
             }
         }
 
+        let task = Task { comm: self.thread.comm, pid: raw.pid, tid: raw.tid, cpu: raw.cpu };
         let sample = Sample {
             event: event.into(),
-            comm: self.task.comm,
-            pid: raw.pid,
-            tid: raw.tid,
-            cpu: raw.cpu,
             time: raw.time.unwrap_or(position),
-            address: kernray_model::RuntimeAddress(raw.address),
+            address: RuntimeAddress(raw.address),
             count: 1,
             period: raw.period,
             ..Sample::default()
         };
         if raw.counters.is_empty() {
-            self.found.tally.add(sample, &self.stack);
+            self.found.tally.add(sample, task, &self.stack);
         } else {
-            self.add_counters(sample, &raw, attr.is(flag::INHERIT));
+            self.add_counters(sample, task, &raw, attr.is(flag::INHERIT));
         }
         Some(())
     }
 
     /// A group sampled by its leader gives a sample for each member whose count rose.
-    fn add_counters(&mut self, sample: Sample, raw: &RawSample, is_per_thread: bool) {
+    fn add_counters(&mut self, sample: Sample, task: Task, raw: &RawSample, is_per_thread: bool) {
         let endian = self.scan.endian;
         let mut own = sample;
         for (id, value) in
@@ -189,13 +186,14 @@ impl<'a> Decoder<'a> {
             let period = value.saturating_sub(before.unwrap_or(0));
             match self.scan.attrs.index_of_id(id) {
                 Some(event) if event == sample.event.index() => own.period = period,
-                Some(event) if period > 0 => self
-                    .found
-                    .tally
-                    .add(Sample { event: event.into(), period, ..sample }, &self.stack),
+                Some(event) if period > 0 => self.found.tally.add(
+                    Sample { event: event.into(), period, ..sample },
+                    task,
+                    &self.stack,
+                ),
                 _ => {}
             }
         }
-        self.found.tally.add(own, &self.stack);
+        self.found.tally.add(own, task, &self.stack);
     }
 }

@@ -39,7 +39,7 @@ struct Process<S> {
 
 /// A thread at some time.
 #[derive(Clone, Copy, Default)]
-pub struct Task {
+pub struct Thread {
     pub pid: i32,
     pub tid: i32,
     pub comm: CommId,
@@ -48,7 +48,7 @@ pub struct Task {
     until: u64,
 }
 
-impl Task {
+impl Thread {
     #[inline]
     pub fn is(&self, pid: i32, tid: i32, time: u64) -> bool {
         self.tid == tid && self.pid == pid && (self.since..self.until).contains(&time)
@@ -121,12 +121,12 @@ impl History {
         }
     }
 
-    pub fn task(&self, pid: i32, tid: i32, time: u64) -> Task {
+    pub fn thread(&self, pid: i32, tid: i32, time: u64) -> Thread {
         let (process, since, until) = at(self.process_of_pid.get(&pid), time);
         let (comm, named_since, named_until) =
             at(self.comm_of_tid.get(&tid).or(self.comm_of_tid.get(&pid)), time);
         let comm = comm.unwrap_or(if pid == 0 { IDLE_COMM } else { UNKNOWN_COMM });
-        Task {
+        Thread {
             pid,
             tid,
             comm,
@@ -147,13 +147,18 @@ impl History {
     }
 
     #[inline]
-    pub fn place_in_process(&self, task: &Task, address: RuntimeAddress, mut time: u64) -> Place {
-        let (mut next, mut later) = (task.process, None);
+    pub fn place_in_process(
+        &self,
+        thread: &Thread,
+        address: RuntimeAddress,
+        mut time: u64,
+    ) -> Place {
+        let (mut next, mut later) = (thread.process, None);
         while let Some(index) = next {
             let process = &self.processes[index];
             match process.space.find(address, time) {
                 Found::Then(mapping) => return self.mappings[mapping as usize].place(address),
-                Found::Later(mapping) if next == task.process => later = Some(mapping),
+                Found::Later(mapping) if next == thread.process => later = Some(mapping),
                 _ => {}
             }
             next = process.parent.filter(|_| time < process.inherits_until);

@@ -1,19 +1,18 @@
 //! Turns a sample's addresses into frames.
 
-use kernray_model::{Arch, Frame, MachineId, Mode, Place, RuntimeAddress};
+use kernray_model::{Arch, Detail, Frame, MachineId, Mode, Place, RuntimeAddress};
 
 use super::abi::{marker, misc};
 use super::cursor::Endian;
-use super::history::{HOST, History, Task};
+use super::history::{HOST, History, Thread};
 use super::scan::DeferredChains;
 
 /// Everything that decides what an address in one sample means.
 pub struct Scene<'a> {
     pub history: &'a History,
-    pub task: &'a Task,
+    pub thread: &'a Thread,
     pub time: u64,
-    /// The guest runs its VMM's own code, at the VMM's addresses.
-    pub guest_code: bool,
+    pub detail: &'a Detail,
 }
 
 /// Whose addresses these are.
@@ -48,7 +47,7 @@ impl Scene<'_> {
                 // A chain begins with the leaf again, or with where the interrupt caught up with it.
                 let repeats_leaf = !is_return && context == sampled && stack.len() == 1;
                 if !repeats_leaf && word != 0 {
-                    stack.push(self.frame(context, word, is_return));
+                    stack.push(self.caller(context, word, is_return));
                 }
                 is_return = true;
                 continue;
@@ -79,20 +78,31 @@ impl Scene<'_> {
             misc::KERNEL => (HOST, Mode::Kernel),
             misc::USER => (HOST, Mode::User),
             misc::HYPERVISOR => (HOST, Mode::Hypervisor),
-            misc::GUEST_KERNEL => (self.history.guest(self.task.pid)?, Mode::Kernel),
-            misc::GUEST_USER => (self.history.guest(self.task.pid)?, Mode::User),
+            misc::GUEST_KERNEL => (self.history.guest(self.thread.pid)?, Mode::Kernel),
+            misc::GUEST_USER => (self.history.guest(self.thread.pid)?, Mode::User),
             _ => (HOST, Mode::Unknown),
         };
         Some(Context { machine, mode })
+    }
+
+    #[inline(always)]
+    fn caller(&self, context: Context, address: u64, is_return: bool) -> Frame {
+        let frame = self.frame(context, address, is_return);
+        let is_stray = context == Context { machine: HOST, mode: Mode::User }
+            && matches!(frame.place, Place::Bare(_));
+        if is_stray && !self.detail.stray_callers {
+            return Frame { place: Place::Bare(RuntimeAddress(0)), ..frame };
+        }
+        frame
     }
 
     // Called from afar, it would pass each frame through memory, at several times the cost.
     #[inline(always)]
     fn frame(&self, Context { machine, mode }: Context, address: u64, is_return: bool) -> Frame {
         let (address, history) = (RuntimeAddress(address), self.history);
-        let in_process = if machine == HOST { mode == Mode::User } else { self.guest_code };
+        let in_process = if machine == HOST { mode == Mode::User } else { self.detail.guest_code };
         let place = if in_process {
-            match history.place_in_process(self.task, address, self.time) {
+            match history.place_in_process(self.thread, address, self.time) {
                 Place::Bare(_) if is_return => self.place_signed(address),
                 place => place,
             }
@@ -118,7 +128,7 @@ impl Scene<'_> {
         let widths = if self.is_arm64() { &[48, 39][..] } else { &[] };
         let stripped = widths.iter().map(|width| RuntimeAddress(address.0 & ((1 << width) - 1)));
         let mut places =
-            stripped.map(|address| self.history.place_in_process(self.task, address, self.time));
+            stripped.map(|address| self.history.place_in_process(self.thread, address, self.time));
         places.find(|place| place.image().is_some()).unwrap_or(Place::Bare(address))
     }
 }

@@ -126,11 +126,10 @@ mod tests {
                 slicer.amend(&mut recording.notes);
                 assert_eq!(recording.notes, []);
                 for sample in &recording.samples {
-                    let image = recording.frames[recording.leaf(sample)].place.image();
+                    let image = recording.leaf(sample).place.image();
                     let path = image.map_or("none", |image| &recording.images[image].path);
-                    *counts
-                        .entry(format!("{} in {path}", recording.comms[sample.comm]))
-                        .or_default() += sample.count;
+                    *counts.entry(format!("{} in {path}", recording.comm(sample))).or_default() +=
+                        sample.count;
                 }
             }
             let expected = [

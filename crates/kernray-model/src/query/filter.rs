@@ -1,6 +1,9 @@
 use std::ops::RangeInclusive;
 
-use crate::{Detail, Function, Mode, Object, ObjectKind, Profile, Sample, Site, Span, module_name};
+use crate::{
+    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Site, Span, Task,
+    module_name,
+};
 
 /// Which part of a profile to show. An empty list lets everything through.
 #[derive(Clone, Debug, Default)]
@@ -39,18 +42,18 @@ impl Filter {
         let object_passes = |object| any_or_all(&self.dsos, |wanted| is_called(object, wanted));
         let function_passes =
             |function| any_or_all(&self.symbols, |wanted| answers_to(function, wanted));
-        Selection {
+        let comm_passes = |comm| any_or_all(&self.comms, |wanted| wanted == comm);
+        let mut selection = Selection {
             filter: self,
             profile,
             machines: recording.machines.iter().map(machine_passes).collect(),
-            comms: recording
-                .comms
-                .iter()
-                .map(|comm| any_or_all(&self.comms, |wanted| wanted == comm))
-                .collect(),
+            comms: recording.comms.iter().map(comm_passes).collect(),
+            tasks: Vec::new(),
             objects: names.objects.iter().map(object_passes).collect(),
             functions: names.functions.iter().map(function_passes).collect(),
-        }
+        };
+        selection.tasks = recording.tasks.iter().map(|task| selection.has_task(task)).collect();
+        selection
     }
 }
 
@@ -85,29 +88,36 @@ pub struct Selection<'a> {
     profile: &'a Profile,
     machines: Vec<bool>,
     comms: Vec<bool>,
+    tasks: Vec<bool>,
     objects: Vec<bool>,
     functions: Vec<bool>,
 }
 
-impl Selection<'_> {
+impl<'a> Selection<'a> {
+    /// The wanted samples, of one event or of all.
+    pub fn samples(&self, event: Option<EventId>) -> impl Iterator<Item = &'a Sample> + Clone {
+        let all = self.profile.recording.samples.iter();
+        all.filter(move |it| event.is_none_or(|event| it.event == event) && self.has(it))
+    }
+
     /// Whether the sample's machine, task and CPU are wanted.
+    #[inline]
     pub fn has_context(&self, sample: &Sample) -> bool {
-        let Self { filter, profile: Profile { recording, .. }, .. } = self;
-        self.comms[sample.comm.index()]
-            && (filter.machines.is_empty()
-                || self.machines[recording.frames[recording.leaf(sample)].machine.index()])
-            && any_or_all(&filter.pids, |&pid| pid == sample.pid)
-            && any_or_all(&filter.tids, |&tid| tid == sample.tid)
-            && any_or_all(&filter.cpus, |cpus| cpus.contains(&sample.cpu))
+        self.tasks[sample.task.index()]
+            && (self.filter.machines.is_empty()
+                || self.machines[self.profile.recording.leaf(sample).machine.index()])
     }
 
     /// Whether the span's task and CPU are wanted.
-    pub fn has_span(&self, span: &Span) -> bool {
-        let filter = self.filter;
-        self.comms[span.comm.index()]
-            && any_or_all(&filter.pids, |&pid| pid == span.pid)
-            && any_or_all(&filter.tids, |&tid| tid == span.tid)
-            && any_or_all(&filter.cpus, |cpus| cpus.contains(&span.cpu))
+    pub fn has_span(&self, &Span { comm, pid, tid, cpu, .. }: &Span) -> bool {
+        self.has_task(&Task { comm, pid, tid, cpu })
+    }
+
+    fn has_task(&self, task: &Task) -> bool {
+        self.comms[task.comm.index()]
+            && any_or_all(&self.filter.pids, |&pid| pid == task.pid)
+            && any_or_all(&self.filter.tids, |&tid| tid == task.tid)
+            && any_or_all(&self.filter.cpus, |cpus| cpus.contains(&task.cpu))
     }
 
     /// Whether the site's mode, object and function are wanted.
@@ -120,11 +130,12 @@ impl Selection<'_> {
     }
 
     /// Whether the sample is wanted, going by where it was taken.
+    #[inline]
     pub fn has(&self, sample: &Sample) -> bool {
         let Filter { hidden_modes, dsos, symbols, .. } = self.filter;
         // In a timeline, looking up each sample's place would mostly miss the cache.
         let is_anywhere = hidden_modes.is_empty() && dsos.is_empty() && symbols.is_empty();
-        let sites = || self.profile.names.sites(self.profile.recording.leaf(sample));
+        let sites = || self.profile.names.sites(sample.stack.leaf);
         self.has_context(sample) && (is_anywhere || sites().iter().any(|site| self.has_site(site)))
     }
 }

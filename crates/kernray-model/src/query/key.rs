@@ -1,5 +1,5 @@
 use crate::{
-    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Sample, Site,
+    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Site, Task,
 };
 
 /// Something to group rows by.
@@ -69,12 +69,12 @@ impl Key {
     }
 
     /// The value, if this key describes whole samples.
-    pub(super) fn of_sample(self, sample: &Sample) -> Option<Cell> {
+    pub(super) fn of_task(self, task: &Task) -> Option<Cell> {
         match self {
-            Self::Comm => Some(Cell::Comm(sample.comm)),
-            Self::Pid => Some(Cell::Number(sample.pid)),
-            Self::Tid => Some(Cell::Number(sample.tid)),
-            Self::Cpu => Some(Cell::Number(sample.cpu)),
+            Self::Comm => Some(Cell::Comm(task.comm)),
+            Self::Pid => Some(Cell::Number(task.pid)),
+            Self::Tid => Some(Cell::Number(task.tid)),
+            Self::Cpu => Some(Cell::Number(task.cpu)),
             _ => None,
         }
     }

@@ -3,48 +3,41 @@
 use rustc_hash::FxHashMap;
 
 use super::Key;
-use crate::{FrameId, Profile, Sample, Site};
+use crate::{Interner, Profile, Sample, Site};
 
-/// Sums the samples of one event that `keys` and call trees cannot tell apart, as far as they lie
-/// side by side. A [`Tally`](crate::Tally) leaves them so, and most then vanish.
+/// Sums the samples of one event that `keys` and call trees cannot tell apart.
 pub fn merged<'a>(
     profile: &Profile,
     keys: &[Key],
     samples: impl Iterator<Item = &'a Sample>,
 ) -> Vec<Sample> {
+    let Profile { recording, names } = profile;
     let by_line = keys.contains(&Key::Srcline);
-    let asks = |key| keys.contains(&key);
-    let mask = [Key::Comm, Key::Pid, Key::Tid, Key::Cpu].map(|key| -i32::from(asks(key)));
-    let mut merged: Vec<Sample> = Vec::new();
-    // The stack of the current run of like samples, and where its sums begin.
-    let mut run: (&[FrameId], usize) = (&[], 0);
-    let mut latest_of_context = FxHashMap::<[i32; 4], usize>::default();
+    let look = |site: &'_ Site| {
+        (site.object, site.function, site.mode, site.line.clone().filter(|_| by_line))
+    };
+    let looks = classify(names.spots.iter().map(|sites| sites.iter().map(look).collect()));
+    let cells = |task| keys.iter().filter_map(|key| key.of_task(task)).collect();
+    let tasks = classify(recording.tasks.iter().map(cells));
+
+    let (mut merged, mut places) = (Vec::<Sample>::new(), FxHashMap::default());
     for sample in samples {
-        let stack = profile.recording.stack(sample.stack);
-        let sites = |stack: &[FrameId]| profile.names.sites(stack[0]);
-        if run.0.get(1..) != stack.get(1..) || !look_alike(sites(run.0), sites(stack), by_line) {
-            run = (stack, merged.len());
-        }
-        let context = [sample.comm.0.cast_signed(), sample.pid, sample.tid, sample.cpu];
-        let context = std::array::from_fn(|field| context[field] & mask[field]);
-        match latest_of_context.get(&context).filter(|&&index| index >= run.1) {
-            Some(&index) => {
-                merged[index].count += sample.count;
-                merged[index].period = merged[index].period.saturating_add(sample.period);
+        let look = looks[names.spot(sample.stack.leaf).index()];
+        let key = (look, sample.stack.callers, tasks[sample.task.index()]);
+        let place = *places.entry(key).or_insert(merged.len() as u32);
+        match merged.get_mut(place as usize) {
+            Some(sum) => {
+                sum.count += sample.count;
+                sum.period = sum.period.saturating_add(sample.period);
             }
-            None => {
-                latest_of_context.insert(context, merged.len());
-                merged.push(*sample);
-            }
+            None => merged.push(*sample),
         }
     }
     merged
 }
 
-pub(super) fn look_alike(sites: &[Site], others: &[Site], by_line: bool) -> bool {
-    let is_alike = |(a, b): (&Site, &Site)| {
-        (a.object, a.function, a.mode) == (b.object, b.function, b.mode)
-            && (!by_line || a.line == b.line)
-    };
-    sites.len() == others.len() && sites.iter().zip(others).all(is_alike)
+/// A number for each list, which equal lists share.
+fn classify<T: std::hash::Hash + Eq>(lists: impl Iterator<Item = Vec<T>>) -> Vec<u32> {
+    let mut distinct = Interner::default();
+    lists.map(|list| distinct.intern(list) as u32).collect()
 }

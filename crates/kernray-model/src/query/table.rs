@@ -1,10 +1,10 @@
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::merge::{look_alike, merged};
+use super::merge::merged;
 use super::tree::{Grower, Occurrence};
 use super::{Branch, Cell, Filter, Graph, Key, Selection, Weight};
-use crate::{EventId, Interner, Jagged, Profile, Sample, Site};
+use crate::{EventId, Interner, Jagged, Profile, Sample, Site, Task};
 
 /// What to sum, and by what.
 #[derive(Clone, Debug, Default)]
@@ -49,16 +49,14 @@ impl Query {
         let table = |event: EventId| {
             let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
             all().next()?;
-            let is_unnamed = |sample: &&Sample| {
-                profile.names.leaf(profile.recording.leaf(sample)).function.is_err()
-            };
+            let is_unnamed = |it: &&Sample| profile.names.leaf(it.stack.leaf).function.is_err();
             let weigh =
                 || (all().map(Weight::of).sum(), all().filter(is_unnamed).map(Weight::of).sum());
             let merge =
                 || merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
             let ((whole, unnamed), samples) = rayon::join(weigh, merge);
-            let mut sums = Sums::new(self, profile, &classes);
             let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
+            let mut sums = Sums::new(self, profile, &classes, graph.is_some());
             let grower = || graph.map(|it| Grower::new(profile, &samples, it, self.children));
             let (selected, grower) = rayon::join(|| sums.add(&samples), grower);
             let rows = sums.into_rows(whole, grower);
@@ -80,13 +78,14 @@ impl Query {
         let classes = Classes::new(self, profile, &selection);
         let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
         let whole = all().map(Weight::of).sum();
-        let frames = classes.frames_of(rows);
+        let spots = classes.spots_of(rows);
         let may_count = |sample: &&Sample| {
-            let mut stack = profile.recording.stack(sample.stack).iter();
-            stack.any(|frame| frames[frame.index()]) && selection.has_context(sample)
+            let mut stack = profile.recording.stack(sample.stack);
+            stack.any(|frame| spots[profile.names.spot(frame).index()])
+                && selection.has_context(sample)
         };
         let samples = merged(profile, &self.keys, all().filter(may_count));
-        let mut sums = Sums::new(self, profile, &classes);
+        let mut sums = Sums::new(self, profile, &classes, true);
         sums.add(&samples);
 
         let asked: FxHashMap<&[Cell], usize> =
@@ -111,8 +110,8 @@ impl Query {
 /// Numbers the sites so that those which the keys do not tell apart share a number.
 struct Classes {
     cells: Vec<Vec<Cell>>,
-    /// For each frame and each of its sites; `None` where the filter hides it.
-    by_frame: Jagged<Option<u32>>,
+    /// For each spot and each of its sites; `None` where the filter hides it.
+    by_spot: Jagged<Option<u32>>,
 }
 
 impl Classes {
@@ -122,26 +121,22 @@ impl Classes {
             let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
             selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
         };
-        let by_line = query.keys.contains(&Key::Srcline);
-        let (mut by_frame, mut latest) = (Jagged::default(), (&[][..], Vec::new()));
-        for sites in profile.names.sites.iter() {
-            if !look_alike(latest.0, sites, by_line) {
-                latest = (sites, sites.iter().map(&mut classify).collect());
-            }
-            by_frame.push(latest.1.iter().copied());
+        let mut by_spot = Jagged::default();
+        for sites in profile.names.spots.iter() {
+            by_spot.push(sites.iter().map(&mut classify));
         }
-        Self { cells: cells.into_values(), by_frame }
+        Self { cells: cells.into_values(), by_spot }
     }
 
-    /// For each frame, whether it can count for one of the rows.
-    fn frames_of(&self, rows: &[&Row]) -> Vec<bool> {
+    /// For each spot, whether it can count for one of the rows.
+    fn spots_of(&self, rows: &[&Row]) -> Vec<bool> {
         let asked: FxHashSet<_> = rows.iter().flat_map(|row| &row.cells).collect();
         let is_asked: Vec<_> =
             self.cells.iter().map(|cells| cells.iter().all(|cell| asked.contains(cell))).collect();
         let any_is_asked = |classes: &[Option<u32>]| {
             classes.iter().flatten().any(|&class| is_asked[class as usize])
         };
-        self.by_frame.iter().map(any_is_asked).collect()
+        self.by_spot.iter().map(any_is_asked).collect()
     }
 }
 
@@ -165,18 +160,24 @@ struct Sums<'a> {
     classes: &'a Classes,
     /// The cells of the keys that describe whole samples.
     contexts: Interner<Vec<Cell>>,
-    context_of_task: FxHashMap<(u32, i32, i32, i32), u32>,
+    context_of_task: Vec<u32>,
     row_of: FxHashMap<(u32, u32), u32>,
     /// A context and its row, which spare most lookups.
     latest_of_class: Vec<(u32, u32)>,
     rows: Vec<Sum>,
-    /// For each sample, the row at each depth of its stack.
-    reached: Jagged<u32>,
+    /// For each sample, the row at each depth of its stack, if trees are to be grown.
+    reached: Option<Jagged<u32>>,
 }
 
 impl<'a> Sums<'a> {
-    fn new(query: &'a Query, profile: &'a Profile, classes: &'a Classes) -> Self {
-        let (contexts, context_of_task, row_of, rows, reached) = Default::default();
+    fn new(query: &'a Query, profile: &'a Profile, classes: &'a Classes, for_trees: bool) -> Self {
+        let mut contexts = Interner::default();
+        let context = |task| {
+            contexts.intern(query.keys.iter().filter_map(|key| key.of_task(task)).collect()) as u32
+        };
+        let context_of_task = profile.recording.tasks.iter().map(context).collect();
+        let (row_of, rows) = Default::default();
+        let reached = for_trees.then(Jagged::default);
         let latest_of_class = vec![(u32::MAX, 0); classes.cells.len()];
         Self {
             query,
@@ -189,14 +190,6 @@ impl<'a> Sums<'a> {
             rows,
             reached,
         }
-    }
-
-    fn context(&mut self, sample: &Sample) -> u32 {
-        let task = (sample.comm.0, sample.pid, sample.tid, sample.cpu);
-        *self.context_of_task.entry(task).or_insert_with(|| {
-            let cells = self.query.keys.iter().filter_map(|key| key.of_sample(sample));
-            self.contexts.intern(cells.collect()) as u32
-        })
     }
 
     #[inline]
@@ -217,11 +210,11 @@ impl<'a> Sums<'a> {
         let Self { query, profile, classes, .. } = *self;
         let (mut selected, mut rows) = (Weight::default(), Vec::new());
         for (index, sample) in samples.iter().enumerate() {
-            let (context, weight) = (self.context(sample), Weight::of(sample));
+            let (context, weight) = (self.context_of_task[sample.task.index()], Weight::of(sample));
             let frames = profile.recording.stack(sample.stack);
             let depth = if query.children { usize::MAX } else { 1 };
-            for frame in frames.iter().take(depth) {
-                for class in classes.by_frame.get(frame.index()).iter().take(depth) {
+            for spot in frames.take(depth).map(|frame| profile.names.spot(frame)) {
+                for class in classes.by_spot.get(spot.index()).iter().take(depth) {
                     rows.push(class.map_or(HIDDEN, |class| self.row(context, class)));
                 }
             }
@@ -237,7 +230,10 @@ impl<'a> Sums<'a> {
             if rows.iter().any(|&row| row != HIDDEN) {
                 selected += weight;
             }
-            self.reached.push(rows.drain(..));
+            if let Some(reached) = &mut self.reached {
+                reached.push(rows.iter().copied());
+            }
+            rows.clear();
         }
         selected
     }
@@ -245,7 +241,7 @@ impl<'a> Sums<'a> {
     /// For each wanted row, where it stands in the samples' stacks.
     fn occurrences(&self, wanted: &[bool]) -> Vec<Vec<Occurrence>> {
         let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.rows.len()];
-        for (sample, rows) in (0..).zip(self.reached.iter()) {
+        for (sample, rows) in (0..).zip(self.reached.iter().flat_map(Jagged::iter)) {
             for (depth, &row) in (0..).zip(rows) {
                 if wanted.get(row as usize) != Some(&true) {
                     continue;
@@ -263,7 +259,7 @@ impl<'a> Sums<'a> {
     fn cells(&self, sum: &Sum) -> Vec<Cell> {
         let mut of_sample = self.contexts.values()[sum.context as usize].iter();
         let mut of_site = self.classes.cells[sum.class as usize].iter();
-        let describes_samples = |key: &Key| key.of_sample(&Sample::default()).is_some();
+        let describes_samples = |key: &Key| key.of_task(&Task::default()).is_some();
         let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
         self.query.keys.iter().filter_map(next).cloned().collect()
     }

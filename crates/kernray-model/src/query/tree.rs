@@ -61,14 +61,13 @@ pub(super) struct Grower<'a> {
 impl<'a> Grower<'a> {
     pub fn new(profile: &'a Profile, samples: &'a [Sample], graph: Graph, children: bool) -> Self {
         let mut nodes = Interner::<Node>::default();
-        let mut by_frame = Jagged::default();
-        for sites in profile.names.sites.iter() {
-            by_frame
-                .push(sites.iter().map(|site| nodes.intern((site.object, site.function)) as u32));
+        let mut by_spot = Jagged::default();
+        for sites in profile.names.spots.iter() {
+            by_spot.push(sites.iter().map(|it| nodes.intern((it.object, it.function)) as u32));
         }
-        let stacks = (samples.iter().map(|sample| profile.recording.stack(sample.stack)))
-            .map(|frames| frames.iter().flat_map(|frame| by_frame.get(frame.index())).copied())
-            .collect();
+        let of_frame = |frame| by_spot.get(profile.names.spot(frame).index());
+        let of_sample = |it: &Sample| profile.recording.stack(it.stack).flat_map(of_frame).copied();
+        let stacks = samples.iter().map(of_sample).collect();
         Self { profile, samples, graph, children, nodes: nodes.into_values(), stacks }
     }
 

@@ -46,7 +46,7 @@ impl<'a> Annotator<'a> {
         for sample in &recording.samples {
             wholes[sample.event.index()] += Weight::of(sample);
             if selection.has_context(sample) {
-                *weights.entry((sample.event, recording.leaf(sample))).or_default() +=
+                *weights.entry((sample.event, sample.stack.leaf)).or_default() +=
                     Weight::of(sample);
             }
         }
@@ -64,7 +64,7 @@ impl<'a> Annotator<'a> {
         let names = &self.profile.names;
         let whole = self.wholes[event.index()];
         let mut annotation = Annotation { function, event, whole, ..Annotation::default() };
-        let frames: Vec<FrameId> = (0..names.sites.len())
+        let frames: Vec<FrameId> = (0..names.meanings.len())
             .map(FrameId::from)
             .filter(|&frame| names.sites(frame).iter().any(|site| site.function == Ok(function)))
             .collect();
@@ -100,7 +100,7 @@ impl<'a> Annotator<'a> {
             let thumb = placed.map_or(0, |placed| placed.thumb_bit());
             let linked = placed.and_then(|placed| placed.link(recording.frames[frame].place));
             let address = linked.map_or(recording.frames[frame].place.number(), |it| it.0) & !thumb;
-            let start = LinkAddress(address.wrapping_sub(site.offset));
+            let start = LinkAddress(address.wrapping_sub(names.offset(frame)));
             let hit = placed.and_then(|placed| placed.find(LinkAddress(start.0 | thumb)));
             let range = start..hit.map_or(start, |hit| LinkAddress(hit.range().end.0 & !thumb));
             let host = hosts.entry(start).or_insert(Host { id, range, samples: BTreeMap::new() });

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use kernray_model::{
-    Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Outcome, Reason,
-    Recording,
+    FrameId, Function, FunctionId, MachineId, Meaning, Names, Object, ObjectId, ObjectKind,
+    Outcome, Reason, Recording,
 };
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::naming::{Named, is_interrupt_entry};
@@ -13,12 +14,10 @@ use super::naming::{Named, is_interrupt_entry};
 pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     let users = users_of_files(&all);
     let mut names = Names::default();
-    // Each frame's sites, as an index of `lists` and one within that.
-    let mut places = vec![(0, 0); recording.frames.len()];
-    let mut lists = Vec::new();
+    names.meanings.resize(recording.frames.len(), Meaning::default());
     let mut if_interrupted = FxHashMap::default();
     let mut shared = FxHashMap::default();
-    for Named { object, functions, frames, in_doubt, mut sites, is_lacking, notes } in all {
+    for Named { object, functions, frames, in_doubt, mut spots, is_lacking, notes } in all {
         let reason = reason_for_lacking(&object, &users);
         // BPF programs, for one, come one by one and are shown as one object.
         let next = ObjectId::from(names.objects.len());
@@ -39,31 +38,46 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
         names
             .functions
             .extend(functions.into_iter().map(|function| Function { object: id, ..function }));
-        for site in sites.items_mut() {
+        for site in spots.sites.items_mut() {
             let function = site.function.map(|local| FunctionId::from(first + local.index()));
             (site.object, site.function) = (id, if is_lacking { Err(reason) } else { function });
         }
-        let mut own = (0..).map(|list: u32| (lists.len() as u32, list));
-        frames.iter().zip(own.by_ref()).for_each(|(frame, place)| places[frame.index()] = place);
-        if_interrupted.extend(in_doubt.into_iter().zip(own));
-        lists.push(sites);
+        let first = names.spots.len();
+        spots.sites.iter().for_each(|sites| _ = names.spots.push(sites.iter().cloned()));
+        let renumber = |it: Meaning| Meaning { spot: (first + it.spot.index()).into(), ..it };
+        let mut meanings = spots.meanings.into_iter().map(renumber);
+        frames.iter().zip(meanings.by_ref()).for_each(|(id, it)| names.meanings[id.index()] = it);
+        if_interrupted.extend(in_doubt.into_iter().zip(meanings));
         names.notes.extend(notes);
     }
-    let sites_at = |(named, list): (u32, u32)| lists[named as usize].get(list as usize);
-
-    let mut in_doubt = vec![false; places.len()];
-    if_interrupted.keys().for_each(|frame| in_doubt[frame.index()] = true);
-    let pairs = recording.stacks.iter().flat_map(|stack| stack.windows(2));
-    for pair in pairs.filter(|pair| in_doubt[pair[1].index()]) {
-        let callee = sites_at(places[pair[0].index()]).last().and_then(|site| site.function.ok());
-        if callee.is_some_and(|callee| is_interrupt_entry(&names.functions[callee].name))
-            && let Some(interrupted) = if_interrupted.remove(&pair[1])
-        {
-            places[pair[1].index()] = interrupted;
-        }
+    for frame in interrupted(recording, &names, if_interrupted.keys().copied()) {
+        names.meanings[frame.index()] = if_interrupted[&frame];
     }
-    names.sites = places.into_iter().map(|place| sites_at(place).iter().cloned()).collect();
     names
+}
+
+/// Those of the frames `in_doubt` that stand after an interrupt's entry in some stack.
+fn interrupted(
+    recording: &Recording,
+    names: &Names,
+    in_doubt: impl ExactSizeIterator<Item = FrameId>,
+) -> Vec<FrameId> {
+    if in_doubt.len() == 0 {
+        return Vec::new();
+    }
+    let mut is_in_doubt = vec![false; recording.frames.len()];
+    in_doubt.for_each(|frame| is_in_doubt[frame.index()] = true);
+    let if_interrupted = |callee: FrameId, caller: FrameId| {
+        let callee = is_in_doubt[caller.index()].then(|| names.sites(callee).last())??;
+        is_interrupt_entry(&names.functions[callee.function.ok()?].name).then_some(caller)
+    };
+    let stacks = recording.samples.par_iter().map(|sample| sample.stack);
+    let by_leaves =
+        stacks.filter_map(|it| if_interrupted(it.leaf, *recording.callers(it).first()?));
+    let pairs = recording.callers.iter().flat_map(|callers| callers.windows(2));
+    let mut found: Vec<_> = pairs.filter_map(|pair| if_interrupted(pair[0], pair[1])).collect();
+    found.par_extend(by_leaves);
+    found
 }
 
 /// The machines that each file gave names to.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use kernray_model::words::counted;
 use kernray_model::{
     Interner, Mode, Names, Note, Object, ObjectId, ObjectKind, Outcome, Reason, Role, Severity,
-    Trial, Trust,
+    Site, Trial, Trust,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,9 +20,8 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
     let mut unnamed = BTreeMap::<(ObjectId, Reason, bool), u64>::new();
     let mut in_firmware = 0;
-    for (frame, &samples) in context.samples.iter().enumerate().filter(|(_, samples)| **samples > 0)
-    {
-        let site = names.leaf(frame.into());
+    let sampled: Vec<_> = names.by_spot(&context.samples).filter(|it| it.1 > 0).collect();
+    for &(site, samples) in &sampled {
         match site.function {
             Ok(_) => named[site.object.index()] += samples,
             Err(Reason::NoSymbols)
@@ -46,7 +45,7 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
     notes.extend((in_firmware > 0).then(|| firmware(in_firmware)));
     notes.extend(unused_files(context, names, blamed));
     notes.extend(doubts(context, names, &named));
-    notes.extend(missing_guests(context, names));
+    notes.extend(missing_guests(context, names, &sampled));
     notes
 }
 
@@ -253,7 +252,7 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
 }
 
 /// Time in a VMM with no guest samples usually means that they were left out by mistake.
-fn missing_guests(context: &Context, names: &Names) -> Option<Note> {
+fn missing_guests(context: &Context, names: &Names, sampled: &[(&Site, u64)]) -> Option<Note> {
     const VMMS: [&str; 8] = [
         "[kvm",
         "qemu-system",
@@ -266,11 +265,9 @@ fn missing_guests(context: &Context, names: &Names) -> Option<Note> {
     ];
     let has_guests = context.recording.machines.iter().any(|machine| machine.role != Role::Host);
     let is_vmm = |name: &str| VMMS.iter().any(|vmm| name.starts_with(vmm));
-    let is_sampled = |frame: usize| {
-        context.samples[frame] > 0 && is_vmm(&names.objects[names.leaf(frame.into()).object].name)
-    };
+    let is_in_vmm = |(site, _): &(&Site, u64)| is_vmm(&names.objects[site.object].name);
     let fix = "under KVM, record with `perf kvm --host --guest record -a`; an emulated guest's code never shows in its host's recording";
-    (!has_guests && (0..context.samples.len()).any(is_sampled)).then(|| {
+    (!has_guests && sampled.iter().any(is_in_vmm)).then(|| {
         Note::info(
             "no-guest-samples",
             "a virtual machine ran, but no sample was taken inside its guest",

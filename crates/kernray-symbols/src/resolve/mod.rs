@@ -104,13 +104,16 @@ impl<'a> Context<'a> {
     fn jobs(&self) -> BTreeMap<Job, Vec<FrameId>> {
         let recording = self.recording;
         let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
-        for (index, frame) in recording.frames.iter().enumerate() {
+        let whose = |frame: &Frame| (frame.machine, frame.place.image());
+        let mut ids = (0..).map(FrameId);
+        for run in recording.frames.chunk_by(|a, b| whose(a) == whose(b)) {
+            let frame = run[0];
             let image = frame.place.image().filter(|&image| {
                 !matches!(recording.images[image].kind, ImageKind::Module | ImageKind::Space)
             });
             let job =
                 image.map_or(Job::Kernel(frame.machine), |image| Job::Image(frame.machine, image));
-            jobs.entry(job).or_default().push(index.into());
+            jobs.entry(job).or_default().extend(ids.by_ref().take(run.len()));
         }
         jobs
     }

@@ -1,8 +1,8 @@
 //! Looks up each of an object's frames, once.
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, Jagged, Line, LinkAddress, Mode, Note, Object,
-    ObjectId, Reason, Recording, Role, Site,
+    Family, Frame, FrameId, Function, FunctionId, Jagged, Line, LinkAddress, Meaning, Mode, Note,
+    Object, ObjectId, Reason, Recording, Role, Site,
 };
 use rustc_hash::FxHashMap;
 
@@ -21,19 +21,39 @@ pub struct Named {
     /// interrupted there, and be no return address at all. Only the stack can tell.
     pub in_doubt: Vec<FrameId>,
     /// For each of `frames`, and then for each of `in_doubt` if it was interrupted.
-    pub sites: Jagged<Site>,
+    pub spots: Spots,
     /// The sites' reason is yet to be found, among the object's trials.
     pub is_lacking: bool,
     pub notes: Vec<Note>,
 }
 
-/// A frame's real function and, if it has one, an address inside the frame's instruction.
-type Found = (Site, Option<LinkAddress>);
+#[derive(Default)]
+pub struct Spots {
+    pub sites: Jagged<Site>,
+    pub meanings: Vec<Meaning>,
+}
+
+impl Spots {
+    /// Frames come in order of address, so each is mostly in the spot of the one before.
+    fn push(&mut self, sites: &[Site], offset: u32) {
+        if self.sites.last() != Some(sites) {
+            self.sites.push(sites.iter().cloned());
+        }
+        self.meanings.push(Meaning { spot: (self.sites.len() - 1).into(), offset });
+    }
+}
+
+/// A frame's real function.
+struct Found {
+    site: Site,
+    offset: u64,
+    /// An address inside the frame's instruction, if it has a function.
+    instruction: Option<LinkAddress>,
+}
 
 pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     let Claim { object, mut frames, mode, symbols, mut notes } = claim;
-    // The order of frames depends on how threads shared the decoding; that of functions should not.
-    frames.sort_by_key(|&frame| recording.frames[frame]);
+    frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
     let mut namer = Namer {
         style,
@@ -43,7 +63,15 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         by_name: FxHashMap::default(),
         by_origin: FxHashMap::default(),
     };
-    let (mut found, mut doubts) = (Vec::with_capacity(frames.len()), Vec::new());
+    let with_dwarf = match &symbols {
+        Symbols::Placed(placed) if style.needs_dwarf() => Some(placed).zip(placed.dwarf_file()),
+        _ => None,
+    };
+    let (mut spots, mut instructions, mut doubts) = (Spots::default(), Vec::new(), Vec::new());
+    let mut keep = |Found { site, offset, instruction }| {
+        spots.push(&[site], u32::try_from(offset).unwrap_or(u32::MAX));
+        instructions.extend(with_dwarf.map(|_| instruction));
+    };
     for &id in &frames {
         let frame = recording.frames[id];
         // A target read its mode from the processor itself.
@@ -56,42 +84,34 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
             Symbols::Function { name, start } => {
                 let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
                 let offset = frame.place.number().wrapping_sub(start.0);
-                ((site(&frame, Ok(function), offset), None), None)
+                (Found { site: site(&frame, Ok(function)), offset, instruction: None }, None)
             }
             Symbols::Placed(placed) => namer.look_up(placed, &frame),
         };
-        found.push(usual);
+        keep(usual);
         doubts.extend(if_interrupted.map(|other| (id, other)));
     }
     let in_doubt = doubts.iter().map(|&(id, _)| id).collect();
-    found.extend(doubts.into_iter().map(|(_, other)| other));
+    doubts.into_iter().for_each(|(_, other)| keep(other));
 
-    let mut locations = Vec::new().into_iter();
-    if let Symbols::Placed(placed) = &symbols
-        && let Some(file) = placed.dwarf_file().filter(|_| style.needs_dwarf())
-    {
-        let instructions: Vec<_> = found.iter().filter_map(|&(_, address)| address).collect();
-        let (located, flaw) = placed.locate(&instructions);
-        locations = located.into_iter();
+    if let Some((placed, file)) = with_dwarf {
+        let (locations, flaw) =
+            placed.locate(&Vec::from_iter(instructions.iter().flatten().copied()));
         notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
-    }
-    let mut sites = Jagged::default();
-    for (real, instruction) in found {
-        match instruction.and_then(|_| locations.next()) {
-            Some(location) => sites.push(namer.expand(real, location)),
-            None => sites.push([real]),
-        };
+        let mut locations = locations.into_iter();
+        let locations = instructions.iter().map(|it| it.and_then(|_| locations.next()));
+        spots = namer.expand_all(&spots, locations);
     }
     let is_lacking = matches!(symbols, Symbols::Lacking);
-    Named { object, functions: namer.functions, frames, in_doubt, sites, is_lacking, notes }
+    Named { object, functions: namer.functions, frames, in_doubt, spots, is_lacking, notes }
 }
 
 fn unnamed(frame: &Frame, reason: Reason) -> Found {
-    (site(frame, Err(reason), 0), None)
+    Found { site: site(frame, Err(reason)), offset: 0, instruction: None }
 }
 
-fn site(frame: &Frame, function: Result<FunctionId, Reason>, offset: u64) -> Site {
-    Site { object: ObjectId::default(), mode: frame.mode, function, offset, line: None }
+fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> Site {
+    Site { object: ObjectId::default(), mode: frame.mode, function, line: None }
 }
 
 struct Namer {
@@ -112,8 +132,11 @@ impl Namer {
         let mut found = |hit: Option<Hit>, back: u64| match hit.zip(address) {
             Some((hit, address)) => {
                 let function = self.function(hit.start, || hit.names());
-                let site = site(frame, Ok(function), address.wrapping_sub(hit.start.0 & !thumb));
-                (site, Some(LinkAddress(address.wrapping_sub(back))))
+                Found {
+                    site: site(frame, Ok(function)),
+                    offset: address.wrapping_sub(hit.start.0 & !thumb),
+                    instruction: Some(LinkAddress(address.wrapping_sub(back))),
+                }
             }
             None if placed.is_stripped => unnamed(frame, Reason::Stripped),
             None => unnamed(frame, Reason::OutsideSymbols),
@@ -160,13 +183,28 @@ impl Namer {
         id
     }
 
+    fn expand_all(
+        &mut self,
+        plain: &Spots,
+        locations: impl Iterator<Item = Option<Location>>,
+    ) -> Spots {
+        let (mut spots, mut sites) = (Spots::default(), Vec::new());
+        for (meaning, location) in plain.meanings.iter().zip(locations) {
+            let real = plain.sites.get(meaning.spot.index())[0].clone();
+            sites.clear();
+            sites.extend(self.expand(real, location.unwrap_or_default()));
+            spots.push(&sites, meaning.offset);
+        }
+        spots
+    }
+
     /// Gives the real function its line, and puts before it those that were inlined there.
     fn expand(&mut self, real: Site, location: Location) -> impl Iterator<Item = Site> {
         let Location { inlined, line } = location;
         let host = real.function.ok().filter(|_| self.style.inlines);
-        let Site { object, mode, offset, .. } = real;
+        let Site { object, mode, .. } = real;
         let inlined = inlined.into_iter().filter_map(move |(function, line)| {
-            Some(Site { object, mode, function: Ok(self.inlined(&function, host?)), offset, line })
+            Some(Site { object, mode, function: Ok(self.inlined(&function, host?)), line })
         });
         inlined.chain([Site { line, ..real }])
     }

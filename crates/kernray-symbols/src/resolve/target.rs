@@ -43,8 +43,8 @@ pub fn witnesses(recording: &Recording) -> FxHashSet<FrameId> {
     };
     let mut frames: FxHashSet<_> = recording.calls.iter().map(|calls| calls.function).collect();
     if recording.machines.iter().any(|machine| machine.role == Role::Target) {
-        let idle = recording.stacks.iter().filter(|stack| is_idle(stack[0]));
-        frames.extend(idle.filter_map(|stack| stack.get(1)));
+        let idle = recording.samples.iter().filter(|sample| is_idle(sample.stack.leaf));
+        frames.extend(idle.filter_map(|sample| recording.callers(sample.stack).first()));
     }
     frames
 }

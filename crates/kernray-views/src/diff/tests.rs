@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use kernray_model::query::Filter;
-use kernray_model::{Region, Sample, Span, StackId};
+use kernray_model::{Region, Sample, Span};
 
 use super::statistics::FALSE_ALARMS;
 use super::*;
@@ -28,7 +28,7 @@ fn draw(rng: &mut Rng, samples: usize, period: Period, heat: f64) -> Profile {
     let sample = |_| {
         let point = rng.f64() * sum;
         let function = edges.partition_point(|&edge| edge < point);
-        let (stack, period) = (StackId::from(function), period(rng, function));
+        let (stack, period) = (profile.recording.samples[function].stack, period(rng, function));
         Sample { stack, count: 1, period, ..Sample::default() }
     };
     profile.recording.samples = (0..samples).map(sample).collect();

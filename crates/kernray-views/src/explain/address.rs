@@ -60,12 +60,12 @@ impl Derivation<'_> {
             sheet.field("linked at", Tone::Faint, &address.to_string())?;
         }
         for site in names.sites(probe.frame) {
-            self.write_site(sheet, site)?;
+            self.write_site(sheet, site, names.offset(probe.frame))?;
         }
         writeln!(sheet.out)
     }
 
-    fn write_site(&self, sheet: &mut Sheet, site: &Site) -> io::Result<()> {
+    fn write_site(&self, sheet: &mut Sheet, site: &Site, offset: u64) -> io::Result<()> {
         let function = match site.function {
             Ok(id) => &self.profile.names.functions[id],
             Err(reason) => return sheet.field("unnamed", Tone::Doubtful, reason.code()),
@@ -73,11 +73,7 @@ impl Derivation<'_> {
         if function.inlined {
             sheet.field("inlined", Tone::Strong, &function.name)?;
         } else {
-            sheet.field(
-                "function",
-                Tone::Strong,
-                &format!("{}+{:#x}", function.name, site.offset),
-            )?;
+            sheet.field("function", Tone::Strong, &format!("{}+{offset:#x}", function.name))?;
         }
         if !function.aliases.is_empty() {
             sheet.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
@@ -104,7 +100,7 @@ impl Derivation<'_> {
             "file_offset": file_offset,
             "link_address": self.link_address(probe).map(|address| address.to_string()),
             "sym": function.map(|function| &function.name),
-            "offset": function.map(|_| leaf.offset),
+            "offset": function.map(|_| names.offset(probe.frame)),
             "aliases": function.map_or(&[][..], |function| &function.aliases),
             "file": leaf.line.as_ref().map(|line| &*line.file),
             "line": leaf.line.as_ref().map(|line| line.number),
@@ -118,7 +114,9 @@ impl Derivation<'_> {
         let names = &self.profile.names;
         let real = names.sites(probe.frame).last()?;
         match real.function {
-            Ok(id) => Some(LinkAddress(names.functions[id].address.0.wrapping_add(real.offset))),
+            Ok(id) => Some(LinkAddress(
+                names.functions[id].address.0.wrapping_add(names.offset(probe.frame)),
+            )),
             Err(_) => Some(names.objects[real.object].source()?.1.shift?.undo(self.address)),
         }
     }

@@ -50,10 +50,8 @@ impl<'a> Explanation<'a> {
         let Profile { recording, names } = profile;
         let selection = filter.select(profile);
         let mut standings = BTreeMap::new();
-        for (sites, samples) in names.sites.iter().zip(recording.samples_by_frame()) {
-            let Some(site) = sites.first().filter(|site| selection.has_site(site)) else {
-                continue;
-            };
+        let spots = names.by_spot(&recording.samples_by_frame());
+        for (site, samples) in spots.filter(|(site, _)| selection.has_site(site)) {
             let object = &names.objects[site.object];
             let fresh = Standing { object, samples: 0, unnamed: BTreeMap::new() };
             let standing = standings.entry(site.object).or_insert(fresh);

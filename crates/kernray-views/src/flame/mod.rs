@@ -7,7 +7,7 @@ mod tree;
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Filter, Weight};
+use kernray_model::query::{Filter, Key, Weight, merged};
 use kernray_model::words::counted;
 use kernray_model::{EventId, Profile};
 
@@ -25,11 +25,10 @@ pub fn write_svg(
     title: &str,
 ) -> io::Result<()> {
     let recording = &profile.recording;
-    let selection = filter.select(profile);
-    let samples = || recording.samples.iter().filter(|s| s.event == event && selection.has(s));
+    let samples = merged(profile, &[Key::Comm], filter.select(profile).samples(Some(event)));
     let mut tree = Tree::new(recording.machines.len() > 1);
-    let leaves = tree.plant(profile, samples(), |entry| entry);
-    let totals = tree.totals(tree.own(leaves.into_iter().zip(samples().map(Weight::of))));
+    let leaves = tree.plant(profile, samples.iter(), |entry| entry);
+    let totals = tree.totals(tree.own(leaves.into_iter().zip(samples.iter().map(Weight::of))));
     let share = |node: usize| totals[node].percent_of(totals[0]);
 
     let placed = svg::lay_out(&tree, share, |entry| entry.label(profile));

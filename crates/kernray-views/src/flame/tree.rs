@@ -1,7 +1,7 @@
 use std::hash::Hash;
 use std::ops::AddAssign;
 
-use kernray_model::{Interner, Jagged, Profile, Sample};
+use kernray_model::{FrameId, Interner, Jagged, Profile, Sample};
 use rustc_hash::FxHashMap;
 
 use super::Entry;
@@ -37,20 +37,25 @@ impl<L: Hash + Eq> Tree<L> {
             (!name.is_empty()).then(|| number(Entry::Command(id.into())))
         };
         let commands: Vec<_> = recording.comms.iter().enumerate().map(command).collect();
-        let mut by_frame = Jagged::default();
-        for sites in names.sites.iter() {
-            by_frame.push(sites.iter().rev().map(|site| number(Entry::of_site(site, profile))));
+        let mut by_spot = Jagged::default();
+        for sites in names.spots.iter() {
+            by_spot.push(sites.iter().rev().map(|site| number(Entry::of_site(site, profile))));
         }
 
-        let mut descend = |sample: &Sample| {
-            let machine = machines.get(recording.frames[recording.leaf(sample)].machine.index());
-            let frames = recording.stack(sample.stack).iter().rev();
-            (machine.into_iter().chain(&commands[sample.comm.index()]))
-                .chain(frames.flat_map(|frame| by_frame.get(frame.index())))
-                .fold(root, |parent, &label| self.nodes.intern((parent, label)) as u32)
+        let labels = |&frame: &FrameId| by_spot.get(names.spot(frame).index());
+        let mut child = |parent, &label: &u32| self.nodes.intern((parent, label)) as u32;
+        let mut callers = FxHashMap::default();
+        let descend = |sample: &Sample| {
+            let machine = machines.get(recording.leaf(sample).machine.index());
+            let command = &commands[recording.task(sample).comm.index()];
+            let groups = machine.into_iter().chain(command).fold(root, &mut child);
+            let caller = *callers.entry((groups, sample.stack.callers)).or_insert_with(|| {
+                let frames = recording.callers(sample.stack).iter().rev();
+                frames.flat_map(labels).fold(groups, &mut child)
+            });
+            labels(&sample.stack.leaf).iter().fold(caller, &mut child)
         };
-        let mut known = FxHashMap::default();
-        samples.map(|s| *known.entry((s.comm, s.stack)).or_insert_with(|| descend(s))).collect()
+        samples.map(descend).collect()
     }
 
     pub fn len(&self) -> usize {

@@ -20,8 +20,7 @@ use crate::text::escaped;
 pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     let &Page { profile, filter, event, title, source } = page;
     let selection = filter.select(profile);
-    let is_wanted = |s: &&Sample| event.is_none_or(|event| s.event == event) && selection.has(s);
-    let samples: Vec<&Sample> = profile.recording.samples.iter().filter(is_wanted).collect();
+    let samples: Vec<&Sample> = selection.samples(event).collect();
 
     let mut tree = Tree::new(profile.recording.machines.len() > 1);
     let nodes = tree.plant(profile, samples.iter().copied(), |entry| entry);
@@ -41,14 +40,15 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     let mut leaf_of = FxHashMap::default();
     let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Cell>>>::new();
     for (sample, &node) in samples.iter().zip(&nodes) {
-        let frame = profile.recording.leaf(sample);
-        let leaf = *leaf_of.entry((node, frame)).or_insert_with(|| {
+        let frame = sample.stack.leaf;
+        let leaf = *leaf_of.entry((node, profile.names.spot(frame))).or_insert_with(|| {
             let line = profile.names.leaf(frame).line.as_ref();
             let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
             leaves.intern((node, line)) as u32
         });
         let cell = Cell { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
-        lanes.entry(sample.event).or_default().entry(sample.cpu).or_default().push(cell);
+        let cpu = profile.recording.task(sample).cpu;
+        lanes.entry(sample.event).or_default().entry(cpu).or_default().push(cell);
     }
 
     let mut explanation = Vec::new();

@@ -189,12 +189,7 @@ impl Report<'_> {
 
 fn modes(names: &Names) -> Modes {
     let mut modes = Modes::default();
-    let mut latest = None;
-    for site in names.sites.iter().flatten() {
-        let look = Some((site.object, site.function, site.mode));
-        if std::mem::replace(&mut latest, look) == look {
-            continue;
-        }
+    for site in names.spots.items() {
         let mode = modes.entry((site.object, site.function)).or_insert(site.mode);
         if *mode != site.mode {
             *mode = Mode::Unknown;

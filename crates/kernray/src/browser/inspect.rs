@@ -157,7 +157,7 @@ impl Session<'_> {
         let threads: Vec<_> = threads.collect();
         let command = threads.first().filter(|&&(comm, tid, _)| {
             self.cells().contains(&Cell::Comm(comm))
-                && recording.samples.iter().any(|sample| sample.comm == comm && sample.tid != tid)
+                && recording.tasks.iter().any(|task| task.comm == comm && task.tid != tid)
         });
         let command =
             command.map(|&(comm, ..)| (Zoom::Command(recording.comms[comm].clone()), None));

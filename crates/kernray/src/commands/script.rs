@@ -28,7 +28,7 @@ pub struct Script {
 impl Script {
     pub fn run(self) -> Result<()> {
         let stacks = !self.hide_call_graph;
-        let detail = Detail { stacks, timeline: true, ..Detail::default() };
+        let detail = Detail { stacks, timeline: true, stray_callers: true, ..Detail::default() };
         let profile =
             self.profile.load(self.profile.open()?, Needs { detail, ..Needs::default() })?;
         output::to_stdout(|out| {

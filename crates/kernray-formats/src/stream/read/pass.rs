@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kernray_model::unwind::{CopiedStack, Registers, StackEnd, Unwind};
 use kernray_model::{
     Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, MachineId, Mode,
-    Place, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally,
+    Place, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
 };
 use rustc_hash::FxHashMap;
 
@@ -116,12 +116,10 @@ impl<'a> Pass<'a> {
         let (pid, tid) = self.tasks.numbers(sample.task, named, sample.space);
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
+        let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
+        let task = Task { comm: self.tasks.comm(doer), pid, tid, cpu };
         let entry = Sample {
             event,
-            comm: self.tasks.comm(doer),
-            pid,
-            tid,
-            cpu: i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1),
             time,
             address: RuntimeAddress(sample.address),
             count: 1,
@@ -129,7 +127,7 @@ impl<'a> Pass<'a> {
             period: period.min(1 << 40),
             ..Sample::default()
         };
-        self.tally.add(entry, &self.frames);
+        self.tally.add(entry, task, &self.frames);
         self.recording.records += 1;
         self.cover(time);
     }

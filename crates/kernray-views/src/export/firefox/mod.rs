@@ -6,7 +6,8 @@ mod tables;
 use std::io::{self, Write};
 
 use kernray_model::query::Filter;
-use kernray_model::{CommId, EventId, Interner, MachineId, Profile, Role};
+use kernray_model::{CommId, EventId, Interner, MachineId, Profile, Recording, Role, Sample, Task};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
@@ -19,6 +20,8 @@ use crate::text::escaped;
 const VERSION: u32 = 60;
 /// That of Firefox's raw format at the time, which the viewer wants too.
 const GECKO_VERSION: u32 = 32;
+/// Tracks that are formatted side by side.
+const BATCH: usize = 256;
 
 /// What gets a track. A thread gets a new one with each new name; without threads, a CPU gets one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,14 +48,12 @@ pub fn write(
 ) -> io::Result<()> {
     let samples = &profile.recording.samples;
     let selection = filter.select(profile);
-    let wanted = || {
-        let all = (0..).zip(samples);
-        all.filter(|(_, sample)| sample.event == event && selection.has(sample))
-    };
     let mut tables = Tables::new(profile);
+    let mut nodes = vec![0; samples.len()];
+    let wanted = || (0..).zip(samples).filter(|(_, it)| it.event == event && selection.has(it));
     let ((), tracks) = rayon::join(
-        || wanted().for_each(|(_, sample)| _ = tables.node(sample.stack)),
-        || tracks(profile, wanted().map(|(index, _)| index)),
+        || wanted().for_each(|(index, sample)| nodes[index as usize] = tables.node(sample.stack)),
+        || tracks(&profile.recording, wanted()),
     );
 
     // Without a clock, samples are a millisecond apart.
@@ -63,41 +64,62 @@ pub fn write(
         None => u64::from(index) * 1000,
     };
 
-    write!(out, r#"{{"threads":["#)?;
-    for (number, (track, about)) in tracks.iter().zip(describe(profile, &tracks)).enumerate() {
-        write!(out, r#"{}{{"samples":{{"#, if number == 0 { "" } else { "," })?;
+    let thread = |(track, about): (&Track, Value)| -> io::Result<Vec<u8>> {
+        let mut text = br#"{"samples":{"#.to_vec();
         let indices = track.samples.iter().copied();
-        let nodes = indices.clone().map(|index| tables.node(samples[index as usize].stack));
-        write_column(out, "stack", nodes, push_integer)?;
+        write_column(
+            &mut text,
+            "stack",
+            indices.clone().map(|it| nodes[it as usize]),
+            push_integer,
+        )?;
         let gaps = indices
             .map(microseconds)
             .scan(0, |before, time| Some(time.saturating_sub(std::mem::replace(before, time))));
-        write_column(out, "timeDeltas", gaps, push_thousandths)?;
+        write_column(&mut text, "timeDeltas", gaps, push_thousandths)?;
         let length = track.samples.len();
-        write!(out, r#""weight":null,"weightType":"samples","length":{length}}},"#)?;
+        write!(text, r#""weight":null,"weightType":"samples","length":{length}}},"#)?;
         // The object is open already.
-        out.write_all(&about.to_string().as_bytes()[1..])?;
+        text.extend_from_slice(&serde_json::to_vec(&about)?[1..]);
+        Ok(text)
+    };
+    write!(out, r#"{{"threads":["#)?;
+    let mut described = tracks.iter().zip(describe(profile, &tracks)).peekable();
+    let mut separator = "";
+    while described.peek().is_some() {
+        let batch: Vec<_> = described.by_ref().take(BATCH).collect();
+        for text in batch.into_par_iter().map(thread).collect::<io::Result<Vec<_>>>()? {
+            out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
+            out.write_all(&text)?;
+        }
     }
     write!(out, "],")?;
     tables.write(out)?;
     writeln!(out, r#""meta":{}}}"#, meta(profile, event, interval(&tracks, &microseconds)))
 }
 
-fn tracks(profile: &Profile, indices: impl Iterator<Item = u32>) -> Vec<Track> {
-    let recording = &profile.recording;
-    let machines: Vec<_> =
-        recording.stacks.iter().map(|stack| recording.frames[stack[0]].machine).collect();
+fn tracks<'a>(
+    recording: &Recording,
+    samples: impl Iterator<Item = (u32, &'a Sample)>,
+) -> Vec<Track> {
     let (mut owners, mut tracks) = (Interner::default(), Vec::new());
-    for index in indices {
-        let sample = &recording.samples[index as usize];
-        // Each CPU has an idle thread of its own, and all are numbered 0.
-        let cpu = if sample.tid <= 0 { sample.cpu } else { -1 };
-        let machine = machines[sample.stack.index()];
-        let owner = Owner { machine, pid: sample.pid, tid: sample.tid, cpu, comm: sample.comm };
-        let number = owners.intern(owner);
-        if number == tracks.len() {
-            tracks.push(Track { owner, samples: Vec::new() });
-        }
+    let mut latest = None;
+    for (index, sample) in samples {
+        // Looking at each sample's frame would mostly miss the cache.
+        let is_alone = recording.machines.len() == 1;
+        let machine = if is_alone { MachineId(0) } else { recording.leaf(sample).machine };
+        let key = (machine, sample.task);
+        let (_, number) = latest.filter(|&(latest, _)| latest == key).unwrap_or_else(|| {
+            let Task { comm, pid, tid, cpu } = *recording.task(sample);
+            // Each CPU has an idle thread of its own, and all are numbered 0.
+            let owner = Owner { machine, pid, tid, cpu: if tid <= 0 { cpu } else { -1 }, comm };
+            let number = owners.intern(owner);
+            if number == tracks.len() {
+                tracks.push(Track { owner, samples: Vec::new() });
+            }
+            (key, number)
+        });
+        latest = Some((key, number));
         tracks[number].samples.push(index);
     }
     tracks

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernray_model::{
-    FrameId, FunctionId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Site, StackId,
+    FunctionId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Site, SpotId, Stack,
 };
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -29,12 +29,12 @@ pub struct Tables<'a> {
     profile: &'a Profile,
     /// Each a frame's row and its caller's node.
     nodes: Vec<(u32, u32)>,
-    /// A caller's node and a frame lead to the node of the innermost function at that frame.
-    callees: FxHashMap<(u32, FrameId), u32>,
-    node_of_stack: Vec<u32>,
-    /// A frame has a row for each function at it, outermost first.
+    /// A caller's node and a spot lead to the node of the innermost function at that spot.
+    callees: FxHashMap<(u32, SpotId), u32>,
+    node_of_callers: Vec<u32>,
+    /// A spot has a row for each function at it, outermost first.
     frames: Vec<FrameRow>,
-    first_row_of_frame: Vec<u32>,
+    first_row_of_spot: Vec<u32>,
     functions: Vec<FunctionRow>,
     row_of_function: FxHashMap<(ObjectId, Result<FunctionId, Reason>), u32>,
     objects: Interner<ObjectId>,
@@ -64,9 +64,9 @@ impl<'a> Tables<'a> {
             profile,
             nodes: Vec::new(),
             callees: FxHashMap::default(),
-            node_of_stack: vec![NONE; profile.recording.stacks.len()],
+            node_of_callers: vec![NONE; profile.recording.callers.len()],
             frames: Vec::new(),
-            first_row_of_frame: vec![NONE; profile.recording.frames.len()],
+            first_row_of_spot: vec![NONE; profile.names.spots.len()],
             functions: Vec::new(),
             row_of_function: FxHashMap::default(),
             objects: Interner::default(),
@@ -76,33 +76,38 @@ impl<'a> Tables<'a> {
     }
 
     /// The stack's row in the stack table.
-    pub fn node(&mut self, stack: StackId) -> u32 {
-        if self.node_of_stack[stack.index()] == NONE {
-            let frames = self.profile.recording.stack(stack).iter().rev();
-            let node = frames.fold(NONE, |caller, &frame| self.callee(caller, frame));
-            self.node_of_stack[stack.index()] = node;
+    #[inline]
+    pub fn node(&mut self, stack: Stack) -> u32 {
+        let Profile { recording, names } = self.profile;
+        let mut caller = self.node_of_callers[stack.callers.index()];
+        if caller == NONE {
+            let spots = recording.callers(stack).iter().rev().map(|&frame| names.spot(frame));
+            caller = spots.fold(NONE, |caller, spot| self.callee(caller, spot));
+            self.node_of_callers[stack.callers.index()] = caller;
         }
-        self.node_of_stack[stack.index()]
+        self.callee(caller, names.spot(stack.leaf))
     }
 
-    fn callee(&mut self, caller: u32, frame: FrameId) -> u32 {
-        if let Some(&node) = self.callees.get(&(caller, frame)) {
-            return node;
-        }
-        let rows = (self.first_row(frame)..).take(self.profile.names.sites(frame).len());
-        let node = rows.fold(caller, |caller, row| {
+    #[inline]
+    fn callee(&mut self, caller: u32, spot: SpotId) -> u32 {
+        self.callees.get(&(caller, spot)).copied().unwrap_or_else(|| self.add_callee(caller, spot))
+    }
+
+    fn add_callee(&mut self, caller: u32, spot: SpotId) -> u32 {
+        let sites = self.profile.names.spots.get(spot.index());
+        let node = (self.first_row(spot, sites)..).take(sites.len()).fold(caller, |caller, row| {
             self.nodes.push((row, caller));
             self.nodes.len() as u32 - 1
         });
-        self.callees.insert((caller, frame), node);
+        self.callees.insert((caller, spot), node);
         node
     }
 
-    fn first_row(&mut self, frame: FrameId) -> u32 {
-        if self.first_row_of_frame[frame.index()] == NONE {
-            self.first_row_of_frame[frame.index()] = self.frames.len() as u32;
+    fn first_row(&mut self, spot: SpotId, sites: &[Site]) -> u32 {
+        if self.first_row_of_spot[spot.index()] == NONE {
+            self.first_row_of_spot[spot.index()] = self.frames.len() as u32;
             let mut outermost = None;
-            for (inline_depth, site) in (0..).zip(self.profile.names.sites(frame).iter().rev()) {
+            for (inline_depth, site) in (0..).zip(sites.iter().rev()) {
                 let (function, category) = (self.function(site), category(self.profile, site));
                 // The viewer knows one file for each function, and would show the line in that.
                 let line = site.line.as_ref().filter(|line| {
@@ -121,7 +126,7 @@ impl<'a> Tables<'a> {
                 });
             }
         }
-        self.first_row_of_frame[frame.index()]
+        self.first_row_of_spot[spot.index()]
     }
 
     fn function(&mut self, site: &Site) -> u32 {

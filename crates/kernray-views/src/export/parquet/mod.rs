@@ -27,9 +27,7 @@ pub fn write(
     event: Option<EventId>,
 ) -> io::Result<()> {
     let selection = filter.select(profile);
-    let is_wanted =
-        |sample: &&Sample| event.is_none_or(|event| sample.event == event) && selection.has(sample);
-    let rows: Vec<&Sample> = profile.recording.samples.iter().filter(is_wanted).collect();
+    let rows: Vec<&Sample> = selection.samples(event).collect();
     let mut table = Table { profile, columns: Vec::new(), words: Interner::default() };
     table.add_columns();
     let Table { columns, words, .. } = table;
@@ -91,10 +89,11 @@ impl<'a> Table<'a> {
         self.texts("unit", events().map(|it| Some(it.unit.into())), |it| it.event.index());
         self.numbers("period", Some(UINT_64), |sample| Some(sample.period));
         self.numbers("time", Some(UINT_64), |sample| Some(sample.time));
-        self.numbers("cpu", None, move |sample| known(sample.cpu));
-        self.numbers("pid", None, move |sample| known(sample.pid));
-        self.numbers("tid", None, move |sample| known(sample.tid));
-        self.texts("comm", recording.comms.iter().cloned().map(Some), |it| it.comm.index());
+        self.numbers("cpu", None, move |sample| known(recording.task(sample).cpu));
+        self.numbers("pid", None, move |sample| known(recording.task(sample).pid));
+        self.numbers("tid", None, move |sample| known(recording.task(sample).tid));
+        let comms = recording.comms.iter().cloned().map(Some);
+        self.texts("comm", comms, |sample| recording.task(sample).comm.index());
         let role = |site: &Site| recording.machines[object(site).machine].role;
         self.of_leaf("machine", |site| Some(role(site).to_string()));
         self.of_leaf("mode", |site| Some(site.mode.name().into()));
@@ -104,7 +103,7 @@ impl<'a> Table<'a> {
         self.of_leaf("reason", |site| Some(site.function.err()?.code().into()));
         self.of_leaf("file", |site| Some(site.line.as_ref()?.file.to_string()));
         self.numbers("line", None, |sample| {
-            Some(names.leaf(recording.leaf(sample)).line.as_ref()?.number.into())
+            Some(names.leaf(sample.stack.leaf).line.as_ref()?.number.into())
         });
         self.numbers("address", Some(UINT_64), |sample| Some(sample.address.0));
         self.stacks("stack");
@@ -133,19 +132,20 @@ impl<'a> Table<'a> {
 
     /// A text about the place where the sample was taken.
     fn of_leaf(&mut self, name: &'static str, text: impl Fn(&Site) -> Option<String>) {
-        let Profile { recording, names } = self.profile;
-        let choices = names.sites.iter().map(|sites| text(&sites[0]));
-        self.texts(name, choices, |sample| recording.leaf(sample).index());
+        let names = &self.profile.names;
+        let choices = names.spots.iter().map(|sites| text(&sites[0]));
+        self.texts(name, choices, |sample| names.spot(sample.stack.leaf).index());
     }
 
     fn stacks(&mut self, name: &'static str) {
         let Profile { recording, names } = self.profile;
-        let mut frames = Jagged::default();
-        for sites in names.sites.iter() {
-            frames.push(sites.iter().map(|it| self.words.intern(function_name(names, it)) as u32));
+        let mut spots = Jagged::default();
+        for sites in names.spots.iter() {
+            spots.push(sites.iter().map(|it| self.words.intern(function_name(names, it)) as u32));
         }
         let append = move |sample: &Sample, list: &mut Vec<u32>| {
-            list.extend(recording.stack(sample.stack).iter().flat_map(|it| frames.get(it.index())));
+            let stack = recording.stack(sample.stack);
+            list.extend(stack.flat_map(|frame| spots.get(names.spot(frame).index())));
         };
         self.columns.push(Column { name, cells: Cells::Lists(Box::new(append)) });
     }

@@ -34,17 +34,16 @@ pub fn write(
 ) -> io::Result<()> {
     let recording = &profile.recording;
     let selection = filter.select(profile);
-    let is_wanted = |sample: &&Sample| sample.event == event && selection.has(sample);
-    let mut samples: Vec<&Sample> = recording.samples.iter().filter(is_wanted).collect();
+    let mut samples: Vec<&Sample> = selection.samples(Some(event)).collect();
 
-    // Ids differ from run to run, so everything is put in the order of its contents.
-    let frames = frames_in_order(profile, &samples);
+    let frames = used_frames(profile, &samples);
     let mut locations = vec![0u32; recording.frames.len()];
     (1..).zip(&frames).for_each(|(id, frame)| locations[frame.index()] = id);
     let stack = |sample: &Sample| {
-        recording.stack(sample.stack).iter().map(|frame| u64::from(locations[frame.index()]))
+        recording.stack(sample.stack).map(|frame| u64::from(locations[frame.index()]))
     };
-    let rest = |sample: &Sample| (&recording.comms[sample.comm], sample.count, sample.period);
+    // The ids of callers and tasks differ from run to run, so samples go by their contents.
+    let rest = |sample: &Sample| (recording.comm(sample), sample.count, sample.period);
     samples.par_sort_unstable_by(|a, b| stack(a).cmp(stack(b)).then_with(|| rest(a).cmp(&rest(b))));
 
     let mut writer = Writer { profile, message: Message::default(), strings: Strings::default() };
@@ -52,28 +51,26 @@ pub fn write(
     let has_periods = writer.header(event, samples.iter().copied().map(Weight::of).sum());
     let labels = writer.labels();
     for sample in samples {
-        let leaf = recording.leaf(sample);
+        let leaf = sample.stack.leaf;
         let values = [sample.count].into_iter().chain(has_periods.then_some(sample.period));
         writer.message.message(SAMPLE, |message| {
             message.numbers(1, stack(sample)).numbers(2, values.map(signed));
             message.0.extend(&labels.machines[recording.frames[leaf].machine.index()].0);
             message.0.extend(&labels.modes[profile.names.leaf(leaf).mode as usize].0);
-            message.0.extend(&labels.comms[sample.comm.index()].0);
+            message.0.extend(&labels.comms[recording.task(sample).comm.index()].0);
         });
     }
     writer.code(&frames);
     writer.finish(out)
 }
 
-fn frames_in_order(profile: &Profile, samples: &[&Sample]) -> Vec<FrameId> {
+fn used_frames(profile: &Profile, samples: &[&Sample]) -> Vec<FrameId> {
     let recording = &profile.recording;
     let mut is_used = vec![false; recording.frames.len()];
     for sample in samples {
-        recording.stack(sample.stack).iter().for_each(|frame| is_used[frame.index()] = true);
+        recording.stack(sample.stack).for_each(|frame| is_used[frame.index()] = true);
     }
-    let mut frames: Vec<_> = (0..is_used.len()).filter(|&at| is_used[at]).map(Into::into).collect();
-    frames.par_sort_unstable_by_key(|&frame: &FrameId| recording.frames[frame]);
-    frames
+    (0..is_used.len()).filter(|&at| is_used[at]).map(Into::into).collect()
 }
 
 struct Writer<'a> {

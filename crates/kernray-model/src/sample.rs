@@ -1,0 +1,32 @@
+use crate::{CallersId, CommId, EventId, FrameId, RuntimeAddress, TaskId};
+
+/// One sample, or the sum of all that differ only in what [`Detail`](crate::Detail) left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    pub event: EventId,
+    pub task: TaskId,
+    pub stack: Stack,
+    /// Nanoseconds; 0 without a timeline.
+    pub time: u64,
+    /// The interrupted instruction; 0 without a timeline.
+    pub address: RuntimeAddress,
+    pub count: u64,
+    pub period: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stack {
+    /// The interrupted instruction.
+    pub leaf: FrameId,
+    pub callers: CallersId,
+}
+
+/// Who ran, and where.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Task {
+    pub comm: CommId,
+    /// These three are -1 where unknown or left out.
+    pub pid: i32,
+    pub tid: i32,
+    pub cpu: i32,
+}
