@@ -5,7 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 
 use crate::debian::{self, Download};
-use crate::{bare_metal, cross, downloads, firefox_profiler, process, tools, web};
+use crate::{bare_metal, cross, downloads, firefox_profiler, portable, process, tools, web};
 
 const DOWNLOADS: &[Download] =
     &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
@@ -38,6 +38,7 @@ pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     }
     firefox_profiler::fetch()?;
     if *slow {
+        portable::run()?;
         for board in [cross::Board::Armhf, cross::Board::Arm64] {
             cross::run(&cross::Options { board, debug: true })?;
         }

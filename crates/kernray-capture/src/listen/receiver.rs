@@ -6,6 +6,7 @@ use kernray_formats::stream::wire::{NoteKind, VERSION};
 use kernray_formats::stream::{Health, Item, Parser, Piece, Record, Splitter, arch_of};
 use kernray_model::BuildId;
 use kernray_symbols::Search;
+use rustc_hash::FxHashSet;
 
 use super::Event;
 use super::announce::Announcer;
@@ -28,7 +29,7 @@ pub struct Receiver<'a> {
     has_target: bool,
     /// Text that waits for its next ASCII byte.
     unshown: Vec<u8>,
-    notes: Vec<String>,
+    told: FxHashSet<String>,
 }
 
 impl<'a> Receiver<'a> {
@@ -43,7 +44,7 @@ impl<'a> Receiver<'a> {
             unsaved: Vec::new(),
             has_target: false,
             unshown: Vec::new(),
-            notes: Vec::new(),
+            told: FxHashSet::default(),
         }
     }
 
@@ -118,8 +119,7 @@ impl<'a> Receiver<'a> {
     }
 
     fn tell_once(&mut self, message: String, messages: &mut Vec<String>) {
-        if !self.notes.contains(&message) {
-            self.notes.push(message.clone());
+        if self.told.insert(message.clone()) {
             messages.push(message);
         }
     }

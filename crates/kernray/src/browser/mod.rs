@@ -16,6 +16,7 @@ mod signals;
 mod terminal;
 mod zoom;
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
@@ -51,7 +52,7 @@ pub struct Setup<'a> {
 pub fn is_possible() -> bool {
     io::stdout().is_terminal()
         && env::var_os("TERM").map_or(cfg!(windows), |name| name != "dumb")
-        && (io::stdin().is_terminal() || std::fs::File::open("/dev/tty").is_ok())
+        && (io::stdin().is_terminal() || File::open("/dev/tty").is_ok())
 }
 
 /// What a reader must keep so that a row can be zoomed to its threads.

@@ -2,7 +2,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use kernray_model::Detail;
 use kernray_model::words::counted;
 
 use crate::input::{Contents, bundle};
@@ -30,19 +29,16 @@ impl Bundle {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
         let input = self.input.open()?;
-        let stem = Path::new(&input.name)
-            .file_name()
-            .filter(|_| self.input.named() != Some(Path::new("-")));
+        let stored = Path::new(&input.name);
+        let stem = stored.file_name().filter(|_| stored.exists());
         let output = self.output.unwrap_or_else(|| {
             format!("{}.bundle", stem.unwrap_or(PERF_FILE.as_ref()).display()).into()
         });
         output::refuse_terminal(Some(&output))?;
-        path::require_other(&output, input.name.as_ref(), path::ANOTHER_OUTPUT)?;
+        path::require_other(&output, stored, path::ANOTHER_OUTPUT)?;
 
-        let detail =
-            Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let search = self.symbols.search_for(&input)?;
-        let recording = input.read_unwound(&detail, &search)?;
+        let recording = input.read_unwound(&self.symbols.all_frames(), &search)?;
         let profile = resolve(recording, &search, StyleOptions::default().style());
         let mut packed = kernray_symbols::pack(profile, &search)
             .context("cannot pack a symbol file; save it as a plain file first")?;

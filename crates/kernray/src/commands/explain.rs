@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use kernray_model::query::Filter;
 use kernray_model::{
-    Detail, Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
+    Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
 };
 use kernray_symbols::{Search, Style};
 use kernray_views::explain::{Derivation, Explanation, Probe};
@@ -46,11 +46,9 @@ pub struct Explain {
 impl Explain {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
-        let detail =
-            Detail { stacks: true, guest_code: self.symbols.guest_code, ..Detail::default() };
         let input = self.input.open()?;
         let search = self.symbols.search_for(&input)?;
-        let recording = input.read_unwound(&detail, &search)?;
+        let recording = input.read_unwound(&self.symbols.all_frames(), &search)?;
         let profile = match self.address {
             Some(address) => self.explain_address(recording, &search, address)?,
             None => self.explain_objects(recording, &search)?,

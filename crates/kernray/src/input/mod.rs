@@ -2,7 +2,6 @@
 
 pub mod bundle;
 pub mod label;
-pub mod lines;
 mod perf;
 mod stream;
 

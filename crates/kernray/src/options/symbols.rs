@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use kernray_model::Role;
+use kernray_model::{Detail, Role};
 use kernray_symbols::{Given, Scope, Search};
 
 use super::{Strictness, cache, path};
@@ -134,6 +134,11 @@ impl SymbolOptions {
     /// Fails if a named path does not exist, which is best found out before any long work.
     pub fn check(&self) -> Result<()> {
         self.search().map(drop)
+    }
+
+    /// What to read so that every object with a frame in any stack is found.
+    pub fn all_frames(&self) -> Detail {
+        Detail { stacks: true, guest_code: self.guest_code, ..Detail::default() }
     }
 
     pub fn search(&self) -> Result<Search> {

@@ -64,11 +64,27 @@ fn wrong_usage_names_the_culprit() {
         ("spans --machines host", "--machines"),
         ("export --format folded --source-from .", "--source-from"),
         ("export --format trace --event cycles", "--event"),
+        ("kvm -i other.data record true", "-o"),
+        ("kvm -o other.data top true", "-o"),
     ] {
         let outcome = lab.run(arguments);
         assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(2), ""), "{arguments}");
         assert_line(&outcome.stderr, &[culprit]);
     }
+}
+
+#[test]
+fn kvm_reads_the_file_that_it_was_told_to_record_to() {
+    let text = lab().output("kvm -o perf.data report --vmlinux vmlinux");
+    assert_line(&text, &["100.0", "schedule"]);
+}
+
+#[test]
+fn a_bundle_of_standard_input_gets_the_usual_name() {
+    let (here, there) = (Lab::empty(), lab());
+    let recording = std::fs::File::open(there.path("perf.data")).unwrap();
+    assert!(here.kernray("bundle").stdin(recording).output().unwrap().status.success());
+    assert!(here.path("perf.data.bundle").exists());
 }
 
 #[test]

@@ -256,7 +256,7 @@ fn a_wrong_command_line_leaves_the_earlier_recording_alone() {
         ("-e cylces true", "no event `cylces`"),
         ("-e nopmu/event=1/ true", "no PMU"),
         ("-p 2147483647", "no process"),
-        ("-C 60000 true", "online CPUs"),
+        ("-C 60000 true", "no online CPU"),
         ("--call-graph lbr true", "fp, dwarf"),
         ("--symbols-from missing true", "no such file"),
         ("--all-user no-such-program", "no such program"),

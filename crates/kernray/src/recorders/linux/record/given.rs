@@ -15,13 +15,13 @@ use crate::output;
 
 pub struct GivenSymbols {
     search: Search,
-    guest_code: bool,
+    detail: Detail,
     saved: Vec<PathBuf>,
 }
 
 impl GivenSymbols {
     pub fn new(options: &SymbolOptions) -> Result<Self> {
-        Ok(Self { search: options.search()?, guest_code: options.guest_code, saved: Vec::new() })
+        Ok(Self { search: options.search()?, detail: options.all_frames(), saved: Vec::new() })
     }
 
     /// Saves the named files, and the lists of each mounted guest, before the first sample.
@@ -67,8 +67,9 @@ impl GivenSymbols {
         search.given.retain(|given| given.path.is_dir());
         let search =
             Search { packed: inside, cache: None, this_machine: None, debuginfod: None, ..search };
-        let detail = Detail { stacks: true, guest_code: self.guest_code, ..Detail::default() };
-        let Ok(recording) = input.read_unwound(&detail, &search) else { return Ok(Vec::new()) };
+        let Ok(recording) = input.read_unwound(&self.detail, &search) else {
+            return Ok(Vec::new());
+        };
         let names = kernray_symbols::resolve(&recording, &search, StyleOptions::default().style());
         let mut files = kernray_symbols::pack(&Profile { recording, names }, &search)?;
         files.retain(|Packed { given, .. }| {

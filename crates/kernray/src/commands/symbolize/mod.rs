@@ -1,3 +1,5 @@
+mod lines;
+
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
@@ -7,8 +9,8 @@ use kernray_model::lookup::Question;
 use kernray_symbols::Symbolizer;
 use kernray_views::symbolize::{self, Reply};
 
+use self::lines::Batches;
 use crate::exit::usage;
-use crate::input::lines::Batches;
 use crate::options::{FileOptions, Format, Strictness, StyleOptions};
 use crate::output;
 
