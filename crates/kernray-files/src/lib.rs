@@ -6,6 +6,7 @@
 mod blob;
 mod compression;
 mod journal;
+mod open_limit;
 mod replace;
 mod same;
 mod spool;
@@ -13,6 +14,7 @@ mod spool;
 pub use blob::{Blob, BlobReader};
 pub use compression::Compression;
 pub use journal::Journal;
+pub use open_limit::raise_open_limit;
 pub use replace::replace;
 pub use same::is_same_file;
 pub use spool::Spool;

@@ -1,5 +1,6 @@
 //! Gathers the files that gave a profile its names, so that they can travel with it.
 
+use std::collections::hash_map::Entry;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
@@ -8,7 +9,7 @@ use kernray_model::{Interner, Object, ObjectKind, Profile, Role, Source, Trust};
 use rustc_hash::FxHashMap;
 
 use crate::search::this_machine::{inode, own_vdso};
-use crate::search::{Given, Packed, Scope, Search};
+use crate::search::{Given, Packed, Placement, Scope, Search};
 
 /// `search` is the one that the profile was resolved with. A file comes once for each machine that
 /// it serves, and no two different files have one path.
@@ -20,12 +21,12 @@ pub fn pack(profile: &Profile, search: &Search) -> io::Result<Vec<Packed>> {
         let Some((trial, source)) = object.source().filter(|(_, it)| it.kind != "recording") else {
             continue;
         };
-        let scope = Scope::Only(owner(profile, object));
+        let owner = owner(profile, object);
         for path in [&trial.path].into_iter().chain(&source.companions) {
-            let index = sources.intern((path, scope));
+            let index = sources.intern((path, owner));
             if index == packed.len() {
                 let named = |error| io::Error::other(format!("{}: {error}", path.display()));
-                packed.push(opener.open(path, scope).map_err(named)?);
+                packed.push(opener.open(path, owner).map_err(named)?);
             }
             if *path == trial.path {
                 describe(&mut packed[index], path, object, source);
@@ -83,33 +84,34 @@ fn describe(file: &mut Packed, path: &Path, object: &Object, source: &Source) {
 
 struct Opener<'a> {
     search: &'a Search,
-    given: FxHashMap<&'a Path, &'a Given>,
-    opened: FxHashMap<&'a Path, Packed>,
+    /// One file may lie elsewhere on each machine.
+    placements: FxHashMap<(&'a Path, Scope), Option<Placement>>,
+    opened: FxHashMap<&'a Path, (Blob, Option<u64>)>,
 }
 
 impl<'a> Opener<'a> {
     fn new(search: &'a Search) -> Self {
-        let packed = search.packed.iter().rev();
+        let packed = || search.packed.iter().rev();
+        let given = packed().map(|file| &file.given).chain(search.given.iter().rev());
         Self {
             search,
-            given: search.given.iter().rev().map(|given| (&*given.path, given)).collect(),
-            opened: packed.map(|file| (&*file.given.path, file.clone())).collect(),
+            placements: given.map(|it| ((&*it.path, it.scope), it.placement)).collect(),
+            opened: packed().map(|it| (&*it.given.path, (it.contents.clone(), it.inode))).collect(),
         }
     }
 
-    fn open(&mut self, path: &'a Path, scope: Scope) -> io::Result<Packed> {
-        if !self.opened.contains_key(path) {
-            let here = self.search.this_machine.as_deref().filter(|_| path == Path::new("[vdso]"));
-            let contents = match here.and_then(own_vdso) {
-                Some(image) => Blob::Memory(image),
-                None => Blob::open_regular(path)?,
-            };
-            let placement = self.given.get(path).and_then(|given| given.placement);
-            let given = Given { placement, ..Given::new(path.into(), scope) };
-            self.opened.insert(path, Packed::new(given, contents));
-        }
-        let Packed { given, contents, inode, .. } = &self.opened[path];
-        let given = Given { scope, is_kernel: false, ..given.clone() };
-        Ok(Packed { inode: *inode, ..Packed::new(given, contents.clone()) })
+    fn open(&mut self, path: &'a Path, owner: Role) -> io::Result<Packed> {
+        let here = self.search.this_machine.as_deref().filter(|_| path == Path::new("[vdso]"));
+        let read = || {
+            here.and_then(own_vdso)
+                .map_or_else(|| Blob::open_regular(path), |it| Ok(Blob::Memory(it)))
+        };
+        let (contents, inode) = match self.opened.entry(path) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert((read()?, None)).clone(),
+        };
+        let placement = Scope::all_with(owner).find_map(|it| *self.placements.get(&(path, it))?);
+        let given = Given { placement, ..Given::new(path.into(), Scope::Only(owner)) };
+        Ok(Packed { inode, ..Packed::new(given, contents) })
     }
 }

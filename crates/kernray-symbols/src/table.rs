@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use kernray_model::LinkAddress;
+use kernray_model::{Interner, LinkAddress};
 
 use crate::landmarks::Landmarks;
 
@@ -56,7 +56,7 @@ struct Span {
 pub struct TableBuilder {
     names: Vec<u8>,
     symbols: Vec<Symbol>,
-    modules: Vec<String>,
+    modules: Interner<String>,
     owner: u16,
     landmarks: Landmarks,
 }
@@ -64,18 +64,14 @@ pub struct TableBuilder {
 impl TableBuilder {
     /// Says whose the symbols that follow are: a module's, or the file's own.
     pub fn set_module(&mut self, module: Option<&[u8]>) {
-        let current =
-            usize::from(self.owner).checked_sub(1).map(|index| self.modules[index].as_bytes());
+        let current = usize::from(self.owner)
+            .checked_sub(1)
+            .map(|index| self.modules.values()[index].as_bytes());
         if module == current {
             return;
         }
         self.owner = module.map_or(0, |name| {
-            let name = String::from_utf8_lossy(name);
-            let index =
-                self.modules.iter().position(|known| *known == name).unwrap_or(self.modules.len());
-            if index == self.modules.len() && index < usize::from(u16::MAX) {
-                self.modules.push(name.into());
-            }
+            let index = self.modules.intern(String::from_utf8_lossy(name).into());
             u16::try_from(index + 1).unwrap_or(u16::MAX)
         });
     }
@@ -131,7 +127,7 @@ impl TableBuilder {
         // This sort is quick on the sorted runs that lists mostly are.
         symbols.sort_by_key(|symbol| symbol.address);
         let spans = cut_into_spans(&symbols);
-        SymbolTable { names, symbols, spans, modules, landmarks }
+        SymbolTable { names, symbols, spans, modules: modules.into_values(), landmarks }
     }
 }
 

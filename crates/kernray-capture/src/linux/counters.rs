@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use kernray_files::raise_open_limit;
 use kernray_formats::perf::abi::flag;
 use kernray_formats::perf::event_name::SOFTWARE;
 use kernray_formats::perf::write::{EventAttr, RecordedEvent};
@@ -12,7 +13,6 @@ use kernray_model::Note;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::param::page_size;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::ring::Ring;
 use super::{Error, Event, Plan, Target, refusal, sieve, sys};
@@ -178,7 +178,7 @@ impl Opener<'_> {
             };
             let names_modes = attr.is(flag::EXCLUDE_KERNEL | flag::EXCLUDE_USER);
             let note = match errno {
-                Errno::MFILE if raise_file_limit() => continue,
+                Errno::MFILE if raise_open_limit() => continue,
                 Errno::ACCESS if !names_modes && !event.modifiers.contains('k') => {
                     self.plan.events[index].modifiers.push('u');
                     refusal::kernel_left_out()
@@ -238,10 +238,4 @@ impl Opener<'_> {
         };
         self.cpus.iter().map(on_cpu).collect()
     }
-}
-
-/// Whether it rose.
-fn raise_file_limit() -> bool {
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    current != maximum && setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok()
 }

@@ -1,5 +1,6 @@
 //! Finds the unit that holds an address or an entry.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -34,7 +35,7 @@ struct Span {
 impl Spans {
     fn new(mut ranges: Vec<(Range<u64>, u64)>) -> Self {
         // Of the units that claim one function, the linker kept the first one's copy.
-        ranges.sort_unstable_by_key(|(range, unit)| (range.start, std::cmp::Reverse(*unit)));
+        ranges.sort_unstable_by_key(|(range, unit)| (range.start, Reverse(*unit)));
         let mut reach = 0;
         let span = |(range, unit): (Range<u64>, u64)| {
             reach = range.end.max(reach);

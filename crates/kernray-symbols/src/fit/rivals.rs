@@ -1,5 +1,6 @@
 //! Chooses among the files that are offered for one kernel.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use kernray_model::{Outcome, Reason, Shift, Trial};
@@ -67,7 +68,7 @@ fn choose(evidence: &Evidence, results: &mut [Result<Fit, Rejection>]) -> Option
         .enumerate()
         .filter_map(|(index, result)| Some((index, result.clone().ok()?)))
         .collect();
-    fits.sort_by_key(|(_, fit)| std::cmp::Reverse(preference(fit)));
+    fits.sort_by_key(|(_, fit)| Reverse(preference(fit)));
     let mut fits = fits.into_iter();
     let (mut best, mut tied) = (fits.next()?, Vec::new());
     for mut rival in fits {

@@ -63,6 +63,13 @@ impl Scope {
         }
     }
 
+    /// Those that include a machine, the narrowest first.
+    pub(crate) fn all_with(role: Role) -> impl Iterator<Item = Self> {
+        [Self::Only(role), Self::AnyGuest, Self::Any]
+            .into_iter()
+            .filter(move |it| it.includes(role))
+    }
+
     pub fn parse(word: &str) -> Option<Self> {
         match word {
             "host" => Some(Self::Only(Role::Host)),

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernray_files::{Blob, Compression};
+use kernray_files::{Blob, Compression, raise_open_limit};
 use kernray_model::{BuildId, Role, module_name};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -16,6 +16,9 @@ use super::{Given, Scope, Search};
 use crate::file::elf::Elf;
 use crate::file::{HEAD, Kind};
 use crate::once::racing;
+
+/// A given file stays open once it is used, and a process may begin with room for only 256.
+const FEW_FILES: usize = 100;
 
 #[derive(Clone)]
 pub struct Entry {
@@ -81,10 +84,8 @@ impl Inventory {
     pub fn find(&self, role: Role, clues: impl IntoIterator<Item = Clue>) -> Vec<&Entry> {
         let mut numbers = Vec::<usize>::new();
         for clue in clues {
-            for scope in [Scope::Any, Scope::AnyGuest, Scope::Only(role)] {
-                let listed = scope.includes(role).then(|| self.index.get(&(scope, clue.clone())));
-                numbers.extend(listed.flatten().into_iter().flatten());
-            }
+            let listed = Scope::all_with(role).filter_map(|it| self.index.get(&(it, clue.clone())));
+            numbers.extend(listed.flatten());
         }
         numbers.sort();
         numbers.dedup();
@@ -103,6 +104,9 @@ fn given(search: &Search) -> Vec<Entry> {
         } else {
             candidates.push(Candidate::new(given.clone(), Origin::Named));
         }
+    }
+    if candidates.len() > FEW_FILES {
+        raise_open_limit();
     }
     let entry = |candidate: Candidate| {
         let candidate = candidate.trusted(search.trust).within(search.shelf.as_ref());

@@ -273,11 +273,8 @@ impl<'a> Places<'a> {
     }
 
     pub fn kernel_on_server(&self, id: Option<BuildId>, trials: &mut Vec<Trial>) -> Vec<Candidate> {
-        self.shared(Vec::from_iter(self.on_server(
-            id.filter(|id| !id.is_hash()),
-            "debuginfo",
-            trials,
-        )))
+        let fetched = self.on_server(id.filter(|id| !id.is_hash()), "debuginfo", trials);
+        self.shared(fetched.into_iter().collect())
     }
 }
 

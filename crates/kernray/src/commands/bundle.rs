@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -42,8 +43,9 @@ impl Bundle {
         let profile = resolve(recording, &search, StyleOptions::default().style());
         let mut packed = kernray_symbols::pack(profile, &search)
             .context("cannot pack a symbol file; save it as a plain file first")?;
-        let saved = input.saved_symbols();
-        packed.retain(|file| saved.iter().all(|saved| saved.given.path != file.given.path));
+        let saved: HashSet<_> =
+            input.saved_symbols().iter().map(|it| it.given.path.clone()).collect();
+        packed.retain(|file| !saved.contains(&file.given.path));
         let files = counted(packed.len() as u64, "symbol file");
         watched("Packing", |_| {
             output::to_file(Some(&output), |out| {

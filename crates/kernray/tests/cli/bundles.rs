@@ -106,6 +106,18 @@ fn a_kernel_of_several_guests_is_stored_once() {
 }
 
 #[test]
+fn each_guest_keeps_its_own_place_for_one_file() {
+    let mut data = PerfData::new(X86_64);
+    data.sample(in_guest(1, 0x20_0110)).sample(in_guest(2, 0x20_0110));
+    let lab = Lab::new(&data).with("k", program_at(X86_64, 0, &["first", "second"]).file());
+    lab.output("bundle --symbols-from 1=k@0x200000 --symbols-from 2=k@0x200100 -o first");
+    lab.output("bundle first -o second");
+    for bundle in ["first", "second"] {
+        assert_eq!(lab.report(bundle).by("machine,sym"), ["guest/1 second: 1", "guest/2 first: 1"]);
+    }
+}
+
+#[test]
 fn it_never_replaces_its_recording() {
     let lab = recorded_machine();
     let before = fs::read(lab.path("perf.data")).unwrap();

@@ -50,6 +50,20 @@ fn under_another_name_in_a_given_folder() {
 }
 
 #[test]
+fn more_given_programs_than_may_be_open_at_first() {
+    let (lab, mut data) = (Lab::empty(), PerfData::new(X86_64));
+    for pid in 1..=200 {
+        data.start(pid, &format!("/bin/p{pid}")).sample(in_user(in_function(0)).of(pid));
+        lab.write(&format!("bin/p{pid}"), program(&["main"]).file());
+    }
+    lab.write("perf.data", data.file());
+    let script = r#"ulimit -Sn 128 && exec "$0" report --format json --symbols-from bin"#;
+    let outcome =
+        Outcome::of(lab.command("sh", "-c").args([script, env!("CARGO_BIN_EXE_kernray")]));
+    assert_eq!(Report::parse(&outcome.success()).names(), ["main: 200"]);
+}
+
+#[test]
 fn exported_symbols_name_only_their_own_code() {
     let lab = lab().with("root/lib/libwork.so", library().build_id(BUILD).stripped().file());
     assert_eq!(lab.report("--symfs root").names(), ["(stripped): 1", "exported: 2"]);

@@ -8,6 +8,8 @@
 //! 100054   100054        0     1         _etext = .
 //! ```
 
+use std::cmp::Reverse;
+
 use super::{Assignment, Map, MapSymbol, Section, split_word};
 
 /// How many numbers begin each row, if `header` is lld's. There was no LMA before version 7.
@@ -49,7 +51,7 @@ pub fn parse(text: &str, columns: usize) -> Map<'_> {
         if has_thumb && section.is_code {
             rows.iter_mut().for_each(|row| row.address &= !1);
         }
-        rows.sort_by_key(|row| (row.address, std::cmp::Reverse(row.size)));
+        rows.sort_by_key(|row| (row.address, Reverse(row.size)));
         map.symbols.extend(symbols(section, &rows));
     }
     map
