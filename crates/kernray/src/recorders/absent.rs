@@ -38,3 +38,24 @@ impl NeedsUnix {
         bail!("`vm` and `listen` work only on Linux and macOS; {ADVICE}")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, FromArgMatches};
+
+    use super::*;
+
+    fn parse<T: Args + FromArgMatches>(line: &str) -> T {
+        let matches = T::augment_args(Command::new("test")).try_get_matches_from(line.split(' '));
+        T::from_arg_matches(&matches.unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_real_command_line_is_told_what_it_needs() {
+        let record = parse::<NeedsLinux>("record -g -F 99 --all-user -- make -j8");
+        let error = record.run_under(parse("kvm --guest")).unwrap_err();
+        assert!(error.to_string().contains("only on Linux;"), "{error}");
+        let error = parse::<NeedsUnix>("vm --duration 1 -- qemu -kernel k").run().unwrap_err();
+        assert!(error.to_string().contains("only on Linux and macOS"), "{error}");
+    }
+}

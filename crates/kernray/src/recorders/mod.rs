@@ -1,7 +1,7 @@
 //! The commands that take samples, and the platform boundary: the rest of the program runs on any
 //! system. Where one of these cannot work, a stand-in of the same name says so.
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(test, not(target_os = "linux")))]
 mod absent;
 #[cfg(target_os = "linux")]
 mod linux;
