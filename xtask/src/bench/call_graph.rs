@@ -2,16 +2,10 @@
 
 use anyhow::Result;
 
-use super::race::{Entrant, Race};
-use super::{Bench, Row};
+use super::{Aim, Bench, Row, race};
 
-const REPORT: &str = "report --stdio --no-inline";
+pub const REPORT: &str = "report --stdio --no-inline";
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
-    Race {
-        ours: Entrant::our_report(REPORT),
-        perf: Entrant::perf_report(REPORT),
-        target: Some(25.0),
-    }
-    .run(bench)
+    race::run(bench, REPORT, race::REPORTS, Aim::Faster { times: 40.0, leaner: 10.0 })
 }

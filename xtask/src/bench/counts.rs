@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 /// How many of the peer's busiest functions are compared.
-const TOP: usize = 10;
+const TOP: usize = 100;
 
 #[derive(Default)]
 pub struct Counts {
@@ -27,6 +27,10 @@ impl Counts {
 
     pub fn total(&self) -> u64 {
         self.total
+    }
+
+    pub fn named(&self) -> u64 {
+        self.by_function.values().sum()
     }
 
     pub fn check_against(&self, peer: &Self) -> Result<()> {

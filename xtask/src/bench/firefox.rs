@@ -7,27 +7,28 @@ use std::io::BufReader;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Bench, Row, measure, recording};
+use super::{Aim, Bench, Row, race, recording};
 use crate::{debian, process};
 
+pub const EXPORT: &str = "export --format firefox --no-inline";
 const OUTPUT: &str = "firefox.json";
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     recording::make(bench)?;
     let samply = debian::SAMPLY.fetch()?.join("run/samply");
-    let race = |program, job| {
-        let mut command = bench.command(program, &format!("{job} -o {OUTPUT} {}", recording::FILE));
-        process::output(&mut command)?;
-        anyhow::Ok((samples(bench)?, measure::median(&mut command, bench.runs)?))
+    let tried = |program, job| {
+        let command = || bench.command(program, &format!("{job} -o {OUTPUT} {}", recording::FILE));
+        process::output(&mut command())?;
+        anyhow::Ok((samples(bench)?, command()))
     };
-    let (our_samples, ours) = race(&bench.kernray, "export --format firefox --no-inline")?;
-    let (their_samples, theirs) = race(&samply, "import --save-only")?;
+    let (our_samples, ours) = tried(&bench.kernray, EXPORT)?;
+    let (their_samples, theirs) = tried(&samply, "import --save-only")?;
     ensure!(
         their_samples.abs_diff(our_samples) <= our_samples / 100,
         "samply has {their_samples} samples, not {our_samples}"
     );
-    let peer = process::output(&mut bench.command(&samply, "--version"))?.trim().into();
-    Ok(vec![Row { peer, ours, theirs, target: Some(8.0) }])
+    let aim = Aim::Faster { times: 8.0, leaner: 4.0 };
+    race::against(bench, ours, vec![(bench.version(&samply)?, theirs)], aim)
 }
 
 fn samples(bench: &Bench) -> Result<u64> {

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Bench, Row, measure, recording};
+use super::{Aim, Bench, Row, race, recording};
 use crate::process;
 
+pub const EXPORT: &str = "export --format svg --no-inline";
 const INFERNO: &str = "inferno@0.12.8";
 const PIPELINE: &str = "\"$0\" script --no-inline -i \"$1\" | \
     inferno/bin/inferno-collapse-perf | inferno/bin/inferno-flamegraph > theirs.svg";
@@ -21,18 +22,22 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     if !root.join("bin/inferno-flamegraph").exists() {
         process::run(process::cargo(&format!("install --locked {INFERNO} --root")).arg(root))?;
     }
-    let export = format!("export --format svg --no-inline -o ours.svg -i {}", recording::FILE);
-    let ours = measure::median(&mut bench.command(&bench.kernray, &export), bench.runs)?;
-    let against = |perf: &Path| {
-        let version = process::output(&mut bench.command(perf, "--version"))?;
-        let peer = format!("{} into inferno", version.trim().replace(" version", ""));
-        let mut pipeline = bench.command(Path::new("bash"), "-o pipefail -c");
-        let theirs =
-            measure::median(pipeline.arg(PIPELINE).arg(perf).arg(recording::FILE), bench.runs)?;
+    let ours =
+        || bench.command(&bench.kernray, &format!("{EXPORT} -o ours.svg {}", recording::FILE));
+    process::output(&mut ours())?;
+    let mut peers = Vec::new();
+    for perf in &bench.perfs {
+        let peer = format!("{} into inferno", bench.version(perf)?);
+        let pipeline = || {
+            let mut bash = bench.command(Path::new("bash"), "-o pipefail -c");
+            bash.arg(PIPELINE).arg(perf).arg(recording::FILE);
+            bash
+        };
+        process::output(&mut pipeline())?;
         check(&bench.folder).with_context(|| format!("{peer} disagrees"))?;
-        Ok(Row { peer, ours, theirs, target: None })
-    };
-    bench.perfs.iter().map(|perf| against(perf)).collect()
+        peers.push((peer, pipeline()));
+    }
+    race::against(bench, ours(), peers, Aim::Faster { times: 25.0, leaner: 2.0 })
 }
 
 /// Each of inferno's wide boxes must be in our picture too, and as wide.

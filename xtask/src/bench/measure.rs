@@ -18,22 +18,27 @@ pub fn median(command: &mut Command, runs: u16) -> Result<Cost> {
     medians([command], runs).map(|[cost]| cost)
 }
 
+pub fn medians<const N: usize>(commands: [&mut Command; N], runs: u16) -> Result<[Cost; N]> {
+    in_turns(commands.into(), runs).map(|costs| std::array::from_fn(|index| costs[index]))
+}
+
 /// The commands take turns, so that a machine whose speed drifts favours none of them.
-pub fn medians<const N: usize>(mut commands: [&mut Command; N], runs: u16) -> Result<[Cost; N]> {
-    let mut costs = [const { Vec::new() }; N];
+pub fn in_turns(mut commands: Vec<&mut Command>, runs: u16) -> Result<Vec<Cost>> {
+    let mut costs = vec![Vec::new(); commands.len()];
     for _ in 0..runs {
         for (command, costs) in commands.iter_mut().zip(&mut costs) {
             costs.push(once(command.stdout(Stdio::null()).stderr(Stdio::null()))?);
         }
     }
-    Ok(costs.map(|costs| {
+    let medians = |costs: Vec<Cost>| {
         let median = |part: fn(&Cost) -> f64| {
             let mut values: Vec<f64> = costs.iter().map(part).collect();
             values.sort_by(f64::total_cmp);
             values[values.len() / 2]
         };
         Cost { seconds: median(|cost| cost.seconds), megabytes: median(|cost| cost.megabytes) }
-    }))
+    };
+    Ok(costs.into_iter().map(medians).collect())
 }
 
 fn once(command: &mut Command) -> Result<Cost> {

@@ -5,13 +5,13 @@ mod counts;
 mod firefox;
 mod flame_graph;
 mod flat;
-mod folded;
 mod measure;
 mod plugin;
 mod probe;
 mod race;
 mod record;
 mod recording;
+mod scaling;
 mod script;
 mod symbolize;
 mod table;
@@ -24,8 +24,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
-use self::table::Row;
-use crate::{process, tools};
+use self::table::{Aim, Row};
+use crate::{debian, process, tools};
 
 type Benchmark = fn(&Bench) -> Result<Vec<Row>>;
 
@@ -33,16 +33,17 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("probe", probe::run),
     ("flat", flat::run),
     ("call-graph", call_graph::run),
+    ("flame-graph", flame_graph::run),
     ("script", script::run),
-    ("folded", folded::run),
+    ("firefox", firefox::run),
+    ("scaling", scaling::samples),
+    ("shapes", scaling::shapes),
     ("symbolize", symbolize::many),
     ("symbolize-one", symbolize::one),
     ("symbolize-module", symbolize::module),
-    ("firefox", firefox::run),
     ("vm-pause", vm::pause),
     ("vm-slowdown", vm::slowdown),
     ("plugin", plugin::run),
-    ("flame-graph", flame_graph::run),
     ("web-report", web_report::run),
     ("record", record::cost),
     ("record-start-stop", record::start_and_stop),
@@ -53,7 +54,7 @@ pub struct Options {
     /// Run only these benchmarks
     #[arg(value_name = "NAME", value_parser = PossibleValuesParser::new(BENCHMARKS.iter().map(|&(name, _)| name)))]
     names: Vec<String>,
-    /// Another perf to measure beside the installed one; may be repeated
+    /// Another perf to measure beside the installed one, instead of Debian's newest; may be repeated
     #[arg(long, value_name = "PATH")]
     perf: Vec<PathBuf>,
     /// How many runs each median is taken from
@@ -79,12 +80,21 @@ impl Bench {
         command.env("HOME", &self.folder).env("DEBUGINFOD_URLS", "");
         command
     }
+
+    /// A peer's name and version.
+    fn version(&self, program: &Path) -> Result<String> {
+        let printed = process::output(&mut self.command(program, "--version"))?;
+        Ok(printed.trim().replace(" version", ""))
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let installed =
         tools::find("perf").context("perf is missing; `cargo xtask test` installs it")?;
-    let others = options.perf.iter().map(std::path::absolute);
+    let mut others: Vec<_> = options.perf.iter().map(std::path::absolute).collect();
+    if others.is_empty() {
+        others.push(Ok(debian::NEW_PERF.fetch()?.join("run/perf")));
+    }
     let target = process::target_folder()?;
     let bench = Bench {
         kernray: target.join("release/kernray"),
@@ -103,7 +113,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     if results.iter().any(|(_, rows)| !rows.is_empty()) {
-        table::print(&results, options.runs);
+        table::print_races(&results, options.runs);
     }
     Ok(())
 }

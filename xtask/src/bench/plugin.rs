@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Bench, Row, counts, measure};
+use super::{Aim, Bench, Row, counts, measure};
 use crate::{debian, process};
 
 const OPTIONS: &str = "-accel tcg -nic none -display none -serial null -no-reboot";
@@ -39,7 +39,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         let mut export = bench.command(&bench.kernray, "export --format folded plugin.kray");
         let samples = counts::of_folded(&mut process::output(&mut export)?.as_bytes())?.total();
         ensure!(samples >= 100, "{name} gave only {samples} samples");
-        Ok(Row { peer: format!("QEMU 10 alone, {name}"), ours, theirs, target: Some(1.0 / 1.3) })
+        Ok(Row { peer: format!("QEMU 10 alone, {name}"), ours, theirs, aim: Aim::Slowdown(1.3) })
     };
     guests.into_iter().map(race).collect()
 }

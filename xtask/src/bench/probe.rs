@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Row};
+use super::{Bench, Row, table};
 use crate::{bare_metal, downloads, process};
 
 /// With `shift=0`, the guest's time-stamp counter counts its instructions.
@@ -37,15 +37,10 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         ),
         ("Bytes on the wire for a sample of 8 frames", figure("bytes")?, 48),
     ];
-    println!(
-        "| {:46} | Count | At most      |\n| {:-<46} | ----- | ------------ |",
-        "The probe", ""
-    );
-    for (what, count, most) in figures {
-        let target = format!("{most}: {}", if count <= most { "met" } else { "MISSED" });
-        println!("| {what:46} | {count:5} | {target:12} |");
-    }
-    println!();
+    let line = |(what, count, most): (&str, u64, u64)| {
+        [what.into(), count.to_string(), format!("{most}: {}", table::verdict(count <= most))]
+    };
+    table::print(["The probe", "Count", "At most"], figures.map(line));
     Ok(Vec::new())
 }
 

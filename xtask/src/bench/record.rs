@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::measure::{self, Cost};
-use super::{Bench, Row};
+use super::{Aim, Bench, Row, table};
 use crate::process;
 
 const RECORD: &str = "record -e cpu-clock -g -F 20000 -o record.data";
@@ -22,7 +22,7 @@ pub fn start_and_stop(bench: &Bench) -> Result<Vec<Row>> {
     };
     let ours = cost(&bench.kernray)?;
     let row = |perf: &Path| {
-        Ok(Row { peer: version(bench, perf)?, ours, theirs: cost(perf)?, target: Some(1.0) })
+        Ok(Row { peer: bench.version(perf)?, ours, theirs: cost(perf)?, aim: Aim::NO_WORSE })
     };
     bench.perfs.iter().map(|perf| row(perf)).collect()
 }
@@ -53,10 +53,10 @@ fn race(bench: &Bench, arguments: &str) -> Result<Vec<Row>> {
     let (ours, our_losses) = run(&bench.kernray)?;
     let row = |perf: &Path| {
         let (theirs, losses) = run(perf)?;
-        let verdict = if our_losses <= losses { "met" } else { "MISSED" };
-        let version = version(bench, perf)?;
+        let verdict = table::verdict(our_losses <= losses);
+        let version = bench.version(perf)?;
         let peer = format!("{version}, CPU time; lost {losses} to our {our_losses}: {verdict}");
-        Ok(Row { peer, ours, theirs, target: Some(1.0) })
+        Ok(Row { peer, ours, theirs, aim: Aim::NO_WORSE })
     };
     bench.perfs.iter().map(|perf| row(perf)).collect()
 }
@@ -67,8 +67,4 @@ fn lost_samples(report: &mut Command) -> Result<u64> {
     let mut notes = report["notes"].as_array().context("the report has no notes")?.iter();
     let note = notes.find(|note| note["code"] == "lost-samples");
     Ok(note.and_then(|note| note["samples"].as_u64()).unwrap_or(0))
-}
-
-fn version(bench: &Bench, perf: &Path) -> Result<String> {
-    Ok(process::output(&mut bench.command(perf, "--version"))?.trim().replace(" version", ""))
 }

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use super::race::{Entrant, Race};
-use super::{Bench, Row, counts};
+use super::race::{self, Counter};
+use super::{Aim, Bench, Row, counts};
 
-pub const SCRIPT: Entrant =
-    Entrant { arguments: "script --no-inline", to_count: "", count: counts::of_script };
+pub const SCRIPT: &str = "script --no-inline";
+const COUNTER: Counter = Counter { arguments: "", read: counts::of_script };
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
-    Race { ours: SCRIPT, perf: SCRIPT, target: None }.run(bench)
+    race::run(bench, SCRIPT, [COUNTER; 2], Aim::Faster { times: 10.0, leaner: 1.0 })
 }

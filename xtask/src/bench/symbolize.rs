@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::measure::{self, Cost};
-use super::{Bench, Row};
+use super::{Aim, Bench, Row};
 use crate::{debian, downloads, process};
 
 const ADDRESSES: usize = 20_000;
@@ -40,13 +40,13 @@ pub fn many(bench: &Bench) -> Result<Vec<Row>> {
         [("blazecli", blazecli), ("llvm-symbolizer", kernel.llvm()), ("GNU addr2line", addr2line)];
     let row = |(peer, command): (&str, _)| {
         let theirs = kernel.cost(command, ADDRESSES)?;
-        Ok(Row { peer: peer.into(), ours, theirs, target: Some(2.0) })
+        Ok(Row { peer: peer.into(), ours, theirs, aim: Aim::Faster { times: 2.0, leaner: 1.0 } })
     };
     peers.into_iter().map(row).collect()
 }
 
 pub fn one(bench: &Bench) -> Result<Vec<Row>> {
-    Subject::kernel(bench)?.against_llvm(1, Some(1.0))
+    Subject::kernel(bench)?.against_llvm(1, Aim::NO_WORSE)
 }
 
 /// llvm-symbolizer confuses a module's sections, so it gets the module as a linker relocates it.
@@ -59,7 +59,7 @@ pub fn module(bench: &Bench) -> Result<Vec<Row>> {
     let ours = format!("{}@{MODULE_TEXT:#x}", module.display());
     let subject = Subject::new(bench, ours, bench.folder.join("xfs.elf"))?;
     subject.check_agreement()?;
-    subject.against_llvm(ADDRESSES, None)
+    subject.against_llvm(ADDRESSES, Aim::None)
 }
 
 impl<'a> Subject<'a> {
@@ -113,9 +113,9 @@ impl<'a> Subject<'a> {
         measure::median(&mut command, self.bench.runs)
     }
 
-    fn against_llvm(&self, count: usize, target: Option<f64>) -> Result<Vec<Row>> {
+    fn against_llvm(&self, count: usize, aim: Aim) -> Result<Vec<Row>> {
         let (ours, theirs) = (self.cost(self.kernray(), count)?, self.cost(self.llvm(), count)?);
-        Ok(vec![Row { peer: "llvm-symbolizer".into(), ours, theirs, target }])
+        Ok(vec![Row { peer: "llvm-symbolizer".into(), ours, theirs, aim }])
     }
 
     /// Compares every frame's function and line, and prints the addresses that differ.

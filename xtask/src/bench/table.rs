@@ -1,4 +1,4 @@
-//! The results, as a table that can be pasted into the docs.
+//! The results, as tables that can be pasted into the docs.
 
 use super::measure::Cost;
 
@@ -6,25 +6,45 @@ pub struct Row {
     pub peer: String,
     pub ours: Cost,
     pub theirs: Cost,
-    /// How many times as fast as the peer kernray should be, in less memory. Below 1 it limits
-    /// how much kernray may slow the peer down, and memory does not count.
-    pub target: Option<f64>,
+    pub aim: Aim,
 }
 
-const TITLES: [&str; 8] =
-    ["Benchmark", "Peer", "kernray s", "Peer s", "Speed", "kernray MB", "Peer MB", "Target"];
+#[derive(Clone, Copy)]
+pub enum Aim {
+    None,
+    /// So many times as fast as the peer, in at most the part of its memory that is one in so many.
+    Faster {
+        times: f64,
+        leaner: f64,
+    },
+    /// The peer takes at most so many times as long with kernray as alone.
+    Slowdown(f64),
+}
+
+impl Aim {
+    pub const NO_WORSE: Self = Self::Faster { times: 1.0, leaner: 1.0 };
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "MISSED" }
+}
 
 impl Row {
     fn cells(&self, name: &str) -> [String; 8] {
-        let Self { peer, ours, theirs, target } = self;
+        let Self { peer, ours, theirs, aim } = self;
         let speed = theirs.seconds / ours.seconds;
-        let verdict = |target: f64| {
-            if target < 1.0 {
-                let word = if speed >= target { "met" } else { "MISSED" };
-                return format!("{:.2} times as long, of {:.2}: {word}", 1.0 / speed, 1.0 / target);
+        let aim = match *aim {
+            Aim::None => String::new(),
+            Aim::Faster { times, leaner } => {
+                let is_lean = verdict(ours.megabytes * leaner <= theirs.megabytes);
+                let part =
+                    if leaner > 1.0 { format!("1/{leaner} of the") } else { "no more".into() };
+                format!("{times}x: {}; {part} memory: {is_lean}", verdict(speed >= times))
             }
-            let is_met = speed >= target && ours.megabytes < theirs.megabytes;
-            format!("{target}x in less memory: {}", if is_met { "met" } else { "MISSED" })
+            Aim::Slowdown(most) => {
+                let slowdown = 1.0 / speed;
+                format!("{slowdown:.2} times as long, of {most:.2}: {}", verdict(slowdown <= most))
+            }
         };
         [
             name.into(),
@@ -34,15 +54,22 @@ impl Row {
             format!("{speed:.1}x"),
             format!("{:.0}", ours.megabytes),
             format!("{:.0}", theirs.megabytes),
-            target.map(verdict).unwrap_or_default(),
+            aim,
         ]
     }
 }
 
-pub fn print(results: &[(&str, Vec<Row>)], runs: u16) {
-    let rows = results.iter().flat_map(|(name, rows)| rows.iter().map(|row| row.cells(name)));
-    let mut lines: Vec<_> = std::iter::once(TITLES.map(String::from)).chain(rows).collect();
-    let widths: [usize; 8] = std::array::from_fn(|column| {
+pub fn print_races(results: &[(&str, Vec<Row>)], runs: u16) {
+    let titles =
+        ["Benchmark", "Peer", "kernray s", "Peer s", "Speed", "kernray MB", "Peer MB", "Aim"];
+    print(titles, results.iter().flat_map(|(name, rows)| rows.iter().map(|row| row.cells(name))));
+    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    println!("Wall time and peak memory: the median of {runs} on {cpus} CPUs. The results agree.");
+}
+
+pub fn print<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut lines: Vec<_> = std::iter::once(titles.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
         lines.iter().map(|line| line[column].len()).fold(0, usize::max)
     });
     lines.insert(1, widths.map(|width| "-".repeat(width)));
@@ -50,8 +77,5 @@ pub fn print(results: &[(&str, Vec<Row>)], runs: u16) {
         let cells = line.iter().zip(widths).map(|(cell, width)| format!("| {cell:width$} "));
         println!("{}|", cells.collect::<String>());
     }
-    let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    println!(
-        "\nWall time and peak memory: the median of {runs} on {cpus} CPUs. The results agree."
-    );
+    println!();
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Bench, Row, measure};
+use super::{Aim, Bench, Row, measure, table};
 use crate::process;
 
 const QEMU: &str = "qemu-system-x86_64";
@@ -30,7 +30,7 @@ pub fn slowdown(bench: &Bench) -> Result<Vec<Row>> {
     let mut sampled = bench.command(&bench.kernray, &sample);
     let [theirs, ours] = measure::medians([&mut plain, &mut sampled], bench.runs)?;
     check_stacks(bench)?;
-    Ok(vec![Row { peer: "QEMU alone".into(), ours, theirs, target: Some(1.0 / 1.05) }])
+    Ok(vec![Row { peer: "QEMU alone".into(), ours, theirs, aim: Aim::Slowdown(1.05) }])
 }
 
 /// Pauses are no run times, so they get a table of their own.
@@ -54,7 +54,7 @@ pub fn pause(bench: &Bench) -> Result<Vec<Row>> {
     let own = said.split_once("median pause ").and_then(|(_, rest)| rest.split(' ').next());
     let own: f64 = own.with_context(|| format!("kernray told no pause: {said}"))?.parse()?;
 
-    let verdict = |is_met| if is_met { "met" } else { "MISSED" };
+    let verdict = |is_met| table::verdict(is_met);
     let (short, shorter) = (verdict(own <= 250.0), verdict(theirs / ours >= 5.0));
     println!(
         "| Median pause with a stack | kernray µs | gdb script µs | Target |\n|---|---|---|---|\n\

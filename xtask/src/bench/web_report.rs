@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{Bench, Row, measure, recording};
+use super::{Bench, Row, measure, recording, table};
 use crate::{process, web};
 
 const MOST_MEGABYTES: f64 = 15.0;
@@ -24,8 +24,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     visits.sort_by(|a, b| a[0].total_cmp(&b[0]));
     let [opened, selected, samples] = visits[visits.len() / 2];
     ensure!(samples >= 1e6, "the page shows only {samples} samples");
-    let verdict =
-        if megabytes < MOST_MEGABYTES && opened < MOST_SECONDS { "met" } else { "MISSED" };
+    let verdict = table::verdict(megabytes < MOST_MEGABYTES && opened < MOST_SECONDS);
     println!(
         "The web report of {samples} samples is {megabytes:.1} MB and is written in {:.2} s. \
          Chromium draws it in {opened:.2} s, and a selection in {selected:.2} s. \

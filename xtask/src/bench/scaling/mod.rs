@@ -1,0 +1,106 @@
+//! How time and memory grow with ten times the input. The peer is kernray itself.
+
+mod made_up;
+mod shapes;
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use self::shapes::{SHAPES, Shape};
+use super::{
+    Bench, Row, call_graph, counts, firefox, flame_graph, flat, measure, recording, script, table,
+};
+use crate::process;
+
+const FACTOR: u32 = 10;
+/// What a flat report's memory may grow by, for it to count as nearly level.
+const LEVEL: f64 = 2.0;
+
+const JOBS: [(&str, &str); 5] = [
+    ("flat", flat::REPORT),
+    ("call-graph", call_graph::REPORT),
+    ("flame-graph", flame_graph::EXPORT),
+    ("script", script::SCRIPT),
+    ("firefox", firefox::EXPORT),
+];
+
+/// On real recordings of the same work.
+pub fn samples(bench: &Bench) -> Result<Vec<Row>> {
+    recording::make(bench)?;
+    let larger = recording::make_larger(bench, FACTOR)?;
+    let inputs = [recording::FILE, &larger].map(|file| format!("-i {file}"));
+    let (small, large) = (count(bench, &inputs[0])?.total(), count(bench, &inputs[1])?.total());
+    let lines =
+        grow(bench, &format!("{small} samples"), &inputs, large as f64 / small as f64, true)?;
+    print(lines);
+    Ok(Vec::new())
+}
+
+/// On made-up recordings.
+pub fn shapes(bench: &Bench) -> Result<Vec<Row>> {
+    let mut lines = Vec::new();
+    for shape in &SHAPES {
+        let inputs = [write(bench, shape, "small", 1)?, write(bench, shape, "large", FACTOR)?];
+        let what = format!("{} {}", shape.count, shape.what);
+        lines.extend(grow(bench, &what, &inputs, FACTOR.into(), false)?);
+    }
+    print(lines);
+    Ok(Vec::new())
+}
+
+/// Returns the arguments that read it.
+fn write(bench: &Bench, shape: &Shape, size: &str, factor: u32) -> Result<String> {
+    let (scene, name) = (shape.scene(shape.count * factor), format!("made-up-{size}"));
+    fs::write(bench.folder.join(format!("{name}.data")), &scene.file.bytes)?;
+    fs::write(bench.folder.join(format!("{name}.kallsyms")), &scene.kallsyms)?;
+    let input =
+        format!("-i {name}.data --kallsyms {name}.kallsyms --guestkallsyms {name}.kallsyms");
+    let counts = count(bench, &input)?;
+    let (found, made) =
+        ([counts.total(), counts.named()], [scene.file.samples, scene.file.in_kernels]);
+    ensure!(
+        found == made,
+        "{}: the samples and those named are {found:?}, not {made:?}",
+        shape.what
+    );
+    Ok(input)
+}
+
+fn count(bench: &Bench, input: &str) -> Result<counts::Counts> {
+    let report = format!("{} --format json {input}", flat::REPORT);
+    counts::of_json(&mut process::output(&mut bench.command(&bench.kernray, &report))?.as_bytes())
+}
+
+fn grow(
+    bench: &Bench,
+    what: &str,
+    inputs: &[String; 2],
+    factor: f64,
+    has_same_code: bool,
+) -> Result<Vec<[String; 7]>> {
+    let line = |&(name, job): &(&str, &str)| {
+        let command = |input: &String| bench.command(&bench.kernray, &format!("{job} {input}"));
+        let [small, large] =
+            measure::medians(inputs.each_ref().map(command).each_mut(), bench.runs)?;
+        let (time, memory) = (large.seconds / small.seconds, large.megabytes / small.megabytes);
+        let mut verdict = format!("linear: {}", table::verdict(time <= factor));
+        if has_same_code && job == flat::REPORT {
+            verdict += &format!("; level: {}", table::verdict(memory <= LEVEL));
+        }
+        Ok([
+            format!("{what}, times {factor:.1}"),
+            name.into(),
+            format!("{:.3} to {:.3}", small.seconds, large.seconds),
+            format!("{time:.1}x"),
+            format!("{:.0} to {:.0}", small.megabytes, large.megabytes),
+            format!("{memory:.1}x"),
+            verdict,
+        ])
+    };
+    JOBS.iter().map(line).collect()
+}
+
+fn print(lines: Vec<[String; 7]>) {
+    table::print(["Input", "Job", "Seconds", "Growth", "MB", "Growth", "Aim"], lines);
+}
