@@ -1,7 +1,7 @@
 //! Finds the places in code that a text mentions: a Linux oops, a panic, or a list of addresses.
 
 use kernray_model::RuntimeAddress;
-use kernray_model::lookup::{Question, Spot};
+use kernray_model::lookup::{Locus, Question};
 
 /// What kernels call the interrupted instruction.
 const PC: [&str; 16] = [
@@ -33,7 +33,7 @@ pub struct Scanner {
     /// The kernel names its own code, so its bare numbers are data, or moved by KASLR.
     names_its_code: bool,
     /// A trace may begin with it again.
-    interrupted: Option<Spot>,
+    interrupted: Option<Locus>,
 }
 
 pub struct Mention {
@@ -68,12 +68,12 @@ impl Scanner {
             // On x86 a segment may stand between the label and the address.
             let is_labelled =
                 index > 0 && words[index - 1].is_among(&PC) && !word.after.starts_with(':');
-            let (spot, after) = match (named(*word), hex(word.text)) {
+            let (locus, after) = match (named(*word), hex(word.text)) {
                 (Some(named), _) => named,
                 (None, Some(address))
                     if is_list || is_labelled || looks_like_address(word.text) =>
                 {
-                    (Spot::Address(RuntimeAddress(address)), word.after)
+                    (Locus::Address(RuntimeAddress(address)), word.after)
                 }
                 _ => {
                     role = role_of(word).or(role);
@@ -82,36 +82,42 @@ impl Scanner {
             };
             rest = after;
             let is_alone = word.before.trim().is_empty() && after.trim().is_empty();
-            let is_sized = matches!(spot, Spot::Named { size: Some(_), .. });
+            let is_sized = matches!(locus, Locus::Named { size: Some(_), .. });
             self.names_its_code |= is_sized;
-            let is_return = self.is_return(&spot, role, is_heading, is_alone);
+            let is_return = self.is_return(&locus, role, is_heading, is_alone);
             if role == Some(Role::Interrupted) {
-                self.interrupted = Some(spot.clone());
+                self.interrupted = Some(locus.clone());
             }
             let question =
-                Question { spot, is_return, is_certain: is_list || is_alone || is_sized };
+                Question { locus, is_return, is_certain: is_list || is_alone || is_sized };
             column += word.before[counted..].chars().count();
             counted = word.before.len();
             mentions.push(Mention { question, column, is_alone });
         }
         self.in_trace = is_heading || self.in_trace && !mentions.is_empty();
-        mentions.retain(|Mention { question, is_alone, .. }| match question.spot {
-            Spot::Address(address) => {
+        mentions.retain(|Mention { question, is_alone, .. }| match question.locus {
+            Locus::Address(address) => {
                 *is_alone || !self.names_its_code && (is_list || address.0 > 0)
             }
-            Spot::Named { .. } => true,
+            Locus::Named { .. } => true,
         });
         mentions
     }
 
-    fn is_return(&self, spot: &Spot, role: Option<Role>, is_heading: bool, is_alone: bool) -> bool {
+    fn is_return(
+        &self,
+        locus: &Locus,
+        role: Option<Role>,
+        is_heading: bool,
+        is_alone: bool,
+    ) -> bool {
         let in_trace = self.in_trace || is_heading;
-        match (spot, role) {
-            (Spot::Named { offset: 0, .. }, _) | (_, Some(Role::Interrupted)) => false,
+        match (locus, role) {
+            (Locus::Named { offset: 0, .. }, _) | (_, Some(Role::Interrupted)) => false,
             (_, Some(Role::Link)) => true,
-            _ if self.interrupted.as_ref() == Some(spot) => false,
-            (Spot::Named { size, .. }, _) => in_trace || size.is_some() || !is_alone,
-            (Spot::Address(_), _) => in_trace,
+            _ if self.interrupted.as_ref() == Some(locus) => false,
+            (Locus::Named { size, .. }, _) => in_trace || size.is_some() || !is_alone,
+            (Locus::Address(_), _) => in_trace,
         }
     }
 }
@@ -159,7 +165,7 @@ fn words(line: &str) -> impl Iterator<Item = Word<'_>> {
 }
 
 /// `function+0x1c/0x90 [module]`, and what follows it.
-fn named(word: Word<'_>) -> Option<(Spot, &str)> {
+fn named(word: Word<'_>) -> Option<(Locus, &str)> {
     fn number<'a>(text: &'a str, prefix: &str) -> Option<(u64, &'a str)> {
         let text = text.strip_prefix(prefix)?;
         let (digits, after) =
@@ -180,7 +186,7 @@ fn named(word: Word<'_>) -> Option<(Spot, &str)> {
             .then_some((name, after))
     });
     let (module, after) = module.map_or((None, after), |(name, after)| (Some(name.into()), after));
-    Some((Spot::Named { function: word.text.into(), offset, size, module }, after))
+    Some((Locus::Named { function: word.text.into(), offset, size, module }, after))
 }
 
 fn hex(word: &str) -> Option<u64> {
@@ -219,9 +225,9 @@ mod tests {
         let mut scanner = Scanner::default();
         let spell = |Mention { question, .. }| {
             let mark = if question.is_return { "<" } else { "" };
-            match question.spot {
-                Spot::Address(address) => format!("{address}{mark}"),
-                Spot::Named { function, offset, module, .. } => {
+            match question.locus {
+                Locus::Address(address) => format!("{address}{mark}"),
+                Locus::Named { function, offset, module, .. } => {
                     format!("{}:{function}+{offset:x}{mark}", module.unwrap_or_default())
                 }
             }

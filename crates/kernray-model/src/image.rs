@@ -80,6 +80,7 @@ pub struct Mapping {
 
 impl Mapping {
     /// What an address in this mapping is known as.
+    #[inline]
     pub fn place(&self, address: RuntimeAddress) -> Place {
         let distance = address.0.wrapping_sub(self.range.start.0);
         match self.offset {

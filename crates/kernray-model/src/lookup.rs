@@ -3,7 +3,7 @@
 use crate::{Line, Reason, RuntimeAddress};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Spot {
+pub enum Locus {
     Address(RuntimeAddress),
     /// As Linux prints it: `function+0x1c/0x90 [module]`.
     Named {
@@ -16,7 +16,7 @@ pub enum Spot {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Question {
-    pub spot: Spot,
+    pub locus: Locus,
     /// It stands for the call before it.
     pub is_return: bool,
     /// It is surely meant as code, unlike a number in a dump of registers.

@@ -38,18 +38,16 @@ impl Recent {
         }
         let events = join_events(std::mem::take(&mut older.events), &mut batch);
         let mut tally = Tally::new(detail);
-        let mut frames = Vec::new();
         for sample in &batch.samples {
-            frames.clear();
-            frames.extend(batch.stack(sample.stack).map(|frame| batch.frames[frame]));
-            let event = events[sample.event.index()];
-            tally.add(Sample { event, ..*sample }, *batch.task(sample), &frames);
+            let (event, task) = (events[sample.event.index()], tally.task(*batch.task(sample)));
+            let frames = batch.stack(sample.stack).map(|id| batch.frames[id]);
+            tally.add_stack(Sample { event, task, ..*sample }, frames);
         }
         let mut carrier = Carrier::new(&older, &mut batch);
         for sample in &older.samples {
-            frames.clear();
-            frames.extend(older.stack(sample.stack).map(|id| carrier.frame(older.frames[id])));
-            tally.add(*sample, carrier.task(*older.task(sample)), &frames);
+            let task = tally.task(carrier.task(*older.task(sample)));
+            let frames = older.stack(sample.stack).map(|id| carrier.frame(older.frames[id]));
+            tally.add_stack(Sample { task, ..*sample }, frames);
         }
         batch.comms = carrier.comms.into_values();
 
@@ -197,12 +195,11 @@ mod tests {
             batch.comms.push(name.into());
             for offset in 0..samples {
                 let place = Place::File(index.into(), FileOffset(offset));
-                let sample = Sample { count: 1, period: 10, ..Sample::default() };
-                let task = Task { comm: index.into(), ..Task::default() };
-                tally.add(
+                let task = tally.task(Task { comm: index.into(), ..Task::default() });
+                let sample = Sample { task, count: 1, period: 10, ..Sample::default() };
+                tally.add_stack(
                     sample,
-                    task,
-                    &[Frame { machine, place, mode: Mode::User, is_return: false }],
+                    [Frame { machine, place, mode: Mode::User, is_return: false }],
                 );
             }
         }

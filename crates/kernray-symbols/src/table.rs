@@ -223,6 +223,17 @@ impl SymbolTable {
         (address.0 - span.start < u64::from(span.len)).then_some(hit)
     }
 
+    /// The addresses from this one on for which searches give the same function, or none.
+    pub fn alike(&self, LinkAddress(address): LinkAddress) -> Range<LinkAddress> {
+        let next = self.spans.partition_point(|span| span.start <= address);
+        let around = self.spans[next.saturating_sub(1)..].iter().take(2);
+        let edges =
+            around.flat_map(|span| [span.start, span.start.saturating_add(span.len.into())]);
+        let page_end = (address | (PAGE - 1)).saturating_add(1);
+        let end = edges.filter(|&edge| edge > address).fold(page_end, u64::min);
+        LinkAddress(address)..LinkAddress(end)
+    }
+
     /// Roughly how many functions there are.
     pub fn len(&self) -> usize {
         self.spans.len()

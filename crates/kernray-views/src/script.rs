@@ -7,11 +7,12 @@ use kernray_model::{
     FrameId, Jagged, Object, ObjectKind, Profile, Recording, Role, Sample, Site, Task,
 };
 use rayon::prelude::*;
+use rayon::slice::Chunks;
 
 use crate::text::escaped;
 
-/// Samples or frames that one thread formats at a time.
-const BLOCK: usize = 1024;
+/// About so many frames are formatted by one thread at a time.
+const BLOCK: usize = 4096;
 
 /// Without `chains`, every sample takes one line.
 pub fn write(
@@ -21,12 +22,14 @@ pub fn write(
     chains: bool,
 ) -> io::Result<()> {
     let printer = Printer::new(profile, filter, chains);
+    let Recording { samples, callers, .. } = &profile.recording;
+    let block = BLOCK.div_ceil(4 + callers.items().len() / callers.len().max(1));
     let blocks = 4 * rayon::current_num_threads();
     let (mut ready, mut next) = (vec![Vec::new(); blocks], vec![Vec::new(); blocks]);
     // Each batch is written while the one after it is formatted; an empty one flushes the last.
-    for batch in profile.recording.samples.chunks(blocks * BLOCK).chain([&[][..]]) {
+    for batch in samples.chunks(blocks * block).chain([&[][..]]) {
         rayon::in_place_scope(|scope| {
-            scope.spawn(|_| printer.print_batch(batch, &mut next));
+            scope.spawn(|_| printer.print_batch(batch.par_chunks(block), &mut next));
             ready.iter().try_for_each(|text| out.write_all(text))
         })?;
         std::mem::swap(&mut ready, &mut next);
@@ -70,13 +73,24 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn print_batch(&self, batch: &[Sample], texts: &mut [Vec<u8>]) {
+    fn print_batch(&self, blocks: Chunks<Sample>, texts: &mut [Vec<u8>]) {
         texts.iter_mut().for_each(Vec::clear);
-        batch.par_chunks(BLOCK).zip(texts).for_each(|(block, text)| {
+        blocks.zip(texts).for_each(|(block, text)| {
+            self.fetch(block);
             for sample in block.iter().filter(|sample| self.selection.has(sample)) {
                 self.print(sample, text);
             }
         });
+    }
+
+    /// Reads what is scattered with nothing waiting on it, so that the misses go side by side.
+    fn fetch(&self, block: &[Sample]) {
+        let stacks = block.iter().map(|sample| sample.stack);
+        let callers: Vec<_> = stacks.clone().map(|stack| self.recording.callers(stack)).collect();
+        let outermost = callers.iter().filter_map(|callers| callers.last().copied());
+        let frames: Vec<_> = stacks.map(|stack| stack.leaf).chain(outermost).collect();
+        let lines: Vec<_> = frames.into_iter().map(|frame| self.lines(frame)).collect();
+        std::hint::black_box(lines.iter().fold(0, |all, it| all ^ it[0] ^ it[it.len() - 1]));
     }
 
     fn print(&self, sample: &Sample, text: &mut Vec<u8>) {

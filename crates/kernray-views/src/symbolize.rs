@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernray_model::Line;
-use kernray_model::lookup::{Answer, Found, Question, Spot};
+use kernray_model::lookup::{Answer, Found, Locus, Question};
 use serde_json::{Value, json};
 
 use crate::label;
@@ -47,8 +47,8 @@ pub fn write_text(
             continue;
         }
         // Among several numbers, each answer must say whose it is.
-        let label = match reply.question.spot {
-            Spot::Address(address) if replies.len() > 1 => format!("{address}  "),
+        let label = match reply.question.locus {
+            Locus::Address(address) if replies.len() > 1 => format!("{address}  "),
             _ => String::new(),
         };
         let indent = replies[0].column.min(DEEPEST_INDENT) + 2;
@@ -62,7 +62,7 @@ pub fn write_text(
 }
 
 fn additions(reply: &Reply, look: Look) -> Vec<String> {
-    let is_named = matches!(reply.question.spot, Spot::Named { .. });
+    let is_named = matches!(reply.question.locus, Locus::Named { .. });
     let found = match reply.answer {
         Ok(Found { frames, .. }) if is_named && matches!(frames[..], [(_, None)]) => {
             return Vec::new();
@@ -93,16 +93,16 @@ fn additions(reply: &Reply, look: Look) -> Vec<String> {
 /// A line for each place, but for the numbers that turned out to be no code.
 pub fn write_json(out: &mut dyn Write, replies: &[Reply]) -> io::Result<()> {
     for Reply { question, answer, .. } in replies {
-        let mut value = match (answer, &question.spot) {
+        let mut value = match (answer, &question.locus) {
             (Ok(found), _) => found_json(found),
             (Err(_), _) if !question.is_certain => continue,
-            (Err(reason), spot) => {
+            (Err(reason), locus) => {
                 let address =
-                    if let Spot::Address(it) = spot { Some(it.to_string()) } else { None };
+                    if let Locus::Address(it) = locus { Some(it.to_string()) } else { None };
                 json!({ "address": address, "frames": [], "reason": reason.code() })
             }
         };
-        if let Spot::Named { function, offset, .. } = &question.spot {
+        if let Locus::Named { function, offset, .. } = &question.locus {
             value["asked"] = format!("{function}+{offset:#x}").into();
         }
         serde_json::to_writer(&mut *out, &value)?;

@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 
 use kernray_model::unwind::StackEnd;
 use kernray_model::words::{counted, grouped};
-use kernray_model::{Frame, ImageId, Mode, Note, Recording, Sample, Severity};
-use rayon::prelude::*;
+use kernray_model::{ImageId, Mode, Note, PackedFrame, Recording, Severity};
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag};
@@ -33,11 +32,34 @@ pub struct BrokenStacks {
 }
 
 impl BrokenStacks {
-    pub fn add_unwound(&mut self, end: StackEnd, stack: &[Frame]) {
+    pub fn add_unwound(&mut self, end: StackEnd, outermost: &PackedFrame) {
         if end != StackEnd::Complete {
-            let image = stack.last().and_then(|frame| frame.place.image());
-            *self.counts.entry((Fault::Unwound(end), image)).or_default() += 1;
+            self.count(Fault::Unwound(end), outermost.unpack().place.image());
         }
+    }
+
+    /// Judges a chain that the kernel made by following frame pointers.
+    #[inline]
+    pub fn add_chain(&mut self, attr: &Attr, leaf: PackedFrame, callers: &[PackedFrame]) {
+        if !attr.has(field::CALLCHAIN)
+            || attr.has(field::STACK_USER)
+            || attr.is(flag::EXCLUDE_CALLCHAIN_USER)
+        {
+            return;
+        }
+        let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
+        let callers_image = callers.first().and_then(|caller| caller.unpack().place.image());
+        let leaf = leaf.unpack();
+        // A sample in the kernel has its callers there, whatever the program has.
+        match (leaf.machine, leaf.mode, leaf.place.image(), callers_image) {
+            (HOST, Mode::User, image @ Some(_), None) => self.count(Fault::NoFramePointers, image),
+            _ if 1 + callers.len() == usize::from(deepest) => self.count(Fault::TooDeep, None),
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, fault: Fault, image: Option<ImageId>) {
+        *self.counts.entry((fault, image)).or_default() += 1;
     }
 
     pub fn merge(mut self, other: Self) -> Self {
@@ -45,9 +67,7 @@ impl BrokenStacks {
         self
     }
 
-    /// `recording` was read with its stacks.
-    pub fn notes(mut self, recording: &Recording, attrs: &[Attr]) -> Vec<Note> {
-        self.add_chains(recording, attrs);
+    pub fn notes(self, recording: &Recording, attrs: &[Attr]) -> Vec<Note> {
         let mut counts: Vec<_> = self.counts.into_iter().collect();
         counts.sort_unstable_by_key(|&((fault, image), count)| (fault, Reverse(count), image));
         let note = |group: &[((Fault, Option<ImageId>), u64)]| {
@@ -68,37 +88,6 @@ impl BrokenStacks {
                 .then(|| Note { severity, ..Note::info(code, message) }.samples(count).fix(fix))
         };
         counts.chunk_by(|a, b| a.0.0 == b.0.0).filter_map(note).collect()
-    }
-
-    /// Judges the chains that the kernel made by following frame pointers.
-    fn add_chains(&mut self, recording: &Recording, attrs: &[Attr]) {
-        let is_chained = |attr: &Attr| {
-            attr.has(field::CALLCHAIN)
-                && !attr.has(field::STACK_USER)
-                && !attr.is(flag::EXCLUDE_CALLCHAIN_USER)
-        };
-        let Some(attr) = attrs.iter().find(|attr| is_chained(attr)) else { return };
-        let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
-        let fault = |sample: &Sample| {
-            let callers = recording.callers(sample.stack);
-            let callers_image = || recording.frames[*callers.first()?].place.image();
-            // A sample in the kernel has its callers there, whatever the program has.
-            let Frame { machine, mode, place, .. } = *recording.leaf(sample);
-            match (machine, mode, place.image(), callers_image()) {
-                (HOST, Mode::User, image @ Some(_), None) => Some((Fault::NoFramePointers, image)),
-                _ => (1 + callers.len() == usize::from(deepest)).then_some((Fault::TooDeep, None)),
-            }
-        };
-        let chained =
-            recording.samples.par_iter().filter(|it| is_chained(&attrs[it.event.index()]));
-        let add = |mut counts: FxHashMap<_, u64>, sample: &Sample| {
-            fault(sample).into_iter().for_each(|it| *counts.entry(it).or_default() += sample.count);
-            counts
-        };
-        let parts: Vec<_> = chained.fold(FxHashMap::default, add).collect();
-        for (key, count) in parts.into_iter().flatten() {
-            *self.counts.entry(key).or_default() += count;
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The registers and the piece of stack that `--call-graph dwarf` adds to each sample.
 
 use kernray_model::unwind::{Caller, CopiedStack, Registers, StackEnd, Unwind};
-use kernray_model::{Arch, Family, Frame, Mode, RuntimeAddress};
+use kernray_model::{Arch, Family, Frame, Mode, PackedFrame, RuntimeAddress};
 
 use super::abi::{branch, field};
 use super::attr::Attr;
@@ -36,31 +36,34 @@ impl<'a> Unwinding<'a> {
     #[inline(never)]
     pub fn add_callers(
         &mut self,
-        stack: &mut Vec<Frame>,
+        leaf: PackedFrame,
+        callers: &mut Vec<PackedFrame>,
         scene: &Scene,
         attr: &Attr,
         tail: Cursor,
     ) -> Option<StackEnd> {
-        stack.first().filter(|leaf| leaf.machine == HOST)?;
+        if leaf.unpack().machine != HOST {
+            return None;
+        }
         let family = scene.history.machines[HOST].arch?.family;
         let UserState { registers, stack: bytes, is_cut } = UserState::parse(attr, family, tail)?;
-        let place = |address| scene.history.place_in_process(scene.thread, address, scene.time);
-        let frame = |Caller { address, is_return }| Frame {
-            machine: HOST,
-            place: place(address),
-            mode: Mode::User,
-            is_return,
+        let place = |address| scene.place_in_process(address);
+        let frame = |Caller { address, is_return }| -> PackedFrame {
+            Frame { machine: HOST, place: place(address), mode: Mode::User, is_return }.into()
         };
         let mut memory = CopiedStack { start: registers.stack_pointer()?, bytes };
         // Where the chain has the program's part too, unwinding replaces it.
-        match stack.iter().position(|frame| frame.mode == Mode::User) {
-            Some(first) => stack.truncate(first + 1),
-            None => stack
+        match std::iter::once(&leaf)
+            .chain(&*callers)
+            .position(|frame| frame.unpack().mode == Mode::User)
+        {
+            Some(first) => callers.truncate(first),
+            None => callers
                 .push(frame(Caller { address: RuntimeAddress(registers.pc), is_return: false })),
         }
         self.callers.clear();
         let end = self.unwinder.unwind(&registers, &mut memory, &place, &mut self.callers);
-        stack.extend(self.callers.iter().copied().map(frame));
+        callers.extend(self.callers.iter().copied().map(frame));
         Some(if end == StackEnd::Truncated && !is_cut { StackEnd::Unreadable } else { end })
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Frame, RuntimeAddress, Sample, Tally, Task};
+use kernray_model::{Detail, EventId, PackedFrame, RuntimeAddress, Sample, Tally, Task, TaskId};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use super::broken_stacks::BrokenStacks;
 use super::copied_stack::Unwinding;
 use super::history::{History, Thread};
 use super::record::RecordHeader;
-use super::sample::RawSample;
+use super::sample::{Counters, RawSample};
 use super::scan::{Chunk, Scan, position};
 use super::stack::Scene;
 use crate::Progress;
@@ -79,7 +79,9 @@ struct Decoder<'a> {
     is_timed: bool,
     /// Samples come in runs from one thread, so the last one is worth keeping.
     thread: Thread,
-    stack: Vec<Frame>,
+    /// Its CPU, and the id of both.
+    task: (i32, TaskId),
+    callers: Vec<PackedFrame>,
     /// The last value of each counter, by its id and, where threads inherit it, the thread.
     counters: FxHashMap<(u64, i32), u64>,
     unwinding: Option<Unwinding<'a>>,
@@ -96,14 +98,15 @@ impl<'a> Decoder<'a> {
             latest: 0,
             broken: BrokenStacks::default(),
         };
-        let (thread, stack, counters) = Default::default();
+        let (thread, task, callers, counters) = Default::default();
         Self {
             scan,
             history,
             detail,
             is_timed: scan.attrs.are_timed(),
             thread,
-            stack,
+            task,
+            callers,
             counters,
             unwinding: None,
             found,
@@ -143,24 +146,29 @@ impl<'a> Decoder<'a> {
         }
 
         let time = raw.time.filter(|_| self.is_timed).unwrap_or(position);
-        if !self.thread.is(raw.pid, raw.tid, time) {
-            self.thread = history.thread(raw.pid, raw.tid, time);
+        if !self.thread.is(raw.pid, raw.tid, time) || self.task.0 != raw.cpu {
+            self.switch_to(raw.pid, raw.tid, raw.cpu, time);
         }
         let scene = Scene { history, thread: &self.thread, time, detail };
-        self.stack.clear();
-        self.stack.push(scene.leaf(header.cpumode(), raw.address)?);
+        let leaf = scene.leaf(header.cpumode(), raw.address)?;
         if detail.stacks {
-            scene.add_callers(&mut self.stack, raw.chain, scan.endian, &scan.deferred);
-            if let Some(unwinding) = self.unwinding.as_mut().filter(|_| attr.copies_stacks())
-                && let Some(end) = unwinding.add_callers(&mut self.stack, &scene, attr, raw.tail)
+            self.callers.clear();
+            scene.add_callers(leaf, &mut self.callers, raw.chain, scan.endian, &scan.deferred);
+            if !attr.copies_stacks() {
+                self.found.broken.add_chain(attr, leaf, &self.callers);
+            } else if let Some(unwinding) = &mut self.unwinding
+                && let Some(end) =
+                    unwinding.add_callers(leaf, &mut self.callers, &scene, attr, raw.tail)
             {
-                self.found.broken.add_unwound(end, &self.stack);
+                self.found.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
             }
         }
 
-        let task = Task { comm: self.thread.comm, pid: raw.pid, tid: raw.tid, cpu: raw.cpu };
-        let sample = Sample {
+        let task = self.task.1;
+        // Made in each branch, it need not be put together in memory.
+        let sample = || Sample {
             event: event.into(),
+            task,
             time: raw.time.unwrap_or(position),
             address: RuntimeAddress(raw.address),
             count: 1,
@@ -168,32 +176,41 @@ impl<'a> Decoder<'a> {
             ..Sample::default()
         };
         if raw.counters.is_empty() {
-            self.found.tally.add(sample, task, &self.stack);
+            self.found.tally.add(sample(), leaf, &self.callers);
         } else {
-            self.add_counters(sample, task, &raw, attr.is(flag::INHERIT));
+            self.add_counters(sample(), leaf, raw.counters, attr.is(flag::INHERIT));
         }
         Some(())
     }
 
+    #[cold]
+    fn switch_to(&mut self, pid: i32, tid: i32, cpu: i32, time: u64) {
+        self.thread = self.history.thread(pid, tid, time);
+        self.task = (cpu, self.found.tally.task(Task { comm: self.thread.comm, pid, tid, cpu }));
+    }
+
     /// A group sampled by its leader gives a sample for each member whose count rose.
-    fn add_counters(&mut self, sample: Sample, task: Task, raw: &RawSample, is_per_thread: bool) {
-        let endian = self.scan.endian;
+    #[inline(never)]
+    fn add_counters(
+        &mut self,
+        sample: Sample,
+        leaf: PackedFrame,
+        counters: Counters,
+        is_per_thread: bool,
+    ) {
+        let (Scan { endian, attrs, .. }, tally) = (self.scan, &mut self.found.tally);
+        let tid = if is_per_thread { self.thread.tid } else { 0 };
         let mut own = sample;
-        for (id, value) in
-            raw.counters.iter().map(|(id, value)| (endian.u64(id), endian.u64(value)))
-        {
-            let before = self.counters.insert((id, if is_per_thread { raw.tid } else { 0 }), value);
-            let period = value.saturating_sub(before.unwrap_or(0));
-            match self.scan.attrs.index_of_id(id) {
-                Some(event) if event == sample.event.index() => own.period = period,
-                Some(event) if period > 0 => self.found.tally.add(
-                    Sample { event: event.into(), period, ..sample },
-                    task,
-                    &self.stack,
-                ),
+        for (id, value) in counters.iter().map(|(id, value)| (endian.u64(id), endian.u64(value))) {
+            let period = value.saturating_sub(self.counters.insert((id, tid), value).unwrap_or(0));
+            match attrs.index_of_id(id).map(EventId::from) {
+                Some(event) if event == sample.event => own.period = period,
+                Some(event) if period > 0 => {
+                    tally.add(Sample { event, period, ..sample }, leaf, &self.callers)
+                }
                 _ => {}
             }
         }
-        self.found.tally.add(own, task, &self.stack);
+        tally.add(own, leaf, &self.callers);
     }
 }

@@ -1,9 +1,10 @@
 //! Replays the changes in time order, so that any thread can then ask who ran what at any time.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use kernray_model::{
-    Arch, CommId, Image, Interner, Machine, MachineId, Mapping, Note, Place, Role, RuntimeAddress,
+    Arch, CommId, Image, Interner, Machine, MachineId, Mapping, Note, Role, RuntimeAddress,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,7 +12,7 @@ use super::abi::misc;
 use super::change::{Change, Map};
 use super::features::Features;
 use super::images::Images;
-use super::space::{Found, Space, SpaceBuilder};
+use super::space::{Found, Piece, Space, SpaceBuilder};
 
 pub const HOST: MachineId = MachineId(0);
 
@@ -31,14 +32,14 @@ fn at<T: Copy>(timeline: Option<&Timeline<T>>, time: u64) -> (Option<T>, u64, u6
 struct Process<S> {
     space: S,
     born: u64,
-    /// The process whose maps, as they were at `born`, this one has too.
-    parent: Option<usize>,
+    /// The process whose maps this one has too, as they were at some time.
+    parent: Option<(usize, u64)>,
     /// When those stop counting: after an exec, the old program is on the stack a little longer.
     inherits_until: u64,
 }
 
 /// A thread at some time.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Thread {
     pub pid: i32,
     pub tid: i32,
@@ -46,6 +47,8 @@ pub struct Thread {
     process: Option<usize>,
     since: u64,
     until: u64,
+    /// Its addresses mostly lie where the one before did.
+    latest: Cell<Option<Piece>>,
 }
 
 impl Thread {
@@ -133,38 +136,56 @@ impl History {
             process,
             since: since.max(named_since),
             until: until.min(named_until),
+            latest: Cell::default(),
         }
     }
 
-    #[inline]
-    pub fn place_in_kernel(&self, machine: MachineId, address: RuntimeAddress, time: u64) -> Place {
+    #[inline(always)]
+    pub fn in_kernel(
+        &self,
+        machine: MachineId,
+        address: RuntimeAddress,
+        time: u64,
+    ) -> Option<&Mapping> {
         match self.kernels[machine.index()].find(address, time) {
-            Found::Then(mapping) | Found::Later(mapping) => {
-                self.mappings[mapping as usize].place(address)
-            }
-            Found::Nothing => Place::Bare(address),
+            Found::Then(mapping) | Found::Later(mapping) => self.mappings.get(mapping as usize),
+            Found::Nothing => None,
         }
     }
 
-    #[inline]
-    pub fn place_in_process(
+    #[inline(always)]
+    pub fn in_process(
         &self,
         thread: &Thread,
         address: RuntimeAddress,
-        mut time: u64,
-    ) -> Place {
+        time: u64,
+    ) -> Option<&Mapping> {
+        let mapping = match thread.latest.get() {
+            Some(it) if it.start <= address && address < it.end && it.since <= time => it.mapping,
+            _ => self.search(thread, address, time),
+        };
+        self.mappings.get(mapping? as usize)
+    }
+
+    fn search(&self, thread: &Thread, address: RuntimeAddress, mut time: u64) -> Option<u32> {
+        if let Some(&piece) = self.processes[thread.process?].space.last(address)
+            && piece.since <= time
+        {
+            thread.latest.set(Some(piece));
+            return piece.mapping;
+        }
         let (mut next, mut later) = (thread.process, None);
         while let Some(index) = next {
             let process = &self.processes[index];
             match process.space.find(address, time) {
-                Found::Then(mapping) => return self.mappings[mapping as usize].place(address),
+                Found::Then(mapping) => return Some(mapping),
                 Found::Later(mapping) if next == thread.process => later = Some(mapping),
                 _ => {}
             }
-            next = process.parent.filter(|_| time < process.inherits_until);
-            time = process.born;
+            let parent = process.parent.filter(|_| time < process.inherits_until);
+            (next, time) = (parent.map(|it| it.0), parent.map_or(time, |it| it.1));
         }
-        later.map_or(Place::Bare(address), |mapping| self.mappings[mapping as usize].place(address))
+        later
     }
 }
 
@@ -278,6 +299,11 @@ impl Replay {
     }
 
     fn start_process(&mut self, pid: i32, born: u64, parent: Option<usize>) -> usize {
+        // A line of processes that only fork must not make each search longer.
+        let parent = parent.and_then(|index| match &self.processes[index] {
+            idle if idle.space.is_empty() => idle.parent,
+            _ => Some((index, born)),
+        });
         self.processes.push(Process {
             space: SpaceBuilder::default(),
             born,

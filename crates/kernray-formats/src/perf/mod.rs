@@ -21,6 +21,7 @@ mod loss;
 mod record;
 mod sample;
 mod scan;
+mod skim;
 mod space;
 mod stack;
 mod walk;
@@ -134,9 +135,7 @@ impl PerfData {
             Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
         recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.malformed));
         decoded.tally.finish_into(&mut recording);
-        if detail.stacks {
-            recording.notes.extend(decoded.broken.notes(&recording, self.scan.attrs.list()));
-        }
+        recording.notes.extend(decoded.broken.notes(&recording, self.scan.attrs.list()));
         Ok(recording)
     }
 

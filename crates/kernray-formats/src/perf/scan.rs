@@ -18,10 +18,12 @@ use super::features::Features;
 use super::inflate::Inflater;
 use super::loss::Losses;
 use super::record::{Record, RecordHeader};
+use super::skim;
 use super::walk::{Step, Walker};
 use crate::Progress;
 
-const CHUNK_SIZE: u64 = 256 << 10;
+/// Small enough to leave most of the processor's cache to the sums.
+const CHUNK_SIZE: u64 = 32 << 10;
 
 /// Whole, sound records that lie side by side.
 pub struct Chunk {
@@ -113,7 +115,8 @@ impl Scan {
         inflater: &mut Option<Inflater>,
         progress: &Progress,
     ) -> io::Result<()> {
-        let mut walker = Walker::new(&blob, self.endian, records.clone());
+        let leaps = skim::leaps(&blob, self.endian, &records, progress)?;
+        let mut walker = Walker::new(&blob, self.endian, records.clone()).with_leaps(&leaps);
         let mut chunk = records.start..records.start;
         while let Some(step) = walker.step()? {
             let record = match step {
@@ -138,7 +141,6 @@ impl Scan {
                 }
             };
             if record.offset != chunk.end || chunk.end - chunk.start >= CHUNK_SIZE {
-                progress.advance(record.offset - chunk.start);
                 self.add_chunk(std::mem::replace(&mut chunk, record.offset..record.offset));
             }
             chunk.end = record.end();

@@ -1,20 +1,19 @@
 //! An address space through time.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 use std::ops::Range;
 
-use kernray_model::RuntimeAddress;
+use kernray_model::{Jagged, RuntimeAddress};
 
 /// A stretch of addresses that one mapping held from some time on.
 #[derive(Clone, Copy)]
-struct Piece {
-    start: RuntimeAddress,
-    end: RuntimeAddress,
-    since: u64,
+pub struct Piece {
+    pub start: RuntimeAddress,
+    pub end: RuntimeAddress,
+    pub since: u64,
     /// `None` where code was taken away.
-    mapping: Option<u32>,
-    /// What it was laid over: a sorted run of [`Space::covered`].
-    beneath: (u32, u32),
+    pub mapping: Option<u32>,
 }
 
 /// What a search found.
@@ -26,11 +25,11 @@ pub enum Found {
     Nothing,
 }
 
-/// Keeps the final layout, in which each piece remembers what it replaced.
 #[derive(Default)]
 pub struct SpaceBuilder {
     top: BTreeMap<RuntimeAddress, Piece>,
-    covered: Vec<Piece>,
+    laid: Vec<Piece>,
+    has_overlap: bool,
 }
 
 impl SpaceBuilder {
@@ -46,8 +45,8 @@ impl SpaceBuilder {
         }
         let before_end = self.top.range(..end).rev().map(|(_, piece)| *piece);
         let overlapped: Vec<Piece> = before_end.take_while(|piece| piece.end > start).collect();
-        let first = self.covered.len() as u32;
-        for piece in overlapped.into_iter().rev() {
+        self.has_overlap |= !overlapped.is_empty();
+        for piece in overlapped {
             self.top.remove(&piece.start);
             if piece.start < start {
                 self.top.insert(piece.start, Piece { end: start, ..piece });
@@ -55,12 +54,13 @@ impl SpaceBuilder {
             if piece.end > end {
                 self.top.insert(end, Piece { start: end, ..piece });
             }
-            self.covered.push(piece);
         }
-        self.top.insert(
-            start,
-            Piece { start, end, since, mapping, beneath: (first, self.covered.len() as u32) },
-        );
+        self.top.insert(start, Piece { start, end, since, mapping });
+        self.laid.push(Piece { start, end, since, mapping });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.top.is_empty()
     }
 
     /// The mapping that now holds all of a range, if one does.
@@ -70,35 +70,88 @@ impl SpaceBuilder {
     }
 
     pub fn finish(self) -> Space {
-        Space { top: self.top.into_values().collect(), covered: self.covered }
+        let past = self.has_overlap.then(|| Past::new(self.laid).into());
+        Space { top: self.top.into_values().collect(), past }
     }
 }
 
 #[derive(Default)]
 pub struct Space {
-    top: Vec<Piece>,
-    covered: Vec<Piece>,
+    /// The final layout, which answers most searches.
+    top: Box<[Piece]>,
+    /// `None` if nothing was ever replaced.
+    past: Option<Box<Past>>,
 }
 
 impl Space {
+    /// What lay at an address in the end.
+    #[inline]
+    pub fn last(&self, address: RuntimeAddress) -> Option<&Piece> {
+        // Most kernel addresses lie outside all modules.
+        self.top.first().filter(|first| first.start <= address)?;
+        let piece = self.top.get(self.top.partition_point(|piece| piece.end <= address))?;
+        (piece.start <= address).then_some(piece)
+    }
+
     #[inline]
     pub fn find(&self, address: RuntimeAddress, time: u64) -> Found {
-        let mut layer = &self.top[..];
-        // Most kernel addresses lie outside all modules.
-        if layer.first().is_none_or(|first| address < first.start) {
-            return Found::Nothing;
-        }
-        let mut found = Found::Nothing;
-        while let Some(piece) = layer.get(layer.partition_point(|piece| piece.end <= address))
-            && piece.start <= address
-        {
-            if piece.since <= time {
-                return piece.mapping.map_or(Found::Nothing, Found::Then);
+        let piece = match (self.last(address), &self.past) {
+            (Some(piece), Some(past)) if piece.since > time => past.find(address, time),
+            (piece, _) => piece,
+        };
+        match piece {
+            Some(&Piece { mapping: Some(mapping), since, .. }) if since <= time => {
+                Found::Then(mapping)
             }
-            found = piece.mapping.map_or(Found::Nothing, Found::Later);
-            layer = &self.covered[piece.beneath.0 as usize..piece.beneath.1 as usize];
+            Some(&Piece { mapping: Some(mapping), .. }) => Found::Later(mapping),
+            _ => Found::Nothing,
         }
-        found
+    }
+}
+
+/// All that was ever laid, in a segment tree: a search stays short however often an address was
+/// used again, as by a loop of `dlopen` and `dlclose`.
+struct Past {
+    /// In time order.
+    pieces: Vec<Piece>,
+    /// Where pieces start or end. The stretch from edge `n` on is node `edges.len() + n`.
+    edges: Vec<RuntimeAddress>,
+    /// The parent of node `n` is `n / 2`. Each has the pieces that cover it but not its parent.
+    nodes: Jagged<u32>,
+}
+
+impl Past {
+    fn new(pieces: Vec<Piece>) -> Self {
+        let mut edges: Vec<_> = pieces.iter().flat_map(|piece| [piece.start, piece.end]).collect();
+        edges.sort_unstable();
+        edges.dedup();
+        let mut nodes = vec![Vec::new(); 2 * edges.len()];
+        let node = |edge| edges.len() + edges.partition_point(|&other| other < edge);
+        for (piece, number) in pieces.iter().zip(0..) {
+            let (mut left, mut right) = (node(piece.start), node(piece.end));
+            while left < right {
+                if left % 2 == 1 {
+                    nodes[left].push(number);
+                }
+                if right % 2 == 1 {
+                    nodes[right - 1].push(number);
+                }
+                (left, right) = (left.div_ceil(2), right / 2);
+            }
+        }
+        Self { pieces, edges, nodes: nodes.into_iter().collect() }
+    }
+
+    /// The last piece that was laid over an address by then, or else the first.
+    fn find(&self, address: RuntimeAddress, time: u64) -> Option<&Piece> {
+        let laid = self.pieces.partition_point(|piece| piece.since <= time) as u32;
+        let stretch = self.edges.partition_point(|&edge| edge <= address).checked_sub(1)?;
+        let parent = |&node: &usize| (node > 1).then_some(node / 2);
+        let nodes = successors(Some(self.edges.len() + stretch), parent);
+        let lists = nodes.map(|node| self.nodes.get(node));
+        let by_then = lists.clone().filter_map(|it| it[..it.partition_point(|&n| n < laid)].last());
+        let number = by_then.max().or_else(|| lists.filter_map(<[_]>::first).min())?;
+        Some(&self.pieces[*number as usize])
     }
 }
 

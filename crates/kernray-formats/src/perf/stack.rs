@@ -1,6 +1,8 @@
 //! Turns a sample's addresses into frames.
 
-use kernray_model::{Arch, Detail, Frame, MachineId, Mode, Place, RuntimeAddress};
+use kernray_model::{
+    Arch, Detail, Frame, MachineId, Mapping, Mode, PackedFrame, Place, RuntimeAddress,
+};
 
 use super::abi::{marker, misc};
 use super::cursor::Endian;
@@ -24,30 +26,32 @@ struct Context {
 
 impl Scene<'_> {
     /// The interrupted instruction.
-    #[inline]
-    pub fn leaf(&self, cpumode: u16, address: u64) -> Option<Frame> {
-        Some(self.frame(self.context(cpumode)?, address, false))
+    #[inline(always)]
+    pub fn leaf(&self, cpumode: u16, address: u64) -> Option<PackedFrame> {
+        let context = self.context(cpumode)?;
+        let (address, mapping) = self.find(context, address, false);
+        Some(context.frame(address, mapping, false))
     }
 
-    /// Adds the callers to a stack that holds its leaf.
     #[inline]
     pub fn add_callers(
         &self,
-        stack: &mut Vec<Frame>,
+        leaf: PackedFrame,
+        callers: &mut Vec<PackedFrame>,
         chain: &[[u8; 8]],
         endian: Endian,
         deferred: &DeferredChains,
     ) {
-        let Some(&Frame { machine, mode, .. }) = stack.first() else { return };
+        let Frame { machine, mode, .. } = leaf.unpack();
         let sampled = Context { machine, mode };
         let (mut context, mut is_return) = (sampled, false);
         let (mut words, mut may_defer) = (chain.iter(), true);
         while let Some(word) = words.next().map(|&word| endian.u64(word)) {
             if word < marker::LOWEST {
                 // A chain begins with the leaf again, or with where the interrupt caught up with it.
-                let repeats_leaf = !is_return && context == sampled && stack.len() == 1;
+                let repeats_leaf = !is_return && context == sampled && callers.is_empty();
                 if !repeats_leaf && word != 0 {
-                    stack.push(self.caller(context, word, is_return));
+                    callers.push(self.caller(context, word, is_return));
                 }
                 is_return = true;
                 continue;
@@ -86,36 +90,39 @@ impl Scene<'_> {
     }
 
     #[inline(always)]
-    fn caller(&self, context: Context, address: u64, is_return: bool) -> Frame {
-        let frame = self.frame(context, address, is_return);
-        let is_stray = context == Context { machine: HOST, mode: Mode::User }
-            && matches!(frame.place, Place::Bare(_));
-        if is_stray && !self.detail.stray_callers {
-            return Frame { place: Place::Bare(RuntimeAddress(0)), ..frame };
-        }
-        frame
+    fn caller(&self, context: Context, address: u64, is_return: bool) -> PackedFrame {
+        let (address, mapping) = self.find(context, address, is_return);
+        let is_stray = mapping.is_none() && context == Context { machine: HOST, mode: Mode::User };
+        let address =
+            if is_stray && !self.detail.stray_callers { RuntimeAddress(0) } else { address };
+        context.frame(address, mapping, is_return)
     }
 
-    // Called from afar, it would pass each frame through memory, at several times the cost.
+    /// The address without any signature, and what lay there.
+    // Called from afar, it would pass its result through memory, at several times the cost.
     #[inline(always)]
-    fn frame(&self, Context { machine, mode }: Context, address: u64, is_return: bool) -> Frame {
-        let (address, history) = (RuntimeAddress(address), self.history);
+    fn find(
+        &self,
+        context: Context,
+        address: u64,
+        is_return: bool,
+    ) -> (RuntimeAddress, Option<&Mapping>) {
+        let (Context { machine, mode }, history) = (context, self.history);
         let in_process = if machine == HOST { mode == Mode::User } else { self.detail.guest_code };
-        let place = if in_process {
-            match history.place_in_process(self.thread, address, self.time) {
-                Place::Bare(_) if is_return => self.place_signed(address),
-                place => place,
+        if in_process {
+            let address = RuntimeAddress(address);
+            match history.in_process(self.thread, address, self.time) {
+                None if is_return && self.is_arm64() => self.find_signed(address),
+                mapping => (address, mapping),
             }
         } else if machine != HOST || mode == Mode::Kernel {
             // A guest's recorded mode may be stale, so all of its addresses are tried as the kernel's.
-            let is_signed = is_return && address.0 >> 48 != 0xffff && self.is_arm64();
-            let address =
-                RuntimeAddress(if is_signed { address.0 | 0xffff << 48 } else { address.0 });
-            history.place_in_kernel(machine, address, self.time)
+            let is_signed = is_return && address >> 48 != 0xffff && self.is_arm64();
+            let address = RuntimeAddress(if is_signed { address | 0xffff << 48 } else { address });
+            (address, history.in_kernel(machine, address, self.time))
         } else {
-            Place::Bare(address)
-        };
-        Frame { machine, place, mode, is_return }
+            (RuntimeAddress(address), None)
+        }
     }
 
     fn is_arm64(&self) -> bool {
@@ -124,11 +131,31 @@ impl Scene<'_> {
 
     /// On arm64 a return address may carry a signature above its 48 or 39 bits of address.
     #[cold]
-    fn place_signed(&self, address: RuntimeAddress) -> Place {
-        let widths = if self.is_arm64() { &[48, 39][..] } else { &[] };
-        let stripped = widths.iter().map(|width| RuntimeAddress(address.0 & ((1 << width) - 1)));
-        let mut places =
-            stripped.map(|address| self.history.place_in_process(self.thread, address, self.time));
-        places.find(|place| place.image().is_some()).unwrap_or(Place::Bare(address))
+    fn find_signed(&self, signed: RuntimeAddress) -> (RuntimeAddress, Option<&Mapping>) {
+        let stripped = [48, 39].map(|width| RuntimeAddress(signed.0 & ((1 << width) - 1)));
+        let found = stripped.map(|it| (it, self.history.in_process(self.thread, it, self.time)));
+        found.into_iter().find(|(_, mapping)| mapping.is_some()).unwrap_or((signed, None))
     }
+
+    pub fn place_in_process(&self, address: RuntimeAddress) -> Place {
+        place(address, self.history.in_process(self.thread, address, self.time))
+    }
+}
+
+impl Context {
+    #[inline(always)]
+    fn frame(
+        self,
+        address: RuntimeAddress,
+        mapping: Option<&Mapping>,
+        is_return: bool,
+    ) -> PackedFrame {
+        Frame { machine: self.machine, place: place(address, mapping), mode: self.mode, is_return }
+            .into()
+    }
+}
+
+#[inline(always)]
+fn place(address: RuntimeAddress, mapping: Option<&Mapping>) -> Place {
+    mapping.map_or(Place::Bare(address), |mapping| mapping.place(address))
 }

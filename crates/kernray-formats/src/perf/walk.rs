@@ -9,7 +9,9 @@ use super::abi::kind;
 use super::cursor::Endian;
 use super::record::{Record, RecordHeader};
 
-const WINDOW: u64 = 256 << 10;
+const WINDOW: u64 = 128 << 10;
+/// What is read after a leap, since the next one is mostly near.
+const GLANCE: u64 = 1 << 10;
 /// This many familiar headers in a row do not happen by chance.
 const CONVINCING_RUN: usize = 4;
 /// A newer perf may write this many unknown records before one that we know.
@@ -30,6 +32,10 @@ pub struct Walker<'a> {
     end: u64,
     window: Vec<u8>,
     window_start: u64,
+    /// How much the next read takes.
+    reach: u64,
+    /// The runs of samples ahead that need not be read.
+    leaps: &'a [Range<u64>],
     /// Unknown records before this offset were found to lead back to familiar ones.
     vouched_until: u64,
 }
@@ -43,8 +49,14 @@ impl<'a> Walker<'a> {
             end: range.end,
             window: Vec::new(),
             window_start: 0,
+            reach: WINDOW,
+            leaps: &[],
             vouched_until: 0,
         }
+    }
+
+    pub fn with_leaps(self, leaps: &'a [Range<u64>]) -> Self {
+        Self { leaps, ..self }
     }
 
     #[inline]
@@ -70,16 +82,28 @@ impl<'a> Walker<'a> {
         self.recover().map(Some)
     }
 
-    /// Moves past the host's samples that follow in the window, which are most of a file, and
-    /// returns the offset reached. It trusts no record that [`Self::step`] would not.
+    /// Moves past some of the host's samples that follow, which are most of a file, and returns the
+    /// offset reached. It trusts no record that [`Self::step`] would not.
     pub fn pass_host_samples(&mut self) -> u64 {
+        while self.leaps.first().is_some_and(|leap| leap.start < self.position) {
+            self.leaps = &self.leaps[1..];
+        }
+        let leap = self.leaps.first().cloned().unwrap_or(u64::MAX..u64::MAX);
+        self.pass_in_window(leap.start);
+        if self.position == leap.start {
+            (self.position, self.reach) = (leap.end, GLANCE);
+        }
+        self.position
+    }
+
+    fn pass_in_window(&mut self, until: u64) {
         let header = |at: usize| RecordHeader::parse(self.endian, self.window.get(at..)?);
-        let Some(start) = self.position.checked_sub(self.window_start) else {
-            return self.position;
-        };
-        let mut at = start as usize;
+        let Some(start) = self.position.checked_sub(self.window_start) else { return };
+        let (mut at, until) = (start as usize, until - self.window_start);
         let mut current = header(at).filter(|header| header.is_familiar());
-        while let Some(sample) = current.filter(|it| it.kind == kind::SAMPLE && !it.is_guest()) {
+        while let Some(sample) = current.filter(|it| it.kind == kind::SAMPLE && !it.is_guest())
+            && (at as u64) < until
+        {
             let next = at + usize::from(sample.size);
             current = header(next).filter(|header| header.is_familiar());
             if current.is_some() {
@@ -87,7 +111,6 @@ impl<'a> Walker<'a> {
             }
         }
         self.position = self.window_start + at as u64;
-        self.position
     }
 
     #[cold]
@@ -165,17 +188,19 @@ impl<'a> Walker<'a> {
         let len = len.min(self.end.saturating_sub(offset));
         if offset < self.window_start || offset + len > self.window_start + self.window.len() as u64
         {
-            self.slide(offset)?;
+            self.slide(offset, len)?;
         }
         Ok(&self.window[(offset - self.window_start) as usize..][..len as usize])
     }
 
     #[cold]
-    fn slide(&mut self, offset: u64) -> io::Result<()> {
+    fn slide(&mut self, offset: u64, len: u64) -> io::Result<()> {
         // Keep the current record in view while looking a little past it.
         let near = offset.checked_sub(self.position).is_some_and(|ahead| ahead <= WINDOW / 2);
         self.window_start = if near { self.position } else { offset };
-        self.window.resize(WINDOW.min(self.end - self.window_start) as usize, 0);
+        let wanted = self.reach.max(offset + len - self.window_start);
+        self.reach = WINDOW.min(2 * self.reach);
+        self.window.resize(wanted.min(self.end - self.window_start) as usize, 0);
         self.blob.fill(self.window_start, &mut self.window)
     }
 }

@@ -1,3 +1,5 @@
+use std::cmp::Ordering;
+
 use crate::{
     BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Site, Task,
 };
@@ -95,7 +97,11 @@ impl Key {
 
 impl Cell {
     /// Orders equal weights by what is shown, not by ids, which differ from run to run.
-    pub(super) fn rank<'a>(&'a self, profile: &'a Profile) -> impl Ord + 'a {
+    pub(super) fn order(&self, other: &Self, profile: &Profile) -> Ordering {
+        if self == other { Ordering::Equal } else { self.rank(profile).cmp(&other.rank(profile)) }
+    }
+
+    fn rank<'a>(&'a self, profile: &'a Profile) -> impl Ord + use<'a> {
         let names = &profile.names;
         let object = |id: ObjectId| {
             let object = &names.objects[id];

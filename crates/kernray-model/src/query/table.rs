@@ -1,3 +1,5 @@
+use std::cmp::Ordering;
+
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -283,16 +285,11 @@ impl<'a> Sums<'a> {
         let shown = |(sum, _): &(&Sum, _)| sum.total.percent_of(whole) >= query.percent_limit;
         let mut rows: Vec<Row> = self.rows.iter().zip(trees).filter(shown).map(row).collect();
         rows.par_sort_unstable_by(|a, b| {
-            let ranks = |row| Row::ranks(row, profile);
+            let mut orders = a.cells.iter().zip(&b.cells).map(|(a, b)| a.order(b, profile));
+            let by_name = || orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal);
             // Among equal totals the caller, which has less of its own, comes first.
-            b.total.cmp(&a.total).then(a.own.cmp(&b.own)).then_with(|| ranks(a).cmp(ranks(b)))
+            b.total.cmp(&a.total).then(a.own.cmp(&b.own)).then_with(by_name)
         });
         rows
-    }
-}
-
-impl Row {
-    fn ranks<'a>(&'a self, profile: &'a Profile) -> impl Iterator<Item = impl Ord + 'a> {
-        self.cells.iter().map(|cell| cell.rank(profile))
     }
 }

@@ -129,9 +129,7 @@ impl<'a> Grower<'a> {
         let mut branches: Vec<_> = groups.into_iter().filter_map(branch).collect();
         branches.sort_unstable_by(|(a, _), (b, _)| {
             let (left, right) = (Cell::Sym(a.object, a.function), Cell::Sym(b.object, b.function));
-            a.weight
-                .cmp(&b.weight)
-                .then_with(|| right.rank(self.profile).cmp(&left.rank(self.profile)))
+            a.weight.cmp(&b.weight).then_with(|| right.order(&left, self.profile))
         });
         branches
     }

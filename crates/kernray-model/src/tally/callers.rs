@@ -1,10 +1,9 @@
-use std::hash::{Hash, Hasher};
+use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use rustc_hash::FxHasher;
+use rustc_hash::FxBuildHasher;
 
-use super::Packed;
-use crate::{CallersId, Frame, FrameId, Interner, Jagged};
+use crate::{CallersId, FrameId, Interner, Jagged, PackedFrame};
 
 const EMPTY: CallersId = CallersId(0);
 
@@ -12,7 +11,7 @@ const EMPTY: CallersId = CallersId(0);
 ///
 /// A list is hashed whole, so one that was seen before costs one lookup however long it is.
 pub struct Callers {
-    frames: Interner<Packed>,
+    frames: Interner<PackedFrame>,
     lists: Jagged<FrameId>,
     /// Each list with half of its hash, so that growing the table does not walk the lists.
     index: HashTable<(u32, CallersId)>,
@@ -30,38 +29,34 @@ impl Default for Callers {
 
 impl Callers {
     #[inline]
-    pub fn frame(&mut self, frame: Packed) -> FrameId {
-        self.frames.intern(frame).into()
-    }
-
-    #[inline]
-    pub fn intern(&mut self, callers: &[Frame]) -> CallersId {
+    pub fn intern(&mut self, callers: &[PackedFrame]) -> CallersId {
         if callers.is_empty() { EMPTY } else { self.look_up(callers) }
     }
 
-    fn look_up(&mut self, callers: &[Frame]) -> CallersId {
+    fn look_up(&mut self, callers: &[PackedFrame]) -> CallersId {
         let Self { frames, lists, index } = self;
-        let packed = || callers.iter().map(|&frame| Packed::from(frame));
-        let mut hasher = FxHasher::default();
-        packed().for_each(|frame| frame.hash(&mut hasher));
-        let half = hasher.finish() as u32;
+        let half = FxBuildHasher.hash_one(callers) as u32;
         let is_same = |&(other, id): &(u32, CallersId)| {
-            let known = || lists.get(id.index()).iter().map(|id| frames.values()[id.index()]);
-            other == half && known().eq(packed())
+            let is_same =
+                |(id, frame): (&FrameId, _)| frames.values().get(id.index()) == Some(frame);
+            let known = || lists.get(id.index());
+            other == half
+                && known().len() == callers.len()
+                && known().iter().zip(callers).all(is_same)
         };
         if let Some(&(_, id)) = index.find(spread(half), is_same) {
             return id;
         }
-        let id = lists.push(packed().map(|frame| frames.intern(frame).into())).into();
+        let id = lists.push(callers.iter().map(|&frame| frames.intern(frame).into())).into();
         index.insert_unique(spread(half), (half, id), |&(half, _)| spread(half));
         id
     }
 
-    /// Takes in another's frames and lists, and returns the new id for each of their old ones.
-    pub fn absorb(&mut self, other: Self) -> (Vec<FrameId>, Vec<CallersId>) {
-        let frame_ids: Vec<_> =
-            other.frames.into_values().into_iter().map(|frame| self.frame(frame)).collect();
-        let Self { lists, index, .. } = self;
+    /// Takes in another's lists, and returns the new id for each old one.
+    pub fn absorb(&mut self, other: Self) -> Vec<CallersId> {
+        let Self { frames, lists, index } = self;
+        let frame_ids: Vec<FrameId> =
+            other.frames.values().iter().map(|&frame| frames.intern(frame).into()).collect();
         let mut halves = vec![0; other.lists.len()];
         other.index.into_iter().for_each(|(half, id)| halves[id.index()] = half);
         let renumber = |(list, half): (&[FrameId], u32)| {
@@ -73,11 +68,10 @@ impl Callers {
             entry.or_insert_with(|| (half, lists.push(list()).into())).get().1
         };
         let others = other.lists.iter().zip(halves).skip(1).map(renumber);
-        let list_ids = std::iter::once(EMPTY).chain(others).collect();
-        (frame_ids, list_ids)
+        std::iter::once(EMPTY).chain(others).collect()
     }
 
-    pub fn finish(self) -> (Vec<Packed>, Jagged<FrameId>) {
+    pub fn finish(self) -> (Vec<PackedFrame>, Jagged<FrameId>) {
         (self.frames.into_values(), self.lists)
     }
 }

@@ -6,119 +6,114 @@
 
 mod callers;
 mod numbering;
-mod packed;
 mod sums;
-
-use rayon::prelude::*;
+mod table;
+mod timeline;
 
 use self::callers::Callers;
 use self::numbering::Numbering;
-use self::packed::Packed;
-use self::sums::{Key, Sums};
-use crate::query::Weight;
-use crate::{CommId, Detail, Frame, Interner, Recording, Sample, Stack, Task, TaskId};
+use self::sums::Sums;
+use self::timeline::Timeline;
+use crate::{
+    CallersId, CommId, Detail, Frame, Interner, PackedFrame, Recording, Sample, Task, TaskId,
+};
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
 pub struct Tally {
     detail: Detail,
     callers: Callers,
     tasks: Interner<Task>,
-    /// Samples come in runs from one task.
-    latest: Option<(Task, TaskId)>,
     /// One of these two stays empty.
     sums: Sums,
-    timeline: Vec<Sample>,
+    timeline: Timeline,
+    /// Empty, and kept for its room.
+    stack: Vec<PackedFrame>,
 }
 
 impl Tally {
     pub fn new(detail: &Detail) -> Self {
-        let (callers, tasks, latest, sums, timeline) = Default::default();
-        Self { detail: detail.clone(), callers, tasks, latest, sums, timeline }
+        let (callers, tasks, sums, timeline, stack) = Default::default();
+        Self { detail: detail.clone(), callers, tasks, sums, timeline, stack }
     }
 
-    /// Adds a sample whose `task` and `stack` are not yet set. `frames` must not be empty.
-    #[inline(always)]
-    pub fn add(&mut self, sample: Sample, task: Task, frames: &[Frame]) {
-        let times = &self.detail.times;
-        if !times.is_empty() && !times.iter().any(|range| range.contains(&sample.time)) {
-            return;
-        }
-        let task = match self.latest {
-            Some((latest, id)) if latest == task => id,
-            _ => self.switch_to(task),
-        };
-        let (leaf, callers) = (frames[0].into(), self.callers.intern(&frames[1..]));
-        if self.detail.timeline {
-            let stack = Stack { leaf: self.callers.frame(leaf), callers };
-            self.timeline.push(Sample { task, stack, ..sample });
-        } else {
-            self.sums.add(Key { leaf, callers, task, event: sample.event }, Weight::of(&sample));
-        }
-    }
-
-    fn switch_to(&mut self, task: Task) -> TaskId {
+    /// The id to give to a task's samples.
+    pub fn task(&mut self, task: Task) -> TaskId {
         let Detail { comms, threads, cpus, timeline, .. } = self.detail;
         let (pid, tid) = if threads || timeline { (task.pid, task.tid) } else { (-1, -1) };
         let comm = if comms || timeline { task.comm } else { CommId(0) };
         let cpu = if cpus || timeline { task.cpu } else { -1 };
-        self.latest.insert((task, self.tasks.intern(Task { comm, pid, tid, cpu }).into())).1
+        self.tasks.intern(Task { comm, pid, tid, cpu }).into()
+    }
+
+    /// Adds a sample whose `stack` is not yet set.
+    #[inline(always)]
+    pub fn add(&mut self, mut sample: Sample, leaf: PackedFrame, callers: &[PackedFrame]) {
+        let times = &self.detail.times;
+        if !times.is_empty() && !times.iter().any(|range| range.contains(&sample.time)) {
+            return;
+        }
+        sample.stack.callers = self.callers.intern(callers);
+        if self.detail.timeline {
+            self.timeline.add(sample, leaf);
+        } else {
+            self.sums.add(sample, leaf);
+        }
+    }
+
+    /// The same for frames that are not packed: the leaf, and then its callers.
+    pub fn add_stack(&mut self, sample: Sample, frames: impl IntoIterator<Item = Frame>) {
+        let mut stack = std::mem::take(&mut self.stack);
+        stack.extend(frames.into_iter().map(PackedFrame::from));
+        if let [leaf, callers @ ..] = &stack[..] {
+            self.add(sample, *leaf, callers);
+        }
+        stack.clear();
+        self.stack = stack;
     }
 
     pub fn merge(mut self, other: Self) -> Self {
-        let Self { callers, tasks, sums, mut timeline, .. } = other;
-        let tasks = tasks.into_values().into_iter().map(|task| self.tasks.intern(task).into());
-        let tasks: Vec<TaskId> = tasks.collect();
-        let (frames, callers) = self.callers.absorb(callers);
-        self.sums.absorb(sums, |key| Key {
-            callers: callers[key.callers.index()],
-            task: tasks[key.task.index()],
-            ..key
-        });
-        timeline.par_iter_mut().for_each(|Sample { task, stack, .. }| {
-            *task = tasks[task.index()];
-            (stack.leaf, stack.callers) =
-                (frames[stack.leaf.index()], callers[stack.callers.index()]);
-        });
-        pour(timeline, &mut self.timeline);
+        let tasks = other.tasks.values().iter().map(|&task| self.tasks.intern(task).into());
+        let renewal =
+            Renewal { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
+        self.sums.absorb(other.sums, &renewal);
+        self.timeline.absorb(other.timeline, &renewal);
         self
     }
 
     /// Fills in a recording's frames, callers, tasks and samples.
     pub fn finish_into(self, recording: &mut Recording) {
-        let Self { detail, callers, tasks, sums, mut timeline, .. } = self;
-        let (tasks, sums) = (tasks.into_values(), sums.into_sorted());
-        let (frames, mut callers) = callers.finish();
+        let (frames, mut callers) = self.callers.finish();
         let mut numbering = Numbering::new(frames);
-        let sample = |(key, weight): (Key, Weight)| {
-            let Key { leaf, callers, task, event } = key;
-            let (stack, Weight { samples: count, period }) =
-                (Stack { leaf: numbering.id(leaf), callers }, weight);
-            Sample { event, task, stack, count, period, ..Sample::default() }
+        recording.tasks = self.tasks.into_values();
+        recording.samples = if self.detail.timeline {
+            self.timeline.finish(&mut numbering, &recording.tasks)
+        } else {
+            self.sums.finish(&mut numbering)
         };
-        let sums = sums.into_iter().map(sample).collect();
         let (frames, ids) = numbering.finish();
         callers.items_mut().iter_mut().for_each(|frame| *frame = ids[frame.index()]);
-        timeline.par_iter_mut().for_each(|it| it.stack.leaf = ids[it.stack.leaf.index()]);
-
-        // Threads take chunks in any order, so ties must be broken by what the samples hold.
-        let rest = |it: &Sample| {
-            let Task { cpu, tid, .. } = tasks[it.task];
-            (cpu, tid, it.event, it.address, it.period)
-        };
-        timeline
-            .par_sort_unstable_by(|a, b| a.time.cmp(&b.time).then_with(|| rest(a).cmp(&rest(b))));
-        (recording.frames, recording.callers, recording.tasks) = (frames, callers, tasks);
-        recording.samples = if detail.timeline { timeline } else { sums };
+        (recording.frames, recording.callers) = (frames, callers);
     }
 }
 
-/// Moves the items in no particular order, and frees their old place as it goes.
-fn pour<T>(mut from: Vec<T>, into: &mut Vec<T>) {
-    const PORTION: usize = 1 << 16;
-    into.reserve_exact(from.len());
-    while !from.is_empty() {
-        into.extend(from.drain(from.len().saturating_sub(PORTION)..));
-        from.shrink_to_fit();
+/// For each id of a tally that is merged into another, the new one.
+struct Renewal {
+    tasks: Vec<TaskId>,
+    callers: Vec<CallersId>,
+}
+
+impl Renewal {
+    fn of(&self, task: TaskId, callers: CallersId) -> (TaskId, CallersId) {
+        (self.tasks[task.index()], self.callers[callers.index()])
+    }
+}
+
+/// Takes the items in no particular order, and frees their place as it goes.
+fn drain_all<T>(mut items: Vec<T>, mut take: impl FnMut(T)) {
+    const PORTION: usize = 1 << 15;
+    while !items.is_empty() {
+        items.drain(items.len().saturating_sub(PORTION)..).for_each(&mut take);
+        items.shrink_to_fit();
     }
 }
 
@@ -133,7 +128,7 @@ mod tests {
     use crate::{FileOffset, ImageId, MachineId, Mode, Place, RuntimeAddress};
 
     fn frame() -> impl Strategy<Value = Frame> {
-        let number = prop_oneof![0..3u64, u64::MAX - 1..];
+        let number = prop_oneof![0..300u64, u64::MAX - 1..];
         let image = prop_oneof![0..2u32, u32::MAX..];
         (0..2u32, 0..3, image, number, 0..5usize, any::<bool>()).prop_map(
             |(machine, kind, image, number, mode, is_return)| {
@@ -148,20 +143,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 16, ..Default::default() })]
 
         #[test]
         fn any_share_among_threads_gives_what_plain_counting_does(
-            stacks in prop::collection::vec(prop::collection::vec(frame(), 1..4), 60),
-            samples in prop::collection::vec((0..60usize, 0..3, 0..3usize), 0..1500),
+            stacks in prop::collection::vec(prop::collection::vec(frame(), 1..4), 900),
+            samples in prop::collection::vec((0..900usize, 0..3, 0..3usize), 0..3000),
             timeline: bool,
         ) {
             let detail = Detail { threads: true, timeline, ..Detail::default() };
             let mut tallies = [(); 3].map(|()| Tally::new(&detail));
             let mut expected = BTreeMap::<_, u64>::new();
             for (time, &(stack, tid, thread)) in (0..).zip(&samples) {
-                let sample = Sample { count: 1, period: 7, time, ..Sample::default() };
-                tallies[thread].add(sample, Task { tid, ..Task::default() }, &stacks[stack]);
+                let task = tallies[thread].task(Task { tid, ..Task::default() });
+                let sample = Sample { task, count: 1, period: 7, time, ..Sample::default() };
+                tallies[thread].add_stack(sample, stacks[stack].iter().copied());
                 *expected.entry((stacks[stack].clone(), tid)).or_default() += 1;
             }
             let mut recording = Recording::default();

@@ -3,22 +3,21 @@ use std::vec;
 
 use rayon::prelude::*;
 
-use super::Packed;
-use crate::{Frame, FrameId};
+use crate::{Frame, FrameId, PackedFrame};
 
 /// Numbers frames in their order. Their ids then do not depend on how threads shared the work, and
 /// those of one function lie side by side.
 pub struct Numbering {
     /// The frames that have an old id, and no new one yet.
-    waiting: Peekable<vec::IntoIter<(Packed, u32)>>,
-    latest: Option<Packed>,
+    waiting: Peekable<vec::IntoIter<(PackedFrame, u32)>>,
+    latest: Option<PackedFrame>,
     frames: Vec<Frame>,
     new_ids: Vec<FrameId>,
 }
 
 impl Numbering {
     /// `known` are distinct, and in the order of their old ids.
-    pub fn new(known: Vec<Packed>) -> Self {
+    pub fn new(known: Vec<PackedFrame>) -> Self {
         let new_ids = vec![FrameId(0); known.len()];
         let mut waiting: Vec<_> = known.into_iter().zip(0..).collect();
         waiting.par_sort_unstable_by_key(|&(frame, _)| frame);
@@ -27,7 +26,7 @@ impl Numbering {
 
     /// Frames must be asked for in their order.
     #[inline]
-    pub fn id(&mut self, frame: Packed) -> FrameId {
+    pub fn id(&mut self, frame: PackedFrame) -> FrameId {
         while let Some((known, old)) = self.waiting.next_if(|&(known, _)| known <= frame) {
             self.new_ids[old as usize] = self.push(known);
         }
@@ -35,9 +34,9 @@ impl Numbering {
     }
 
     #[inline]
-    fn push(&mut self, frame: Packed) -> FrameId {
+    fn push(&mut self, frame: PackedFrame) -> FrameId {
         if self.latest.replace(frame) != Some(frame) {
-            self.frames.push(frame.into());
+            self.frames.push(frame.unpack());
         }
         (self.frames.len() - 1).into()
     }

@@ -1,22 +1,20 @@
-use std::hash::{BuildHasher, Hash, Hasher};
+//! Keeps one sum for all samples that are alike.
 
-use hashbrown::HashTable;
+use std::hash::{Hash, Hasher};
+
 use rayon::prelude::*;
-use rustc_hash::FxBuildHasher;
 
-use super::Packed;
+use super::table::{BATCH, Table};
+use super::{Numbering, Renewal, drain_all};
 use crate::query::Weight;
-use crate::{CallersId, EventId, TaskId};
+use crate::{CallersId, EventId, PackedFrame, Sample, Stack, TaskId};
 
-const BATCH: usize = 256;
-
-/// All that tells summed samples apart.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub leaf: Packed,
-    pub callers: CallersId,
-    pub task: TaskId,
-    pub event: EventId,
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Key {
+    leaf: PackedFrame,
+    callers: CallersId,
+    task: TaskId,
+    event: EventId,
 }
 
 impl Hash for Key {
@@ -30,77 +28,50 @@ impl Hash for Key {
 
 #[derive(Default)]
 pub struct Sums {
-    /// Looked up together, so that the processor waits for several misses at once.
-    pending: Vec<(u64, Key, Weight)>,
-    sums: Vec<(Key, Weight)>,
-    index: HashTable<u32>,
-}
-
-fn hash(key: &Key) -> u64 {
-    FxBuildHasher.hash_one(key)
+    pending: Vec<(Key, Weight)>,
+    table: Table<Key, Weight>,
 }
 
 impl Sums {
-    #[inline]
-    pub fn add(&mut self, key: Key, weight: Weight) {
-        self.pending.push((hash(&key), key, weight));
+    #[inline(always)]
+    pub fn add(&mut self, sample: Sample, leaf: PackedFrame) {
+        let Sample { event, task, stack: Stack { callers, .. }, .. } = sample;
+        self.push(Key { leaf, callers, task, event }, Weight::of(&sample));
+    }
+
+    #[inline(always)]
+    fn push(&mut self, key: Key, weight: Weight) {
+        self.pending.push((key, weight));
         if self.pending.len() == BATCH {
             self.flush();
         }
     }
 
     fn flush(&mut self) {
-        let Self { pending, sums, index } = self;
-        if index.capacity() < sums.len() + pending.len() {
-            // Filling a new table reads the keys in order, where growing this one would jump about.
-            *index = HashTable::with_capacity(2 * (sums.len() + BATCH));
-            for ((key, _), place) in sums.iter().zip(0..) {
-                index.insert_unique(hash(key), place, |&it| hash(&sums[it as usize].0));
-            }
-        }
-        // Reading each likely match, with nothing waiting on it, fetches them all side by side.
-        let mut likely = [0; BATCH];
-        for (likely, &(hash, ..)) in likely.iter_mut().zip(&*pending) {
-            *likely = index.find(hash, |_| true).copied().unwrap_or(0);
-        }
-        let fetched = likely.iter().filter_map(|&place| sums.get(place as usize));
-        std::hint::black_box(
-            fetched.fold(0, |all, (key, sum)| all ^ key.task.0 ^ sum.samples as u32),
-        );
-
-        for ((hashed, key, weight), likely) in pending.drain(..).zip(likely) {
-            if let Some((_, sum)) = sums.get_mut(likely as usize).filter(|it| it.0 == key) {
-                *sum += weight;
-                continue;
-            }
-            let is_same = |&it: &u32| sums[it as usize].0 == key;
-            let entry = index.entry(hashed, is_same, |&it| hash(&sums[it as usize].0));
-            let place = *entry.or_insert(sums.len() as u32).get();
-            match sums.get_mut(place as usize) {
-                Some((_, sum)) => *sum += weight,
-                None => sums.push((key, weight)),
-            }
-        }
+        self.table.find_all(&self.pending, |it| &it.0, |it, _, sum| *sum += it.1);
+        self.pending.clear();
     }
 
-    /// Takes in another's sums under new keys, and frees their old place as it goes.
-    pub fn absorb(&mut self, other: Self, renew: impl Fn(Key) -> Key) {
-        const PORTION: usize = 1 << 14;
-        let Self { pending, mut sums, index } = other;
-        drop(index);
-        pending.into_iter().for_each(|(_, key, weight)| self.add(renew(key), weight));
-        while !sums.is_empty() {
-            let portion = sums.drain(sums.len().saturating_sub(PORTION)..);
-            portion.for_each(|(key, weight)| self.add(renew(key), weight));
-            sums.shrink_to_fit();
-        }
+    fn into_entries(mut self) -> Vec<(Key, Weight)> {
+        self.flush();
+        self.table.into_entries()
+    }
+
+    pub fn absorb(&mut self, other: Self, renewal: &Renewal) {
+        drain_all(other.into_entries(), |(key, weight)| {
+            let (task, callers) = renewal.of(key.task, key.callers);
+            self.push(Key { task, callers, ..key }, weight);
+        });
     }
 
     /// In the order of their leaves.
-    pub fn into_sorted(mut self) -> Vec<(Key, Weight)> {
-        self.flush();
-        drop(self.index);
-        self.sums.par_sort_unstable_by_key(|(key, _)| key.leaf);
-        self.sums
+    pub fn finish(self, numbering: &mut Numbering) -> Vec<Sample> {
+        let mut sums = self.into_entries();
+        sums.par_sort_unstable_by_key(|(key, _)| key.leaf);
+        let sample = |(Key { leaf, callers, task, event }, Weight { period, samples: count })| {
+            let stack = Stack { leaf: numbering.id(leaf), callers };
+            Sample { event, task, stack, count, period, ..Sample::default() }
+        };
+        sums.into_iter().map(sample).collect()
     }
 }

@@ -17,6 +17,15 @@ struct Entry<'a> {
 
 /// `None` for any other line: an undefined symbol, a heading, a shell's prompt.
 fn entry(line: &[u8]) -> Option<Entry<'_>> {
+    if let Some((address, [b' ', letter, b' ', name @ ..])) = line.split_first_chunk::<16>()
+        && letter.is_ascii_alphabetic()
+        && address[1].is_ascii_hexdigit()
+        && name.iter().fold(true, |all, &byte| all & (byte > b' '))
+        && let Some(address) = hex(address)
+    {
+        // Nearly every line of a kernel's list, which is worth a short way.
+        return Some(Entry { address, digits: 16, size: 0, letter: *letter, name, module: None });
+    }
     let (address, rest) = word(line);
     let (size, (letter, rest)) = match word(rest) {
         (size, rest) if size.len() > 1 => (hex(size)?, word(rest)),

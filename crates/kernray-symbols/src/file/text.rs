@@ -40,6 +40,7 @@ pub fn hex_digits(word: &[u8]) -> &[u8] {
     }
 }
 
+#[inline]
 pub fn hex(word: &[u8]) -> Option<u64> {
     let digits = Some(hex_digits(word)).filter(|digits| (1..=16).contains(&digits.len()))?;
     // Digits and letters come in no order, so a branch on each would mostly be mispredicted.

@@ -7,7 +7,7 @@ use kernray_model::{
     Outcome, Reason, Recording,
 };
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::naming::{Named, is_interrupt_entry};
 
@@ -71,7 +71,11 @@ fn interrupted(
         let callee = is_in_doubt[caller.index()].then(|| names.sites(callee).last())??;
         is_interrupt_entry(&names.functions[callee.function.ok()?].name).then_some(caller)
     };
+    let is_callers_in_doubt =
+        |all: &[FrameId]| all.first().is_some_and(|it| is_in_doubt[it.index()]);
+    let callers_in_doubt: Vec<_> = recording.callers.iter().map(is_callers_in_doubt).collect();
     let stacks = recording.samples.par_iter().map(|sample| sample.stack);
+    let stacks = stacks.filter(|stack| callers_in_doubt[stack.callers.index()]);
     let by_leaves =
         stacks.filter_map(|it| if_interrupted(it.leaf, *recording.callers(it).first()?));
     let pairs = recording.callers.iter().flat_map(|callers| callers.windows(2));
@@ -81,18 +85,18 @@ fn interrupted(
 }
 
 /// The machines that each file gave names to.
-fn users_of_files(all: &[Named]) -> FxHashMap<PathBuf, Vec<MachineId>> {
-    let mut users = FxHashMap::<_, Vec<_>>::default();
+fn users_of_files(all: &[Named]) -> FxHashMap<PathBuf, FxHashSet<MachineId>> {
+    let mut users = FxHashMap::<_, FxHashSet<_>>::default();
     for Named { object, .. } in all {
         if let Some((trial, _)) = object.source() {
-            users.entry(trial.path.clone()).or_default().push(object.machine);
+            users.entry(trial.path.clone()).or_default().insert(object.machine);
         }
     }
     users
 }
 
 /// The first thing that was wrong with a file. That another machine's file does not fit is no news.
-fn reason_for_lacking(object: &Object, users: &FxHashMap<PathBuf, Vec<MachineId>>) -> Reason {
+fn reason_for_lacking(object: &Object, users: &FxHashMap<PathBuf, FxHashSet<MachineId>>) -> Reason {
     let is_anothers =
         |path| users.get(path).is_some_and(|machines| !machines.contains(&object.machine));
     let reasons =

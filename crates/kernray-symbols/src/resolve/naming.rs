@@ -1,5 +1,7 @@
 //! Looks up each of an object's frames, once.
 
+use std::ops::Range;
+
 use kernray_model::{
     Family, Frame, FrameId, Function, FunctionId, Jagged, Line, LinkAddress, Meaning, Mode, Note,
     Object, ObjectId, Reason, Recording, Role, Site,
@@ -58,6 +60,7 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     let mut namer = Namer {
         style,
         family,
+        latest: Default::default(),
         functions: Vec::new(),
         by_start: FxHashMap::default(),
         by_name: FxHashMap::default(),
@@ -117,6 +120,8 @@ fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> Site {
 struct Namer {
     style: Style,
     family: Option<Family>,
+    /// The last answer of [`Self::at`], with the addresses that it holds for.
+    latest: (Range<LinkAddress>, Option<(FunctionId, LinkAddress)>),
     functions: Vec<Function>,
     by_start: FxHashMap<LinkAddress, FunctionId>,
     by_name: FxHashMap<String, FunctionId>,
@@ -129,30 +134,43 @@ impl Namer {
         let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
         let address = placed.link(frame.place).map(|address| address.0 & !thumb);
         let find = |address: Option<u64>| placed.find(LinkAddress(address? | thumb));
-        let mut found = |hit: Option<Hit>, back: u64| match hit.zip(address) {
-            Some((hit, address)) => {
-                let function = self.function(hit.start, || hit.names());
-                Found {
-                    site: site(frame, Ok(function)),
-                    offset: address.wrapping_sub(hit.start.0 & !thumb),
-                    instruction: Some(LinkAddress(address.wrapping_sub(back))),
-                }
-            }
+        let found = |function: Option<(FunctionId, LinkAddress)>, back| match function.zip(address)
+        {
+            Some(((function, start), address)) => Found {
+                site: site(frame, Ok(function)),
+                offset: address.wrapping_sub(start.0 & !thumb),
+                instruction: Some(LinkAddress(address.wrapping_sub(back))),
+            },
             None if placed.is_stripped => unnamed(frame, Reason::Stripped),
             None => unnamed(frame, Reason::OutsideSymbols),
         };
         if !frame.is_return {
-            return (found(find(address), 0), None);
+            return (
+                found(address.and_then(|it| self.at(placed, LinkAddress(it | thumb))), 0),
+                None,
+            );
         }
         // A call that never returns can be its function's last instruction.
         let call = find(address.map(|address| address.wrapping_sub(1)));
         match find(address).filter(|hit| Some(hit.start.0 & !thumb) == address) {
-            None => (found(call, 1), None),
+            None => (found(self.of(call), 1), None),
             Some(entered) if is_returned_into(entered, call, placed) => {
-                (found(Some(entered), 0), None)
+                (found(self.of(Some(entered)), 0), None)
             }
-            entered => (found(call, 1), Some(found(entered, 0))),
+            entered => (found(self.of(call), 1), Some(found(self.of(entered), 0))),
         }
+    }
+
+    /// The function at an address, and its start.
+    fn at(&mut self, placed: &Placed, address: LinkAddress) -> Option<(FunctionId, LinkAddress)> {
+        if !self.latest.0.contains(&address) {
+            self.latest = (placed.table().alike(address), self.of(placed.find(address)));
+        }
+        self.latest.1
+    }
+
+    fn of(&mut self, hit: Option<Hit>) -> Option<(FunctionId, LinkAddress)> {
+        hit.map(|hit| (self.function(hit.start, || hit.names()), hit.start))
     }
 
     fn function<'a>(

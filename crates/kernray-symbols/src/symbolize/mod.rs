@@ -6,7 +6,7 @@ mod sources;
 
 use std::collections::BTreeMap;
 
-use kernray_model::lookup::{Answer, Found, Question, Spot};
+use kernray_model::lookup::{Answer, Found, Locus, Question};
 use kernray_model::words::shell_word;
 use kernray_model::{LinkAddress, Note, Place, Reason, RuntimeAddress};
 
@@ -82,9 +82,9 @@ impl<'a> Symbolizer<'a> {
     }
 
     fn position(&mut self, question: &Question) -> Result<Position, Miss> {
-        let address = match &question.spot {
-            Spot::Address(address) => *address,
-            Spot::Named { function, offset, size, module } => {
+        let address = match &question.locus {
+            Locus::Address(address) => *address,
+            Locus::Named { function, offset, size, module } => {
                 let module = module.as_deref();
                 return by_name::find(
                     &mut self.sources,
@@ -159,9 +159,9 @@ impl<'a> Symbolizer<'a> {
         let Position { source, address, start, function, module, .. } = position;
         let name = self.style.spell(vec![&function]).0;
         Found {
-            address: match question.spot {
-                Spot::Address(asked) => asked,
-                Spot::Named { .. } => self.sources[source].shown(address),
+            address: match question.locus {
+                Locus::Address(asked) => asked,
+                Locus::Named { .. } => self.sources[source].shown(address),
             },
             offset: address.0 - start.0,
             module,

@@ -56,7 +56,7 @@ fn push_thousandths(text: &mut Vec<u8>, number: u64) {
 }
 
 /// Seven bits at a time, lowest first, as in Protocol Buffers, Thrift and Parquet.
-fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
+pub(crate) fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);
         number >>= 7;

@@ -1,3 +1,5 @@
+use crate::export::push_varint;
+
 /// Lists of numbers, each as its length and then its items, all in LEB128.
 ///
 /// Numbers of one kind stand together, which compresses far better than records do.
@@ -10,12 +12,8 @@ pub struct Columns {
 impl Columns {
     /// Returns the column's index, by which the outline refers to it.
     pub fn push(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
-        for mut number in std::iter::once(numbers.len() as u64).chain(numbers) {
-            while number >= 0x80 {
-                self.bytes.push(number as u8 | 0x80);
-                number >>= 7;
-            }
-            self.bytes.push(number as u8);
+        for number in std::iter::once(numbers.len() as u64).chain(numbers) {
+            push_varint(&mut self.bytes, number);
         }
         self.count += 1;
         self.count - 1

@@ -3,6 +3,7 @@ use std::io::{self, Write};
 use kernray_model::query::{Cell, Key, Row, Table, Weight};
 use kernray_model::words::{counted, grouped};
 use kernray_model::{FunctionId, Interner, Mode, Names, ObjectId, Outcome, Reason};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Report, function_of, object_of, tree};
@@ -51,13 +52,16 @@ impl Report<'_> {
 
         let (grid, objects) = self.grid(table, look);
         writeln!(out, "{}", grid.headings())?;
-        for (index, row) in table.rows.iter().enumerate() {
-            writeln!(out, "{}", grid.row(index))?;
-            tree::write(out, &self.profile.names, &row.branches, table.whole, look)?;
-            if !row.branches.is_empty() && index + 1 < table.rows.len() {
-                writeln!(out)?;
-            }
-        }
+        let add_row = |mut text: Vec<u8>, (index, row): (usize, &Row)| {
+            writeln!(text, "{}", grid.row(index))?;
+            tree::write(&mut text, &self.profile.names, &row.branches, table.whole, look)?;
+            text.extend(
+                (!row.branches.is_empty() && index + 1 < table.rows.len()).then_some(b'\n'),
+            );
+            Ok(text)
+        };
+        let texts = table.rows.par_iter().enumerate().try_fold(Vec::new, add_row);
+        texts.collect::<io::Result<Vec<_>>>()?.iter().try_for_each(|text| out.write_all(text))?;
         writeln!(out)?;
         self.write_sources(out, &objects, look)
     }
@@ -66,19 +70,25 @@ impl Report<'_> {
     pub fn grid(&self, table: &Table, look: Look) -> (Grid, Vec<ObjectId>) {
         let event = self.profile.recording.events.get(table.event.index());
         let has_stacks = event.is_some_and(|event| event.has_stacks);
-        let mut columns = self.weight_columns(table, self.query.children && has_stacks);
         let mut objects = Interner::default();
-        if self.sources {
-            columns.extend(self.source_columns(table, &mut objects));
-        }
+        let figures = || {
+            let mut columns = self.weight_columns(table, self.query.children && has_stacks);
+            if self.sources {
+                columns.extend(self.source_columns(table, &mut objects));
+            }
+            columns
+        };
         let modes = modes(&self.profile.names);
-        for (index, &key) in self.query.keys.iter().enumerate() {
+        let column = |(index, &key): (usize, &Key)| {
             let cells = table.rows.iter().map(|row| self.cell(&row.cells[index], &modes));
-            columns.push(match key {
+            match key {
                 Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
                 _ => Column::names(heading(key), cells),
-            });
-        }
+            }
+        };
+        let keys = || self.query.keys.par_iter().enumerate().map(column).collect::<Vec<_>>();
+        let (keys, mut columns) = rayon::join(keys, figures);
+        columns.extend(keys);
         (Grid::new(columns, look), objects.into_values())
     }
 

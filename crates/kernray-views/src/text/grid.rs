@@ -1,12 +1,13 @@
 //! Aligned columns that fit a screen.
 
 use std::borrow::Cow;
+use std::iter::repeat_n;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Look, Tone, escaped};
 
-const GAP: &str = "  ";
+const GAP: usize = 2;
 /// Below this a name says nothing, and a line that wraps is the lesser evil.
 const NARROWEST: usize = 8;
 
@@ -58,8 +59,8 @@ pub struct Grid {
 impl Grid {
     /// Narrows the widest columns of names until the grid fits.
     pub fn new(mut columns: Vec<Column>, look: Look) -> Self {
-        let needed: usize = columns.iter().map(|column| column.width + GAP.len()).sum();
-        for _ in look.width.map_or(needed, |width| width + GAP.len())..needed {
+        let needed: usize = columns.iter().map(|column| column.width + GAP).sum();
+        for _ in look.width.map_or(needed, |width| width + GAP)..needed {
             let names = columns.iter_mut().rev().filter(|column| !column.is_number).enumerate();
             let widest = names
                 .filter(|(_, column)| column.width > NARROWEST)
@@ -80,15 +81,16 @@ impl Grid {
     }
 
     fn line<'a>(&'a self, cell: impl Fn(&'a Column) -> (&'a str, Tone)) -> String {
-        let mut line = String::new();
+        let mut line = String::with_capacity(128);
         for (index, column) in self.columns.iter().enumerate() {
             let (text, tone) = cell(column);
             let text = elided(text, column.width);
             let is_padded = column.is_number || index + 1 < self.columns.len();
             let room = if is_padded { column.width.saturating_sub(width(&text)) } else { 0 };
-            let padding = " ".repeat(room);
-            let (before, after) = if column.is_number { (&*padding, "") } else { ("", &*padding) };
-            line.extend([before, &self.look.paint(tone, &text), after, GAP]);
+            let (before, after) = if column.is_number { (room, 0) } else { (0, room) };
+            line.extend(repeat_n(' ', before));
+            line.push_str(&self.look.paint(tone, &text));
+            line.extend(repeat_n(' ', after + GAP));
         }
         line.truncate(line.trim_end().len());
         line

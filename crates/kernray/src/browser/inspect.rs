@@ -155,9 +155,10 @@ impl Session<'_> {
             Some((comm, tid, row.total.percent_of(shown.whole)))
         });
         let threads: Vec<_> = threads.collect();
+        let mut tasks = recording.samples.iter().map(|sample| recording.task(sample));
         let command = threads.first().filter(|&&(comm, tid, _)| {
             self.cells().contains(&Cell::Comm(comm))
-                && recording.tasks.iter().any(|task| task.comm == comm && task.tid != tid)
+                && tasks.any(|task| task.comm == comm && task.tid != tid)
         });
         let command =
             command.map(|&(comm, ..)| (Zoom::Command(recording.comms[comm].clone()), None));

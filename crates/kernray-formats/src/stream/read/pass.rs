@@ -117,9 +117,10 @@ impl<'a> Pass<'a> {
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
-        let task = Task { comm: self.tasks.comm(doer), pid, tid, cpu };
+        let task = self.tally.task(Task { comm: self.tasks.comm(doer), pid, tid, cpu });
         let entry = Sample {
             event,
+            task,
             time,
             address: RuntimeAddress(sample.address),
             count: 1,
@@ -127,7 +128,7 @@ impl<'a> Pass<'a> {
             period: period.min(1 << 40),
             ..Sample::default()
         };
-        self.tally.add(entry, task, &self.frames);
+        self.tally.add_stack(entry, self.frames.iter().copied());
         self.recording.records += 1;
         self.cover(time);
     }

@@ -5,6 +5,7 @@ use std::vec;
 
 use kernray_model::{ImageKind, MachineId, Outcome, Role, Shift};
 
+use crate::file::Kind;
 use crate::fit::Identity;
 use crate::fit::evidence::Evidence;
 use crate::fit::image::Target;
@@ -61,7 +62,21 @@ impl<'a> KernelSearch<'a> {
     /// False if there is none left to try, or no use in trying.
     pub fn try_another_kallsyms(&mut self) -> bool {
         let may_be_linux = self.contest.winner.as_ref().is_none_or(|fit| fit.file.is_linux());
-        may_be_linux && self.kallsyms.next().map(|next| self.try_found(next)).is_some()
+        let next = self.kallsyms.next().filter(|next| may_be_linux && !self.adds_nothing(next));
+        next.map(|next| self.try_found(next)).is_some()
+    }
+
+    /// A running kernel's list is slow to read, and where no module can be loaded it is the same as
+    /// its copy in the cache.
+    fn adds_nothing(&self, candidate: &Candidate) -> bool {
+        let has_copy = self.contest.winner.as_ref().is_some_and(|fit| {
+            fit.candidate.origin == Origin::Filed
+                && fit.file.kind == Kind::List
+                && fit.shift == Shift::NONE
+        });
+        has_copy
+            && candidate.origin == Origin::ThisMachine
+            && !candidate.given.path.with_file_name("modules").exists()
     }
 
     fn is_offered_as_linux(&self, Entry { candidate, class, build_id }: &Entry) -> bool {

@@ -22,6 +22,12 @@ const VERSION: u32 = 60;
 const GECKO_VERSION: u32 = 32;
 /// Tracks that are formatted side by side.
 const BATCH: usize = 256;
+const SAME_IN_ALL_THREADS: &str = concat!(
+    r#""processType":"default","pausedRanges":[],"processStartupTime":0,"#,
+    r#""processShutdownTime":null,"registerTime":0,"unregisterTime":null,"#,
+    r#""markers":{"length":0,"data":[],"name":[],"startTime":[],"endTime":[],"#,
+    r#""phase":[],"category":[]}"#,
+);
 
 /// What gets a track. A thread gets a new one with each new name; without threads, a CPU gets one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -64,7 +70,7 @@ pub fn write(
         None => u64::from(index) * 1000,
     };
 
-    let thread = |(track, about): (&Track, Value)| -> io::Result<Vec<u8>> {
+    let thread = |(track, about): (&Track, String)| -> io::Result<Vec<u8>> {
         let mut text = br#"{"samples":{"#.to_vec();
         let indices = track.samples.iter().copied();
         write_column(
@@ -78,9 +84,7 @@ pub fn write(
             .scan(0, |before, time| Some(time.saturating_sub(std::mem::replace(before, time))));
         write_column(&mut text, "timeDeltas", gaps, push_thousandths)?;
         let length = track.samples.len();
-        write!(text, r#""weight":null,"weightType":"samples","length":{length}}},"#)?;
-        // The object is open already.
-        text.extend_from_slice(&serde_json::to_vec(&about)?[1..]);
+        write!(text, r#""weight":null,"weightType":"samples","length":{length}}},{about}}}"#)?;
         Ok(text)
     };
     write!(out, r#"{{"threads":["#)?;
@@ -125,8 +129,8 @@ fn tracks<'a>(
     tracks
 }
 
-/// All that each thread has beside its samples.
-fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = Value> {
+/// The fields that each thread has beside its samples.
+fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = String> {
     let recording = &profile.recording;
     // The viewer wants at most one main thread in a process, and no two threads with one id.
     let owners = tracks.iter().map(|track| track.owner);
@@ -145,18 +149,11 @@ fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = Value> 
         let earlier = uses.entry(tid).and_modify(|count| *count += 1).or_default();
         let tid = if *earlier == 0 { json!(tid) } else { json!(format!("{tid}.{earlier}")) };
         let on_cpu = if cpu < 0 { String::new() } else { format!(" on CPU {cpu}") };
-        json!({
-            "name": format!("{}{on_cpu}", escaped(&recording.comms[comm])),
-            "processName": escaped(&process_name),
-            "pid": process, "tid": tid, "isMainThread": leader == Some(&owner),
-            "processType": "default", "pausedRanges": [],
-            "processStartupTime": 0, "processShutdownTime": null,
-            "registerTime": 0, "unregisterTime": null,
-            "markers": {
-                "length": 0, "data": [], "name": [], "startTime": [], "endTime": [],
-                "phase": [], "category": [],
-            },
-        })
+        let name = json!(format!("{}{on_cpu}", escaped(&recording.comms[comm])));
+        let (process_name, is_main) = (json!(escaped(&process_name)), leader == Some(&owner));
+        format!(
+            r#""name":{name},"processName":{process_name},"pid":"{process}","tid":{tid},"isMainThread":{is_main},{SAME_IN_ALL_THREADS}"#
+        )
     })
 }
 

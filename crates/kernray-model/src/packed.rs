@@ -2,18 +2,33 @@ use std::cmp::Ordering;
 
 use crate::{FileOffset, Frame, ImageId, MachineId, Mode, Place, RuntimeAddress};
 
-/// A [`Frame`] as one number, which is quick to hash and sorts as the frame does.
+/// A [`Frame`] as one number, which stays in registers, is quick to hash, and sorts as the frame does.
 ///
 /// From the top: 26 bits of machine, 2 for the kind of place, 32 of image, 64 of address or offset,
 /// 3 of mode, and whether it is a return address. Two words need less alignment than one `u128`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Packed {
+pub struct PackedFrame {
     high: u64,
     low: u64,
 }
 
-impl From<Frame> for Packed {
-    #[inline]
+impl PackedFrame {
+    #[inline(always)]
+    pub fn unpack(self) -> Frame {
+        let Self { high, low } = self;
+        let (image, number) = (ImageId((high >> 4) as u32), high << 60 | low >> 4);
+        let place = match high >> 36 & 3 {
+            0 => Place::Bare(RuntimeAddress(number)),
+            1 => Place::Loaded(image, RuntimeAddress(number)),
+            _ => Place::File(image, FileOffset(number)),
+        };
+        let mode = Mode::ALL.get((low >> 1 & 7) as usize).copied().unwrap_or_default();
+        Frame { machine: MachineId((high >> 38) as u32), place, mode, is_return: low & 1 == 1 }
+    }
+}
+
+impl From<Frame> for PackedFrame {
+    #[inline(always)]
     fn from(Frame { machine, place, mode, is_return }: Frame) -> Self {
         let (kind, ImageId(image), number) = match place {
             Place::Bare(address) => (0, ImageId(0), address.0),
@@ -27,20 +42,7 @@ impl From<Frame> for Packed {
     }
 }
 
-impl From<Packed> for Frame {
-    fn from(Packed { high, low }: Packed) -> Self {
-        let (image, number) = (ImageId((high >> 4) as u32), high << 60 | low >> 4);
-        let place = match high >> 36 & 3 {
-            0 => Place::Bare(RuntimeAddress(number)),
-            1 => Place::Loaded(image, RuntimeAddress(number)),
-            _ => Place::File(image, FileOffset(number)),
-        };
-        let mode = Mode::ALL[(low >> 1 & 7) as usize];
-        Self { machine: MachineId((high >> 38) as u32), place, mode, is_return: low & 1 == 1 }
-    }
-}
-
-impl Ord for Packed {
+impl Ord for PackedFrame {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let whole = |it: &Self| u128::from(it.high) << 64 | u128::from(it.low);
@@ -48,7 +50,7 @@ impl Ord for Packed {
     }
 }
 
-impl PartialOrd for Packed {
+impl PartialOrd for PackedFrame {
     #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))

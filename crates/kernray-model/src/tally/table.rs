@@ -1,0 +1,96 @@
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+
+/// So many keys are looked up together.
+pub const BATCH: usize = 256;
+
+/// A hash map that keeps its entries in the order in which they came, and is too large for the
+/// processor's cache. It takes keys in batches, so that it waits for many misses at once.
+pub struct Table<K, V> {
+    entries: Vec<(K, V)>,
+    /// At most half full, and searched linearly. A slot has one more than an entry's place in the
+    /// bits that `mask` covers, and part of its hash in the others; 0 is free.
+    slots: Vec<u32>,
+    mask: u32,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), slots: Vec::new(), mask: 0 }
+    }
+}
+
+impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
+    /// Calls `visit` for each of at most [`BATCH`] items, with the place and value of its key.
+    #[inline]
+    pub fn find_all<T>(
+        &mut self,
+        batch: &[T],
+        key: impl Fn(&T) -> &K,
+        mut visit: impl FnMut(&T, u32, &mut V),
+    ) {
+        if self.slots.len() < 2 * (self.entries.len() + BATCH) {
+            self.grow();
+        }
+        let (mut hashes, mut slots) = ([0; BATCH], [0; BATCH]);
+        hashes.iter_mut().zip(batch).for_each(|(hashed, item)| *hashed = hash(key(item)));
+        // Nothing in these two loops waits for what it reads, so the reads go side by side.
+        slots.iter_mut().zip(hashes).for_each(|(slot, it)| *slot = self.slots[self.home(it)]);
+        if let Some(last) = self.entries.len().checked_sub(1) {
+            for slot in slots {
+                let likely = &self.entries[last.min((slot & self.mask).wrapping_sub(1) as usize)];
+                std::hint::black_box(*likely);
+            }
+        }
+        for (item, hashed) in batch.iter().zip(hashes) {
+            let place = self.find(key(item), hashed);
+            visit(item, place as u32, &mut self.entries[place].1);
+        }
+    }
+
+    #[inline]
+    fn find(&mut self, key: &K, hashed: u32) -> usize {
+        let mut at = self.home(hashed);
+        while let slot @ 1.. = self.slots[at] {
+            let place = (slot & self.mask) as usize - 1;
+            if (slot ^ hashed) & !self.mask == 0 && self.entries[place].0 == *key {
+                return place;
+            }
+            at = self.home(at as u32 + 1);
+        }
+        self.entries.push((*key, V::default()));
+        self.slots[at] = hashed & !self.mask | self.entries.len() as u32;
+        self.entries.len() - 1
+    }
+
+    #[inline]
+    fn home(&self, hashed: u32) -> usize {
+        (hashed & self.mask) as usize
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let len = (2 * self.slots.len()).max(4 * BATCH);
+        self.slots.clear();
+        self.slots.resize(len, 0);
+        self.mask = (len - 1) as u32;
+        for ((key, _), number) in self.entries.iter().zip(1..) {
+            let hashed = hash(key);
+            let mut at = self.home(hashed);
+            while self.slots[at] != 0 {
+                at = self.home(at as u32 + 1);
+            }
+            self.slots[at] = hashed & !self.mask | number;
+        }
+    }
+
+    pub fn into_entries(self) -> Vec<(K, V)> {
+        self.entries
+    }
+}
+
+#[inline]
+fn hash(key: &impl Hash) -> u32 {
+    FxBuildHasher.hash_one(key) as u32
+}

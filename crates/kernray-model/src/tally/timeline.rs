@@ -1,0 +1,86 @@
+//! Keeps every sample by itself.
+
+use std::cmp::Ordering;
+
+use rayon::prelude::*;
+
+use super::table::{BATCH, Table};
+use super::{Numbering, Renewal, drain_all};
+use crate::{FrameId, PackedFrame, Sample, Task};
+
+#[derive(Default)]
+pub struct Timeline {
+    /// Until the end, a sample's leaf is a place in `leaves`.
+    samples: Vec<Sample>,
+    /// The leaves of the last samples, which have no place yet.
+    pending: Vec<PackedFrame>,
+    leaves: Table<PackedFrame, ()>,
+}
+
+impl Timeline {
+    #[inline(always)]
+    pub fn add(&mut self, sample: Sample, leaf: PackedFrame) {
+        self.samples.push(sample);
+        self.pending.push(leaf);
+        if self.pending.len() == BATCH {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let mut next = self.samples.len() - self.pending.len();
+        self.leaves.find_all(
+            &self.pending,
+            |leaf| leaf,
+            |_, place, ()| {
+                self.samples[next].stack.leaf = FrameId(place);
+                next += 1;
+            },
+        );
+        self.pending.clear();
+    }
+
+    pub fn absorb(&mut self, mut other: Self, renewal: &Renewal) {
+        self.flush();
+        other.flush();
+        let mut leaves = Vec::new();
+        for batch in other.leaves.into_entries().chunks(BATCH) {
+            self.leaves.find_all(batch, |it| &it.0, |_, place, ()| leaves.push(FrameId(place)));
+        }
+        self.samples.reserve_exact(other.samples.len());
+        drain_all(other.samples, |mut sample| {
+            (sample.task, sample.stack.callers) = renewal.of(sample.task, sample.stack.callers);
+            sample.stack.leaf = leaves[sample.stack.leaf.index()];
+            self.samples.push(sample);
+        });
+    }
+
+    /// In time order.
+    pub fn finish(mut self, numbering: &mut Numbering, tasks: &[Task]) -> Vec<Sample> {
+        self.flush();
+        let Self { mut samples, leaves, .. } = self;
+        let number = || {
+            let mut leaves: Vec<_> = leaves.into_entries().into_iter().zip(0..).collect();
+            leaves.par_sort_unstable_by_key(|&((leaf, ()), _)| leaf);
+            let mut ids = vec![FrameId(0); leaves.len()];
+            leaves.into_iter().for_each(|((leaf, ()), place)| ids[place] = numbering.id(leaf));
+            ids
+        };
+        let order = |a: &Sample, b: &Sample| {
+            if a.time == b.time { break_tie(a, b, tasks) } else { a.time.cmp(&b.time) }
+        };
+        let (ids, ()) = rayon::join(number, || samples.par_sort_unstable_by(order));
+        samples.par_iter_mut().for_each(|it| it.stack.leaf = ids[it.stack.leaf.index()]);
+        samples
+    }
+}
+
+/// Threads take chunks in any order, so ties must be broken by what the samples hold.
+#[cold]
+fn break_tie(a: &Sample, b: &Sample, tasks: &[Task]) -> Ordering {
+    let rest = |it: &Sample| {
+        let Task { cpu, tid, .. } = tasks[it.task.index()];
+        (cpu, tid, it.event, it.address, it.period)
+    };
+    rest(a).cmp(&rest(b))
+}
