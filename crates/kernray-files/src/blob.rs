@@ -5,6 +5,14 @@ use std::sync::Arc;
 
 use crate::{Compression, Spool};
 
+/// Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
+const PAGE: u64 = 4096;
+/// Those of them that we have a use for. Of the others, some never end, and some lose what is read.
+const KERNELS_OWN: [&str; 4] = ["kallsyms", "modules", "notes", "osrelease"];
+const LARGEST_KERNELS_OWN: u64 = 256 << 20;
+/// A sparse file, or /proc/kcore, has room for any false length.
+const LARGEST_READ: u64 = 4 << 30;
+
 /// Bytes that many threads can read at any offset.
 #[derive(Clone, Debug)]
 pub enum Blob {
@@ -17,8 +25,7 @@ impl Blob {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
-        // Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
-        if metadata.is_file() && metadata.len() > 4096 {
+        if metadata.is_file() && metadata.len() > PAGE {
             Ok(Self::File { file: file.into(), start: 0, len: metadata.len() })
         } else {
             Self::collect(file)
@@ -27,10 +34,17 @@ impl Blob {
 
     /// Opens a path that came out of a recording, which must not make us wait on a FIFO or device.
     pub fn open_regular(path: &Path) -> io::Result<Self> {
-        if !fs::metadata(path)?.is_file() {
-            return Err(io::Error::other("not a regular file"));
+        // To open a device may be enough to set it off, so we look first. We look again after,
+        // since the path may have changed in between.
+        regular_len(fs::metadata(path)?)?;
+        let file = open_without_waiting(path)?;
+        match regular_len(file.metadata()?)? {
+            len if len > PAGE => Ok(Self::File { file: file.into(), start: 0, len }),
+            _ if KERNELS_OWN.iter().any(|name| path.ends_with(name)) => {
+                Self::collect(file.take(LARGEST_KERNELS_OWN))
+            }
+            len => Self::collect(file.take(len)),
         }
-        Self::open(path)
     }
 
     /// Reads a stream to its end.
@@ -46,6 +60,23 @@ impl Blob {
             Some(compression) => Self::collect(compression.decoder(self.reader(), self.len())?),
             None => Ok(self),
         }
+    }
+
+    /// The same, but a cut costs only what follows it. The flag says that there was one.
+    pub fn decompressed_up_to_a_cut(self) -> io::Result<(Self, bool)> {
+        let Some(compression) = Compression::detect(&self.head(8)?) else {
+            return Ok((self, false));
+        };
+        let mut spool = Spool::default();
+        let is_cut =
+            match io::copy(&mut compression.decoder(self.reader(), self.len())?, &mut spool) {
+                Ok(_) => false,
+                Err(cut) if cut.kind() == io::ErrorKind::UnexpectedEof && spool.position() > 0 => {
+                    true
+                }
+                Err(error) => return Err(error),
+            };
+        Ok((spool.finish()?, is_cut))
     }
 
     pub fn len(&self) -> u64 {
@@ -66,7 +97,7 @@ impl Blob {
             Self::File { file, start, .. } => {
                 read_exact_at(file, start + offset, buffer).map_err(|error| {
                     if error.kind() == io::ErrorKind::UnexpectedEof {
-                        io::Error::other("it shrank while being read")
+                        io::Error::other("it shrank while being read; run again once it is whole")
                     } else {
                         error
                     }
@@ -82,6 +113,10 @@ impl Blob {
     /// Reads a range. A false `len` fails before anything is allocated.
     pub fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         self.check(offset, len)?;
+        if len > LARGEST_READ {
+            let message = format!("{len} bytes are more than kernray reads in one piece");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+        }
         let mut bytes = vec![0; usize::try_from(len).map_err(io::Error::other)?];
         self.fill(offset, &mut bytes)?;
         Ok(bytes)
@@ -121,6 +156,23 @@ impl Blob {
         let message = format!("{len} bytes at byte {offset} lie beyond its end");
         Err(io::Error::new(io::ErrorKind::UnexpectedEof, message))
     }
+}
+
+fn regular_len(metadata: fs::Metadata) -> io::Result<u64> {
+    metadata
+        .is_file()
+        .then_some(metadata.len())
+        .ok_or_else(|| io::Error::other("not a regular file"))
+}
+
+fn open_without_waiting(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        libc::O_NONBLOCK | libc::O_NOCTTY,
+    );
+    options.read(true).open(path)
 }
 
 #[cfg(unix)]

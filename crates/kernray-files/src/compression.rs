@@ -1,9 +1,13 @@
 use std::io::{self, BufReader, Read};
 
+use crate::Blob;
+
 /// Real recordings shrink up to about 100 times, when they are mostly copied stacks.
 const MOST_GROWTH: u64 = 1000;
 /// What any input may grow to, however small it is.
 const ALWAYS_ALLOWED: u64 = 256 << 20;
+/// Four times what `xz -9` takes. zstd has a like limit of its own.
+const MOST_DICTIONARY_KIB: u32 = 257 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -27,33 +31,71 @@ impl Compression {
         len.saturating_mul(MOST_GROWTH).max(ALWAYS_ALLOWED)
     }
 
-    /// Decompresses `len` bytes of `input`, failing past [`Self::limit`].
+    /// Decompresses `len` bytes of `input`. It fails with `FileTooLarge` past [`Self::limit`], and
+    /// with `UnexpectedEof` where the input is cut.
     pub fn decoder<'a>(self, input: impl Read + 'a, len: u64) -> io::Result<impl Read + 'a> {
         let input = BufReader::with_capacity(64 << 10, input);
         let inner: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-            Self::Xz => Box::new(lzma_rust2::XzReader::new(input, true)),
+            Self::Xz => {
+                Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MOST_DICTIONARY_KIB))
+            }
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
         };
-        Ok(Limited { inner, left: Self::limit(len) })
+        Ok(Limited { inner, allowance: Allowance::of(len) })
+    }
+}
+
+/// What may still come out of one file, in however many pieces and layers it is compressed.
+pub struct Allowance(u64);
+
+impl Allowance {
+    /// For a file of this length.
+    pub fn of(len: u64) -> Self {
+        Self(Compression::limit(len))
+    }
+
+    pub fn spend(&mut self, len: u64) -> io::Result<()> {
+        let refusal = || {
+            let message = format!(
+                "it grows over {MOST_GROWTH} times when decompressed; if that is right, store it \
+                 uncompressed"
+            );
+            io::Error::new(io::ErrorKind::FileTooLarge, message)
+        };
+        self.0 = self.0.checked_sub(len).ok_or_else(refusal)?;
+        Ok(())
+    }
+
+    /// Spends what a file inside this one will grow to. Damage is for its reader to tell.
+    pub fn spend_on(&mut self, inner: &Blob) -> io::Result<()> {
+        let Some(compression) = Compression::detect(&inner.head(8)?) else { return Ok(()) };
+        let mut decoder = compression.decoder(inner.reader(), u64::MAX)?;
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(read @ 1..) = decoder.read(&mut buffer) {
+            self.spend(read as u64)?;
+        }
+        Ok(())
     }
 }
 
 struct Limited<R> {
     inner: R,
-    left: u64,
+    allowance: Allowance,
 }
 
 impl<R: Read> Read for Limited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = self.inner.read(buffer).map_err(|error| {
-            io::Error::new(error.kind(), format!("its compressed data is damaged or cut ({error})"))
+            let message = match error.kind() {
+                io::ErrorKind::UnexpectedEof => "its compressed data is cut; copy it again".into(),
+                io::ErrorKind::OutOfMemory => {
+                    "it needs too much memory to decompress; decompress it first".into()
+                }
+                _ => format!("its compressed data cannot be read ({error})"),
+            };
+            io::Error::new(error.kind(), message)
         })?;
-        self.left = self.left.checked_sub(read as u64).ok_or_else(|| {
-            io::Error::other(format!(
-                "it grows over {MOST_GROWTH} times when decompressed; decompress it first if that is right"
-            ))
-        })?;
-        Ok(read)
+        self.allowance.spend(read as u64).map(|()| read)
     }
 }

@@ -2,6 +2,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::same::followed;
+
 /// A recording that grows in place, so that it can be read however its writer ends.
 ///
 /// Nothing is touched before the first write, which renames an earlier file to `PATH.old`. Like
@@ -14,7 +16,7 @@ pub struct Journal {
 impl Journal {
     /// Fails now if it is plain that the first write would.
     pub fn new(path: &Path) -> io::Result<Self> {
-        let mut journal = Self { path: std::path::absolute(path)?, file: None };
+        let mut journal = Self { path: followed(path)?, file: None };
         if path.metadata().is_ok_and(|existing| !existing.is_file()) {
             // A device or pipe is written to as it is.
             journal.file = Some(File::create(path)?);
@@ -65,5 +67,18 @@ mod tests {
         journal.write_all(b"new").unwrap();
         assert_eq!([read("out"), read("out.old")], ["new", "old"]);
         assert!(Journal::new(&folder.path().join("missing/out")).is_err());
+    }
+
+    /// /dev/stdout is such a link when it is redirected.
+    #[cfg(unix)]
+    #[test]
+    fn a_link_stays_where_it_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        fs::write(&file, "old").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        Journal::new(&link).unwrap().write_all(b"new").unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(file).unwrap(), b"new");
     }
 }

@@ -12,9 +12,9 @@ mod same;
 mod spool;
 
 pub use blob::{Blob, BlobReader};
-pub use compression::Compression;
+pub use compression::{Allowance, Compression};
 pub use journal::Journal;
 pub use open_limit::raise_open_limit;
-pub use replace::replace;
+pub use replace::{replace, replace_own};
 pub use same::is_same_file;
 pub use spool::Spool;

@@ -2,30 +2,42 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-/// Writes `path` whole or not at all. A new file is private to its owner, since recordings and
-/// what is made of them hold kernel addresses; an existing one keeps its permissions.
+use crate::same::followed;
+
+/// Writes a path that the user named, whole or not at all. A link is followed.
 pub fn replace<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<T> {
-    let write_to = |file: &File| {
-        let mut out = BufWriter::with_capacity(256 << 10, file);
-        let result = write(&mut out)?;
-        out.flush().map(|()| result)
-    };
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+    if path.metadata().is_ok_and(|existing| !existing.is_file()) {
         // A device or pipe, such as /dev/stdout, cannot be renamed over.
-        return write_to(&File::create(path)?);
+        return buffered(&File::create(path)?, write);
     }
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    let result = write_to(draft.as_file())?;
-    if let Some(metadata) = existing {
-        draft.as_file().set_permissions(metadata.permissions())?;
+    replace_own(&followed(path)?, write)
+}
+
+/// The same in a folder of ours, where a link or FIFO in the way is replaced like any file.
+///
+/// A new file is private to its owner, since recordings and what is made of them hold kernel
+/// addresses; an existing one keeps its permissions.
+pub fn replace_own<T>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    let draft =
+        tempfile::NamedTempFile::with_prefix_in(".kernray-", path.parent().unwrap_or(path))?;
+    let result = buffered(draft.as_file(), write)?;
+    if let Some(existing) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) {
+        draft.as_file().set_permissions(existing.permissions())?;
     }
-    draft.persist(&path)?;
+    draft.persist(path)?;
     Ok(result)
+}
+
+fn buffered<T>(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+    let mut out = BufWriter::with_capacity(256 << 10, file);
+    let result = write(&mut out)?;
+    out.flush().map(|()| result)
 }
 
 #[cfg(test)]

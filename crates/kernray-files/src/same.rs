@@ -1,7 +1,12 @@
-use std::path::{self, Path};
+use std::io;
+use std::path::{self, Path, PathBuf};
 
 /// Whether two paths lead to one file, or will once it exists.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
-    let real = |path: &Path| path.canonicalize().or_else(|_| path::absolute(path)).ok();
-    real(one).is_some_and(|one| Some(one) == real(other))
+    followed(one).is_ok_and(|one| followed(other).is_ok_and(|other| one == other))
+}
+
+/// Where a path leads, whether or not anything is there yet.
+pub(crate) fn followed(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize().or_else(|_| path::absolute(path))
 }

@@ -5,7 +5,7 @@
 
 use std::io::{self, Write};
 
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,8 @@ use crate::Error;
 
 const MANIFEST: &str = "kernray-bundle.json";
 const VERSION: u32 = 1;
-const LARGEST_MANIFEST: u64 = 64 << 20;
+const LARGEST_MANIFEST: u64 = 16 << 20;
+const MOST_FILES: usize = 65_536;
 
 pub struct Bundle {
     /// When the recording was written, in seconds since 1970.
@@ -43,6 +44,12 @@ pub struct Label {
     pub module: Option<String>,
 }
 
+/// What every version of the manifest has.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     version: u32,
@@ -66,37 +73,50 @@ impl Bundle {
         head.starts_with(MANIFEST.as_bytes())
     }
 
-    pub fn read(archive: &Blob) -> Result<Self, Error> {
+    /// Of an archive that is known to be cut, this gives what is left.
+    pub fn read(archive: &Blob, is_cut: bool, allowance: &mut Allowance) -> Result<Self, Error> {
         let damaged = |offset| Error::Damaged { offset, what: "the bundle is cut or malformed" };
         let mut members = Vec::new();
-        let mut end = 0;
+        let (mut end, mut cut_member) = (0, None);
         for entry in tar::Archive::new(archive.reader()).entries_with_seek()?.raw(true) {
-            let entry = entry.map_err(|_| damaged(end))?;
-            members.push(
-                archive.slice(entry.raw_file_position(), entry.size()).map_err(|_| damaged(end))?,
-            );
-            end = entry.raw_file_position() + entry.size();
+            let Ok(entry) = entry else { break };
+            let start = entry.raw_file_position();
+            if entry.size() > archive.len() - start {
+                cut_member = Some(archive.slice(start, archive.len() - start)?);
+                break;
+            }
+            Error::at_most(MOST_FILES, members.len(), "files")?;
+            members.push(archive.slice(start, entry.size())?);
+            end = start + entry.size();
         }
         let mut members = members.into_iter();
         let json = members.next().ok_or(damaged(0))?.head(LARGEST_MANIFEST)?;
-        let manifest: serde_json::Value = serde_json::from_slice(&json).map_err(|_| damaged(0))?;
-        if let Some(version) =
-            manifest["version"].as_u64().filter(|&version| version > VERSION.into())
-        {
+        let Versioned { version } = serde_json::from_slice(&json).map_err(|_| damaged(0))?;
+        if version > VERSION.into() {
             return Err(Error::TooNew(version.try_into().unwrap_or(u32::MAX)));
         }
         let Manifest { written, recording, symbols, .. } =
-            serde_json::from_value(manifest).map_err(|_| damaged(0))?;
-        let mut next = || members.next().ok_or(damaged(end));
+            serde_json::from_slice(&json).map_err(|_| damaged(0))?;
+        Error::at_most(MOST_FILES, symbols.len(), "files")?;
         let mut bundle = Self { written, parts: Vec::new(), symbols: Vec::new() };
+        let what_is_left = |bundle| if is_cut { Ok(bundle) } else { Err(damaged(end)) };
         for name in recording {
-            bundle.parts.push((name, next()?));
+            // Half a recording is still one, while half a list of symbols would give wrong names.
+            let Some(part) = members.next().or_else(|| cut_member.take().filter(|_| is_cut)) else {
+                return what_is_left(bundle);
+            };
+            bundle.parts.push((name, part));
         }
         for Listed { label, same_as } in symbols {
             let contents = match same_as {
-                Some(earlier) => bundle.symbols.get(earlier).ok_or(damaged(0))?.1.clone(),
-                None => next()?,
+                Some(earlier) => {
+                    let (_, contents) = bundle.symbols.get(earlier).ok_or(damaged(0))?;
+                    allowance.spend(contents.len())?;
+                    Some(contents.clone())
+                }
+                None => members.next(),
             };
+            let Some(contents) = contents else { return what_is_left(bundle) };
             bundle.symbols.push((label, contents));
         }
         Ok(bundle)

@@ -1,5 +1,9 @@
 //! From the linker's names to the programmer's.
 
+use std::fmt::{self, Write};
+
+const LONGEST_NAME: usize = 64 << 10;
+
 /// The words that compilers put after a dot for a part or specialised copy of a function.
 const CLONE_KINDS: [&str; 10] = [
     "cold",
@@ -26,13 +30,25 @@ pub fn demangle(name: &str) -> Option<String> {
     let rust = || {
         // rustc-demangle would drop this suffix, and only this one.
         let (name, copy) = name.split_at(name.find(".llvm.").unwrap_or(name.len()));
-        Some(format!("{:#}{copy}", rustc_demangle::try_demangle(name).ok()?))
+        let (symbol, mut text) = (rustc_demangle::try_demangle(name).ok()?, Bounded::default());
+        write!(text, "{symbol:#}{copy}").ok().map(|()| text.0)
     };
-    let demangled = is_rust
-        .then(rust)
-        .flatten()
-        .or_else(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok())?;
-    Some(demangled + suffix)
+    let cpp = || {
+        let (symbol, mut text) = (cpp_demangle::Symbol::new(name).ok()?, Bounded::default());
+        symbol.structured_demangle(&mut text, &Default::default()).ok().map(|()| text.0)
+    };
+    Some(is_rust.then(rust).flatten().or_else(cpp)? + suffix)
+}
+
+/// A mangled name refers to its own parts, so a few bytes more can double its length.
+#[derive(Default)]
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0 += text;
+        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+    }
 }
 
 /// The function that `name` is a clone, a part or the padding of; else `name` itself.

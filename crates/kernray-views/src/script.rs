@@ -62,6 +62,8 @@ impl<'a> Printer<'a> {
     fn new(profile: &'a Profile, filter: &'a Filter, chains: bool) -> Self {
         let recording = &profile.recording;
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
+        // Formatting panics at a greater width.
+        let width = width.min(u16::MAX.into());
         let events = recording.events.iter().map(|e| format!(" {:>width$}: ", escaped(&e.name)));
         Self {
             recording,

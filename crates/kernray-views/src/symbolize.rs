@@ -36,11 +36,11 @@ pub fn write_text(
     for reply in replies {
         let added = additions(reply, look);
         if reply.is_alone {
-            let indent = width(&String::from_utf8_lossy(body));
+            let indent = " ".repeat(width(&String::from_utf8_lossy(body)));
             for (index, text) in added.iter().enumerate() {
                 if index > 0 {
                     out.write_all(ending)?;
-                    write!(out, "{:indent$}", "")?;
+                    out.write_all(indent.as_bytes())?;
                 }
                 write!(out, "  {text}")?;
             }

@@ -79,6 +79,7 @@ impl PerfData {
                 what: "it describes no event",
             });
         }
+        Error::at_most_of_each(scan.attrs.list().len(), scan.guests.len())?;
         if scan.extras.is_unfinished {
             scan.losses.flaw.get_or_insert(Flaw::Interrupted);
         }

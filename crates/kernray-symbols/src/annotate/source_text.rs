@@ -60,9 +60,8 @@ impl SourceRoot {
 }
 
 fn read(path: &Path) -> Option<Vec<String>> {
-    // Files in /proc claim to be empty, and reading some of them never ends.
-    path.metadata().ok().filter(|file| (1..=LARGEST_FILE).contains(&file.len()))?;
-    let bytes = text::decode(Blob::open_regular(path).ok()?.into_bytes().ok()?);
+    let file = Blob::open_regular(path).ok().filter(|it| (1..=LARGEST_FILE).contains(&it.len()))?;
+    let bytes = text::decode(file.into_bytes().ok()?);
     Some(String::from_utf8_lossy(&bytes).lines().map(without_tabs).collect())
 }
 

@@ -8,6 +8,9 @@ use super::sections::Slice;
 use super::unit::{Unit, Value};
 use super::{Flaw, Result};
 
+/// Rust and C++ nest a hundred deep, and each inlined call becomes a frame of every sample in it.
+const DEEPEST: usize = 1024;
+
 /// One place where a function was inlined.
 pub struct Call {
     pub origin: Entry,
@@ -77,6 +80,9 @@ pub fn find(unit: &Unit, addresses: &[u64]) -> Result<Scopes> {
             _ => entries.skip_attributes(abbreviation.attributes())?,
         }
         if abbreviation.has_children() {
+            if open.len() == DEEPEST {
+                return Err(Flaw::Damaged(format!("its entries are nested over {DEEPEST} deep")));
+            }
             open.push(inside);
         }
     }

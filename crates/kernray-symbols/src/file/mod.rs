@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use kernray_model::{BuildId, Family, LinkAddress};
+use kernray_model::{BuildId, Family, LinkAddress, Reason};
 use rustc_hash::FxHashMap;
 
 use self::elf::{Elf, Section};
@@ -24,6 +24,7 @@ use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
 use crate::dwarf::{Dwarf, Flaw, Location};
 use crate::once::racing;
+use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolTable, TableBuilder};
 
 pub struct SymbolFile {
@@ -54,6 +55,16 @@ impl SymbolFile {
 
     pub fn table(&self) -> &SymbolTable {
         self.table.get_or_init(|| self.table_with(None))
+    }
+
+    pub fn require_functions(&self) -> Result<(), Rejection> {
+        match &self.elf {
+            _ if !self.table().is_empty() => Ok(()),
+            Some(elf) if elf.has_damaged_symbols() => {
+                reject(Reason::Unreadable, "has a damaged symbol table, or shrank while being read")
+            }
+            _ => reject(Reason::Stripped, "is stripped of its symbols"),
+        }
     }
 
     /// This ELF file's functions together with those of its split debug file.

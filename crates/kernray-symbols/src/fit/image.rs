@@ -91,9 +91,7 @@ impl Target<'_> {
     pub fn fit(&self, candidate: &Arc<Candidate>) -> Result<Fit, Rejection> {
         let file = candidate.file()?;
         let mut verdict = self.identity.check(candidate)?;
-        if file.table().is_empty() {
-            return reject(Reason::Stripped, "is stripped of its symbols");
-        }
+        file.require_functions()?;
         if !verdict.is_verified() {
             self.check_length(file, &mut verdict)?;
         }

@@ -90,6 +90,9 @@ impl<'a> ProgramSearch<'a> {
         let mut verdict = self.identify(candidate).or_else(overrule)?;
         let file = candidate.file()?;
         let Some(elf) = &file.elf else { return reject(Reason::Unreadable, "is no ELF file") };
+        if elf.has_full_symbols() {
+            file.require_functions()?;
+        }
         let segments =
             if elf.is_debug_only() { self.guess_segments(elf)? } else { elf.segments.clone() };
         let debug =

@@ -37,6 +37,12 @@ impl BuildIdCache<'_> {
         self.0.join(by_build_id(id))
     }
 
+    /// What a link points to, unless that is outside the cache.
+    fn behind(&self, link: &Path) -> Option<PathBuf> {
+        let cache = self.0.canonicalize().ok()?;
+        link.canonicalize().ok().filter(|target| target.starts_with(cache))
+    }
+
     /// Where a file of this kind would be. Old versions of perf link to the file itself.
     pub(crate) fn path(&self, id: BuildId, kind: &str) -> PathBuf {
         Some(self.link(id))
@@ -91,7 +97,7 @@ impl BuildIdCache<'_> {
         };
         // A program and its debug file share the folder of whichever came first.
         let link = self.link(build_id);
-        if !link.is_dir() {
+        if !self.behind(&link).is_some_and(|folder| folder.is_dir()) {
             let inside: PathBuf =
                 path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
             let folder = inside.join(build_id.to_string());
@@ -104,7 +110,7 @@ impl BuildIdCache<'_> {
         // A smaller file of the same build is a stripped one, and must not displace the whole.
         let stored = link.join(kind);
         if kind == "kallsyms" || !stored.metadata().is_ok_and(|old| old.len() >= contents.len()) {
-            kernray_files::replace(&stored, |out| io::copy(&mut contents.reader(), out))?;
+            kernray_files::replace_own(&stored, |out| io::copy(&mut contents.reader(), out))?;
         }
         Ok(CacheEntry { build_id, path })
     }
@@ -141,9 +147,7 @@ impl BuildIdCache<'_> {
         });
         for entry in &entries {
             let link = self.link(entry.build_id);
-            // The link could have been made to point anywhere.
-            let target = link.canonicalize()?;
-            if target.starts_with(self.0.canonicalize()?) {
+            if let Some(target) = self.behind(&link) {
                 if target.is_dir() { fs::remove_dir_all(target)? } else { fs::remove_file(target)? }
             }
             fs::remove_file(link)?;

@@ -116,5 +116,5 @@ impl Debuginfod {
 
 fn save(path: &Path, write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    kernray_files::replace(path, write)
+    kernray_files::replace_own(path, write)
 }

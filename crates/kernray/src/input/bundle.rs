@@ -4,17 +4,23 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use kernray_files::Allowance;
 use kernray_formats::bundle::Bundle;
 
 use super::{Contents, label};
 
 /// What a bundle holds; any other recording as it is. `name` is the bundle's own.
-pub fn unpack(name: &str, stored: Contents) -> Result<Contents> {
+pub fn unpack(
+    name: &str,
+    stored: Contents,
+    is_cut: bool,
+    allowance: &mut Allowance,
+) -> Result<Contents> {
     let [(_, archive)] = &stored.parts[..] else { return Ok(stored) };
     if !Bundle::recognise(&archive.head(512)?) {
         return Ok(stored);
     }
-    let Bundle { written, parts, symbols } = Bundle::read(archive)?;
+    let Bundle { written, parts, symbols } = Bundle::read(archive, is_cut, allowance)?;
     let packed = symbols.into_iter().filter_map(|(label, file)| label::unpack(name, label, file));
     let written = UNIX_EPOCH.checked_add(Duration::from_secs(written)).unwrap_or(stored.written);
     Ok(Contents { parts, written, packed: packed.collect() })

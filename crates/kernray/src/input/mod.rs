@@ -4,6 +4,7 @@ pub mod bundle;
 pub mod label;
 mod perf;
 mod stream;
+mod unwrapped;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -16,6 +17,7 @@ use kernray_formats::{Error, Progress};
 use kernray_model::{Detail, Recording, Role, Severity};
 use kernray_symbols::{Packed, Search};
 
+use self::unwrapped::Unwrapped;
 use crate::progress::watched;
 
 /// Managarm's stream has no signature, so in a bundle its name tells what it is.
@@ -51,6 +53,8 @@ pub struct Input {
     pub name: String,
     pub contents: Contents,
     reader: Box<dyn Reader>,
+    /// It is compressed as a whole, and that is cut.
+    is_cut: bool,
 }
 
 /// A recording as it is stored.
@@ -75,32 +79,35 @@ impl Input {
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let stored = if is_stdin { None } else { modified(path) };
         let open = |progress: &Progress| {
-            let parts = match () {
-                () if is_stdin => one_part(Blob::collect(io::stdin().lock())?)?,
-                () if path.is_dir() => perf::parts_of_folder(path)?,
-                () => one_part(Blob::open(path)?)?,
+            let Unwrapped { parts, is_cut, mut allowance } = match () {
+                () if is_stdin => Unwrapped::file(Blob::collect(io::stdin().lock())?)?,
+                () if path.is_dir() => Unwrapped::folder(perf::parts_of_folder(path)?),
+                () => Unwrapped::file(Blob::open(path)?)?,
             };
             let loose = Contents {
                 parts,
                 written: stored.unwrap_or_else(SystemTime::now),
                 packed: Vec::new(),
             };
-            let mut contents = bundle::unpack(&name, loose)?;
+            let mut contents = bundle::unpack(&name, loose, is_cut, &mut allowance)?;
             if let (Dialect::Managarm, [(part, _)]) = (dialect, &mut contents.parts[..]) {
                 *part = MANAGARM_PART.into();
             }
-            anyhow::Ok((by_content(&contents.parts, progress)?, contents))
+            let reader = by_content(&contents.parts, progress)?;
+            for file in contents.packed.iter().chain(&reader.saved_symbols(&name)) {
+                allowance.spend_on(&file.contents)?;
+            }
+            anyhow::Ok(Self { name: name.clone(), contents, reader, is_cut })
         };
-        let (reader, contents) = watched("Opening", open).with_context(|| name.clone())?;
-        Ok(Self { name, contents, reader })
+        watched("Opening", open).with_context(|| name.clone())
     }
 
     /// A recording that was just made, and lies in no file.
     pub fn in_memory(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        let parts = one_part(Blob::Memory(bytes))?;
+        let parts = Unwrapped::file(Blob::Memory(bytes))?.parts;
         let reader = by_content(&parts, &Progress::default())?;
         let contents = Contents { parts, written: SystemTime::now(), packed: Vec::new() };
-        Ok(Self { name: name.into(), contents, reader })
+        Ok(Self { name: name.into(), contents, reader, is_cut: false })
     }
 
     /// The symbols that the recorder saved inside it. [`Contents::packed`] lie beside it.
@@ -148,12 +155,9 @@ impl Input {
 
     fn dated(&self, mut recording: Recording) -> Recording {
         recording.header.written = Some(self.contents.written);
+        recording.notes.extend(self.is_cut.then(unwrapped::cut));
         recording
     }
-}
-
-fn one_part(blob: Blob) -> Result<Vec<(String, Blob)>> {
-    Ok(vec![("data".into(), blob.decompressed().context("cannot be decompressed")?)])
 }
 
 fn by_content(parts: &[(String, Blob)], progress: &Progress) -> Result<Box<dyn Reader>> {

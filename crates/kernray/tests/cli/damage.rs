@@ -1,8 +1,11 @@
 //! A killed, cut or overwritten recording gives every sample that can be trusted.
 
+use std::io::{Read, Write};
 use std::ops::Range;
+use std::sync::{LazyLock, OnceLock};
 
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::example;
@@ -63,6 +66,15 @@ fn cut_inside_a_compressed_stream() {
 }
 
 #[test]
+fn cut_after_all_that_was_compressed_as_a_whole() {
+    for file in [gzip(&recording().pipe()), xz(&recording().pipe())] {
+        let report = report(&file[..file.len() - 4]);
+        assert_eq!(report.names(), ["schedule: 40", "vfs_read: 60"]);
+        report.fix("truncated");
+    }
+}
+
+#[test]
 fn overwritten_in_the_middle() {
     let data = recording();
     for junk in [0x00, 0xff, b'x'] {
@@ -75,11 +87,13 @@ fn overwritten_in_the_middle() {
     }
 }
 
+fn field(file: &[u8], at: usize, size: usize) -> usize {
+    file[at..at + size].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
+}
+
 /// Where each sample of a sound, little-endian recording lies.
 fn samples_in(file: &[u8]) -> Vec<Range<usize>> {
-    let number = |at: usize, size: usize| {
-        file[at..at + size].iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte))
-    };
+    let number = |at, size| field(file, at, size);
     let (mut start, mut samples) = (number(40, 8), Vec::new());
     while start < number(40, 8) + number(48, 8) {
         let end = start + number(start + 6, 2);
@@ -91,6 +105,95 @@ fn samples_in(file: &[u8]) -> Vec<Range<usize>> {
 
 fn example() -> Vec<u8> {
     std::fs::read(format!("{}/perf.data", example::FOLDER)).unwrap()
+}
+
+/// The example in each of the forms that a recording is stored in.
+#[derive(Clone, Copy, Debug)]
+enum Form {
+    Pipe,
+    CompressedRecords,
+    Gzip,
+    Xz,
+    Zstd,
+    Bundle,
+}
+
+/// A file, and for some of its lengths how many samples are whole by then.
+type Stored = (Vec<u8>, Vec<(usize, usize)>);
+
+/// Compressed data can be read only up to the end of a block, so these are short.
+const BLOCK: usize = 8 << 10;
+
+impl Form {
+    const ALL: &[Self] =
+        &[Self::Pipe, Self::CompressedRecords, Self::Gzip, Self::Xz, Self::Zstd, Self::Bundle];
+
+    fn stored(self) -> &'static Stored {
+        static ALL: [OnceLock<Stored>; Form::ALL.len()] = [const { OnceLock::new() }; _];
+        ALL[self as usize].get_or_init(|| self.store())
+    }
+
+    fn store(self) -> Stored {
+        let (plain, samples) = (example(), samples_in(&example()));
+        let whole_in = |len: usize| samples.iter().filter(|sample| sample.end <= len).count();
+        let records = field(&plain, 40, 8)..field(&plain, 40, 8) + field(&plain, 48, 8);
+        let (mut file, mut marks) = (Vec::new(), Vec::new());
+        // Each block is a stream of its own, or ends in a flush.
+        let mut blocks = |file: &mut Vec<u8>,
+                          bytes: &[u8],
+                          at: isize,
+                          pack: &mut dyn FnMut(&[u8]) -> Vec<u8>| {
+            for (block, end) in bytes.chunks(BLOCK).zip((BLOCK..).step_by(BLOCK)) {
+                file.extend(pack(block));
+                marks.push((file.len(), whole_in(end.saturating_add_signed(at))));
+            }
+        };
+        match self {
+            Self::Pipe => {
+                file = pipe_header(&plain);
+                let end = |sample: &Range<usize>| file.len() + sample.end - records.start;
+                marks = samples.iter().map(end).zip(1..).collect();
+                file.extend(&plain[records]);
+            }
+            Self::CompressedRecords => {
+                let mut stream = zstd::Encoder::new(Vec::new(), 1).unwrap();
+                file = pipe_header(&plain);
+                blocks(&mut file, &plain[records.clone()], records.start as isize, &mut |block| {
+                    stream.write_all(block).and_then(|()| stream.flush()).unwrap();
+                    record(PerfData::COMPRESSIONS[0], &std::mem::take(stream.get_mut()))
+                });
+            }
+            Self::Gzip => blocks(&mut file, &plain, 0, &mut gzip),
+            Self::Xz => blocks(&mut file, &plain, 0, &mut xz),
+            Self::Zstd => blocks(&mut file, &plain, 0, &mut zstd),
+            Self::Bundle => {
+                let start = ARCHIVE.windows(8).position(|it| it == b"PERFILE2").unwrap();
+                blocks(&mut file, &ARCHIVE, -(start as isize), &mut zstd);
+            }
+        }
+        (file, marks)
+    }
+}
+
+/// A bundle of the example and one of its kernels' lists, decompressed.
+static ARCHIVE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut list = String::new();
+    let packed = std::fs::read(format!("{}/host.kallsyms.xz", example::FOLDER)).unwrap();
+    lzma_rust2::XzReader::new(&packed[..], false).take(30_000).read_to_string(&mut list).unwrap();
+    let lab = Lab::empty().with("perf.data", example()).with("list", list);
+    lab.output("bundle --symbols-from host=list --trust-symbols -o b");
+    zstd::decode_all(std::fs::File::open(lab.path("b")).unwrap()).unwrap()
+});
+
+fn record(kind: u32, body: &[u8]) -> Vec<u8> {
+    X86_64.bytes().u32(kind).u16(0).u16(8 + body.len() as u16).raw(body).data
+}
+
+/// What would stand before the records of a file with one event, had perf written it to a pipe.
+fn pipe_header(file: &[u8]) -> Vec<u8> {
+    const ATTR: u32 = 64;
+    let attr = &file[field(file, 24, 8)..][..field(file, 16, 8) - 16];
+    [&b"PERFILE2"[..], &16_u64.to_le_bytes(), &record(ATTR, attr)].concat()
 }
 
 /// The samples read, or none after a clear refusal.
@@ -116,6 +219,36 @@ proptest! {
         let file = example();
         let whole = samples_in(&file).iter().filter(|sample| sample.end <= len).count();
         prop_assert_eq!(samples_read(&file[..len]), whole);
+    }
+
+    #[test]
+    fn nor_in_any_other_form(form in select(Form::ALL), at: Index) {
+        let (file, marks) = form.stored();
+        let len = at.index(file.len());
+        let (before, after) = marks.split_at(marks.partition_point(|&(end, _)| end <= len));
+        let least = before.last().map_or(0, |&(_, whole)| whole);
+        let most = match form {
+            Form::Pipe => least,
+            _ => after.first().map_or(least, |&(_, whole)| whole),
+        };
+        let read = samples_read(&file[..len]);
+        prop_assert!((least..=most).contains(&read), "read {read}, not {least} to {most}");
+    }
+
+    #[test]
+    fn junk_in_any_form_never_crashes(
+        form in select(Form::ALL),
+        changes in prop::collection::vec(any::<(Index, u8)>(), 1..12),
+    ) {
+        let is_bundle = matches!(form, Form::Bundle);
+        let mut file = if is_bundle { ARCHIVE.clone() } else { form.stored().0.clone() };
+        for (at, byte) in changes {
+            // A bundle's own part is at its start.
+            let len = if is_bundle && byte % 4 == 0 { 2048 } else { file.len() };
+            file[at.index(len)] = byte;
+        }
+        // Junk can make one sample out of each record that it hits.
+        prop_assert!(samples_read(&file) <= example::SAMPLES as usize + 12);
     }
 
     #[test]

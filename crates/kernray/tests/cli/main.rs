@@ -19,6 +19,8 @@ mod history;
 #[cfg(target_os = "linux")]
 mod installing;
 mod kernel_images;
+#[cfg(target_os = "linux")]
+mod limits;
 mod linker_maps;
 #[cfg(unix)]
 mod listen;
@@ -26,6 +28,8 @@ mod lists;
 mod logs;
 mod modules;
 mod naming;
+#[cfg(target_os = "linux")]
+mod paths;
 mod peers;
 mod plugin;
 mod probe;
@@ -34,6 +38,8 @@ mod reading;
 #[cfg(target_os = "linux")]
 mod record;
 mod saved_symbols;
+#[cfg(target_os = "linux")]
+mod shrinking;
 mod source;
 mod spans;
 mod streams;

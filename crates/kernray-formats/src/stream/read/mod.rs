@@ -70,6 +70,7 @@ impl Stream {
 
         let mut outline = Recording { events: history.events.list(), ..Recording::default() };
         history.settle(&mut outline);
+        Error::at_most_of_each(outline.events.len(), outline.machines.len())?;
         outline.header.facts = facts(&history, &outline);
         outline.notes = notes(&history, first.is_none() && framed > 0);
         Ok(Some(Self { blob, dialect, first, history, outline }))

@@ -19,6 +19,9 @@ use crate::rejection::Rejection;
 /// Where the first section of a relocatable file is taken to lie. Debug information uses the
 /// address 0 for code that was discarded.
 const RELOCATABLE_BASE: u64 = 0x10000;
+// All that is read stays in the cache, and any number of headers may claim the same bytes.
+const LARGEST_NOTES: u64 = 1 << 20;
+const MOST_NOTES: usize = 32;
 
 pub struct Elf {
     blob: Blob,
@@ -110,10 +113,16 @@ impl Elf {
         };
         let of_type =
             |kind| program_headers.iter().filter(move |segment| segment.p_type(endian) == kind);
-        let in_sections = table.iter().filter_map(|section| section.notes(endian, &cache).ok()?);
-        let in_segments =
-            of_type(elf::PT_NOTE).filter_map(|segment| segment.notes(endian, &cache).ok()?);
-        let build_id = in_sections.chain(in_segments).find_map(|notes| build_id_in(endian, notes));
+        let in_sections = table
+            .iter()
+            .filter(|section| section.sh_size(endian).into() <= LARGEST_NOTES)
+            .filter_map(|section| section.notes(endian, &cache).ok()?);
+        let in_segments = of_type(elf::PT_NOTE)
+            .filter(|segment| segment.file_range(endian).1 <= LARGEST_NOTES)
+            .filter_map(|segment| segment.notes(endian, &cache).ok()?);
+        let mut notes = in_sections.take(MOST_NOTES).chain(in_segments.take(MOST_NOTES));
+        let build_id = notes.find_map(|notes| build_id_in(endian, notes));
+        drop(notes);
 
         let mut sections: Vec<Section> = table.iter().map(section).collect();
         let is_relocatable = header.e_type(endian) == elf::ET_REL;

@@ -8,6 +8,9 @@ use object::{Endian, Endianness, elf};
 use super::{Elf, Section};
 use crate::table::{Binding, TableBuilder};
 
+/// Symbols may share the bytes of their names, but real ones do so only here and there.
+const MOST_SHARING: usize = 16;
+
 /// One entry of a symbol table, of either class.
 pub struct ElfSymbol<'a> {
     pub name: &'a [u8],
@@ -37,6 +40,11 @@ impl Elf {
     pub fn symbol_table(&self) -> Option<&Section> {
         let table = |kind| self.sections.iter().find(|section| section.kind == kind);
         table(elf::SHT_SYMTAB).or_else(|| table(elf::SHT_DYNSYM))
+    }
+
+    pub fn has_damaged_symbols(&self) -> bool {
+        let table = self.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB);
+        table.is_some_and(|table| self.each_symbol(table, |_| {}).is_none())
     }
 
     /// The symbols that were stripped, packed into a section as a small compressed ELF.
@@ -120,10 +128,13 @@ fn each<S: Sym<Endian = Endianness>>(
     names: &[u8],
     mut visit: impl FnMut(ElfSymbol),
 ) -> Option<()> {
+    let mut allowance = (entries.len() + names.len()).saturating_mul(MOST_SHARING);
     for symbol in object::pod::slice_from_all_bytes::<S>(entries).ok()? {
         let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
+        let name = &name[..memchr::memchr(0, name).unwrap_or(name.len())];
+        allowance = allowance.checked_sub(name.len())?;
         visit(ElfSymbol {
-            name: &name[..memchr::memchr(0, name).unwrap_or(name.len())],
+            name,
             value: symbol.st_value(endian).into(),
             size: symbol.st_size(endian).into(),
             kind: symbol.st_type(),

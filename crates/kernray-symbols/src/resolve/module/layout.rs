@@ -29,9 +29,7 @@ pub fn place(
     let Some(elf) = file.elf.as_ref().filter(|elf| elf.is_relocatable) else {
         return reject(Reason::Unreadable, "is no kernel module");
     };
-    if file.table().is_empty() {
-        return reject(Reason::Stripped, "is stripped of its symbols");
-    }
+    file.require_functions()?;
     let start = match placement {
         Some(Placement::At(address)) => Some(address),
         Some(Placement::Shifted(shift)) => Some(shift.apply(LinkAddress(0))),
