@@ -7,6 +7,7 @@ mod deb;
 mod debian;
 mod downloads;
 mod firefox_profiler;
+mod fuzz;
 mod portable;
 mod process;
 mod test;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Options),
     /// Measure kernray beside its peers, and check that they agree
     Bench(bench::Options),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Options),
     /// Build kernray as one static program for a small board
     Cross(cross::Options),
     /// Check that kernray compiles for macOS and Windows
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Cross(options) => cross::run(&options),
         Task::Portable => portable::run(),
         Task::Deb(options) => deb::run(&options),

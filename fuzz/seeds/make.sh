@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Fills FOLDER/TARGET with first inputs for each fuzzer: make.sh FOLDER
+set -euo pipefail
+mkdir -p "$1"/{bundle,gdb,kernel_image,module,perf_data,stream,symbol_list,work}
+out=$(realpath "$1")
+seeds=$(dirname "$(realpath "$0")")
+root=$seeds/../..
+text=$seeds/text
+kept=$root/crates/kernray/tests/cli/kept
+stream=$root/crates/kernray-formats/src/stream/version-1.kray
+cd "$out/work"
+
+# Several files as one input.
+join() {
+    cat "$1"
+    for file in "${@:2}"; do
+        printf '\n--next file--\n'
+        cat "$file"
+    done
+}
+
+kernel_images() {
+    local kernels=({x86_64,i386,arm64,arm,cortex_m,riscv64}-{cfi,fp}.elf {arm,cortex_m}-exidx.elf)
+    make -s -C "$root/guests" OUT="$PWD" "${kernels[@]/#/$PWD/}"
+    cp "${kernels[@]}" "$out/kernel_image"
+    llvm-objcopy --compress-debug-sections=zlib arm64-cfi.elf "$out/kernel_image/compressed-dwarf"
+
+    for kernel in {x86_64,aarch64_be}:0xffffffff81000000:{44,61,64,70} armv7:0xc0008000:{44,61,64}; do
+        IFS=: read -r machine text_at linux <<<"$kernel"
+        clang --target="$machine-linux-gnueabi" -DLINUX="$linux" -c -o linux.o "$seeds/kallsyms.S"
+        ld.lld -n --build-id=sha1 -Ttext="$text_at" -s -o linux linux.o
+        llvm-objcopy -O binary -j .text linux "$out/kernel_image/raw-$machine-$linux"
+        printf 'MZ\0\0zimg' | cat - <(gzip <linux) >"$out/kernel_image/packed-$machine-$linux"
+    done
+    for packer in xz zstd 'lz4 -l' 'xz -Flzma' bzip2 lzop; do
+        printf 'MZ\0\0zimg' | cat - <($packer -c <linux) >"$out/kernel_image/${packer// /}"
+    done
+}
+
+modules() {
+    for machine in x86_64 i386 aarch64 armv7 riscv64 s390x powerpc64; do
+        clang --target="$machine-linux-gnueabi" -O2 -g -c -o m.ko "$seeds/module.c"
+        cp m.ko "$out/module/$machine"
+        join m.ko "$text/kallsyms" "$text/modules" >"$out/module/$machine-listed"
+    done
+    llvm-objcopy --compress-debug-sections=zlib m.ko "$out/module/compressed-dwarf"
+    xz <m.ko >"$out/module/xz"
+}
+
+symbol_lists() {
+    cp "$text"/{kallsyms,perf-map} .
+    iconv -t UTF-16 kallsyms >utf-16
+    llvm-nm -S arm-cfi.elf >sized
+    for linker in bfd lld; do
+        clang -fuse-ld=$linker -ffunction-sections -nostdlib -static -o /dev/null \
+            -Wl,-Map=$linker.map,-e,heavy,--defsym=outside=heavy "$seeds/module.c"
+    done
+    for list in kallsyms perf-map utf-16 sized {bfd,lld}.map; do
+        join "$text/oops" "$list" "$text/modules" >"$out/symbol_list/$list"
+    done
+}
+
+streams() {
+    for sent in "$stream" "$text/log"; do
+        cp "$sent" "$out/stream"
+        join "$sent" "$text/kallsyms" x86_64-cfi.elf >"$out/stream/named-${sent##*/}"
+    done
+    printf '\2\0\0\0\1\0\0\0\20\1\0\201\377\377\377\377\20\2\0\201\377\377\377\377' >"$out/stream/managarm"
+}
+
+perf_recordings() {
+    cp "$kept/version-1.data" "$out/perf_data"
+    head -c 24000 "$root/examples/host-and-guests/perf.data" >"$out/perf_data/guests"
+    clang -O1 -g -o workload "$root/crates/kernray/tests/cli/workload.c"
+    local record=(perf record --quiet --no-buildid-cache --all-user -F 200)
+    for options in '-e cpu-clock -g' '-e {cpu-clock,task-clock}:S' '-e cpu-clock -z' \
+        '-e cpu-clock --buildid-mmap --call-graph dwarf,256'; do
+        read -ra words <<<"$options"
+        "${record[@]}" "${words[@]}" -o - ./workload >"$out/perf_data/pipe${options// /}"
+        "${record[@]}" "${words[@]}" -o perf.data ./workload
+        join perf.data workload >"$out/perf_data/file${options// /}"
+    done
+}
+
+bundles() {
+    cp "$kept/version-1.bundle" "$out/bundle"
+    zstd -dc "$kept/version-1.bundle" >"$out/bundle/tar"
+    tar -xf "$out/bundle/tar" kernray-bundle.json
+    cp "$stream" stream
+    tar -b 1 -cf "$out/bundle/stream" kernray-bundle.json stream kallsyms sized perf-map
+    for packer in gzip xz; do
+        $packer <"$out/bundle/stream" >"$out/bundle/$packer"
+    done
+}
+
+cp "$seeds"/gdb/* "$out/gdb"
+kernel_images
+modules
+symbol_lists
+streams
+perf_recordings
+bundles

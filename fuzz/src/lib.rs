@@ -1,0 +1,40 @@
+//! What the fuzzers share. Each goes on from parsing to naming and drawing, as the program does,
+//! since most mistakes show only where a parsed value is used.
+
+pub mod recording;
+pub mod symbols;
+mod views;
+
+use std::fs;
+use std::path::PathBuf;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+/// Parts the files of one input. `seeds/make.sh` joins them with it.
+const SEPARATOR: &[u8] = b"\n--next file--\n";
+const MOST_FILES: usize = 4;
+const MOST_MEMORY: u64 = 2 << 30;
+
+pub fn start() {
+    // On one thread, an input always covers the same code.
+    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
+    // libFuzzer's own limit misses memory that is asked for and never touched.
+    let most = Some(MOST_MEMORY);
+    setrlimit(Resource::Data, Rlimit { current: most, maximum: most }).unwrap();
+}
+
+/// There is always one.
+pub fn files(input: &[u8]) -> Vec<&[u8]> {
+    let ends = memchr::memmem::find_iter(input, SEPARATOR).take(MOST_FILES - 1);
+    let mut start = 0;
+    let file = |end| &input[std::mem::replace(&mut start, end + SEPARATOR.len())..end];
+    ends.chain([input.len()]).map(file).collect()
+}
+
+/// A path that is this process's own, and where nothing lies.
+pub fn scratch(name: &str) -> PathBuf {
+    let folder = std::env::temp_dir().join(format!("kernray-fuzz-{}", std::process::id()));
+    fs::create_dir_all(&folder).unwrap();
+    fs::remove_file(folder.join(name)).ok();
+    folder.join(name)
+}

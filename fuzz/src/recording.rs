@@ -1,0 +1,79 @@
+//! From the bytes of a recording to a view of it.
+
+use kernray_files::Blob;
+use kernray_formats::bundle::Label;
+use kernray_formats::perf::PerfData;
+use kernray_formats::stream::{Dialect, Stream};
+use kernray_formats::{Error, Progress};
+use kernray_model::{BuildId, Detail, Recording};
+use kernray_symbols::{Given, Packed, Placement, ProgramUnwinder, Scope, Search, TargetUnwinder};
+
+use crate::views;
+
+pub type Symbols = Vec<(Label, Blob)>;
+
+/// Files that are used whether they fit or not.
+pub fn forced(files: &[&[u8]]) -> Symbols {
+    let label = |index| Label { path: format!("{index}.elf"), is_forced: true, ..Label::default() };
+    (0..).map(label).zip(files.iter().map(|&file| Blob::Memory(file.into()))).collect()
+}
+
+pub fn perf_data(main: Blob, parts: Vec<(String, Blob)>, symbols: Symbols) -> Result<(), Error> {
+    let (progress, choice) = (&Progress::default(), choice(&main));
+    let data = PerfData::open(main, parts, progress)?;
+    let search = &search([symbols, data.saved_files().into()].concat());
+    let outline = data.outline();
+    let unwinder = ProgramUnwinder::new(&outline, search);
+    show(data.read_unwinding(&detail(choice), Some(&unwinder), progress)?, search, choice);
+    Ok(())
+}
+
+pub fn stream(blob: Blob, dialect: Dialect, symbols: Symbols) -> Result<(), Error> {
+    let (progress, choice) = (&Progress::default(), choice(&blob));
+    let Some(stream) = Stream::open(blob, dialect, progress)? else { return Ok(()) };
+    let (search, detail) = (&search(symbols), &detail(choice));
+    let mut recording = stream.read(detail, None, progress)?;
+    if stream.has_copied_stacks() {
+        let unwound = stream.read(detail, Some(&TargetUnwinder::new(&recording, search)), progress);
+        recording = unwound?;
+    }
+    show(recording, search, choice);
+    Ok(())
+}
+
+/// Stands for the command line. It changes with the input, and takes none of its bytes.
+fn choice(blob: &Blob) -> usize {
+    blob.len() as usize
+}
+
+fn detail(choice: usize) -> Detail {
+    let is_flat = choice % 20 == 0;
+    Detail {
+        stacks: !is_flat,
+        comms: true,
+        timeline: matches!(choice % 10, 2 | 6 | 8 | 9),
+        guest_code: choice % 7 == 0,
+        ..Detail::default()
+    }
+}
+
+fn search(symbols: Symbols) -> Search {
+    let packed = symbols.into_iter().map(|(label, contents)| Packed {
+        given: Given {
+            path: label.path.into(),
+            scope: Scope::parse(&label.machine).unwrap_or(Scope::Any),
+            placement: label.place.as_deref().and_then(Placement::parse),
+            is_kernel: label.is_kernel,
+        },
+        contents,
+        build_id: label.build_id.as_deref().and_then(BuildId::from_hex),
+        inode: label.inode,
+        is_forced: label.is_forced,
+        module: label.module,
+    });
+    Search { packed: packed.collect(), ..Search::default() }
+}
+
+fn show(recording: Recording, search: &Search, choice: usize) {
+    views::draw(&views::named(recording, search), choice).unwrap();
+}

@@ -1,0 +1,60 @@
+use std::io;
+
+use kernray_model::query::{Direction, Filter, Graph, Key, Query};
+use kernray_model::{EventId, Profile, Recording};
+use kernray_symbols::{Search, Style};
+use kernray_views::export::{firefox, parquet, pprof, trace};
+use kernray_views::{Look, explain, flame, folded, header, html, notes, report, script, spans};
+
+pub const LOOK: Look = Look { width: Some(80), colour: true };
+
+pub fn style() -> Style {
+    Style { inlines: true, lines: true, code: true, ..Style::default() }
+}
+
+pub fn named(recording: Recording, search: &Search) -> Profile {
+    let names = kernray_symbols::resolve(&recording, search, style());
+    Profile { recording, names }
+}
+
+/// Draws the one view that `choice` picks, since all would be too slow.
+pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
+    let (out, filter) = (&mut io::sink(), &Filter::default());
+    let Recording { samples, spans, calls, .. } = &profile.recording;
+    header::write_text(out, &profile.recording)?;
+    notes::write_all(out, &profile.notes(), LOOK)?;
+    if !spans.is_empty() || !calls.is_empty() {
+        let spans = spans::Spans::new(profile, filter);
+        spans.write_text(out, LOOK)?;
+        spans.write_json(out)?;
+        trace::write(out, profile, filter)?;
+    }
+    let Some(event): Option<EventId> = samples.first().map(|it| it.event) else { return Ok(()) };
+    let (title, source) = ("", &|_: &_| None);
+    match choice % 10 {
+        0 => table(profile, &Key::ALL, Direction::Up),
+        1 => table(profile, &[Key::Dso, Key::Sym], Direction::Down),
+        2 => script::write(out, profile, filter, true),
+        3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),
+        4 => folded::write(out, profile, filter, event),
+        5 => flame::write_svg(out, profile, filter, event, title),
+        6 => html::Page { profile, filter, event: None, title, source }.write(out),
+        7 => pprof::write(out, profile, filter, event),
+        8 => firefox::write(out, profile, filter, event),
+        _ => parquet::write(out, profile, filter, None),
+    }
+}
+
+fn table(profile: &Profile, keys: &[Key], direction: Direction) -> io::Result<()> {
+    let query = &Query {
+        keys: keys.into(),
+        children: direction == Direction::Down,
+        graph: Some(Graph { direction, least_percent: 0.5 }),
+        ..Query::default()
+    };
+    let tables = &query.run(profile);
+    let report =
+        report::Report { profile, query, tables, counts: true, sources: true, header: true };
+    report.write_text(&mut io::sink(), LOOK)?;
+    report.write_json(&mut io::sink())
+}
