@@ -18,6 +18,8 @@ const MOST_MEMORY: u64 = 2 << 30;
 pub fn start() {
     // On one thread, an input always covers the same code.
     rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
+    // SAFETY: no handler is installed. Rust's own `main` does the same, and libFuzzer's does not.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     // libFuzzer's own limit misses memory that is asked for and never touched.
     let most = Some(MOST_MEMORY);
     setrlimit(Resource::Data, Rlimit { current: most, maximum: most }).unwrap();

@@ -1,6 +1,6 @@
 //! From the bytes of a recording to a view of it.
 
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_formats::bundle::Label;
 use kernray_formats::perf::PerfData;
 use kernray_formats::stream::{Dialect, Stream};
@@ -20,7 +20,7 @@ pub fn forced(files: &[&[u8]]) -> Symbols {
 
 pub fn perf_data(main: Blob, parts: Vec<(String, Blob)>, symbols: Symbols) -> Result<(), Error> {
     let (progress, choice) = (&Progress::default(), choice(&main));
-    let data = PerfData::open(main, parts, progress)?;
+    let data = PerfData::open(main, parts, Allowance::of(0), progress)?;
     let search = &search([symbols, data.saved_files().into()].concat());
     let outline = data.outline();
     let unwinder = ProgramUnwinder::new(&outline, search);
@@ -47,12 +47,12 @@ fn choice(blob: &Blob) -> usize {
 }
 
 fn detail(choice: usize) -> Detail {
-    let is_flat = choice % 20 == 0;
+    let is_flat = choice.is_multiple_of(20);
     Detail {
         stacks: !is_flat,
         comms: true,
         timeline: matches!(choice % 10, 2 | 6 | 8 | 9),
-        guest_code: choice % 7 == 0,
+        guest_code: choice.is_multiple_of(7),
         ..Detail::default()
     }
 }

@@ -99,8 +99,9 @@ impl Files {
         let mut recording =
             Recording { machines, images, events: vec![event], ..Recording::default() };
         let mut tally = Tally::new(&Detail::default());
-        let sample = Sample { count: 1, period: 1, ..Sample::default() };
-        frames.for_each(|frame| tally.add(sample, Task::default(), &[frame]));
+        let sample =
+            Sample { task: tally.task(Task::default()), count: 1, period: 1, ..Sample::default() };
+        frames.for_each(|frame| tally.add_stack(sample, [frame]));
         recording.comms.push("task".into());
         tally.finish_into(&mut recording);
 
@@ -122,7 +123,7 @@ impl Files {
         let bytes: Vec<u8> = self.addresses.iter().flat_map(word).collect();
         for &address in &self.addresses {
             let mut registers = Registers::new(arch, address);
-            registers.is_thumb = self.addresses.len() % 2 == 0;
+            registers.is_thumb = self.addresses.len().is_multiple_of(2);
             (0..Registers::COUNT).for_each(|number| registers.set(number, STACK));
             let mut stack = CopiedStack { start: STACK, bytes: &bytes };
             map.unwind(&registers, &mut stack, &mut Vec::new());

@@ -1,5 +1,5 @@
-//! What a GDB stub answers, a line for each request. A line is sent as the data of a packet, but
-//! one that begins with `=` is sent as it is, and one that begins with `!` is sent unasked.
+//! What a GDB stub answers, a line for each request. A line is the data of a packet. One that
+//! begins with `!` is sent unasked, and one that begins with `=` is sent unasked and as it is.
 
 #![no_main]
 
@@ -32,31 +32,39 @@ libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
 fn serve(mut client: &UnixStream, script: &[u8]) -> io::Result<()> {
     client.set_read_timeout(Some(PATIENCE))?;
     client.set_write_timeout(Some(PATIENCE))?;
-    let mut requests = BufReader::new(client).bytes();
+    let mut requests = BufReader::new(client);
     for line in script.split(|&byte| byte == b'\n') {
-        let unasked = line.strip_prefix(b"!");
-        if unasked.is_none() {
-            next_request(&mut requests)?;
-        }
-        match unasked.unwrap_or(line) {
+        match line {
             [b'=', bytes @ ..] => client.write_all(bytes)?,
+            [b'!', data @ ..] => client.write_all(&packet(data))?,
             data => {
-                let sum = data.iter().copied().fold(0, u8::wrapping_add);
-                client.write_all(&[b"+$", data, format!("#{sum:02x}").as_bytes()].concat())?;
+                let is_detach = next_request(&mut requests)?.starts_with(b"$D");
+                client.write_all(&packet(data))?;
+                if is_detach {
+                    return Ok(());
+                }
             }
         }
     }
-    next_request(&mut requests)
+    next_request(&mut requests).map(drop)
 }
 
-/// Passes over `c`, which has no answer.
-fn next_request(bytes: &mut impl Iterator<Item = io::Result<u8>>) -> io::Result<()> {
-    let mut last = [0; 2];
+fn packet(data: &[u8]) -> Vec<u8> {
+    let sum = data.iter().copied().fold(0, u8::wrapping_add);
+    [b"+$", data, format!("#{sum:02x}").as_bytes()].concat()
+}
+
+/// Passes over `c`, which has no answer. A lone `+` means that the client wants another packet.
+fn next_request(requests: &mut BufReader<&UnixStream>) -> io::Result<Vec<u8>> {
+    let (mut request, mut byte) = (Vec::new(), [0]);
     loop {
-        match bytes.next().ok_or(io::ErrorKind::UnexpectedEof)?? {
-            INTERRUPT => return Ok(()),
-            b'#' if last != *b"$c" => return Ok(()),
-            byte => last = [last[1], byte],
+        requests.read_exact(&mut byte)?;
+        match byte {
+            [INTERRUPT] => return Ok(Vec::new()),
+            [b'+'] if requests.buffer().is_empty() => return Ok(Vec::new()),
+            [b'#'] if request != b"$c" => return Ok(request),
+            [b'$'] => request = byte.into(),
+            _ => request.extend(byte),
         }
     }
 }

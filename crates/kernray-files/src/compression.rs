@@ -47,6 +47,7 @@ impl Compression {
 }
 
 /// What may still come out of one file, in however many pieces and layers it is compressed.
+#[derive(Clone)]
 pub struct Allowance(u64);
 
 impl Allowance {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_files::{Blob, Compression, Spool};
+use kernray_files::{Allowance, Blob, Spool};
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::abi::kind;
@@ -13,25 +13,23 @@ pub struct Inflater {
     decoder: Option<Decoder<'static>>,
     buffer: Vec<u8>,
     spool: Spool,
-    limit: u64,
     /// Compressed bytes that came after the stream broke.
     pub abandoned: u64,
 }
 
 impl Inflater {
-    pub fn new(file_len: u64) -> io::Result<Self> {
-        let (decoder, limit) = (Some(Decoder::new()?), Compression::limit(file_len));
-        Ok(Self {
-            decoder,
-            buffer: vec![0; 128 << 10],
-            spool: Spool::default(),
-            limit,
-            abandoned: 0,
-        })
+    pub fn new() -> io::Result<Self> {
+        let decoder = Some(Decoder::new()?);
+        Ok(Self { decoder, buffer: vec![0; 128 << 10], spool: Spool::default(), abandoned: 0 })
     }
 
     /// Takes a compressed record's body, or the start of one.
-    pub fn feed(&mut self, record_kind: u32, mut body: Cursor) -> io::Result<()> {
+    pub fn feed(
+        &mut self,
+        record_kind: u32,
+        mut body: Cursor,
+        allowance: &mut Allowance,
+    ) -> io::Result<()> {
         let len = if record_kind == kind::COMPRESSED2 { body.u64().unwrap_or(0) } else { u64::MAX };
         let mut input = body.take(len).unwrap_or(body.rest());
         while let Some(decoder) = &mut self.decoder {
@@ -39,12 +37,8 @@ impl Inflater {
                 self.break_off();
                 break;
             };
+            allowance.spend(status.bytes_written as u64)?;
             self.spool.write_all(&self.buffer[..status.bytes_written])?;
-            if self.spool.position() > self.limit {
-                return Err(io::Error::other(
-                    "its compressed records grow larger than any real recording's",
-                ));
-            }
             input = &input[status.bytes_read..];
             if input.is_empty() && status.bytes_written < self.buffer.len() {
                 break;

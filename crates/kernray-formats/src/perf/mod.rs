@@ -27,7 +27,7 @@ mod stack;
 mod walk;
 pub mod write;
 
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, Recording};
 
@@ -48,6 +48,7 @@ impl PerfData {
     pub fn open(
         main: Blob,
         parts: Vec<(String, Blob)>,
+        allowance: Allowance,
         progress: &Progress,
     ) -> Result<Self, Error> {
         let head = main.head(512)?;
@@ -66,7 +67,7 @@ impl PerfData {
         }
 
         progress.restart(main.len() + parts.iter().map(|(_, blob)| blob.len()).sum::<u64>());
-        let mut scan = Scan::new(endian, layout.attrs, features);
+        let mut scan = Scan::new(endian, layout.attrs, features, allowance);
         scan.losses.flaw = layout.flaw;
         scan.add_file("the file", main, layout.records.clone(), progress)?;
         for (name, blob) in parts {

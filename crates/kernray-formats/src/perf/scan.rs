@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_model::Jagged;
 use rustc_hash::FxHashMap;
 
@@ -52,6 +52,7 @@ pub struct Scan {
     pub renamed_events: FxHashMap<usize, String>,
     pub losses: Losses,
     pub extras: Extras,
+    allowance: Allowance,
 }
 
 /// The user's parts of call chains, which the kernel wrote on its way back to user mode.
@@ -71,7 +72,7 @@ impl DeferredChains {
 }
 
 impl Scan {
-    pub fn new(endian: Endian, attrs: Attrs, features: Features) -> Self {
+    pub fn new(endian: Endian, attrs: Attrs, features: Features, allowance: Allowance) -> Self {
         let (blobs, chunks, changes, guests, deferred, renamed_events, losses) = Default::default();
         Self {
             endian,
@@ -85,6 +86,7 @@ impl Scan {
             renamed_events,
             losses,
             extras: Extras::default(),
+            allowance,
         }
     }
 
@@ -134,7 +136,7 @@ impl Scan {
                         .filter(|header| is_compressed(header.kind));
                     if let Some(header) = header {
                         let body = self.endian.cursor(&rest[RecordHeader::SIZE..]);
-                        get_or_start(inflater, &blob)?.feed(header.kind, body)?;
+                        get_or_start(inflater)?.feed(header.kind, body, &mut self.allowance)?;
                     }
                     self.losses.add_cut(name, range);
                     continue;
@@ -150,7 +152,7 @@ impl Scan {
                 }
                 kind::SAMPLE => chunk.end = walker.pass_host_samples(),
                 compressed if is_compressed(compressed) => {
-                    get_or_start(inflater, &blob)?.feed(compressed, record.body)?;
+                    get_or_start(inflater)?.feed(compressed, record.body, &mut self.allowance)?;
                     chunk.end = record.offset;
                 }
                 _ => _ = self.add_record(record, &blob),
@@ -220,12 +222,9 @@ fn is_compressed(record_kind: u32) -> bool {
     matches!(record_kind, kind::COMPRESSED | kind::COMPRESSED2)
 }
 
-fn get_or_start<'a>(
-    inflater: &'a mut Option<Inflater>,
-    blob: &Blob,
-) -> io::Result<&'a mut Inflater> {
+fn get_or_start(inflater: &mut Option<Inflater>) -> io::Result<&mut Inflater> {
     Ok(match inflater {
         Some(inflater) => inflater,
-        none => none.insert(Inflater::new(blob.len())?),
+        none => none.insert(Inflater::new()?),
     })
 }

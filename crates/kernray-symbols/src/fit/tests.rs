@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_formats::{Progress, perf::PerfData};
 use kernray_model::{Arch, Detail, Mode, Place, RuntimeAddress, Shift};
 use proptest::prelude::Rng;
@@ -26,7 +26,8 @@ fn candidate(path: PathBuf) -> Arc<Candidate> {
 /// For each machine of the example, its samples in the core kernel as distances from `_text`.
 fn workloads() -> Vec<Vec<u64>> {
     let (file, progress) = (Path::new(EXAMPLE).join("perf.data"), Progress::default());
-    let data = PerfData::open(Blob::open(&file).unwrap(), Vec::new(), &progress).unwrap();
+    let data = PerfData::open(Blob::open(&file).unwrap(), Vec::new(), Allowance::of(0), &progress)
+        .unwrap();
     let recording = data.read(&Detail::default(), &progress).unwrap();
     let of_machine = |machine: usize| {
         let text = recording.kernel(machine.into()).unwrap().range.start.0;

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
 use kernray_model::{Detail, Recording, Role, Severity};
@@ -93,7 +93,7 @@ impl Input {
             if let (Dialect::Managarm, [(part, _)]) = (dialect, &mut contents.parts[..]) {
                 *part = MANAGARM_PART.into();
             }
-            let reader = by_content(&contents.parts, progress)?;
+            let reader = by_content(&contents.parts, allowance.clone(), progress)?;
             for file in contents.packed.iter().chain(&reader.saved_symbols(&name)) {
                 allowance.spend_on(&file.contents)?;
             }
@@ -104,10 +104,10 @@ impl Input {
 
     /// A recording that was just made, and lies in no file.
     pub fn in_memory(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        let parts = Unwrapped::file(Blob::Memory(bytes))?.parts;
-        let reader = by_content(&parts, &Progress::default())?;
+        let Unwrapped { parts, is_cut, allowance } = Unwrapped::file(Blob::Memory(bytes))?;
+        let reader = by_content(&parts, allowance, &Progress::default())?;
         let contents = Contents { parts, written: SystemTime::now(), packed: Vec::new() };
-        Ok(Self { name: name.into(), contents, reader, is_cut: false })
+        Ok(Self { name: name.into(), contents, reader, is_cut })
     }
 
     /// The symbols that the recorder saved inside it. [`Contents::packed`] lie beside it.
@@ -160,14 +160,18 @@ impl Input {
     }
 }
 
-fn by_content(parts: &[(String, Blob)], progress: &Progress) -> Result<Box<dyn Reader>> {
+fn by_content(
+    parts: &[(String, Blob)],
+    allowance: Allowance,
+    progress: &Progress,
+) -> Result<Box<dyn Reader>> {
     let ((name, main), others) = parts.split_first().context("it holds no recording")?;
     if name == MANAGARM_PART {
         return stream::open(main.clone(), Dialect::Managarm, progress)?
             .context("it holds no sample in Managarm's format; leave out --input-format");
     }
     // A stream may be buried in anything, so it takes a search of the whole file to rule one out.
-    perf::open(main.clone(), others.to_vec(), progress).or_else(|error| {
+    perf::open(main.clone(), others.to_vec(), allowance, progress).or_else(|error| {
         let is_other = matches!(error.downcast_ref(), Some(Error::NotARecording { .. }));
         if !is_other || main.head(4)? == b"\x7fELF" {
             return Err(error);

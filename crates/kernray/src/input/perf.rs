@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_formats::Progress;
 use kernray_formats::perf::PerfData;
 use kernray_model::{Detail, Recording};
@@ -16,9 +16,10 @@ use super::{Reader, label};
 pub fn open(
     main: Blob,
     others: Vec<(String, Blob)>,
+    allowance: Allowance,
     progress: &Progress,
 ) -> Result<Box<dyn Reader>> {
-    Ok(Box::new(PerfData::open(main, others, progress)?))
+    Ok(Box::new(PerfData::open(main, others, allowance, progress)?))
 }
 
 pub fn parts_of_folder(folder: &Path) -> Result<Vec<(String, Blob)>> {

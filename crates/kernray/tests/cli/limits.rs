@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// 512 MiB of memory and as much of any one file, and 20 seconds of CPU time.
 const CAPS: &str = "ulimit -d 524288; ulimit -f 1048576; ulimit -t 20";
-const GIB: usize = 1 << 30;
+const GIB: u64 = 1 << 30;
 
 /// The kernel kills a run that passes the caps, which leaves no status.
 fn capped(lab: &Lab, arguments: &str) -> Outcome {
@@ -22,9 +22,9 @@ fn assert_refused(file: &[u8], words: &[&str]) {
 }
 
 /// A zstd frame of `len` zeros, in blocks that each repeat one byte.
-fn zeros(len: usize) -> Vec<u8> {
+fn zeros(len: u64) -> Vec<u8> {
     let (block, last) = ([0x02, 0x00, 0x10, 0], [0x01, 0, 0]);
-    [&b"\x28\xb5\x2f\xfd\0\x38"[..], &block.repeat(len >> 17), &last].concat()
+    [&b"\x28\xb5\x2f\xfd\0\x38"[..], &block.repeat((len >> 17) as usize), &last].concat()
 }
 
 fn one_sample() -> PerfData {
@@ -59,12 +59,12 @@ fn a_recording_that_grows_without_end() {
 }
 
 #[test]
-fn compressed_records_that_grow_without_end() {
+fn compressed_records_that_are_compressed_again() {
     let mut data = one_sample();
-    for piece in zeros(4 * GIB).chunks(60_000) {
+    for piece in zeros(100 * GIB).chunks(60_000) {
         data.push(PerfData::COMPRESSIONS[0], 0, X86_64.bytes().raw(piece));
     }
-    assert_refused(&data.file(), &["grow"]);
+    assert_refused(&zstd(&data.file()), &["grows over 1000 times"]);
 }
 
 #[test]
@@ -107,10 +107,10 @@ fn a_dictionary_of_gigabytes() {
 fn a_sparse_file_has_room_for_any_false_length() {
     let mut file = one_sample().file();
     let size_of_the_events = 32..40;
-    file[size_of_the_events].copy_from_slice(&(8 * GIB as u64).to_le_bytes());
+    file[size_of_the_events].copy_from_slice(&(8 * GIB).to_le_bytes());
     let lab = Lab::empty().with("input", file);
     let file = std::fs::File::options().write(true).open(lab.path("input")).unwrap();
-    file.set_len(9 * GIB as u64).unwrap();
+    file.set_len(9 * GIB).unwrap();
     assert_line(&capped(&lab, "report input").stderr, &["input: damaged", "its events"]);
 }
 

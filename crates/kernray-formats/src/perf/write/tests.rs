@@ -1,4 +1,4 @@
-use kernray_files::Blob;
+use kernray_files::{Allowance, Blob};
 use kernray_model::Detail;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -32,7 +32,7 @@ fn written(description: Description, is_pipe: bool, batches: &[Batch]) -> [Vec<u
 }
 
 fn open(bytes: Vec<u8>) -> PerfData {
-    PerfData::open(Blob::Memory(bytes), Vec::new(), &Progress::default()).unwrap()
+    PerfData::open(Blob::Memory(bytes), Vec::new(), Allowance::of(0), &Progress::default()).unwrap()
 }
 
 proptest! {
