@@ -1,7 +1,7 @@
 //! What a target measured itself: timed regions, and counts of calls.
 
 use crate::words::grouped;
-use crate::{CommId, FrameId, RegionId};
+use crate::{FrameId, RegionId, Task};
 
 /// A stretch of code that is timed each time it runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +44,7 @@ pub struct Span {
     pub length: u64,
     /// How many spans it lies inside.
     pub depth: u32,
-    pub comm: CommId,
-    /// These two are -1 where unknown.
-    pub pid: i32,
-    pub tid: i32,
-    pub cpu: i32,
+    pub task: Task,
 }
 
 /// How often one call site called one function, on all CPUs together.

@@ -390,6 +390,9 @@ mod tests {
             for address in 0..100 {
                 let expected = functions.range(..=address).rfind(|&(start, size)| address < start + size);
                 prop_assert_eq!(table.find(LinkAddress(address)).map(|hit| hit.start.0), expected.map(|(&start, _)| start));
+                let start_at = |address| table.find(LinkAddress(address)).map(|hit| hit.start);
+                let alike = address..table.alike(LinkAddress(address)).end.0.min(100);
+                prop_assert!(!alike.is_empty() && alike.map(start_at).all(|it| it == start_at(address)));
             }
         }
     }

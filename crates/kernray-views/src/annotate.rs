@@ -76,7 +76,7 @@ impl Listing<'_> {
             column("Inlined from", Tone::Plain, |line| line.inlined.clone()),
             column("Source", Tone::Plain, |line| Some(line.text.as_ref()?.trim().into())),
         ];
-        self.write_grid(out, columns.into_iter().flatten().collect(), lines().count())
+        Grid::new(columns.into_iter().flatten().collect(), self.look).write(out)
     }
 
     fn write_hot_instructions(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
@@ -95,13 +95,7 @@ impl Listing<'_> {
             let texts = hot.iter().map(|it| (it.text.clone().unwrap_or_default(), Tone::Plain));
             columns.push(Column::names("Instruction", texts));
         }
-        self.write_grid(out, columns, hot.len())
-    }
-
-    fn write_grid(&self, out: &mut dyn Write, columns: Vec<Column>, rows: usize) -> io::Result<()> {
-        let grid = Grid::new(columns, self.look);
-        writeln!(out, "{}", grid.headings())?;
-        (0..rows).try_for_each(|index| writeln!(out, "{}", grid.row(index)))
+        Grid::new(columns, self.look).write(out)
     }
 
     /// The lines of the listing. Only an instruction's has a weight.
@@ -178,7 +172,7 @@ pub fn write_json(
     annotations: &[Annotation],
 ) -> io::Result<()> {
     let functions = annotations.iter().map(|annotation| annotation_json(profile, annotation));
-    json::write_document(out, profile, [("functions", functions.collect())])
+    json::write_about(out, profile, [("functions", functions.collect())])
 }
 
 fn annotation_json(profile: &Profile, annotation: &Annotation) -> Value {

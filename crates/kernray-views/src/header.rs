@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use kernray_model::Recording;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use crate::json;
 use crate::text::escaped;
 
 /// As comments, which the tools that read perf's text pass over.
@@ -18,7 +19,7 @@ pub fn write_text(out: &mut dyn Write, recording: &Recording) -> io::Result<()> 
 }
 
 pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
-    writeln!(out, "{:#}", json!({ "schema": 1, "header": json(recording) }))
+    json::write(out, [("header", json(recording))])
 }
 
 pub(crate) fn json(recording: &Recording) -> Value {

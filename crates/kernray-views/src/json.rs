@@ -5,18 +5,29 @@ use std::io::{self, Write};
 use kernray_model::{Note, Object, Profile};
 use serde_json::{Map, Value, json};
 
-/// Writes `body`'s fields between those that every document starts and ends with.
-pub fn write_document(
+/// The version of every document's shape.
+const SCHEMA: u32 = 1;
+
+/// Writes a document with these fields.
+pub fn write(
     out: &mut dyn Write,
-    profile: &Profile,
-    body: impl IntoIterator<Item = (&'static str, Value)>,
+    fields: impl IntoIterator<Item = (&'static str, Value)>,
 ) -> io::Result<()> {
-    let head = [("schema", json!(1)), ("samples", json!(profile.recording.records))];
-    let notes = [("notes", profile.notes().into_iter().map(note).collect())];
-    let fields = head.into_iter().chain(body).chain(notes);
+    let fields = [("schema", SCHEMA.into())].into_iter().chain(fields);
     let document: Map<_, _> = fields.map(|(name, value)| (name.into(), value)).collect();
     serde_json::to_writer_pretty(&mut *out, &document)?;
     writeln!(out)
+}
+
+/// The same, between the count of a profile's samples and its notes.
+pub fn write_about(
+    out: &mut dyn Write,
+    profile: &Profile,
+    fields: impl IntoIterator<Item = (&'static str, Value)>,
+) -> io::Result<()> {
+    let samples = [("samples", json!(profile.recording.records))];
+    let notes = [("notes", profile.notes().into_iter().map(note).collect())];
+    write(out, samples.into_iter().chain(fields).chain(notes))
 }
 
 pub fn note(note: &Note) -> Value {

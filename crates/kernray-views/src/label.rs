@@ -2,13 +2,18 @@
 
 use kernray_model::query::Cell;
 use kernray_model::{FunctionId, Line, Names, ObjectId, Profile, Reason, Source, Trial};
+use rustc_hash::FxHashMap;
 
 pub fn function(names: &Names, function: Result<FunctionId, Reason>) -> String {
     match function.map(|id| &names.functions[id]) {
         Ok(function) if function.inlined => format!("{} (inlined)", function.name),
         Ok(function) => function.name.clone(),
-        Err(reason) => format!("[unnamed: {}]", reason.code()),
+        Err(reason) => unnamed(reason),
     }
+}
+
+pub fn unnamed(reason: Reason) -> String {
+    format!("[unnamed: {}]", reason.code())
 }
 
 /// For where no object stands beside it: without a name, the object is all that is known.
@@ -23,11 +28,13 @@ pub fn line(line: &Line) -> String {
     format!("{}:{}", line.file, line.number)
 }
 
-/// A virtual machine's own name, if the cell is one that has any.
-pub fn machine_name<'a>(profile: &'a Profile, cell: &Cell) -> Option<&'a str> {
-    let Cell::Machine(role) = cell else { return None };
-    profile.recording.machines.iter().find(|machine| machine.role == *role)?.name.as_deref()
+/// The own names of the virtual machines that have any, by their cells.
+pub(crate) fn machine_names(profile: &Profile) -> MachineNames<'_> {
+    let machines = profile.recording.machines.iter().rev();
+    machines.filter_map(|it| Some((Cell::Machine(it.role), it.name.as_deref()?))).collect()
 }
+
+pub(crate) type MachineNames<'a> = FxHashMap<Cell, &'a str>;
 
 /// A cell's bare value, if it has one.
 pub fn cell(profile: &Profile, cell: &Cell) -> Option<String> {

@@ -69,9 +69,7 @@ fn additions(reply: &Reply, look: Look) -> Vec<String> {
         }
         Ok(found) => found,
         Err(reason) if reply.is_alone || is_named && reply.question.is_certain => {
-            return vec![
-                look.paint(Tone::Doubtful, &format!("[unnamed: {}]", reason.code())).into(),
-            ];
+            return vec![look.paint(Tone::Doubtful, &label::unnamed(*reason)).into()];
         }
         Err(_) => return Vec::new(),
     };

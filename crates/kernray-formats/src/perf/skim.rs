@@ -25,9 +25,19 @@ pub fn leaps(
     records: &Range<u64>,
     progress: &Progress,
 ) -> io::Result<Vec<Range<u64>>> {
+    in_parts(PART, blob, endian, records, progress)
+}
+
+fn in_parts(
+    part: u64,
+    blob: &Blob,
+    endian: Endian,
+    records: &Range<u64>,
+    progress: &Progress,
+) -> io::Result<Vec<Range<u64>>> {
     let in_part = |number: u64| -> io::Result<_> {
-        let start = records.start + number * PART;
-        let end = records.end.min(start + PART);
+        let start = records.start + number * part;
+        let end = records.end.min(start + part);
         let (mut walker, mut leaps) = (Walker::new(blob, endian, start..end), Vec::new());
         while let Some(step) = walker.step()? {
             if let Step::Record(record) = step
@@ -40,6 +50,65 @@ pub fn leaps(
         progress.advance(end - start);
         Ok(leaps)
     };
-    let parts = (0..records.end.saturating_sub(records.start).div_ceil(PART)).into_par_iter();
+    let parts = (0..records.end.saturating_sub(records.start).div_ceil(part)).into_par_iter();
     Ok(parts.map(in_part).collect::<io::Result<Vec<_>>>()?.concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn record(kind: u32, body: &[u8]) -> Vec<u8> {
+        let size = (8 + body.len()) as u16;
+        [&kind.to_le_bytes()[..], &[1, 0], &size.to_le_bytes(), body].concat()
+    }
+
+    /// A long sample holds what looks like records, as the copied stack of a profiler may.
+    fn any_record() -> impl Strategy<Value = Vec<u8>> {
+        prop_oneof![
+            60 => (1..30usize).prop_map(|words| record(kind::SAMPLE, &vec![0xee; 8 * words])),
+            2 => Just(record(kind::SAMPLE, &record(kind::SAMPLE, &[7; 56]).repeat(100))),
+            1 => Just(record(kind::FORK, &[1; 24])),
+        ]
+    }
+
+    /// Every stretch that is no sample, and whether it is a record.
+    fn walk(mut walker: Walker, in_runs: bool) -> Vec<(Range<u64>, bool)> {
+        let mut seen = Vec::new();
+        while let Some(step) = walker.step().unwrap() {
+            match step {
+                Step::Record(it) if it.header.kind != kind::SAMPLE => {
+                    seen.push((it.offset..it.end(), true))
+                }
+                Step::Record(_) => _ = in_runs.then(|| walker.pass_host_samples()),
+                Step::Damage(range) | Step::Cut(range) => seen.push((range, false)),
+            }
+        }
+        seen
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+
+        #[test]
+        fn leaping_sees_what_stepping_does(
+            records in prop::collection::vec(any_record(), 600..1200),
+            damage in prop::collection::vec(any::<prop::sample::Index>(), 0..4),
+            part in 9000..40_000u64,
+        ) {
+            let mut bytes = records.concat();
+            for place in damage {
+                let start = place.index(bytes.len() - 300);
+                bytes[start..start + 300].fill(0xff);
+            }
+            let (all, blob) = (0..bytes.len() as u64, Blob::Memory(bytes));
+            let leaps = in_parts(part, &blob, Endian::Little, &all, &Progress::default()).unwrap();
+            let walker = || Walker::new(&blob, Endian::Little, all.clone());
+            prop_assert!(!leaps.is_empty());
+            prop_assert_eq!(walk(walker().with_leaps(&leaps), true), walk(walker(), false));
+        }
+    }
 }

@@ -109,8 +109,8 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether the span's task and CPU are wanted.
-    pub fn has_span(&self, &Span { comm, pid, tid, cpu, .. }: &Span) -> bool {
-        self.has_task(&Task { comm, pid, tid, cpu })
+    pub fn has_span(&self, span: &Span) -> bool {
+        self.has_task(&span.task)
     }
 
     fn has_task(&self, task: &Task) -> bool {

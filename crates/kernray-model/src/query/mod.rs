@@ -1,9 +1,11 @@
 //! Sums a profile into tables and trees. Every view draws these, so their numbers agree.
 
 mod calls;
+mod classes;
 mod filter;
 mod key;
 mod merge;
+mod sums;
 mod table;
 mod timings;
 mod tree;

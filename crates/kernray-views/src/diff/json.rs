@@ -3,6 +3,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{Comparison, Measure, Row, Side};
+use crate::json;
 
 impl Comparison<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -13,8 +14,10 @@ impl Comparison<'_> {
         };
         let [before, after] = self.sides.map(|side| self.json_side(side));
         let rows: Value = self.rows.iter().map(|row| self.json_row(row)).collect();
-        let document = json!({ "schema": 1, "measure": measure, "before": before, "after": after, "rows": rows });
-        writeln!(out, "{document:#}")
+        json::write(
+            out,
+            [("measure", measure.into()), ("before", before), ("after", after), ("rows", rows)],
+        )
     }
 
     fn json_side(&self, side: Side) -> Value {
@@ -25,7 +28,7 @@ impl Comparison<'_> {
             value["event"] = json!(recording.events[side.event].name);
             value["samples"] = side.whole().samples.into();
         }
-        value["notes"] = side.notes.iter().copied().map(crate::json::note).collect();
+        value["notes"] = side.notes.iter().copied().map(json::note).collect();
         value
     }
 

@@ -2,9 +2,11 @@
 
 use kernray_model::query::Key;
 use kernray_model::{Machine, Object, ObjectKind, Profile, Reason, Role};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Side, Sides};
 use crate::flame::{Entry, Label};
+use crate::label::unnamed;
 
 /// What a row is about. The parts that rows are not grouped by are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -39,10 +41,6 @@ impl Subject {
     }
 }
 
-fn unnamed(reason: Reason) -> String {
-    crate::label::function(&Default::default(), Err(reason))
-}
-
 /// Labels one side's entries without what differs from run to run or from build to build.
 pub struct Labeller<'a> {
     profile: &'a Profile,
@@ -56,15 +54,14 @@ impl<'a> Labeller<'a> {
         let [machines, later_machines] = [profile, after].map(|it| machine_names(sides, it));
         let is_kernel = |object: &&Object| object.kind == ObjectKind::Kernel;
         // A machine's kernel is the same whatever its file is called, and goes by its later name.
+        let mut only_kernels = FxHashMap::default();
+        for kernel in after.names.objects.iter().filter(is_kernel) {
+            let entry = only_kernels.entry(&later_machines[kernel.machine.index()]);
+            entry.and_modify(|name| *name = None).or_insert(Some(&*kernel.name));
+        }
         let name = |object: &'a Object| {
-            let machine = &machines[object.machine.index()];
-            let kernels =
-                after.names.objects.iter().filter(|it| is_kernel(it) && is_kernel(&object));
-            let mut rivals = kernels.filter(|it| later_machines[it.machine.index()] == *machine);
-            match (rivals.next(), rivals.next()) {
-                (Some(later), None) => &*later.name,
-                _ => &*object.name,
-            }
+            let later = only_kernels.get(&machines[object.machine.index()]).copied().flatten();
+            later.filter(|_| is_kernel(&object)).unwrap_or(&object.name)
         };
         Self { profile, objects: profile.names.objects.iter().map(name).collect(), machines }
     }
@@ -87,9 +84,10 @@ impl<'a> Labeller<'a> {
 
 /// A guest that was restarted has another process id, so those not on both sides count as one.
 fn machine_names(sides: &Sides, profile: &Profile) -> Vec<String> {
-    let has = |side: &Side, role| side.profile.recording.machines.iter().any(|it| it.role == role);
+    let roles = |side: Side| side.profile.recording.machines.iter().map(|it| it.role).collect();
+    let roles: [FxHashSet<Role>; 2] = sides.map(roles);
     let name = |machine: &Machine| match machine.role {
-        role @ Role::Guest(_) if !sides.iter().all(|side| has(side, role)) => "guest".into(),
+        role @ Role::Guest(_) if !roles.iter().all(|roles| roles.contains(&role)) => "guest".into(),
         role => role.to_string(),
     };
     profile.recording.machines.iter().map(name).collect()

@@ -3,6 +3,7 @@ use std::io::{self, Write};
 use kernray_model::words::{counted, grouped};
 
 use super::{Comparison, Measure, Row, Side, Verdict};
+use crate::report;
 use crate::text::{Column, Grid, Look, Tone, escaped};
 
 /// How many of the rows that are within sampling error are shown.
@@ -17,9 +18,8 @@ impl Comparison<'_> {
         let changed = self.rows.iter().take_while(|row| row.verdict() != Verdict::Noise).count();
         let is_short = self.measure != Measure::Median && self.rows.len() > changed + MOST_NOISE;
         let shown = if is_short { &self.rows[..changed + MOST_NOISE] } else { &self.rows };
-        let grid = Grid::new(self.columns(shown), look);
-        writeln!(out, "\n{}", grid.headings())?;
-        (0..shown.len()).try_for_each(|index| writeln!(out, "{}", grid.row(index)))?;
+        writeln!(out)?;
+        Grid::new(self.columns(shown), look).write(out)?;
 
         let noun = if self.measure == Measure::Median { "region" } else { "row" };
         let (changed, all) = (grouped(changed as u64), counted(self.rows.len() as u64, noun));
@@ -65,7 +65,7 @@ impl Comparison<'_> {
             Column::names("Verdict", cells(&|row| Some(row.verdict().name().into()), true)),
         ];
         columns.extend(self.keys.iter().map(|&key| {
-            let heading = if is_timed { "Region" } else { crate::report::heading(key) };
+            let heading = if is_timed { "Region" } else { report::heading(key) };
             Column::names(heading, cells(&|row| row.subject.part(key), false))
         }));
         columns

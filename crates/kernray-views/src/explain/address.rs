@@ -37,7 +37,7 @@ impl Derivation<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let places = self.probes.iter().map(|probe| self.probe_json(probe)).collect();
         let body = [("address", json!(self.address.to_string())), ("places", places)];
-        crate::json::write_document(out, self.profile, body)
+        crate::json::write_about(out, self.profile, body)
     }
 
     fn write_probe(&self, sheet: &mut Sheet, probe: &Probe) -> io::Result<()> {

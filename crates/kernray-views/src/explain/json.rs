@@ -3,6 +3,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::{Explanation, Standing, provenance, stake};
+use crate::json;
 
 impl Explanation<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -15,7 +16,7 @@ impl Explanation<'_> {
                 "objects": objects.iter().map(object).collect::<Value>(),
             })
         });
-        crate::json::write_document(out, self.profile, [("machines", machines.collect())])
+        json::write_about(out, self.profile, [("machines", machines.collect())])
     }
 }
 

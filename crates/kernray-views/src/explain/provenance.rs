@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use kernray_model::{Object, Outcome, Trial};
 use serde_json::{Value, json};
 
+use crate::json;
 use crate::text::{Look, Tone, escaped};
 
 /// How many of the places that held nothing are listed, unless all are asked for.
@@ -75,7 +76,7 @@ impl Sheet<'_> {
 pub fn add_json(value: &mut Value, object: &Object) {
     value["path"] = json!(object.path);
     value["build_id"] = json!(object.build_id.map(|id| id.to_string()));
-    value["source"] = crate::json::source(object);
+    value["source"] = json::source(object);
     value["trials"] = object.trials.iter().map(trial_json).collect();
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use kernray_model::query::Filter;
-use kernray_model::{Profile, Recording, Span};
+use kernray_model::{Profile, Recording, Span, Task};
 use serde_json::json;
 
 use super::push_thousandths;
@@ -30,7 +30,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, filter: &Filter) -> io::Res
     let selection = filter.select(profile);
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
     for span in recording.spans.iter().filter(|span| selection.has_span(span)) {
-        let Span { pid, tid, cpu, .. } = *span;
+        let Task { pid, tid, cpu, .. } = span.task;
         let track = if tid < 0 { Track::Cpu(cpu) } else { Track::Task { pid: pid.max(0), tid } };
         tracks.entry(track).or_default().push(span);
     }
@@ -56,7 +56,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, filter: &Filter) -> io::Res
         let (pid, tid, name) = match track {
             Track::Cpu(cpu) => (spare, spare + i64::from(cpu.max(0)), format!("CPU {cpu}")),
             Track::Task { pid, tid } => {
-                (pid.into(), tid.into(), recording.comms[spans[spans.len() - 1].comm].clone())
+                (pid.into(), tid.into(), recording.comms[spans[spans.len() - 1].task.comm].clone())
             }
         };
         let name = json!({ "name": escaped(&name) });
@@ -69,7 +69,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, filter: &Filter) -> io::Res
             write!(
                 text,
                 r#"{head}{},"cpu":{}}},"pid":{pid},"tid":{tid},"ts":"#,
-                span.length, span.cpu
+                span.length, span.task.cpu
             )?;
             push_thousandths(&mut text, start);
             text.extend_from_slice(br#","dur":"#);

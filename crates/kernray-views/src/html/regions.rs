@@ -28,7 +28,7 @@ pub fn outline(
             "length": columns.push_rising(spans.iter().map(|span| span.length)),
             "slot": columns.push(spans.iter().map(|span| clock.slot(span.time).into())),
             // An unknown CPU is -1.
-            "cpu": columns.push(spans.iter().map(|s| u64::try_from(s.cpu).map_or(0, |n| n + 1))),
+            "cpu": columns.push(spans.iter().map(|s| u64::try_from(s.task.cpu).map_or(0, |n| n + 1))),
         })
     };
     spans.chunk_by(|a, b| a.region == b.region).map(region).collect()

@@ -4,26 +4,28 @@ use kernray_model::query::{Cell, Row, Table};
 use serde_json::{Value, json};
 
 use super::{Report, function_of, object_of};
+use crate::label::MachineNames;
 use crate::{header, json, label};
 
 impl Report<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let recording = &self.profile.recording;
+        let machines = label::machine_names(self.profile);
         let event = |table: &Table| {
             let event = &recording.events[table.event];
             let mut value = json!({ "name": event.name, "unit": event.unit });
             if let Some(method) = event.method {
                 value["method"] = method.code.into();
             }
-            value["rows"] = table.rows.iter().map(|row| self.json_row(row)).collect();
+            value["rows"] = table.rows.iter().map(|row| self.json_row(row, &machines)).collect();
             value
         };
         let header = self.header.then(|| ("header", header::json(recording)));
         let events = ("events", self.tables.iter().map(event).collect());
-        json::write_document(out, self.profile, header.into_iter().chain([events]))
+        json::write_about(out, self.profile, header.into_iter().chain([events]))
     }
 
-    fn json_row(&self, row: &Row) -> Value {
+    fn json_row(&self, row: &Row, machines: &MachineNames) -> Value {
         let names = &self.profile.names;
         let mut value = json!({});
         for (key, cell) in self.query.keys.iter().zip(&row.cells) {
@@ -31,7 +33,7 @@ impl Report<'_> {
                 Cell::Number(number) if *number != -1 => json!(number),
                 _ => label::cell(self.profile, cell).into(),
             };
-            if let Some(name) = label::machine_name(self.profile, cell) {
+            if let Some(&name) = machines.get(cell) {
                 value["machine_name"] = name.into();
             }
         }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Report, function_of, object_of, tree};
+use crate::label::MachineNames;
 use crate::text::{Column, Grid, Look, Tone, escaped};
 use crate::{header, label};
 
@@ -78,9 +79,10 @@ impl Report<'_> {
             }
             columns
         };
-        let modes = modes(&self.profile.names);
+        let (modes, machines) = (modes(&self.profile.names), label::machine_names(self.profile));
         let column = |(index, &key): (usize, &Key)| {
-            let cells = table.rows.iter().map(|row| self.cell(&row.cells[index], &modes));
+            let cells =
+                table.rows.iter().map(|row| self.cell(&row.cells[index], &modes, &machines));
             match key {
                 Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
                 _ => Column::names(heading(key), cells),
@@ -148,9 +150,7 @@ impl Report<'_> {
             Column::names("Symbols", objects.iter().map(|&id| (self.source(id), Tone::Plain))),
         ];
         // The evidence is what was asked for, so it is never cut.
-        let grid = Grid::new(columns, Look { width: None, ..look });
-        writeln!(out, "{}", grid.headings())?;
-        (0..objects.len()).try_for_each(|index| writeln!(out, "{}", grid.row(index)))?;
+        Grid::new(columns, Look { width: None, ..look }).write(out)?;
         writeln!(out)
     }
 
@@ -172,11 +172,11 @@ impl Report<'_> {
         source.map_or(Tone::Faint, |(_, source)| Tone::of_trust(source.trust))
     }
 
-    fn cell(&self, cell: &Cell, modes: &Modes) -> (String, Tone) {
+    fn cell(&self, cell: &Cell, modes: &Modes, machines: &MachineNames) -> (String, Tone) {
         let names = &self.profile.names;
         let &Cell::Sym(object, function) = cell else {
             let mut value = label::cell(self.profile, cell);
-            if let Some(name) = label::machine_name(self.profile, cell) {
+            if let Some(name) = machines.get(cell) {
                 value = value.map(|role| format!("{role} ({name})"));
             }
             return value.map_or(("-".into(), Tone::Faint), |text| (text, Tone::Plain));

@@ -4,16 +4,14 @@ use kernray_model::query::{Bar, Called, Doubt, Party, Timing};
 use serde_json::{Value, json};
 
 use super::Spans;
+use crate::json;
 
 impl Spans<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let document = json!({
-            "schema": 1,
-            "regions": self.timings.iter().map(|timing| self.region(timing)).collect::<Value>(),
-            "calls": self.calls.iter().map(|called| self.called(called)).collect::<Value>(),
-            "notes": self.notes.iter().map(crate::json::note).collect::<Value>(),
-        });
-        writeln!(out, "{document:#}")
+        let regions = self.timings.iter().map(|timing| self.region(timing)).collect();
+        let calls = self.calls.iter().map(|called| self.called(called)).collect();
+        let notes = self.notes.iter().map(json::note).collect();
+        json::write(out, [("regions", regions), ("calls", calls), ("notes", notes)])
     }
 
     fn region(&self, timing: &Timing) -> Value {

@@ -53,7 +53,7 @@ impl Spans<'_> {
             lengths("Max", Tone::Plain, &|timing| timing.max as f64),
             Column::names("Region", all().map(name)),
         ];
-        write_grid(out, Grid::new(columns, look), self.timings.len())
+        Grid::new(columns, look).write(out)
     }
 
     fn write_calls(&self, out: &mut dyn Write, look: Look) -> io::Result<()> {
@@ -73,18 +73,13 @@ impl Spans<'_> {
             Column::names("Object", rows.iter().map(|row| (row.1.into(), Tone::Plain))),
             Column::names("Function", rows.iter().map(|(.., name, tone)| (name.clone(), *tone))),
         ];
-        write_grid(out, Grid::new(columns, look), rows.len())
+        Grid::new(columns, look).write(out)
     }
 
     fn name(&self, party: Party) -> String {
         let name = label::function(&self.profile.names, party.function.map_err(|(why, _)| why));
         party.function.map_or_else(|(_, address)| format!("{address:#x} {name}"), |_| name.clone())
     }
-}
-
-fn write_grid(out: &mut dyn Write, grid: Grid, rows: usize) -> io::Result<()> {
-    writeln!(out, "{}", grid.headings())?;
-    (0..rows).try_for_each(|index| writeln!(out, "{}", grid.row(index)))
 }
 
 /// The further end of the median's interval.
@@ -117,5 +112,5 @@ fn write_histogram(
         Column::numbers("Count", bars().map(|bar| (grouped(bar.count), Tone::Plain))),
         Column::names("", bars().map(|bar| (drawn(bar.count), Tone::Good))),
     ];
-    write_grid(out, Grid::new(columns, Look { width: None, ..look }), timing.histogram.len())
+    Grid::new(columns, Look { width: None, ..look }).write(out)
 }

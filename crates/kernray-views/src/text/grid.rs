@@ -1,6 +1,7 @@
 //! Aligned columns that fit a screen.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 use std::iter::repeat_n;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -70,6 +71,13 @@ impl Grid {
             widest.width -= 1;
         }
         Self { columns, look }
+    }
+
+    /// The headings, and then every row.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}", self.headings())?;
+        let rows = self.columns.first().map_or(0, |column| column.cells.len());
+        (0..rows).try_for_each(|index| writeln!(out, "{}", self.row(index)))
     }
 
     pub fn headings(&self) -> String {

@@ -47,6 +47,28 @@ fn fork_then_exec() {
 }
 
 #[test]
+fn a_grandchild_has_the_maps_of_the_first_fork() {
+    let mut data = PerfData::new(X86_64);
+    data.start(10, "/bin/one").fork(10, 20);
+    data.map(10, "/bin/two", TEXT..TEXT + 0x300, TEXT_OFFSET).fork(20, 30);
+    data.samples(3, in_user(in_function(0)).of(30)).sample(in_user(in_function(0)).of(10));
+    assert_eq!(report(&data).names(), ["one_a: 3", "two_a: 1"]);
+}
+
+#[test]
+fn a_caller_in_no_map_keeps_its_address_in_script() {
+    let mut data = PerfData::new(X86_64);
+    data.start(PID, "/bin/one");
+    for junk in [0x1234, 0x5678] {
+        data.sample(in_user(in_function(0)).called_from(&[junk]));
+    }
+    let lab = Lab::new(&data).with("root/bin/one", program(&["one_a"]).file());
+    assert_eq!(lab.stacks("--symfs root"), ["one;[unknown];one_a 2"]);
+    let script = lab.output("script --symfs root");
+    assert!(script.contains(" 1234 [unknown]") && script.contains(" 5678 [unknown]"), "{script}");
+}
+
+#[test]
 fn a_map_laid_over_part_of_another() {
     let mut data = PerfData::new(X86_64);
     data.start(PID, "/bin/one").samples(4, in_user(in_function(1)));

@@ -230,10 +230,12 @@ impl<'a> Pass<'a> {
             time,
             length: span.length.saturating_sub(overhead),
             depth: span.depth,
-            comm: self.tasks.comm(Doer::of(named, None).unwrap_or(Doer::KERNEL)),
-            pid,
-            tid,
-            cpu: span.cpu.try_into().unwrap_or(-1),
+            task: Task {
+                comm: self.tasks.comm(Doer::of(named, None).unwrap_or(Doer::KERNEL)),
+                pid,
+                tid,
+                cpu: span.cpu.try_into().unwrap_or(-1),
+            },
         };
         self.recording.spans.push(span);
     }

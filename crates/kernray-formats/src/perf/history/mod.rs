@@ -1,0 +1,144 @@
+//! Who ran what at any time, for any thread to ask.
+
+mod replay;
+
+use std::cell::Cell;
+
+use kernray_model::{CommId, Image, Machine, MachineId, Mapping, Note, Role, RuntimeAddress};
+use rustc_hash::FxHashMap;
+
+use super::space::{Found, Piece, Space};
+
+pub const HOST: MachineId = MachineId(0);
+
+/// A value through time, in time order. The first also holds before its time.
+type Timeline<T> = Vec<(u64, T)>;
+
+/// The value at a time, and the span of time in which it holds.
+fn at<T: Copy>(timeline: Option<&Timeline<T>>, time: u64) -> (Option<T>, u64, u64) {
+    let Some(timeline) = timeline else { return (None, 0, u64::MAX) };
+    let index = timeline.partition_point(|&(since, _)| since <= time).saturating_sub(1);
+    let since = if index == 0 { 0 } else { timeline[index].0 };
+    (Some(timeline[index].1), since, timeline.get(index + 1).map_or(u64::MAX, |next| next.0))
+}
+
+/// One process between a fork or exec and the next.
+#[derive(Default)]
+struct Process<S> {
+    space: S,
+    born: u64,
+    /// The process whose maps this one has too, as they were at some time.
+    parent: Option<(usize, u64)>,
+    /// When those stop counting: after an exec, the old program is on the stack a little longer.
+    inherits_until: u64,
+}
+
+/// A thread at some time.
+#[derive(Default)]
+pub struct Thread {
+    pub pid: i32,
+    pub tid: i32,
+    pub comm: CommId,
+    process: Option<usize>,
+    since: u64,
+    until: u64,
+    /// Its addresses mostly lie where the one before did.
+    latest: Cell<Option<Piece>>,
+}
+
+impl Thread {
+    #[inline]
+    pub fn is(&self, pid: i32, tid: i32, time: u64) -> bool {
+        self.tid == tid && self.pid == pid && (self.since..self.until).contains(&time)
+    }
+}
+
+#[derive(Default)]
+pub struct History {
+    pub machines: Vec<Machine>,
+    pub images: Vec<Image>,
+    pub mappings: Vec<Mapping>,
+    pub comms: Vec<String>,
+    pub notes: Vec<Note>,
+    /// Each machine's modules and generated code.
+    kernels: Vec<Space>,
+    processes: Vec<Process<Space>>,
+    process_of_pid: FxHashMap<i32, Timeline<usize>>,
+    comm_of_tid: FxHashMap<i32, Timeline<CommId>>,
+}
+
+const UNKNOWN_COMM: CommId = CommId(0);
+const IDLE_COMM: CommId = CommId(1);
+
+impl History {
+    pub fn guest(&self, pid: i32) -> Option<MachineId> {
+        self.machines
+            .binary_search_by_key(&Role::Guest(pid), |machine| machine.role)
+            .ok()
+            .map(MachineId::from)
+    }
+
+    pub fn thread(&self, pid: i32, tid: i32, time: u64) -> Thread {
+        let (process, since, until) = at(self.process_of_pid.get(&pid), time);
+        let (comm, named_since, named_until) =
+            at(self.comm_of_tid.get(&tid).or(self.comm_of_tid.get(&pid)), time);
+        let comm = comm.unwrap_or(if pid == 0 { IDLE_COMM } else { UNKNOWN_COMM });
+        Thread {
+            pid,
+            tid,
+            comm,
+            process,
+            since: since.max(named_since),
+            until: until.min(named_until),
+            latest: Cell::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn in_kernel(
+        &self,
+        machine: MachineId,
+        address: RuntimeAddress,
+        time: u64,
+    ) -> Option<&Mapping> {
+        match self.kernels[machine.index()].find(address, time) {
+            Found::Then(mapping) | Found::Later(mapping) => self.mappings.get(mapping as usize),
+            Found::Nothing => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn in_process(
+        &self,
+        thread: &Thread,
+        address: RuntimeAddress,
+        time: u64,
+    ) -> Option<&Mapping> {
+        let mapping = match thread.latest.get() {
+            Some(it) if it.start <= address && address < it.end && it.since <= time => it.mapping,
+            _ => self.search(thread, address, time),
+        };
+        self.mappings.get(mapping? as usize)
+    }
+
+    fn search(&self, thread: &Thread, address: RuntimeAddress, mut time: u64) -> Option<u32> {
+        if let Some(&piece) = self.processes[thread.process?].space.last(address)
+            && piece.since <= time
+        {
+            thread.latest.set(Some(piece));
+            return piece.mapping;
+        }
+        let (mut next, mut later) = (thread.process, None);
+        while let Some(index) = next {
+            let process = &self.processes[index];
+            match process.space.find(address, time) {
+                Found::Then(mapping) => return Some(mapping),
+                Found::Later(mapping) if next == thread.process => later = Some(mapping),
+                _ => {}
+            }
+            let parent = process.parent.filter(|_| time < process.inherits_until);
+            (next, time) = (parent.map(|it| it.0), parent.map_or(time, |it| it.1));
+        }
+        later
+    }
+}
