@@ -198,6 +198,10 @@ impl<'a> Walker<'a> {
         // Keep the current record in view while looking a little past it.
         let near = offset.checked_sub(self.position).is_some_and(|ahead| ahead <= WINDOW / 2);
         self.window_start = if near { self.position } else { offset };
+        if !near || offset < self.window_start {
+            // Damage can send us far ahead and back again at every byte.
+            self.reach = GLANCE;
+        }
         let wanted = self.reach.max(offset + len - self.window_start);
         self.reach = WINDOW.min(2 * self.reach);
         self.window.resize(wanted.min(self.end - self.window_start) as usize, 0);

@@ -39,6 +39,9 @@ pub(super) struct Occurrence {
     pub outermost: u32,
 }
 
+/// Every function of a stack has a tree, so together they grow with the square of its depth.
+const DEEPEST: usize = 1024;
+
 type Node = (ObjectId, Result<FunctionId, Reason>);
 
 /// The part of a stack that is still to be hung into a tree.
@@ -97,7 +100,9 @@ impl<'a> Grower<'a> {
         let mut tree = Vec::new();
         let mut pending = self.fork(paths, 0, whole);
         while let Some((branch, paths)) = pending.pop() {
-            pending.extend(self.fork(paths, branch.depth + 1, whole));
+            if branch.depth + 1 < DEEPEST {
+                pending.extend(self.fork(paths, branch.depth + 1, whole));
+            }
             tree.push(branch);
         }
         tree

@@ -33,7 +33,7 @@ impl Kind {
     pub(super) fn of_text(text: &[u8]) -> Option<Self> {
         let head = &text[..text.len().min(HEAD as usize)];
         match () {
-            () if linker_map::looks_like(&String::from_utf8_lossy(head)) => Some(Self::LinkerMap),
+            () if linker_map::looks_like(&text::with_newlines(head)) => Some(Self::LinkerMap),
             () if !LoadAddresses::parse(head).is_empty() => Some(Self::LoadAddresses),
             () if perf_map::looks_like(head) => Some(Self::PerfMap),
             () => list::looks_like(head).then_some(Self::List),

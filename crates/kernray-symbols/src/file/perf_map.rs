@@ -11,12 +11,16 @@ fn entry(line: &[u8]) -> Option<(u64, u64, &[u8])> {
     Some((hex(address)?, hex(size)?, name)).filter(|_| !name.is_empty())
 }
 
-/// `nm -S` has a letter after the size, and in plain `nm` the letters a to d read as sizes.
+/// `nm -S` has a letter after the size, and in plain `nm` the letters a to d read as sizes. An
+/// lld map without its heading goes on with more numbers.
 pub fn looks_like(head: &[u8]) -> bool {
     let is_typical = |line: &[u8]| {
         let size = word(word(line).1).0;
-        entry(line)
-            .is_some_and(|(_, _, name)| word(name).0.len() > 1 && !matches!(size, [b'A'..=b'z']))
+        entry(line).is_some_and(|(_, _, name)| {
+            let (first, rest) = word(name);
+            let is_numbers = hex(first).and(hex(word(rest).0)).is_some();
+            first.len() > 1 && !is_numbers && !matches!(size, [b'A'..=b'z'])
+        })
     };
     2 * lines(head).filter(|line| is_typical(line)).count() >= lines(head).count().max(1)
 }

@@ -95,7 +95,7 @@ impl SymbolFile {
             Kind::PerfMap => perf_map::parse(text),
             Kind::LinkerMap => {
                 let mut builder = TableBuilder::default();
-                for symbol in linker_map::parse(&String::from_utf8_lossy(text)) {
+                for symbol in linker_map::parse(&text::with_newlines(text)) {
                     if symbol.is_code && symbol.size > 0 {
                         self.omits_statics |= !symbol.exact;
                         builder.add_code(

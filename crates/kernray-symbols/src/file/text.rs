@@ -16,6 +16,11 @@ pub fn decode(mut bytes: Vec<u8>) -> Vec<u8> {
     }
 }
 
+/// For `str::lines`, which knows no lone carriage return.
+pub fn with_newlines(text: &[u8]) -> String {
+    String::from_utf8_lossy(text).replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// The lines that hold anything, trimmed, whichever way they end.
 pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;

@@ -114,6 +114,31 @@ fn a_sparse_file_has_room_for_any_false_length() {
     assert_line(&capped(&lab, "report input").stderr, &["input: damaged", "its events"]);
 }
 
+#[test]
+fn damage_that_points_far_ahead_at_every_step() {
+    const TRACE: u32 = 71;
+    let far = X86_64.bytes().u32(TRACE).u16(0).u16(48).u64(400_001).data;
+    let file = [
+        one_sample().samples(8, in_kernel(LINUX.stext())).pipe(),
+        vec![0xff; 8],
+        far.repeat(500_000),
+    ];
+    let outcome = capped(&Lab::empty().with("input", file.concat()), "report input");
+    assert_line(&outcome.stderr, &["damaged"]);
+    outcome.success();
+}
+
+#[test]
+fn a_call_tree_ends_where_its_stack_does_not() {
+    let callers = [LINUX.inside("vfs_read"), LINUX.inside("do_syscall")].repeat(2000);
+    let mut data = LINUX.recording();
+    data.sample(in_kernel(LINUX.inside("schedule")).called_from(&callers));
+    let lab = Lab::new(&data).with("kallsyms", LINUX.kallsyms());
+    let tree = capped(&lab, "report --no-children --kallsyms kallsyms").success();
+    assert_eq!(tree.matches("vfs_read").count(), 1024 / 2);
+    assert_eq!(lab.stacks("--kallsyms kallsyms")[0].matches("vfs_read").count(), 2000);
+}
+
 fn stream_of(count: u64, add: impl Fn(&mut Kray, u64) -> &mut Kray) -> Vec<u8> {
     let mut stream = Kray::new(probe_header());
     (0..count).for_each(|number| _ = add(&mut stream, number));

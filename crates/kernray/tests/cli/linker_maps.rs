@@ -52,3 +52,28 @@ fn a_map_that_may_hide_static_functions_says_so() {
     assert_line(report.fix("statics-unlisted"), &["-ffunction-sections"]);
     assert_eq!(report.note("statics-unlisted")["severity"], "warning");
 }
+
+const LLD_MAP: &str = "     VMA      LMA     Size Align Out     In      Symbol
+  100000   100000      200    16 .text
+  100000   100000      200    16         k.o:(.text)
+  100000   100000      100     1                 kmain
+  100100   100100      100     1                 schedule
+";
+
+fn symbolized(map: &str) -> Outcome {
+    Lab::empty().with("k.map", map).run("symbolize --symbols-from k.map 100104")
+}
+
+#[test]
+fn any_line_ending_will_do() {
+    for ending in ["\n", "\r\n", "\r"] {
+        assert_line(&symbolized(&LLD_MAP.replace('\n', ending)).success(), &["schedule+0x4"]);
+    }
+}
+
+#[test]
+fn without_its_heading_a_map_is_not_taken_for_a_list_of_another_kind() {
+    let outcome = symbolized(LLD_MAP.split_once('\n').unwrap().1);
+    assert_eq!(outcome.status, Some(1), "{}", outcome.stdout);
+    assert_line(&outcome.stderr, &["k.map was not used"]);
+}
