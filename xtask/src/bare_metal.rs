@@ -1,13 +1,13 @@
 //! Rust's `core` for the targets of the kernels in `guests/probe`.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 
 use crate::downloads;
-use crate::process::{cargo, output, run};
+use crate::process::{cargo, output, run, rustc};
 
 const TARGETS: [&str; 4] = [
     "x86_64-unknown-none",
@@ -77,9 +77,4 @@ fn build(source: &Path, work: &Path) -> Result<PathBuf> {
 
 fn libraries(root: &Path, target: &str) -> PathBuf {
     root.join("lib/rustlib").join(target).join("lib")
-}
-
-fn rustc(argument: &str) -> Result<String> {
-    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
-    Ok(output(rustc.arg(argument))?.trim().into())
 }

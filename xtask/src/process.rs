@@ -16,6 +16,12 @@ pub fn cargo(arguments: &str) -> Command {
     cargo
 }
 
+/// The compiler's answer to a question such as `--print=host-tuple`.
+pub fn rustc(arguments: &str) -> Result<String> {
+    let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()));
+    Ok(output(rustc.args(arguments.split_whitespace()))?.trim().into())
+}
+
 pub fn metadata(options: &str) -> Result<serde_json::Value> {
     let text = output(&mut cargo(&format!("metadata --format-version 1 {options}")))?;
     Ok(serde_json::from_str(&text)?)

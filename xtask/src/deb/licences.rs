@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::process::{cargo, metadata, output, workspace};
+use crate::process::{cargo, metadata, output, rustc, workspace};
 
 /// What the package calls the text of [`of_libraries`].
 pub const FILE: &str = "library-licences";
@@ -25,7 +25,8 @@ pub fn copyright() -> Result<String> {
 pub fn of_libraries() -> Result<String> {
     let tree = "tree --locked --package kernray --edges normal,no-proc-macro --prefix none";
     let linked = output(&mut cargo(tree))?;
-    let metadata = metadata("--locked --filter-platform host-tuple")?;
+    let metadata =
+        metadata(&format!("--locked --filter-platform {}", rustc("--print=host-tuple")?))?;
 
     let mut list = String::from("Rust's standard library: MIT OR Apache-2.0\n");
     let mut owners = BTreeMap::<_, Vec<_>>::new();
