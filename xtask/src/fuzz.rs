@@ -1,4 +1,6 @@
 //! `cargo xtask fuzz`
+//!
+//! cargo-fuzz would need the targets to be programs, which `cargo install --git` then trips over.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,10 +8,20 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::process::{self, cargo, target_folder, workspace};
+use crate::process::{self, cargo, rustc, target_folder, workspace};
 use crate::tools::{self, Tool};
 
-const CARGO_FUZZ: &str = "0.13.2";
+/// The coverage that libFuzzer steers by. The parsers are safe Rust, so there is no sanitizer: they
+/// run faster, and on the stable compiler.
+const RUSTFLAGS: &str = "-Cpasses=sancov-module \
+    -Cllvm-args=-sanitizer-coverage-level=4 \
+    -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \
+    -Cllvm-args=-sanitizer-coverage-pc-table \
+    -Cllvm-args=-sanitizer-coverage-trace-compares \
+    --cfg fuzzing \
+    -Cllvm-args=-simplifycfg-branch-fold-threshold=0 \
+    -Cllvm-args=-sanitizer-coverage-stack-depth \
+    -Cdebug-assertions -Ccodegen-units=16";
 const TARGETS: [&str; 7] =
     ["perf_data", "stream", "symbol_list", "kernel_image", "bundle", "gdb", "module"];
 /// libFuzzer is C++. The seeds are compiled, recorded, and compressed in every way that a kernel is.
@@ -39,32 +51,34 @@ pub struct Options {
 
 pub fn run(Options { target, minutes }: &Options) -> Result<()> {
     let folder = target_folder()?.join("fuzz");
-    let cargo_fuzz = install(&folder)?;
+    tools::install_missing(TOOLS)?;
     let seeds = folder.join("seeds");
     process::run(Command::new(workspace().join("fuzz/seeds/make.sh")).arg(&seeds))
         .inspect_err(|_| tools::warn_if_recording_is_forbidden())?;
 
     for name in TARGETS.into_iter().filter(|name| target.as_ref().is_none_or(|it| it == name)) {
         let (corpus, scratch) = (folder.join("corpus").join(name), folder.join("scratch"));
-        fs::create_dir_all(&corpus)?;
-        fs::create_dir_all(&scratch)?;
-        let mut fuzzer = Command::new(&cargo_fuzz);
-        // The parsers are safe Rust. Without a sanitizer they run faster, and on the stable compiler.
-        fuzzer.args(["run", "--sanitizer=none", "--debug-assertions", "--codegen-units=16"]);
-        fuzzer.current_dir(workspace()).arg("--target-dir").arg(folder.join("build"));
-        fuzzer.arg(name).arg(corpus).arg(seeds.join(name)).env("TMPDIR", &scratch);
-        fuzzer.args(["--", "-max_len=65536", "-timeout=10", "-print_final_stats=1"]);
+        let artifacts = format!("fuzz/artifacts/{name}");
+        for needed in [&corpus, &scratch, &workspace().join(&artifacts)] {
+            fs::create_dir_all(needed)?;
+        }
+        let mut fuzzer = Command::new(build(name, &folder.join("build"))?);
+        fuzzer.arg(corpus).arg(seeds.join(name)).env("TMPDIR", &scratch).current_dir(workspace());
+        fuzzer.args(["-max_len=65536", "-timeout=10", "-print_final_stats=1"]);
+        fuzzer.arg(format!("-artifact_prefix={artifacts}/"));
         let outcome = process::run(fuzzer.arg(format!("-max_total_time={}", 60 * minutes)));
         fs::remove_dir_all(scratch)?;
-        outcome.with_context(|| format!("the input that failed is in fuzz/artifacts/{name}"))?;
+        outcome.with_context(|| format!("the input that failed is in {artifacts}"))?;
     }
     Ok(())
 }
 
-/// Returns the path of cargo-fuzz.
-fn install(folder: &Path) -> Result<PathBuf> {
-    tools::install_missing(TOOLS)?;
-    let mut install = cargo("install --quiet --locked --debug cargo-fuzz --version");
-    process::run(install.arg(CARGO_FUZZ).arg("--root").arg(folder))?;
-    Ok(folder.join("bin/cargo-fuzz"))
+/// Returns the fuzzer's path.
+fn build(name: &str, folder: &Path) -> Result<PathBuf> {
+    // Naming the target keeps the flags from build scripts.
+    let host = rustc("--print=host-tuple")?;
+    let mut cargo = cargo("build --release --manifest-path fuzz/Cargo.toml");
+    cargo.args(["--example", name, "--target", &host, "--target-dir"]).arg(folder);
+    process::run(cargo.env("RUSTFLAGS", RUSTFLAGS))?;
+    Ok(folder.join(host).join("release/examples").join(name))
 }
