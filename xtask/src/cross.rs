@@ -52,9 +52,8 @@ pub fn run(&Options { board, debug }: &Options) -> Result<()> {
 }
 
 pub fn add_target(target: &str) -> Result<()> {
-    let libraries =
-        output(Command::new("rustc").args(["--print=target-libdir", "--target", target]));
-    if !libraries.is_ok_and(|folder| Path::new(folder.trim()).exists()) {
+    let libraries = process::rustc(&format!("--print=target-libdir --target {target}"));
+    if !libraries.is_ok_and(|folder| Path::new(&folder).exists()) {
         output(Command::new("rustup").args(["target", "add", target]))?;
     }
     Ok(())
