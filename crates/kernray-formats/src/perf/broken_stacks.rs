@@ -62,9 +62,8 @@ impl BrokenStacks {
         *self.counts.entry((fault, image)).or_default() += 1;
     }
 
-    pub fn merge(mut self, other: Self) -> Self {
+    pub fn absorb(&mut self, other: Self) {
         other.counts.into_iter().for_each(|(key, n)| *self.counts.entry(key).or_default() += n);
-        self
     }
 
     pub fn notes(self, recording: &Recording, attrs: &[Attr]) -> Vec<Note> {

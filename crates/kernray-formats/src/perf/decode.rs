@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, EventId, PackedFrame, RuntimeAddress, Sample, Tally, Task, TaskId};
@@ -36,8 +37,12 @@ pub fn decode(
     progress: &Progress,
 ) -> io::Result<Decoded> {
     progress.restart(scan.chunks.iter().map(|chunk| chunk.range.end - chunk.range.start).sum());
-    let next = AtomicUsize::new(0);
-    let work = || -> io::Result<Decoded> {
+    // A counter's rise is known only from its value in the sample before, wherever that is.
+    let is_serial = scan.attrs.list().iter().any(|attr| attr.has(field::READ));
+    let threads = if is_serial { 1 } else { rayon::current_num_threads().min(scan.chunks.len()) };
+    let (next, all) = (AtomicUsize::new(0), Mutex::new(Decoded::new(detail)));
+    let hand_in = |found| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(found);
+    let work = || -> io::Result<()> {
         let mut decoder = Decoder::new(scan, history, detail);
         decoder.unwinding = unwinder.map(Unwinding::new);
         let mut buffer = Vec::new();
@@ -46,29 +51,30 @@ pub fn decode(
             scan.blobs[chunk.blob].fill(chunk.range.start, &mut buffer)?;
             decoder.add_chunk(chunk, &buffer);
             progress.advance(buffer.len() as u64);
+            if decoder.found.tally.is_full(threads) {
+                hand_in(decoder.take());
+            }
         }
-        Ok(decoder.found)
+        hand_in(decoder.found);
+        Ok(())
     };
-    // A counter's rise is known only from its value in the sample before, wherever that is.
-    let is_serial = scan.attrs.list().iter().any(|attr| attr.has(field::READ));
-    let threads = if is_serial { 1 } else { rayon::current_num_threads().min(scan.chunks.len()) };
-    (0..threads)
-        .into_par_iter()
-        .map(|_| work())
-        .try_reduce_with(|a, b| Ok(a.merge(b)))
-        .unwrap_or_else(work)
+    (0..threads).into_par_iter().try_for_each(|_| work())?;
+    Ok(all.into_inner().unwrap_or_else(PoisonError::into_inner))
 }
 
 impl Decoded {
-    fn merge(self, other: Self) -> Self {
-        Self {
-            tally: self.tally.merge(other.tally),
-            records: self.records + other.records,
-            malformed: self.malformed + other.malformed,
-            earliest: self.earliest.min(other.earliest),
-            latest: self.latest.max(other.latest),
-            broken: self.broken.merge(other.broken),
-        }
+    fn new(detail: &Detail) -> Self {
+        let (tally, broken) = (Tally::new(detail), BrokenStacks::default());
+        Self { tally, records: 0, malformed: 0, earliest: u64::MAX, latest: 0, broken }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.tally.absorb(other.tally);
+        self.records += other.records;
+        self.malformed += other.malformed;
+        self.earliest = self.earliest.min(other.earliest);
+        self.latest = self.latest.max(other.latest);
+        self.broken.absorb(other.broken);
     }
 }
 
@@ -90,14 +96,6 @@ struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     fn new(scan: &'a Scan, history: &'a History, detail: &'a Detail) -> Self {
-        let found = Decoded {
-            tally: Tally::new(detail),
-            records: 0,
-            malformed: 0,
-            earliest: u64::MAX,
-            latest: 0,
-            broken: BrokenStacks::default(),
-        };
         let (thread, task, callers, counters) = Default::default();
         Self {
             scan,
@@ -109,8 +107,14 @@ impl<'a> Decoder<'a> {
             callers,
             counters,
             unwinding: None,
-            found,
+            found: Decoded::new(detail),
         }
+    }
+
+    fn take(&mut self) -> Decoded {
+        // Its task's id would mean nothing to the next tally.
+        self.thread = Thread::default();
+        std::mem::replace(&mut self.found, Decoded::new(self.detail))
     }
 
     fn add_chunk(&mut self, chunk: &Chunk, bytes: &[u8]) {

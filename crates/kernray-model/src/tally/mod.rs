@@ -71,13 +71,25 @@ impl Tally {
         self.stack = stack;
     }
 
-    pub fn merge(mut self, other: Self) -> Self {
+    /// Whether one of so many threads should hand it to a shared one. Otherwise each would come
+    /// to hold most of the sums.
+    pub fn is_full(&self, threads: usize) -> bool {
+        const AMONG_ALL: usize = 400_000;
+        // With fewer, most samples would be summed twice.
+        const LEAST: usize = 28_000;
+        self.sums.len() > LEAST.max(AMONG_ALL / threads)
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        if self.tasks.values().is_empty() {
+            *self = other;
+            return;
+        }
         let tasks = other.tasks.values().iter().map(|&task| self.tasks.intern(task).into());
         let renewal =
             Renewal { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
         self.sums.absorb(other.sums, &renewal);
         self.timeline.absorb(other.timeline, &renewal);
-        self
     }
 
     /// Fills in a recording's frames, callers, tasks and samples.
@@ -161,7 +173,9 @@ mod tests {
                 *expected.entry((stacks[stack].clone(), tid)).or_default() += 1;
             }
             let mut recording = Recording::default();
-            tallies.into_iter().reduce(Tally::merge).unwrap().finish_into(&mut recording);
+            let mut all = Tally::new(&detail);
+            tallies.into_iter().for_each(|tally| all.absorb(tally));
+            all.finish_into(&mut recording);
 
             let mut found = BTreeMap::<_, u64>::new();
             for sample in &recording.samples {

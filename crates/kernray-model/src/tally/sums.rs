@@ -52,6 +52,10 @@ impl Sums {
         self.pending.clear();
     }
 
+    pub fn len(&self) -> usize {
+        self.table.len()
+    }
+
     fn into_entries(mut self) -> Vec<(Key, Weight)> {
         self.flush();
         self.table.into_entries()

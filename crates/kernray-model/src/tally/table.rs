@@ -85,6 +85,10 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn into_entries(self) -> Vec<(K, V)> {
         self.entries
     }

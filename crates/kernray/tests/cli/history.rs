@@ -69,6 +69,24 @@ fn a_caller_in_no_map_keeps_its_address_in_script() {
 }
 
 #[test]
+fn any_number_of_threads_count_scattered_samples_of_two_programs_exactly() {
+    let mut data = PerfData::new(X86_64);
+    for (pid, path) in [(10, "/bin/absent"), (20, "/bin/missing")] {
+        data.exec(pid, &path[5..]).map(pid, path, TEXT..TEXT + 0x10_0000, 0);
+        for offset in 0..230_000 {
+            data.sample(in_user(TEXT + offset % 210_000).of(pid));
+        }
+    }
+    let lab = Lab::new(&data);
+    for threads in ["1", "14"] {
+        let mut report = lab.kernray("report --format json");
+        let report =
+            Report::parse(&Outcome::of(report.env("RAYON_NUM_THREADS", threads)).success());
+        assert_eq!(report.by("comm,dso"), ["absent absent: 230000", "missing missing: 230000"]);
+    }
+}
+
+#[test]
 fn a_map_laid_over_part_of_another() {
     let mut data = PerfData::new(X86_64);
     data.start(PID, "/bin/one").samples(4, in_user(in_function(1)));

@@ -15,7 +15,7 @@ use crate::process;
 
 const FACTOR: u32 = 10;
 /// What a flat report's memory may grow by, for it to count as nearly level.
-const LEVEL: f64 = 2.0;
+const LEVEL: f64 = 1.5;
 
 const JOBS: [(&str, &str); 5] = [
     ("flat", flat::REPORT),
