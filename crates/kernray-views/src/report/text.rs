@@ -81,8 +81,7 @@ impl Report<'_> {
         };
         let (modes, machines) = (modes(&self.profile.names), label::machine_names(self.profile));
         let column = |(index, &key): (usize, &Key)| {
-            let cells =
-                table.rows.iter().map(|row| self.cell(&row.cells[index], &modes, &machines));
+            let cells = table.rows.iter().map(|row| self.cell(row, index, &modes, &machines));
             match key {
                 Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
                 _ => Column::names(heading(key), cells),
@@ -172,8 +171,14 @@ impl Report<'_> {
         source.map_or(Tone::Faint, |(_, source)| Tone::of_trust(source.trust))
     }
 
-    fn cell(&self, cell: &Cell, modes: &Modes, machines: &MachineNames) -> (String, Tone) {
-        let names = &self.profile.names;
+    fn cell(
+        &self,
+        row: &Row,
+        index: usize,
+        modes: &Modes,
+        machines: &MachineNames,
+    ) -> (String, Tone) {
+        let (names, cell) = (&self.profile.names, &row.cells[index]);
         let &Cell::Sym(object, function) = cell else {
             let mut value = label::cell(self.profile, cell);
             if let Some(name) = machines.get(cell) {
@@ -181,7 +186,9 @@ impl Report<'_> {
             }
             return value.map_or(("-".into(), Tone::Faint), |text| (text, Tone::Plain));
         };
-        let mark = match modes.get(&(object, function)).copied().unwrap_or_default() {
+        let own =
+            row.cells.iter().find_map(|it| if let Cell::Mode(it) = it { Some(it) } else { None });
+        let mark = match own.or(modes.get(&(object, function))).copied().unwrap_or_default() {
             Mode::Kernel => 'k',
             Mode::User => '.',
             Mode::Hypervisor => 'H',

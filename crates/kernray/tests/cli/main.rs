@@ -18,6 +18,7 @@ mod guests;
 mod history;
 #[cfg(target_os = "linux")]
 mod installing;
+mod json_fields;
 mod kernel_images;
 #[cfg(target_os = "linux")]
 mod limits;
