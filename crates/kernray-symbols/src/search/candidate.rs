@@ -1,6 +1,6 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
@@ -38,7 +38,8 @@ pub struct Candidate {
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
     hash: OnceLock<BuildId>,
-    shelf: Option<Arc<Shelf>>,
+    /// The shelf holds the given candidates in turn.
+    shelf: Weak<Shelf>,
 }
 
 impl Candidate {
@@ -59,7 +60,7 @@ impl Candidate {
             contents: None,
             file: OnceLock::new(),
             hash: OnceLock::new(),
-            shelf: None,
+            shelf: Weak::new(),
         }
     }
 
@@ -88,7 +89,7 @@ impl Candidate {
 
     /// Lets it use what other searches have read.
     pub fn within(self, shelf: Option<&Arc<Shelf>>) -> Self {
-        Self { shelf: shelf.cloned(), ..self }
+        Self { shelf: shelf.map_or_else(Weak::new, Arc::downgrade), ..self }
     }
 
     pub fn exists(&self) -> bool {
@@ -105,7 +106,7 @@ impl Candidate {
 
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
         let read = || SymbolFile::read(&self.given.path, self.open()?);
-        let find = || match &self.shelf {
+        let find = || match self.shelf.upgrade() {
             None => read().map(Arc::new),
             Some(shelf) => {
                 racing(&shelf.slot(self).file, || Ok(read()?.remembering().into())).clone()
@@ -116,7 +117,7 @@ impl Candidate {
 
     /// What the file goes by if it has no build id.
     pub fn hash(&self) -> io::Result<BuildId> {
-        let slot = self.shelf.as_ref().map(|shelf| shelf.slot(self));
+        let slot = self.shelf.upgrade().map(|shelf| shelf.slot(self));
         let cell = slot.as_ref().map_or(&self.hash, |slot| &slot.hash);
         if let Some(&known) = cell.get() {
             return Ok(known);

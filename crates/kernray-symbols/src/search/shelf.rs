@@ -81,3 +81,17 @@ impl fmt::Debug for Shelf {
         f.debug_struct("Shelf").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::inventory::Inventory;
+    use super::super::{Given, Scope, Search};
+    use super::*;
+
+    #[test]
+    fn it_goes_with_its_search_and_so_do_its_open_files() {
+        let (shelf, given) = (Arc::default(), vec![Given::new("Cargo.toml".into(), Scope::Any)]);
+        Inventory::take(&Search { given, shelf: Some(Arc::clone(&shelf)), ..Search::default() });
+        assert_eq!(Arc::strong_count(&shelf), 1);
+    }
+}
