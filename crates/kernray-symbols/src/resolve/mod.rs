@@ -6,6 +6,7 @@ pub(crate) mod claim;
 pub(crate) mod debug_file;
 mod findings;
 mod fixes;
+mod functions;
 mod guest;
 mod jit;
 mod kernel;

@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, Jagged, Line, LinkAddress, Meaning, Mode, Note,
-    Object, ObjectId, Reason, Recording, Role, Site,
+    Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Meaning, Mode, Note, Object,
+    ObjectId, Reason, Recording, Role, Site,
 };
 use rustc_hash::FxHashMap;
 
 use super::Style;
 use super::claim::{Claim, Placed, Symbols};
-use crate::demangle::{demangle, original};
-use crate::dwarf::{Inlined, Location};
+use super::functions::Functions;
+use crate::dwarf::Location;
 use crate::table::Hit;
 
 /// A claim after naming. Its ids count from 0, until it is joined with the others.
@@ -43,6 +43,22 @@ impl Spots {
         }
         self.meanings.push(Meaning { spot: (self.sites.len() - 1).into(), offset });
     }
+
+    /// With each frame's line and inlined functions.
+    fn expand(
+        &self,
+        functions: &mut Functions,
+        locations: impl Iterator<Item = Option<Location>>,
+    ) -> Self {
+        let (mut spots, mut sites) = (Self::default(), Vec::new());
+        for (meaning, location) in self.meanings.iter().zip(locations) {
+            let real = self.sites.get(meaning.spot.index())[0].clone();
+            sites.clear();
+            sites.extend(functions.expand(real, location.unwrap_or_default()));
+            spots.push(&sites, meaning.offset);
+        }
+        spots
+    }
 }
 
 /// A frame's real function.
@@ -58,13 +74,10 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
     let mut namer = Namer {
-        style,
         family,
         latest: Default::default(),
-        functions: Vec::new(),
+        found: Vec::new(),
         by_start: FxHashMap::default(),
-        by_name: FxHashMap::default(),
-        by_origin: FxHashMap::default(),
     };
     let with_dwarf = match &symbols {
         Symbols::Placed(placed) if style.needs_dwarf() => Some(placed).zip(placed.dwarf_file()),
@@ -97,16 +110,20 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
     let in_doubt = doubts.iter().map(|&(id, _)| id).collect();
     doubts.into_iter().for_each(|(_, other)| keep(other));
 
+    let (mut functions, ids) = Functions::spell(namer.found, style);
+    for site in spots.sites.items_mut() {
+        site.function = site.function.map(|found| ids[found.index()]);
+    }
     if let Some((placed, file)) = with_dwarf {
         let (locations, flaw) =
             placed.locate(&Vec::from_iter(instructions.iter().flatten().copied()));
         notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
         let mut locations = locations.into_iter();
         let locations = instructions.iter().map(|it| it.and_then(|_| locations.next()));
-        spots = namer.expand_all(&spots, locations);
+        spots = spots.expand(&mut functions, locations);
     }
     let is_lacking = matches!(symbols, Symbols::Lacking);
-    Named { object, functions: namer.functions, frames, in_doubt, spots, is_lacking, notes }
+    Named { object, functions: functions.list, frames, in_doubt, spots, is_lacking, notes }
 }
 
 fn unnamed(frame: &Frame, reason: Reason) -> Found {
@@ -117,19 +134,17 @@ fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> Site {
     Site { object: ObjectId::default(), mode: frame.mode, function, line: None }
 }
 
-struct Namer {
-    style: Style,
+struct Namer<'a> {
     family: Option<Family>,
     /// The last answer of [`Self::at`], with the addresses that it holds for.
     latest: (Range<LinkAddress>, Option<(FunctionId, LinkAddress)>),
-    functions: Vec<Function>,
+    /// Each function's start and symbols.
+    found: Vec<(LinkAddress, Vec<&'a [u8]>)>,
     by_start: FxHashMap<LinkAddress, FunctionId>,
-    by_name: FxHashMap<String, FunctionId>,
-    by_origin: FxHashMap<(String, Option<Line>), FunctionId>,
 }
 
-impl Namer {
-    fn look_up(&mut self, placed: &Placed, frame: &Frame) -> (Found, Option<Found>) {
+impl<'a> Namer<'a> {
+    fn look_up(&mut self, placed: &'a Placed, frame: &Frame) -> (Found, Option<Found>) {
         // Thumb code has odd return addresses, and in some lists odd symbols too.
         let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
         let address = placed.link(frame.place).map(|address| address.0 & !thumb);
@@ -162,92 +177,30 @@ impl Namer {
     }
 
     /// The function at an address, and its start.
-    fn at(&mut self, placed: &Placed, address: LinkAddress) -> Option<(FunctionId, LinkAddress)> {
+    fn at(
+        &mut self,
+        placed: &'a Placed,
+        address: LinkAddress,
+    ) -> Option<(FunctionId, LinkAddress)> {
         if !self.latest.0.contains(&address) {
             self.latest = (placed.table().alike(address), self.of(placed.find(address)));
         }
         self.latest.1
     }
 
-    fn of(&mut self, hit: Option<Hit>) -> Option<(FunctionId, LinkAddress)> {
+    fn of(&mut self, hit: Option<Hit<'a>>) -> Option<(FunctionId, LinkAddress)> {
         hit.map(|hit| (self.function(hit.start, || hit.names()), hit.start))
     }
 
-    fn function<'a>(
+    fn function(
         &mut self,
-        address: LinkAddress,
-        names: impl FnOnce() -> Vec<&'a [u8]>,
+        start: LinkAddress,
+        symbols: impl FnOnce() -> Vec<&'a [u8]>,
     ) -> FunctionId {
-        if let Some(&known) = self.by_start.get(&address) {
-            return known;
-        }
-        let (mut name, aliases) = self.style.spell(names());
-        let next = self.functions.len().into();
-        let mut id = next;
-        if self.style.merge_clones {
-            name = original(&name).into();
-            id = *self.by_name.entry(name.clone()).or_insert(next);
-        }
-        if id == next {
-            self.functions.push(Function {
-                object: ObjectId::default(),
-                name,
-                aliases,
-                address,
-                inlined: false,
-            });
-        }
-        self.by_start.insert(address, id);
-        id
-    }
-
-    fn expand_all(
-        &mut self,
-        plain: &Spots,
-        locations: impl Iterator<Item = Option<Location>>,
-    ) -> Spots {
-        let (mut spots, mut sites) = (Spots::default(), Vec::new());
-        for (meaning, location) in plain.meanings.iter().zip(locations) {
-            let real = plain.sites.get(meaning.spot.index())[0].clone();
-            sites.clear();
-            sites.extend(self.expand(real, location.unwrap_or_default()));
-            spots.push(&sites, meaning.offset);
-        }
-        spots
-    }
-
-    /// Gives the real function its line, and puts before it those that were inlined there.
-    fn expand(&mut self, real: Site, location: Location) -> impl Iterator<Item = Site> {
-        let Location { inlined, line } = location;
-        let host = real.function.ok().filter(|_| self.style.inlines);
-        let Site { object, mode, .. } = real;
-        let inlined = inlined.into_iter().filter_map(move |(function, line)| {
-            Some(Site { object, mode, function: Ok(self.inlined(&function, host?)), line })
-        });
-        inlined.chain([Site { line, ..real }])
-    }
-
-    /// One function for all of its copies. It takes the address of the first that it lies in.
-    fn inlined(&mut self, inlined: &Inlined, host: FunctionId) -> FunctionId {
-        let (name, aliases) = self.style.spell(vec![inlined.name.as_bytes()]);
-        let functions = &mut self.functions;
-        *self.by_origin.entry((name.clone(), inlined.declared.clone())).or_insert_with(|| {
-            let Function { object, address, .. } = functions[host];
-            functions.push(Function { object, name, aliases, address, inlined: true });
-            (functions.len() - 1).into()
+        *self.by_start.entry(start).or_insert_with(|| {
+            self.found.push((start, symbols()));
+            (self.found.len() - 1).into()
         })
-    }
-}
-
-impl Style {
-    /// The name to show for a function with these symbols, and the others that it answers to.
-    pub(crate) fn spell(self, symbols: Vec<&[u8]>) -> (String, Vec<String>) {
-        let mut aliases = Vec::new();
-        for raw in symbols.into_iter().map(String::from_utf8_lossy) {
-            aliases.extend(demangle(&raw).filter(|_| !self.keep_mangled));
-            aliases.push(raw.into_owned());
-        }
-        (if aliases.is_empty() { String::new() } else { aliases.remove(0) }, aliases)
     }
 }
 
