@@ -76,7 +76,7 @@ impl Scene<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn context(&self, cpumode: u16) -> Option<Context> {
         let (machine, mode) = match cpumode {
             misc::KERNEL => (HOST, Mode::Kernel),

@@ -35,8 +35,16 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
         }
         let (mut hashes, mut slots) = ([0; BATCH], [0; BATCH]);
         hashes.iter_mut().zip(batch).for_each(|(hashed, item)| *hashed = hash(key(item)));
-        // Nothing in these two loops waits for what it reads, so the reads go side by side.
+        // The first and the last of these loops do not wait for what they read, so the reads go
+        // side by side.
         slots.iter_mut().zip(hashes).for_each(|(slot, it)| *slot = self.slots[self.home(it)]);
+        for (slot, hashed) in slots.iter_mut().zip(hashes) {
+            let mut at = hashed;
+            while *slot != 0 && (*slot ^ hashed) & !self.mask != 0 {
+                at = at.wrapping_add(1);
+                *slot = self.slots[self.home(at)];
+            }
+        }
         if let Some(last) = self.entries.len().checked_sub(1) {
             for slot in slots {
                 let likely = &self.entries[last.min((slot & self.mask).wrapping_sub(1) as usize)];
