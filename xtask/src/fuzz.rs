@@ -57,7 +57,7 @@ pub fn run(Options { target, minutes }: &Options) -> Result<()> {
         .inspect_err(|_| tools::warn_if_recording_is_forbidden())?;
 
     for name in TARGETS.into_iter().filter(|name| target.as_ref().is_none_or(|it| it == name)) {
-        let (corpus, scratch) = (folder.join("corpus").join(name), folder.join("scratch"));
+        let [corpus, scratch] = ["corpus", "scratch"].map(|kind| folder.join(kind).join(name));
         let artifacts = format!("fuzz/artifacts/{name}");
         for needed in [&corpus, &scratch, &workspace().join(&artifacts)] {
             fs::create_dir_all(needed)?;
