@@ -11,18 +11,18 @@ use super::{Aim, Bench, Row, race, recording};
 use crate::{debian, process};
 
 pub const EXPORT: &str = "export --format firefox --no-inline";
-const OUTPUT: &str = "firefox.json";
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     recording::make(bench)?;
     let samply = debian::SAMPLY.fetch()?.join("run/samply");
-    let tried = |program, job| {
-        let command = || bench.command(program, &format!("{job} -o {OUTPUT} {}", recording::FILE));
+    // With one output, each would spend time on deleting the other's.
+    let tried = |program, job, output| {
+        let command = || bench.command(program, &format!("{job} -o {output} {}", recording::FILE));
         process::output(&mut command())?;
-        anyhow::Ok((samples(bench)?, command()))
+        anyhow::Ok((samples(bench, output)?, command()))
     };
-    let (our_samples, ours) = tried(&bench.kernray, EXPORT)?;
-    let (their_samples, theirs) = tried(&samply, "import --save-only")?;
+    let (our_samples, ours) = tried(&bench.kernray, EXPORT, "kernray.json")?;
+    let (their_samples, theirs) = tried(&samply, "import --save-only", "samply.json")?;
     ensure!(
         their_samples.abs_diff(our_samples) <= our_samples / 100,
         "samply has {their_samples} samples, not {our_samples}"
@@ -31,8 +31,8 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
     race::against(bench, ours, vec![(bench.version(&samply)?, theirs)], aim)
 }
 
-fn samples(bench: &Bench) -> Result<u64> {
-    let file = BufReader::new(File::open(bench.folder.join(OUTPUT))?);
+fn samples(bench: &Bench, output: &str) -> Result<u64> {
+    let file = BufReader::new(File::open(bench.folder.join(output))?);
     let profile: Value = serde_json::from_reader(file)?;
     let threads = profile["threads"].as_array().context("the profile has no threads")?;
     Ok(threads.iter().filter_map(|thread| thread["samples"]["length"].as_u64()).sum())
