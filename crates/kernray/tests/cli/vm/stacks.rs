@@ -88,8 +88,11 @@ on_boards! {
 #[test]
 #[ignore = "needs QEMU, clang and lld"]
 fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
-    let lab = Board::RISCV64.lab("cfi");
-    assert_mixed(&profile(&lab, "", &format!("{} -smp 2", Board::RISCV64.qemu()), HEAVY));
+    // Two busy CPUs wait their turn on a small host. Above the default rate, one wait would give
+    // many samples of one place, and `assert_share` takes them to be independent.
+    let lab = Board::RISCV64.lab("endless");
+    lab.output(&format!("vm --method gdb --duration 5 -- {} -smp 2", Board::RISCV64.qemu()));
+    assert_mixed(&Stacks::of(&lab, ""));
     let [first, second] = ["--cpu 0", "--cpu 1"].map(|cpu| Stacks::of(&lab, cpu));
     assert_eq!(first.0.values().sum::<u64>(), second.0.values().sum::<u64>());
     assert_eq!((first.through("second_cpu_main"), second.through("kernel_main")), (0, 0));
