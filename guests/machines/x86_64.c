@@ -51,9 +51,12 @@ static void run_program(struct address_space *space, page code)
     enter_user_mode(PROGRAM_BASE);
 }
 
+/* They take short turns, so that a host that is busy for a while slows both alike. */
 void run_programs(void)
 {
     static struct address_space ping, pong;
-    run_program(&ping, ping_image);
-    run_program(&pong, pong_image);
+    for (int turn = 0; turn < 100; turn++) {
+        run_program(&ping, ping_image);
+        run_program(&pong, pong_image);
+    }
 }

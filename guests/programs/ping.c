@@ -8,6 +8,6 @@ void ping(unsigned turns)
 
 int main(void)
 {
-    ping(80000000);
+    ping(800000);
     return 0;
 }

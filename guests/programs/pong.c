@@ -8,6 +8,6 @@ void pong(unsigned turns)
 
 int main(void)
 {
-    pong(40000000);
+    pong(400000);
     return 0;
 }
