@@ -62,6 +62,14 @@ pub fn run(link: Link, session: Session) -> Result<Outcome> {
     let mut sampler = Sampler { stub, machine, recorder, pace, start, stacks, halted_samples: 0 };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
+    if let Some(rate) = sampler.pace.short_rate() {
+        let text = format!(
+            "only {rate:.0} of {} samples a second could be taken, so times are too short \
+             and shares may be skewed; lower -F, or give the host less to do",
+            limits.frequency
+        );
+        sampler.recorder.note(NoteKind::Warning, &text)?;
+    }
     let (elapsed, median_pause) = (start.elapsed(), sampler.pace.median_pause());
     Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, median_pause })
 }

@@ -45,6 +45,17 @@ fn the_console_is_passed_on_and_a_summary_follows() {
 }
 
 #[test]
+#[ignore = "needs QEMU, clang and lld"]
+fn a_rate_that_is_out_of_reach_is_told_then_and_later() {
+    let lab = Board::RISCV64.lab("endless");
+    let qemu = Board::RISCV64.qemu();
+    let outcome = lab.run(&format!("vm --method gdb -F 100000 --duration 3 -- {qemu}"));
+    let told = ["of 100000 samples a second", "times are too short", "lower -F"];
+    assert_line(&outcome.stderr, &told);
+    assert_line(&lab.output("explain"), &told);
+}
+
+#[test]
 fn a_command_line_that_cannot_work_says_what_to_do_and_costs_no_recording() {
     let lab = Lab::empty().with("profile.kray", "the run before").with("notes.txt", "no symbols");
     for (arguments, status, advice) in [
