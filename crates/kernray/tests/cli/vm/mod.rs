@@ -11,20 +11,23 @@ use crate::support::*;
 /// Often enough for a run of a second to show its shares.
 const VM: &str = "vm --method gdb -F 2000";
 
-/// Samples a guest until it powers off, and returns its stacks. The machine's speed decides how many
-/// samples that gives, so it is done again until there are enough that end in `function`.
+/// So many samples of the largest part let `assert_share` tell something.
+const PLENTY: u64 = 110;
+
+/// Runs a `vm` command, and returns its stacks. The host's speed and load decide how many samples
+/// that gives and where, so it is done again until there are enough.
 #[track_caller]
-fn profile(lab: &Lab, options: &str, qemu: &str, function: &str) -> Stacks {
+fn profile(lab: &Lab, command: &str, is_enough: impl Fn(&Stacks) -> bool) -> Stacks {
     let mut all = Stacks(Default::default());
-    for _ in 0..20 {
-        lab.output(&format!("{VM} {options} -- {qemu}"));
+    for _ in 0..40 {
+        lab.output(command);
         let run = Stacks::of(lab, "");
         run.0.into_iter().for_each(|(stack, count)| *all.0.entry(stack).or_default() += count);
-        if all.ending_in(function) >= 110 {
+        if is_enough(&all) {
             return all;
         }
     }
-    panic!("too few samples end in {function}: {all:#?}");
+    panic!("the samples that the test needs never came: {all:#?}");
 }
 
 #[test]

@@ -1,14 +1,18 @@
 //! Shares and stacks on each architecture, against what the guests' sources say that they are.
 
-use super::profile;
+use super::{PLENTY, VM, profile};
 use crate::support::*;
 
 pub const HEAVY: &str = "heavy;spin";
 const DESCENT: &str = "descend;descend;descend;descend;descend;descend";
 
-/// What `guests/mixed.c` promises.
+/// Checks that a `vm` command finds what `guests/mixed.c` promises.
 #[track_caller]
-pub fn assert_mixed(stacks: &Stacks) {
+pub fn assert_mixed(lab: &Lab, command: &str) -> Stacks {
+    let stacks = profile(lab, command, |stacks| {
+        let is_interrupted_work = |it: &String| it.contains(";work;") && it.contains(";tick;");
+        stacks.ending_in(HEAVY) >= PLENTY && stacks.0.keys().any(is_interrupted_work)
+    });
     let own = |callers: &str| stacks.ending_in(&format!("_start;kernel_main;work;{callers};spin"));
     let (heavy, light, deep) = (own("heavy"), own("light"), own(DESCENT));
     for (part, share) in [(heavy, 0.6), (light, 0.3), (deep, 0.1)] {
@@ -22,16 +26,14 @@ pub fn assert_mixed(stacks: &Stacks) {
     // Or it ends at a program, for which there is no file here.
     let has_programs = stacks.0.keys().any(|stack| stack.starts_with(";space-"));
     let is_in_program = |stack: &str| has_programs && !stack.contains(";kernel_main;");
-    let handled = || stacks.0.keys().filter(|it| it.contains(";tick;") && !is_in_program(it));
-    assert!(handled().any(|stack| stack.contains(";work;")), "{stacks:#?}");
-    assert!(handled().all(|stack| stack.contains(";_start;")), "{stacks:#?}");
+    let mut handled = stacks.0.keys().filter(|it| it.contains(";tick;") && !is_in_program(it));
+    assert!(handled.all(|stack| stack.contains(";_start;")), "{stacks:#?}");
+    stacks
 }
 
 #[track_caller]
 fn mixed(board: Board, variant: &str) {
-    let lab = board.lab(variant);
-    let stacks = profile(&lab, "", &board.qemu(), HEAVY);
-    assert_mixed(&stacks);
+    let stacks = assert_mixed(&board.lab(variant), &format!("{VM} -- {}", board.qemu()));
     assert!(stacks.ending_in("kernel_main;rest;wait_for_interrupt;[idle]") > 0, "{stacks:#?}");
 }
 
@@ -45,7 +47,7 @@ fn half_built_frames(board: Board, variant: &str) {
         true => board.qemu().replace("tcg", "tcg,one-insn-per-tb=on"),
         false => board.qemu() + " -singlestep",
     };
-    let stacks = profile(&lab, "", &qemu, "middle");
+    let stacks = profile(&lab, &format!("{VM} -- {qemu}"), |it| it.ending_in("middle") >= PLENTY);
     for function in ["outer", "middle", "inner"] {
         let (callers, _) = WHOLE.split_once(function).unwrap();
         let right = stacks.ending_in(&format!("{callers}{function}"));
@@ -91,8 +93,8 @@ fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
     // Two busy CPUs wait their turn on a small host. Above the default rate, one wait would give
     // many samples of one place, and `assert_share` takes them to be independent.
     let lab = Board::RISCV64.lab("endless");
-    lab.output(&format!("vm --method gdb --duration 5 -- {} -smp 2", Board::RISCV64.qemu()));
-    assert_mixed(&Stacks::of(&lab, ""));
+    let qemu = Board::RISCV64.qemu();
+    assert_mixed(&lab, &format!("vm --method gdb --duration 3 -- {qemu} -smp 2"));
     let [first, second] = ["--cpu 0", "--cpu 1"].map(|cpu| Stacks::of(&lab, cpu));
     assert_eq!(first.0.values().sum::<u64>(), second.0.values().sum::<u64>());
     assert_eq!((first.through("second_cpu_main"), second.through("kernel_main")), (0, 0));
@@ -103,5 +105,5 @@ fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
 #[ignore = "needs QEMU 10, clang and lld"]
 fn a_32_bit_kernel_on_a_64_bit_machine_of_qemu_10() {
     let board = Board { program: Board::X86_64.program, ..Board::I386 };
-    assert_mixed(&profile(&board.lab("cfi"), "", &board.qemu_10(), HEAVY));
+    assert_mixed(&board.lab("cfi"), &format!("{VM} -- {}", board.qemu_10()));
 }
