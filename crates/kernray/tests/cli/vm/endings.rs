@@ -6,10 +6,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::VM;
 use crate::support::*;
 
 const BOARD: Board = Board::RISCV64;
-const VM: &str = "vm --method gdb";
 const ATTACH: &str = "vm --gdb stub --symbols-from kernel.elf";
 
 /// QEMU's machine protocol, by which a test sees the guest without the stub.

@@ -68,11 +68,11 @@ fn the_symbols_of_another_build_are_refused_and_the_right_ones_can_come_later() 
     let lab =
         Board::RISCV64.lab("cfi").with("stale.elf", fs::read(built("riscv64-leaf.elf")).unwrap());
     let qemu = flatten(&lab);
-    let outcome = lab.run(&format!("{VM} --symbols-from stale.elf -- {qemu}"));
+    let outcome = lab.run(&format!("{VM} -F 2000 --symbols-from stale.elf -- {qemu}"));
     assert_line(&outcome.stderr, &["stale.elf", "build"]);
     assert_eq!(Stacks::of(&lab, "").through("scramble"), 0);
 
-    lab.output(&format!("{VM} -- {qemu}"));
+    lab.output(&format!("{VM} -F 2000 -- {qemu}"));
     let stacks = Stacks::of(&lab, "--symbols-from kernel.elf");
     let whole = stacks.ending_in(&format!("_start;kernel_main;work;{HEAVY}"));
     assert!(whole > 0 && whole == stacks.ending_in(HEAVY), "{stacks:#?}");

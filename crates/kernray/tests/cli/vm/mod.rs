@@ -8,18 +8,19 @@ mod stubs;
 
 use crate::support::*;
 
-/// Often enough for a run of a second to show its shares.
-const VM: &str = "vm --method gdb -F 2000";
+/// Shares are checked at the default rate. Far above it, a guest that waits its turn on the host
+/// gives many samples of one place, and `assert_share` takes samples to be independent.
+const VM: &str = "vm --method gdb";
 
 /// So many samples of the largest part let `assert_share` tell something.
-const PLENTY: u64 = 110;
+const PLENTY: u64 = 200;
 
 /// Runs a `vm` command, and returns its stacks. The host's speed and load decide how many samples
 /// that gives and where, so it is done again until there are enough.
 #[track_caller]
 fn profile(lab: &Lab, command: &str, is_enough: impl Fn(&Stacks) -> bool) -> Stacks {
     let mut all = Stacks(Default::default());
-    for _ in 0..40 {
+    for _ in 0..200 {
         lab.output(command);
         let run = Stacks::of(lab, "");
         run.0.into_iter().for_each(|(stack, count)| *all.0.entry(stack).or_default() += count);
@@ -34,7 +35,7 @@ fn profile(lab: &Lab, command: &str, is_enough: impl Fn(&Stacks) -> bool) -> Sta
 #[ignore = "needs QEMU, clang and lld"]
 fn the_console_is_passed_on_and_a_summary_follows() {
     let lab = Board::RISCV64.lab("cfi").with("profile.kray", "the run before");
-    let outcome = lab.run(&format!("vm --method gdb -- {}", Board::RISCV64.qemu()));
+    let outcome = lab.run(&format!("{VM} -- {}", Board::RISCV64.qemu()));
     assert_line(&outcome.stderr, &["QEMU ended", "status: 0"]);
     assert_line(&outcome.stderr, &["wrote", "profile.kray"]);
     assert_line(&outcome.stderr, &["%", "kernel.elf", "spin"]);
@@ -52,7 +53,7 @@ fn the_console_is_passed_on_and_a_summary_follows() {
 fn a_rate_that_is_out_of_reach_is_told_then_and_later() {
     let lab = Board::RISCV64.lab("endless");
     let qemu = Board::RISCV64.qemu();
-    let outcome = lab.run(&format!("vm --method gdb -F 100000 --duration 3 -- {qemu}"));
+    let outcome = lab.run(&format!("{VM} -F 100000 --duration 3 -- {qemu}"));
     let told = ["of 100000 samples a second", "times are too short", "lower -F"];
     assert_line(&outcome.stderr, &told);
     assert_line(&lab.output("explain"), &told);
@@ -72,7 +73,7 @@ fn a_command_line_that_cannot_work_says_what_to_do_and_costs_no_recording() {
         ("--duration 0 -- true", 2, "above 0"),
         ("-o absent/profile.kray -- true", 1, "cannot write"),
     ] {
-        let outcome = lab.run(&format!("vm --method gdb {arguments}"));
+        let outcome = lab.run(&format!("{VM} {arguments}"));
         assert_eq!(outcome.status, Some(status), "{arguments}: {}", outcome.stderr);
         assert_line(&outcome.stderr, &[advice]);
     }

@@ -47,7 +47,8 @@ fn half_built_frames(board: Board, variant: &str) {
         true => board.qemu().replace("tcg", "tcg,one-insn-per-tb=on"),
         false => board.qemu() + " -singlestep",
     };
-    let stacks = profile(&lab, &format!("{VM} -- {qemu}"), |it| it.ending_in("middle") >= PLENTY);
+    let command = format!("{VM} -F 2000 -- {qemu}");
+    let stacks = profile(&lab, &command, |it| it.ending_in("middle") >= PLENTY);
     for function in ["outer", "middle", "inner"] {
         let (callers, _) = WHOLE.split_once(function).unwrap();
         let right = stacks.ending_in(&format!("{callers}{function}"));
@@ -90,11 +91,9 @@ on_boards! {
 #[test]
 #[ignore = "needs QEMU, clang and lld"]
 fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
-    // Two busy CPUs wait their turn on a small host. Above the default rate, one wait would give
-    // many samples of one place, and `assert_share` takes them to be independent.
     let lab = Board::RISCV64.lab("endless");
     let qemu = Board::RISCV64.qemu();
-    assert_mixed(&lab, &format!("vm --method gdb --duration 3 -- {qemu} -smp 2"));
+    assert_mixed(&lab, &format!("{VM} --duration 3 -- {qemu} -smp 2"));
     let [first, second] = ["--cpu 0", "--cpu 1"].map(|cpu| Stacks::of(&lab, cpu));
     assert_eq!(first.0.values().sum::<u64>(), second.0.values().sum::<u64>());
     assert_eq!((first.through("second_cpu_main"), second.through("kernel_main")), (0, 0));
