@@ -127,7 +127,9 @@ impl Cfi {
             }
             CfaRule::Expression(value) => Value::Expression(code(value)?),
         };
-        let column = fde.cie().return_address_register();
+        // In `.debug_frame`, LLVM gives all functions of a file the return column of the first.
+        let column = (self.pc_column().filter(|&it| row.register(it).is_some()))
+            .unwrap_or(fde.cie().return_address_register());
         let pc = value(column, &row.register(column).unwrap_or(RegisterRule::SameValue))?;
         let restored = row.registers().filter_map(|(register, rule)| {
             let number = u8::try_from(register.0).ok().filter(|&it| it < Registers::COUNT)?;
@@ -136,6 +138,17 @@ impl Cfi {
         });
         let is_interrupt = fde.is_signal_trampoline() || !self.could_be_call(column.0, &pc);
         Some(Rule { cfa, pc, restored: restored.collect(), is_interrupt })
+    }
+
+    /// The column for an interrupted address, where calls return by a link register.
+    fn pc_column(&self) -> Option<gimli::Register> {
+        const RISCV_ALTERNATE_RETURN: gimli::Register = gimli::Register(64);
+        match self.arch.family {
+            Family::Arm if self.arch.bits == 32 => Some(gimli::Arm::PC),
+            Family::Arm => Some(gimli::AArch64::PC),
+            Family::RiscV => Some(RISCV_ALTERNATE_RETURN),
+            _ => None,
+        }
     }
 
     /// LLVM leaves `.cfi_signal_frame` out of `.debug_frame`, but an interrupt's frame also shows in

@@ -9,9 +9,14 @@ const DESCENT: &str = "descend;descend;descend;descend;descend;descend";
 /// Checks that a `vm` command finds what `guests/mixed.c` promises.
 #[track_caller]
 pub fn assert_mixed(lab: &Lab, command: &str) -> Stacks {
-    let stacks = profile(lab, command, |stacks| {
-        let is_interrupted_work = |it: &String| it.contains(";work;") && it.contains(";tick;");
-        stacks.ending_in(HEAVY) >= PLENTY && stacks.0.keys().any(is_interrupted_work)
+    // An interrupt in `work` all but always comes in `spin`, which has no frame of its own.
+    let is_interrupted_spin = |stack: &String| {
+        stack
+            .split_once(";tick;")
+            .is_some_and(|(it, _)| it.contains(";work;") && it.contains(";spin;"))
+    };
+    let stacks = profile(lab, command, |it| {
+        it.ending_in(HEAVY) >= PLENTY && it.0.keys().any(is_interrupted_spin)
     });
     let own = |callers: &str| stacks.ending_in(&format!("_start;kernel_main;work;{callers};spin"));
     let (heavy, light, deep) = (own("heavy"), own("light"), own(DESCENT));
