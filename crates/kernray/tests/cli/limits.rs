@@ -117,15 +117,21 @@ fn a_sparse_file_has_room_for_any_false_length() {
 #[test]
 fn damage_that_points_far_ahead_at_every_step() {
     const TRACE: u32 = 71;
+    const STEPS: usize = 50_000;
     let far = X86_64.bytes().u32(TRACE).u16(0).u16(48).u64(400_001).data;
     let file = [
         one_sample().samples(8, in_kernel(LINUX.stext())).pipe(),
         vec![0xff; 8],
-        far.repeat(500_000),
+        far.repeat(STEPS),
     ];
-    let outcome = capped(&Lab::empty().with("input", file.concat()), "report input");
+    let lab = Lab::empty().with("input", file.concat());
+    // Linux adds what a child has read to its parent's count.
+    let script = r#""$0" report input >report && grep rchar /proc/$$/io"#;
+    let outcome =
+        Outcome::of(lab.command("sh", "-c").args([script, env!("CARGO_BIN_EXE_kernray")]));
     assert_line(&outcome.stderr, &["damaged"]);
-    outcome.success();
+    let read: usize = outcome.success().trim_start_matches("rchar: ").trim().parse().unwrap();
+    assert!(read < STEPS * (16 << 10), "each step took {} bytes of reading", read / STEPS);
 }
 
 #[test]
