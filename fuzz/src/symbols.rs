@@ -7,7 +7,7 @@ use kernray_formats::oops::Scanner;
 use kernray_model::query::Filter;
 use kernray_model::unwind::{CopiedStack, Registers};
 use kernray_model::{
-    Anchor, BuildId, Detail, Event, FileOffset, Frame, Image, ImageKind, Machine, Mode, Place,
+    Anchor, BuildId, Detail, Event, FileOffset, Frame, Image, ImageKind, Location, Machine, Mode,
     Recording, Role, RuntimeAddress, Sample, Shift, Tally, Task,
 };
 use kernray_symbols::{Annotator, CodeImage, CodeMap, Given, Scope, Search, Symbolizer};
@@ -58,14 +58,14 @@ impl Files {
             self.image(ImageKind::Anonymous { pid: 1, born: 0 }, "//anon", 0),
         ];
         let frames = self.addresses.iter().flat_map(|&linked| {
-            let slid = Place::Bare(RuntimeAddress(linked.wrapping_add(KASLR)));
+            let slid = Location::Absolute(RuntimeAddress(linked.wrapping_add(KASLR)));
             let offset = FileOffset(linked.wrapping_sub(first.0));
             [
                 frame(0, slid, Mode::Kernel),
                 frame(1, slid, Mode::Kernel),
-                frame(2, Place::Bare(RuntimeAddress(linked)), Mode::Unknown),
-                frame(0, Place::File(1.into(), offset), Mode::User),
-                frame(0, Place::Loaded(2.into(), RuntimeAddress(linked)), Mode::User),
+                frame(2, Location::Absolute(RuntimeAddress(linked)), Mode::Unknown),
+                frame(0, Location::File(1.into(), offset), Mode::User),
+                frame(0, Location::Loaded(2.into(), RuntimeAddress(linked)), Mode::User),
             ]
         });
         self.name(images, frames);
@@ -80,9 +80,9 @@ impl Files {
             vec![self.image(ImageKind::Module, "[m]", MODULE), Image { build_id: None, ..kernel }];
         let frames = self.addresses.iter().flat_map(|linked| {
             let address = RuntimeAddress(MODULE + linked % 0x1_0000);
-            [Place::Loaded(0.into(), address), Place::Bare(address)]
+            [Location::Loaded(0.into(), address), Location::Absolute(address)]
         });
-        self.name(images, frames.map(|place| frame(0, place, Mode::Kernel)));
+        self.name(images, frames.map(|location| frame(0, location, Mode::Kernel)));
     }
 
     fn image(&self, kind: ImageKind, path: &str, start: u64) -> Image {
@@ -152,6 +152,6 @@ impl Files {
     }
 }
 
-fn frame(machine: usize, place: Place, mode: Mode) -> Frame {
-    Frame { machine: machine.into(), place, mode, is_return: false }
+fn frame(machine: usize, location: Location, mode: Mode) -> Frame {
+    Frame { machine: machine.into(), location, mode, is_return: false }
 }

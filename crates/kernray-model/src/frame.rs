@@ -28,19 +28,19 @@ impl Mode {
 
 /// Where an instruction is, as far as the recording itself can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Place {
+pub enum Location {
     /// In no mapping but perhaps the kernel's, whose extent only its symbols tell.
-    Bare(RuntimeAddress),
+    Absolute(RuntimeAddress),
     /// In an image that has one address for its whole life: a module, or generated code.
     Loaded(ImageId, RuntimeAddress),
     /// In a program. An offset is the same in every process, so randomisation adds no frames.
     File(ImageId, FileOffset),
 }
 
-impl Place {
+impl Location {
     pub fn image(self) -> Option<ImageId> {
         match self {
-            Self::Bare(_) => None,
+            Self::Absolute(_) => None,
             Self::Loaded(image, _) | Self::File(image, _) => Some(image),
         }
     }
@@ -48,7 +48,7 @@ impl Place {
     /// The address or the offset.
     pub fn number(self) -> u64 {
         match self {
-            Self::Bare(address) | Self::Loaded(_, address) => address.0,
+            Self::Absolute(address) | Self::Loaded(_, address) => address.0,
             Self::File(_, offset) => offset.0,
         }
     }
@@ -58,8 +58,8 @@ impl Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
     pub machine: MachineId,
-    pub place: Place,
-    /// As recorded. A guest's may be stale; [`Site::mode`](crate::Site) is the one to show.
+    pub location: Location,
+    /// As recorded. A guest's may be stale; [`SymbolizedFrame::mode`](crate::SymbolizedFrame) is the one to show.
     pub mode: Mode,
     /// A return address belongs to the call before it; any other is the interrupted instruction.
     pub is_return: bool,

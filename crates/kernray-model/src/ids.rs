@@ -43,5 +43,5 @@ id!(ImageId => Image);
 id!(MachineId => Machine);
 id!(ObjectId => Object);
 id!(RegionId => Region);
-id!(SpotId);
+id!(InlineChainId);
 id!(TaskId => Task);

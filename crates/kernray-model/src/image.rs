@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::{BuildId, FileOffset, ImageId, MachineId, ObjectKind, Place, RuntimeAddress, Shift};
+use crate::{BuildId, FileOffset, ImageId, Location, MachineId, ObjectKind, RuntimeAddress, Shift};
 
 /// A piece of code as the recording describes it.
 #[derive(Clone, Debug)]
@@ -81,11 +81,11 @@ pub struct Mapping {
 impl Mapping {
     /// What an address in this mapping is known as.
     #[inline]
-    pub fn place(&self, address: RuntimeAddress) -> Place {
+    pub fn location(&self, address: RuntimeAddress) -> Location {
         let distance = address.0.wrapping_sub(self.range.start.0);
         match self.offset {
-            Some(offset) => Place::File(self.image, FileOffset(offset.0.wrapping_add(distance))),
-            None => Place::Loaded(self.image, address),
+            Some(offset) => Location::File(self.image, FileOffset(offset.0.wrapping_add(distance))),
+            None => Location::Loaded(self.image, address),
         }
     }
 }

@@ -30,15 +30,17 @@ pub use address::{FileOffset, LinkAddress, RuntimeAddress, Shift};
 pub use annotation::{Annotation, Instruction, SourceLine};
 pub use arch::{Arch, Family};
 pub use build_id::BuildId;
-pub use frame::{Frame, Mode, Place};
+pub use frame::{Frame, Location, Mode};
 pub use ids::{
-    CallersId, CommId, EventId, FrameId, FunctionId, ImageId, MachineId, ObjectId, RegionId,
-    SpotId, TaskId,
+    CallersId, CommId, EventId, FrameId, FunctionId, ImageId, InlineChainId, MachineId, ObjectId,
+    RegionId, TaskId,
 };
 pub use image::{Anchor, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
 pub use jagged::Jagged;
-pub use names::{Function, Line, Meaning, Names, Object, ObjectKind, Reason, Site};
+pub use names::{
+    Function, Line, Names, Object, ObjectKind, Reason, ResolvedFrame, SymbolizedFrame,
+};
 pub use note::{Note, Severity};
 pub use packed::PackedFrame;
 pub use provenance::{Outcome, Source, Trial, Trust};
@@ -66,7 +68,7 @@ impl Profile {
     }
 
     /// A stack as it is shown, innermost first, with inlined functions in their places.
-    pub fn sites(&self, stack: Stack) -> impl DoubleEndedIterator<Item = &Site> {
-        self.recording.stack(stack).flat_map(|frame| self.names.sites(frame))
+    pub fn symbolized(&self, stack: Stack) -> impl DoubleEndedIterator<Item = &SymbolizedFrame> {
+        self.recording.stack(stack).flat_map(|frame| self.names.symbolized(frame))
     }
 }

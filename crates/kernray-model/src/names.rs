@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use crate::{
-    BuildId, FrameId, FunctionId, Jagged, LinkAddress, MachineId, Mode, Note, ObjectId, Source,
-    SpotId, Trial,
+    BuildId, FrameId, FunctionId, InlineChainId, Jagged, LinkAddress, MachineId, Mode, Note,
+    ObjectId, Source, Trial,
 };
 
 /// What a recording's addresses mean. Every frame has a name with its source, or a reason.
@@ -10,47 +10,50 @@ use crate::{
 pub struct Names {
     pub objects: Vec<Object>,
     pub functions: Vec<Function>,
-    /// A spot is a stretch of code that is shown alike: the functions inlined there, innermost
-    /// first, and last the real one. Spots are far fewer than frames, so views prepare by spot.
-    pub spots: Jagged<Site>,
-    /// For each frame.
-    pub meanings: Vec<Meaning>,
+    /// The functions inlined at an address, innermost first, and last the real one. Neighbouring
+    /// frames share a chain, so there are far fewer chains than frames, and views work by chain.
+    pub inline_chains: Jagged<SymbolizedFrame>,
+    /// For each frame of the recording.
+    pub frames: Vec<ResolvedFrame>,
     pub notes: Vec<Note>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Meaning {
-    pub spot: SpotId,
+pub struct ResolvedFrame {
+    pub chain: InlineChainId,
     /// From the start of the real function.
     pub offset: u32,
 }
 
 impl Names {
-    pub fn sites(&self, frame: FrameId) -> &[Site] {
-        self.spots.get(self.spot(frame).index())
+    pub fn symbolized(&self, frame: FrameId) -> &[SymbolizedFrame] {
+        self.inline_chains.get(self.inline_chain(frame).index())
     }
 
-    pub fn spot(&self, frame: FrameId) -> SpotId {
-        self.meanings[frame.index()].spot
+    pub fn inline_chain(&self, frame: FrameId) -> InlineChainId {
+        self.frames[frame.index()].chain
     }
 
     /// From the start of the real function.
     pub fn offset(&self, frame: FrameId) -> u64 {
-        self.meanings[frame.index()].offset.into()
+        self.frames[frame.index()].offset.into()
     }
 
-    /// Sums the frames' samples by spot, and gives each sum with the spot's innermost function.
-    pub fn by_spot(&self, by_frame: &[u64]) -> impl Iterator<Item = (&Site, u64)> + use<'_> {
-        let mut sums = vec![None; self.spots.len()];
-        for (meaning, samples) in self.meanings.iter().zip(by_frame) {
-            *sums[meaning.spot.index()].get_or_insert(0) += samples;
+    /// Sums the frames' samples by inline chain, and gives each sum with its innermost function.
+    pub fn by_inline_chain(
+        &self,
+        by_frame: &[u64],
+    ) -> impl Iterator<Item = (&SymbolizedFrame, u64)> + use<'_> {
+        let mut sums = vec![None; self.inline_chains.len()];
+        for (frame, samples) in self.frames.iter().zip(by_frame) {
+            *sums[frame.chain.index()].get_or_insert(0) += samples;
         }
-        self.spots.iter().zip(sums).filter_map(|(sites, samples)| Some((&sites[0], samples?)))
+        self.inline_chains.iter().zip(sums).filter_map(|(chain, sum)| Some((&chain[0], sum?)))
     }
 
     /// The innermost function at a frame, which is the one that its samples count for.
-    pub fn leaf(&self, frame: FrameId) -> &Site {
-        &self.sites(frame)[0]
+    pub fn leaf(&self, frame: FrameId) -> &SymbolizedFrame {
+        &self.symbolized(frame)[0]
     }
 }
 
@@ -100,7 +103,7 @@ pub struct Function {
 
 /// A frame as it is shown.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Site {
+pub struct SymbolizedFrame {
     pub object: ObjectId,
     pub mode: Mode,
     pub function: Result<FunctionId, Reason>,

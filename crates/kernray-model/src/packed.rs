@@ -1,6 +1,6 @@
 use std::cmp::Ordering;
 
-use crate::{FileOffset, Frame, ImageId, MachineId, Mode, Place, RuntimeAddress};
+use crate::{FileOffset, Frame, ImageId, Location, MachineId, Mode, RuntimeAddress};
 
 /// A [`Frame`] as one number, which stays in registers, is quick to hash, and sorts as the frame does.
 ///
@@ -17,23 +17,23 @@ impl PackedFrame {
     pub fn unpack(self) -> Frame {
         let Self { high, low } = self;
         let (image, number) = (ImageId((high >> 4) as u32), high << 60 | low >> 4);
-        let place = match high >> 36 & 3 {
-            0 => Place::Bare(RuntimeAddress(number)),
-            1 => Place::Loaded(image, RuntimeAddress(number)),
-            _ => Place::File(image, FileOffset(number)),
+        let location = match high >> 36 & 3 {
+            0 => Location::Absolute(RuntimeAddress(number)),
+            1 => Location::Loaded(image, RuntimeAddress(number)),
+            _ => Location::File(image, FileOffset(number)),
         };
         let mode = Mode::ALL.get((low >> 1 & 7) as usize).copied().unwrap_or_default();
-        Frame { machine: MachineId((high >> 38) as u32), place, mode, is_return: low & 1 == 1 }
+        Frame { machine: MachineId((high >> 38) as u32), location, mode, is_return: low & 1 == 1 }
     }
 }
 
 impl From<Frame> for PackedFrame {
     #[inline(always)]
-    fn from(Frame { machine, place, mode, is_return }: Frame) -> Self {
-        let (kind, ImageId(image), number) = match place {
-            Place::Bare(address) => (0, ImageId(0), address.0),
-            Place::Loaded(image, address) => (1, image, address.0),
-            Place::File(image, offset) => (2, image, offset.0),
+    fn from(Frame { machine, location, mode, is_return }: Frame) -> Self {
+        let (kind, ImageId(image), number) = match location {
+            Location::Absolute(address) => (0, ImageId(0), address.0),
+            Location::Loaded(image, address) => (1, image, address.0),
+            Location::File(image, offset) => (2, image, offset.0),
         };
         Self {
             high: u64::from(machine.0) << 38 | kind << 36 | u64::from(image) << 4 | number >> 60,

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, MachineId,
-    Place, Recording, Sample, Tally, Task,
+    Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, Location,
+    MachineId, Recording, Sample, Tally, Task,
 };
 
 /// At each refresh one in so many samples is forgotten, as in perf.
@@ -114,12 +114,12 @@ impl<'a> Carrier<'a> {
     }
 
     fn frame(&mut self, frame: Frame) -> Frame {
-        let place = match frame.place {
-            Place::Bare(_) => frame.place,
-            Place::Loaded(image, address) => Place::Loaded(self.image(image), address),
-            Place::File(image, offset) => Place::File(self.image(image), offset),
+        let location = match frame.location {
+            Location::Absolute(_) => frame.location,
+            Location::Loaded(image, address) => Location::Loaded(self.image(image), address),
+            Location::File(image, offset) => Location::File(self.image(image), offset),
         };
-        Frame { machine: self.machine(frame.machine), place, ..frame }
+        Frame { machine: self.machine(frame.machine), location, ..frame }
     }
 
     /// A target that reboots into another kernel, or to another address, is another machine.
@@ -194,12 +194,12 @@ mod tests {
             batch.images.push(Image { machine, kind, path: name.into(), build_id: None, range });
             batch.comms.push(name.into());
             for offset in 0..samples {
-                let place = Place::File(index.into(), FileOffset(offset));
+                let location = Location::File(index.into(), FileOffset(offset));
                 let task = tally.task(Task { comm: index.into(), ..Task::default() });
                 let sample = Sample { task, count: 1, period: 10, ..Sample::default() };
                 tally.add_stack(
                     sample,
-                    [Frame { machine, place, mode: Mode::User, is_return: false }],
+                    [Frame { machine, location, mode: Mode::User, is_return: false }],
                 );
             }
         }
@@ -209,7 +209,7 @@ mod tests {
 
     fn samples_in(recent: &Recent, program: &str) -> u64 {
         let recording @ Recording { samples, images, .. } = recent.recording();
-        let image = |sample| recording.leaf(sample).place.image().unwrap();
+        let image = |sample| recording.leaf(sample).location.image().unwrap();
         assert!(
             samples.iter().all(
                 |it| images[image(it)].path == recording.comm(it) && it.period == 10 * it.count

@@ -1,6 +1,6 @@
 //! What goes into unwinding a stack, and what comes out.
 
-use crate::{Arch, Family, Place, RuntimeAddress};
+use crate::{Arch, Family, Location, RuntimeAddress};
 
 /// A thread's general registers, by their DWARF numbers.
 ///
@@ -182,7 +182,7 @@ pub trait Unwind: Sync {
         &self,
         registers: &Registers,
         memory: &mut dyn Memory,
-        place: &dyn Fn(RuntimeAddress) -> Place,
+        location: &dyn Fn(RuntimeAddress) -> Location,
         callers: &mut Vec<Caller>,
     ) -> StackEnd;
 }

@@ -28,7 +28,7 @@ pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
 pub use search::this_machine::own_vdso;
 pub use search::{
-    BuildIdCache, CacheEntry, Debuginfod, Given, Offer, Packed, Placement, Scope, Search, Shelf,
+    BuildIdCache, CacheEntry, Debuginfod, FileCache, Given, Offer, Packed, Placement, Scope, Search,
 };
 pub use symbolize::Symbolizer;
 pub use unwind::CodeMap;

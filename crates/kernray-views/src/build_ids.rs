@@ -10,7 +10,8 @@ use crate::text::escaped;
 
 /// With `only_hit`, just the images that some frame lies in.
 pub fn write(out: &mut dyn Write, recording: &Recording, only_hit: bool) -> io::Result<()> {
-    let hit: FxHashSet<_> = recording.frames.iter().map(|f| (f.machine, f.place.image())).collect();
+    let hit: FxHashSet<_> =
+        recording.frames.iter().map(|f| (f.machine, f.location.image())).collect();
     let mut seen = FxHashSet::default();
     for (index, image) in recording.images.iter().enumerate() {
         let Some(id) = image.build_id else { continue };

@@ -37,16 +37,16 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     }
     let (mut functions, mut sites) = (Interner::default(), Jagged::default());
     for (offset, frame) in (0x100..).zip(frames.into_values()) {
-        let place = Place::File(ImageId(0), FileOffset(offset));
+        let location = Location::File(ImageId(0), FileOffset(offset));
         let (machine, mode) = (MachineId(0), Mode::User);
-        recording.frames.push(Frame { machine, place, mode, is_return: false });
+        recording.frames.push(Frame { machine, location, mode, is_return: false });
         let names: Vec<_> = frame.split('+').enumerate().collect();
         sites.push(names.into_iter().rev().map(|(depth, name)| {
             let function = match name {
                 "?" => Err(Reason::Stripped),
                 _ => Ok(functions.intern((name, depth > 0)).into()),
             };
-            Site { object: ObjectId(0), mode, function, line: None }
+            SymbolizedFrame { object: ObjectId(0), mode, function, line: None }
         }));
     }
     let function = |(name, inlined): (&str, bool)| Function {
@@ -57,9 +57,15 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         inlined,
     };
     let functions = functions.into_values().into_iter().map(function).collect();
-    let meanings = (0..sites.len()).map(|it| Meaning { spot: it.into(), offset: 0x1c }).collect();
-    let names =
-        Names { objects: vec![program], functions, spots: sites, meanings, notes: Vec::new() };
+    let meanings =
+        (0..sites.len()).map(|it| ResolvedFrame { chain: it.into(), offset: 0x1c }).collect();
+    let names = Names {
+        objects: vec![program],
+        functions,
+        inline_chains: sites,
+        frames: meanings,
+        notes: Vec::new(),
+    };
     Profile { recording, names }
 }
 

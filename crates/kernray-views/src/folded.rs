@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernray_model::query::{Filter, Key, merged};
-use kernray_model::{EventId, Interner, Jagged, Profile, Sample, Site};
+use kernray_model::{EventId, Interner, Jagged, Profile, Sample, SymbolizedFrame};
 use rayon::prelude::*;
 
 use crate::text::escaped;
@@ -67,7 +67,7 @@ impl Words {
         for (position, &(_, id)) in (0..).zip(&sorted) {
             rank[id] = position;
         }
-        let of_site = |site: &Site| {
+        let of_site = |site: &SymbolizedFrame| {
             site.function.map_or(objects[site.object.index()], |id| functions[id.index()])
         };
         let as_caller = |site| rank[of_site(site)[0]];
@@ -75,16 +75,17 @@ impl Words {
             texts: sorted.into_iter().map(|(text, _)| text).collect(),
             machines: machines.into_iter().map(|id| rank[id]).collect(),
             comms: comms.into_iter().map(|id| rank[id]).collect(),
-            callers: names.spots.iter().map(|sites| sites.iter().map(as_caller)).collect(),
-            leaves: names.spots.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
+            callers: names.inline_chains.iter().map(|sites| sites.iter().map(as_caller)).collect(),
+            leaves: names.inline_chains.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
         }
     }
 
     fn spell<'a>(&'a self, profile: &'a Profile, sample: &Sample) -> impl Iterator<Item = u32> {
         let Profile { recording, names } = profile;
-        let leaf = names.spot(sample.stack.leaf);
+        let leaf = names.inline_chain(sample.stack.leaf);
         let machine = self.machines.get(recording.leaf(sample).machine.index());
-        let outer = recording.callers(sample.stack).iter().rev().map(|&frame| names.spot(frame));
+        let outer =
+            recording.callers(sample.stack).iter().rev().map(|&frame| names.inline_chain(frame));
         let callers = outer.flat_map(|spot| self.callers.get(spot.index()).iter().rev());
         let inlined_into = self.callers.get(leaf.index())[1..].iter().rev();
         let leading = machine.into_iter().chain([&self.comms[recording.task(sample).comm.index()]]);

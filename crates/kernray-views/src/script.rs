@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use kernray_model::query::{Filter, Selection};
 use kernray_model::{
-    FrameId, Jagged, Object, ObjectKind, Profile, Recording, Role, Sample, Site, Task,
+    FrameId, Jagged, Object, ObjectKind, Profile, Recording, Role, Sample, SymbolizedFrame, Task,
 };
 use rayon::prelude::*;
 use rayon::slice::Chunks;
@@ -143,9 +143,9 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     };
     let objects: Vec<_> = names.objects.iter().map(whose).collect();
     let functions: Vec<_> = names.functions.iter().map(|it| escaped(&it.name)).collect();
-    let push_line = |text: &mut Vec<u8>, frame: FrameId, site: &Site| {
+    let push_line = |text: &mut Vec<u8>, frame: FrameId, site: &SymbolizedFrame| {
         text.push(b'\t');
-        push_number::<16>(text, recording.frames[frame].place.number(), 16, b' ');
+        push_number::<16>(text, recording.frames[frame].location.number(), 16, b' ');
         text.push(b' ');
         let mut ending = objects[site.object.index()].as_str();
         if let Ok(id) = site.function {
@@ -161,7 +161,7 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     let block = |first: usize| {
         let (mut block, mut text) = (Jagged::default(), Vec::new());
         for frame in (first..recording.frames.len()).take(BLOCK).map(FrameId::from) {
-            names.sites(frame).iter().for_each(|site| push_line(&mut text, frame, site));
+            names.symbolized(frame).iter().for_each(|site| push_line(&mut text, frame, site));
             block.push(text.drain(..));
         }
         block

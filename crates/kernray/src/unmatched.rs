@@ -15,14 +15,14 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let mut notes = Vec::new();
     let matches_a_site = |filter: Filter| {
         let selection = filter.select(profile);
-        names.spots.items().iter().any(|site| selection.has_site(site))
+        names.inline_chains.items().iter().any(|site| selection.has_site(site))
     };
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
             || recording.spans.iter().any(|span| selection.has_span(span))
     };
-    let sites = || names.spots.items().iter();
+    let sites = || names.inline_chains.items().iter();
 
     for wanted in &filter.dsos {
         if !matches_a_site(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
@@ -52,7 +52,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
 
     let selection = filter.select(profile);
     let passes = |sample: &Sample| {
-        let by_caller = || profile.sites(sample.stack).any(|site| selection.has_site(site));
+        let by_caller = || profile.symbolized(sample.stack).any(|site| selection.has_site(site));
         selection.has(sample) || (callers && selection.has_context(sample) && by_caller())
     };
     if notes.is_empty() && recording.records > 0 && !recording.samples.iter().any(passes) {

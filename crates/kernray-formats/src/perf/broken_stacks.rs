@@ -34,7 +34,7 @@ pub struct BrokenStacks {
 impl BrokenStacks {
     pub fn add_unwound(&mut self, end: StackEnd, outermost: &PackedFrame) {
         if end != StackEnd::Complete {
-            self.count(Fault::Unwound(end), outermost.unpack().place.image());
+            self.count(Fault::Unwound(end), outermost.unpack().location.image());
         }
     }
 
@@ -48,10 +48,10 @@ impl BrokenStacks {
             return;
         }
         let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
-        let callers_image = callers.first().and_then(|caller| caller.unpack().place.image());
+        let callers_image = callers.first().and_then(|caller| caller.unpack().location.image());
         let leaf = leaf.unpack();
         // A sample in the kernel has its callers there, whatever the program has.
-        match (leaf.machine, leaf.mode, leaf.place.image(), callers_image) {
+        match (leaf.machine, leaf.mode, leaf.location.image(), callers_image) {
             (HOST, Mode::User, image @ Some(_), None) => self.count(Fault::NoFramePointers, image),
             _ if 1 + callers.len() == usize::from(deepest) => self.count(Fault::TooDeep, None),
             _ => {}

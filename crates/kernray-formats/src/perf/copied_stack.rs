@@ -47,9 +47,9 @@ impl<'a> Unwinding<'a> {
         }
         let family = scene.history.machines[HOST].arch?.family;
         let UserState { registers, stack: bytes, is_cut } = UserState::parse(attr, family, tail)?;
-        let place = |address| scene.place_in_process(address);
+        let location = |address| scene.location_in_process(address);
         let frame = |Caller { address, is_return }| -> PackedFrame {
-            Frame { machine: HOST, place: place(address), mode: Mode::User, is_return }.into()
+            Frame { machine: HOST, location: location(address), mode: Mode::User, is_return }.into()
         };
         let mut memory = CopiedStack { start: registers.stack_pointer()?, bytes };
         // Where the chain has the program's part too, unwinding replaces it.
@@ -62,7 +62,7 @@ impl<'a> Unwinding<'a> {
                 .push(frame(Caller { address: RuntimeAddress(registers.pc), is_return: false })),
         }
         self.callers.clear();
-        let end = self.unwinder.unwind(&registers, &mut memory, &place, &mut self.callers);
+        let end = self.unwinder.unwind(&registers, &mut memory, &location, &mut self.callers);
         callers.extend(self.callers.iter().copied().map(frame));
         Some(if end == StackEnd::Truncated && !is_cut { StackEnd::Unreadable } else { end })
     }

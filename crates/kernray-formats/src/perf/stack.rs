@@ -1,7 +1,7 @@
 //! Turns a sample's addresses into frames.
 
 use kernray_model::{
-    Arch, Detail, Frame, MachineId, Mapping, Mode, PackedFrame, Place, RuntimeAddress,
+    Arch, Detail, Frame, Location, MachineId, Mapping, Mode, PackedFrame, RuntimeAddress,
 };
 
 use super::abi::{marker, misc};
@@ -137,8 +137,8 @@ impl Scene<'_> {
         found.into_iter().find(|(_, mapping)| mapping.is_some()).unwrap_or((signed, None))
     }
 
-    pub fn place_in_process(&self, address: RuntimeAddress) -> Place {
-        place(address, self.history.in_process(self.thread, address, self.time))
+    pub fn location_in_process(&self, address: RuntimeAddress) -> Location {
+        location(address, self.history.in_process(self.thread, address, self.time))
     }
 }
 
@@ -150,12 +150,17 @@ impl Context {
         mapping: Option<&Mapping>,
         is_return: bool,
     ) -> PackedFrame {
-        Frame { machine: self.machine, place: place(address, mapping), mode: self.mode, is_return }
-            .into()
+        Frame {
+            machine: self.machine,
+            location: location(address, mapping),
+            mode: self.mode,
+            is_return,
+        }
+        .into()
     }
 }
 
 #[inline(always)]
-fn place(address: RuntimeAddress, mapping: Option<&Mapping>) -> Place {
-    mapping.map_or(Place::Bare(address), |mapping| mapping.place(address))
+fn location(address: RuntimeAddress, mapping: Option<&Mapping>) -> Location {
+    mapping.map_or(Location::Absolute(address), |mapping| mapping.location(address))
 }

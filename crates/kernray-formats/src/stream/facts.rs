@@ -22,7 +22,7 @@ pub struct Facts {
 /// A fact replaces an earlier one on the same subject.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {
-    Place { space: u64, start: u64 },
+    Load { space: u64, start: u64 },
     Task(u64),
 }
 
@@ -45,7 +45,7 @@ impl Facts {
             }
             Record::Load(load) => self.load(&Load { time: load.time.and(Some(0)), ..load }),
             Record::Unload(unload) => {
-                self.passing.remove(&Subject::Place { space: unload.space, start: unload.start });
+                self.passing.remove(&Subject::Load { space: unload.space, start: unload.start });
             }
             Record::Task(task) => {
                 let frame = encoded(|out| Task { time: None, ..task }.encode(out));
@@ -62,7 +62,7 @@ impl Facts {
             return self.keep(frame);
         }
         let (place, last) =
-            (|start| Subject::Place { space, start }, start.saturating_add(size.max(1) - 1));
+            (|start| Subject::Load { space, start }, start.saturating_add(size.max(1) - 1));
         while let Some((&replaced, fact)) = self.passing.range(place(0)..=place(last)).next_back()
             && fact.last_address >= start
         {

@@ -126,7 +126,7 @@ mod tests {
                 slicer.amend(&mut recording.notes);
                 assert_eq!(recording.notes, []);
                 for sample in &recording.samples {
-                    let image = recording.leaf(sample).place.image();
+                    let image = recording.leaf(sample).location.image();
                     let path = image.map_or("none", |image| &recording.images[image].path);
                     *counts.entry(format!("{} in {path}", recording.comm(sample))).or_default() +=
                         sample.count;

@@ -26,12 +26,12 @@ impl Called {
     pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
         let (Profile { recording, names }, selection) = (profile, filter.select(profile));
         // Inlined functions are never called.
-        let real = |frame: FrameId| names.sites(frame).last().unwrap_or(names.leaf(frame));
+        let real = |frame: FrameId| names.symbolized(frame).last().unwrap_or(names.leaf(frame));
         let party = |frame: FrameId| Party {
             object: real(frame).object,
             function: real(frame)
                 .function
-                .map_err(|why| (why, recording.frames[frame].place.number())),
+                .map_err(|why| (why, recording.frames[frame].location.number())),
         };
         let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
         for calls in recording.calls.iter().filter(|calls| selection.has_site(real(calls.function)))

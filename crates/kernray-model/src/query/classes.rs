@@ -1,7 +1,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Cell, Query, Row, Selection};
-use crate::{Interner, Jagged, Profile, Site};
+use crate::{Interner, Jagged, Profile, SymbolizedFrame};
 
 /// Numbers the sites so that those which the keys do not tell apart share a number.
 pub struct Classes {
@@ -13,12 +13,12 @@ pub struct Classes {
 impl Classes {
     pub fn new(query: &Query, profile: &Profile, selection: &Selection) -> Self {
         let mut cells = Interner::<Vec<Cell>>::default();
-        let mut classify = |site: &Site| {
+        let mut classify = |site: &SymbolizedFrame| {
             let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
             selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
         };
         let mut by_spot = Jagged::default();
-        for sites in profile.names.spots.iter() {
+        for sites in profile.names.inline_chains.iter() {
             by_spot.push(sites.iter().map(&mut classify));
         }
         Self { cells: cells.into_values(), by_spot }

@@ -1,8 +1,8 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Site, Span, Task,
-    module_name,
+    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, SymbolizedFrame,
+    Task, module_name,
 };
 
 /// Which part of a profile to show. An empty list lets everything through.
@@ -121,7 +121,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether the site's mode, object and function are wanted.
-    pub fn has_site(&self, site: &Site) -> bool {
+    pub fn has_site(&self, site: &SymbolizedFrame) -> bool {
         let function =
             site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
         function
@@ -135,7 +135,7 @@ impl<'a> Selection<'a> {
         let Filter { hidden_modes, dsos, symbols, .. } = self.filter;
         // In a timeline, looking up each sample's place would mostly miss the cache.
         let is_anywhere = hidden_modes.is_empty() && dsos.is_empty() && symbols.is_empty();
-        let sites = || self.profile.names.sites(sample.stack.leaf);
+        let sites = || self.profile.names.symbolized(sample.stack.leaf);
         self.has_context(sample) && (is_anywhere || sites().iter().any(|site| self.has_site(site)))
     }
 }

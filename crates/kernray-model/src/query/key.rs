@@ -1,7 +1,8 @@
 use std::cmp::Ordering;
 
 use crate::{
-    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role, Site, Task,
+    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role,
+    SymbolizedFrame, Task,
 };
 
 /// Something to group rows by.
@@ -82,7 +83,7 @@ impl Key {
     }
 
     /// The value, if this key describes places in code.
-    pub(super) fn of_site(self, site: &Site, profile: &Profile) -> Option<Cell> {
+    pub(super) fn of_site(self, site: &SymbolizedFrame, profile: &Profile) -> Option<Cell> {
         let machine = || profile.names.objects[site.object].machine;
         match self {
             Self::Machine => Some(Cell::Machine(profile.recording.machines[machine()].role)),

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Key;
-use crate::{Interner, Profile, Sample, Site};
+use crate::{Interner, Profile, Sample, SymbolizedFrame};
 
 /// Sums the samples of one event that `keys` and call trees cannot tell apart.
 pub fn merged<'a>(
@@ -13,16 +13,16 @@ pub fn merged<'a>(
 ) -> Vec<Sample> {
     let Profile { recording, names } = profile;
     let by_line = keys.contains(&Key::Srcline);
-    let look = |site: &'_ Site| {
+    let look = |site: &'_ SymbolizedFrame| {
         (site.object, site.function, site.mode, site.line.clone().filter(|_| by_line))
     };
-    let looks = classify(names.spots.iter().map(|sites| sites.iter().map(look).collect()));
+    let looks = classify(names.inline_chains.iter().map(|sites| sites.iter().map(look).collect()));
     let cells = |task| keys.iter().filter_map(|key| key.of_task(task)).collect();
     let tasks = classify(recording.tasks.iter().map(cells));
 
     let (mut merged, mut places) = (Vec::<Sample>::new(), FxHashMap::default());
     for sample in samples {
-        let look = looks[names.spot(sample.stack.leaf).index()];
+        let look = looks[names.inline_chain(sample.stack.leaf).index()];
         let key = (look, sample.stack.callers, tasks[sample.task.index()]);
         let place = *places.entry(key).or_insert(merged.len() as u32);
         match merged.get_mut(place as usize) {

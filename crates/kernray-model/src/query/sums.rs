@@ -88,7 +88,7 @@ impl<'a> Sums<'a> {
             let (context, weight) = (self.context_of_task[sample.task.index()], Weight::of(sample));
             let frames = profile.recording.stack(sample.stack);
             let depth = if query.children { usize::MAX } else { 1 };
-            for spot in frames.take(depth).map(|frame| profile.names.spot(frame)) {
+            for spot in frames.take(depth).map(|frame| profile.names.inline_chain(frame)) {
                 for class in classes.by_spot.get(spot.index()).iter().take(depth) {
                     rows.push(class.map_or(HIDDEN, |class| self.row(context, class)));
                 }

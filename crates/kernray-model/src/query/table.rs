@@ -80,7 +80,7 @@ impl Query {
         let spots = classes.spots_of(rows);
         let may_count = |sample: &&Sample| {
             let mut stack = profile.recording.stack(sample.stack);
-            stack.any(|frame| spots[profile.names.spot(frame).index()])
+            stack.any(|frame| spots[profile.names.inline_chain(frame).index()])
                 && selection.has_context(sample)
         };
         let samples = merged(profile, &self.keys, all().filter(may_count));

@@ -65,10 +65,10 @@ impl<'a> Grower<'a> {
     pub fn new(profile: &'a Profile, samples: &'a [Sample], graph: Graph, children: bool) -> Self {
         let mut nodes = Interner::<Node>::default();
         let mut by_spot = Jagged::default();
-        for sites in profile.names.spots.iter() {
+        for sites in profile.names.inline_chains.iter() {
             by_spot.push(sites.iter().map(|it| nodes.intern((it.object, it.function)) as u32));
         }
-        let of_frame = |frame| by_spot.get(profile.names.spot(frame).index());
+        let of_frame = |frame| by_spot.get(profile.names.inline_chain(frame).index());
         let of_sample = |it: &Sample| profile.recording.stack(it.stack).flat_map(of_frame).copied();
         let stacks = samples.iter().map(of_sample).collect();
         Self { profile, samples, graph, children, nodes: nodes.into_values(), stacks }

@@ -87,7 +87,7 @@ impl Tally {
         }
         let tasks = other.tasks.values().iter().map(|&task| self.tasks.intern(task).into());
         let renewal =
-            Renewal { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
+            IdRemap { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
         self.sums.absorb(other.sums, &renewal);
         self.timeline.absorb(other.timeline, &renewal);
     }
@@ -109,12 +109,12 @@ impl Tally {
 }
 
 /// For each id of a tally that is merged into another, the new one.
-struct Renewal {
+struct IdRemap {
     tasks: Vec<TaskId>,
     callers: Vec<CallersId>,
 }
 
-impl Renewal {
+impl IdRemap {
     fn of(&self, task: TaskId, callers: CallersId) -> (TaskId, CallersId) {
         (self.tasks[task.index()], self.callers[callers.index()])
     }
@@ -137,19 +137,19 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{FileOffset, ImageId, MachineId, Mode, Place, RuntimeAddress};
+    use crate::{FileOffset, ImageId, Location, MachineId, Mode, RuntimeAddress};
 
     fn frame() -> impl Strategy<Value = Frame> {
         let number = prop_oneof![0..300u64, u64::MAX - 1..];
         let image = prop_oneof![0..2u32, u32::MAX..];
         (0..2u32, 0..3, image, number, 0..5usize, any::<bool>()).prop_map(
             |(machine, kind, image, number, mode, is_return)| {
-                let place = [
-                    Place::Bare(RuntimeAddress(number)),
-                    Place::Loaded(ImageId(image), RuntimeAddress(number)),
-                    Place::File(ImageId(image), FileOffset(number)),
+                let location = [
+                    Location::Absolute(RuntimeAddress(number)),
+                    Location::Loaded(ImageId(image), RuntimeAddress(number)),
+                    Location::File(ImageId(image), FileOffset(number)),
                 ][kind as usize];
-                Frame { machine: MachineId(machine), place, mode: Mode::ALL[mode], is_return }
+                Frame { machine: MachineId(machine), location, mode: Mode::ALL[mode], is_return }
             },
         )
     }

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use rayon::prelude::*;
 
 use super::table::{BATCH, Table};
-use super::{Numbering, Renewal, drain_all};
+use super::{IdRemap, Numbering, drain_all};
 use crate::query::Weight;
 use crate::{CallersId, EventId, PackedFrame, Sample, Stack, TaskId};
 
@@ -61,7 +61,7 @@ impl Sums {
         self.table.into_entries()
     }
 
-    pub fn absorb(&mut self, other: Self, renewal: &Renewal) {
+    pub fn absorb(&mut self, other: Self, renewal: &IdRemap) {
         drain_all(other.into_entries(), |(key, weight)| {
             let (task, callers) = renewal.of(key.task, key.callers);
             self.push(Key { task, callers, ..key }, weight);

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use rayon::prelude::*;
 
 use super::table::{BATCH, Table};
-use super::{Numbering, Renewal, drain_all};
+use super::{IdRemap, Numbering, drain_all};
 use crate::{FrameId, PackedFrame, Sample, Task};
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Timeline {
         self.pending.clear();
     }
 
-    pub fn absorb(&mut self, mut other: Self, renewal: &Renewal) {
+    pub fn absorb(&mut self, mut other: Self, renewal: &IdRemap) {
         self.flush();
         other.flush();
         let mut leaves = Vec::new();

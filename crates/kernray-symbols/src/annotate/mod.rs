@@ -15,7 +15,7 @@ use kernray_model::{
 };
 
 pub use self::source_text::{SourceRoot, SourceText};
-use crate::dwarf::Location;
+use crate::dwarf::SourceLocation;
 use crate::resolve::reopen::{Files, Reopener};
 use crate::{Search, Style};
 
@@ -64,9 +64,11 @@ impl<'a> Annotator<'a> {
         let names = &self.profile.names;
         let whole = self.wholes[event.index()];
         let mut annotation = Annotation { function, event, whole, ..Annotation::default() };
-        let frames: Vec<FrameId> = (0..names.meanings.len())
+        let frames: Vec<FrameId> = (0..names.frames.len())
             .map(FrameId::from)
-            .filter(|&frame| names.sites(frame).iter().any(|site| site.function == Ok(function)))
+            .filter(|&frame| {
+                names.symbolized(frame).iter().any(|site| site.function == Ok(function))
+            })
             .collect();
         let files = frames.first().and_then(|&frame| self.reopener.files_of(frame));
         let hosts = self.hosts(&frames, event, files.as_deref());
@@ -94,12 +96,13 @@ impl<'a> Annotator<'a> {
         let Profile { recording, names } = self.profile;
         let mut hosts = BTreeMap::new();
         for &frame in frames {
-            let Some(site) = names.sites(frame).last() else { continue };
+            let Some(site) = names.symbolized(frame).last() else { continue };
             let Ok(id) = site.function else { continue };
             let placed = files.map(|files| &files.placed);
             let thumb = placed.map_or(0, |placed| placed.thumb_bit());
-            let linked = placed.and_then(|placed| placed.link(recording.frames[frame].place));
-            let address = linked.map_or(recording.frames[frame].place.number(), |it| it.0) & !thumb;
+            let linked = placed.and_then(|placed| placed.link(recording.frames[frame].location));
+            let address =
+                linked.map_or(recording.frames[frame].location.number(), |it| it.0) & !thumb;
             let start = LinkAddress(address.wrapping_sub(names.offset(frame)));
             let hit = placed.and_then(|placed| placed.find(LinkAddress(start.0 | thumb)));
             let range = start..hit.map_or(start, |hit| LinkAddress(hit.range().end.0 & !thumb));
@@ -112,12 +115,12 @@ impl<'a> Annotator<'a> {
     }
 
     /// Also drops the instructions around the copies of an inlined function.
-    fn add_lines(&mut self, annotation: &mut Annotation, locations: Vec<Location>) {
+    fn add_lines(&mut self, annotation: &mut Annotation, locations: Vec<SourceLocation>) {
         let subject = &self.profile.names.functions[annotation.function];
         let mut lines = Interner::default();
         let mut locations = locations.into_iter();
         annotation.instructions.retain_mut(|instruction| {
-            let Location { inlined, line } = locations.next().unwrap_or_default();
+            let SourceLocation { inlined, line } = locations.next().unwrap_or_default();
             let is_subject = |raw: &String| *raw == subject.name || subject.aliases.contains(raw);
             let depth = inlined.iter().position(|(function, _)| is_subject(&function.name));
             let depth = if subject.inlined { depth } else { Some(inlined.len()) };

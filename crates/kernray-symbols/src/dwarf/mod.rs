@@ -26,7 +26,7 @@ use crate::file::elf::Elf;
 
 /// What the compiler says about one instruction.
 #[derive(Clone, Debug, Default)]
-pub struct Location {
+pub struct SourceLocation {
     /// The functions that were inlined there, innermost first, each with the line in it.
     pub inlined: Vec<(Arc<Inlined>, Option<Line>)>,
     /// The line in the real function: that of the instruction, or of the outermost inlined call.
@@ -84,7 +84,7 @@ impl Dwarf {
     }
 
     /// A location for each address, and the first flaw that left any of them empty.
-    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
         let mut flaw = None;
         let mut queries = Vec::new();
         for (position, address) in addresses.iter().enumerate() {
@@ -114,11 +114,11 @@ impl Dwarf {
             }
         }
         let functions = origin::conclude(self, inquiries);
-        let mut locations = vec![Location::default(); addresses.len()];
+        let mut locations = vec![SourceLocation::default(); addresses.len()];
         for (position, Draft { calls, line }) in drafts {
             let name = |(entry, line)| Ok((functions[&entry].clone()?, line));
             match calls.into_iter().map(name).collect() {
-                Ok(inlined) => locations[position] = Location { inlined, line },
+                Ok(inlined) => locations[position] = SourceLocation { inlined, line },
                 Err(error) => flaw = flaw.or(Some(error)),
             }
         }

@@ -6,7 +6,7 @@ use kernray_model::LinkAddress;
 use rustc_hash::FxHashMap;
 
 use super::SymbolFile;
-use crate::dwarf::{Flaw, Location};
+use crate::dwarf::{Flaw, SourceLocation};
 use crate::table::SymbolTable;
 
 /// Beyond so many, the locations that were not just asked for are forgotten.
@@ -18,7 +18,7 @@ pub struct Memo(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    locations: FxHashMap<LinkAddress, Location>,
+    locations: FxHashMap<LinkAddress, SourceLocation>,
     flaw: Option<Flaw>,
     /// The file's functions together with those of this debug file.
     joined: Option<(Weak<SymbolFile>, Arc<SymbolTable>)>,
@@ -29,8 +29,8 @@ impl Memo {
     pub fn locate(
         &self,
         addresses: &[LinkAddress],
-        read: impl FnOnce(&[LinkAddress]) -> (Vec<Location>, Option<Flaw>),
-    ) -> (Vec<Location>, Option<Flaw>) {
+        read: impl FnOnce(&[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>),
+    ) -> (Vec<SourceLocation>, Option<Flaw>) {
         let mut found = FxHashMap::default();
         let mut new = Vec::new();
         let known = self.known();

@@ -22,7 +22,7 @@ use self::elf::{Elf, Section};
 pub use self::kind::{HEAD, Kind};
 use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
-use crate::dwarf::{Dwarf, Flaw, Location};
+use crate::dwarf::{Dwarf, Flaw, SourceLocation};
 use crate::once::racing;
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolTable, TableBuilder};
@@ -97,19 +97,19 @@ impl SymbolFile {
 
     /// What this file's DWARF says about each address, and any flaw that left some without an
     /// answer. Ask for many at once: each call reads the units that it needs anew.
-    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
         match &self.memo {
             Some(memo) => memo.locate(addresses, |new| self.read_locations(new)),
             None => self.read_locations(addresses),
         }
     }
 
-    fn read_locations(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+    fn read_locations(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
         let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf) && !addresses.is_empty());
         let open = |elf| racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref();
         match elf.map(open).transpose() {
             Ok(Some(dwarf)) => dwarf.locate(addresses),
-            other => (vec![Location::default(); addresses.len()], other.err().cloned()),
+            other => (vec![SourceLocation::default(); addresses.len()], other.err().cloned()),
         }
     }
 

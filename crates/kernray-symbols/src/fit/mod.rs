@@ -40,7 +40,7 @@ impl Verdict {
 
     /// Lets a file pass that the user insists on. One that was only worth a look never does.
     pub fn overruling(candidate: &Candidate, why: Rejection) -> Result<Self, Rejection> {
-        let is_insisted = candidate.is_trusted && why.reason != Reason::NoSymbols;
+        let is_insisted = candidate.is_forced && why.reason != Reason::NoSymbols;
         if is_insisted { Ok(Self::forced(&why)) } else { Err(why) }
     }
 

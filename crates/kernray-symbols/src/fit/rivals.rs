@@ -39,7 +39,7 @@ impl Contest {
                 .iter()
                 .zip(&mut results)
                 .enumerate()
-                .filter(|(_, (candidate, _))| candidate.is_trusted);
+                .filter(|(_, (candidate, _))| candidate.is_forced);
             best = insisted.find_map(|(index, (candidate, result))| {
                 *result = Ok(target.force(candidate, result.as_ref().err()?)?);
                 Some(index)

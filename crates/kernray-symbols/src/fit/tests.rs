@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kernray_files::{Allowance, Blob};
 use kernray_formats::{Progress, perf::PerfData};
-use kernray_model::{Arch, Detail, Mode, Place, RuntimeAddress, Shift};
+use kernray_model::{Arch, Detail, Location, Mode, RuntimeAddress, Shift};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
@@ -34,8 +34,8 @@ fn workloads() -> Vec<Vec<u64>> {
         let frames = recording.frames.iter().zip(recording.samples_by_frame());
         frames
             .filter(|(frame, _)| frame.machine.index() == machine && frame.mode != Mode::Unknown)
-            .filter_map(|(frame, count)| match frame.place {
-                Place::Bare(address) => Some((address.0.checked_sub(text)?, count)),
+            .filter_map(|(frame, count)| match frame.location {
+                Location::Absolute(address) => Some((address.0.checked_sub(text)?, count)),
                 _ => None,
             })
             .filter(|&(distance, _)| distance < 64 << 20)

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use kernray_model::{
-    FrameId, Function, FunctionId, MachineId, Meaning, Names, Object, ObjectId, ObjectKind,
-    Outcome, Reason, Recording,
+    FrameId, Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Outcome, Reason,
+    Recording, ResolvedFrame,
 };
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,7 +14,7 @@ use super::naming::{Named, is_interrupt_entry};
 pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     let users = users_of_files(&all);
     let mut names = Names::default();
-    names.meanings.resize(recording.frames.len(), Meaning::default());
+    names.frames.resize(recording.frames.len(), ResolvedFrame::default());
     let mut if_interrupted = FxHashMap::default();
     let mut shared = FxHashMap::default();
     for Named { object, functions, frames, in_doubt, mut spots, is_lacking, notes } in all {
@@ -42,16 +42,17 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
             let function = site.function.map(|local| FunctionId::from(first + local.index()));
             (site.object, site.function) = (id, if is_lacking { Err(reason) } else { function });
         }
-        let first = names.spots.len();
-        spots.sites.iter().for_each(|sites| _ = names.spots.push(sites.iter().cloned()));
-        let renumber = |it: Meaning| Meaning { spot: (first + it.spot.index()).into(), ..it };
+        let first = names.inline_chains.len();
+        spots.sites.iter().for_each(|sites| _ = names.inline_chains.push(sites.iter().cloned()));
+        let renumber =
+            |it: ResolvedFrame| ResolvedFrame { chain: (first + it.chain.index()).into(), ..it };
         let mut meanings = spots.meanings.into_iter().map(renumber);
-        frames.iter().zip(meanings.by_ref()).for_each(|(id, it)| names.meanings[id.index()] = it);
+        frames.iter().zip(meanings.by_ref()).for_each(|(id, it)| names.frames[id.index()] = it);
         if_interrupted.extend(in_doubt.into_iter().zip(meanings));
         names.notes.extend(notes);
     }
     for frame in interrupted(recording, &names, if_interrupted.keys().copied()) {
-        names.meanings[frame.index()] = if_interrupted[&frame];
+        names.frames[frame.index()] = if_interrupted[&frame];
     }
     names
 }
@@ -68,7 +69,7 @@ fn interrupted(
     let mut is_in_doubt = vec![false; recording.frames.len()];
     in_doubt.for_each(|frame| is_in_doubt[frame.index()] = true);
     let if_interrupted = |callee: FrameId, caller: FrameId| {
-        let callee = is_in_doubt[caller.index()].then(|| names.sites(callee).last())??;
+        let callee = is_in_doubt[caller.index()].then(|| names.symbolized(callee).last())??;
         is_interrupt_entry(&names.functions[callee.function.ok()?].name).then_some(caller)
     };
     let is_callers_in_doubt =

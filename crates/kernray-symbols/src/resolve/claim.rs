@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kernray_model::{
-    BuildId, Family, FileOffset, FrameId, LinkAddress, MachineId, Mode, Note, Object, ObjectKind,
-    Place, Reason, RuntimeAddress, Shift,
+    BuildId, Family, FileOffset, FrameId, LinkAddress, Location, MachineId, Mode, Note, Object,
+    ObjectKind, Reason, RuntimeAddress, Shift,
 };
 
 use crate::CodeImage;
-use crate::dwarf::{Flaw, Location};
+use crate::dwarf::{Flaw, SourceLocation};
 use crate::file::SymbolFile;
 use crate::file::elf::Segment;
 use crate::fit::image::Fit;
@@ -132,7 +132,7 @@ impl Placed {
         }
     }
 
-    pub fn link(&self, place: Place) -> Option<LinkAddress> {
+    pub fn link(&self, place: Location) -> Option<LinkAddress> {
         let address = RuntimeAddress(place.number());
         match &self.layout {
             Layout::Shifted(shift) => Some(shift.undo(address)),
@@ -159,7 +159,7 @@ impl Placed {
     }
 
     /// The inlined functions and the lines at some of the file's addresses.
-    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<Location>, Option<Flaw>) {
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
         let Some(DebugFile { file, shift }) = &self.debug else {
             return self.file.locate(addresses);
         };

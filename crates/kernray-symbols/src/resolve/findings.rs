@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use kernray_model::words::counted;
 use kernray_model::{
     Interner, Mode, Names, Note, Object, ObjectId, ObjectKind, Outcome, Reason, Role, Severity,
-    Site, Trial, Trust,
+    SymbolizedFrame, Trial, Trust,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -20,7 +20,7 @@ pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
     let mut unnamed = BTreeMap::<(ObjectId, Reason, bool), u64>::new();
     let mut in_firmware = 0;
-    let sampled: Vec<_> = names.by_spot(&context.samples).filter(|it| it.1 > 0).collect();
+    let sampled: Vec<_> = names.by_inline_chain(&context.samples).filter(|it| it.1 > 0).collect();
     for &(site, samples) in &sampled {
         match site.function {
             Ok(_) => named[site.object.index()] += samples,
@@ -252,7 +252,11 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
 }
 
 /// Time in a VMM with no guest samples usually means that they were left out by mistake.
-fn missing_guests(context: &Context, names: &Names, sampled: &[(&Site, u64)]) -> Option<Note> {
+fn missing_guests(
+    context: &Context,
+    names: &Names,
+    sampled: &[(&SymbolizedFrame, u64)],
+) -> Option<Note> {
     const VMMS: [&str; 8] = [
         "[kvm",
         "qemu-system",
@@ -265,7 +269,7 @@ fn missing_guests(context: &Context, names: &Names, sampled: &[(&Site, u64)]) ->
     ];
     let has_guests = context.recording.machines.iter().any(|machine| machine.role != Role::Host);
     let is_vmm = |name: &str| VMMS.iter().any(|vmm| name.starts_with(vmm));
-    let is_in_vmm = |(site, _): &(&Site, u64)| is_vmm(&names.objects[site.object].name);
+    let is_in_vmm = |(site, _): &(&SymbolizedFrame, u64)| is_vmm(&names.objects[site.object].name);
     let fix = "under KVM, record with `perf kvm --host --guest record -a`; an emulated guest's code never shows in its host's recording";
     (!has_guests && sampled.iter().any(is_in_vmm)).then(|| {
         Note::info(

@@ -1,12 +1,12 @@
 //! One object's functions, as they are shown.
 
-use kernray_model::{Function, FunctionId, Line, LinkAddress, ObjectId, Site};
+use kernray_model::{Function, FunctionId, Line, LinkAddress, ObjectId, SymbolizedFrame};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Style;
 use crate::demangle::{demangle, original};
-use crate::dwarf::{Inlined, Location};
+use crate::dwarf::{Inlined, SourceLocation};
 
 pub struct Functions {
     pub list: Vec<Function>,
@@ -39,14 +39,23 @@ impl Functions {
     }
 
     /// Gives the real function its line, and puts before it those that were inlined there.
-    pub fn expand(&mut self, real: Site, location: Location) -> impl Iterator<Item = Site> {
-        let Location { inlined, line } = location;
+    pub fn expand(
+        &mut self,
+        real: SymbolizedFrame,
+        location: SourceLocation,
+    ) -> impl Iterator<Item = SymbolizedFrame> {
+        let SourceLocation { inlined, line } = location;
         let host = real.function.ok().filter(|_| self.style.inlines);
-        let Site { object, mode, .. } = real;
+        let SymbolizedFrame { object, mode, .. } = real;
         let inlined = inlined.into_iter().filter_map(move |(function, line)| {
-            Some(Site { object, mode, function: Ok(self.inlined(&function, host?)), line })
+            Some(SymbolizedFrame {
+                object,
+                mode,
+                function: Ok(self.inlined(&function, host?)),
+                line,
+            })
         });
-        inlined.chain([Site { line, ..real }])
+        inlined.chain([SymbolizedFrame { line, ..real }])
     }
 
     /// One function for all of its copies. It takes the address of the first that it lies in.

@@ -72,7 +72,7 @@ pub fn place(context: &Context, role: Role, target: &Target, contest: &mut Conte
     }
     fits.extend(
         misfits
-            .extract_if(.., |(candidate, _)| candidate.is_trusted)
+            .extract_if(.., |(candidate, _)| candidate.is_forced)
             .filter_map(|(candidate, why)| as_program.force(&candidate, &why)),
     );
     Programs {

@@ -105,11 +105,11 @@ impl<'a> Context<'a> {
     fn jobs(&self) -> BTreeMap<Job, Vec<FrameId>> {
         let recording = self.recording;
         let mut jobs = BTreeMap::<Job, Vec<FrameId>>::new();
-        let whose = |frame: &Frame| (frame.machine, frame.place.image());
+        let whose = |frame: &Frame| (frame.machine, frame.location.image());
         let mut ids = (0..).map(FrameId);
         for run in recording.frames.chunk_by(|a, b| whose(a) == whose(b)) {
             let frame = run[0];
-            let image = frame.place.image().filter(|&image| {
+            let image = frame.location.image().filter(|&image| {
                 !matches!(recording.images[image].kind, ImageKind::Module | ImageKind::Space)
             });
             let job =
@@ -141,7 +141,7 @@ impl<'a> Context<'a> {
 
     /// For a frame that is not in a program's file.
     fn address(&self, frame: FrameId) -> RuntimeAddress {
-        RuntimeAddress(self.recording.frames[frame].place.number())
+        RuntimeAddress(self.recording.frames[frame].location.number())
     }
 
     /// A target that does not tell its modes is taken to sample its kernel.

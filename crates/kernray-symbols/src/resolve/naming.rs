@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Meaning, Mode, Note, Object,
-    ObjectId, Reason, Recording, Role, Site,
+    Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Mode, Note, Object,
+    ObjectId, Reason, Recording, ResolvedFrame, Role, SymbolizedFrame,
 };
 use rustc_hash::FxHashMap;
 
 use super::Style;
 use super::claim::{Claim, Placed, Symbols};
 use super::functions::Functions;
-use crate::dwarf::Location;
+use crate::dwarf::SourceLocation;
 use crate::table::Hit;
 
 /// A claim after naming. Its ids count from 0, until it is joined with the others.
@@ -31,28 +31,28 @@ pub struct Named {
 
 #[derive(Default)]
 pub struct Spots {
-    pub sites: Jagged<Site>,
-    pub meanings: Vec<Meaning>,
+    pub sites: Jagged<SymbolizedFrame>,
+    pub meanings: Vec<ResolvedFrame>,
 }
 
 impl Spots {
     /// Frames come in order of address, so each is mostly in the spot of the one before.
-    fn push(&mut self, sites: &[Site], offset: u32) {
+    fn push(&mut self, sites: &[SymbolizedFrame], offset: u32) {
         if self.sites.last() != Some(sites) {
             self.sites.push(sites.iter().cloned());
         }
-        self.meanings.push(Meaning { spot: (self.sites.len() - 1).into(), offset });
+        self.meanings.push(ResolvedFrame { chain: (self.sites.len() - 1).into(), offset });
     }
 
     /// With each frame's line and inlined functions.
     fn expand(
         &self,
         functions: &mut Functions,
-        locations: impl Iterator<Item = Option<Location>>,
+        locations: impl Iterator<Item = Option<SourceLocation>>,
     ) -> Self {
         let (mut spots, mut sites) = (Self::default(), Vec::new());
         for (meaning, location) in self.meanings.iter().zip(locations) {
-            let real = self.sites.get(meaning.spot.index())[0].clone();
+            let real = self.sites.get(meaning.chain.index())[0].clone();
             sites.clear();
             sites.extend(functions.expand(real, location.unwrap_or_default()));
             spots.push(&sites, meaning.offset);
@@ -63,7 +63,7 @@ impl Spots {
 
 /// A frame's real function.
 struct Found {
-    site: Site,
+    site: SymbolizedFrame,
     offset: u64,
     /// An address inside the frame's instruction, if it has a function.
     instruction: Option<LinkAddress>,
@@ -99,7 +99,7 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
             Symbols::Withheld(reason) => (unnamed(&frame, *reason), None),
             Symbols::Function { name, start } => {
                 let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
-                let offset = frame.place.number().wrapping_sub(start.0);
+                let offset = frame.location.number().wrapping_sub(start.0);
                 (Found { site: site(&frame, Ok(function)), offset, instruction: None }, None)
             }
             Symbols::Placed(placed) => namer.look_up(placed, &frame),
@@ -130,8 +130,8 @@ fn unnamed(frame: &Frame, reason: Reason) -> Found {
     Found { site: site(frame, Err(reason)), offset: 0, instruction: None }
 }
 
-fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> Site {
-    Site { object: ObjectId::default(), mode: frame.mode, function, line: None }
+fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> SymbolizedFrame {
+    SymbolizedFrame { object: ObjectId::default(), mode: frame.mode, function, line: None }
 }
 
 struct Namer<'a> {
@@ -147,7 +147,7 @@ impl<'a> Namer<'a> {
     fn look_up(&mut self, placed: &'a Placed, frame: &Frame) -> (Found, Option<Found>) {
         // Thumb code has odd return addresses, and in some lists odd symbols too.
         let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
-        let address = placed.link(frame.place).map(|address| address.0 & !thumb);
+        let address = placed.link(frame.location).map(|address| address.0 & !thumb);
         let find = |address: Option<u64>| placed.find(LinkAddress(address? | thumb));
         let found = |function: Option<(FunctionId, LinkAddress)>, back| match function.zip(address)
         {

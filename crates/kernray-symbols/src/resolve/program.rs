@@ -112,7 +112,7 @@ impl<'a> ProgramSearch<'a> {
             let sampled =
                 self.frames.iter().filter(|frame| self.context.samples[frame.index()] > 0);
             let links =
-                sampled.map(|&frame| placed.link(self.context.recording.frames[frame].place));
+                sampled.map(|&frame| placed.link(self.context.recording.frames[frame].location));
             let cover =
                 Cover::of(links.map(|link| {
                     link.is_some_and(|link| is_stripped || placed.find(link).is_some())

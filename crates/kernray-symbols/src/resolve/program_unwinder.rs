@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{Arch, ImageId, ImageKind, Place, Recording, RuntimeAddress};
+use kernray_model::{Arch, ImageId, ImageKind, Location, Recording, RuntimeAddress};
 
 use super::claim::{Placed, Symbols};
 use super::{Context, Style, debug_file, program};
@@ -48,7 +48,7 @@ impl<'a> ProgramUnwinder<'a> {
         racing(&self.programs[id.index()], open).as_ref()
     }
 
-    fn code(&self, place: Place) -> Code<'_> {
+    fn code(&self, place: Location) -> Code<'_> {
         let Some(image) = place.image() else { return Code::Unmapped };
         let Some(Program { placed, image, .. }) = self.program(image) else {
             return Code::WithoutFile;
@@ -57,7 +57,7 @@ impl<'a> ProgramUnwinder<'a> {
     }
 
     /// A sample's registers do not include the one that tells.
-    fn is_thumb(&self, place: Place) -> Option<bool> {
+    fn is_thumb(&self, place: Location) -> Option<bool> {
         let Program { placed, content, .. } = self.program(place.image()?)?;
         Some(content.at(placed.link(place)?) == Content::Thumb)
     }
@@ -68,7 +68,7 @@ impl Unwind for ProgramUnwinder<'_> {
         &self,
         registers: &Registers,
         memory: &mut dyn Memory,
-        place: &dyn Fn(RuntimeAddress) -> Place,
+        place: &dyn Fn(RuntimeAddress) -> Location,
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
         let mut registers = *registers;

@@ -37,7 +37,7 @@ pub fn claim(
 ) -> Vec<FrameId> {
     let mut spaces = BTreeMap::<_, Vec<_>>::new();
     for frame in frames {
-        spaces.entry(context.recording.frames[frame].place.image()).or_default().push(frame);
+        spaces.entry(context.recording.frames[frame].location.image()).or_default().push(frame);
     }
     let programs = if spaces.is_empty() { Vec::new() } else { programs(context, machine, kernel) };
     let (first, mut placings) = (claims.len(), Interner::default());

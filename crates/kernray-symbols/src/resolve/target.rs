@@ -36,8 +36,8 @@ pub fn placement(image: &Image) -> Option<Placement> {
 /// The functions whose calls were counted, and where idle CPUs had stopped.
 pub fn witnesses(recording: &Recording) -> FxHashSet<FrameId> {
     let is_idle = |frame: FrameId| {
-        let Frame { machine, place, .. } = recording.frames[frame];
-        let kind = place.image().map(|image| &recording.images[image].kind);
+        let Frame { machine, location, .. } = recording.frames[frame];
+        let kind = location.image().map(|image| &recording.images[image].kind);
         recording.machines[machine].role == Role::Target
             && matches!(kind, Some(ImageKind::Generated { .. }))
     };

@@ -1,7 +1,7 @@
 //! Unwinds the stacks that a target copied.
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{ImageId, ImageKind, ObjectKind, Place, Recording, RuntimeAddress};
+use kernray_model::{ImageId, ImageKind, Location, ObjectKind, Recording, RuntimeAddress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::claim::{Claim, Placed, Symbols};
@@ -10,7 +10,7 @@ use crate::CodeImage;
 use crate::search::Search;
 use crate::unwind::{Code, walk};
 
-/// Takes a place in the kernel as [`Place::Loaded`] in the kernel's image, which tells the boot.
+/// Takes a place in the kernel as [`Location::Loaded`] in the kernel's image, which tells the boot.
 pub struct TargetUnwinder {
     files: Vec<(Box<Placed>, CodeImage)>,
     /// The files that the places of each image may lie in. An address space may have several.
@@ -35,7 +35,7 @@ impl TargetUnwinder {
                 let Claim { object, frames, symbols, .. } = debug_file::attach(&context, claim);
                 let Symbols::Placed(placed) = symbols else { continue };
                 let mut images: FxHashSet<_> =
-                    frames.iter().filter_map(|&id| recording.frames[id].place.image()).collect();
+                    frames.iter().filter_map(|&id| recording.frames[id].location.image()).collect();
                 match job {
                     Job::Image(_, image) => images.extend([image]),
                     Job::Kernel(_) if object.kind == ObjectKind::Program => {}
@@ -51,10 +51,10 @@ impl TargetUnwinder {
         unwinder
     }
 
-    fn code(&self, place: Place) -> Code<'_> {
-        let holders = place.image().and_then(|image| self.holders.get(&image));
+    fn code(&self, location: Location) -> Code<'_> {
+        let holders = location.image().and_then(|image| self.holders.get(&image));
         let Some(holders) = holders else {
-            return if matches!(place, Place::File(..)) {
+            return if matches!(location, Location::File(..)) {
                 Code::WithoutFile
             } else {
                 Code::Unmapped
@@ -62,7 +62,7 @@ impl TargetUnwinder {
         };
         let known = holders.iter().find_map(|&index| {
             let (placed, image) = &self.files[index];
-            let address = placed.link(place).filter(|&address| image.contains(address))?;
+            let address = placed.link(location).filter(|&address| image.contains(address))?;
             Some(Code::Known(image, address))
         });
         known.unwrap_or(Code::Unmapped)
@@ -74,9 +74,9 @@ impl Unwind for TargetUnwinder {
         &self,
         registers: &Registers,
         memory: &mut dyn Memory,
-        place: &dyn Fn(RuntimeAddress) -> Place,
+        location: &dyn Fn(RuntimeAddress) -> Location,
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
-        walk(registers, memory, &|address| self.code(place(address)), callers)
+        walk(registers, memory, &|address| self.code(location(address)), callers)
     }
 }

@@ -6,7 +6,7 @@ use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
 use ring::digest;
 
-use super::{Given, Packed, Scope, Shelf};
+use super::{FileCache, Given, Packed, Scope};
 use crate::file::SymbolFile;
 use crate::file::elf::build_id_in_notes;
 use crate::once::racing;
@@ -33,13 +33,13 @@ pub struct Candidate {
     /// The one that it had on the recorded machine.
     pub inode: Option<u64>,
     /// Use it even where it does not fit.
-    pub is_trusted: bool,
+    pub is_forced: bool,
     /// What it holds, if that is not to be read from its path.
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
     hash: OnceLock<BuildId>,
     /// The shelf holds the given candidates in turn.
-    shelf: Weak<Shelf>,
+    shelf: Weak<FileCache>,
 }
 
 impl Candidate {
@@ -56,7 +56,7 @@ impl Candidate {
             origin,
             build_id,
             inode: None,
-            is_trusted: false,
+            is_forced: false,
             contents: None,
             file: OnceLock::new(),
             hash: OnceLock::new(),
@@ -72,15 +72,15 @@ impl Candidate {
         let Packed { build_id, inode, is_forced, .. } = *file;
         let candidate =
             Self::new(file.given.clone(), Origin::Offered).holding(file.contents.clone());
-        Self { build_id, inode, is_trusted: is_forced, ..candidate }
+        Self { build_id, inode, is_forced, ..candidate }
     }
 
     pub fn of_build(self, build_id: Option<BuildId>) -> Self {
         Self { build_id, ..self }
     }
 
-    pub fn trusted(self, is_trusted: bool) -> Self {
-        Self { is_trusted, ..self }
+    pub fn trusted(self, is_forced: bool) -> Self {
+        Self { is_forced, ..self }
     }
 
     pub fn holding(self, contents: Blob) -> Self {
@@ -88,7 +88,7 @@ impl Candidate {
     }
 
     /// Lets it use what other searches have read.
-    pub fn within(self, shelf: Option<&Arc<Shelf>>) -> Self {
+    pub fn within(self, shelf: Option<&Arc<FileCache>>) -> Self {
         Self { shelf: shelf.map_or_else(Weak::new, Arc::downgrade), ..self }
     }
 

@@ -18,7 +18,7 @@ pub use self::cache::{BuildIdCache, CacheEntry};
 pub use self::debuginfod::Debuginfod;
 pub use self::given::{Given, Packed, Placement, Scope};
 pub use self::offer::Offer;
-pub use self::shelf::Shelf;
+pub use self::shelf::FileCache;
 
 /// Every place to look for symbols. This crate looks nowhere else.
 #[derive(Clone, Debug, Default)]
@@ -38,5 +38,5 @@ pub struct Search {
     /// Use the given files even where they do not fit.
     pub trust: bool,
     /// Keeps the files for the next search. Without it, each is dropped as soon as it can be.
-    pub shelf: Option<Arc<Shelf>>,
+    pub shelf: Option<Arc<FileCache>>,
 }

@@ -11,7 +11,7 @@ use super::cache::{BuildIdCache, by_build_id};
 use super::candidate::{Candidate, Origin};
 use super::inventory::Inventory;
 use super::this_machine::ThisMachine;
-use super::{Scope, Search, Shelf};
+use super::{FileCache, Scope, Search};
 
 const DEBUG: &str = "usr/lib/debug";
 
@@ -35,7 +35,7 @@ pub struct Places<'a> {
     release: Option<&'a str>,
     written: Option<SystemTime>,
     /// Holds the kernels and modules that several machines may have in common.
-    common: Option<Arc<Shelf>>,
+    common: Option<Arc<FileCache>>,
 }
 
 impl<'a> Places<'a> {

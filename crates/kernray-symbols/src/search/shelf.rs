@@ -19,7 +19,7 @@ use crate::rejection::Rejection;
 const PATIENCE: u32 = 32;
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct FileCache {
     /// What the user's files and folders held when they were first looked at.
     pub(super) given: OnceLock<Vec<Entry>>,
     /// Each with the number of rounds since it was last asked for.
@@ -44,7 +44,7 @@ pub(super) struct Slot {
     pub hash: OnceLock<BuildId>,
 }
 
-impl Shelf {
+impl FileCache {
     /// Ends a round of resolving.
     pub fn tidy(&self) {
         self.slots().retain(|_, (_, idle)| {
@@ -76,9 +76,9 @@ impl Shelf {
     }
 }
 
-impl fmt::Debug for Shelf {
+impl fmt::Debug for FileCache {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Shelf").finish_non_exhaustive()
+        f.debug_struct("FileCache").finish_non_exhaustive()
     }
 }
 

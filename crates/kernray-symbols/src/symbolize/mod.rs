@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 
 use kernray_model::lookup::{Answer, Found, Locus, Question};
 use kernray_model::words::shell_word;
-use kernray_model::{LinkAddress, Note, Place, Reason, RuntimeAddress};
+use kernray_model::{LinkAddress, Location, Note, Reason, RuntimeAddress};
 
 use self::sources::{Source, SourceId, Sources};
-use crate::dwarf::Location;
+use crate::dwarf::SourceLocation;
 use crate::{Search, Style};
 
 pub struct Symbolizer<'a> {
@@ -113,7 +113,7 @@ impl<'a> Symbolizer<'a> {
         let position = |id: SourceId| {
             let Source { placed, module } = &self.sources[id];
             let thumb = placed.thumb_bit();
-            let address = placed.link(Place::Bare(address))?.0 & !thumb;
+            let address = placed.link(Location::Absolute(address))?.0 & !thumb;
             let find = |address: u64| placed.table().find(LinkAddress(address | thumb));
             let call = address.checked_sub(1).filter(|_| is_return).and_then(find);
             let hit = call.or_else(|| find(address))?;
@@ -169,7 +169,7 @@ impl<'a> Symbolizer<'a> {
         }
     }
 
-    fn locate(&mut self, source: SourceId, addresses: &[LinkAddress]) -> Vec<Location> {
+    fn locate(&mut self, source: SourceId, addresses: &[LinkAddress]) -> Vec<SourceLocation> {
         let placed = &self.sources[source].placed;
         let (locations, flaw) = placed.locate(addresses);
         let note = match placed.dwarf_file() {
@@ -185,7 +185,7 @@ impl<'a> Symbolizer<'a> {
         locations
     }
 
-    fn expand(&self, found: &mut Found, Location { inlined, line }: Location) {
+    fn expand(&self, found: &mut Found, SourceLocation { inlined, line }: SourceLocation) {
         found.frames[0].1 = line;
         let shown = inlined.into_iter().filter(|_| self.style.inlines);
         let frames = shown

@@ -18,7 +18,7 @@ mod walk;
 use std::sync::Arc;
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{Arch, LinkAddress, Place, RuntimeAddress, Shift};
+use kernray_model::{Arch, LinkAddress, Location, RuntimeAddress, Shift};
 
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::{Code, walk};
@@ -76,7 +76,7 @@ impl Unwind for CodeMap {
         &self,
         registers: &Registers,
         memory: &mut dyn Memory,
-        _: &dyn Fn(RuntimeAddress) -> Place,
+        _: &dyn Fn(RuntimeAddress) -> Location,
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
         self.unwind(registers, memory, callers)

@@ -28,7 +28,7 @@ impl<'a> Functions<'a> {
         let mut tree = self.tree();
         let leaves = self.sides.map(|side| {
             let selection = self.filter.select(side.profile);
-            let sites = side.profile.names.spots.items().iter();
+            let sites = side.profile.names.inline_chains.items().iter();
             let wanted = sites.filter(|site| selection.has_site(site));
             let wanted: FxHashSet<_> = wanted.map(|it| Entry::of_site(it, side.profile)).collect();
             let labeller = Labeller::new(&self.sides, side.profile);

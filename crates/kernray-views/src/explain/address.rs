@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use kernray_model::{FrameId, LinkAddress, Mapping, Place, Profile, Reason, RuntimeAddress, Site};
+use kernray_model::{
+    FrameId, LinkAddress, Location, Mapping, Profile, Reason, RuntimeAddress, SymbolizedFrame,
+};
 use serde_json::{Value, json};
 
 use super::provenance::{self, Sheet};
@@ -52,20 +54,20 @@ impl Derivation<'_> {
             let mapping = format!("{} to {} in {whose}", range.start, range.end);
             sheet.field("mapping", Tone::Faint, &mapping)?;
         }
-        if let Place::File(_, offset) = frame.place {
+        if let Location::File(_, offset) = frame.location {
             sheet.field("file offset", Tone::Faint, &offset.to_string())?;
         }
         sheet.provenance(object)?;
         if let Some(address) = self.link_address(probe) {
             sheet.field("linked at", Tone::Faint, &address.to_string())?;
         }
-        for site in names.sites(probe.frame) {
+        for site in names.symbolized(probe.frame) {
             self.write_site(sheet, site, names.offset(probe.frame))?;
         }
         writeln!(sheet.out)
     }
 
-    fn write_site(&self, sheet: &mut Sheet, site: &Site, offset: u64) -> io::Result<()> {
+    fn write_site(&self, sheet: &mut Sheet, site: &SymbolizedFrame, offset: u64) -> io::Result<()> {
         let function = match site.function {
             Ok(id) => &self.profile.names.functions[id],
             Err(reason) => return sheet.field("unnamed", Tone::Doubtful, reason.code()),
@@ -89,8 +91,8 @@ impl Derivation<'_> {
         let mapping = probe.mapping.as_ref().map(|Mapping { range, pid, .. }| {
             json!({ "start": range.start.to_string(), "end": range.end.to_string(), "pid": pid })
         });
-        let file_offset = match frame.place {
-            Place::File(_, offset) => Some(offset.to_string()),
+        let file_offset = match frame.location {
+            Location::File(_, offset) => Some(offset.to_string()),
             _ => None,
         };
         let mut value = json!({
@@ -112,7 +114,7 @@ impl Derivation<'_> {
 
     fn link_address(&self, probe: &Probe) -> Option<LinkAddress> {
         let names = &self.profile.names;
-        let real = names.sites(probe.frame).last()?;
+        let real = names.symbolized(probe.frame).last()?;
         match real.function {
             Ok(id) => Some(LinkAddress(
                 names.functions[id].address.0.wrapping_add(names.offset(probe.frame)),

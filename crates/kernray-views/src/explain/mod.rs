@@ -50,7 +50,7 @@ impl<'a> Explanation<'a> {
         let Profile { recording, names } = profile;
         let selection = filter.select(profile);
         let mut standings = BTreeMap::new();
-        let spots = names.by_spot(&recording.samples_by_frame());
+        let spots = names.by_inline_chain(&recording.samples_by_frame());
         for (site, samples) in spots.filter(|(site, _)| selection.has_site(site)) {
             let object = &names.objects[site.object];
             let fresh = Standing { object, samples: 0, unnamed: BTreeMap::new() };

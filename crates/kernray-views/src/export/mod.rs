@@ -8,7 +8,7 @@ pub mod trace;
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use kernray_model::{Interner, Names, Object, Recording, Site};
+use kernray_model::{Interner, Names, Object, Recording, SymbolizedFrame};
 
 use crate::label;
 use crate::text::escaped;
@@ -24,7 +24,7 @@ impl Strings {
 }
 
 /// These formats have their own ways to mark an inlined function.
-fn function_name(names: &Names, site: &Site) -> String {
+fn function_name(names: &Names, site: &SymbolizedFrame) -> String {
     match site.function {
         Ok(id) => names.functions[id].name.clone(),
         Err(_) => label::function_alone(names, site.object, site.function),

@@ -1,7 +1,8 @@
 //! What a box of a flame graph stands for.
 
 use kernray_model::{
-    CommId, FunctionId, MachineId, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Site,
+    CommId, FunctionId, MachineId, Mode, ObjectId, ObjectKind, Profile, Reason, Role,
+    SymbolizedFrame,
 };
 
 use super::Colour;
@@ -43,7 +44,7 @@ pub enum Kind {
 }
 
 impl Entry {
-    pub fn of_site(site: &Site, profile: &Profile) -> Self {
+    pub fn of_site(site: &SymbolizedFrame, profile: &Profile) -> Self {
         let object = &profile.names.objects[site.object];
         let kinds = match profile.recording.machines[object.machine].role {
             Role::Guest(_) => [Kind::GuestKernel, Kind::GuestModule, Kind::GuestUser],

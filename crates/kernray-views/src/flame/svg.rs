@@ -24,7 +24,7 @@ const FOOT: usize = 12;
 const ROW: usize = 18;
 
 /// Where a node is drawn. Distances across are percentages.
-pub struct Place {
+pub struct Rect {
     pub node: usize,
     pub label: Label,
     pub width: f64,
@@ -33,7 +33,7 @@ pub struct Place {
 }
 
 pub struct Tile<'a> {
-    pub place: &'a Place,
+    pub place: &'a Rect,
     pub colour: Colour,
     /// The last line of its tooltip.
     pub figures: String,
@@ -52,21 +52,21 @@ pub fn lay_out<L: Hash + Eq>(
     tree: &Tree<L>,
     width: impl Fn(usize) -> f64,
     label: impl Fn(&L) -> Label,
-) -> Vec<Place> {
-    let mut children = FxHashMap::<Option<usize>, Vec<Place>>::default();
+) -> Vec<Rect> {
+    let mut children = FxHashMap::<Option<usize>, Vec<Rect>>::default();
     for node in (0..tree.len()).filter(|&node| width(node) >= NARROWEST) {
         let label = label(&tree.labels()[tree.label_of(node)]);
-        let place = Place { node, label, width: width(node), left: 0.0, depth: 0 };
+        let place = Rect { node, label, width: width(node), left: 0.0, depth: 0 };
         children.entry(tree.parent(node)).or_default().push(place);
     }
     let mut placed = children.remove(&None).unwrap_or_default();
     let mut next = 0;
-    while let Some(&Place { node, mut left, depth, .. }) = placed.get(next) {
+    while let Some(&Rect { node, mut left, depth, .. }) = placed.get(next) {
         let mut siblings = children.remove(&Some(node)).unwrap_or_default();
         siblings.sort_by(|a, b| a.label.cmp(&b.label).then(a.width.total_cmp(&b.width)));
         for sibling in siblings {
             let right = left + sibling.width;
-            placed.push(Place { left, depth: depth + 1, ..sibling });
+            placed.push(Rect { left, depth: depth + 1, ..sibling });
             left = right;
         }
         next += 1;
@@ -102,7 +102,7 @@ impl Picture<'_> {
 impl Tile<'_> {
     /// An `svg` element clips its name, however wide the picture is shown.
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { place: Place { label, width, left, depth, .. }, colour, figures } = self;
+        let Self { place: Rect { label, width, left, depth, .. }, colour, figures } = self;
         let (top, name) = (depth * ROW, markup(&label.name));
         write!(out, r#"<svg x="{left:.4}%" y="{top}" width="{width:.4}%" height="{ROW}">"#)?;
         writeln!(out, "<title>{name}")?;
@@ -146,7 +146,7 @@ mod tests {
         let share = |node: usize| totals[node].percent_of(totals[0]);
         let placed = lay_out(&tree, share, |entry| entry.label(&profile));
         let describe =
-            |p: &Place| format!("{} {} {:.0}+{:.0}", p.depth, p.label.name, p.left, p.width);
+            |p: &Rect| format!("{} {} {:.0}+{:.0}", p.depth, p.label.name, p.left, p.width);
         placed.iter().skip(2).map(describe).collect()
     }
 

@@ -38,11 +38,11 @@ impl<L: Hash + Eq> Tree<L> {
         };
         let commands: Vec<_> = recording.comms.iter().enumerate().map(command).collect();
         let mut by_spot = Jagged::default();
-        for sites in names.spots.iter() {
+        for sites in names.inline_chains.iter() {
             by_spot.push(sites.iter().rev().map(|site| number(Entry::of_site(site, profile))));
         }
 
-        let labels = |&frame: &FrameId| by_spot.get(names.spot(frame).index());
+        let labels = |&frame: &FrameId| by_spot.get(names.inline_chain(frame).index());
         let mut child = |parent, &label: &u32| self.nodes.intern((parent, label)) as u32;
         let mut callers = FxHashMap::default();
         let descend = |sample: &Sample| {

@@ -41,7 +41,7 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Cell>>>::new();
     for (sample, &node) in samples.iter().zip(&nodes) {
         let frame = sample.stack.leaf;
-        let leaf = *leaf_of.entry((node, profile.names.spot(frame))).or_insert_with(|| {
+        let leaf = *leaf_of.entry((node, profile.names.inline_chain(frame))).or_insert_with(|| {
             let line = profile.names.leaf(frame).line.as_ref();
             let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
             leaves.intern((node, line)) as u32

@@ -206,7 +206,7 @@ impl Report<'_> {
 
 fn modes(names: &Names) -> Modes {
     let mut modes = Modes::default();
-    for site in names.spots.items() {
+    for site in names.inline_chains.items() {
         let mode = modes.entry((site.object, site.function)).or_insert(site.mode);
         if *mode != site.mode {
             *mode = Mode::Unknown;

@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use kernray_model::query::Filter;
 use kernray_model::{
-    Frame, ImageKind, Mapping, Mode, ObjectKind, Place, Profile, Recording, RuntimeAddress,
+    Frame, ImageKind, Location, Mapping, Mode, ObjectKind, Profile, Recording, RuntimeAddress,
 };
 use kernray_symbols::{Search, Style};
 use kernray_views::explain::{Derivation, Explanation, Probe};
@@ -107,18 +107,18 @@ fn plant_probes(
             && mapping.pid.zip(pid).is_none_or(|(owner, wanted)| owner == wanted)
             && !matches!(images[mapping.image].kind, ImageKind::Kernel { .. })
     };
-    let frame = |machine, place, mode| Frame { machine, place, mode, is_return: false };
+    let frame = |machine, location, mode| Frame { machine, location, mode, is_return: false };
     let mut found: Vec<(Frame, Option<&Mapping>)> = Vec::new();
     for mapping in mappings.iter().filter(holds) {
         let mode = if mapping.pid.is_some() { Mode::User } else { Mode::Kernel };
         found.push((
-            frame(images[mapping.image].machine, mapping.place(address), mode),
+            frame(images[mapping.image].machine, mapping.location(address), mode),
             Some(mapping),
         ));
     }
     for machine in (0..machines.len()).map(Into::into) {
         if !found.iter().any(|(frame, _)| frame.machine == machine && frame.mode == Mode::Kernel) {
-            found.push((frame(machine, Place::Bare(address), Mode::Kernel), None));
+            found.push((frame(machine, Location::Absolute(address), Mode::Kernel), None));
         }
     }
     found.sort_by_key(|&(frame, _)| frame);

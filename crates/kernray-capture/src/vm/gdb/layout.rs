@@ -10,10 +10,10 @@ pub struct Layout {
     pub arch: Arch,
     /// `g`, then a `p` for each register that its answer lacks.
     pub requests: Vec<String>,
-    places: FxHashMap<String, Place>,
+    fields: FxHashMap<String, Field>,
 }
 
-struct Place {
+struct Field {
     answer: usize,
     /// In hexadecimal digits.
     offset: usize,
@@ -24,19 +24,19 @@ impl Layout {
     /// `general_len` is the length of an answer to `g`.
     pub fn new(arch: Arch, description: Description, general_len: usize) -> Self {
         let wanted = [Cpu::general_registers(arch).unwrap_or(&[]), Cpu::special_registers(arch)];
-        let mut layout = Self { arch, requests: vec!["g".into()], places: FxHashMap::default() };
+        let mut layout = Self { arch, requests: vec!["g".into()], fields: FxHashMap::default() };
         let mut registers = description.registers;
         registers.sort_by_key(|register| register.number);
         let mut offset = 0;
         for register in registers {
             let len = 2 * register.bytes;
             if wanted.iter().any(|names| names.contains(&&*register.name)) {
-                let mut place = Place { answer: 0, offset, len };
+                let mut field = Field { answer: 0, offset, len };
                 if offset + len > general_len {
-                    place = Place { answer: layout.requests.len(), offset: 0, len };
+                    field = Field { answer: layout.requests.len(), offset: 0, len };
                     layout.requests.push(format!("p{:x}", register.number));
                 }
-                layout.places.insert(register.name, place);
+                layout.fields.insert(register.name, field);
             }
             offset += len;
         }
@@ -46,7 +46,7 @@ impl Layout {
     /// `answers` are those to the requests. `None` if they hold no program counter.
     pub fn cpu(&self, index: u32, answers: &[Vec<u8>]) -> Option<Cpu> {
         Cpu::read(index, self.arch, &|name| {
-            let &Place { answer, offset, len } = self.places.get(name)?;
+            let &Field { answer, offset, len } = self.fields.get(name)?;
             let digits = str::from_utf8(answers.get(answer)?.get(offset..offset + len)?).ok()?;
             // The lowest byte comes first.
             let unused_bits = 64usize.checked_sub(4 * len)?;

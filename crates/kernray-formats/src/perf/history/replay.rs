@@ -149,7 +149,9 @@ impl Replay {
         // A JIT compiler announces the same memory each time that it changes its protection.
         let holder =
             process.space.holder(&map.range).map(|held| &self.history.mappings[held as usize]);
-        if holder.is_none_or(|held| held.place(map.range.start) != mapping.place(map.range.start)) {
+        if holder
+            .is_none_or(|held| held.location(map.range.start) != mapping.location(map.range.start))
+        {
             let mapping = self.add_mapping(mapping);
             self.processes[index].space.lay(map.range.clone(), time, Some(mapping));
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use kernray_model::{
-    BuildId, FileOffset, Image, ImageId, ImageKind, Interner, MachineId, Mode, ObjectKind, Place,
-    Shift,
+    BuildId, FileOffset, Image, ImageId, ImageKind, Interner, Location, MachineId, Mode,
+    ObjectKind, Shift,
 };
 use rustc_hash::FxHashMap;
 
@@ -138,7 +138,7 @@ impl<'a> Scene<'a> {
         Some(self.views().find_map(View::program)?.image)
     }
 
-    pub fn place(&self, address: u64, mode: Mode) -> Option<Place> {
+    pub fn location(&self, address: u64, mode: Mode) -> Option<Location> {
         let is_kernels = || self.kernel.is_some_and(|it| it.range().contains(&address));
         let may_hold = |what: &Announcement| match (what.is_program(), what.size) {
             (true, 0) => mode != Mode::Kernel,
@@ -150,6 +150,6 @@ impl<'a> Scene<'a> {
         };
         let holders = self.views().filter_map(|view| view.find(address, may_hold));
         let stay = holders.max_by_key(|stay| stay.what.start)?;
-        Some(Place::File(stay.image, FileOffset(address - stay.what.start)))
+        Some(Location::File(stay.image, FileOffset(address - stay.what.start)))
     }
 }

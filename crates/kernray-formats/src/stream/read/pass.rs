@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kernray_model::unwind::{CopiedStack, Registers, StackEnd, Unwind};
 use kernray_model::{
-    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, MachineId, Mode,
-    Place, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
+    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, Location, MachineId,
+    Mode, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
 };
 use rustc_hash::FxHashMap;
 
@@ -144,10 +144,10 @@ impl<'a> Pass<'a> {
         let mut frames = std::mem::take(&mut self.frames);
         frames.clear();
         if sample.idle {
-            let place = Place::Loaded(self.stand_in(number, None), RuntimeAddress(0));
+            let location = Location::Loaded(self.stand_in(number, None), RuntimeAddress(0));
             frames.push(Frame {
                 machine: self.boot(number).machine,
-                place,
+                location,
                 mode,
                 is_return: false,
             });
@@ -178,13 +178,14 @@ impl<'a> Pass<'a> {
             Mode::User => self.stand_in(number, Some(sample.space)),
             _ => boot.kernel,
         };
-        let place = |address: RuntimeAddress| {
-            let placed = self.scenes[number].place(address.0, mode);
-            placed.unwrap_or(Place::Loaded(unplaced, address))
+        let location = |address: RuntimeAddress| {
+            let placed = self.scenes[number].location(address.0, mode);
+            placed.unwrap_or(Location::Loaded(unplaced, address))
         };
         let mut stack =
             CopiedStack { start: sample.state.stack_address, bytes: sample.state.stack };
-        let end = unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &place, &mut callers);
+        let end =
+            unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &location, &mut callers);
         let callers = callers.into_iter().map(|caller| Caller {
             address: caller.address.0,
             link: if caller.is_return { Link::Call } else { Link::Interrupt },
@@ -194,11 +195,11 @@ impl<'a> Pass<'a> {
 
     fn frame(&mut self, number: usize, space: u64, at: u64, mode: Mode, is_return: bool) -> Frame {
         let (boot, address) = (self.boot(number), RuntimeAddress(at));
-        let place = self.scenes[number].place(at, mode).unwrap_or_else(|| match mode {
-            Mode::User => Place::Loaded(self.stand_in(number, Some(space)), address),
-            _ => Place::Bare(address),
+        let location = self.scenes[number].location(at, mode).unwrap_or_else(|| match mode {
+            Mode::User => Location::Loaded(self.stand_in(number, Some(space)), address),
+            _ => Location::Absolute(address),
         });
-        Frame { machine: boot.machine, place, mode, is_return }
+        Frame { machine: boot.machine, location, mode, is_return }
     }
 
     /// For an address space, or with none for idling.

@@ -6,7 +6,8 @@ mod search;
 
 use kernray_model::words::shell_word;
 use kernray_model::{
-    FrameId, Image, MachineId, Mode, Note, ObjectKind, Place, Reason, Role, RuntimeAddress, Shift,
+    FrameId, Image, Location, MachineId, Mode, Note, ObjectKind, Reason, Role, RuntimeAddress,
+    Shift,
 };
 
 use self::search::KernelSearch;
@@ -37,7 +38,8 @@ pub fn claims(context: &Context, machine: MachineId, frames: Vec<FrameId>) -> Ve
 }
 
 fn divide(context: &Context, machine: MachineId, frames: Vec<FrameId>) -> Vec<Claim> {
-    let is_bare = |&id: &FrameId| matches!(context.recording.frames[id].place, Place::Bare(_));
+    let is_bare =
+        |&id: &FrameId| matches!(context.recording.frames[id].location, Location::Absolute(_));
     let (bare, placed): (Vec<_>, Vec<_>) = frames.into_iter().partition(is_bare);
     let (in_spaces, in_modules) = match context.role(machine) {
         Role::Target => (placed, Vec::new()),

@@ -133,7 +133,7 @@ impl<'a> Modules<'a> {
     }
 
     fn image_of(&self, frame: FrameId) -> Option<ImageId> {
-        self.context.recording.frames[frame].place.image()
+        self.context.recording.frames[frame].location.image()
     }
 
     fn mapped(&self, image: Option<ImageId>) -> Option<&Module> {
@@ -209,7 +209,7 @@ impl<'a> Modules<'a> {
             match listing.judge(module) {
                 Ok(verdict) => _ = fitting.get_or_insert((listing, verdict)),
                 Err(why) => {
-                    if listing.fit.candidate.is_trusted && listing.shift(module).is_some() {
+                    if listing.fit.candidate.is_forced && listing.shift(module).is_some() {
                         forced.get_or_insert((listing, Verdict::forced(&why)));
                     }
                     was_replaced |= why.reason == Reason::ModuleChanged;

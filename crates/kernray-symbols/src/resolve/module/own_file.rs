@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernray_model::{Family, FrameId, Outcome, Place, Reason, Role, Trial};
+use kernray_model::{Family, FrameId, Location, Outcome, Reason, Role, Trial};
 
 use super::{Listing, Module, layout};
 use crate::file::SymbolFile;
@@ -85,7 +85,8 @@ impl FileSearch<'_> {
         // Other architectures put stubs after the code, which no symbol names.
         let all_is_code = placed.file.family() == Some(Family::X86);
         let evidence = self.context.evidence(self.frames);
-        let links = evidence.0.iter().map(|sampled| placed.link(Place::Bare(sampled.address)));
+        let links =
+            evidence.0.iter().map(|sampled| placed.link(Location::Absolute(sampled.address)));
         let links = links.filter(|link| link.is_some() || all_is_code);
         Cover::of(links.map(|link| link.and_then(|link| placed.find(link)).is_some()))
     }

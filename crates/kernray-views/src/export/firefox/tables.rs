@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use kernray_model::{
-    FunctionId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Site, SpotId, Stack,
+    FunctionId, InlineChainId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Stack,
+    SymbolizedFrame,
 };
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -30,7 +31,7 @@ pub struct Tables<'a> {
     /// Each a frame's row and its caller's node.
     nodes: Vec<(u32, u32)>,
     /// A caller's node and a spot lead to the node of the innermost function at that spot.
-    callees: FxHashMap<(u32, SpotId), u32>,
+    callees: FxHashMap<(u32, InlineChainId), u32>,
     node_of_callers: Vec<u32>,
     /// A spot has a row for each function at it, outermost first.
     frames: Vec<FrameRow>,
@@ -66,7 +67,7 @@ impl<'a> Tables<'a> {
             callees: FxHashMap::default(),
             node_of_callers: vec![NONE; profile.recording.callers.len()],
             frames: Vec::new(),
-            first_row_of_spot: vec![NONE; profile.names.spots.len()],
+            first_row_of_spot: vec![NONE; profile.names.inline_chains.len()],
             functions: Vec::new(),
             row_of_function: FxHashMap::default(),
             objects: Interner::default(),
@@ -81,20 +82,21 @@ impl<'a> Tables<'a> {
         let Profile { recording, names } = self.profile;
         let mut caller = self.node_of_callers[stack.callers.index()];
         if caller == NONE {
-            let spots = recording.callers(stack).iter().rev().map(|&frame| names.spot(frame));
+            let spots =
+                recording.callers(stack).iter().rev().map(|&frame| names.inline_chain(frame));
             caller = spots.fold(NONE, |caller, spot| self.callee(caller, spot));
             self.node_of_callers[stack.callers.index()] = caller;
         }
-        self.callee(caller, names.spot(stack.leaf))
+        self.callee(caller, names.inline_chain(stack.leaf))
     }
 
     #[inline]
-    fn callee(&mut self, caller: u32, spot: SpotId) -> u32 {
+    fn callee(&mut self, caller: u32, spot: InlineChainId) -> u32 {
         self.callees.get(&(caller, spot)).copied().unwrap_or_else(|| self.add_callee(caller, spot))
     }
 
-    fn add_callee(&mut self, caller: u32, spot: SpotId) -> u32 {
-        let sites = self.profile.names.spots.get(spot.index());
+    fn add_callee(&mut self, caller: u32, spot: InlineChainId) -> u32 {
+        let sites = self.profile.names.inline_chains.get(spot.index());
         let node = (self.first_row(spot, sites)..).take(sites.len()).fold(caller, |caller, row| {
             self.nodes.push((row, caller));
             self.nodes.len() as u32 - 1
@@ -103,7 +105,7 @@ impl<'a> Tables<'a> {
         node
     }
 
-    fn first_row(&mut self, spot: SpotId, sites: &[Site]) -> u32 {
+    fn first_row(&mut self, spot: InlineChainId, sites: &[SymbolizedFrame]) -> u32 {
         if self.first_row_of_spot[spot.index()] == NONE {
             self.first_row_of_spot[spot.index()] = self.frames.len() as u32;
             let mut outermost = None;
@@ -129,7 +131,7 @@ impl<'a> Tables<'a> {
         self.first_row_of_spot[spot.index()]
     }
 
-    fn function(&mut self, site: &Site) -> u32 {
+    fn function(&mut self, site: &SymbolizedFrame) -> u32 {
         let row = *self.row_of_function.entry((site.object, site.function)).or_insert_with(|| {
             let name = self.strings.id(&function_name(&self.profile.names, site));
             let object = self.objects.intern(site.object);
@@ -211,7 +213,7 @@ impl<'a> Tables<'a> {
 }
 
 /// An index into [`CATEGORIES`].
-fn category(profile: &Profile, site: &Site) -> u8 {
+fn category(profile: &Profile, site: &SymbolizedFrame) -> u8 {
     let object = &profile.names.objects[site.object];
     let is_guest = matches!(profile.recording.machines[object.machine].role, Role::Guest(_));
     match (site.mode, is_guest) {

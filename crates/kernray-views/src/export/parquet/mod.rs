@@ -9,7 +9,7 @@ mod thrift;
 use std::io::{self, Write};
 
 use kernray_model::query::Filter;
-use kernray_model::{EventId, Interner, Jagged, Profile, Sample, Site};
+use kernray_model::{EventId, Interner, Jagged, Profile, Sample, SymbolizedFrame};
 use rayon::prelude::*;
 
 use self::column::{Cells, Column, TIMESTAMP_MILLIS, UINT_64};
@@ -79,7 +79,7 @@ impl<'a> Table<'a> {
     fn add_columns(&mut self) {
         let Profile { recording, names } = self.profile;
         let known = |number: i32| u64::try_from(number).ok();
-        let object = |site: &Site| &names.objects[site.object];
+        let object = |site: &SymbolizedFrame| &names.objects[site.object];
         let start = when(recording).start / 1_000_000;
 
         self.texts("hostname", [recording.header.hostname.clone()], |_| 0);
@@ -94,7 +94,7 @@ impl<'a> Table<'a> {
         self.numbers("tid", None, move |sample| known(recording.task(sample).tid));
         let comms = recording.comms.iter().cloned().map(Some);
         self.texts("comm", comms, |sample| recording.task(sample).comm.index());
-        let role = |site: &Site| recording.machines[object(site).machine].role;
+        let role = |site: &SymbolizedFrame| recording.machines[object(site).machine].role;
         self.of_leaf("machine", |site| Some(role(site).to_string()));
         self.of_leaf("mode", |site| Some(site.mode.name().into()));
         self.of_leaf("dso", |site| Some(object(site).name.clone()));
@@ -131,21 +131,21 @@ impl<'a> Table<'a> {
     }
 
     /// A text about the place where the sample was taken.
-    fn of_leaf(&mut self, name: &'static str, text: impl Fn(&Site) -> Option<String>) {
+    fn of_leaf(&mut self, name: &'static str, text: impl Fn(&SymbolizedFrame) -> Option<String>) {
         let names = &self.profile.names;
-        let choices = names.spots.iter().map(|sites| text(&sites[0]));
-        self.texts(name, choices, |sample| names.spot(sample.stack.leaf).index());
+        let choices = names.inline_chains.iter().map(|sites| text(&sites[0]));
+        self.texts(name, choices, |sample| names.inline_chain(sample.stack.leaf).index());
     }
 
     fn stacks(&mut self, name: &'static str) {
         let Profile { recording, names } = self.profile;
         let mut spots = Jagged::default();
-        for sites in names.spots.iter() {
+        for sites in names.inline_chains.iter() {
             spots.push(sites.iter().map(|it| self.words.intern(function_name(names, it)) as u32));
         }
         let append = move |sample: &Sample, list: &mut Vec<u32>| {
             let stack = recording.stack(sample.stack);
-            list.extend(stack.flat_map(|frame| spots.get(names.spot(frame).index())));
+            list.extend(stack.flat_map(|frame| spots.get(names.inline_chain(frame).index())));
         };
         self.columns.push(Column { name, cells: Cells::Lists(Box::new(append)) });
     }

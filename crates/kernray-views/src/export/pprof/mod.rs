@@ -142,8 +142,8 @@ impl Writer<'_> {
             let mapping = objects.intern(names.leaf(frame).object) as u64 + 1;
             self.message.message(LOCATION, |location| {
                 location.number(1, id).number(2, mapping);
-                location.number(3, recording.frames[frame].place.number());
-                for site in names.sites(frame) {
+                location.number(3, recording.frames[frame].location.number());
+                for site in names.symbolized(frame) {
                     let name = self.strings.id(&function_name(names, site));
                     let file = site.line.as_ref().map_or(0, |line| self.strings.id(&line.file));
                     let function = functions.intern((site.object, name, file)) as u64 + 1;

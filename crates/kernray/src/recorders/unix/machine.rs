@@ -29,11 +29,11 @@ pub enum Method {
 /// A machine that is ready to be sampled.
 pub struct VirtualMachine {
     method: Method,
-    place: Place,
+    connection: Connection,
     guest: Guest,
 }
 
-enum Place {
+enum Connection {
     Stub(String),
     Qemu(QemuCommand),
 }
@@ -46,24 +46,25 @@ impl VirtualMachine {
         qemu: &[OsString],
         search: &Search,
     ) -> Result<Self> {
-        let place = match stub {
+        let connection = match stub {
             Some(_) if method == Method::Plugin => {
                 return Err(usage("a plugin is loaded as QEMU starts, so it cannot go with --gdb"));
             }
-            Some(address) => Place::Stub(address.into()),
-            None => Place::Qemu(QemuCommand::new(qemu).map_err(failure)?),
+            Some(address) => Connection::Stub(address.into()),
+            None => Connection::Qemu(QemuCommand::new(qemu).map_err(failure)?),
         };
-        let command = if let Place::Qemu(command) = &place { Some(command) } else { None };
+        let command =
+            if let Connection::Qemu(command) = &connection { Some(command) } else { None };
         let guest =
             Guest::open(command, &search.given, search.cache.as_deref()).map_err(failure)?;
         let is_plugin_best = method == Method::Auto && command.is_some_and(plugin::gives_stacks);
-        Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, place, guest })
+        Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, connection, guest })
     }
 
     /// What the user presses to end the run.
     pub fn quit_keys(&self) -> &'static str {
-        match &self.place {
-            Place::Qemu(command) if command.takes_ctrl_c() => "Ctrl-A X",
+        match &self.connection {
+            Connection::Qemu(command) if command.takes_ctrl_c() => "Ctrl-A X",
             _ => "Ctrl-C",
         }
     }
@@ -82,12 +83,12 @@ impl VirtualMachine {
         tell: &(dyn Fn(&str) + Sync),
     ) -> Result<Outcome> {
         let session = Session { guest: self.guest, out: Box::new(out), limits, tell };
-        let outcome = match self.place {
-            Place::Stub(address) => gdb::attach(&address, session),
-            Place::Qemu(command) if self.method == Method::Plugin => {
+        let outcome = match self.connection {
+            Connection::Stub(address) => gdb::attach(&address, session),
+            Connection::Qemu(command) if self.method == Method::Plugin => {
                 plugin::launch(&QemuCommand { log, ..command }, session)
             }
-            Place::Qemu(command) => gdb::launch(&QemuCommand { log, ..command }, session),
+            Connection::Qemu(command) => gdb::launch(&QemuCommand { log, ..command }, session),
         };
         outcome.map_err(failure)
     }
