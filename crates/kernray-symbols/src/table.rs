@@ -64,9 +64,8 @@ pub struct TableBuilder {
 impl TableBuilder {
     /// Says whose the symbols that follow are: a module's, or the file's own.
     pub fn set_module(&mut self, module: Option<&[u8]>) {
-        let current = usize::from(self.owner)
-            .checked_sub(1)
-            .map(|index| self.modules.values()[index].as_bytes());
+        let current =
+            usize::from(self.owner).checked_sub(1).map(|index| self.modules[index].as_bytes());
         if module == current {
             return;
         }

@@ -72,7 +72,7 @@ impl Facts {
     }
 
     fn keep(&mut self, frame: Vec<u8>) {
-        if self.lasting.values().len() < MOST_FACTS {
+        if self.lasting.len() < MOST_FACTS {
             self.lasting.intern(frame);
         }
     }
@@ -94,7 +94,7 @@ impl Facts {
 
     pub fn frames(&self) -> Vec<u8> {
         let passing = self.oldest_first().into_iter().map(|fact| &fact.frame);
-        let frames = [&self.header].into_iter().chain(self.lasting.values()).chain(passing);
+        let frames = [&self.header].into_iter().chain(self.lasting.iter()).chain(passing);
         frames.flatten().copied().collect()
     }
 }

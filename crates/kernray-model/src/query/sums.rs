@@ -148,7 +148,7 @@ impl<'a> Sums<'a> {
     }
 
     fn cells(&self, sum: &Sum) -> Vec<Cell> {
-        let mut of_sample = self.contexts.values()[sum.context as usize].iter();
+        let mut of_sample = self.contexts[sum.context as usize].iter();
         let mut of_site = self.classes.cells[sum.class as usize].iter();
         let describes_samples = |key: &Key| key.of_task(&Task::default()).is_some();
         let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };

@@ -37,8 +37,7 @@ impl Callers {
         let Self { frames, lists, index } = self;
         let half = FxBuildHasher.hash_one(callers) as u32;
         let is_same = |&(other, id): &(u32, CallersId)| {
-            let is_same =
-                |(id, frame): (&FrameId, _)| frames.values().get(id.index()) == Some(frame);
+            let is_same = |(id, frame): (&FrameId, _)| frames.get_index(id.index()) == Some(frame);
             let known = || lists.get(id.index());
             other == half
                 && known().len() == callers.len()
@@ -56,7 +55,7 @@ impl Callers {
     pub fn absorb(&mut self, other: Self) -> Vec<CallersId> {
         let Self { frames, lists, index } = self;
         let frame_ids: Vec<FrameId> =
-            other.frames.values().iter().map(|&frame| frames.intern(frame).into()).collect();
+            other.frames.iter().map(|&frame| frames.intern(frame).into()).collect();
         let mut halves = vec![0; other.lists.len()];
         other.index.into_iter().for_each(|(half, id)| halves[id.index()] = half);
         let renumber = |(list, half): (&[FrameId], u32)| {

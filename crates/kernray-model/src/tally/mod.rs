@@ -81,11 +81,11 @@ impl Tally {
     }
 
     pub fn absorb(&mut self, other: Self) {
-        if self.tasks.values().is_empty() {
+        if self.tasks.is_empty() {
             *self = other;
             return;
         }
-        let tasks = other.tasks.values().iter().map(|&task| self.tasks.intern(task).into());
+        let tasks = other.tasks.iter().map(|&task| self.tasks.intern(task).into());
         let renewal =
             IdRemap { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
         self.sums.absorb(other.sums, &renewal);

@@ -133,7 +133,7 @@ impl<'a> Annotator<'a> {
             depth.is_some() || instruction.weight.samples > 0
         });
 
-        let mut weights = vec![Weight::default(); lines.values().len()];
+        let mut weights = vec![Weight::default(); lines.len()];
         for Instruction { line, weight, .. } in &annotation.instructions {
             line.iter().for_each(|&line| weights[line] += *weight);
         }

@@ -237,7 +237,7 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
             unverified.intern(path);
         }
     }
-    if let [first, others @ ..] = unverified.values() {
+    if let [first, others @ ..] = &unverified.into_values()[..] {
         let (files, verb) = match others {
             [] => (first.clone(), "fits"),
             _ => (format!("{first} and {}", counted(others.len() as u64, "other file")), "fit"),

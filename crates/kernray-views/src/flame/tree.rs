@@ -59,20 +59,20 @@ impl<L: Hash + Eq> Tree<L> {
     }
 
     pub fn len(&self) -> usize {
-        self.nodes.values().len()
+        self.nodes.len()
     }
 
     pub fn parent(&self, node: usize) -> Option<usize> {
-        (node > 0).then(|| self.nodes.values()[node].0 as usize)
+        (node > 0).then(|| self.nodes[node].0 as usize)
     }
 
-    pub fn labels(&self) -> &[L] {
-        self.labels.values()
+    pub fn labels(&self) -> &Interner<L> {
+        &self.labels
     }
 
     /// An index of [`Self::labels`].
     pub fn label_of(&self, node: usize) -> usize {
-        self.nodes.values()[node].1 as usize
+        self.nodes[node].1 as usize
     }
 
     /// Sums weights by the node at which they end.
@@ -87,7 +87,7 @@ impl<L: Hash + Eq> Tree<L> {
 
     /// From each node's own weight to that with its descendants.
     pub fn totals<W: AddAssign + Copy>(&self, mut weights: Vec<W>) -> Vec<W> {
-        for (node, &(parent, _)) in self.nodes.values().iter().enumerate().skip(1).rev() {
+        for (node, &(parent, _)) in self.nodes.iter().enumerate().skip(1).rev() {
             let weight = weights[node];
             weights[parent as usize] += weight;
         }

@@ -71,13 +71,13 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
         "kinds": kinds.collect::<Value>(),
         "clock": { "step": clock.step, "slots": clock.slots },
         "events": events.collect::<Value>(),
-        "functions": functions.values().iter().map(|f| function(f, profile, &notes)).collect::<Value>(),
-        "lines": lines.values().iter().map(line).collect::<Value>(),
+        "functions": functions.iter().map(|f| function(f, profile, &notes)).collect::<Value>(),
+        "lines": lines.iter().map(line).collect::<Value>(),
         "regions": regions::outline(profile, spans, &clock, &mut columns),
         "nodes": { "parent": parents, "function": node_functions },
         "leaves": {
-            "node": columns.push(leaves.values().iter().map(|&(node, _)| node.into())),
-            "line": columns.push(leaves.values().iter().map(|&(_, line)| line as u64)),
+            "node": columns.push(leaves.iter().map(|&(node, _)| node.into())),
+            "line": columns.push(leaves.iter().map(|&(_, line)| line as u64)),
         },
     });
     escape_all(&mut outline);

@@ -70,7 +70,7 @@ impl Events {
 
     fn intern(&mut self, kind: Kind) -> EventId {
         let index = self.kinds.intern(kind);
-        self.have_stacks.resize(self.kinds.values().len(), false);
+        self.have_stacks.resize(self.kinds.len(), false);
         index.into()
     }
 
@@ -91,7 +91,7 @@ impl Events {
             let (unit, method) = (unit_name(kind.unit), method(kind.method));
             Event { name: name.into(), unit, has_stacks: *has_stacks, method }
         };
-        self.kinds.values().iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
+        self.kinds.iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {

@@ -98,7 +98,7 @@ impl Loads {
             let kind = if is_module { ObjectKind::Module } else { ObjectKind::Program };
             stay.image = register.mapped(stay.what.image(machine, kind));
         }
-        for what in self.floating.values() {
+        for what in self.floating.iter() {
             let kind = ImageKind::Floating { shift: what.shift.map(Shift) };
             register.image(Image { kind, ..what.image(machine, ObjectKind::Program) });
         }

@@ -164,7 +164,7 @@ fn facts(history: &History, outline: &Recording) -> Vec<(&'static str, String)> 
 fn notes(history: &History, lacks_header: bool) -> Vec<Note> {
     let mut notes = history.cursor.health.notes();
     notes.extend(history.events.notes());
-    notes.extend(history.notes.values().iter().map(|(kind, text)| match kind {
+    notes.extend(history.notes.iter().map(|(kind, text)| match kind {
         NoteKind::Info => Note::info("from-target", text),
         NoteKind::Warning => Note::warning("from-target", text),
         NoteKind::Noise => Note::warning("noisy-host", text),

@@ -114,8 +114,8 @@ impl<'a> Tables<'a> {
                 // The viewer knows one file for each function, and would show the line in that.
                 let line = site.line.as_ref().filter(|line| {
                     let file = self.functions[function as usize].source;
-                    let file = file.map(|file| self.sources.values()[file]);
-                    file.is_some_and(|file| self.strings.0.values()[file] == escaped(&line.file))
+                    let file = file.map(|file| self.sources[file]);
+                    file.is_some_and(|file| self.strings.0[file] == escaped(&line.file))
                 });
                 let line = line.map(|line| line.number);
                 let outer_function = *outermost.get_or_insert(function);
@@ -147,7 +147,7 @@ impl<'a> Tables<'a> {
 
     /// Writes the profile's fields `libs` and `shared`.
     pub fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
-        let objects = self.objects.values().iter().map(|&id| &self.profile.names.objects[id]);
+        let objects = self.objects.iter().map(|&id| &self.profile.names.objects[id]);
         let libs = objects.clone().map(|object| {
             let (name, path) = (escaped(&object.name), escaped(&object.path));
             json!({
@@ -198,7 +198,7 @@ impl<'a> Tables<'a> {
 
         const LIBRARY: u8 = 1;
         let names: Vec<_> = objects.map(|object| self.strings.id(&object.name)).collect();
-        let (count, files) = (names.len(), self.sources.values());
+        let (count, files) = (names.len(), Vec::from_iter(&*self.sources));
         let resources = json!({
             "length": count, "lib": Vec::from_iter(0..count), "name": names,
             "host": vec![(); count], "type": vec![LIBRARY; count],
@@ -207,7 +207,7 @@ impl<'a> Tables<'a> {
             json!({ "length": files.len(), "uuid": vec![(); files.len()], "filename": files });
         write!(out, r#""resourceTable":{resources},"#)?;
         write!(out, r#""sources":{sources},"stringArray":"#)?;
-        serde_json::to_writer(&mut *out, self.strings.0.values())?;
+        serde_json::to_writer(&mut *out, &Vec::from_iter(&*self.strings.0))?;
         write!(out, "}},")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kernray_model::Sample;
+use kernray_model::{Interner, Sample};
 
 use super::thrift::Value::{self, I32, I64, List, Struct, Text};
 use crate::export::push_varint;
@@ -71,7 +71,7 @@ impl Column<'_> {
         }
     }
 
-    pub fn chunk(&self, rows: &[&Sample], words: &[String]) -> io::Result<Chunk> {
+    pub fn chunk(&self, rows: &[&Sample], words: &Interner<String>) -> io::Result<Chunk> {
         // Which cells hold a value; and in lists, which go on from the one before.
         let (mut present, mut continued) = (Flags::default(), Flags::default());
         let (mut values, mut texts) = (Vec::new(), Vec::new());
@@ -151,7 +151,7 @@ fn size(count: usize) -> io::Result<Value> {
 }
 
 /// Returns the number of distinct texts and their page, and writes each text's place in it.
-fn by_dictionary(texts: &[u32], words: &[String], out: &mut Vec<u8>) -> (usize, Vec<u8>) {
+fn by_dictionary(texts: &[u32], words: &Interner<String>, out: &mut Vec<u8>) -> (usize, Vec<u8>) {
     let (mut places, mut count, mut page) = (vec![u32::MAX; words.len()], 0u32, Vec::new());
     for &text in texts {
         if places[text as usize] == u32::MAX {

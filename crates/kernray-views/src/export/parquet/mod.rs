@@ -35,7 +35,7 @@ pub fn write(
     out.write_all(MAGIC)?;
     let (mut offset, mut groups) = (MAGIC.len(), Vec::new());
     for rows in rows.chunks(ROWS_IN_GROUP) {
-        let chunks = columns.par_iter().map(|column| column.chunk(rows, words.values()));
+        let chunks = columns.par_iter().map(|column| column.chunk(rows, &words));
         let (mut described, mut size) = (Vec::new(), 0);
         for (column, chunk) in columns.iter().zip(chunks.collect::<io::Result<Vec<_>>>()?) {
             out.write_all(&chunk.bytes)?;

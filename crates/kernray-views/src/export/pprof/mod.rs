@@ -174,7 +174,7 @@ impl Writer<'_> {
     }
 
     fn finish(mut self, out: &mut dyn Write) -> io::Result<()> {
-        for text in self.strings.0.values() {
+        for text in self.strings.0.iter() {
             self.message.text(STRING, text);
         }
         let mut gzip = GzEncoder::new(out, Compression::new(2));
