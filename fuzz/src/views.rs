@@ -14,7 +14,7 @@ pub fn style() -> Style {
 
 pub fn named(recording: Recording, search: &Search) -> Profile {
     let names = kernray_symbols::resolve(&recording, search, style());
-    Profile { recording, names }
+    Profile::new(recording, names)
 }
 
 /// Draws the one view that `choice` picks, since all would be too slow.

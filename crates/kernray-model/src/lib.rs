@@ -8,6 +8,7 @@ mod annotation;
 mod arch;
 mod build_id;
 mod frame;
+mod idle;
 mod ids;
 mod image;
 mod intern;
@@ -57,6 +58,12 @@ pub struct Profile {
 }
 
 impl Profile {
+    pub fn new(recording: Recording, names: Names) -> Self {
+        let mut profile = Self { recording, names };
+        profile.show_idle();
+        profile
+    }
+
     /// Every note: warnings first, and among them those with most samples at stake.
     pub fn notes(&self) -> Vec<&Note> {
         let mut notes: Vec<_> = self.recording.notes.iter().chain(&self.names.notes).collect();

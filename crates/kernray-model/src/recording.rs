@@ -2,6 +2,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
+use rustc_hash::FxHashSet;
+
 use crate::{
     Arch, Calls, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region, Sample,
     Span, Stack, Task,
@@ -150,12 +152,23 @@ impl Recording {
         self.images.iter().position(is_its).map(Into::into)
     }
 
-    /// How many samples interrupted each frame.
+    /// How many samples interrupted each frame. Those of idle CPUs count for none.
     pub fn samples_by_frame(&self) -> Vec<u64> {
         let mut counts = vec![0; self.frames.len()];
-        for sample in &self.samples {
+        for sample in self.samples.iter().filter(|sample| !self.task(sample).idle) {
             counts[sample.stack.leaf.index()] += sample.count;
         }
         counts
+    }
+
+    /// Frames that show where code lay although no time was spent there: the functions whose calls
+    /// were counted, and where idle CPUs had stopped.
+    pub fn witnesses(&self) -> FxHashSet<FrameId> {
+        let mut frames: FxHashSet<_> = self.calls.iter().map(|calls| calls.function).collect();
+        if self.tasks.iter().any(|task| task.idle) {
+            let idle = self.samples.iter().filter(|sample| self.task(sample).idle);
+            frames.extend(idle.map(|sample| sample.stack.leaf));
+        }
+        frames
     }
 }

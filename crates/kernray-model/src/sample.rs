@@ -29,4 +29,6 @@ pub struct Task {
     pub pid: i32,
     pub tid: i32,
     pub cpu: i32,
+    /// The CPU was halted or waiting, so its address is where it stopped and not where time went.
+    pub idle: bool,
 }

@@ -190,7 +190,10 @@ impl<'a> Decoder<'a> {
     #[cold]
     fn switch_to(&mut self, pid: i32, tid: i32, cpu: i32, time: u64) {
         self.thread = self.history.thread(pid, tid, time);
-        self.task = (cpu, self.found.tally.task(Task { comm: self.thread.comm, pid, tid, cpu }));
+        self.task = (
+            cpu,
+            self.found.tally.task(Task { comm: self.thread.comm, pid, tid, cpu, idle: false }),
+        );
     }
 
     /// A group sampled by its leader gives a sample for each member whose count rose.

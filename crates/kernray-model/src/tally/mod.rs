@@ -42,7 +42,7 @@ impl Tally {
         let (pid, tid) = if threads || timeline { (task.pid, task.tid) } else { (-1, -1) };
         let comm = if comms || timeline { task.comm } else { CommId(0) };
         let cpu = if cpus || timeline { task.cpu } else { -1 };
-        self.tasks.intern(Task { comm, pid, tid, cpu }).into()
+        self.tasks.intern(Task { comm, pid, tid, cpu, ..task }).into()
     }
 
     /// Adds a sample whose `stack` is not yet set.

@@ -24,14 +24,10 @@ pub fn claim(context: &Context, machine: MachineId, image: &Image, frames: Vec<F
     let mut claim = Claim::new(machine, ObjectKind::Generated, &image.path, frames);
     match &image.kind {
         ImageKind::Generated { function } => {
-            let evidence = match context.role(machine) {
-                Role::Target => "the CPU was halted or waiting".into(),
-                _ => "the kernel named each function when it made it".into(),
-            };
             let source = Source {
                 kind: "recording",
                 trust: Trust::Verified,
-                evidence,
+                evidence: "the kernel named each function when it made it".into(),
                 shift: None,
                 companions: Vec::new(),
             };

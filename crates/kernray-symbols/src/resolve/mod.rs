@@ -98,7 +98,7 @@ impl<'a> Context<'a> {
             places: Places::new(search, recording),
             style,
             samples: recording.samples_by_frame(),
-            witnesses: target::witnesses(recording),
+            witnesses: recording.witnesses(),
         }
     }
 

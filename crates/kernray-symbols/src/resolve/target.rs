@@ -5,10 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use kernray_model::{
-    BuildId, Frame, FrameId, Image, ImageKind, ObjectKind, Outcome, Recording, Role,
-    RuntimeAddress, Shift, module_name,
+    BuildId, FrameId, Image, ImageKind, ObjectKind, Outcome, Role, RuntimeAddress, Shift,
+    module_name,
 };
-use rustc_hash::FxHashSet;
 
 use super::Context;
 use super::claim::{Claim, Layout, Placed};
@@ -31,22 +30,6 @@ pub fn placement(image: &Image) -> Option<Placement> {
         }
         _ => None,
     }
-}
-
-/// The functions whose calls were counted, and where idle CPUs had stopped.
-pub fn witnesses(recording: &Recording) -> FxHashSet<FrameId> {
-    let is_idle = |frame: FrameId| {
-        let Frame { machine, location, .. } = recording.frames[frame];
-        let kind = location.image().map(|image| &recording.images[image].kind);
-        recording.machines[machine].role == Role::Target
-            && matches!(kind, Some(ImageKind::Generated { .. }))
-    };
-    let mut frames: FxHashSet<_> = recording.calls.iter().map(|calls| calls.function).collect();
-    if recording.machines.iter().any(|machine| machine.role == Role::Target) {
-        let idle = recording.samples.iter().filter(|sample| is_idle(sample.stack.leaf));
-        frames.extend(idle.filter_map(|sample| recording.callers(sample.stack).first()));
-    }
-    frames
 }
 
 /// What a file must match. The hash of a stripped file would shut out the one with its symbols.

@@ -50,7 +50,10 @@ impl<'a> Explanation<'a> {
         let Profile { recording, names } = profile;
         let selection = filter.select(profile);
         let mut standings = BTreeMap::new();
-        let spots = names.by_inline_chain(&recording.samples_by_frame());
+        // Unlike in `samples_by_frame`, idle samples count.
+        let mut by_frame = vec![0; recording.frames.len()];
+        recording.samples.iter().for_each(|it| by_frame[it.stack.leaf.index()] += it.count);
+        let spots = names.by_inline_chain(&by_frame);
         for (site, samples) in spots.filter(|(site, _)| selection.has_site(site)) {
             let object = &names.objects[site.object];
             let fresh = Standing { object, samples: 0, unnamed: BTreeMap::new() };

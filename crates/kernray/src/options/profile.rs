@@ -74,5 +74,5 @@ impl<I: Args> ProfileOptions<I> {
 /// The profile is never freed: exiting is much quicker than taking it apart.
 pub fn resolve(recording: Recording, search: &Search, style: Style) -> &'static mut Profile {
     let names = watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
-    Box::leak(Box::new(Profile { recording, names }))
+    Box::leak(Box::new(Profile::new(recording, names)))
 }

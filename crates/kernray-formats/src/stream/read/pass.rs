@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kernray_model::unwind::{CopiedStack, Registers, StackEnd, Unwind};
 use kernray_model::{
-    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, Location, MachineId,
-    Mode, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
+    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, Location, Mode,
+    Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
 };
 use rustc_hash::FxHashMap;
 
@@ -19,7 +19,6 @@ use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Caller, Link, Unit};
 use crate::stream::{Item, Record};
 
-const IDLE: &str = "[idle]";
 const ARM_PC: u16 = 15;
 
 /// Boot, CPU, space, function and caller.
@@ -35,8 +34,8 @@ pub struct Pass<'a> {
     tally: Tally,
     tasks: Tasks<'a>,
     ends: Ends,
-    /// The images that stand for idling, and for address spaces with no known program.
-    stand_ins: FxHashMap<(usize, Option<u64>), ImageId>,
+    /// The images that stand for address spaces with no known program.
+    stand_ins: FxHashMap<(usize, u64), ImageId>,
     regions: FxHashMap<(usize, u64), RegionId>,
     region_names: Interner<(String, &'static str)>,
     /// Each total, and when it was first told.
@@ -117,7 +116,8 @@ impl<'a> Pass<'a> {
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
-        let task = self.tally.task(Task { comm: self.tasks.comm(doer), pid, tid, cpu });
+        let task =
+            self.tally.task(Task { comm: self.tasks.comm(doer), pid, tid, cpu, idle: sample.idle });
         let entry = Sample {
             event,
             task,
@@ -138,21 +138,11 @@ impl<'a> Pass<'a> {
         *span = time.min(*span.start())..=time.max(*span.end());
     }
 
-    /// Fills `frames`. An idle CPU gets a frame of its own, called from where it stopped.
+    /// Fills `frames`.
     fn stack(&mut self, number: usize, sample: &wire::Sample, callers: &[Caller]) {
         let mut mode = mode_of(sample.mode);
         let mut frames = std::mem::take(&mut self.frames);
         frames.clear();
-        if sample.idle {
-            let location = Location::Loaded(self.stand_in(number, None), RuntimeAddress(0));
-            frames.push(Frame {
-                machine: self.boot(number).machine,
-                location,
-                mode,
-                is_return: false,
-            });
-        }
-        // Even in a flat profile, where an idle CPU stopped helps to place the kernel.
         frames.push(self.frame(number, sample.space, sample.address, mode, false));
         let unwound = self.unwind(number, sample);
         let (callers, end) = match &unwound {
@@ -175,7 +165,7 @@ impl<'a> Pass<'a> {
         let unwinder = self.unwinder.filter(|_| sample.end == wire::StackEnd::Copied)?;
         let (mode, mut callers) = (mode_of(sample.mode), Vec::new());
         let unplaced = match mode {
-            Mode::User => self.stand_in(number, Some(sample.space)),
+            Mode::User => self.stand_in(number, sample.space),
             _ => boot.kernel,
         };
         let location = |address: RuntimeAddress| {
@@ -196,18 +186,17 @@ impl<'a> Pass<'a> {
     fn frame(&mut self, number: usize, space: u64, at: u64, mode: Mode, is_return: bool) -> Frame {
         let (boot, address) = (self.boot(number), RuntimeAddress(at));
         let location = self.scenes[number].location(at, mode).unwrap_or_else(|| match mode {
-            Mode::User => Location::Loaded(self.stand_in(number, Some(space)), address),
+            Mode::User => Location::Loaded(self.stand_in(number, space), address),
             _ => Location::Absolute(address),
         });
         Frame { machine: boot.machine, location, mode, is_return }
     }
 
-    /// For an address space, or with none for idling.
-    fn stand_in(&mut self, number: usize, space: Option<u64>) -> ImageId {
+    fn stand_in(&mut self, number: usize, space: u64) -> ImageId {
         let (machine, images) = (self.boot(number).machine, &mut self.recording.images);
-        let owner = if space.is_some() { number } else { machine.index() };
-        *self.stand_ins.entry((owner, space)).or_insert_with(|| {
-            images.push(stand_in(machine, space));
+        *self.stand_ins.entry((number, space)).or_insert_with(|| {
+            let (kind, path) = (ImageKind::Space, format!("[space-{space:x}]"));
+            images.push(Image { machine, kind, path, build_id: None, range: Default::default() });
             (images.len() - 1).into()
         })
     }
@@ -236,6 +225,7 @@ impl<'a> Pass<'a> {
                 pid,
                 tid,
                 cpu: span.cpu.try_into().unwrap_or(-1),
+                idle: false,
             },
         };
         self.recording.spans.push(span);
@@ -294,14 +284,6 @@ impl<'a> Pass<'a> {
         recording.notes.extend(ends.notes());
         recording
     }
-}
-
-fn stand_in(machine: MachineId, space: Option<u64>) -> Image {
-    let (kind, path) = match space {
-        Some(space) => (ImageKind::Space, format!("[space-{space:x}]")),
-        None => (ImageKind::Generated { function: IDLE.into() }, IDLE.into()),
-    };
-    Image { machine, kind, path, build_id: None, range: Default::default() }
 }
 
 fn registers(arch: Arch, sample: &wire::Sample) -> Registers {

@@ -114,7 +114,7 @@ fn tracks<'a>(
         let machine = if is_alone { MachineId(0) } else { recording.leaf(sample).machine };
         let key = (machine, sample.task);
         let (_, number) = latest.filter(|&(latest, _)| latest == key).unwrap_or_else(|| {
-            let Task { comm, pid, tid, cpu } = *recording.task(sample);
+            let Task { comm, pid, tid, cpu, .. } = *recording.task(sample);
             // Each CPU has an idle thread of its own, and all are numbered 0.
             let owner = Owner { machine, pid, tid, cpu: if tid <= 0 { cpu } else { -1 }, comm };
             let number = owners.intern(owner);

@@ -122,7 +122,7 @@ impl Watch {
         let recording = self.recent.recording().clone();
         let names = kernray_symbols::resolve(&recording, &self.search, *style);
         self.search.shelf.iter().for_each(|shelf| shelf.tidy());
-        let mut profile = Profile { recording, names };
+        let mut profile = Profile::new(recording, names);
         profile.recording.notes.extend(unmatched::notes(&profile, filter, true));
         Ok(Some(profile))
     }
