@@ -1,7 +1,7 @@
 //! Finds the places in code that a text mentions: a Linux oops, a panic, or a list of addresses.
 
 use kernray_model::RuntimeAddress;
-use kernray_model::lookup::{Locus, Question};
+use kernray_model::lookup::{Reference, Request};
 
 /// What kernels call the interrupted instruction.
 const PC: [&str; 16] = [
@@ -33,11 +33,11 @@ pub struct Scanner {
     /// The kernel names its own code, so its bare numbers are data, or moved by KASLR.
     names_its_code: bool,
     /// A trace may begin with it again.
-    interrupted: Option<Locus>,
+    interrupted: Option<Reference>,
 }
 
 pub struct Mention {
-    pub question: Question,
+    pub question: Request,
     /// How many characters stand before it.
     pub column: usize,
     /// Nothing else stands on its line.
@@ -68,12 +68,12 @@ impl Scanner {
             // On x86 a segment may stand between the label and the address.
             let is_labelled =
                 index > 0 && words[index - 1].is_among(&PC) && !word.after.starts_with(':');
-            let (locus, after) = match (named(*word), hex(word.text)) {
+            let (reference, after) = match (named(*word), hex(word.text)) {
                 (Some(named), _) => named,
                 (None, Some(address))
                     if is_list || is_labelled || looks_like_address(word.text) =>
                 {
-                    (Locus::Address(RuntimeAddress(address)), word.after)
+                    (Reference::Address(RuntimeAddress(address)), word.after)
                 }
                 _ => {
                     role = role_of(word).or(role);
@@ -82,42 +82,42 @@ impl Scanner {
             };
             rest = after;
             let is_alone = word.before.trim().is_empty() && after.trim().is_empty();
-            let is_sized = matches!(locus, Locus::Named { size: Some(_), .. });
+            let is_sized = matches!(reference, Reference::Named { size: Some(_), .. });
             self.names_its_code |= is_sized;
-            let is_return = self.is_return(&locus, role, is_heading, is_alone);
+            let is_return = self.is_return(&reference, role, is_heading, is_alone);
             if role == Some(Role::Interrupted) {
-                self.interrupted = Some(locus.clone());
+                self.interrupted = Some(reference.clone());
             }
             let question =
-                Question { locus, is_return, is_certain: is_list || is_alone || is_sized };
+                Request { reference, is_return, is_certain: is_list || is_alone || is_sized };
             column += word.before[counted..].chars().count();
             counted = word.before.len();
             mentions.push(Mention { question, column, is_alone });
         }
         self.in_trace = is_heading || self.in_trace && !mentions.is_empty();
-        mentions.retain(|Mention { question, is_alone, .. }| match question.locus {
-            Locus::Address(address) => {
+        mentions.retain(|Mention { question, is_alone, .. }| match question.reference {
+            Reference::Address(address) => {
                 *is_alone || !self.names_its_code && (is_list || address.0 > 0)
             }
-            Locus::Named { .. } => true,
+            Reference::Named { .. } => true,
         });
         mentions
     }
 
     fn is_return(
         &self,
-        locus: &Locus,
+        reference: &Reference,
         role: Option<Role>,
         is_heading: bool,
         is_alone: bool,
     ) -> bool {
         let in_trace = self.in_trace || is_heading;
-        match (locus, role) {
-            (Locus::Named { offset: 0, .. }, _) | (_, Some(Role::Interrupted)) => false,
+        match (reference, role) {
+            (Reference::Named { offset: 0, .. }, _) | (_, Some(Role::Interrupted)) => false,
             (_, Some(Role::Link)) => true,
-            _ if self.interrupted.as_ref() == Some(locus) => false,
-            (Locus::Named { size, .. }, _) => in_trace || size.is_some() || !is_alone,
-            (Locus::Address(_), _) => in_trace,
+            _ if self.interrupted.as_ref() == Some(reference) => false,
+            (Reference::Named { size, .. }, _) => in_trace || size.is_some() || !is_alone,
+            (Reference::Address(_), _) => in_trace,
         }
     }
 }
@@ -165,7 +165,7 @@ fn words(line: &str) -> impl Iterator<Item = Word<'_>> {
 }
 
 /// `function+0x1c/0x90 [module]`, and what follows it.
-fn named(word: Word<'_>) -> Option<(Locus, &str)> {
+fn named(word: Word<'_>) -> Option<(Reference, &str)> {
     fn number<'a>(text: &'a str, prefix: &str) -> Option<(u64, &'a str)> {
         let text = text.strip_prefix(prefix)?;
         let (digits, after) =
@@ -186,7 +186,7 @@ fn named(word: Word<'_>) -> Option<(Locus, &str)> {
             .then_some((name, after))
     });
     let (module, after) = module.map_or((None, after), |(name, after)| (Some(name.into()), after));
-    Some((Locus::Named { function: word.text.into(), offset, size, module }, after))
+    Some((Reference::Named { function: word.text.into(), offset, size, module }, after))
 }
 
 fn hex(word: &str) -> Option<u64> {
@@ -225,9 +225,9 @@ mod tests {
         let mut scanner = Scanner::default();
         let spell = |Mention { question, .. }| {
             let mark = if question.is_return { "<" } else { "" };
-            match question.locus {
-                Locus::Address(address) => format!("{address}{mark}"),
-                Locus::Named { function, offset, module, .. } => {
+            match question.reference {
+                Reference::Address(address) => format!("{address}{mark}"),
+                Reference::Named { function, offset, module, .. } => {
                     format!("{}:{function}+{offset:x}{mark}", module.unwrap_or_default())
                 }
             }

@@ -1,9 +1,10 @@
-//! Places in code that are asked about one by one, with no recording around them.
+//! Symbolizing single addresses, with no recording around them.
 
 use crate::{Line, Reason, RuntimeAddress};
 
+/// How a text refers to code.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Locus {
+pub enum Reference {
     Address(RuntimeAddress),
     /// As Linux prints it: `function+0x1c/0x90 [module]`.
     Named {
@@ -15,18 +16,18 @@ pub enum Locus {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
-    pub locus: Locus,
-    /// It stands for the call before it.
+pub struct Request {
+    pub reference: Reference,
+    /// A return address, which stands for the call before it.
     pub is_return: bool,
     /// It is surely meant as code, unlike a number in a dump of registers.
     pub is_certain: bool,
 }
 
-pub type Answer = Result<Found, Reason>;
+pub type Response = Result<Symbolized, Reason>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct Symbolized {
     /// The one that was asked about. For a name: where the symbol file puts it.
     pub address: RuntimeAddress,
     /// From the start of the real function.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernray_model::Line;
-use kernray_model::lookup::{Answer, Found, Locus, Question};
+use kernray_model::lookup::{Reference, Request, Response, Symbolized};
 use serde_json::{Value, json};
 
 use crate::label;
@@ -11,8 +11,8 @@ use crate::text::{Look, Tone, escaped, width};
 
 /// One place that a line mentions.
 pub struct Reply<'a> {
-    pub question: &'a Question,
-    pub answer: &'a Answer,
+    pub question: &'a Request,
+    pub answer: &'a Response,
     /// How many characters stand before it.
     pub column: usize,
     /// Nothing else stands on its line.
@@ -47,8 +47,8 @@ pub fn write_text(
             continue;
         }
         // Among several numbers, each answer must say whose it is.
-        let label = match reply.question.locus {
-            Locus::Address(address) if replies.len() > 1 => format!("{address}  "),
+        let label = match reply.question.reference {
+            Reference::Address(address) if replies.len() > 1 => format!("{address}  "),
             _ => String::new(),
         };
         let indent = replies[0].column.min(DEEPEST_INDENT) + 2;
@@ -62,9 +62,9 @@ pub fn write_text(
 }
 
 fn additions(reply: &Reply, look: Look) -> Vec<String> {
-    let is_named = matches!(reply.question.locus, Locus::Named { .. });
+    let is_named = matches!(reply.question.reference, Reference::Named { .. });
     let found = match reply.answer {
-        Ok(Found { frames, .. }) if is_named && matches!(frames[..], [(_, None)]) => {
+        Ok(Symbolized { frames, .. }) if is_named && matches!(frames[..], [(_, None)]) => {
             return Vec::new();
         }
         Ok(found) => found,
@@ -91,16 +91,19 @@ fn additions(reply: &Reply, look: Look) -> Vec<String> {
 /// A line for each place, but for the numbers that turned out to be no code.
 pub fn write_json(out: &mut dyn Write, replies: &[Reply]) -> io::Result<()> {
     for Reply { question, answer, .. } in replies {
-        let mut value = match (answer, &question.locus) {
+        let mut value = match (answer, &question.reference) {
             (Ok(found), _) => found_json(found),
             (Err(_), _) if !question.is_certain => continue,
-            (Err(reason), locus) => {
-                let address =
-                    if let Locus::Address(it) = locus { Some(it.to_string()) } else { None };
+            (Err(reason), reference) => {
+                let address = if let Reference::Address(it) = reference {
+                    Some(it.to_string())
+                } else {
+                    None
+                };
                 json!({ "address": address, "frames": [], "reason": reason.code() })
             }
         };
-        if let Locus::Named { function, offset, .. } = &question.locus {
+        if let Reference::Named { function, offset, .. } = &question.reference {
             value["asked"] = format!("{function}+{offset:#x}").into();
         }
         serde_json::to_writer(&mut *out, &value)?;
@@ -109,7 +112,7 @@ pub fn write_json(out: &mut dyn Write, replies: &[Reply]) -> io::Result<()> {
     Ok(())
 }
 
-fn found_json(found: &Found) -> Value {
+fn found_json(found: &Symbolized) -> Value {
     let frame = |(name, line): &(String, Option<Line>)| {
         let (file, number) = line.as_ref().map(|line| (&*line.file, line.number)).unzip();
         json!({ "sym": name, "file": file, "line": number })

@@ -6,7 +6,7 @@ mod sources;
 
 use std::collections::BTreeMap;
 
-use kernray_model::lookup::{Answer, Found, Locus, Question};
+use kernray_model::lookup::{Reference, Request, Response, Symbolized};
 use kernray_model::words::shell_word;
 use kernray_model::{LinkAddress, Location, Note, Reason, RuntimeAddress};
 
@@ -51,7 +51,7 @@ impl<'a> Symbolizer<'a> {
     }
 
     /// An answer to each question. Many at once cost much less than one after another.
-    pub fn answer(&mut self, questions: &[&Question]) -> Vec<Answer> {
+    pub fn answer(&mut self, questions: &[&Request]) -> Vec<Response> {
         let mut by_source = BTreeMap::<SourceId, Vec<(usize, LinkAddress)>>::new();
         let mut answers = Vec::new();
         for (index, question) in questions.iter().enumerate() {
@@ -81,10 +81,10 @@ impl<'a> Symbolizer<'a> {
         answers
     }
 
-    fn position(&mut self, question: &Question) -> Result<Position, Miss> {
-        let address = match &question.locus {
-            Locus::Address(address) => *address,
-            Locus::Named { function, offset, size, module } => {
+    fn position(&mut self, question: &Request) -> Result<Position, Miss> {
+        let address = match &question.reference {
+            Reference::Address(address) => *address,
+            Reference::Named { function, offset, size, module } => {
                 let module = module.as_deref();
                 return by_name::find(
                     &mut self.sources,
@@ -155,13 +155,13 @@ impl<'a> Symbolizer<'a> {
         })
     }
 
-    fn found(&self, question: &Question, position: Position) -> Found {
+    fn found(&self, question: &Request, position: Position) -> Symbolized {
         let Position { source, address, start, function, module, .. } = position;
         let name = self.style.spell(vec![&function]).0;
-        Found {
-            address: match question.locus {
-                Locus::Address(asked) => asked,
-                Locus::Named { .. } => self.sources[source].shown(address),
+        Symbolized {
+            address: match question.reference {
+                Reference::Address(asked) => asked,
+                Reference::Named { .. } => self.sources[source].shown(address),
             },
             offset: address.0 - start.0,
             module,
@@ -185,7 +185,7 @@ impl<'a> Symbolizer<'a> {
         locations
     }
 
-    fn expand(&self, found: &mut Found, SourceLocation { inlined, line }: SourceLocation) {
+    fn expand(&self, found: &mut Symbolized, SourceLocation { inlined, line }: SourceLocation) {
         found.frames[0].1 = line;
         let shown = inlined.into_iter().filter(|_| self.style.inlines);
         let frames = shown

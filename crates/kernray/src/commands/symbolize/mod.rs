@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use kernray_formats::oops::Scanner;
-use kernray_model::lookup::Question;
+use kernray_model::lookup::Request;
 use kernray_symbols::Symbolizer;
 use kernray_views::symbolize::{self, Reply};
 
@@ -90,7 +90,7 @@ impl Session<'_> {
     fn answer(&mut self, out: &mut dyn Write, lines: &[Vec<u8>]) -> io::Result<()> {
         let scan = |line: &Vec<u8>| self.scanner.scan(&String::from_utf8_lossy(line));
         let mentions: Vec<_> = lines.iter().map(scan).collect();
-        let questions: Vec<&Question> = mentions.iter().flatten().map(|it| &it.question).collect();
+        let questions: Vec<&Request> = mentions.iter().flatten().map(|it| &it.question).collect();
         let answers = self.symbolizer.answer(&questions);
         self.has_asked |= !answers.is_empty();
         self.has_named_any |= answers.iter().any(Result::is_ok);
