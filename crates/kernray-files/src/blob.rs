@@ -7,11 +7,11 @@ use crate::{Compression, Spool};
 
 /// Files in /proc and /sys claim a size of 0 or one page, whatever they hold.
 const PAGE: u64 = 4096;
-/// Those of them that we have a use for. Of the others, some never end, and some lose what is read.
-const KERNELS_OWN: [&str; 4] = ["kallsyms", "modules", "notes", "osrelease"];
-const LARGEST_KERNELS_OWN: u64 = 256 << 20;
-/// A sparse file, or /proc/kcore, has room for any false length.
-const LARGEST_READ: u64 = 4 << 30;
+/// The only ones that we read to their end. Others may never end, or be consumed by reading.
+const PSEUDO_FILES: [&str; 4] = ["kallsyms", "modules", "notes", "osrelease"];
+const MAX_PSEUDO_FILE: u64 = 256 << 20;
+/// A corrupt length can pass the bounds check in a sparse file or /proc/kcore.
+const MAX_READ: u64 = 4 << 30;
 
 /// Bytes that many threads can read at any offset.
 #[derive(Clone, Debug)]
@@ -34,14 +34,13 @@ impl Blob {
 
     /// Opens a path that came out of a recording, which must not make us wait on a FIFO or device.
     pub fn open_regular(path: &Path) -> io::Result<Self> {
-        // To open a device may be enough to set it off, so we look first. We look again after,
-        // since the path may have changed in between.
+        // Opening a device can have side effects, so stat first, and fstat after against a race.
         regular_len(fs::metadata(path)?)?;
-        let file = open_without_waiting(path)?;
+        let file = open_nonblocking(path)?;
         match regular_len(file.metadata()?)? {
             len if len > PAGE => Ok(Self::File { file: file.into(), start: 0, len }),
-            _ if KERNELS_OWN.iter().any(|name| path.ends_with(name)) => {
-                Self::collect(file.take(LARGEST_KERNELS_OWN))
+            _ if PSEUDO_FILES.iter().any(|name| path.ends_with(name)) => {
+                Self::collect(file.take(MAX_PSEUDO_FILE))
             }
             len => Self::collect(file.take(len)),
         }
@@ -54,7 +53,7 @@ impl Blob {
         spool.finish()
     }
 
-    /// Undoes any compression, told by content.
+    /// Undoes any compression, detected by its magic number.
     pub fn decompressed(self) -> io::Result<Self> {
         match Compression::detect(&self.head(8)?) {
             Some(compression) => Self::collect(compression.decoder(self.reader(), self.len())?),
@@ -62,7 +61,7 @@ impl Blob {
         }
     }
 
-    /// The same, but a cut costs only what follows it. The flag says that there was one.
+    /// The same, but a truncated stream gives what precedes the cut, and `true`.
     pub fn decompressed_up_to_a_cut(self) -> io::Result<(Self, bool)> {
         let Some(compression) = Compression::detect(&self.head(8)?) else {
             return Ok((self, false));
@@ -70,11 +69,10 @@ impl Blob {
         let mut spool = Spool::default();
         let is_cut =
             match io::copy(&mut compression.decoder(self.reader(), self.len())?, &mut spool) {
-                Ok(_) => false,
                 Err(cut) if cut.kind() == io::ErrorKind::UnexpectedEof && spool.position() > 0 => {
                     true
                 }
-                Err(error) => return Err(error),
+                outcome => outcome.map(|_| false)?,
             };
         Ok((spool.finish()?, is_cut))
     }
@@ -110,10 +108,10 @@ impl Blob {
         }
     }
 
-    /// Reads a range. A false `len` fails before anything is allocated.
+    /// Reads a range. A corrupt `len` fails before anything is allocated.
     pub fn read(&self, offset: u64, len: u64) -> io::Result<Vec<u8>> {
         self.check(offset, len)?;
-        if len > LARGEST_READ {
+        if len > MAX_READ {
             let message = format!("{len} bytes are more than kernray reads in one piece");
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
@@ -133,9 +131,9 @@ impl Blob {
         }
     }
 
-    /// The first bytes, up to `most`.
-    pub fn head(&self, most: u64) -> io::Result<Vec<u8>> {
-        self.read(0, self.len().min(most))
+    /// The first bytes, up to `max`.
+    pub fn head(&self, max: u64) -> io::Result<Vec<u8>> {
+        self.read(0, self.len().min(max))
     }
 
     pub fn into_bytes(self) -> io::Result<Vec<u8>> {
@@ -165,7 +163,7 @@ fn regular_len(metadata: fs::Metadata) -> io::Result<u64> {
         .ok_or_else(|| io::Error::other("not a regular file"))
 }
 
-fn open_without_waiting(path: &Path) -> io::Result<File> {
+fn open_nonblocking(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(
@@ -236,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn a_false_length_allocates_nothing() {
+    fn a_corrupt_length_allocates_nothing() {
         assert!(Blob::Memory(vec![0; 8]).read(4, u64::MAX / 2).is_err());
     }
 

@@ -3,11 +3,11 @@ use std::io::{self, BufReader, Read};
 use crate::Blob;
 
 /// Real recordings shrink up to about 100 times, when they are mostly copied stacks.
-const MOST_GROWTH: u64 = 1000;
+const MAX_RATIO: u64 = 1000;
 /// What any input may grow to, however small it is.
-const ALWAYS_ALLOWED: u64 = 256 << 20;
-/// Four times what `xz -9` takes. zstd has a like limit of its own.
-const MOST_DICTIONARY_KIB: u32 = 257 << 10;
+const MIN_LIMIT: u64 = 256 << 20;
+/// Four times what `xz -9` takes. zstd has a similar limit of its own.
+const MAX_DICTIONARY_KIB: u32 = 257 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -28,7 +28,7 @@ impl Compression {
 
     /// The most that `len` compressed bytes may grow to.
     pub fn limit(len: u64) -> u64 {
-        len.saturating_mul(MOST_GROWTH).max(ALWAYS_ALLOWED)
+        len.saturating_mul(MAX_RATIO).max(MIN_LIMIT)
     }
 
     /// Decompresses `len` bytes of `input`. It fails with `FileTooLarge` past [`Self::limit`], and
@@ -38,7 +38,7 @@ impl Compression {
         let inner: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
             Self::Xz => {
-                Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MOST_DICTIONARY_KIB))
+                Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, MAX_DICTIONARY_KIB))
             }
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?),
         };
@@ -46,7 +46,7 @@ impl Compression {
     }
 }
 
-/// What may still come out of one file, in however many pieces and layers it is compressed.
+/// A budget of decompressed bytes against compression bombs, shared by a file's nested layers.
 #[derive(Clone)]
 pub struct Allowance(u64);
 
@@ -59,7 +59,7 @@ impl Allowance {
     pub fn spend(&mut self, len: u64) -> io::Result<()> {
         let refusal = || {
             let message = format!(
-                "it grows over {MOST_GROWTH} times when decompressed; if that is right, store it \
+                "it grows over {MAX_RATIO} times when decompressed; if that is right, store it \
                  uncompressed"
             );
             io::Error::new(io::ErrorKind::FileTooLarge, message)
@@ -68,7 +68,7 @@ impl Allowance {
         Ok(())
     }
 
-    /// Spends what a file inside this one will grow to. Damage is for its reader to tell.
+    /// Spends a nested file's decompressed size. Its reader reports any damage.
     pub fn spend_on(&mut self, inner: &Blob) -> io::Result<()> {
         let Some(compression) = Compression::detect(&inner.head(8)?) else { return Ok(()) };
         let mut decoder = compression.decoder(inner.reader(), u64::MAX)?;

@@ -5,16 +5,16 @@
 
 mod blob;
 mod compression;
-mod journal;
 mod open_limit;
+mod output;
 mod replace;
 mod same;
 mod spool;
 
 pub use blob::{Blob, BlobReader};
 pub use compression::{Allowance, Compression};
-pub use journal::Journal;
 pub use open_limit::raise_open_limit;
+pub use output::OutputFile;
 pub use replace::{replace, replace_own};
 pub use same::is_same_file;
 pub use spool::Spool;

@@ -1,4 +1,4 @@
-/// Lets this process hold as many files open as the system allows. Returns whether that is more.
+/// Raises the soft limit on open files to the hard limit. Returns whether it rose.
 #[cfg(unix)]
 pub fn raise_open_limit() -> bool {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

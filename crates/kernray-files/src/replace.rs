@@ -2,9 +2,9 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use crate::same::followed;
+use crate::same::resolved;
 
-/// Writes a path that the user named, whole or not at all. A link is followed.
+/// Writes a path that the user named, atomically. A link is followed.
 pub fn replace<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
@@ -13,7 +13,7 @@ pub fn replace<T>(
         // A device or pipe, such as /dev/stdout, cannot be renamed over.
         return buffered(&File::create(path)?, write);
     }
-    replace_own(&followed(path)?, write)
+    replace_own(&resolved(path)?, write)
 }
 
 /// The same in a folder of ours, where a link or FIFO in the way is replaced like any file.
@@ -24,13 +24,13 @@ pub fn replace_own<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<T> {
-    let draft =
+    let temporary =
         tempfile::NamedTempFile::with_prefix_in(".kernray-", path.parent().unwrap_or(path))?;
-    let result = buffered(draft.as_file(), write)?;
+    let result = buffered(temporary.as_file(), write)?;
     if let Some(existing) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) {
-        draft.as_file().set_permissions(existing.permissions())?;
+        temporary.as_file().set_permissions(existing.permissions())?;
     }
-    draft.persist(path)?;
+    temporary.persist(path)?;
     Ok(result)
 }
 
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failed_write_leaves_the_old_file_and_no_draft() {
+    fn a_failed_write_leaves_the_old_file_and_no_temporary_file() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         replace(&path, |out| out.write_all(b"old")).unwrap();

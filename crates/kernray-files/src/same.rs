@@ -3,10 +3,10 @@ use std::path::{self, Path, PathBuf};
 
 /// Whether two paths lead to one file, or will once it exists.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
-    followed(one).is_ok_and(|one| followed(other).is_ok_and(|other| one == other))
+    resolved(one).is_ok_and(|one| resolved(other).is_ok_and(|other| one == other))
 }
 
 /// Where a path leads, whether or not anything is there yet.
-pub(crate) fn followed(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn resolved(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize().or_else(|_| path::absolute(path))
 }

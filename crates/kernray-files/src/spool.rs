@@ -1,17 +1,23 @@
-use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
+
+use tempfile::{SpooledData, SpooledTempFile};
 
 use crate::Blob;
 
-const MOST_IN_MEMORY: usize = 16 << 20;
+const MAX_IN_MEMORY: usize = 16 << 20;
 
-/// Collects a stream so that it can be read again: in memory while it is small, then in a
-/// temporary file that has no name.
-#[derive(Default)]
+/// Collects a stream so that it can be read again: in memory while it is small, then in an
+/// anonymous temporary file.
 pub struct Spool {
-    file: Option<File>,
-    pending: Vec<u8>,
+    out: BufWriter<SpooledTempFile>,
     len: u64,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        let out = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(MAX_IN_MEMORY));
+        Self { out, len: 0 }
+    }
 }
 
 impl Spool {
@@ -20,47 +26,26 @@ impl Spool {
         self.len
     }
 
-    pub fn finish(mut self) -> io::Result<Blob> {
-        if self.file.is_some() {
-            self.spill()?;
-        }
-        Ok(match self.file {
-            Some(file) => Blob::File { file: file.into(), start: 0, len: self.len },
-            None => Blob::Memory(self.pending),
+    pub fn finish(self) -> io::Result<Blob> {
+        Ok(match self.out.into_inner().map_err(|it| no_room(it.into_error()))?.into_inner() {
+            SpooledData::OnDisk(file) => Blob::File { file: file.into(), start: 0, len: self.len },
+            SpooledData::InMemory(cursor) => Blob::Memory(cursor.into_inner()),
         })
-    }
-
-    fn spill(&mut self) -> io::Result<()> {
-        let explain = |error: io::Error| {
-            io::Error::other(format!(
-                "no temporary file ({error}); point TMPDIR at a folder with room"
-            ))
-        };
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile().map_err(explain)?),
-        };
-        file.write_all(&self.pending).map_err(explain)?;
-        self.pending.clear();
-        self.pending.shrink_to(2 << 20);
-        Ok(())
     }
 }
 
 impl Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let most = if self.file.is_some() { 1 << 20 } else { MOST_IN_MEMORY };
-        if self.pending.len() + bytes.len() > most {
-            self.spill()?;
-        }
-        self.pending.extend_from_slice(bytes);
-        self.len += bytes.len() as u64;
-        Ok(bytes.len())
+        self.out.write(bytes).inspect(|&written| self.len += written as u64).map_err(no_room)
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn no_room(error: io::Error) -> io::Error {
+    io::Error::other(format!("no temporary file ({error}); point TMPDIR at a folder with room"))
 }
 
 #[cfg(test)]

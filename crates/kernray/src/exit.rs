@@ -1,38 +1,24 @@
 //! From a command's outcome to the exit status: 1 unless the error is one of the kinds here.
 
+use std::io;
 use std::process::ExitCode;
-use std::{fmt, io};
 
 use crate::output;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// The command line is wrong, or names a file that does not exist.
+    #[error("{0}")]
     Usage(String),
     /// There is a result, but it fails a check that was asked for.
+    #[error("{0}")]
     Check(String),
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Usage(message) | Self::Check(message)) = self;
-        f.write_str(message)
-    }
-}
-
-impl std::error::Error for Failure {}
-
-/// A signal asked the program to end, and it has tidied up.
-#[derive(Debug)]
+/// A signal asked the program to end, and it has cleaned up.
+#[derive(Debug, thiserror::Error)]
+#[error("ended by signal {0}")]
 pub struct Signalled(pub i32);
-
-impl fmt::Display for Signalled {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "ended by signal {}", self.0)
-    }
-}
-
-impl std::error::Error for Signalled {}
 
 pub fn usage(message: impl Into<String>) -> anyhow::Error {
     Failure::Usage(message.into()).into()

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 use kernray_formats::Progress;
 
 /// A run that ends sooner than this shows nothing.
-const PATIENCE: Duration = Duration::from_millis(500);
+const DELAY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(80);
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -32,7 +32,7 @@ pub fn watched<T>(activity: &str, work: impl FnOnce(&Progress) -> T) -> T {
 fn show(activity: &str, progress: &Progress, ended: &Receiver<()>) {
     let mut line = None;
     while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-        if START.elapsed() >= PATIENCE {
+        if START.elapsed() >= DELAY {
             let line = line.get_or_insert_with(ProgressBar::new_spinner);
             let percent = progress.percent().map_or(String::new(), |done| format!(" {done}%"));
             line.set_message(format!("{activity}{percent}"));

@@ -1,4 +1,4 @@
-//! The open events and their buffers: as much of a plan as the machine allows.
+//! The open events and their ring buffers, with fallbacks for what the machine refuses.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,13 +15,13 @@ use rustix::io::Errno;
 use rustix::param::page_size;
 
 use super::ring::Ring;
-use super::{Error, Event, Plan, Target, refusal, sieve, sys};
+use super::{Config, Error, Event, Target, advice, filter, sys};
 
-/// The software event that never fires.
-const DUMMY: u64 = 9;
+/// A software event that never fires.
+const PERF_COUNT_SW_DUMMY: u64 = 9;
 
 pub struct Counters {
-    /// With the attributes that were wanted, some of which the sieve has to enforce.
+    /// With the attributes that were wanted, some of which the filter has to enforce.
     pub events: Vec<RecordedEvent>,
     cpus: Vec<Cpu>,
 }
@@ -35,24 +35,24 @@ struct Cpu {
 }
 
 impl Counters {
-    /// Changes the plan to what was allowed, with a note for each change.
-    pub fn open(plan: &mut Plan, notes: &mut Vec<Note>) -> Result<Self, Error> {
-        notes.extend(plan.limit_rate());
-        let cpus = plan.cpus()?;
-        let wanted = plan.wanted_buffer(cpus.len());
+    /// Changes the config to what was allowed, with a note for each change.
+    pub fn open(config: &mut Config, notes: &mut Vec<Note>) -> Result<Self, Error> {
+        notes.extend(config.limit_rate());
+        let cpus = config.cpus()?;
+        let wanted = config.wanted_buffer(cpus.len());
         let mut size = wanted;
-        // The point at which to wake us is fixed on opening, and must lie inside the buffer.
+        // The wakeup watermark is fixed on opening, and must lie inside the buffer.
         loop {
-            let mut opener = Opener { plan, notes, cpus: &cpus, wakeup_bytes: size as u32 / 4 };
+            let mut opener = Opener { config, notes, cpus: &cpus, wakeup_bytes: size as u32 / 4 };
             let (events, files) = opener.open_all()?;
             match files.into_iter().map(|files| Cpu::new(files, size)).collect() {
                 Ok(cpus) => {
-                    let is_short = size < plan.buffer_bytes.map_or(512 << 10, |_| wanted);
-                    notes.extend(is_short.then(|| refusal::small_buffers(size, wanted)));
+                    let is_short = size < config.buffer_bytes.map_or(512 << 10, |_| wanted);
+                    notes.extend(is_short.then(|| advice::small_buffers(size, wanted)));
                     return Ok(Self { events, cpus });
                 }
                 Err(Errno::PERM | Errno::NOMEM) if size > page_size() => size /= 2,
-                Err(errno) => return Err(refusal::no_buffers(errno)),
+                Err(errno) => return Err(advice::no_buffers(errno)),
             }
         }
     }
@@ -70,11 +70,11 @@ impl Counters {
     }
 
     /// Returns when a buffer is filling, `other` has something to read, or a signal comes.
-    pub fn wait(&mut self, other: Option<BorrowedFd>, most: Duration) {
+    pub fn wait(&mut self, other: Option<BorrowedFd>, timeout: Duration) {
         let watched = self.cpus.iter().filter_map(|cpu| cpu.files.get(cpu.ended));
         let mut fds: Vec<_> = watched.map(|file| PollFd::new(file, PollFlags::IN)).collect();
         fds.extend(other.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        poll(&mut fds, Timespec::try_from(most).ok().as_ref()).ok();
+        poll(&mut fds, Timespec::try_from(timeout).ok().as_ref()).ok();
         let has_ended = |fd: &PollFd| fd.revents().contains(PollFlags::HUP);
         if fds.iter().any(has_ended) {
             for Cpu { files, ended, .. } in &mut self.cpus {
@@ -95,9 +95,9 @@ impl Counters {
         self.cpus.iter_mut().for_each(|cpu| cpu.ring.drain(out));
     }
 
-    /// The id of each event that lost records, and how many. Linux tells since 6.0.
+    /// The id of each event that lost records, and how many. Needs Linux 6.0.
     pub fn losses(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.files().filter_map(|file| read_out(file).ok()).filter(|&(_, lost)| lost > 0)
+        self.files().filter_map(|file| id_and_lost(file).ok()).filter(|&(_, lost)| lost > 0)
     }
 }
 
@@ -105,21 +105,21 @@ impl Cpu {
     fn new(files: Vec<File>, size: usize) -> Result<Self, Errno> {
         let (owner, others) = files.split_first().ok_or(Errno::SRCH)?;
         let ring = Ring::map(owner, size)?;
-        others.iter().try_for_each(|file| sys::share_buffer(file, owner))?;
+        others.iter().try_for_each(|file| sys::set_output(file, owner))?;
         Ok(Self { ring, files, ended: 0 })
     }
 }
 
 /// An event's id, and how many of its records were lost.
-fn read_out(mut event: &File) -> io::Result<(u64, u64)> {
+fn id_and_lost(mut event: &File) -> io::Result<(u64, u64)> {
     let mut words = [[0; 8]; 3];
-    let _length_tells_the_format = event.read(words.as_flattened_mut())?;
+    let _shorter_before_linux_6 = event.read(words.as_flattened_mut())?;
     let [_count, id, lost] = words.map(u64::from_ne_bytes);
     Ok((id, lost))
 }
 
 struct Opener<'a> {
-    plan: &'a mut Plan,
+    config: &'a mut Config,
     notes: &'a mut Vec<Note>,
     cpus: &'a [i32],
     wakeup_bytes: u32,
@@ -133,10 +133,10 @@ impl Opener<'_> {
         let threads = self.threads()?;
         let mut all: Files = self.cpus.iter().map(|_| Vec::new()).collect();
         let mut events = Vec::new();
-        for index in 0..self.plan.events.len() {
-            let (attr, files) = self.negotiate(index, &threads)?;
-            let ids = files.iter().flatten().map(|file| Ok(read_out(file)?.0));
-            let (name, ids) = (self.plan.events[index].name(), ids.collect::<io::Result<_>>()?);
+        for index in 0..self.config.events.len() {
+            let (attr, files) = self.open_with_fallbacks(index, &threads)?;
+            let ids = files.iter().flatten().map(|file| Ok(id_and_lost(file)?.0));
+            let (name, ids) = (self.config.events[index].name(), ids.collect::<io::Result<_>>()?);
             events.push(RecordedEvent { name, attr, ids });
             all.iter_mut().zip(files).for_each(|(all, files)| all.extend(files));
         }
@@ -147,7 +147,7 @@ impl Opener<'_> {
     }
 
     fn threads(&self) -> Result<Vec<i32>, Error> {
-        let pids = match &self.plan.target {
+        let pids = match &self.config.target {
             Target::Command => return Ok(vec![0]),
             Target::Everything => return Ok(vec![-1]),
             Target::Processes(pids) => pids,
@@ -156,8 +156,8 @@ impl Opener<'_> {
         for pid in pids {
             let own = sys::numbered(format!("/proc/{pid}/task"));
             if own.is_empty() {
-                let advice = format!("there is no process {pid}; `pgrep -a NAME` finds one's id");
-                return Err(Error::Usage(advice));
+                let message = format!("there is no process {pid}; `pgrep -a NAME` finds one's id");
+                return Err(Error::Usage(message));
             }
             threads.extend(own);
         }
@@ -166,13 +166,17 @@ impl Opener<'_> {
         Ok(threads)
     }
 
-    /// Asks for less until the kernel agrees.
-    fn negotiate(&mut self, index: usize, threads: &[i32]) -> Result<(EventAttr, Files), Error> {
+    /// Falls back to user mode, and from `cycles` to `cpu-clock`, as perf does.
+    fn open_with_fallbacks(
+        &mut self,
+        index: usize,
+        threads: &[i32],
+    ) -> Result<(EventAttr, Files), Error> {
         loop {
-            let event = &self.plan.events[index];
-            let mut attr = self.plan.attr(event, index == 0);
+            let event = &self.config.events[index];
+            let mut attr = self.config.attr(event, index == 0);
             attr.wakeup_bytes = self.wakeup_bytes;
-            let errno = match self.open_any_form(event, &attr, threads) {
+            let errno = match self.open_relaxing_flags(event, &attr, threads) {
                 Ok(files) => return Ok((attr, files)),
                 Err(errno) => errno,
             };
@@ -180,17 +184,17 @@ impl Opener<'_> {
             let note = match errno {
                 Errno::MFILE if raise_open_limit() => continue,
                 Errno::ACCESS if !names_modes && !event.modifiers.contains('k') => {
-                    self.plan.events[index].modifiers.push('u');
-                    refusal::kernel_left_out()
+                    self.config.events[index].modifiers.push('u');
+                    advice::kernel_left_out()
                 }
-                _ if refusal::is_unsupported(errno) && event.is_cycles() => {
-                    self.plan.events[index] = event.as_clock();
-                    refusal::no_counters()
+                _ if advice::is_unsupported(errno) && event.is_cycles() => {
+                    self.config.events[index] = event.as_clock();
+                    advice::no_counters()
                 }
                 _ => {
                     let in_kernel = !attr.is(flag::EXCLUDE_KERNEL);
-                    let target = &self.plan.target;
-                    return Err(refusal::of_event(&event.base, errno, target, in_kernel));
+                    let target = &self.config.target;
+                    return Err(advice::of_event(&event.base, errno, target, in_kernel));
                 }
             };
             if !self.notes.contains(&note) {
@@ -199,22 +203,20 @@ impl Opener<'_> {
         }
     }
 
-    /// Some counters reject the flags that they cannot honour, and some work only outside guests.
-    fn open_any_form(
+    /// Some PMUs reject the `exclude_` flags, and some need `exclude_guest`.
+    fn open_relaxing_flags(
         &self,
         event: &Event,
         attr: &EventAttr,
         threads: &[i32],
     ) -> Result<Files, Errno> {
         let lower_precisions = if event.modifiers.contains('P') { 3 } else { 0 };
-        let sieved = attr.flags & !sieve::ENFORCED;
-        let outside_guests = (!attr.is(flag::EXCLUDE_HOST)).then_some(flag::EXCLUDE_GUEST);
+        let relaxed = attr.flags & !filter::ENFORCED;
+        let no_guests = if attr.is(flag::EXCLUDE_HOST) { 0 } else { flag::EXCLUDE_GUEST };
         let mut first_error = None;
         for lower in 0..=lower_precisions {
-            let forms = [attr.flags, sieved].into_iter().flat_map(|flags| {
-                [Some(flags), outside_guests.map(|extra| flags | extra)].into_iter().flatten()
-            });
-            for flags in forms.map(|flags| flags - (lower << flag::PRECISE_SHIFT)) {
+            for flags in [attr.flags, attr.flags | no_guests, relaxed, relaxed | no_guests] {
+                let flags = flags - (lower << flag::PRECISE_SHIFT);
                 match self.open(event, &EventAttr { flags, ..attr.clone() }, threads) {
                     Err(errno @ (Errno::INVAL | Errno::OPNOTSUPP)) => {
                         first_error.get_or_insert(errno);
@@ -228,8 +230,9 @@ impl Opener<'_> {
     }
 
     fn open(&self, event: &Event, attr: &EventAttr, threads: &[i32]) -> Result<Files, Errno> {
-        // On a core that lacks the counter, maps and names must still be reported.
-        let dummy = EventAttr { kind: SOFTWARE, config: [DUMMY, 0, 0], ..attr.clone() };
+        // On a core that lacks the counter, MMAP and COMM records must still be made.
+        let dummy =
+            EventAttr { kind: SOFTWARE, config: [PERF_COUNT_SW_DUMMY, 0, 0], ..attr.clone() };
         let on_cpu = |&cpu: &i32| {
             let can_count = event.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
             let attr = if can_count { attr } else { &dummy };

@@ -26,7 +26,7 @@ pub struct Event {
     pub(super) modifiers: String,
     pub(super) kind: u32,
     pub(super) config: [u64; 3],
-    /// The only CPUs that can count it, on a processor with several kinds of core.
+    /// The only CPUs that can count it, on a hybrid processor.
     pub(super) cpus: Option<Vec<i32>>,
     pub(super) tracepoint: Option<Tracepoint>,
 }
@@ -55,8 +55,8 @@ impl Event {
                 let advice = "groups cannot be recorded; list the events without the braces";
                 return Err(Error::Usage(advice.into()));
             }
-            (Some((unit, terms)), _) if terms.ends_with('/') => {
-                pmu::event(unit, terms.trim_end_matches('/'))?
+            (Some((pmu, terms)), _) if terms.ends_with('/') => {
+                pmu::event(pmu, terms.trim_end_matches('/'))?
             }
             (None, Some((system, name))) if Self::generic(system).is_none() => {
                 let tracepoint = Tracepoint::find(system, name)?;
@@ -88,7 +88,7 @@ impl Event {
         (self.kind, self.config[0]) == (HARDWARE, 0)
     }
 
-    /// The timer that stands in for it, which knows no degrees of precision.
+    /// Its fallback, `cpu-clock`, which has no `precise_ip`.
     pub(super) fn as_clock(&self) -> Self {
         let modifiers = self.modifiers.replace(['p', 'P'], "");
         Self { base: "cpu-clock".into(), modifiers, ..Self::of(SOFTWARE, 0) }

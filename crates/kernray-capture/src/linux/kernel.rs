@@ -11,7 +11,7 @@ use kernray_model::{BuildId, Note, Role};
 use kernray_symbols::{build_id_in_notes, build_id_of, own_vdso};
 use memchr::memmem;
 
-use super::{refusal, sys};
+use super::{advice, sys};
 
 pub fn host() -> Host {
     let system = rustix::system::uname();
@@ -51,16 +51,16 @@ pub struct Kallsyms {
     core_len: usize,
 }
 
-/// A symbol of a module, or of code that the kernel generated.
-pub struct Owned<'a> {
-    pub owner: &'a str,
+/// A symbol of a module, or of JIT-compiled code such as BPF.
+pub struct ModuleSymbol<'a> {
+    pub module: &'a str,
     pub address: u64,
     pub line: &'a [u8],
 }
 
-impl Owned<'_> {
-    pub fn is_generated(&self) -> bool {
-        self.owner == "bpf" || self.owner.starts_with("__builtin__")
+impl ModuleSymbol<'_> {
+    pub fn is_jit(&self) -> bool {
+        self.module == "bpf" || self.module.starts_with("__builtin__")
     }
 }
 
@@ -74,11 +74,11 @@ impl Kallsyms {
         Self { text, core_len }
     }
 
-    pub fn owned(&self) -> impl Iterator<Item = Owned<'_>> {
+    pub fn module_symbols(&self) -> impl Iterator<Item = ModuleSymbol<'_>> {
         self.text[self.core_len..].split_inclusive(|&byte| byte == b'\n').filter_map(|line| {
-            let (_, owner) = str::from_utf8(line).ok()?.split_once("\t[")?;
-            Some(Owned {
-                owner: owner.trim_end().strip_suffix(']')?,
+            let (_, module) = str::from_utf8(line).ok()?.split_once("\t[")?;
+            Some(ModuleSymbol {
+                module: module.trim_end().strip_suffix(']')?,
                 address: address(line)?,
                 line,
             })
@@ -112,17 +112,16 @@ pub fn save(host: &Host, batch: &mut Batch) -> Result<Kallsyms, Box<Note>> {
         // A few lines of zeros let a report say why the names are missing.
         let lines = kallsyms.text.split_inclusive(|&byte| byte == b'\n');
         batch.file(label, &lines.take(8).collect::<Vec<_>>().concat());
-        return Err(refusal::addresses_hidden().into());
+        return Err(advice::addresses_hidden().into());
     };
     let (path, end) = (format!("[kernel.kallsyms]{name}"), kallsyms.address_of("_etext"));
     let map = CodeMap::in_kernel(&path, start..end.unwrap_or(u64::MAX), host.kernel_id);
     batch.map(&CodeMap { offset: start, ..map });
 
-    let generated = kallsyms.owned().filter(Owned::is_generated).flat_map(|symbol| symbol.line);
-    let (core, generated) =
-        (&kallsyms.text[..kallsyms.core_len], generated.copied().collect::<Vec<_>>());
-    let len = (core.len() + generated.len()) as u64;
-    let list = compress(io::Read::chain(core, &generated[..]), len).map_err(unsaved)?;
+    let jit = kallsyms.module_symbols().filter(ModuleSymbol::is_jit).flat_map(|symbol| symbol.line);
+    let (core, jit) = (&kallsyms.text[..kallsyms.core_len], jit.copied().collect::<Vec<_>>());
+    let len = (core.len() + jit.len()) as u64;
+    let list = compress(io::Read::chain(core, &jit[..]), len).map_err(unsaved)?;
     batch.file(label, &list);
     Ok(kallsyms)
 }

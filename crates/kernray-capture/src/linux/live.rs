@@ -12,17 +12,17 @@ use kernray_formats::perf::write::{Batch, Description, RawRecord};
 use super::{Sampler, Target, tasks};
 
 /// Beyond this the kernel's buffers are left to fill, and it counts the loss.
-const MOST_PENDING: usize = 64 << 20;
+const MAX_PENDING: usize = 64 << 20;
 
 /// Drains a sampler on a thread of its own until it is dropped.
-pub struct Live {
+pub struct LiveSampler {
     description: Description,
     /// The symbols, and the maps of the kernel and its modules.
     kernel: Batch,
-    /// The maps, names and forks of processes.
+    /// The MMAP, COMM, FORK and EXIT records of processes.
     tasks: Vec<u8>,
     /// When `tasks` is this long, most of it is about processes that have ended.
-    most_tasks: usize,
+    max_tasks: usize,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
@@ -32,7 +32,7 @@ struct Shared {
     is_over: AtomicBool,
 }
 
-impl Live {
+impl LiveSampler {
     /// `kernel` is what [`Sampler::describe_kernel`] gave.
     pub fn start(mut sampler: Sampler, kernel: Batch) -> io::Result<Self> {
         let description = sampler.description.clone();
@@ -41,8 +41,8 @@ impl Live {
         let shared = Arc::new(Shared { pending, is_over: AtomicBool::new(false) });
         let theirs = shared.clone();
         let thread = Some(thread::Builder::new().spawn(move || theirs.drain(sampler))?);
-        let most_tasks = room_for(&tasks);
-        Ok(Self { description, kernel, tasks, most_tasks, shared, thread })
+        let max_tasks = max_len(&tasks);
+        Ok(Self { description, kernel, tasks, max_tasks, shared, thread })
     }
 
     /// A whole perf.data, symbols and all, of the samples since the last call.
@@ -65,10 +65,10 @@ impl Live {
                 _ => {}
             }
         }
-        if tasks.len() > self.most_tasks {
+        if tasks.len() > self.max_tasks {
             let mut running = self.description.batch();
             tasks::describe(&Target::Everything, &mut running);
-            (self.most_tasks, self.tasks) = (room_for(&running.records), running.records);
+            (self.max_tasks, self.tasks) = (max_len(&running.records), running.records);
         }
         file
     }
@@ -79,7 +79,7 @@ impl Live {
     }
 }
 
-fn room_for(tasks: &[u8]) -> usize {
+fn max_len(tasks: &[u8]) -> usize {
     2 * tasks.len() + (4 << 20)
 }
 
@@ -88,7 +88,7 @@ impl Shared {
         while !self.is_over.load(Relaxed) {
             sampler.wait();
             let mut pending = self.pending.lock().unwrap_or_else(PoisonError::into_inner);
-            if pending.records.len() < MOST_PENDING {
+            if pending.records.len() < MAX_PENDING {
                 sampler.collect(&mut pending);
                 self.is_over.fetch_or(sampler.has_ended(), Relaxed);
             } else {
@@ -99,7 +99,7 @@ impl Shared {
     }
 }
 
-impl Drop for Live {
+impl Drop for LiveSampler {
     fn drop(&mut self) {
         self.shared.is_over.store(true, Relaxed);
         self.thread.take().map(JoinHandle::join);

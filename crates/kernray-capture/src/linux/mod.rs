@@ -1,20 +1,20 @@
 //! Samples this Linux machine and its KVM guests, through `perf_event_open`.
 //!
-//! A [`Sampler`] turns a [`Plan`] into batches of perf.data records. `record` writes those to a
-//! file, and [`Live`] makes a small recording of them each time that it is asked.
+//! A [`Sampler`] turns a [`Config`] into batches of perf.data records. `record` writes those to a
+//! file, and [`LiveSampler`] makes a small recording of them each time that it is asked.
 
+mod advice;
+mod config;
 mod counters;
 mod event;
+mod filter;
 mod guests;
 mod kernel;
 mod live;
 mod modules;
-mod plan;
 mod pmu;
-mod refusal;
 mod ring;
 mod sampler;
-mod sieve;
 mod sys;
 mod tasks;
 mod tracepoint;
@@ -22,11 +22,11 @@ mod workload;
 
 pub use rustix::param::page_size;
 
+pub use self::config::{Config, Exclusions, Rate, Stacks, Target};
 pub use self::event::Event;
-pub use self::live::Live;
-pub use self::plan::{Exclusions, Plan, Rate, Stacks, Target};
+pub use self::filter::Totals;
+pub use self::live::LiveSampler;
 pub use self::sampler::Sampler;
-pub use self::sieve::Totals;
 pub use self::workload::Workload;
 
 /// Each message ends in what to do about it.

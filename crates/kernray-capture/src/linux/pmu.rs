@@ -1,42 +1,42 @@
-//! Events of a counting unit that the kernel describes in sysfs: `cpu/event=0x3c,umask=1/`.
+//! Events of a PMU that the kernel describes in sysfs: `cpu/event=0x3c,umask=1/`.
 
 use std::path::Path;
 
 use super::sys::{number, number_list, text};
 use super::{Error, Event};
 
-const UNITS: &str = "/sys/bus/event_source/devices";
-const WORDS: [&str; 3] = ["config", "config1", "config2"];
+const PMUS: &str = "/sys/bus/event_source/devices";
+const CONFIG_FIELDS: [&str; 3] = ["config", "config1", "config2"];
 
-pub fn event(unit: &str, terms: &str) -> Result<Event, Error> {
-    described_in(&Path::new(UNITS).join(unit), terms)
+pub fn event(pmu: &str, terms: &str) -> Result<Event, Error> {
+    described_in(&Path::new(PMUS).join(pmu), terms)
 }
 
-fn described_in(unit: &Path, terms: &str) -> Result<Event, Error> {
-    let kind = text(unit.join("type")).and_then(|kind| kind.parse().ok()).ok_or_else(|| {
-        let name = unit.file_name().unwrap_or_default().display();
-        Error::Usage(format!("this machine has no PMU `{name}`; `ls {UNITS}` lists them"))
+fn described_in(pmu: &Path, terms: &str) -> Result<Event, Error> {
+    let kind = text(pmu.join("type")).and_then(|kind| kind.parse().ok()).ok_or_else(|| {
+        let name = pmu.file_name().unwrap_or_default().display();
+        Error::Usage(format!("this machine has no PMU `{name}`; `ls {PMUS}` lists them"))
     })?;
     let mut config = [0; 3];
     for term in terms.split(',').filter(|term| !term.is_empty()) {
-        let spelled_out = text(unit.join("events").join(term)).unwrap_or_else(|| term.into());
-        spelled_out.split(',').try_for_each(|term| set(unit, term, &mut config)).ok_or_else(|| {
+        let spelled_out = text(pmu.join("events").join(term)).unwrap_or_else(|| term.into());
+        spelled_out.split(',').try_for_each(|term| set(pmu, term, &mut config)).ok_or_else(|| {
             Error::Usage(format!(
                 "`{term}` is no event, or no term with a value that fits; see {}/{{events,format}}",
-                unit.display()
+                pmu.display()
             ))
         })?;
     }
-    let cpus = text(unit.join("cpus")).and_then(|list| number_list(&list));
+    let cpus = text(pmu.join("cpus")).and_then(|list| number_list(&list));
     Ok(Event { kind, config, cpus, ..Event::default() })
 }
 
 /// A term's format, such as `config:0-7,32-35`, says which bits take its value, lowest first.
-fn set(unit: &Path, term: &str, config: &mut [u64; 3]) -> Option<()> {
+fn set(pmu: &Path, term: &str, config: &mut [u64; 3]) -> Option<()> {
     let (name, value) = term.split_once('=').unwrap_or((term, "1"));
-    let format = text(unit.join("format").join(name)).unwrap_or_else(|| format!("{name}:0-63"));
+    let format = text(pmu.join("format").join(name)).unwrap_or_else(|| format!("{name}:0-63"));
     let (word, bits) = format.split_once(':')?;
-    let word = &mut config[WORDS.iter().position(|known| *known == word)?];
+    let word = &mut config[CONFIG_FIELDS.iter().position(|known| *known == word)?];
     let mut value = number(value)?;
     for bit in number_list(bits)? {
         let mask = 1u64.checked_shl(bit as u32)?;
@@ -54,20 +54,20 @@ mod tests {
 
     #[test]
     fn spreads_terms_over_their_bits() {
-        let unit = tempfile::tempdir().unwrap();
+        let pmu = tempfile::tempdir().unwrap();
         for (path, content) in [
             ("type", "8\n"),
             ("format/event", "config:0-7,32-35\n"),
             ("format/edge", "config:18\n"),
             ("events/retired", "event=0x1c0\n"),
         ] {
-            let path = unit.path().join(path);
+            let path = pmu.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
-        let event = described_in(unit.path(), "retired,edge,config1=7").unwrap();
+        let event = described_in(pmu.path(), "retired,edge,config1=7").unwrap();
         assert_eq!((event.kind, event.config), (8, [0x1_0004_00c0, 7, 0]));
-        assert!(described_in(unit.path(), "edge=2").is_err());
-        assert!(described_in(unit.path(), "umask=1").is_err());
+        assert!(described_in(pmu.path(), "edge=2").is_err());
+        assert!(described_in(pmu.path(), "umask=1").is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! The buffer that the kernel writes one CPU's records into.
+//! The ring buffer that the kernel writes one CPU's records into.
 
 use std::fs::File;
 use std::ptr::{self, NonNull};
@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 
-/// Where the control page has its two 64-bit positions. They count modulo the buffer's size, so
-/// a 32-bit machine, which cannot load them whole, needs only their low halves.
-const HEAD: usize = 1024 + LOW_WORD;
-const TAIL: usize = 1032 + LOW_WORD;
+/// The offsets of `data_head` and `data_tail` in `perf_event_mmap_page`. They are used modulo the
+/// buffer's size, so a 32-bit machine needs only their low halves.
+const DATA_HEAD: usize = 1024 + LOW_WORD;
+const DATA_TAIL: usize = 1032 + LOW_WORD;
 const LOW_WORD: usize = if cfg!(target_endian = "big") { 8 - size_of::<usize>() } else { 0 };
 
 /// A control page, and then `size` bytes of records.
@@ -27,7 +27,7 @@ impl Ring {
     /// `size` is a power of two, and at least a page.
     pub fn map(event: &File, size: usize) -> Result<Self, Errno> {
         let (len, access) = (page_size() + size, ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the kernel chooses the place, so no memory of ours is replaced.
+        // SAFETY: the kernel chooses the address, so no memory of ours is replaced.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, event, 0)? };
         Ok(Self { start: NonNull::new(start.cast()).ok_or(Errno::NOMEM)?, size })
     }
@@ -39,8 +39,8 @@ impl Ring {
 
     /// Moves all records to the end of `out`. The kernel publishes only whole ones.
     pub fn drain(&mut self, out: &mut Vec<u8>) {
-        let head = self.position(HEAD).load(Ordering::Acquire);
-        let tail = self.position(TAIL).load(Ordering::Relaxed);
+        let head = self.position(DATA_HEAD).load(Ordering::Acquire);
+        let tail = self.position(DATA_TAIL).load(Ordering::Relaxed);
         let (offset, len) = (tail % self.size, head.wrapping_sub(tail).min(self.size));
         let before_end = len.min(self.size - offset);
         for (offset, len) in [(offset, before_end), (0, len - before_end)] {
@@ -50,7 +50,7 @@ impl Ring {
                 std::slice::from_raw_parts(self.start.add(page_size() + offset).as_ptr(), len)
             });
         }
-        self.position(TAIL).store(head, Ordering::Release);
+        self.position(DATA_TAIL).store(head, Ordering::Release);
     }
 }
 

@@ -6,51 +6,51 @@ use kernray_formats::perf::write::{Batch, CodeMap, Description};
 use kernray_model::Note;
 
 use super::counters::Counters;
+use super::filter::{RecordFilter, Totals};
 use super::modules::Modules;
-use super::sieve::{Sieve, Totals};
-use super::{Error, Plan, Target, kernel, refusal, tasks, tracepoint};
+use super::{Config, Error, Target, advice, kernel, tasks, tracepoint};
 
-/// The most that a killed recording lacks, and the longest time between two looks at the modules.
+/// The most that a killed recording lacks, and the longest time between two polls of the modules.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Call [`Self::describe_kernel`] and [`Self::start`], then [`Self::wait`] and [`Self::collect`]
 /// in turn, and at last [`Self::stop`].
 pub struct Sampler {
     pub description: Description,
-    /// What was asked for and is not to be had.
+    /// Where the configuration could not be honoured.
     pub notes: Vec<Note>,
     target: Target,
     counters: Counters,
-    sieve: Sieve,
+    filter: RecordFilter,
     modules: Option<Modules>,
 }
 
 impl Sampler {
-    /// With `has_command`, that is sampled alone where the whole machine may not be.
-    pub fn open(plan: &Plan, has_command: bool) -> Result<Self, Error> {
-        match Self::open_as(plan.clone(), Vec::new()) {
-            Err(Error::Refused(why)) if has_command && refusal::forbids(&plan.target) => {
-                let alone = Plan { target: Target::Command, ..plan.clone() };
-                Self::open_as(alone, vec![refusal::others_left_out()]).or(Err(Error::Refused(why)))
+    /// With `has_command`, falls back to the command alone if system-wide sampling is forbidden.
+    pub fn open(config: &Config, has_command: bool) -> Result<Self, Error> {
+        match Self::open_as(config.clone(), Vec::new()) {
+            Err(Error::Refused(why)) if has_command && advice::forbids(&config.target) => {
+                let alone = Config { target: Target::Command, ..config.clone() };
+                Self::open_as(alone, vec![advice::others_left_out()]).or(Err(Error::Refused(why)))
             }
             outcome => outcome,
         }
     }
 
-    fn open_as(mut plan: Plan, mut notes: Vec<Note>) -> Result<Self, Error> {
-        let counters = Counters::open(&mut plan, &mut notes)?;
-        let tracepoints = plan.events.iter().filter_map(|event| event.tracepoint.as_ref());
+    fn open_as(mut config: Config, mut notes: Vec<Note>) -> Result<Self, Error> {
+        let counters = Counters::open(&mut config, &mut notes)?;
+        let tracepoints = config.events.iter().filter_map(|event| event.tracepoint.as_ref());
         let description = Description {
             events: counters.events.clone(),
             host: kernel::host(),
             tracing_data: tracepoint::tracing_data(tracepoints),
             ..Description::default()
         };
-        let sieve = Sieve::new(&counters.events);
-        Ok(Self { description, notes, target: plan.target, counters, sieve, modules: None })
+        let filter = RecordFilter::new(&counters.events);
+        Ok(Self { description, notes, target: config.target, counters, filter, modules: None })
     }
 
-    /// Whether no event may be sampled where this flag would forbid it.
+    /// Whether every event has at least one of these flags.
     fn all_have(&self, flags: u64) -> bool {
         self.description.events.iter().all(|event| event.attr.is(flags))
     }
@@ -81,8 +81,8 @@ impl Sampler {
         batch
     }
 
-    /// Returns the processes that are already running. They are looked at only now, so that no
-    /// change falls between that look and the kernel's reports.
+    /// Returns the processes that are already running. They are synthesised after the events are
+    /// enabled, so that no change is missed in between.
     pub fn start(&mut self) -> io::Result<Batch> {
         // A command's events start by themselves, when it does.
         if self.target != Target::Command {
@@ -95,15 +95,15 @@ impl Sampler {
 
     /// Returns within a tenth of a second, and at once on a signal.
     pub fn wait(&mut self) {
-        self.counters.wait(self.modules.as_ref().and_then(Modules::alarm), TICK);
+        self.counters.wait(self.modules.as_ref().and_then(Modules::uevent_socket), TICK);
     }
 
     /// Adds all that has happened since the last call.
     pub fn collect(&mut self, batch: &mut Batch) {
-        self.modules.iter_mut().for_each(|modules| modules.look(batch));
+        self.modules.iter_mut().for_each(|modules| modules.poll(batch));
         let start = batch.records.len();
         self.counters.drain(&mut batch.records);
-        self.sieve.sift(batch, start);
+        self.filter.apply(batch, start);
         if batch.records.len() > start {
             batch.finish_round();
         }
@@ -122,11 +122,11 @@ impl Sampler {
         // The kernel reports a loss only with its next record, which may never have come.
         let losses = self.counters.losses().inspect(|&(id, lost)| batch.lost_samples(id, lost));
         let lost = losses.map(|(_, lost)| lost).sum();
-        self.sieve.totals.lost = self.sieve.totals.lost.max(lost);
+        self.filter.totals.lost = self.filter.totals.lost.max(lost);
         Ok(())
     }
 
     pub fn totals(&self) -> Totals {
-        self.sieve.totals
+        self.filter.totals
     }
 }

@@ -9,22 +9,26 @@ use kernray_formats::perf::write::EventAttr;
 use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
+const PERF_EVENT_IOC_ENABLE: libc::Ioctl = libc::_IO(b'$' as _, 0);
+const PERF_EVENT_IOC_DISABLE: libc::Ioctl = libc::_IO(b'$' as _, 1);
+const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = libc::_IO(b'$' as _, 5);
+const PERF_FLAG_FD_CLOEXEC: libc::c_ulong = 8;
+
 /// Opens an event for a thread (0 for this one, -1 for all) while it runs on a CPU.
 pub fn open_event(attr: &EventAttr, tid: i32, cpu: i32) -> Result<File, Errno> {
     open_in_group(attr, tid, cpu, -1)
 }
 
-/// Whether the kernel knows every bit of `attr`. It looks at those before it looks for the group.
+/// Whether the kernel knows every bit of `attr`. It validates those before it rejects our group.
 pub fn is_understood(attr: &EventAttr) -> bool {
     open_in_group(attr, 0, -1, i32::MAX).err() != Some(Errno::INVAL)
 }
 
 fn open_in_group(attr: &EventAttr, tid: i32, cpu: i32, group: i32) -> Result<File, Errno> {
-    const CLOSE_ON_EXEC: libc::c_ulong = 8;
-    let mut attr = attr.to_bytes();
+    let (mut attr, flags) = (attr.to_bytes(), PERF_FLAG_FD_CLOEXEC);
     // SAFETY: the kernel touches no more of `attr` than the size that is written in it.
     let fd = unsafe {
-        libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), tid, cpu, group, CLOSE_ON_EXEC)
+        libc::syscall(libc::SYS_perf_event_open, attr.as_mut_ptr(), tid, cpu, group, flags)
     };
     if fd < 0 {
         return Err(last_error());
@@ -34,20 +38,19 @@ fn open_in_group(attr: &EventAttr, tid: i32, cpu: i32, group: i32) -> Result<Fil
 }
 
 pub fn enable(event: &File) -> Result<(), Errno> {
-    control(event, 0, 0)
+    ioctl(event, PERF_EVENT_IOC_ENABLE, 0)
 }
 
 pub fn disable(event: &File) -> Result<(), Errno> {
-    control(event, 1, 0)
+    ioctl(event, PERF_EVENT_IOC_DISABLE, 0)
 }
 
-/// Sends an event's records to the buffer of another on the same CPU.
-pub fn share_buffer(event: &File, owner: &File) -> Result<(), Errno> {
-    control(event, 5, owner.as_raw_fd())
+/// Sends an event's records to the ring buffer of another on the same CPU.
+pub fn set_output(event: &File, owner: &File) -> Result<(), Errno> {
+    ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, owner.as_raw_fd())
 }
 
-fn control(event: &File, request: u32, argument: i32) -> Result<(), Errno> {
-    let request = libc::_IO(b'$'.into(), request);
+fn ioctl(event: &File, request: libc::Ioctl, argument: i32) -> Result<(), Errno> {
     // SAFETY: these requests take a plain number, and touch none of our memory.
     let status = unsafe { libc::ioctl(event.as_raw_fd(), request, argument as libc::c_long) };
     if status < 0 { Err(last_error()) } else { Ok(()) }
@@ -63,7 +66,7 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// A small file of `/proc` or `/sys`, without its line's end.
+/// A small file of `/proc` or `/sys`, without its final newline.
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim_end().into())
 }

@@ -1,4 +1,4 @@
-//! Describes the processes that were running before sampling began, of which the kernel says nothing.
+//! Synthesises the COMM and MMAP records of the processes that ran before sampling began.
 
 use std::fs;
 use std::path::Path;

@@ -45,7 +45,7 @@ impl Tracepoint {
     }
 }
 
-/// The copy of the format files without which perf reads no tracepoint's samples.
+/// The `TRACING_DATA` feature: the format files, which perf needs to read the samples.
 pub fn tracing_data<'a>(tracepoints: impl Iterator<Item = &'a Tracepoint>) -> Vec<u8> {
     let mut systems = BTreeMap::<&str, Vec<&Tracepoint>>::new();
     for tracepoint in tracepoints {

@@ -1,8 +1,8 @@
 //! Receives what the probe sends, and saves it as it comes.
 //!
-//! One thread does nothing but read the line, since a serial port's buffer is small and waits for
-//! nobody. The caller's thread saves each portion whole frames at a time, so the recording can be
-//! read at any moment, by `top` or after a `kill -9`.
+//! One thread does nothing but read the channel, since a serial port's buffer is small and has no
+//! flow control. The caller's thread saves whole frames only, so the recording can be read at
+//! any moment, by `top` or after a `kill -9`.
 
 mod announce;
 mod receiver;
@@ -18,38 +18,38 @@ use kernray_formats::stream::Health;
 use kernray_symbols::Search;
 
 use self::receiver::Receiver;
-use self::source::Arrival;
-pub use self::source::{Address, DEFAULT_BAUD, Line, Source};
+use self::source::ReadResult;
+pub use self::source::{Address, Channel, DEFAULT_BAUD, Source};
 
 const TICK: Duration = Duration::from_millis(100);
-const PORTION: usize = 64 << 10;
-const MOST_QUEUED: usize = 4096;
-/// At the end, so much is still read if it is waiting. A busy line never runs dry.
-const LAST_BYTES: usize = 4 << 20;
+const CHUNK: usize = 64 << 10;
+const MAX_QUEUED: usize = 4096;
+/// What is already waiting at the end is read, but a busy channel would never be empty.
+const MAX_FINAL_DRAIN: usize = 4 << 20;
 
 pub struct Session<'a> {
     pub source: &'a Source,
     /// `None` to wait for the source to appear.
-    pub line: Option<Line>,
+    pub channel: Option<Channel>,
     /// The target's files, and the cache to save them in.
     pub search: &'a Search,
     pub duration: Option<Duration>,
     pub interrupted: &'a AtomicBool,
 }
 
-pub enum Event<'a> {
+pub enum Update<'a> {
     /// What the kernel printed.
     Text(&'a str),
-    /// News for the user, such as a reboot.
+    /// A message for the user, such as a reboot.
     Message(&'a str),
-    /// Comes after each portion, and several times a second when there is none.
+    /// Comes after each chunk, and several times a second when there is none.
     Progress(&'a Health),
 }
 
 pub struct Outcome {
     pub health: Health,
     pub bytes: u64,
-    /// How many of them were neither text nor a sound frame.
+    /// How many of them were neither text nor a valid frame.
     pub garbled: u64,
     /// Why it ended early, if it did. What came before is saved.
     pub failure: Option<Failure>,
@@ -65,9 +65,9 @@ enum Delivery {
     Message(String),
 }
 
-/// Runs until the line ends, the time is up or the user interrupts.
-pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Event)) -> Outcome {
-    let Session { source, line, search, duration, interrupted } = session;
+/// Runs until the channel ends, the time is up or the user interrupts.
+pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Update)) -> Outcome {
+    let Session { source, channel, search, duration, interrupted } = session;
     let (start, abandoned) = (Instant::now(), &AtomicBool::new(false));
     let is_over = move || {
         interrupted.load(Relaxed)
@@ -76,8 +76,8 @@ pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Event
     };
     let mut receiver = Receiver::new(search);
     let result = thread::scope(|scope| {
-        let (sender, deliveries) = mpsc::sync_channel(MOST_QUEUED);
-        let reader = scope.spawn(move || read(source, line, &is_over, &sender));
+        let (sender, deliveries) = mpsc::sync_channel(MAX_QUEUED);
+        let reader = scope.spawn(move || read(source, channel, &is_over, &sender));
         let saved = loop {
             match deliveries.recv_timeout(TICK) {
                 Ok(Delivery::Bytes(bytes)) => {
@@ -85,11 +85,11 @@ pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Event
                         break Err(error);
                     }
                 }
-                Ok(Delivery::Message(message)) => watch(Event::Message(&message)),
+                Ok(Delivery::Message(message)) => watch(Update::Message(&message)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break receiver.finish(out),
             }
-            watch(Event::Progress(&receiver.health));
+            watch(Update::Progress(&receiver.health));
         };
         abandoned.store(true, Relaxed);
         drop(deliveries);
@@ -102,37 +102,37 @@ pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Event
 
 fn read(
     source: &Source,
-    mut line: Option<Line>,
+    mut channel: Option<Channel>,
     is_over: &dyn Fn() -> bool,
     sender: &SyncSender<Delivery>,
 ) -> io::Result<()> {
     // Sending fails only when the receiver has given up, and then `is_over` says so.
     let send = |delivery| _ = sender.send(delivery);
-    let (mut buffer, mut outlasts) = (vec![0; PORTION], None);
+    let (mut buffer, mut reconnects) = (vec![0; CHUNK], None);
     while !is_over() {
-        let Some(open) = &mut line else {
+        let Some(open) = &mut channel else {
             thread::sleep(TICK);
-            (line, outlasts) = (source.open().ok(), None);
+            (channel, reconnects) = (source.open().ok(), None);
             continue;
         };
         // Once a port has gone, its name no longer tells what it was.
-        let outlasts = *outlasts.get_or_insert_with(|| source.outlasts(open));
+        let reconnects = *reconnects.get_or_insert_with(|| source.reconnects(open));
         match open.read(&mut buffer, TICK)? {
-            Arrival::Bytes(length) => send(Delivery::Bytes(buffer[..length].into())),
-            Arrival::Nothing => {}
-            Arrival::End if !outlasts => return Ok(()),
-            Arrival::End if source.is_still(open) => thread::sleep(TICK),
-            Arrival::End => {
-                let news = format!("{} has ended; waiting for it to come back", source.address);
+            ReadResult::Bytes(length) => send(Delivery::Bytes(buffer[..length].into())),
+            ReadResult::Nothing => {}
+            ReadResult::End if !reconnects => return Ok(()),
+            ReadResult::End if source.is_same_file(open) => thread::sleep(TICK),
+            ReadResult::End => {
+                let message = format!("{} has ended; waiting for it to come back", source.address);
                 // A FIFO's next writer must never find it without a reader.
-                line = open.is_fifo().then(|| source.open().ok()).flatten();
-                send(Delivery::Message(news));
+                channel = open.is_fifo().then(|| source.open().ok()).flatten();
+                send(Delivery::Message(message));
             }
         }
     }
-    let mut left = LAST_BYTES;
-    while let Some(open) = line.as_mut().filter(|_| left > 0)
-        && let Arrival::Bytes(length) = open.read(&mut buffer, Duration::ZERO)?
+    let mut left = MAX_FINAL_DRAIN;
+    while let Some(open) = channel.as_mut().filter(|_| left > 0)
+        && let ReadResult::Bytes(length) = open.read(&mut buffer, Duration::ZERO)?
     {
         send(Delivery::Bytes(buffer[..length].into()));
         left = left.saturating_sub(length);

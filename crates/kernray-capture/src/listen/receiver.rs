@@ -1,4 +1,4 @@
-//! Takes a line's bytes apart into what is saved, what is shown and what is counted.
+//! Splits a channel's bytes into what is saved, what is shown and what is counted.
 
 use std::io::{self, Write};
 
@@ -8,12 +8,12 @@ use kernray_model::BuildId;
 use kernray_symbols::Search;
 use rustc_hash::FxHashSet;
 
-use super::Event;
+use super::Update;
 use super::announce::Announcer;
 
 /// How much of the text before the first record is saved.
-const MOST_HELD: usize = 1 << 20;
-const LONGEST_RUN: usize = 4096;
+const MAX_PREAMBLE: usize = 1 << 20;
+const MAX_NON_ASCII_RUN: usize = 4096;
 
 pub struct Receiver<'a> {
     splitter: Splitter,
@@ -21,15 +21,15 @@ pub struct Receiver<'a> {
     announcer: Announcer<'a>,
     pub health: Health,
     pub bytes: u64,
-    /// How many of them were no part of any text or sound frame.
+    /// How many of them were no part of any text or valid frame.
     pub garbled: u64,
     /// Whole frames and text. Nothing is written, and so no earlier recording is displaced, until
-    /// the line has shown that a target is on it.
+    /// the channel has shown that a target is on it.
     unsaved: Vec<u8>,
     has_target: bool,
     /// Text that waits for its next ASCII byte.
     unshown: Vec<u8>,
-    told: FxHashSet<String>,
+    reported: FxHashSet<String>,
 }
 
 impl<'a> Receiver<'a> {
@@ -44,7 +44,7 @@ impl<'a> Receiver<'a> {
             unsaved: Vec::new(),
             has_target: false,
             unshown: Vec::new(),
-            told: FxHashSet::default(),
+            reported: FxHashSet::default(),
         }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Receiver<'a> {
         &mut self,
         bytes: &[u8],
         out: &mut dyn Write,
-        watch: &mut dyn FnMut(Event),
+        watch: &mut dyn FnMut(Update),
     ) -> io::Result<()> {
         self.bytes += bytes.len() as u64;
         let (mut splitter, mut parser) =
@@ -73,9 +73,9 @@ impl<'a> Receiver<'a> {
         self.save(out)?;
         let text = self.take_text();
         if !text.is_empty() {
-            watch(Event::Text(&text));
+            watch(Update::Text(&text));
         }
-        messages.iter().for_each(|message| watch(Event::Message(message)));
+        messages.iter().for_each(|message| watch(Update::Message(message)));
         Ok(())
     }
 
@@ -92,8 +92,8 @@ impl<'a> Receiver<'a> {
         match item {
             Item::Record(Record::Header(header)) if is_reboot || self.health.headers == 1 => {
                 let arch = arch_of(header).map(|arch| format!(" ({arch})")).unwrap_or_default();
-                let news = if is_reboot { "has rebooted" } else { "is sending" };
-                messages.push(format!("the target{arch} {news}"));
+                let message = if is_reboot { "has rebooted" } else { "is sending" };
+                messages.push(format!("the target{arch} {message}"));
                 self.announcer.boot(BuildId::new(header.build_id), &mut self.unsaved);
                 self.has_target = true;
             }
@@ -103,11 +103,11 @@ impl<'a> Receiver<'a> {
             }
             Item::Record(Record::Load(load)) => self.announcer.load(load, &mut self.unsaved),
             Item::Record(Record::Note(note)) if note.kind != NoteKind::Info => {
-                self.tell_once(note.text.into(), messages)
+                self.report_once(note.text.into(), messages)
             }
             Item::Record(Record::OtherVersion(version)) => {
                 let advice = "it is saved, but it takes a newer kernray to read it";
-                self.tell_once(
+                self.report_once(
                     format!("the stream is in version {version}, not {VERSION}; {advice}"),
                     messages,
                 );
@@ -118,8 +118,8 @@ impl<'a> Receiver<'a> {
         messages.append(&mut self.announcer.warnings);
     }
 
-    fn tell_once(&mut self, message: String, messages: &mut Vec<String>) {
-        if self.told.insert(message.clone()) {
+    fn report_once(&mut self, message: String, messages: &mut Vec<String>) {
+        if self.reported.insert(message.clone()) {
             messages.push(message);
         }
     }
@@ -128,8 +128,8 @@ impl<'a> Receiver<'a> {
         if self.has_target || self.health.has_data() {
             out.write_all(&self.unsaved)?;
             self.unsaved.clear();
-        } else if self.unsaved.len() > 2 * MOST_HELD {
-            self.unsaved.drain(..self.unsaved.len() - MOST_HELD);
+        } else if self.unsaved.len() > 2 * MAX_PREAMBLE {
+            self.unsaved.drain(..self.unsaved.len() - MAX_PREAMBLE);
         }
         out.flush()
     }
@@ -138,7 +138,7 @@ impl<'a> Receiver<'a> {
     /// each run of bytes that are not ASCII is shown or dropped whole.
     fn take_text(&mut self) -> String {
         let open_run = self.unshown.iter().rev().take_while(|byte| !byte.is_ascii()).count();
-        let ready = self.unshown.len() - if open_run < LONGEST_RUN { open_run } else { 0 };
+        let ready = self.unshown.len() - if open_run < MAX_NON_ASCII_RUN { open_run } else { 0 };
         let mut text = String::new();
         for run in self.unshown[..ready].chunk_by(|a, b| a.is_ascii() == b.is_ascii()) {
             match str::from_utf8(run) {

@@ -33,13 +33,13 @@ pub struct Source {
     pub follow: bool,
 }
 
-pub struct Line {
+pub struct Channel {
     file: File,
     /// A serial port's settings as they were found.
     settings: Option<Termios>,
 }
 
-pub(super) enum Arrival {
+pub(super) enum ReadResult {
     Bytes(usize),
     Nothing,
     End,
@@ -66,7 +66,7 @@ impl fmt::Display for Address {
 }
 
 impl Source {
-    pub fn open(&self) -> io::Result<Line> {
+    pub fn open(&self) -> io::Result<Channel> {
         let descriptor: OwnedFd = match &self.address {
             Address::Stdin => io::stdin().as_fd().try_clone_to_owned()?,
             Address::Tcp(address) => tcp::connect(address)?.into(),
@@ -84,23 +84,24 @@ impl Source {
         let file = File::from(descriptor);
         let baud = self.baud.unwrap_or(DEFAULT_BAUD);
         let settings = file.is_terminal().then(|| make_raw(&file, baud)).transpose()?;
-        Ok(Line { file, settings })
+        Ok(Channel { file, settings })
     }
 
-    /// Whether to wait for a line that has ended. A USB port goes away whenever its board is reset,
-    /// but a pseudo-terminal's name may next be anybody's.
-    pub(super) fn outlasts(&self, line: &Line) -> bool {
+    /// Whether to wait for a channel that has ended. A USB port goes away whenever its board is
+    /// reset, but a pseudo-terminal's name may be reused by another program.
+    pub(super) fn reconnects(&self, channel: &Channel) -> bool {
         match &self.address {
             Address::Stdin => false,
-            Address::Path(path) if line.is_port() => !is_pseudo_terminal(path),
+            Address::Path(path) if channel.is_port() => !is_pseudo_terminal(path),
             _ => self.follow,
         }
     }
 
-    /// Whether opening it again would only repeat what `line` has given.
-    pub(super) fn is_still(&self, line: &Line) -> bool {
+    /// Whether it is still the file that `channel` has read, neither replaced nor truncated.
+    pub(super) fn is_same_file(&self, channel: &Channel) -> bool {
         let Address::Path(path) = &self.address else { return false };
-        let (Ok(open), Ok(read)) = (line.file.metadata(), (&line.file).stream_position()) else {
+        let (Ok(open), Ok(read)) = (channel.file.metadata(), (&channel.file).stream_position())
+        else {
             return false;
         };
         let is_same = |now: fs::Metadata| now.ino() == open.ino() && now.len() >= read;
@@ -108,7 +109,7 @@ impl Source {
     }
 }
 
-impl Line {
+impl Channel {
     pub fn is_port(&self) -> bool {
         self.settings.is_some()
     }
@@ -117,27 +118,27 @@ impl Line {
         self.file.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
     }
 
-    pub(super) fn read(&mut self, buffer: &mut [u8], wait: Duration) -> io::Result<Arrival> {
+    pub(super) fn read(&mut self, buffer: &mut [u8], wait: Duration) -> io::Result<ReadResult> {
         let timeout = Timespec::try_from(wait).map_err(io::Error::other)?;
         match poll(&mut [PollFd::new(&self.file, PollFlags::IN)], Some(&timeout)) {
-            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(Arrival::Nothing),
+            Ok(0) | Err(rustix::io::Errno::INTR) => return Ok(ReadResult::Nothing),
             ready => ready?,
         };
         match self.file.read(buffer) {
-            Ok(0) => Ok(Arrival::End),
-            Ok(length) => Ok(Arrival::Bytes(length)),
+            Ok(0) => Ok(ReadResult::End),
+            Ok(length) => Ok(ReadResult::Bytes(length)),
             Err(error) => match error.kind() {
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(Arrival::Nothing),
-                io::ErrorKind::ConnectionReset => Ok(Arrival::End),
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(ReadResult::Nothing),
+                io::ErrorKind::ConnectionReset => Ok(ReadResult::End),
                 // A port that is unplugged or hung up fails in many ways.
-                _ if self.is_port() => Ok(Arrival::End),
+                _ if self.is_port() => Ok(ReadResult::End),
                 _ => Err(error),
             },
         }
     }
 }
 
-impl Drop for Line {
+impl Drop for Channel {
     fn drop(&mut self) {
         if let Some(settings) = &self.settings {
             termios::tcsetattr(&self.file, OptionalActions::Now, settings).ok();

@@ -1,11 +1,11 @@
 //! Follows modules as they come and go.
 //!
-//! perf events say nothing of either, and the next module usually takes the same address. So the
-//! list is looked at often, and at once when the kernel announces a change. Where two looks leave
-//! open whose code ran between them, the recording says so, and those samples get no name.
+//! perf events say nothing of either, and the next module usually takes the same address. So
+//! `/proc/modules` is polled, and read at once on a uevent. Where two polls leave it ambiguous
+//! whose code ran between them, the recording says so, and those samples get no name.
 
 mod symbols;
-mod timeline;
+mod tracker;
 
 use std::fs;
 use std::ops::Range;
@@ -18,14 +18,14 @@ use rustc_hash::FxHashMap;
 use rustix::net::netlink::{KOBJECT_UEVENT, SocketAddrNetlink};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 
-use self::symbols::Saver;
-use self::timeline::Timeline;
-use super::kernel::{self, Kallsyms, Owned};
+use self::symbols::SymbolSaver;
+use self::tracker::Tracker;
+use super::kernel::{self, Kallsyms, ModuleSymbol};
 use super::sys;
 
-/// A module's code at one place. That for its initialisation lies apart, and is soon freed.
+/// One range of a module's code. Its `.init.text` is another, which is soon freed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Loaded {
+struct Region {
     name: String,
     range: Range<u64>,
     build_id: Option<BuildId>,
@@ -33,50 +33,50 @@ struct Loaded {
 }
 
 pub struct Modules {
-    timeline: Timeline,
-    announcements: Option<OwnedFd>,
-    /// Where generated code begins, which no module reaches over.
-    fences: Vec<u64>,
+    tracker: Tracker,
+    uevents: Option<OwnedFd>,
+    /// Where JIT-compiled functions begin. No module extends past one.
+    jit_starts: Vec<u64>,
     paths: FxHashMap<String, String>,
-    saver: Saver,
+    saver: SymbolSaver,
 }
 
 impl Modules {
-    /// Takes the first look. It must come before the kernel's symbols are read.
+    /// Polls for the first time. It must come before the kernel's symbols are read.
     pub fn watch(release: &str) -> Option<Self> {
-        let announcements = listen().ok();
-        let looked = sys::now();
+        let uevents = open_uevents().ok();
+        let polled = sys::now();
         let mut loaded = list(&sys::text("/proc/modules")?, &[]);
-        loaded.iter_mut().for_each(Loaded::identify);
+        loaded.iter_mut().for_each(Region::identify);
         Some(Self {
-            timeline: Timeline { loaded, looked: looked..sys::now() },
-            announcements,
-            fences: Vec::new(),
+            tracker: Tracker { loaded, polled: polled..sys::now() },
+            uevents,
+            jit_starts: Vec::new(),
             paths: installed(release),
-            saver: Saver::default(),
+            saver: SymbolSaver::default(),
         })
     }
 
-    /// Maps the modules of the first look, and saves their symbols.
+    /// Maps the modules of the first poll, and saves their symbols.
     pub fn describe(&mut self, kallsyms: &Kallsyms, batch: &mut Batch) {
-        self.fences = kallsyms.owned().filter(Owned::is_generated).map(|it| it.address).collect();
-        clip(&mut self.timeline.loaded, &self.fences);
-        self.timeline.loaded.iter().for_each(|module| self.map(module, batch));
-        self.saver.save_now(&self.timeline.loaded, kallsyms, batch);
+        self.jit_starts =
+            kallsyms.module_symbols().filter(ModuleSymbol::is_jit).map(|it| it.address).collect();
+        clip(&mut self.tracker.loaded, &self.jit_starts);
+        self.tracker.loaded.iter().for_each(|module| self.map(module, batch));
+        self.saver.save_now(&self.tracker.loaded, kallsyms, batch);
     }
 
-    /// Readable when a look is due.
-    pub fn alarm(&self) -> Option<BorrowedFd<'_>> {
-        self.announcements.as_ref().map(AsFd::as_fd)
+    /// Readable when a module may have changed.
+    pub fn uevent_socket(&self) -> Option<BorrowedFd<'_>> {
+        self.uevents.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn look(&mut self, batch: &mut Batch) {
+    pub fn poll(&mut self, batch: &mut Batch) {
         let before = sys::now();
         let unloaded = self.unloaded();
         let Some(text) = sys::text("/proc/modules") else { return };
-        let listed = list(&text, &self.fences);
-        let changes =
-            self.timeline.advance(listed, &unloaded, before..sys::now(), Loaded::identify);
+        let listed = list(&text, &self.jit_starts);
+        let changes = self.tracker.advance(listed, &unloaded, before..sys::now(), Region::identify);
         changes.iter().for_each(|module| self.map(module, batch));
         self.saver.save_soon(changes.into_iter().filter(|it| it.name != UNKNOWN_MODULE), batch);
     }
@@ -86,16 +86,16 @@ impl Modules {
         self.saver.finish(batch);
     }
 
-    fn map(&self, Loaded { name, range, build_id, since }: &Loaded, batch: &mut Batch) {
+    fn map(&self, Region { name, range, build_id, since }: &Region, batch: &mut Batch) {
         let bracketed = format!("[{}]", name.trim_matches(['[', ']']));
         let path = self.paths.get(name).unwrap_or(&bracketed);
         batch.map(&CodeMap { time: *since, ..CodeMap::in_kernel(path, range.clone(), *build_id) });
     }
 
-    /// The modules whose unloading was announced since the last look.
+    /// The modules whose unloading was announced since the last poll.
     fn unloaded(&self) -> Vec<String> {
         let (mut names, mut message) = (Vec::new(), [0; 128]);
-        while let Some(socket) = &self.announcements
+        while let Some(socket) = &self.uevents
             && let Ok((len, _)) = net::recv(socket, &mut message, RecvFlags::DONTWAIT)
         {
             let subject = message[..len].split(|&byte| byte == 0).next().unwrap_or_default();
@@ -106,7 +106,7 @@ impl Modules {
     }
 }
 
-impl Loaded {
+impl Region {
     fn identify(&mut self) {
         self.build_id = build_id(&self.name);
     }
@@ -116,13 +116,13 @@ impl Loaded {
     }
 }
 
-/// That of the module that has this name now.
+/// Of the module that is now loaded under this name.
 fn build_id(name: &str) -> Option<BuildId> {
     kernel::build_id_in(&format!("/sys/module/{name}/notes/.note.gnu.build-id"))
 }
 
-/// The kernel's broadcast of changes to devices and modules, which anyone may hear.
-fn listen() -> rustix::io::Result<OwnedFd> {
+/// Receiving them takes no privileges.
+fn open_uevents() -> rustix::io::Result<OwnedFd> {
     let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
     let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(KOBJECT_UEVENT))?;
     net::bind(&socket, &SocketAddrNetlink::new(0, 1))?;
@@ -138,40 +138,40 @@ fn installed(release: &str) -> FxHashMap<String, String> {
 }
 
 /// Reads `/proc/modules`.
-fn list(text: &str, fences: &[u64]) -> Vec<Loaded> {
+fn list(text: &str, jit_starts: &[u64]) -> Vec<Region> {
     let mut modules = Vec::new();
     for line in text.lines() {
         let [name, size, _, _, state, start, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
             continue;
         };
         let in_sysfs = |file: &str| sys::text(format!("/sys/module/{name}/{file}"));
-        let piece = |start: &str, size: &str| {
+        let region = |start: &str, size: &str| {
             let start = sys::number(start).filter(|&start| start != 0)?;
             let range = start..start.checked_add(sys::number(size)?)?;
-            Some(Loaded { name: name.into(), range, build_id: None, since: 0 })
+            Some(Region { name: name.into(), range, build_id: None, since: 0 })
         };
         // None of a module's code runs before that folder is made, or after it is removed.
         if state != "Live" && !Path::new(&format!("/sys/module/{name}/notes")).exists() {
             continue;
         }
         if state != "Loading" {
-            modules.extend(piece(start, size));
+            modules.extend(region(start, size));
         } else {
             let init = in_sysfs("sections/.init.text").zip(in_sysfs("initsize"));
-            modules.extend(piece(start, in_sysfs("coresize").as_deref().unwrap_or(size)));
-            modules.extend(init.and_then(|(start, size)| piece(&start, &size)));
+            modules.extend(region(start, in_sysfs("coresize").as_deref().unwrap_or(size)));
+            modules.extend(init.and_then(|(start, size)| region(&start, &size)));
         }
     }
-    clip(&mut modules, fences);
+    clip(&mut modules, jit_starts);
     modules
 }
 
 /// Since Linux 6.4 a module's size includes parts that lie elsewhere.
-fn clip(modules: &mut [Loaded], fences: &[u64]) {
+fn clip(modules: &mut [Region], jit_starts: &[u64]) {
     let mut starts: Vec<_> = modules.iter().map(|module| module.range.start).collect();
-    starts.extend(fences);
+    starts.extend(jit_starts);
     starts.sort_unstable();
-    for Loaded { range, .. } in modules {
+    for Region { range, .. } in modules {
         let next = starts.get(starts.partition_point(|&start| start <= range.start));
         range.end = next.map_or(range.end, |&next| range.end.min(next));
     }

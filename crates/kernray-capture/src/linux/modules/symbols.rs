@@ -1,4 +1,4 @@
-//! Saves two files about each loading of a module: its sections' addresses, and its symbols.
+//! Saves two files about each load of a module: its sections' addresses, and its symbols.
 
 use std::fmt::Write;
 use std::fs;
@@ -8,30 +8,30 @@ use kernray_formats::bundle::Label;
 use kernray_formats::perf::write::{Batch, compress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Loaded, build_id};
-use crate::linux::kernel::{self, Kallsyms, Owned};
+use super::{Region, build_id};
+use crate::linux::kernel::{self, Kallsyms, ModuleSymbol};
 use crate::linux::sys;
 
 /// Modules with their compressed symbols.
-type Lists = Vec<(Loaded, Vec<u8>)>;
+type Lists = Vec<(Region, Vec<u8>)>;
 
 #[derive(Default)]
-pub struct Saver {
+pub struct SymbolSaver {
     /// The folders that have their symbols. A module that is loaded again needs no second copy.
     saved: FxHashSet<String>,
-    waiting: Vec<Loaded>,
-    /// The kernel takes long to list its symbols, and the buffers cannot wait for that.
+    waiting: Vec<Region>,
+    /// Reading kallsyms is slow, and the ring buffers would overflow meanwhile.
     reading: Option<JoinHandle<Lists>>,
 }
 
-impl Saver {
-    pub(super) fn save_now(&mut self, modules: &[Loaded], kallsyms: &Kallsyms, batch: &mut Batch) {
+impl SymbolSaver {
+    pub(super) fn save_now(&mut self, modules: &[Region], kallsyms: &Kallsyms, batch: &mut Batch) {
         modules.iter().for_each(|module| save_sections(module, batch));
         self.save_lists(lists(modules.to_vec(), kallsyms), batch);
     }
 
     /// Also adds to `batch` the symbols that have been read since the last call.
-    pub(super) fn save_soon(&mut self, modules: impl Iterator<Item = Loaded>, batch: &mut Batch) {
+    pub(super) fn save_soon(&mut self, modules: impl Iterator<Item = Region>, batch: &mut Batch) {
         for module in modules.filter(|module| !self.saved.contains(&folder(module))) {
             if !self.waiting.iter().any(|other| folder(other) == folder(&module)) {
                 save_sections(&module, batch);
@@ -70,13 +70,13 @@ impl Saver {
 }
 
 /// The symbols of each module, unless it was gone or rebuilt before they were read.
-fn lists(modules: Vec<Loaded>, kallsyms: &Kallsyms) -> Lists {
-    let mut by_owner = FxHashMap::<&str, Vec<Owned>>::default();
-    for symbol in kallsyms.owned() {
-        by_owner.entry(symbol.owner).or_default().push(symbol);
+fn lists(modules: Vec<Region>, kallsyms: &Kallsyms) -> Lists {
+    let mut by_module = FxHashMap::<&str, Vec<ModuleSymbol>>::default();
+    for symbol in kallsyms.module_symbols() {
+        by_module.entry(symbol.module).or_default().push(symbol);
     }
-    let list = |module: Loaded| {
-        let symbols = by_owner.get(&*module.name)?.iter();
+    let list = |module: Region| {
+        let symbols = by_module.get(&*module.name)?.iter();
         let inside = symbols.filter(|symbol| module.range.contains(&symbol.address));
         let text = inside.map(|symbol| symbol.line).collect::<Vec<_>>().concat();
         let is_same = module.build_id == build_id(&module.name);
@@ -87,7 +87,7 @@ fn lists(modules: Vec<Loaded>, kallsyms: &Kallsyms) -> Lists {
 }
 
 /// As `grep -r . /sys/module/NAME/sections` prints them, for those that may hold code.
-fn save_sections(module: &Loaded, batch: &mut Batch) {
+fn save_sections(module: &Region, batch: &mut Batch) {
     let mut text = String::new();
     let entries = fs::read_dir(format!("/sys/module/{}/sections", module.name));
     for entry in entries.into_iter().flatten().flatten() {
@@ -101,13 +101,13 @@ fn save_sections(module: &Loaded, batch: &mut Batch) {
     batch.file(label(module, "sections"), text.as_bytes());
 }
 
-/// Tells one loading from every other that differs from it.
-fn folder(Loaded { name, range, build_id, .. }: &Loaded) -> String {
+/// Unique to a module's name, address and build.
+fn folder(Region { name, range, build_id, .. }: &Region) -> String {
     let build = build_id.map(|id| format!("-{:.8}", id.to_string())).unwrap_or_default();
     format!("{name}-{:x}{build}", range.start)
 }
 
-fn label(module: &Loaded, file: &str) -> Label {
+fn label(module: &Region, file: &str) -> Label {
     Label {
         place: Some(format!("{:#x}", module.range.start)),
         module: Some(module.name.clone()),

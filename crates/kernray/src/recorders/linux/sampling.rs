@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use kernray_capture::linux::{
-    Error, Event, Exclusions, Plan, Rate, Sampler, Stacks, Target, Workload, page_size,
+    Config, Error, Event, Exclusions, Rate, Sampler, Stacks, Target, Workload, page_size,
 };
 
 use crate::exit::usage;
@@ -115,20 +115,20 @@ impl SamplingOptions {
 
     /// The command must then be started from this same thread.
     pub fn open(&self) -> Result<Sampler> {
-        let open = || Sampler::open(&self.plan()?, !self.command.is_empty());
+        let open = || Sampler::open(&self.config()?, !self.command.is_empty());
         open().map_err(|error| match error {
             Error::Usage(message) => usage(message),
             other => other.into(),
         })
     }
 
-    fn plan(&self) -> Result<Plan, Error> {
+    fn config(&self) -> Result<Config, Error> {
         let mut events = Vec::new();
         for list in &self.event {
             events.extend(Event::parse_list(list)?);
         }
         let is_command = !self.command.is_empty() && !self.all_cpus && self.cpu.is_empty();
-        Ok(Plan {
+        Ok(Config {
             events: if events.is_empty() { vec![Event::cycles()] } else { events },
             target: match () {
                 () if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
@@ -174,7 +174,7 @@ fn stacks(text: &str) -> Result<Stacks, &'static str> {
     match text.split_once(',').unwrap_or((text, "8192")) {
         _ if text == "fp" => Ok(Stacks::FramePointers),
         ("dwarf", size) => match size.parse::<u32>() {
-            Ok(size @ 1..=65528) => Ok(Stacks::Copied(size.next_multiple_of(8))),
+            Ok(size @ 1..=65528) => Ok(Stacks::Dwarf(size.next_multiple_of(8))),
             _ => Err("expected from 1 to 65528 bytes"),
         },
         _ => Err("expected fp, dwarf or dwarf,BYTES"),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use kernray_capture::listen::Event;
+use kernray_capture::listen::Update;
 use kernray_formats::stream::Health;
 use kernray_model::words::{counted, grouped};
 
@@ -36,9 +36,9 @@ impl Console {
     }
 
     /// The recording matters more than the screen, so a failure to print ends nothing.
-    pub fn show(&mut self, event: Event) {
-        match event {
-            Event::Text(text) => {
+    pub fn show(&mut self, update: Update) {
+        match update {
+            Update::Text(text) => {
                 if self.shares_screen {
                     self.erase();
                     self.is_mid_line = !text.trim_end_matches('\r').ends_with('\n');
@@ -46,14 +46,14 @@ impl Console {
                 let mut out = io::stdout();
                 out.write_all(text.as_bytes()).and_then(|()| out.flush()).ok();
             }
-            Event::Message(message) => {
-                self.make_room();
+            Update::Message(message) => {
+                self.clear_line();
                 output::say(message);
             }
-            Event::Progress(health) if self.shows_progress && !self.is_mid_line => {
+            Update::Progress(health) if self.shows_progress && !self.is_mid_line => {
                 self.draw(health)
             }
-            Event::Progress(_) => {}
+            Update::Progress(_) => {}
         }
     }
 
@@ -79,7 +79,7 @@ impl Console {
     }
 
     /// Leaves the cursor at the start of an empty line.
-    pub fn make_room(&mut self) {
+    pub fn clear_line(&mut self) {
         self.erase();
         if std::mem::take(&mut self.is_mid_line) {
             writeln!(io::stderr()).ok();

@@ -2,12 +2,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use kernray_capture::listen::{self, DEFAULT_BAUD, Failure, Line, Outcome, Session};
+use kernray_capture::listen::{self, Channel, DEFAULT_BAUD, Failure, Outcome, Session};
 use kernray_model::words::{counted, shell_word};
 
+use super::channel::ChannelOptions;
 use super::console::{Console, totals};
 use super::interrupt;
-use super::line::LineOptions;
 use super::target::TargetOptions;
 use crate::options::path;
 use crate::output;
@@ -23,7 +23,7 @@ pub struct Listen {
     source: PathBuf,
 
     #[command(flatten)]
-    line: LineOptions,
+    channel: ChannelOptions,
 
     #[command(flatten)]
     target: TargetOptions,
@@ -33,26 +33,28 @@ impl Listen {
     pub fn run(self) -> Result<()> {
         let search = self.target.search()?;
         let name = self.target.output.display();
-        let mut out = self.target.journal()?;
+        let mut out = self.target.output_file()?;
         path::require_other(&self.target.output, &self.source, path::ANOTHER_OUTPUT)?;
         let interrupted = &*interrupt::catch()?;
-        let (source, line) = self.line.open(&self.source)?;
-        let baud =
-            line.as_ref().is_some_and(Line::is_port).then(|| source.baud.unwrap_or(DEFAULT_BAUD));
-        let doing = if line.is_some() { "listening to" } else { "waiting for" };
+        let (source, channel) = self.channel.open(&self.source)?;
+        let baud = channel
+            .as_ref()
+            .is_some_and(Channel::is_port)
+            .then(|| source.baud.unwrap_or(DEFAULT_BAUD));
+        let doing = if channel.is_some() { "listening to" } else { "waiting for" };
         let speed = baud.map(|baud| format!(" at {baud} baud")).unwrap_or_default();
         output::say(&format!("{doing} {}{speed}", source.address));
 
         let session = Session {
             source: &source,
-            line,
+            channel,
             search: &search,
             duration: self.target.duration,
             interrupted,
         };
         let mut console = Console::new();
-        let outcome = listen::listen(session, &mut out, &mut |event| console.show(event));
-        console.make_room();
+        let outcome = listen::listen(session, &mut out, &mut |update| console.show(update));
+        console.clear_line();
 
         match &outcome.failure {
             Some(Failure::Writing(error)) => {

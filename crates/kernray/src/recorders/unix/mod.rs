@@ -1,8 +1,8 @@
 //! The recorders that watch a target from outside, which takes Unix's sockets and terminals.
 
+pub mod channel;
 mod console;
 pub mod interrupt;
-pub mod line;
 mod listen;
 pub mod machine;
 mod summary;

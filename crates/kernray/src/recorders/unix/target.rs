@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use kernray_files::Journal;
+use kernray_files::OutputFile;
 use kernray_symbols::{Given, Scope, Search};
 
 use crate::exit::usage;
@@ -39,11 +39,11 @@ impl TargetOptions {
         FileOptions::new(self.symbols_from.clone(), self.buildid_dir.clone()).search()
     }
 
-    pub fn journal(&self) -> Result<Journal> {
+    pub fn output_file(&self) -> Result<OutputFile> {
         if self.output == Path::new("-") {
             return Err(usage("standard output is the target's console; give -o a file or a pipe"));
         }
-        Journal::new(&self.output)
+        OutputFile::new(&self.output)
             .with_context(|| format!("cannot write {}", self.output.display()))
     }
 }

@@ -45,7 +45,7 @@ pub struct Vm {
 impl Vm {
     pub fn run(self) -> Result<()> {
         let TargetOptions { duration, output: ref path, .. } = self.target;
-        let (search, journal) = (self.target.search()?, self.target.journal()?);
+        let (search, journal) = (self.target.search()?, self.target.output_file()?);
         let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
 
         let interrupted = &*interrupt::catch()?;

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::{Context, Result, bail};
 use clap::{Args, value_parser};
 use kernray_capture::linux::{Sampler, Totals, Workload};
-use kernray_files::Journal;
+use kernray_files::OutputFile;
 use kernray_formats::perf::write::Writer;
 use kernray_model::Note;
 use kernray_model::words::counted;
@@ -62,8 +62,8 @@ impl Record {
         let cannot_write = || format!("cannot write {name}");
         output::refuse_terminal(Some(path))?;
         let mut given = GivenSymbols::new(&self.symbols)?;
-        let journal = (!to_stdout).then(|| Journal::new(path)).transpose();
-        let journal = journal.with_context(cannot_write)?;
+        let file = (!to_stdout).then(|| OutputFile::new(path)).transpose();
+        let file = file.with_context(cannot_write)?;
 
         let mut sampler = self.sampling.open()?;
         sampler.description.compression_level = self.compression_level;
@@ -84,14 +84,14 @@ impl Record {
             output::say("recording; press Ctrl-C to stop");
         }
 
-        // An earlier recording steps aside only now, when nothing else can go wrong.
-        let mut writer = open(journal, &sampler)
+        // An earlier recording is rotated only now, when nothing else can go wrong.
+        let mut writer = open(file, &sampler)
             .and_then(|mut writer| writer.write(&symbols).map(|()| writer))
             .and_then(|mut writer| writer.write(&running).map(|()| writer))
             .with_context(cannot_write)?;
         drop((symbols, running));
-        let outcome =
-            follow(&mut sampler, &mut writer, &mut command, &interrupted).and_then(|()| {
+        let outcome = write_samples(&mut sampler, &mut writer, &mut command, &interrupted)
+            .and_then(|()| {
                 let mut last = sampler.description.batch();
                 given.save_used(path, &mut last);
                 writer.write(&last).and_then(|()| writer.finish())
@@ -103,9 +103,9 @@ impl Record {
 
         let (totals, megabytes) = (sampler.totals(), writer.bytes_written() as f64 / 1e6);
         if let Err(error) = outcome {
-            let is_unheard = error.kind() == io::ErrorKind::BrokenPipe;
+            let is_broken_pipe = error.kind() == io::ErrorKind::BrokenPipe;
             let error = anyhow::Error::from(error).context(cannot_write());
-            if is_unheard || totals.samples == 0 {
+            if is_broken_pipe || totals.samples == 0 {
                 return Err(error);
             }
             let message = format!("{error:#}; the first {megabytes:.1} MB can be read");
@@ -119,8 +119,8 @@ impl Record {
         self.conclude(&sampler, None)
     }
 
-    fn conclude(&self, sampler: &Sampler, trouble: Option<Note>) -> Result<()> {
-        let notes: Vec<Note> = trouble.into_iter().chain(sampler.totals().notes()).collect();
+    fn conclude(&self, sampler: &Sampler, failure: Option<Note>) -> Result<()> {
+        let notes: Vec<Note> = failure.into_iter().chain(sampler.totals().notes()).collect();
         show(&notes);
         self.symbols.strict.judge(sampler.notes.iter().chain(&notes))
     }
@@ -138,9 +138,9 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
     interrupt::catch()
 }
 
-/// With no journal, on standard output.
-fn open(journal: Option<Journal>, sampler: &Sampler) -> io::Result<Writer> {
-    let (file, is_pipe) = match journal.map(Journal::into_file).transpose()? {
+/// With no file, writes to standard output.
+fn open(file: Option<OutputFile>, sampler: &Sampler) -> io::Result<Writer> {
+    let (file, is_pipe) = match file.map(OutputFile::into_file).transpose()? {
         Some(file) => file.metadata().map(|metadata| (file, !metadata.is_file()))?,
         None => (File::from(io::stdout().as_fd().try_clone_to_owned()?), true),
     };
@@ -148,7 +148,7 @@ fn open(journal: Option<Journal>, sampler: &Sampler) -> io::Result<Writer> {
 }
 
 /// Writes what is sampled, until there is a reason to stop.
-fn follow(
+fn write_samples(
     sampler: &mut Sampler,
     writer: &mut Writer,
     command: &mut Option<Workload>,

@@ -1,4 +1,4 @@
-mod target;
+mod stream;
 mod text;
 mod this_machine;
 mod watch;
@@ -13,7 +13,7 @@ use kernray_model::query::{Filter, Key};
 use kernray_model::{Detail, Mode, Names, Profile, Recording};
 use kernray_symbols::{Search, Style};
 
-use self::target::Target;
+use self::stream::StreamSource;
 use self::this_machine::ThisMachine;
 use self::watch::{Refresh, Source, Watch};
 use super::sampling::SamplingOptions;
@@ -24,7 +24,7 @@ use crate::options::{
     GraphChoice, KvmOptions, SourceOptions, StyleOptions, SymbolOptions, TableOptions, path,
 };
 use crate::output;
-use crate::recorders::unix::line::LineOptions;
+use crate::recorders::unix::channel::ChannelOptions;
 use crate::recorders::unix::machine::{MOST_FREQUENCY, Method, VirtualMachine};
 use crate::recorders::unix::target::seconds;
 
@@ -50,8 +50,8 @@ const FOR_THIS_MACHINE: [&str; 14] = [
 
 /// Watch where the time goes, live: on this machine and its guests, in a VM or on a target
 ///
-/// On a terminal this opens the browser of `report`, in which ? lists the keys. An eighth of the
-/// samples fade at each refresh. Nothing is saved.
+/// On a terminal this opens the browser of `report`, in which ? lists the keys. Samples decay by
+/// an eighth at each refresh. Nothing is saved.
 #[derive(Args)]
 #[command(mut_arg("comms", |it| it.short(None)), mut_arg("dsos", |it| it.short(None)))]
 #[command(mut_arg("children", |it| it.help("Also show each row's total with its callees (the default with stacks)")))]
@@ -107,7 +107,7 @@ pub struct Top {
     listen: Option<PathBuf>,
 
     #[command(flatten, next_help_heading = ELSEWHERE)]
-    line: LineOptions,
+    channel: ChannelOptions,
 
     #[command(flatten)]
     sampling: SamplingOptions,
@@ -145,7 +145,7 @@ impl Top {
             style: self.style(),
             filter: self.filter(),
         };
-        let (watch, running) = Watch::new(source, search, refresh);
+        let (watch, stop_guard) = Watch::new(source, search, refresh);
         let prints = self.stdio || !browser::is_possible();
         let last = if prints {
             text::print(watch, &self.table, self.entries)
@@ -153,7 +153,7 @@ impl Top {
             self.browse(watch, title)
         };
         // Whatever was started is ended before anything more is said.
-        drop(running);
+        drop(stop_guard);
         let Some(last) = last? else { return Ok(()) };
         // There is no recording to explain, but the browser has had all of the notes on show.
         let mut notes = last.notes();
@@ -177,9 +177,12 @@ impl Top {
     /// Returns what to call the source, too.
     fn start(&self, search: &Search) -> Result<(String, Box<dyn Source>)> {
         if let Some(word) = &self.listen {
-            let (source, line) = self.line.open(word)?;
+            let (source, channel) = self.channel.open(word)?;
             let title = source.address.to_string();
-            return Ok((title, Box::new(Target::of_line(source, line, search.clone()))));
+            return Ok((
+                title,
+                Box::new(StreamSource::of_channel(source, channel, search.clone())),
+            ));
         }
         let SamplingOptions { command, freq, .. } = &self.sampling;
         if self.vm || self.gdb.is_some() {
@@ -195,7 +198,7 @@ impl Top {
                 usage(format!("-F may be at most {MOST_FREQUENCY} for a virtual machine"))
             })?;
             let title = self.gdb.clone().unwrap_or_else(|| command[0].to_string_lossy().into());
-            return Ok((title, Box::new(Target::of_vm(machine, frequency)?)));
+            return Ok((title, Box::new(StreamSource::of_vm(machine, frequency)?)));
         }
         Ok((self.sampling.subject(), Box::new(ThisMachine::start(&self.sampling)?)))
     }

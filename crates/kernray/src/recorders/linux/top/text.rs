@@ -12,9 +12,9 @@ use crate::options::TableOptions;
 use crate::recorders::unix::interrupt;
 use crate::{browser, output};
 
-const USUAL_ROWS: usize = 20;
-/// The lines of a table that are no rows.
-const TRIMMINGS: usize = 4;
+const DEFAULT_ROWS: usize = 20;
+/// The lines of a table that are not rows.
+const HEADING_LINES: usize = 4;
 const CLEAR: &str = "\x1b[H\x1b[2J";
 
 /// Returns the last profile, once the source ends or the user interrupts.
@@ -54,9 +54,9 @@ fn print_one(
     let screen = terminal_size::terminal_size_of(io::stdout()).filter(|_| browser::is_possible());
     let height = screen.map(|(_, height)| usize::from(height.0).saturating_sub(2));
     let fitting =
-        height.map(|height| (height / tables.len().max(1)).saturating_sub(TRIMMINGS).max(1));
+        height.map(|height| (height / tables.len().max(1)).saturating_sub(HEADING_LINES).max(1));
     for table in &mut tables {
-        table.rows.truncate(rows.or(fitting).unwrap_or(USUAL_ROWS));
+        table.rows.truncate(rows.or(fitting).unwrap_or(DEFAULT_ROWS));
     }
     let (counts, sources) = (options.show_nr_samples, options.verbose);
     let report = Report { profile, query: &query, tables: &tables, counts, sources, header: false };

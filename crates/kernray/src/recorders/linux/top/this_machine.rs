@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use kernray_capture::linux::{Live, Workload};
+use kernray_capture::linux::{LiveSampler, Workload};
 use kernray_model::Note;
 
 use super::watch::Source;
@@ -12,9 +12,9 @@ use crate::recorders::linux::sampling::SamplingOptions;
 
 /// Samples until it is dropped, which also ends the command.
 pub struct ThisMachine {
-    /// What was asked for and is not to be had.
+    /// Where the configuration could not be honoured.
     notes: Vec<Note>,
-    live: Live,
+    live: LiveSampler,
     command: Option<Workload>,
 }
 
@@ -24,7 +24,7 @@ impl ThisMachine {
         let mut sampler = options.open()?;
         let kernel = sampler.describe_kernel();
         let notes = std::mem::take(&mut sampler.notes);
-        let live = Live::start(sampler, kernel)?;
+        let live = LiveSampler::start(sampler, kernel)?;
         let command = options.start_command(|command| {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         })?;

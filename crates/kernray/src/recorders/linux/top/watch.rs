@@ -12,7 +12,7 @@ use kernray_symbols::{Search, Style};
 use crate::input::Input;
 use crate::unmatched;
 
-/// How soon the first picture comes, however long the delay is.
+/// How soon the first profile comes, however long the delay is.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 /// How soon the end of a source is noticed.
 const TICK: Duration = Duration::from_millis(50);
@@ -40,7 +40,7 @@ pub struct Refresh {
 }
 
 pub struct Watch {
-    source: Arc<Slot>,
+    source: Arc<SharedSource>,
     pub search: Search,
     pub refresh: Refresh,
     recent: Recent,
@@ -48,11 +48,11 @@ pub struct Watch {
 }
 
 /// Dropping it ends the source at once, even while a refresh waits for a download.
-pub struct Running(Arc<Slot>);
+pub struct StopGuard(Arc<SharedSource>);
 
-struct Slot(Mutex<Option<Box<dyn Source>>>);
+struct SharedSource(Mutex<Option<Box<dyn Source>>>);
 
-impl Slot {
+impl SharedSource {
     fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Source>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -63,19 +63,19 @@ impl Slot {
     }
 }
 
-impl Drop for Running {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         self.0.lock().take();
     }
 }
 
 impl Watch {
-    pub fn new(source: Box<dyn Source>, search: Search, refresh: Refresh) -> (Self, Running) {
-        let source = Arc::new(Slot(Mutex::new(Some(source))));
-        let running = Running(source.clone());
+    pub fn new(source: Box<dyn Source>, search: Search, refresh: Refresh) -> (Self, StopGuard) {
+        let source = Arc::new(SharedSource(Mutex::new(Some(source))));
+        let stop_guard = StopGuard(source.clone());
         (
             Self { source, search, refresh, recent: Recent::default(), has_had_samples: false },
-            running,
+            stop_guard,
         )
     }
 

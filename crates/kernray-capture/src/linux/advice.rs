@@ -1,40 +1,40 @@
-//! Why the kernel refused something, and the command that mends it.
+//! Why the kernel refused something, and the command that fixes it.
 
 use kernray_model::Note;
 use rustix::io::Errno;
 
 use super::{Error, Target, sys};
 
-fn paranoia() -> Option<i64> {
+fn paranoid() -> Option<i64> {
     sys::setting("perf_event_paranoid")
 }
 
-fn lower_paranoia(level: i64) -> String {
+fn sysctl_fix(level: i64) -> String {
     format!("run `sudo sysctl kernel.perf_event_paranoid={level}`, or record with `sudo`")
 }
 
 /// The setting that stands in the way, for a sentence that says what may not be done.
 fn because() -> String {
-    paranoia().map(|it| format!(", as kernel.perf_event_paranoid is {it}")).unwrap_or_default()
+    paranoid().map(|it| format!(", as kernel.perf_event_paranoid is {it}")).unwrap_or_default()
 }
 
 /// Whether the setting keeps those without privileges from sampling it.
 pub fn forbids(target: &Target) -> bool {
-    *target == Target::Everything && paranoia().is_some_and(|level| level > 0)
+    *target == Target::Everything && paranoid().is_some_and(|level| level > 0)
 }
 
 pub fn kernel_left_out() -> Note {
     let message = format!("only user mode is sampled, and not the kernel{}", because());
-    Note::warning("kernel-not-sampled", message).fix(lower_paranoia(1))
+    Note::warning("kernel-not-sampled", message).fix(sysctl_fix(1))
 }
 
 pub fn others_left_out() -> Note {
     let message = format!("only the command is sampled, and not whole CPUs{}", because());
-    Note::warning("machine-not-sampled", message).fix(lower_paranoia(0))
+    Note::warning("machine-not-sampled", message).fix(sysctl_fix(0))
 }
 
 pub fn no_counters() -> Note {
-    let message = "this machine cannot sample cycles, so the timer `cpu-clock` stands in; it \
+    let message = "this machine cannot sample cycles, so the timer `cpu-clock` is used; it \
                    cannot see code that runs with interrupts off";
     let fix =
         "in a KVM guest, get counters with `-cpu host`; to quiet this note, add `-e cpu-clock`";
@@ -44,7 +44,7 @@ pub fn no_counters() -> Note {
 pub fn addresses_hidden() -> Note {
     let restriction = sys::setting("kptr_restrict").unwrap_or(0);
     let (cause, fix) = match restriction {
-        0 => (because(), lower_paranoia(1)),
+        0 => (because(), sysctl_fix(1)),
         _ => (
             format!(", as kernel.kptr_restrict is {restriction}"),
             format!(
@@ -68,7 +68,9 @@ pub fn small_buffers(bytes: usize, wanted: usize) -> Note {
 }
 
 pub fn no_buffers(errno: Errno) -> Error {
-    Error::Refused(format!("no buffer for the samples can be had: {errno}; {MORE_LOCKED_MEMORY}"))
+    Error::Refused(format!(
+        "cannot map a ring buffer for the samples: {errno}; {MORE_LOCKED_MEMORY}"
+    ))
 }
 
 /// The event exists, but nothing here can count it.
@@ -92,8 +94,8 @@ pub fn of_event(name: &str, errno: Errno, target: &Target, in_kernel: bool) -> E
                 .into()
         }
         Errno::NOSYS => "this kernel was built without CONFIG_PERF_EVENTS".into(),
-        Errno::ACCESS | Errno::PERM if paranoia().is_some_and(|level| level > needed) => {
-            format!("it is not allowed{}; {}", because(), lower_paranoia(needed))
+        Errno::ACCESS | Errno::PERM if paranoid().is_some_and(|level| level > needed) => {
+            format!("it is not allowed{}; {}", because(), sysctl_fix(needed))
         }
         Errno::ACCESS if matches!(target, Target::Processes(_)) => {
             "the process is another user's, or privileged; record with `sudo`".into()

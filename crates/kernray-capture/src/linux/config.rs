@@ -8,10 +8,10 @@ use kernray_model::Note;
 
 use super::{Error, Event, sys};
 
-const USUAL_FREQUENCY: u64 = 4000;
+const DEFAULT_FREQUENCY: u64 = 4000;
 
 #[derive(Clone, Debug)]
-pub struct Plan {
+pub struct Config {
     /// Never empty.
     pub events: Vec<Event>,
     pub target: Target,
@@ -44,8 +44,8 @@ pub enum Rate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stacks {
     FramePointers,
-    /// So many bytes of the user's stack are copied, to be unwound later.
-    Copied(u32),
+    /// This many bytes of the user's stack are copied, to be unwound later.
+    Dwarf(u32),
 }
 
 /// What is left out of every event.
@@ -73,7 +73,7 @@ impl Exclusions {
     }
 }
 
-impl Plan {
+impl Config {
     pub(super) fn cpus(&self) -> Result<Vec<i32>, Error> {
         let mut online = sys::cpus("online");
         let Some(last) = online.last().copied() else {
@@ -93,7 +93,7 @@ impl Plan {
     pub(super) fn limit_rate(&mut self) -> Option<Note> {
         let limit = u64::try_from(sys::setting("perf_event_max_sample_rate")?).ok()?;
         let wanted = match self.rate {
-            None if self.events.iter().any(|event| event.tracepoint.is_none()) => USUAL_FREQUENCY,
+            None if self.events.iter().any(|event| event.tracepoint.is_none()) => DEFAULT_FREQUENCY,
             Some(Rate::Frequency(wanted)) => wanted,
             _ => return None,
         };
@@ -108,8 +108,8 @@ impl Plan {
     fn rate_of(&self, event: &Event) -> Rate {
         self.rate.unwrap_or_else(|| {
             let limit = sys::setting("perf_event_max_sample_rate").map_or(u64::MAX, |it| it as u64);
-            let usual = Rate::Frequency(USUAL_FREQUENCY.min(limit));
-            if event.tracepoint.is_some() { Rate::Period(1) } else { usual }
+            let default = Rate::Frequency(DEFAULT_FREQUENCY.min(limit));
+            if event.tracepoint.is_some() { Rate::Period(1) } else { default }
         })
     }
 
@@ -118,19 +118,19 @@ impl Plan {
         let sample_bytes = match self.stacks {
             None => 64,
             Some(Stacks::FramePointers) => 256,
-            Some(Stacks::Copied(bytes)) => 512 + u64::from(bytes),
+            Some(Stacks::Dwarf(bytes)) => 512 + u64::from(bytes),
         };
         let each_second = |event| match self.rate_of(event) {
             Rate::Frequency(frequency) => frequency.min(1 << 20),
             Rate::Period(_) => 50_000,
         };
         let bytes = self.events.iter().map(each_second).sum::<u64>() * sample_bytes / 4;
-        let most = ((256 << 20) / cpus as u64).min(8 << 20);
-        let bytes = self.buffer_bytes.unwrap_or(bytes.min(most).max(512 << 10) as usize);
+        let max = ((256 << 20) / cpus as u64).min(8 << 20);
+        let bytes = self.buffer_bytes.unwrap_or(bytes.min(max).max(512 << 10) as usize);
         bytes.max(rustix::param::page_size()).next_power_of_two()
     }
 
-    /// `is_first` has the kernel report maps, names and forks with this event.
+    /// `is_first` makes this the tracking event, which also gets the MMAP, COMM and FORK records.
     pub(super) fn attr(&self, event: &Event, is_first: bool) -> EventAttr {
         let mut attr = EventAttr {
             kind: event.kind,
@@ -164,29 +164,29 @@ impl Plan {
         if self.stacks.is_some() {
             attr.fields |= field::CALLCHAIN;
         }
-        if let Some(Stacks::Copied(bytes)) = self.stacks {
+        if let Some(Stacks::Dwarf(bytes)) = self.stacks {
             attr.fields |= field::REGS_USER | field::STACK_USER;
             attr.flags |= flag::EXCLUDE_CALLCHAIN_USER;
             (attr.user_registers, attr.user_stack) = (general_registers(), bytes);
         }
-        if is_known(0, read::LOST) {
+        if is_supported(0, read::LOST) {
             attr.read_format |= read::LOST;
         }
         if is_first {
             attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
             let newer = [flag::KSYMBOL, flag::BUILD_ID];
-            attr.flags |= newer.into_iter().filter(|&flag| is_known(flag, 0)).sum::<u64>();
+            attr.flags |= newer.into_iter().filter(|&flag| is_supported(flag, 0)).sum::<u64>();
         }
         attr
     }
 }
 
-fn is_known(flag: u64, read_format: u64) -> bool {
+fn is_supported(flag: u64, read_format: u64) -> bool {
     let flags = flag | flag::EXCLUDE_KERNEL;
     sys::is_understood(&EventAttr { flags, read_format, ..EventAttr::default() })
 }
 
-/// A bit for each register that an unwinder may need, as the kernel numbers them.
+/// The `sample_regs_user` mask: each register that an unwinder may need.
 fn general_registers() -> u64 {
     let first = |count: u32| (1 << count) - 1;
     match std::env::consts::ARCH {

@@ -1,5 +1,5 @@
-//! Looks at each record on its way out of the buffers: counts it, and drops the samples that were
-//! to be left out. Many events ignore some of those wishes; `cpu-clock` samples guests regardless.
+//! Counts the records that leave the ring buffers, and enforces the `exclude_` flags, which many
+//! events ignore: `cpu-clock` samples guests regardless.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ pub struct Totals {
     pub throttles: u64,
 }
 
-pub struct Sieve {
+pub struct RecordFilter {
     pub totals: Totals,
     /// The flags of the only event, or else of each by its ids.
     only: Option<u64>,
@@ -35,50 +35,51 @@ pub struct Sieve {
     guests: BTreeSet<i32>,
 }
 
-impl Sieve {
+impl RecordFilter {
     pub fn new(events: &[RecordedEvent]) -> Self {
         let ids = events.iter().flat_map(|it| it.ids.iter().map(|&id| (id, it.attr.flags)));
         let only = if let [event] = events { Some(event.attr.flags) } else { None };
         Self { totals: Totals::default(), only, by_id: ids.collect(), guests: BTreeSet::new() }
     }
 
-    /// Sifts the records of `batch` from the offset `start` on, and names each new guest.
-    pub fn sift(&mut self, batch: &mut Batch, start: usize) {
-        let (mut read, mut kept) = (start, start);
+    /// Filters the records of `batch` from the offset `start` on, and names each new guest.
+    pub fn apply(&mut self, batch: &mut Batch, start: usize) {
+        let (mut read, mut kept, mut new_guests) = (start, start, Vec::new());
         while let Some(record) = RawRecord::first(&batch.records[read..]) {
             let len = record.bytes.len();
-            let (is_wanted, new_guest) = self.judge(record).unwrap_or((true, None));
-            if let Some((pid, name)) = new_guest.and_then(|pid| Some((pid, guests::name(pid)?))) {
-                batch.guest(pid, name);
+            if self.accept(record, &mut new_guests).unwrap_or(true) {
+                if kept != read {
+                    batch.records.copy_within(read..read + len, kept);
+                }
+                kept += len;
             }
-            if is_wanted && kept != read {
-                batch.records.copy_within(read..read + len, kept);
-            }
-            kept += if is_wanted { len } else { 0 };
             read += len;
         }
         batch.records.truncate(kept);
+        for (pid, name) in new_guests.into_iter().filter_map(|it| Some((it, guests::name(it)?))) {
+            batch.guest(pid, name);
+        }
     }
 
-    /// Whether a sample is wanted, and its guest if that is new. `None` for any other record.
-    fn judge(&mut self, record: RawRecord) -> Option<(bool, Option<i32>)> {
+    /// Counts a record, and says whether to keep it. `None` if it cannot be parsed.
+    fn accept(&mut self, record: RawRecord, new_guests: &mut Vec<i32>) -> Option<bool> {
         match record.kind {
             kind::LOST => self.totals.lost += u64::from_ne_bytes(record.word(1)?),
             kind::THROTTLE => self.totals.throttles += 1,
-            kind::SAMPLE => return self.judge_sample(record),
+            kind::SAMPLE => return self.accept_sample(record, new_guests),
             _ => {}
         }
-        None
+        Some(true)
     }
 
-    fn judge_sample(&mut self, sample: RawRecord) -> Option<(bool, Option<i32>)> {
+    fn accept_sample(&mut self, sample: RawRecord, new_guests: &mut Vec<i32>) -> Option<bool> {
         let (flags, task) = match self.only {
             Some(flags) => (flags, sample.word(1)?),
             None => (*self.by_id.get(&u64::from_ne_bytes(sample.word(0)?))?, sample.word(2)?),
         };
         let pid = i32::from_ne_bytes(*task.first_chunk()?);
         let idle = if pid == 0 { flag::EXCLUDE_IDLE } else { 0 };
-        let against = match sample.misc & misc::CPUMODE {
+        let excluded_by = match sample.misc & misc::CPUMODE {
             misc::KERNEL => flag::EXCLUDE_HOST | flag::EXCLUDE_KERNEL | idle,
             misc::USER => flag::EXCLUDE_HOST | flag::EXCLUDE_USER,
             misc::HYPERVISOR => flag::EXCLUDE_HV,
@@ -86,13 +87,14 @@ impl Sieve {
             misc::GUEST_KERNEL | misc::GUEST_USER => flag::EXCLUDE_GUEST,
             _ => 0,
         };
-        if flags & against != 0 {
-            return Some((false, None));
+        if flags & excluded_by != 0 {
+            return Some(false);
         }
-        let is_guest = against == flag::EXCLUDE_GUEST;
+        let is_guest = excluded_by == flag::EXCLUDE_GUEST;
         self.totals.samples += 1;
         self.totals.guest_samples += u64::from(is_guest);
-        Some((true, (is_guest && self.guests.insert(pid)).then_some(pid)))
+        new_guests.extend((is_guest && self.guests.insert(pid)).then_some(pid));
+        Some(true)
     }
 }
 

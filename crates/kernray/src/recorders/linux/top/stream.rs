@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use kernray_capture::listen::{self, Failure, Line, Session};
+use kernray_capture::listen::{self, Channel, Failure, Session};
 use kernray_capture::vm::{self, End, Limits};
 use kernray_formats::stream::Slicer;
 use kernray_model::Note;
@@ -20,7 +20,7 @@ use super::watch::Source;
 use crate::input::Input;
 use crate::recorders::unix::machine::VirtualMachine;
 
-pub struct Target {
+pub struct StreamSource {
     sink: Sink,
     is_stopped: Arc<AtomicBool>,
     /// It returns why it ended.
@@ -30,35 +30,35 @@ pub struct Target {
 #[derive(Clone, Default)]
 struct Sink(Arc<Mutex<Slicer>>);
 
-impl Target {
+impl StreamSource {
     pub fn of_vm(machine: VirtualMachine, frequency: u32) -> Result<Self> {
-        let (log, last_words) = last_line()?;
+        let (log, last_logged) = last_line()?;
         Ok(Self::start(move |sink, interrupted| {
             let limits = Limits { frequency, duration: None, interrupted };
             // What the sampler would tell is in the stream too, and so among the notes.
             let end = machine.sample(sink, limits, Some(log), &|_| {}).map(|outcome| outcome.end);
-            let said = || {
-                let line = last_words.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
+            let detail = || {
+                let line = last_logged.recv_timeout(Duration::from_secs(1)).unwrap_or_default();
                 if line.is_empty() { line } else { format!("; its last line was: {line}") }
             };
             match end {
                 Ok(End::Exited(status)) if status.success() => Ok("QEMU ended".into()),
-                Ok(End::Exited(status)) => Ok(format!("QEMU ended ({status}){}", said())),
+                Ok(End::Exited(status)) => Ok(format!("QEMU ended ({status}){}", detail())),
                 Ok(End::Failed(error)) => Ok(format!("{:#}", anyhow::Error::from(error))),
                 Ok(End::GuestEnded | End::TimeUp | End::Interrupted) => {
                     Ok("the guest has ended".into())
                 }
-                Err(error) if error.is::<vm::Error>() => Err(anyhow!("{error:#}{}", said())),
+                Err(error) if error.is::<vm::Error>() => Err(anyhow!("{error:#}{}", detail())),
                 Err(error) => Err(error),
             }
         }))
     }
 
     /// The kernel's text is not shown.
-    pub fn of_line(source: listen::Source, line: Option<Line>, search: Search) -> Self {
+    pub fn of_channel(source: listen::Source, channel: Option<Channel>, search: Search) -> Self {
         Self::start(move |mut sink, interrupted| {
             let session =
-                Session { source: &source, line, search: &search, duration: None, interrupted };
+                Session { source: &source, channel, search: &search, duration: None, interrupted };
             let name = &source.address;
             Ok(match listen::listen(session, &mut sink, &mut |_| {}).failure {
                 Some(Failure::Reading(error) | Failure::Writing(error)) => {
@@ -81,7 +81,7 @@ impl Target {
     }
 }
 
-impl Source for Target {
+impl Source for StreamSource {
     fn take(&mut self) -> Result<Option<Input>> {
         let slice = self.sink.slicer().take();
         // Without a header, a few frames cannot be told from chance. More will come.
@@ -101,7 +101,7 @@ impl Source for Target {
 }
 
 /// A guest that was attached to must be left running, so this waits for the writer.
-impl Drop for Target {
+impl Drop for StreamSource {
     fn drop(&mut self) {
         self.is_stopped.store(true, Relaxed);
         self.writer.take().map(JoinHandle::join);
@@ -127,11 +127,11 @@ impl Write for Sink {
 
 /// A file that keeps only the last line written to it, and gives that once it is closed.
 fn last_line() -> io::Result<(File, Receiver<String>)> {
-    const LONGEST: u64 = 1024;
+    const MAX_LINE: u64 = 1024;
     let ((reader, writer), (sender, receiver)) = (io::pipe()?, mpsc::channel());
     thread::spawn(move || {
         let (mut reader, mut line, mut last) = (BufReader::new(reader), Vec::new(), String::new());
-        while let Ok(1..) = reader.by_ref().take(LONGEST).read_until(b'\n', &mut line) {
+        while let Ok(1..) = reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line) {
             if !line.trim_ascii().is_empty() {
                 last = String::from_utf8_lossy(line.trim_ascii()).into();
             }
