@@ -122,10 +122,10 @@ impl Files {
         let word = |it: &u64| it.to_le_bytes().into_iter().take(usize::from(arch.bits / 8));
         let bytes: Vec<u8> = self.addresses.iter().flat_map(word).collect();
         for &address in &self.addresses {
-            let mut registers = Registers::new(arch, address);
+            let mut registers = Registers::new(arch, RuntimeAddress(address));
             registers.is_thumb = self.addresses.len().is_multiple_of(2);
             (0..Registers::COUNT).for_each(|number| registers.set(number, STACK));
-            let mut stack = CopiedStack { start: STACK, bytes: &bytes };
+            let mut stack = CopiedStack { start: RuntimeAddress(STACK), bytes: &bytes };
             map.unwind(&registers, &mut stack, &mut Vec::new());
         }
         Some(())

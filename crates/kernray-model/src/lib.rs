@@ -5,7 +5,7 @@
 
 mod address;
 mod annotation;
-mod arch;
+pub mod arch;
 mod build_id;
 mod frame;
 mod idle;

@@ -1,20 +1,12 @@
 //! What goes into unwinding a stack, and what comes out.
 
-use crate::{Arch, Family, Location, RuntimeAddress};
+use crate::{Arch, Location, RuntimeAddress};
 
 /// A thread's general registers, by their DWARF numbers.
-///
-/// | | Numbers |
-/// |---|---|
-/// | x86-64 | rax rdx rcx rbx rsi rdi rbp rsp, then r8 to r15 |
-/// | i386 | eax ecx edx ebx esp ebp esi edi |
-/// | ARM | r0 to r14 |
-/// | arm64 | x0 to x30, then sp |
-/// | RISC-V | x0 to x31 |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Registers {
     pub arch: Arch,
-    pub pc: u64,
+    pub pc: RuntimeAddress,
     /// On 32-bit ARM: the T bit of the status register, which an M profile always has.
     pub is_thumb: bool,
     /// On an M profile: PSP, where an exception leaves the frame of a thread that runs on it.
@@ -26,7 +18,7 @@ pub struct Registers {
 impl Registers {
     pub const COUNT: u8 = 32;
 
-    pub fn new(arch: Arch, pc: u64) -> Self {
+    pub fn new(arch: Arch, pc: RuntimeAddress) -> Self {
         Self { arch, pc, is_thumb: false, process_stack: None, values: [0; _], known: 0 }
     }
 
@@ -52,54 +44,29 @@ impl Registers {
         }
     }
 
-    pub fn stack_pointer(&self) -> Option<u64> {
-        self.get(RegisterRoles::of(self.arch, self.is_thumb)?.stack)
-    }
-}
-
-/// The DWARF numbers of the registers that hold a stack together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RegisterRoles {
-    pub stack: u8,
-    pub frame: u8,
-    /// Where a call leaves the return address, unless it pushes it.
-    pub link: Option<u8>,
-}
-
-impl RegisterRoles {
-    /// `None` for an architecture that cannot be unwound.
-    #[inline]
-    pub fn of(arch: Arch, is_thumb: bool) -> Option<Self> {
-        let (stack, frame, link) = match (arch.family, arch.bits) {
-            (Family::X86, 64) => (7, 6, None),
-            (Family::X86, _) => (4, 5, None),
-            (Family::Arm, 64) => (31, 29, Some(30)),
-            (Family::Arm, _) => (13, if is_thumb { 7 } else { 11 }, Some(14)),
-            (Family::RiscV, _) => (2, 8, Some(1)),
-            _ => return None,
-        };
-        Some(Self { stack, frame, link })
+    pub fn stack_pointer(&self) -> Option<RuntimeAddress> {
+        self.get(self.arch.cpu()?.roles.stack).map(RuntimeAddress)
     }
 }
 
 /// The memory that a stack lies in. It is read a word at a time, so a slow one should buffer.
 pub trait Memory {
     /// Fills all of `buffer`, or says why the stack ends here.
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd>;
+    fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd>;
 }
 
 /// The top of a stack, as a sampler copied it.
 pub struct CopiedStack<'a> {
-    pub start: u64,
+    pub start: RuntimeAddress,
     pub bytes: &'a [u8],
 }
 
 impl Memory for CopiedStack<'_> {
     #[inline]
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd> {
+    fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {
         /// Further than this from the copy, an address is not on the same stack.
         const LARGEST_STACK: u64 = 8 << 20;
-        let offset = address.checked_sub(self.start).filter(|&offset| offset < LARGEST_STACK);
+        let offset = address.0.checked_sub(self.start.0).filter(|&offset| offset < LARGEST_STACK);
         let offset = offset.ok_or(StackEnd::Unreadable)? as usize;
         let bytes = self.bytes.get(offset..offset + buffer.len()).ok_or(StackEnd::Truncated)?;
         buffer.copy_from_slice(bytes);
@@ -110,7 +77,7 @@ impl Memory for CopiedStack<'_> {
 /// A frame further out than the sampled one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Caller {
-    /// Without a Thumb bit or a signature.
+    /// With the Thumb bit and the pointer-authentication bits stripped.
     pub address: RuntimeAddress,
     /// False for the instruction that a signal or interrupt stopped.
     pub is_return: bool,
@@ -177,7 +144,7 @@ impl StackEnd {
 
 /// Unwinds for a reader of recordings, which knows the mappings but not the files.
 pub trait Unwind: Sync {
-    /// Appends the callers, innermost first. `place` says what an address was in this sample.
+    /// Appends the callers, innermost first. `location` says what an address was in this sample.
     fn unwind(
         &self,
         registers: &Registers,

@@ -40,7 +40,7 @@ impl Excerpt {
     /// The aligned block of `len` bytes around an address.
     pub fn read(memory: &mut dyn Memory, address: u64, len: u64) -> Option<Self> {
         let (start, mut bytes) = (address - address % len, vec![0; len as usize]);
-        memory.read(start, &mut bytes).ok().map(|()| Self { start, bytes })
+        memory.read(RuntimeAddress(start), &mut bytes).ok().map(|()| Self { start, bytes })
     }
 }
 

@@ -118,7 +118,7 @@ impl Places {
 
     /// Finds out what a CPU is running, and returns the mode to record.
     pub fn observe(&mut self, cpu: &Cpu, memory: &mut dyn Memory) -> Mode {
-        let (address, space) = (cpu.registers.pc, self.space_of(cpu));
+        let (address, space) = (cpu.registers.pc.0, self.space_of(cpu));
         self.forget_departed(space, address, memory);
         if cpu.mode == Mode::User {
             self.check_program(space, address, memory);
@@ -149,7 +149,7 @@ impl Places {
     /// Firmware and boot loaders have a kernel's privilege, but run before it, and below where
     /// kernels put themselves or in the ROM just under 4 GiB.
     fn is_booting(&self, cpu: &Cpu) -> bool {
-        let address = cpu.registers.pc;
+        let address = cpu.registers.pc.0;
         let is_awaited = |it: &Image| it.code_len() > 0 && !it.holds(address, Shift::NONE);
         !self.booted_cpus.contains(&cpu.index)
             && matches!(address, ..0xc000_0000 | 0xff00_0000..=0xffff_ffff)

@@ -7,8 +7,8 @@ use kernray_formats::stream::wire::{
     self, Header, ImageKind, Link, Load, Mode, NoteKind, Sample, State, Unload,
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
+use kernray_model::RuntimeAddress;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
-use kernray_model::{Arch, RuntimeAddress};
 
 use super::guest::Kernel;
 use super::panic::PanicWatch;
@@ -60,7 +60,7 @@ impl<'a> Recorder<'a> {
     /// this call. Without it there is no stack. `time` is on the header's clock.
     pub fn sample(&mut self, cpu: &Cpu, time: u64, memory: Option<&mut dyn Memory>) -> Result<()> {
         let Cpu { index, registers, mode, interrupts_off, idle, ahead, weight, .. } = *cpu;
-        let (address, space) = (registers.pc.wrapping_add(ahead), self.places.space_of(cpu));
+        let (address, space) = (registers.pc.0.wrapping_add(ahead), self.places.space_of(cpu));
         let mut sample = Sample {
             cpu: index,
             mode,
@@ -74,9 +74,11 @@ impl<'a> Recorder<'a> {
         let (mut callers, mut values, mut stack) = (Vec::new(), Vec::new(), Vec::new());
         if let Some(memory) = memory {
             sample.mode = self.places.observe(cpu, memory);
-            let is_known = self.places.code_in(space).find(RuntimeAddress(registers.pc)).is_some();
+            let is_known = self.places.code_in(space).find(registers.pc).is_some();
             match registers.stack_pointer() {
-                Some(start) if !is_known && self.places.guest.kernel().is_none() => {
+                Some(RuntimeAddress(start))
+                    if !is_known && self.places.guest.kernel().is_none() =>
+                {
                     values.extend(numbered(&registers));
                     copy_stack(start, memory, &mut stack);
                     sample.state =
@@ -262,8 +264,8 @@ impl<'a> Recorder<'a> {
 
 fn numbered(registers: &Registers) -> impl Iterator<Item = (u16, u64)> {
     // On 32-bit ARM, the lowest bit of register 15 tells the instruction set.
-    let is_arm = registers.arch == Arch::ARM;
-    let pc = is_arm.then_some((15, registers.pc | u64::from(registers.is_thumb)));
+    let pc =
+        registers.arch.has_thumb().then_some((15, registers.pc.0 | u64::from(registers.is_thumb)));
     (0..Registers::COUNT)
         .filter_map(|number| Some((number.into(), registers.get(number)?)))
         .chain(pc)
@@ -273,7 +275,7 @@ fn copy_stack(start: u64, memory: &mut dyn Memory, stack: &mut Vec<u8>) {
     while (stack.len() as u64) < COPIED_STACK {
         let address = start.wrapping_add(stack.len() as u64);
         let piece = &mut [0; COPY_STEP as usize][(address % COPY_STEP) as usize..];
-        if memory.read(address, piece).is_err() {
+        if memory.read(RuntimeAddress(address), piece).is_err() {
             return;
         }
         stack.extend_from_slice(piece);

@@ -9,10 +9,6 @@ use super::cursor::Cursor;
 use super::history::HOST;
 use super::stack::Scene;
 
-/// Stands for the program counter among the DWARF numbers below.
-const PC: u8 = u8::MAX;
-const UNUSED: u8 = Registers::COUNT;
-
 /// One thread's unwinder.
 pub struct Unwinding<'a> {
     unwinder: &'a dyn Unwind,
@@ -58,8 +54,7 @@ impl<'a> Unwinding<'a> {
             .position(|frame| frame.unpack().mode == Mode::User)
         {
             Some(first) => callers.truncate(first),
-            None => callers
-                .push(frame(Caller { address: RuntimeAddress(registers.pc), is_return: false })),
+            None => callers.push(frame(Caller { address: registers.pc, is_return: false })),
         }
         self.callers.clear();
         let end = self.unwinder.unwind(&registers, &mut memory, &location, &mut self.callers);
@@ -85,32 +80,21 @@ impl<'a> UserState<'a> {
             2 => 64,
             _ => return None,
         };
-        let mut registers = Registers::new(Arch { family, bits }, 0);
+        let mut registers = Registers::new(Arch { family, bits }, RuntimeAddress(0));
+        // A 32-bit program on a 64-bit kernel has its own numbering.
+        let cpu = registers.arch.cpu()?;
         for index in (0..64).filter(|index| attr.user_registers >> index & 1 == 1) {
             let value = tail.u64()? & u64::MAX >> (64 - bits);
-            match dwarf_number(registers.arch, index) {
-                PC => registers.pc = value,
-                number => registers.set(number, value),
+            match (cpu.from_perf)(index) {
+                Some(number) if number == cpu.pc => registers.pc = RuntimeAddress(value),
+                Some(number) => registers.set(number, value),
+                None => {}
             }
         }
         let room = tail.u64()?;
         let copy = tail.take(room)?;
         let used = if room == 0 { 0 } else { tail.u64()?.min(room) };
         let state = Self { registers, stack: &copy[..used as usize], is_cut: used == room };
-        (registers.pc != 0).then_some(state)
-    }
-}
-
-/// From a register's number in perf. A 32-bit program on a 64-bit kernel has its own numbering.
-fn dwarf_number(arch: Arch, index: u8) -> u8 {
-    let at = usize::from(index);
-    match (arch.family, arch.bits, index) {
-        (Family::X86, 64, 0..8) => [0, 3, 2, 1, 4, 5, 6, 7][at],
-        (Family::X86, 64, 16..24) => index - 8,
-        (Family::X86, _, 0..8) => [0, 3, 1, 2, 6, 7, 5, 4][at],
-        (Family::X86, _, 8) | (Family::Arm, 32, 15) | (Family::Arm, 64, 32) => PC,
-        (Family::RiscV, _, 0) => PC,
-        (Family::Arm, 32, 0..15) | (Family::Arm, 64, 0..32) | (Family::RiscV, _, 1..32) => index,
-        _ => UNUSED,
+        (registers.pc.0 != 0).then_some(state)
     }
 }

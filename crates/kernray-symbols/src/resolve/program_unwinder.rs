@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{Arch, ImageId, ImageKind, Location, Recording, RuntimeAddress};
+use kernray_model::{ImageId, ImageKind, Location, Recording, RuntimeAddress};
 
 use super::claim::{Placed, Symbols};
 use super::{Context, Style, debug_file, program};
@@ -72,9 +72,9 @@ impl Unwind for ProgramUnwinder<'_> {
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
         let mut registers = *registers;
-        if registers.arch == Arch::ARM {
-            let by_symbols = || self.is_thumb(place(RuntimeAddress(registers.pc)));
-            registers.is_thumb = !registers.pc.is_multiple_of(4) || by_symbols() == Some(true);
+        if registers.arch.has_thumb() {
+            let by_symbols = || self.is_thumb(place(registers.pc));
+            registers.is_thumb = !registers.pc.0.is_multiple_of(4) || by_symbols() == Some(true);
         }
         walk(&registers, memory, &|address| self.code(place(address)), callers)
     }

@@ -6,8 +6,9 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, RegisterRule,
     RunTimeEndian, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
+use kernray_model::LinkAddress;
+use kernray_model::arch::CpuSpec;
 use kernray_model::unwind::Registers;
-use kernray_model::{Arch, Family, LinkAddress};
 
 use super::rule::{Base, Rule, Value};
 use crate::file::elf::Elf;
@@ -18,7 +19,9 @@ pub struct Cfi {
     bytes: Vec<u8>,
     is_eh_frame: bool,
     endian: RunTimeEndian,
-    arch: Arch,
+    cpu: &'static CpuSpec,
+    word: u8,
+    vendor: Vendor,
     bases: BaseAddresses,
     /// Each function's addresses and the offset of its entry, in order of address.
     functions: Vec<(Range<u64>, usize)>,
@@ -27,12 +30,15 @@ pub struct Cfi {
 impl Cfi {
     pub fn all_in(elf: &Elf) -> impl Iterator<Item = Self> {
         [".eh_frame", ".debug_frame"].into_iter().filter_map(|name| {
-            let section = elf.debug_section(name)?;
+            let (section, cpu) = (elf.debug_section(name)?, elf.arch()?.cpu()?);
             let mut cfi = Self {
                 bytes: elf.uncompressed(section)?,
                 is_eh_frame: name == ".eh_frame",
                 endian: elf.dwarf_endian(),
-                arch: elf.arch()?,
+                cpu,
+                word: elf.bits / 8,
+                // Only arm64 has pointer authentication, and the opcode that goes with it.
+                vendor: if cpu.signed_above.is_empty() { Vendor::Default } else { Vendor::AArch64 },
                 bases: BaseAddresses::default().set_eh_frame(section.address.0),
                 functions: Vec::new(),
             };
@@ -65,20 +71,16 @@ impl Cfi {
 
     fn eh_frame(&self) -> EhFrame<Slice<'_>> {
         let mut section = EhFrame::new(&self.bytes, self.endian);
-        section.set_address_size(self.arch.bits / 8);
-        section.set_vendor(self.vendor());
+        section.set_address_size(self.word);
+        section.set_vendor(self.vendor);
         section
     }
 
     fn debug_frame(&self) -> DebugFrame<Slice<'_>> {
         let mut section = DebugFrame::new(&self.bytes, self.endian);
-        section.set_address_size(self.arch.bits / 8);
-        section.set_vendor(self.vendor());
+        section.set_address_size(self.word);
+        section.set_vendor(self.vendor);
         section
-    }
-
-    fn vendor(&self) -> Vendor {
-        if self.arch == Arch::ARM64 { Vendor::AArch64 } else { Vendor::Default }
     }
 
     fn index<'a, S: UnwindSection<Slice<'a>>>(&self, section: &S) -> Vec<(Range<u64>, usize)> {
@@ -128,7 +130,8 @@ impl Cfi {
             CfaRule::Expression(value) => Value::Expression(code(value)?),
         };
         // In `.debug_frame`, LLVM gives all functions of a file the return column of the first.
-        let column = (self.pc_column().filter(|&it| row.register(it).is_some()))
+        let column = (self.cpu.roles.link.map(|_| gimli::Register(self.cpu.pc.into())))
+            .filter(|&pc| row.register(pc).is_some())
             .unwrap_or(fde.cie().return_address_register());
         let pc = value(column, &row.register(column).unwrap_or(RegisterRule::SameValue))?;
         let restored = row.registers().filter_map(|(register, rule)| {
@@ -140,25 +143,13 @@ impl Cfi {
         Some(Rule { cfa, pc, restored: restored.collect(), is_interrupt })
     }
 
-    /// The column for an interrupted address, where calls return by a link register.
-    fn pc_column(&self) -> Option<gimli::Register> {
-        const RISCV_ALTERNATE_RETURN: gimli::Register = gimli::Register(64);
-        match self.arch.family {
-            Family::Arm if self.arch.bits == 32 => Some(gimli::Arm::PC),
-            Family::Arm => Some(gimli::AArch64::PC),
-            Family::RiscV => Some(RISCV_ALTERNATE_RETURN),
-            _ => None,
-        }
-    }
-
     /// LLVM leaves `.cfi_signal_frame` out of `.debug_frame`, but an interrupt's frame also shows in
     /// where it has the program counter.
     fn could_be_call(&self, column: u16, pc: &Value) -> bool {
-        match (self.arch.family, pc) {
-            (Family::X86, &Value::At(Base::Cfa, at)) => at == -i64::from(self.arch.bits / 8),
-            (Family::Arm, _) if self.arch.bits == 32 => column < 15,
-            (Family::Arm | Family::RiscV, _) => column < Registers::COUNT.into(),
-            _ => true,
+        match (self.cpu.roles.link, pc) {
+            (Some(_), _) => usize::from(column) < self.cpu.general.len(),
+            (None, &Value::At(Base::Cfa, at)) => at == -i64::from(self.word),
+            (None, _) => true,
         }
     }
 }

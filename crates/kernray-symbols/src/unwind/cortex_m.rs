@@ -1,12 +1,12 @@
 //! The frame that a Cortex-M pushes when it takes an exception.
 
-use kernray_model::Arch;
+use kernray_model::RuntimeAddress;
+use kernray_model::arch::arm::{LR, SP};
 use kernray_model::unwind::{Registers, StackEnd};
 
 use super::rule::Words;
 
-const SP: u8 = 13;
-const PUSHED: [u8; 6] = [0, 1, 2, 3, 12, 14];
+const PUSHED: [u8; 6] = [0, 1, 2, 3, 12, LR];
 
 // The bits of EXC_RETURN, the value that a handler gets in place of a return address.
 const ON_PROCESS_STACK: u64 = 1 << 2;
@@ -16,14 +16,14 @@ const WITHOUT_CALLEE_SAVED: u64 = 1 << 5;
 const PADDED: u64 = 1 << 9;
 
 pub fn is_exception_return(registers: &Registers) -> bool {
-    registers.arch == Arch::ARM && registers.pc >= 0xffff_ff80
+    registers.pc.0 >= 0xffff_ff80 && registers.arch.has_thumb()
 }
 
 /// The registers of the code that the handler interrupted.
 pub fn interrupted(handler: &Registers, words: &mut Words) -> Result<Registers, StackEnd> {
-    let has = |bit| handler.pc & bit != 0;
+    let has = |bit| handler.pc.0 & bit != 0;
     // The link register holds all ones after a reset.
-    if handler.pc | 1 == 0xffff_ffff {
+    if handler.pc.0 | 1 == 0xffff_ffff {
         return Err(StackEnd::Complete);
     }
     let stack = if has(ON_PROCESS_STACK) { handler.process_stack } else { handler.get(SP) };
@@ -34,7 +34,7 @@ pub fn interrupted(handler: &Registers, words: &mut Words) -> Result<Registers, 
     for (register, address) in PUSHED.into_iter().zip((frame..).step_by(4)) {
         thread.set(register, words.word(address)?);
     }
-    thread.pc = words.word(frame + 0x18)? & !1;
+    thread.pc = RuntimeAddress(words.word(frame + 0x18)? & !1);
     thread.is_thumb = true;
     let padding = if words.word(frame + 0x1c)? & PADDED == 0 { 0 } else { 4 };
     thread.set(SP, frame + padding + if has(WITHOUT_FLOATS) { 0x20 } else { 0x68 });

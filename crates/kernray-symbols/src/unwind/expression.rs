@@ -2,7 +2,6 @@
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, RunTimeEndian, Value};
 use kernray_model::unwind::{Registers, StackEnd};
-use kernray_model::{Arch, Family};
 
 use super::rule::Words;
 
@@ -33,22 +32,14 @@ pub fn evaluate(
             }
             EvaluationResult::RequiresRegister { register, .. } => {
                 let value = match u8::try_from(register.0).or(Err(INVALID))? {
-                    number if Some(number) == pc_number(registers.arch) => registers.pc,
+                    number if registers.arch.cpu().is_some_and(|cpu| cpu.pc == number) => {
+                        registers.pc.0
+                    }
                     number => registers.get(number).ok_or(INVALID)?,
                 };
                 evaluation.resume_with_register(Value::Generic(value))
             }
             _ => return Err(INVALID),
         };
-    }
-}
-
-fn pc_number(arch: Arch) -> Option<u8> {
-    match (arch.family, arch.bits) {
-        (Family::X86, 64) => Some(16),
-        (Family::X86, _) => Some(8),
-        (Family::Arm, 64) => Some(32),
-        (Family::Arm, _) => Some(15),
-        _ => None,
     }
 }

@@ -7,18 +7,17 @@ mod cfi;
 mod cortex_m;
 mod exidx;
 mod expression;
-mod frame_pointer;
 mod orc;
 mod rule;
 mod rules;
 mod scan;
-mod sigreturn;
 mod walk;
 
 use std::sync::Arc;
 
+use kernray_model::arch::LinuxLayout;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{Arch, LinkAddress, Location, RuntimeAddress, Shift};
+use kernray_model::{LinkAddress, Location, RuntimeAddress, Shift};
 
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::{Code, walk};
@@ -55,12 +54,9 @@ impl CodeMap {
         memory: &mut dyn Memory,
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
-        // Modules lie within a call's reach of the kernel.
-        let reach = if registers.arch.bits == 64 { 2 << 30 } else { 32 << 20 };
-        let is_near_linux = |address: RuntimeAddress| {
-            // On 32-bit ARM they lie below it, and above it is only data.
-            let is_on_their_side = |start| address < start || registers.arch != Arch::ARM;
-            self.linux.is_some_and(|it| it.0.abs_diff(address.0) < reach && is_on_their_side(it))
+        let is_near_linux = |address| {
+            self.linux
+                .is_some_and(|it| LinuxLayout::is_in_module_reach(registers.arch, it, address))
         };
         let locate = |address| match self.find(address) {
             Some((image, address)) => Code::Known(image, address),

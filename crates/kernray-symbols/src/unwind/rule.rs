@@ -1,6 +1,8 @@
 //! How to get from one frame's registers to its caller's.
 
-use kernray_model::unwind::{Memory, RegisterRoles, Registers, StackEnd};
+use kernray_model::RuntimeAddress;
+use kernray_model::arch::{FrameRecord, RegisterRoles, SignalFrame};
+use kernray_model::unwind::{Memory, Registers, StackEnd};
 
 use super::expression;
 
@@ -51,7 +53,7 @@ impl Words<'_> {
     pub fn number(&mut self, address: u64, size: u8) -> Result<u64, StackEnd> {
         let mut bytes = [0; 8];
         let number = bytes.get_mut(..size.into()).ok_or(StackEnd::BadFrame)?;
-        self.memory.read(address, number)?;
+        self.memory.read(RuntimeAddress(address), number)?;
         if self.is_big_endian {
             number.reverse();
         }
@@ -71,6 +73,28 @@ impl Rule {
         Self { cfa, pc, restored, is_interrupt: false }
     }
 
+    /// For code of which nothing is known but that it may keep a frame pointer.
+    pub fn of_frame_record(record: &FrameRecord, frame_pointer: u8, word: u8) -> Self {
+        let (base, word) = (Base::Register(frame_pointer), i64::from(word));
+        Self::call(
+            Value::Sum(base, record.cfa * word),
+            Value::At(base, record.return_address * word),
+            vec![(frame_pointer, Value::At(base, record.caller_frame * word))],
+        )
+    }
+
+    pub fn of_signal_frame(frame: &SignalFrame, stack_pointer: u8, word: u8) -> Self {
+        let offsets = (frame.registers..).step_by(word.into());
+        Self {
+            cfa: Value::Sum(Base::Register(stack_pointer), 0),
+            pc: Value::At(Base::Cfa, frame.pc),
+            restored: (0..Registers::COUNT)
+                .zip(offsets.map(|at| Value::At(Base::Cfa, at)))
+                .collect(),
+            is_interrupt: true,
+        }
+    }
+
     /// Whether it is of the kind that an ordinary function has.
     pub fn is_plain(&self) -> bool {
         !self.is_interrupt && self.pc != Value::Unknown && matches!(self.cfa, Value::Sum(..))
@@ -88,7 +112,7 @@ impl Rule {
         }
         let cfa = self.cfa.evaluate(callee, None, words)?;
         let mut caller = *callee;
-        caller.pc = self.pc.evaluate(callee, Some(cfa), words)?;
+        caller.pc = RuntimeAddress(self.pc.evaluate(callee, Some(cfa), words)?);
         caller.set(roles.stack, cfa);
         let is_popped = |offset| Some(cfa.wrapping_add_signed(offset)) < callee.get(roles.stack);
         for (register, value) in &self.restored {

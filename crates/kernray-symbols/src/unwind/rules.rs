@@ -10,7 +10,7 @@ use super::cfi::Cfi;
 use super::exidx::ExceptionIndex;
 use super::orc::Orc;
 use super::rule::{Rule, Value};
-use super::{scan, sigreturn};
+use super::scan;
 use crate::CodeImage;
 
 const LONGEST_SCAN: u64 = 256 << 10;
@@ -68,7 +68,7 @@ impl Tables {
 
     fn find(&self, image: &CodeImage, arch: Arch, spot: Spot) -> Found {
         let inside = LinkAddress(spot.address.0.wrapping_sub(spot.is_return.into()));
-        let from_table = (sigreturn::rule(image, arch, spot.address))
+        let from_table = (signal_return(image, arch, spot.address))
             .or_else(|| self.rule(image, inside))
             .or_else(|| starts_the_program(image, inside).then_some(Rule::OUTERMOST));
         let needs_code = match &from_table {
@@ -104,6 +104,14 @@ impl Tables {
             .or_else(|| self.cfi.iter().find_map(|cfi| cfi.rule(address)))
             .or_else(|| self.exception_index.as_ref()?.rule(image.elves().next()?, address))
     }
+}
+
+/// The rule for the trampoline that a signal handler returns to.
+fn signal_return(image: &CodeImage, arch: Arch, address: LinkAddress) -> Option<Rule> {
+    let cpu = arch.cpu()?;
+    let frame = cpu.signal_frame.as_ref()?;
+    (image.bytes(address, frame.trampoline.len() as u64)? == frame.trampoline)
+        .then(|| Rule::of_signal_frame(frame, cpu.roles.stack, arch.bits / 8))
 }
 
 pub(super) fn starts_the_program(image: &CodeImage, address: LinkAddress) -> bool {

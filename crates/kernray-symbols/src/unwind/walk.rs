@@ -1,18 +1,17 @@
 //! Follows rules from frame to frame.
 
-use kernray_model::unwind::{Caller, Memory, RegisterRoles, Registers, StackEnd};
-use kernray_model::{Arch, LinkAddress, RuntimeAddress};
+use kernray_model::arch::RegisterRoles;
+use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
+use kernray_model::{LinkAddress, RuntimeAddress};
 
+use super::cortex_m;
 use super::rule::{Base, Rule, Value, Words};
 use super::rules::{Spot, starts_the_program};
-use super::{cortex_m, frame_pointer};
 use crate::CodeImage;
 use crate::table::PAGE;
 
 const MOST_FRAMES: usize = 512;
 const LARGEST_FRAME: u64 = 1 << 20;
-/// The sizes of address space that arm64 systems use. A signature fills the bits above.
-const ARM64_WIDTHS: [u32; 5] = [48, 47, 42, 39, 36];
 
 /// What lies at an address.
 #[derive(Clone, Copy)]
@@ -50,7 +49,7 @@ pub fn walk<'a>(
             descents.push((pc, stack));
         }
         if !cortex_m::is_exception_return(&caller.registers) {
-            callers.push(Caller { address: RuntimeAddress(pc), is_return: caller.is_return });
+            callers.push(Caller { address: pc, is_return: caller.is_return });
         }
         frame = caller;
     }
@@ -72,7 +71,7 @@ impl Frame<'_> {
 
     /// A trap handler is jumped to on a fresh stack, with any junk for a return address.
     fn is_above_stack(&self) -> bool {
-        self.registers.stack_pointer().is_some_and(|top| top.is_multiple_of(PAGE))
+        self.registers.stack_pointer().is_some_and(|top| top.0.is_multiple_of(PAGE))
     }
 
     fn is_in_code(&self) -> bool {
@@ -139,11 +138,12 @@ impl<'a> Walker<'a, '_> {
         let word = u64::from(self.words.size);
         let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0)?;
         // A register may hold a device's address, and reading there would disturb a live guest.
-        let is_on_stack = |top: u64| pointer.wrapping_sub(top) < LARGEST_FRAME;
+        let is_on_stack = |top: RuntimeAddress| pointer.wrapping_sub(top.0) < LARGEST_FRAME;
         if !frame.is_chained && !registers.stack_pointer().is_none_or(is_on_stack) {
             return None;
         }
-        frame_pointer::guesses(registers.arch, roles).find_map(|rule| {
+        registers.arch.cpu()?.frame_records.iter().find_map(|record| {
+            let rule = Rule::of_frame_record(record, roles.frame, self.words.size);
             let caller = self.apply(&rule, registers, roles).ok()?;
             let next = caller.registers.get(roles.frame)?;
             let is_likely = if caller.is_in_code() {
@@ -164,12 +164,12 @@ impl<'a> Walker<'a, '_> {
         roles: RegisterRoles,
     ) -> Result<Frame<'a>, StackEnd> {
         let mut caller = rule.apply(callee, roles, &mut self.words)?;
-        if caller.pc == 0 {
+        if caller.pc.0 == 0 {
             return Err(StackEnd::Complete);
         }
-        if caller.arch == Arch::ARM {
+        if caller.arch.has_thumb() {
             // An interrupted address does not tell its instruction set.
-            caller.is_thumb = caller.pc & 1 == 1 || rule.is_interrupt && callee.is_thumb;
+            caller.is_thumb = caller.pc.0 & 1 == 1 || rule.is_interrupt && callee.is_thumb;
         }
         let is_chained =
             matches!(rule.cfa, Value::Sum(Base::Register(base), _) if base == roles.frame);
@@ -177,28 +177,21 @@ impl<'a> Walker<'a, '_> {
     }
 
     fn frame(&self, mut registers: Registers, is_return: bool) -> Frame<'a> {
-        if registers.arch == Arch::ARM {
-            registers.pc &= !1;
-        }
+        registers.pc.0 &= !u64::from(registers.arch.has_thumb());
         // A call that never returns may be the last instruction of its image.
+        let back = u64::from(is_return);
         let locate =
-            |pc: u64| match (self.locate)(RuntimeAddress(pc.wrapping_sub(is_return.into()))) {
-                Code::Known(image, LinkAddress(address)) => {
-                    Code::Known(image, LinkAddress(address.wrapping_add(is_return.into())))
-                }
+            |pc: RuntimeAddress| match (self.locate)(RuntimeAddress(pc.0.wrapping_sub(back))) {
+                Code::Known(image, at) => Code::Known(image, LinkAddress(at.0.wrapping_add(back))),
                 code => code,
             };
         let mut code = locate(registers.pc);
-        if matches!(code, Code::Unmapped) && registers.arch == Arch::ARM64 && is_return {
-            let signed = registers.pc;
-            let is_upper_half = signed >> 55 & 1 == 1;
-            let stripped = ARM64_WIDTHS.map(|width| {
-                if is_upper_half { signed | !0 << width } else { signed & !(!0 << width) }
-            });
-            let mut places = stripped.into_iter().map(|pc| (pc, locate(pc)));
-            (registers.pc, code) = places
-                .find(|(_, code)| !matches!(code, Code::Unmapped))
-                .unwrap_or((stripped[0], code));
+        if matches!(code, Code::Unmapped) && is_return {
+            let mut stripped = registers.arch.strip_pointer_auth(registers.pc);
+            let widest = stripped.clone().next().unwrap_or(registers.pc);
+            registers.pc =
+                stripped.find(|&pc| !matches!(locate(pc), Code::Unmapped)).unwrap_or(widest);
+            code = locate(registers.pc);
         }
         Frame { registers, is_return, is_chained: false, code }
     }

@@ -1,8 +1,8 @@
 //! Which registers a stub has, from its target description or else from GDB's conventions.
 
-use kernray_model::{Arch, Family};
+use kernray_model::Arch;
 
-use crate::vm::{Cpu, Result};
+use crate::vm::Result;
 
 /// Real descriptions have a dozen files at most, and a false one must not go on for ever.
 const MOST_FILES: usize = 32;
@@ -55,46 +55,19 @@ impl Description {
 
     /// What GDB takes a stub to have that does not say.
     pub fn assume(&mut self, arch: Arch) {
-        let general = Cpu::general_registers(arch).unwrap_or_default();
-        let word = u16::from(arch.bits);
-        let mut add = |names: &[&str], bits| names.iter().for_each(|it| self.add(it, bits, None));
-        match (arch.family, arch.bits) {
-            (Family::X86, 64) => {
-                add(&["rax", "rbx", "rcx", "rdx"], word);
-                add(&general[4..], word);
-                add(&["rip"], word);
-                add(&["eflags", "cs"], 32);
-            }
-            (Family::X86, _) => add(&[general, &["eip", "eflags", "cs"]].concat(), word),
-            (Family::Arm, _) => {
-                add(&[general, &["pc"]].concat(), word);
-                if arch.bits == 32 {
-                    add(&["f0", "f1", "f2", "f3", "f4", "f5", "f6", "f7"], 96);
-                    add(&["fps"], 32);
-                }
-                add(&["cpsr"], 32);
-            }
-            (Family::RiscV, _) => add(&[general, &["pc"]].concat(), word),
-            _ => {}
+        for &(names, bits) in arch.cpu().map_or(&[][..], |cpu| cpu.gdb_order) {
+            names.iter().for_each(|name| self.add(name, bits, None));
         }
     }
 
     /// `None` for a machine that cannot be sampled, or is not described.
     pub fn arch(&self) -> Option<Arch> {
-        let bits = |name| Some(self.registers.iter().find(|it| it.name == name)?.bytes * 8);
-        let has = |name| bits(name).is_some();
-        let riscv = |bits| Some(Arch { family: Family::RiscV, bits });
-        match self.architecture.as_deref().unwrap_or_default() {
-            _ if has("rip") => Some(Arch::X86_64),
-            _ if has("eip") => Some(Arch::I386),
-            _ if has("cpsr") && has("x30") => Some(Arch::ARM64),
-            _ if has("cpsr") || has("xpsr") => Some(Arch::ARM),
-            _ if has("zero") && has("tp") => riscv(if bits("pc")? == 64 { 64 } else { 32 }),
-            _ if !self.registers.is_empty() => None,
-            "i386:x86-64" => Some(Arch::X86_64),
-            "aarch64" => Some(Arch::ARM64),
-            name => Arch::from_uname(name).filter(|&arch| Cpu::general_registers(arch).is_some()),
+        if self.registers.is_empty() {
+            return Arch::from_uname(self.architecture.as_ref()?).filter(|it| it.cpu().is_some());
         }
+        let register = |name: &str| self.registers.iter().find(|it| it.name == name);
+        let bits = |name: &str| Some(8 * register(name)?.bytes as u64);
+        Arch::all().find(|arch| arch.cpu().is_some_and(|cpu| (cpu.matches_description)(&bits)))
     }
 }
 

@@ -23,14 +23,14 @@ struct Field {
 impl Layout {
     /// `general_len` is the length of an answer to `g`.
     pub fn new(arch: Arch, description: Description, general_len: usize) -> Self {
-        let wanted = [Cpu::general_registers(arch).unwrap_or(&[]), Cpu::special_registers(arch)];
+        let wanted = arch.cpu().map(|cpu| [cpu.general, cpu.special].concat()).unwrap_or_default();
         let mut layout = Self { arch, requests: vec!["g".into()], fields: FxHashMap::default() };
         let mut registers = description.registers;
         registers.sort_by_key(|register| register.number);
         let mut offset = 0;
         for register in registers {
             let len = 2 * register.bytes;
-            if wanted.iter().any(|names| names.contains(&&*register.name)) {
+            if wanted.contains(&&*register.name) {
                 let mut field = Field { answer: 0, offset, len };
                 if offset + len > general_len {
                     field = Field { answer: layout.requests.len(), offset: 0, len };

@@ -102,7 +102,7 @@ fn layout(stub: &mut Stub, is_described: bool, likely: Option<Arch>) -> Result<L
     }
     let is_silent = description.registers.is_empty() && description.architecture.is_none();
     let arch = description.arch().or(likely.filter(|_| is_silent));
-    let Some(arch) = arch.filter(|&arch| Cpu::general_registers(arch).is_some()) else {
+    let Some(arch) = arch.filter(|arch| arch.cpu().is_some()) else {
         return Err(Error::Unsupported(match description.architecture {
             Some(name) => format!("the machine is {name}; kernray samples x86, ARM and RISC-V"),
             None => "the GDB stub does not say that its machine is x86, ARM or RISC-V; \

@@ -1,5 +1,6 @@
 //! A stopped CPU's memory, fetched a window at a time as the unwinder asks for it.
 
+use kernray_model::RuntimeAddress;
 use kernray_model::unwind::{Memory, StackEnd};
 
 use super::packet::from_hex;
@@ -81,7 +82,8 @@ impl<'a> RemoteMemory<'a> {
 }
 
 impl Memory for RemoteMemory<'_> {
-    fn read(&mut self, mut address: u64, mut buffer: &mut [u8]) -> Result<(), StackEnd> {
+    fn read(&mut self, address: RuntimeAddress, mut buffer: &mut [u8]) -> Result<(), StackEnd> {
+        let mut address = address.0;
         while !buffer.is_empty() {
             if self.digits_from(address).is_none() && self.failure.is_none() {
                 self.failure = self.fetch_around(address).err();

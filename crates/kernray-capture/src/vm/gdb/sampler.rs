@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
-use kernray_model::Family;
 
 use super::link::Link;
 use super::machine::Machine;
@@ -141,7 +140,7 @@ impl Sampler<'_> {
 
     fn follow_stacks(&mut self, cpus: &[Cpu]) {
         for (cpu, stack) in cpus.iter().zip(&mut self.stacks).filter(|_| self.stub.is_qemu) {
-            *stack = match (*stack, cpu.registers.stack_pointer()) {
+            *stack = match (*stack, cpu.registers.stack_pointer().map(|top| top.0)) {
                 (Stack::Seen(last) | Stack::Steady(last), Some(top)) if last.holds(top) => {
                     Stack::Steady(last)
                 }
@@ -166,8 +165,8 @@ impl Sampler<'_> {
 
     /// An x86 that halts with interrupts off is how many a kernel ends a panic.
     fn watch_for_halt(&mut self, cpus: &[Cpu]) -> Result<()> {
-        let is_x86 = self.machine.layout.arch.family == Family::X86;
-        let is_halted = is_x86 && cpus.iter().all(|cpu| cpu.idle && cpu.interrupts_off);
+        let can_hang = self.machine.layout.arch.cpu().is_some_and(|cpu| !cpu.wakes_while_masked);
+        let is_halted = can_hang && cpus.iter().all(|cpu| cpu.idle && cpu.interrupts_off);
         self.halted_samples = if is_halted { self.halted_samples + 1 } else { 0 };
         if self.halted_samples != HALTED_FOR_GOOD {
             return Ok(());
@@ -179,7 +178,7 @@ impl Sampler<'_> {
     /// Where the first few CPUs stand.
     fn describe(&self, cpus: &[Cpu]) -> String {
         let describe = |cpu: &Cpu| {
-            let (address, name) = (cpu.registers.pc, self.recorder.name_at(cpu.registers.pc));
+            let (address, name) = (cpu.registers.pc.0, self.recorder.name_at(cpu.registers.pc.0));
             let place =
                 name.map_or(format!("at {address:#x}"), |it| format!("in {it} ({address:#x})"));
             if cpus.len() == 1 { place } else { format!("CPU {} {place}", cpu.index) }

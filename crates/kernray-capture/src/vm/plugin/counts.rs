@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernray_formats::stream::wire::Mode;
-use kernray_model::Arch;
 use kernray_model::unwind::Registers;
+use kernray_model::{Arch, RuntimeAddress};
 
 use super::wire::Runs;
 use crate::vm::{Cpu, Recorder, Result};
@@ -83,7 +83,7 @@ impl Counts {
 impl Share {
     pub fn record(self, recorder: &mut Recorder, arch: Arch, time: u64) -> Result<()> {
         let mode = if self.is_known { Mode::Kernel } else { Mode::Unknown };
-        let cpu = Cpu::at(self.cpu, Registers::new(arch, self.address));
+        let cpu = Cpu::at(self.cpu, Registers::new(arch, RuntimeAddress(self.address)));
         recorder.sample(&Cpu { mode, weight: self.instructions, ..cpu }, time, None)
     }
 }

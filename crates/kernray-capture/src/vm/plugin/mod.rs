@@ -22,7 +22,7 @@ use self::counts::Counts;
 use self::stops::Stops;
 use self::wire::{Channel, Hello, Report};
 use super::{
-    Cpu, End, Error, Limits, Outcome, Qemu, QemuCommand, Recorder, Rendezvous, Result, Session,
+    End, Error, Limits, Outcome, Qemu, QemuCommand, Recorder, Rendezvous, Result, Session,
 };
 
 /// Empty if it could not be built for this platform.
@@ -47,7 +47,7 @@ pub fn gives_stacks(command: &QemuCommand) -> bool {
         };
         let (_qemu, stream) = start(&trial, NOMINAL_SPEED, &AtomicBool::new(false)).ok()?;
         let hello: Hello = Channel::new(&stream).receive().ok()?;
-        Some(hello.has_stacks && Cpu::general_registers(arch_of(&hello).ok()?).is_some())
+        Some(hello.has_stacks && arch_of(&hello).ok()?.cpu().is_some())
     };
     command.name().starts_with("qemu-system-")
         && accelerator(command).is_none()

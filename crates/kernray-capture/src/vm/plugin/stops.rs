@@ -2,8 +2,8 @@
 
 use std::os::unix::net::UnixStream;
 
-use kernray_model::Arch;
-use kernray_model::unwind::{Memory, RegisterRoles, Registers, StackEnd};
+use kernray_model::unwind::{Memory, Registers, StackEnd};
+use kernray_model::{Arch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 use super::wire::{Channel, Report, Request, Stop, little_endian};
@@ -28,14 +28,16 @@ impl Stops {
         let find =
             |name: &str| names.iter().position(|it| it.eq_ignore_ascii_case(name.as_bytes()));
         // A 64-bit QEMU also has 32-bit CPUs.
-        let arch = [self.arch, Arch { bits: 32, ..self.arch }].into_iter().find(|&arch| {
-            Cpu::general_registers(arch).is_some_and(|general| find(general[0]).is_some())
-        });
+        let arch = [self.arch, Arch { bits: 32, ..self.arch }]
+            .into_iter()
+            .find(|&arch| arch.cpu().is_some_and(|cpu| find(cpu.general[0]).is_some()));
         self.arch = arch.unwrap_or(self.arch);
-        let general = Cpu::general_registers(self.arch).unwrap_or_default();
-        let roles = RegisterRoles::of(self.arch, false);
-        let stack = roles.and_then(|roles| general.get(usize::from(roles.stack)));
-        let wanted = stack.into_iter().chain(general).chain(Cpu::special_registers(self.arch));
+        let wanted = self.arch.cpu().into_iter().flat_map(|cpu| {
+            [&cpu.general[usize::from(cpu.roles.stack)]]
+                .into_iter()
+                .chain(cpu.general)
+                .chain(cpu.special)
+        });
         let (chosen, indices): (Vec<_>, _) =
             wanted.filter_map(|&name| Some((name, find(name)? as u32))).unzip();
         self.layouts.insert(cpu, chosen.into_iter().zip(0..).collect());
@@ -55,13 +57,14 @@ impl Stops {
         };
         let recorded = match Cpu::read(stop.cpu, self.arch, &read) {
             Some(mut cpu) => {
-                cpu.registers.pc = block_start(stop.block, cpu.registers.pc);
+                cpu.registers.pc.0 = block_start(stop.block, cpu.registers.pc.0);
                 cpu.ahead = stop.address.wrapping_sub(stop.block);
                 let mut memory = GuestMemory { channel, stop, pages: FxHashMap::default() };
                 recorder.sample(&cpu, time, Some(&mut memory))
             }
             None => {
-                let cpu = Cpu::at(stop.cpu, Registers::new(self.arch, stop.address));
+                let cpu =
+                    Cpu::at(stop.cpu, Registers::new(self.arch, RuntimeAddress(stop.address)));
                 recorder.sample(&cpu, time, None)
             }
         };
@@ -105,10 +108,10 @@ impl GuestMemory<'_, '_> {
 }
 
 impl Memory for GuestMemory<'_, '_> {
-    fn read(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd> {
+    fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {
         let mut done = 0;
         while done < buffer.len() {
-            let bytes = self.starting_at(address.wrapping_add(done as u64));
+            let bytes = self.starting_at(address.0.wrapping_add(done as u64));
             let bytes = bytes.ok_or(StackEnd::Unreadable)?;
             let length = bytes.len().min(buffer.len() - done);
             buffer[done..][..length].copy_from_slice(&bytes[..length]);

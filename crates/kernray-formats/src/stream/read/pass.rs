@@ -172,8 +172,10 @@ impl<'a> Pass<'a> {
             let placed = self.scenes[number].location(address.0, mode);
             placed.unwrap_or(Location::Loaded(unplaced, address))
         };
-        let mut stack =
-            CopiedStack { start: sample.state.stack_address, bytes: sample.state.stack };
+        let mut stack = CopiedStack {
+            start: RuntimeAddress(sample.state.stack_address),
+            bytes: sample.state.stack,
+        };
         let end =
             unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &location, &mut callers);
         let callers = callers.into_iter().map(|caller| Caller {
@@ -287,11 +289,11 @@ impl<'a> Pass<'a> {
 }
 
 fn registers(arch: Arch, sample: &wire::Sample) -> Registers {
-    let mut registers = Registers::new(arch, sample.address);
-    registers.is_thumb = arch == Arch::ARM;
+    let mut registers = Registers::new(arch, RuntimeAddress(sample.address));
+    registers.is_thumb = arch.has_thumb();
     for &(number, value) in sample.state.registers {
         match u8::try_from(number) {
-            _ if arch == Arch::ARM && number == ARM_PC => registers.is_thumb = value & 1 == 1,
+            _ if arch.has_thumb() && number == ARM_PC => registers.is_thumb = value & 1 == 1,
             Ok(number) => registers.set(number, value),
             Err(_) => {}
         }

@@ -133,8 +133,10 @@ impl Elf {
             .iter()
             .any(|section| [".note.ABI-tag", ".gnu.version_r"].contains(&&*section.name));
         let is_hosted = needs_a_library || of_type(elf::PT_INTERP).next().is_some();
-        let (bits, family) =
-            (if header.is_type_64() { 64 } else { 32 }, family(header.e_machine(endian)));
+        let (bits, family) = (
+            if header.is_type_64() { 64 } else { 32 },
+            Family::from_elf_machine(header.e_machine(endian).0),
+        );
         let segments = of_type(elf::PT_LOAD).map(segment).collect();
         let entry = LinkAddress(header.e_entry(endian).into());
         drop(cache);
@@ -260,19 +262,5 @@ pub fn build_id_of(file: Blob) -> Option<BuildId> {
 pub fn build_id_in_notes(notes: &[u8]) -> Option<BuildId> {
     [Endianness::Little, Endianness::Big].into_iter().find_map(|endian| {
         build_id_in::<elf::FileHeader32<_>>(endian, NoteIterator::new(endian, 4, notes).ok()?)
-    })
-}
-
-fn family(machine: elf::Machine) -> Option<Family> {
-    Some(match machine {
-        elf::EM_386 | elf::EM_X86_64 => Family::X86,
-        elf::EM_ARM | elf::EM_AARCH64 => Family::Arm,
-        elf::EM_RISCV => Family::RiscV,
-        elf::EM_S390 => Family::S390,
-        elf::EM_PPC | elf::EM_PPC64 => Family::PowerPc,
-        elf::EM_MIPS => Family::Mips,
-        elf::EM_LOONGARCH => Family::LoongArch,
-        elf::EM_SPARC | elf::EM_SPARC32PLUS | elf::EM_SPARCV9 => Family::Sparc,
-        _ => return None,
     })
 }

@@ -15,7 +15,7 @@ mod x86;
 
 use std::collections::VecDeque;
 
-use kernray_model::unwind::RegisterRoles;
+use kernray_model::arch::RegisterRoles;
 use kernray_model::{Arch, Family};
 
 use self::instruction::{Flow, Instruction};

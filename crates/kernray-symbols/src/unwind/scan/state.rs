@@ -1,6 +1,7 @@
 //! What is known of a stack frame at one instruction. Every place counts from the CFA.
 
-use kernray_model::unwind::{RegisterRoles, Registers};
+use kernray_model::arch::RegisterRoles;
+use kernray_model::unwind::Registers;
 
 use super::instruction::Effect;
 use crate::unwind::rule::{Base, Rule, Value};
