@@ -10,6 +10,7 @@ mod output;
 mod replace;
 mod same;
 mod spool;
+pub mod text;
 
 pub use blob::{Blob, BlobReader};
 pub use compression::{Allowance, Compression};

@@ -23,7 +23,6 @@ mod unwind;
 pub use annotate::{Annotator, SourceRoot, SourceText};
 pub use code::{CodeImage, OpenError};
 pub use file::elf::{build_id_in_notes, build_id_of};
-pub use file::text::decode as decode_text;
 pub use pack::pack;
 pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
 pub use search::this_machine::own_vdso;

@@ -42,7 +42,8 @@ impl Lines {
     }
 }
 
-/// Takes out colours, flow control, and the NULs that a log saved as UTF-16 is half made of.
+/// Removes escape sequences and control characters. Frames may share the log, so it cannot be
+/// decoded as text; without its NULs, a line in UTF-16 is read too.
 fn clean(line: &mut Vec<u8>) {
     let mut is_escaped = false;
     line.retain(|&byte| {

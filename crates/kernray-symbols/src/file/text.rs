@@ -1,20 +1,6 @@
-//! Text as people save it.
+//! The lines, words and numbers of a symbol list.
 
-/// UTF-8 without a byte-order mark, from that or from UTF-16, which PowerShell's `>` writes.
-pub fn decode(mut bytes: Vec<u8>) -> Vec<u8> {
-    let from_utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16_lossy(&units).into_bytes()
-    };
-    match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes),
-        [1..=127, 0, 1..=127, 0, 1..=127, 0, ..] => from_utf16(&bytes, u16::from_le_bytes),
-        [0, 1..=127, 0, 1..=127, 0, 1..=127, ..] => from_utf16(&bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, ..] => bytes.split_off(3),
-        _ => bytes,
-    }
-}
+pub use kernray_files::text::decode;
 
 /// For `str::lines`, which knows no lone carriage return.
 pub fn with_newlines(text: &[u8]) -> String {

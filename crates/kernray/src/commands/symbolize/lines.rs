@@ -1,8 +1,10 @@
 //! Standard input as batches of lines: all that have arrived, without waiting for more. So a file
 //! is answered in bulk, and a program that asks one line at a time gets each answer at once.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::sync::mpsc::{self, Receiver};
+use std::io::{self, Read};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+
+use kernray_files::text;
 
 const CHUNK: usize = 1 << 20;
 /// Bounds what is held in memory, and with it a batch.
@@ -18,33 +20,17 @@ impl Batches {
     /// Reading starts at once, beside whatever the caller does next.
     pub fn of_standard_input() -> Self {
         let (sender, chunks) = mpsc::sync_channel(MOST_CHUNKS);
-        std::thread::spawn(move || {
-            let mut input = BufReader::with_capacity(CHUNK, io::stdin().lock());
-            let mut is_first = true;
-            while let Some(chunk) =
-                next_chunk(&mut input, std::mem::take(&mut is_first)).transpose()
-            {
-                let is_last = chunk.is_err();
-                if sender.send(chunk).is_err() || is_last {
-                    break;
-                }
-            }
-        });
+        std::thread::spawn(move || send_chunks(&sender).map_err(|error| sender.send(Err(error))));
         Self { chunks, pending: Vec::new() }
     }
 }
 
-fn next_chunk(input: &mut BufReader<impl Read>, is_first: bool) -> io::Result<Option<Vec<u8>>> {
-    let mut chunk = input.fill_buf()?.to_vec();
-    input.consume(chunk.len());
-    if is_first {
-        // UTF-16 comes from a saved file, which can be read whole.
-        if chunk.iter().take(2).any(|&byte| byte == 0 || byte == 0xff) {
-            input.read_to_end(&mut chunk)?;
-        }
-        chunk = kernray_symbols::decode_text(chunk);
-    }
-    Ok(Some(chunk).filter(|chunk| !chunk.is_empty()))
+fn send_chunks(sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    let (mut input, mut buffer) = (text::decoder(io::stdin().lock())?, vec![0; CHUNK]);
+    while let len @ 1.. = input.read(&mut buffer)?
+        && sender.send(Ok(buffer[..len].into())).is_ok()
+    {}
+    Ok(())
 }
 
 impl Iterator for Batches {
