@@ -13,8 +13,8 @@ use crate::Error;
 
 const MANIFEST: &str = "kernray-bundle.json";
 const VERSION: u32 = 1;
-const LARGEST_MANIFEST: u64 = 16 << 20;
-const MOST_FILES: usize = 65_536;
+const MAX_MANIFEST: u64 = 16 << 20;
+const MAX_FILES: usize = 65_536;
 
 pub struct Bundle {
     /// When the recording was written, in seconds since 1970.
@@ -85,19 +85,19 @@ impl Bundle {
                 cut_member = Some(archive.slice(start, archive.len() - start)?);
                 break;
             }
-            Error::at_most(MOST_FILES, members.len(), "files")?;
+            Error::at_most(MAX_FILES, members.len(), "files")?;
             members.push(archive.slice(start, entry.size())?);
             end = start + entry.size();
         }
         let mut members = members.into_iter();
-        let json = members.next().ok_or(damaged(0))?.head(LARGEST_MANIFEST)?;
+        let json = members.next().ok_or(damaged(0))?.head(MAX_MANIFEST)?;
         let Versioned { version } = serde_json::from_slice(&json).map_err(|_| damaged(0))?;
         if version > VERSION.into() {
             return Err(Error::TooNew(version.try_into().unwrap_or(u32::MAX)));
         }
         let Manifest { written, recording, symbols, .. } =
             serde_json::from_slice(&json).map_err(|_| damaged(0))?;
-        Error::at_most(MOST_FILES, symbols.len(), "files")?;
+        Error::at_most(MAX_FILES, symbols.len(), "files")?;
         let mut bundle = Self { written, parts: Vec::new(), symbols: Vec::new() };
         let what_is_left = |bundle| if is_cut { Ok(bundle) } else { Err(damaged(end)) };
         for name in recording {

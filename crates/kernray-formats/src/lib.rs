@@ -1,5 +1,6 @@
 //! Internal to kernray: readers and writers of recordings.
 
+mod address_space;
 pub mod bundle;
 mod error;
 pub mod oops;

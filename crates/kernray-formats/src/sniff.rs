@@ -5,6 +5,7 @@ use kernray_files::text;
 use crate::Error;
 
 const RECORD: &str = "name a file written by `perf record`";
+const UNPACK: &str = "unpack it and name the recording inside";
 const SYMBOLS: &str = "give it with --symbols-from, and the recording with -i";
 
 pub fn not_a_recording(head: &[u8]) -> Error {
@@ -17,13 +18,9 @@ pub fn not_a_recording(head: &[u8]) -> Error {
     let (seems, advice) = match head {
         [] => ("empty", "the recorder wrote nothing, so look at what it printed and record again"),
         [0x7f, b'E', b'L', b'F', ..] => ("an ELF file", SYMBOLS),
-        [b'P', b'K', 3, 4, ..] => ("a zip archive", "unpack it and name the recording inside"),
-        [b'B', b'Z', b'h', ..] => {
-            ("compressed with bzip2", "unpack it and name the recording inside")
-        }
-        _ if head.get(257..262) == Some(b"ustar") => {
-            ("a tar archive", "unpack it and name the recording inside")
-        }
+        [b'P', b'K', 3, 4, ..] => ("a zip archive", UNPACK),
+        [b'B', b'Z', b'h', ..] => ("compressed with bzip2", UNPACK),
+        _ if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
         _ if head.iter().all(|&byte| byte == 0) => {
             ("all zeros", "the machine may have stopped before it was written out, so record again")
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kernray_formats::stream::wire::{NoteKind, VERSION};
-use kernray_formats::stream::{Health, Item, Parser, Piece, Record, Splitter, arch_of};
+use kernray_formats::stream::{Health, Item, Parser, Record, Splitter, Token, arch_of};
 use kernray_model::BuildId;
 use kernray_symbols::Search;
 use rustc_hash::FxHashSet;
@@ -59,15 +59,15 @@ impl<'a> Receiver<'a> {
         let (mut splitter, mut parser) =
             (std::mem::take(&mut self.splitter), std::mem::take(&mut self.parser));
         let mut messages = Vec::new();
-        splitter.push(bytes, |piece| {
-            let (Piece::Text(bytes) | Piece::Frame(bytes) | Piece::Damaged(bytes)) = piece;
+        splitter.push(bytes, |token| {
+            let (Token::Text(bytes) | Token::Frame(bytes) | Token::Damaged(bytes)) = token;
             self.unsaved.extend(bytes);
-            match piece {
-                Piece::Text(text) => self.unshown.extend(text),
-                Piece::Damaged(junk) => self.garbled += junk.len() as u64,
-                Piece::Frame(_) => {}
+            match token {
+                Token::Text(text) => self.unshown.extend(text),
+                Token::Damaged(junk) => self.garbled += junk.len() as u64,
+                Token::Frame(_) => {}
             }
-            parser.push(piece, &mut |item| self.observe(&item, &mut messages));
+            parser.push(token, &mut |item| self.observe(&item, &mut messages));
         });
         (self.splitter, self.parser) = (splitter, parser);
         self.save(out)?;

@@ -19,17 +19,17 @@ pub struct Attr {
     pub user_registers: u64,
     pub user_stack_size: u32,
     /// 0 for the system's limit.
-    pub deepest_chain: u16,
+    pub max_stack: u16,
 }
 
 impl Attr {
     /// The first published size, which a size of 0 stands for.
-    const LEAST_SIZE: u32 = 64;
+    const MIN_SIZE: u32 = 64;
 
     /// Reads an attribute and leaves the cursor after it, whatever its size.
     pub fn parse(cursor: &mut Cursor) -> Option<Self> {
         let kind = cursor.u32()?;
-        let size = cursor.u32()?.max(Self::LEAST_SIZE);
+        let size = cursor.u32()?.max(Self::MIN_SIZE);
         let endian = cursor.endian();
         let mut body = endian.cursor(cursor.take(u64::from(size) - 8)?);
         let (config, period_or_frequency, fields, read_format) =
@@ -51,7 +51,7 @@ impl Attr {
             branch_format: at(72).u64().unwrap_or(0),
             user_registers: at(80).u64().unwrap_or(0),
             user_stack_size: at(88).u32().unwrap_or(0),
-            deepest_chain: at(108).u16().unwrap_or(0),
+            max_stack: at(108).u16().unwrap_or(0),
         })
     }
 
@@ -98,7 +98,7 @@ impl Attrs {
         &self.list
     }
 
-    /// Records that perf made up have the id 0, and count as the first event's.
+    /// Records that perf synthesised have the id 0, and count as the first event's.
     #[inline]
     pub fn index_of_id(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).copied().or((id == 0 || self.by_id.is_empty()).then_some(0))

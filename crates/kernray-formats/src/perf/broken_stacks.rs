@@ -12,29 +12,29 @@ use super::attr::Attr;
 use super::history::HOST;
 
 /// The most that a record has room for.
-const LARGEST_COPY: u32 = 65528;
+const MAX_COPY: u32 = 65528;
 /// Linux's default for `kernel.perf_event_max_stack`.
-const USUAL_DEPTH: u16 = 127;
+const DEFAULT_MAX_STACK: u16 = 127;
 /// Fewer broken stacks than this say little about the code.
-const FEWEST: u64 = 10;
+const MIN_STACKS: u64 = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Fault {
+enum Cause {
     Unwound(StackEnd),
     NoFramePointers,
     TooDeep,
 }
 
-/// Counts the samples whose stacks are broken, by the fault and the image that it lies in.
+/// Counts the samples whose stacks are broken, by the cause and the image that it lies in.
 #[derive(Default)]
 pub struct BrokenStacks {
-    counts: FxHashMap<(Fault, Option<ImageId>), u64>,
+    counts: FxHashMap<(Cause, Option<ImageId>), u64>,
 }
 
 impl BrokenStacks {
     pub fn add_unwound(&mut self, end: StackEnd, outermost: &PackedFrame) {
         if end != StackEnd::Complete {
-            self.count(Fault::Unwound(end), outermost.unpack().location.image());
+            self.count(Cause::Unwound(end), outermost.unpack().location.image());
         }
     }
 
@@ -47,19 +47,19 @@ impl BrokenStacks {
         {
             return;
         }
-        let deepest = if attr.deepest_chain == 0 { USUAL_DEPTH } else { attr.deepest_chain };
+        let max_stack = if attr.max_stack == 0 { DEFAULT_MAX_STACK } else { attr.max_stack };
         let callers_image = callers.first().and_then(|caller| caller.unpack().location.image());
         let leaf = leaf.unpack();
         // A sample in the kernel has its callers there, whatever the program has.
         match (leaf.machine, leaf.mode, leaf.location.image(), callers_image) {
-            (HOST, Mode::User, image @ Some(_), None) => self.count(Fault::NoFramePointers, image),
-            _ if 1 + callers.len() == usize::from(deepest) => self.count(Fault::TooDeep, None),
+            (HOST, Mode::User, image @ Some(_), None) => self.count(Cause::NoFramePointers, image),
+            _ if 1 + callers.len() == usize::from(max_stack) => self.count(Cause::TooDeep, None),
             _ => {}
         }
     }
 
-    fn count(&mut self, fault: Fault, image: Option<ImageId>) {
-        *self.counts.entry((fault, image)).or_default() += 1;
+    fn count(&mut self, cause: Cause, image: Option<ImageId>) {
+        *self.counts.entry((cause, image)).or_default() += 1;
     }
 
     pub fn absorb(&mut self, other: Self) {
@@ -68,30 +68,30 @@ impl BrokenStacks {
 
     pub fn notes(self, recording: &Recording, attrs: &[Attr]) -> Vec<Note> {
         let mut counts: Vec<_> = self.counts.into_iter().collect();
-        counts.sort_unstable_by_key(|&((fault, image), count)| (fault, Reverse(count), image));
-        let note = |group: &[((Fault, Option<ImageId>), u64)]| {
-            let ((fault, image), _) = group[0];
+        counts.sort_unstable_by_key(|&((cause, image), count)| (cause, Reverse(count), image));
+        let note = |group: &[((Cause, Option<ImageId>), u64)]| {
+            let ((cause, image), _) = group[0];
             let count: u64 = group.iter().map(|&(_, count)| count).sum();
             let percent = 100 * count / recording.records.max(1);
             // Some libraries lack frame pointers nearly everywhere.
-            let least = if fault == Fault::NoFramePointers { 20 } else { 1 };
+            let least = if cause == Cause::NoFramePointers { 20 } else { 1 };
             let severity = if percent >= 50 { Severity::Warning } else { Severity::Info };
-            let (code, cause, fix) = fault.describe(attrs);
+            let (code, phrase, fix) = cause.describe(attrs);
             let whole = counted(recording.records, "stack");
-            let mut message = format!("{} of {whole} end {cause}", grouped(count));
-            if let Some(image) = image.filter(|_| fault.is_the_codes()) {
+            let mut message = format!("{} of {whole} end {phrase}", grouped(count));
+            if let Some(image) = image.filter(|_| cause.depends_on_the_image()) {
                 let most = if group.len() > 1 { "most often " } else { "" };
                 message += &format!(", {most}in {}", recording.images[image].path);
             }
-            (count >= FEWEST && percent >= least)
+            (count >= MIN_STACKS && percent >= least)
                 .then(|| Note { severity, ..Note::info(code, message) }.samples(count).fix(fix))
         };
         counts.chunk_by(|a, b| a.0.0 == b.0.0).filter_map(note).collect()
     }
 }
 
-impl Fault {
-    fn is_the_codes(self) -> bool {
+impl Cause {
+    fn depends_on_the_image(self) -> bool {
         !matches!(
             self,
             Self::Unwound(StackEnd::Truncated | StackEnd::Unreadable | StackEnd::TooDeep)
@@ -119,9 +119,9 @@ impl Fault {
             }
         };
         let fix = match end {
-            StackEnd::Truncated if copied < LARGEST_COPY => format!(
+            StackEnd::Truncated if copied < MAX_COPY => format!(
                 "record with `--call-graph dwarf,{}`, which copies more than these {} bytes",
-                (4 * copied).clamp(8192, LARGEST_COPY),
+                (4 * copied).clamp(8192, MAX_COPY),
                 grouped(copied.into())
             ),
             StackEnd::Truncated => {
@@ -130,7 +130,7 @@ impl Fault {
             StackEnd::NoFile => {
                 "give the file with `--symbols-from FILE`, or the machine's files with `--symfs DIR`".into()
             }
-            StackEnd::Unreadable => "none: Linux cannot copy a stack whose pages are absent, as in `exec` or a page fault".into(),
+            StackEnd::Unreadable => "none: Linux cannot copy a stack whose pages are absent, as in `exec` or a page cause".into(),
             StackEnd::TooDeep => "none is needed: only the outermost callers are missing".into(),
             _ => "give the debug file with `--symbols-from FILE`, or compile with `-fasynchronous-unwind-tables`".into(),
         };

@@ -44,15 +44,8 @@ impl Change {
                     }
                     let _protection_and_flags = body.u64()?;
                 }
-                Self::Map(Map {
-                    cpumode: header.cpumode(),
-                    pid,
-                    range,
-                    offset,
-                    path: body.c_string(),
-                    inode,
-                    build_id,
-                })
+                let (cpumode, path) = (header.cpumode(), body.c_string());
+                Self::Map(Map { cpumode, pid, range, offset, path, inode, build_id })
             }
             kind::COMM => {
                 let is_exec = header.misc & misc::COMM_EXEC != 0;
@@ -64,13 +57,8 @@ impl Change {
                 if header.kind == kind::EXIT {
                     return Some(Self::Exit { pid, tid });
                 }
-                Self::Fork {
-                    pid,
-                    tid,
-                    parent_pid,
-                    parent_tid,
-                    inherits_maps: header.misc & misc::FORK_EXEC == 0,
-                }
+                let inherits_maps = header.misc & misc::FORK_EXEC == 0;
+                Self::Fork { pid, tid, parent_pid, parent_tid, inherits_maps }
             }
             kind::KSYMBOL => {
                 let range = range(body.u64()?, body.u32()?.into());

@@ -7,7 +7,7 @@ use super::abi::{branch, field};
 use super::attr::Attr;
 use super::cursor::Cursor;
 use super::history::HOST;
-use super::stack::Scene;
+use super::stack::Locator;
 
 /// One thread's unwinder.
 pub struct Unwinding<'a> {
@@ -34,16 +34,16 @@ impl<'a> Unwinding<'a> {
         &mut self,
         leaf: PackedFrame,
         callers: &mut Vec<PackedFrame>,
-        scene: &Scene,
+        locator: &Locator,
         attr: &Attr,
         tail: Cursor,
     ) -> Option<StackEnd> {
         if leaf.unpack().machine != HOST {
             return None;
         }
-        let family = scene.history.machines[HOST].arch?.family;
+        let family = locator.history.machines[HOST].arch?.family;
         let UserState { registers, stack: bytes, is_cut } = UserState::parse(attr, family, tail)?;
-        let location = |address| scene.location_in_process(address);
+        let location = |address| locator.location_in_process(address);
         let frame = |Caller { address, is_return }| -> PackedFrame {
             Frame { machine: HOST, location: location(address), mode: Mode::User, is_return }.into()
         };

@@ -16,10 +16,10 @@ use super::history::{History, Thread};
 use super::record::RecordHeader;
 use super::sample::{Counters, RawSample};
 use super::scan::{Chunk, Scan, position};
-use super::stack::Scene;
+use super::stack::Locator;
 use crate::Progress;
 
-/// What one thread, or all of them, found.
+/// What one thread, or all of them, decoded.
 pub struct Decoded {
     pub tally: Tally,
     pub records: u64,
@@ -41,7 +41,7 @@ pub fn decode(
     let is_serial = scan.attrs.list().iter().any(|attr| attr.has(field::READ));
     let threads = if is_serial { 1 } else { rayon::current_num_threads().min(scan.chunks.len()) };
     let (next, all) = (AtomicUsize::new(0), Mutex::new(Decoded::new(detail)));
-    let hand_in = |found| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(found);
+    let merge = |decoded| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(decoded);
     let work = || -> io::Result<()> {
         let mut decoder = Decoder::new(scan, history, detail);
         decoder.unwinding = unwinder.map(Unwinding::new);
@@ -51,11 +51,11 @@ pub fn decode(
             scan.blobs[chunk.blob].fill(chunk.range.start, &mut buffer)?;
             decoder.add_chunk(chunk, &buffer);
             progress.advance(buffer.len() as u64);
-            if decoder.found.tally.is_full(threads) {
-                hand_in(decoder.take());
+            if decoder.decoded.tally.is_full(threads) {
+                merge(decoder.take());
             }
         }
-        hand_in(decoder.found);
+        merge(decoder.decoded);
         Ok(())
     };
     (0..threads).into_par_iter().try_for_each(|_| work())?;
@@ -91,7 +91,7 @@ struct Decoder<'a> {
     /// The last value of each counter, by its id and, where threads inherit it, the thread.
     counters: FxHashMap<(u64, i32), u64>,
     unwinding: Option<Unwinding<'a>>,
-    found: Decoded,
+    decoded: Decoded,
 }
 
 impl<'a> Decoder<'a> {
@@ -107,14 +107,14 @@ impl<'a> Decoder<'a> {
             callers,
             counters,
             unwinding: None,
-            found: Decoded::new(detail),
+            decoded: Decoded::new(detail),
         }
     }
 
     fn take(&mut self) -> Decoded {
-        // Its task's id would mean nothing to the next tally.
+        // Task ids belong to one tally, so the cached one must go.
         self.thread = Thread::default();
-        std::mem::replace(&mut self.found, Decoded::new(self.detail))
+        std::mem::replace(&mut self.decoded, Decoded::new(self.detail))
     }
 
     fn add_chunk(&mut self, chunk: &Chunk, bytes: &[u8]) {
@@ -124,13 +124,10 @@ impl<'a> Decoder<'a> {
                 bytes.get(offset + RecordHeader::SIZE..offset + usize::from(header.size))
         {
             if header.kind == kind::SAMPLE {
-                match self.add_sample(
-                    header,
-                    body,
-                    position(chunk.blob, chunk.range.start + offset as u64),
-                ) {
-                    Some(()) => self.found.records += 1,
-                    None => self.found.malformed += 1,
+                let position = position(chunk.blob, chunk.range.start + offset as u64);
+                match self.add_sample(header, body, position) {
+                    Some(()) => self.decoded.records += 1,
+                    None => self.decoded.malformed += 1,
                 }
             }
             offset += usize::from(header.size);
@@ -145,31 +142,31 @@ impl<'a> Decoder<'a> {
         let attr = &scan.attrs.list()[event];
         let raw = RawSample::parse(attr, body)?;
         if let Some(time) = raw.time {
-            self.found.earliest = self.found.earliest.min(time);
-            self.found.latest = self.found.latest.max(time);
+            self.decoded.earliest = self.decoded.earliest.min(time);
+            self.decoded.latest = self.decoded.latest.max(time);
         }
 
         let time = raw.time.filter(|_| self.is_timed).unwrap_or(position);
         if !self.thread.is(raw.pid, raw.tid, time) || self.task.0 != raw.cpu {
             self.switch_to(raw.pid, raw.tid, raw.cpu, time);
         }
-        let scene = Scene { history, thread: &self.thread, time, detail };
-        let leaf = scene.leaf(header.cpumode(), raw.address)?;
+        let locator = Locator { history, thread: &self.thread, time, detail };
+        let leaf = locator.leaf(header.cpumode(), raw.address)?;
         if detail.stacks {
             self.callers.clear();
-            scene.add_callers(leaf, &mut self.callers, raw.chain, scan.endian, &scan.deferred);
+            locator.add_callers(leaf, &mut self.callers, raw.chain, scan.endian, &scan.deferred);
             if !attr.copies_stacks() {
-                self.found.broken.add_chain(attr, leaf, &self.callers);
+                self.decoded.broken.add_chain(attr, leaf, &self.callers);
             } else if let Some(unwinding) = &mut self.unwinding
                 && let Some(end) =
-                    unwinding.add_callers(leaf, &mut self.callers, &scene, attr, raw.tail)
+                    unwinding.add_callers(leaf, &mut self.callers, &locator, attr, raw.tail)
             {
-                self.found.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
+                self.decoded.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
             }
         }
 
         let task = self.task.1;
-        // Made in each branch, it need not be put together in memory.
+        // A closure, so that the common branch keeps the sample in registers.
         let sample = || Sample {
             event: event.into(),
             task,
@@ -180,7 +177,7 @@ impl<'a> Decoder<'a> {
             ..Sample::default()
         };
         if raw.counters.is_empty() {
-            self.found.tally.add(sample(), leaf, &self.callers);
+            self.decoded.tally.add(sample(), leaf, &self.callers);
         } else {
             self.add_counters(sample(), leaf, raw.counters, attr.is(flag::INHERIT));
         }
@@ -190,10 +187,8 @@ impl<'a> Decoder<'a> {
     #[cold]
     fn switch_to(&mut self, pid: i32, tid: i32, cpu: i32, time: u64) {
         self.thread = self.history.thread(pid, tid, time);
-        self.task = (
-            cpu,
-            self.found.tally.task(Task { comm: self.thread.comm, pid, tid, cpu, idle: false }),
-        );
+        let task = Task { comm: self.thread.comm, pid, tid, cpu, idle: false };
+        self.task = (cpu, self.decoded.tally.task(task));
     }
 
     /// A group sampled by its leader gives a sample for each member whose count rose.
@@ -205,7 +200,7 @@ impl<'a> Decoder<'a> {
         counters: Counters,
         is_per_thread: bool,
     ) {
-        let (Scan { endian, attrs, .. }, tally) = (self.scan, &mut self.found.tally);
+        let (Scan { endian, attrs, .. }, tally) = (self.scan, &mut self.decoded.tally);
         let tid = if is_per_thread { self.thread.tid } else { 0 };
         let mut own = sample;
         for (id, value) in counters.iter().map(|(id, value)| (endian.u64(id), endian.u64(value))) {

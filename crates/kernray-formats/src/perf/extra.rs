@@ -23,7 +23,7 @@ pub enum Part {
     /// An [`Item`] as JSON.
     Item = 1,
     /// The next piece of a file.
-    Piece = 2,
+    Data = 2,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +35,7 @@ pub enum Item {
         arch: String,
         events: Vec<String>,
     },
-    /// Describes the pieces since the item before.
+    /// Describes the file whose data came since the item before.
     File {
         size: u64,
         #[serde(flatten)]
@@ -54,9 +54,9 @@ pub struct Extras {
     pub guest_names: BTreeMap<i32, String>,
     /// There was a start, and no end.
     pub is_unfinished: bool,
-    pieces: Spool,
+    data: Spool,
     is_too_new: bool,
-    trouble: Option<io::Error>,
+    error: Option<io::Error>,
 }
 
 impl Extras {
@@ -69,17 +69,17 @@ impl Extras {
         let (part, len) = (body.u16()?, body.u32()?);
         let bytes = body.take(len.into())?;
         let outcome = match part {
-            _ if part == Part::Piece as u16 => self.pieces.write_all(bytes),
+            _ if part == Part::Data as u16 => self.data.write_all(bytes),
             _ if part == Part::Item as u16 => {
-                let pieces = std::mem::take(&mut self.pieces);
-                self.add_item(serde_json::from_slice(bytes).ok()?, pieces, features)
+                let data = std::mem::take(&mut self.data);
+                self.add_item(serde_json::from_slice(bytes).ok()?, data, features)
             }
             _ => Ok(()),
         };
-        outcome.map_err(|error| self.trouble = Some(error)).ok()
+        outcome.map_err(|error| self.error = Some(error)).ok()
     }
 
-    fn add_item(&mut self, item: Item, pieces: Spool, features: &mut Features) -> io::Result<()> {
+    fn add_item(&mut self, item: Item, data: Spool, features: &mut Features) -> io::Result<()> {
         match item {
             Item::Start { hostname, release, arch, events } => {
                 features.header.hostname.get_or_insert(hostname);
@@ -90,8 +90,8 @@ impl Extras {
                 }
                 self.is_unfinished = true;
             }
-            Item::File { size, label } if size == pieces.position() => {
-                self.files.push((label, pieces.finish()?));
+            Item::File { size, label } if size == data.position() => {
+                self.files.push((label, data.finish()?));
             }
             Item::File { label, .. } => {
                 return Err(io::Error::other(format!("a part of {} is missing", label.path)));
@@ -103,7 +103,7 @@ impl Extras {
     }
 
     pub fn note(&self) -> Option<Note> {
-        let (cause, fix) = match &self.trouble {
+        let (cause, fix) = match &self.error {
             _ if self.is_too_new => ("a newer kernray saved them".into(), "upgrade kernray"),
             Some(error) => (error.to_string(), "copy the recording again, or record again"),
             None => return None,

@@ -13,11 +13,11 @@ pub struct Features {
     /// In the order of the attributes.
     pub event_names: Vec<String>,
     pub tracepoint_names: FxHashMap<u64, String>,
-    pub build_ids: Vec<BuildIdEntry>,
+    pub build_ids: Vec<BuildIdRecord>,
     pub notes: Vec<Note>,
 }
 
-pub struct BuildIdEntry {
+pub struct BuildIdRecord {
     pub pid: i32,
     pub cpumode: u16,
     pub path: String,
@@ -73,7 +73,7 @@ impl Features {
 
     fn add_build_ids(&mut self, mut table: Cursor) -> Option<()> {
         const FIXED: u64 = 28;
-        let mut sound = true;
+        let mut is_well_formed = true;
         while let (Some(_), Some(misc), Some(size)) = (table.u32(), table.u16(), table.u16()) {
             let name_len =
                 table.rest().iter().skip(FIXED as usize).take_while(|&&byte| byte != 0).count()
@@ -86,11 +86,11 @@ impl Features {
             };
             // Some writers state a size that leaves out the padding that they write.
             let agrees = stated > FIXED + name_len && ends_there(stated);
-            sound &= agrees;
-            let Some(entry) = table.take(if agrees { stated } else { padded }) else { break };
-            self.add_build_id(misc, table.endian().cursor(entry));
+            is_well_formed &= agrees;
+            let Some(record) = table.take(if agrees { stated } else { padded }) else { break };
+            self.add_build_id(misc, table.endian().cursor(record));
         }
-        if !sound {
+        if !is_well_formed {
             let message =
                 "the recording's table of build ids is malformed, so some files cannot be verified";
             self.notes.push(Note::info("bad-build-ids", message));
@@ -102,7 +102,7 @@ impl Features {
         let (pid, id) = (body.i32()?, body.take(24)?);
         let len = if flags & misc::BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
         let id = BuildId::new(&id[..usize::from(len)])?;
-        self.build_ids.push(BuildIdEntry {
+        self.build_ids.push(BuildIdRecord {
             pid,
             cpumode: flags & misc::CPUMODE,
             path: body.c_string(),
@@ -139,6 +139,6 @@ impl Features {
     }
 }
 
-fn starts_build_id(mut entry: Cursor) -> bool {
-    matches!((entry.u32(), entry.u16(), entry.u16()), (Some(0 | 67), Some(1..), Some(37..)))
+fn starts_build_id(mut record: Cursor) -> bool {
+    matches!((record.u32(), record.u16(), record.u16()), (Some(0 | 67), Some(1..), Some(37..)))
 }

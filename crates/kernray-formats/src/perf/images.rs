@@ -10,13 +10,17 @@ use rustc_hash::FxHashMap;
 
 use super::abi::misc;
 use super::change::Map;
-use super::features::BuildIdEntry;
+use super::features::BuildIdRecord;
+use super::history::HOST;
 
 const KERNEL: &str = "[kernel.kallsyms]";
+/// How the names of memory that no file backs begin.
+const ANONYMOUS: [&str; 8] =
+    ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:", "[anon", "[heap]", "[stack"];
 
 #[derive(Default)]
 pub struct Images {
-    list: Vec<Image>,
+    pub list: Vec<Image>,
     by_identity: FxHashMap<(MachineId, String, Option<BuildId>, ImageKind), ImageId>,
 }
 
@@ -43,23 +47,13 @@ impl Images {
     pub fn of_user_map(
         &mut self,
         map: &Map,
-        born: u64,
+        started: u64,
         is_64_bit_host: bool,
     ) -> (ImageId, Option<FileOffset>) {
         let path = map.path.trim_end_matches(" (deleted)");
-        let is_anonymous = [
-            "//anon",
-            "/dev/zero",
-            "/anon_hugepage",
-            "/SYSV",
-            "/memfd:",
-            "[anon",
-            "[heap]",
-            "[stack",
-        ];
         let (kind, path, offset) =
-            if path.is_empty() || is_anonymous.iter().any(|prefix| path.starts_with(prefix)) {
-                (ImageKind::Anonymous { pid: map.pid, born }, "[anon]", None)
+            if path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)) {
+                (ImageKind::Anonymous { pid: map.pid, born: started }, "[anon]", None)
             } else if path == "[vdso]" {
                 let is_compat = is_64_bit_host && map.range.end.0 <= 1 << 32;
                 (ImageKind::Vdso, if is_compat { "[vdso32]" } else { path }, Some(FileOffset(0)))
@@ -67,7 +61,7 @@ impl Images {
                 let offset = FileOffset(map.offset);
                 (ImageKind::Program { inode: map.inode, offset }, path, Some(offset))
             };
-        (self.intern(MachineId(0), kind, path, map.build_id, &map.range), offset)
+        (self.intern(HOST, kind, path, map.build_id, &map.range), offset)
     }
 
     pub fn of_kernel_symbol(
@@ -81,13 +75,8 @@ impl Images {
             () if function.starts_with("kprobe") => "[kprobes]",
             () => "[ftrace]",
         };
-        self.push(Image {
-            machine: MachineId(0),
-            kind: ImageKind::Generated { function },
-            path: path.into(),
-            build_id: None,
-            range: range.clone(),
-        })
+        let (kind, range) = (ImageKind::Generated { function }, range.clone());
+        self.push(Image { machine: HOST, kind, path: path.into(), build_id: None, range })
     }
 
     fn intern(
@@ -121,54 +110,41 @@ impl Images {
     }
 
     fn kernel(&mut self, machine: MachineId) -> &mut Image {
-        let id = self.intern(
-            machine,
-            ImageKind::Kernel { anchor: None },
-            KERNEL,
-            None,
-            &Range::default(),
-        );
+        let kind = ImageKind::Kernel { anchor: None };
+        let id = self.intern(machine, kind, KERNEL, None, &Range::default());
         &mut self.list[id]
     }
 
     /// Gives the images their ids from the recording's table.
     pub fn identify(
         &mut self,
-        table: &[BuildIdEntry],
-        machine_of: impl Fn(&BuildIdEntry) -> Option<MachineId>,
+        table: &[BuildIdRecord],
+        machine_of: impl Fn(&BuildIdRecord) -> Option<MachineId>,
     ) {
         let mut ids = FxHashMap::<(MachineId, String), Vec<BuildId>>::default();
-        for entry in table {
-            let Some(machine) = machine_of(entry) else { continue };
-            let in_kernel = matches!(entry.cpumode, misc::KERNEL | misc::GUEST_KERNEL);
-            if in_kernel && is_module(&entry.path) {
-                ids.entry((machine, module_name(&entry.path))).or_default().push(entry.id);
+        for record in table {
+            let Some(machine) = machine_of(record) else { continue };
+            let in_kernel = matches!(record.cpumode, misc::KERNEL | misc::GUEST_KERNEL);
+            if in_kernel && is_module(&record.path) {
+                ids.entry((machine, module_name(&record.path))).or_default().push(record.id);
             } else if !in_kernel {
-                ids.entry((machine, entry.path.clone())).or_default().push(entry.id);
-            } else if !entry.path.starts_with("bpf_") {
+                ids.entry((machine, record.path.clone())).or_default().push(record.id);
+            } else if !record.path.starts_with("bpf_") {
                 // If perf found a vmlinux, the kernel's id is filed under that path.
-                self.kernel(machine).build_id.get_or_insert(entry.id);
+                self.kernel(machine).build_id.get_or_insert(record.id);
             }
         }
-        let key = |image: &Image| {
-            (
-                image.machine,
-                if image.kind == ImageKind::Module {
-                    module_name(&image.path)
-                } else {
-                    image.path.clone()
-                },
-            )
+        let key = |image: &Image| match image.kind {
+            ImageKind::Module => (image.machine, module_name(&image.path)),
+            _ => (image.machine, image.path.clone()),
         };
         // The table goes by path, so it says nothing where one path was two files: a program
         // rebuilt while recording, or one in a container.
         let mut files = FxHashMap::<_, u32>::default();
-        for image in self
-            .list
-            .iter()
-            .filter(|image| matches!(image.kind, ImageKind::Program { inode: Some(_), .. }))
-        {
-            *files.entry(key(image)).or_default() += 1;
+        for image in &self.list {
+            if let ImageKind::Program { inode: Some(_), .. } = image.kind {
+                *files.entry(key(image)).or_default() += 1;
+            }
         }
         for image in self.list.iter_mut().filter(|image| image.build_id.is_none()) {
             let key = key(image);
@@ -184,12 +160,11 @@ impl Images {
     /// Some versions of perf write one module's id into the next one's map. Neither can be trusted.
     pub fn drop_shared_module_ids(&mut self) -> Option<Note> {
         let mut owners = FxHashMap::<_, Vec<usize>>::default();
-        for (index, image) in
-            self.list.iter().enumerate().filter(|(_, image)| image.kind == ImageKind::Module)
-        {
-            owners.entry(image.build_id.map(|id| (image.machine, id))).or_default().push(index);
+        for (index, image) in self.list.iter().enumerate() {
+            if let (ImageKind::Module, Some(id)) = (&image.kind, image.build_id) {
+                owners.entry((image.machine, id)).or_default().push(index);
+            }
         }
-        owners.remove(&None);
         let name = |index: usize| module_name(&self.list[index].path);
         let mut shared: Vec<usize> = owners
             .into_values()
@@ -209,13 +184,9 @@ impl Images {
                 .fix("to choose a module's file yourself, add `--symbols-from MODULE.ko`")
         })
     }
-
-    pub fn finish(self) -> Vec<Image> {
-        self.list
-    }
 }
 
-pub fn is_kernel(path: &str) -> bool {
+fn is_kernel(path: &str) -> bool {
     path.starts_with("[kernel.") || path.starts_with("[guest.kernel")
 }
 

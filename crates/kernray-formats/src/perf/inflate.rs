@@ -34,7 +34,7 @@ impl Inflater {
         let mut input = body.take(len).unwrap_or(body.rest());
         while let Some(decoder) = &mut self.decoder {
             let Ok(status) = decoder.run_on_buffers(input, &mut self.buffer) else {
-                self.break_off();
+                self.abandon();
                 break;
             };
             allowance.spend(status.bytes_written as u64)?;
@@ -48,7 +48,7 @@ impl Inflater {
         Ok(())
     }
 
-    pub fn break_off(&mut self) {
+    pub fn abandon(&mut self) {
         self.decoder = None;
     }
 

@@ -19,10 +19,10 @@ pub struct Layout {
     pub records: Range<u64>,
     pub features: Vec<(u64, Vec<u8>)>,
     pub is_directory: bool,
-    pub flaw: Option<Flaw>,
+    pub truncation: Option<Truncation>,
 }
 
-pub enum Flaw {
+pub enum Truncation {
     /// The recorder never came back to fill in the header.
     Unfinished,
     /// kernray never wrote its closing record.
@@ -56,7 +56,7 @@ impl Layout {
             records: PIPE_HEADER_SIZE..blob.len(),
             features: Vec::new(),
             is_directory: false,
-            flaw: None,
+            truncation: None,
         };
         if header.u64().ok_or_else(cut)? == PIPE_HEADER_SIZE {
             return Ok(layout);
@@ -76,9 +76,10 @@ impl Layout {
         layout.is_directory = features.contains(&feature::DIRECTORY);
         layout.records = records.start.min(blob.len())..blob.len();
         if records.is_empty() {
-            layout.flaw = Some(Flaw::Unfinished);
+            layout.truncation = Some(Truncation::Unfinished);
         } else if records.end > blob.len() {
-            layout.flaw = Some(Flaw::CutInRecords { missing: records.end - blob.len() });
+            layout.truncation =
+                Some(Truncation::CutInRecords { missing: records.end - blob.len() });
         } else {
             layout.records.end = records.end;
             layout.read_features(blob, &features);
@@ -106,7 +107,7 @@ impl Layout {
             match section(&mut self.endian.cursor(&entry))
                 .filter(|section| section.end <= blob.len())
             {
-                None => self.flaw = Some(Flaw::CutInFeatures),
+                None => self.truncation = Some(Truncation::CutInFeatures),
                 Some(section) if number <= feature::EVENT_NAMES => {
                     self.features.extend(read(blob, &section).map(|bytes| (number, bytes)));
                 }

@@ -6,16 +6,16 @@ use kernray_model::Note;
 use kernray_model::words::{counted, grouped};
 
 use super::abi::kind;
-use super::layout::Flaw;
+use super::layout::Truncation;
 use super::record::Record;
 
 #[derive(Default)]
 pub struct Losses {
-    pub flaw: Option<Flaw>,
+    pub truncation: Option<Truncation>,
     /// Compressed bytes that could not be decoded.
     pub abandoned: u64,
     damaged_bytes: u64,
-    damaged_places: Vec<String>,
+    damaged_ranges: Vec<String>,
     cuts: Vec<String>,
     lost_records: u64,
     lost_samples: u64,
@@ -27,7 +27,7 @@ impl Losses {
     pub fn add_damage(&mut self, name: &str, range: Range<u64>, end: u64) {
         self.damaged_bytes += range.end - range.start;
         let until = if range.end == end { "the end".into() } else { grouped(range.end) };
-        self.damaged_places
+        self.damaged_ranges
             .push(format!("from byte {} to {until} of {name}", grouped(range.start)));
     }
 
@@ -53,7 +53,7 @@ impl Losses {
     /// `read` samples were decoded, and `malformed` ones had a sound header but no sound body.
     pub fn notes(&self, read: u64, malformed: u64) -> Vec<Note> {
         let mut notes: Vec<Note> =
-            self.truncation(read).into_iter().chain(self.damage(malformed)).collect();
+            self.truncation_note(read).into_iter().chain(self.damage_note(malformed)).collect();
         // The two kinds of record count the same loss.
         let lost = self.lost_records.max(self.lost_samples);
         if lost > 0 {
@@ -85,22 +85,22 @@ impl Losses {
         notes
     }
 
-    fn truncation(&self, read: u64) -> Option<Note> {
+    fn truncation_note(&self, read: u64) -> Option<Note> {
         const COPY: &str =
             "if this is a copy, copy it again; otherwise check the recorder's disk for room";
-        let (cause, fix) = match self.flaw {
-            Some(Flaw::Unfinished) => (
+        let (cause, fix) = match self.truncation {
+            Some(Truncation::Unfinished) => (
                 "the recorder was killed or is still running: its last samples and its table of build ids are missing".into(),
                 "stop perf with Ctrl-C or `kill -INT`, which lets it finish the file",
             ),
-            Some(Flaw::Interrupted) => (
+            Some(Truncation::Interrupted) => (
                 "the recorder was killed, ran out of room or is still running: its last samples are missing".into(),
                 "stop `kernray record` with Ctrl-C or `kill`, and check its disk for room",
             ),
-            Some(Flaw::CutInRecords { missing }) => {
+            Some(Truncation::CutInRecords { missing }) => {
                 (format!("the file is cut short: {} of records and its table of build ids are missing", counted(missing, "byte")), COPY)
             }
-            Some(Flaw::CutInFeatures) => ("the file is cut short in its closing description, after the last sample".into(), COPY),
+            Some(Truncation::CutInFeatures) => ("the file is cut short in its closing description, after the last sample".into(), COPY),
             None if self.cuts.is_empty() => return None,
             None => ("the recording ends in the middle of a record".to_string(), COPY),
         };
@@ -115,9 +115,9 @@ impl Losses {
         )
     }
 
-    fn damage(&self, malformed: u64) -> Option<Note> {
+    fn damage_note(&self, malformed: u64) -> Option<Note> {
         let mut parts = Vec::new();
-        if let [first, others @ ..] = &self.damaged_places[..] {
+        if let [first, others @ ..] = &self.damaged_ranges[..] {
             let more = if others.is_empty() {
                 String::new()
             } else {

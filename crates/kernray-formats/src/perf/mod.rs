@@ -22,7 +22,6 @@ mod record;
 mod sample;
 mod scan;
 mod skim;
-mod space;
 mod stack;
 mod walk;
 pub mod write;
@@ -33,7 +32,7 @@ use kernray_model::{Detail, Event, Recording};
 
 use self::features::Features;
 use self::history::History;
-use self::layout::{Flaw, Layout};
+use self::layout::{Layout, Truncation};
 use self::scan::Scan;
 use crate::bundle::Label;
 use crate::{Error, Progress, sniff};
@@ -68,7 +67,7 @@ impl PerfData {
 
         progress.restart(main.len() + parts.iter().map(|(_, blob)| blob.len()).sum::<u64>());
         let mut scan = Scan::new(endian, layout.attrs, features, allowance);
-        scan.losses.flaw = layout.flaw;
+        scan.losses.truncation = layout.truncation;
         scan.add_file("the file", main, layout.records.clone(), progress)?;
         for (name, blob) in parts {
             let records = 0..blob.len();
@@ -82,7 +81,7 @@ impl PerfData {
         }
         Error::at_most_of_each(scan.attrs.list().len(), scan.guests.len())?;
         if scan.extras.is_unfinished {
-            scan.losses.flaw.get_or_insert(Flaw::Interrupted);
+            scan.losses.truncation.get_or_insert(Truncation::Interrupted);
         }
         scan.features.notes.extend(scan.extras.note());
         let mut history =

@@ -30,7 +30,7 @@ impl RecordHeader {
 
     /// Whether this is a header that perf is known to write. Few other bytes look like one.
     #[inline]
-    pub fn is_familiar(self) -> bool {
+    pub fn is_known(self) -> bool {
         match self.kind {
             kind::MMAP..=kind::CALLCHAIN_DEFERRED => self.size >= 8 && self.size.is_multiple_of(8),
             kind::FINISHED_ROUND | kind::FINISHED_INIT => self.size == 8,

@@ -31,7 +31,7 @@ pub struct Chunk {
     pub range: Range<u64>,
 }
 
-/// A record's place in the order of all records, for recordings without times.
+/// A record's position in the order of all records, for recordings without times.
 pub fn position(blob: usize, offset: u64) -> u64 {
     (blob as u64) << 48 | offset
 }
@@ -117,14 +117,14 @@ impl Scan {
         inflater: &mut Option<Inflater>,
         progress: &Progress,
     ) -> io::Result<()> {
-        let leaps = skim::leaps(&blob, self.endian, &records, progress)?;
-        let mut walker = Walker::new(&blob, self.endian, records.clone()).with_leaps(&leaps);
+        let runs = skim::sample_runs(skim::PART, &blob, self.endian, &records, progress)?;
+        let mut walker = Walker::new(&blob, self.endian, records.clone()).skipping(&runs);
         let mut chunk = records.start..records.start;
         while let Some(step) = walker.step()? {
             let record = match step {
                 Step::Record(record) => record,
                 Step::Damage(range) => {
-                    inflater.iter_mut().for_each(Inflater::break_off);
+                    inflater.iter_mut().for_each(Inflater::abandon);
                     self.losses.add_damage(name, range, records.end);
                     continue;
                 }
@@ -150,7 +150,7 @@ impl Scan {
                 kind::SAMPLE if record.header.is_guest() => {
                     self.guests.extend(self.attrs.pid_of_sample(record.body))
                 }
-                kind::SAMPLE => chunk.end = walker.pass_host_samples(),
+                kind::SAMPLE => chunk.end = walker.skip_host_samples(),
                 compressed if is_compressed(compressed) => {
                     get_or_start(inflater)?.feed(compressed, record.body, &mut self.allowance)?;
                     chunk.end = record.offset;
@@ -180,9 +180,8 @@ impl Scan {
             kind::FEATURE => self.features.add(body.u64()?, body)?,
             kind::BUILD_ID => self.features.add_build_id(record.header.misc, body)?,
             kind::TRACING_DATA => {
-                self.features.add_tracepoints(
-                    &blob.read(record.end(), record.header.trailing(body)).ok()?,
-                )?;
+                let data = blob.read(record.end(), record.header.trailing(body)).ok()?;
+                self.features.add_tracepoints(&data)?;
             }
             kind::EVENT_TYPE if body.rest().starts_with(extra::SIGNATURE) => {
                 body.take(extra::SIGNATURE.len() as u64)?;

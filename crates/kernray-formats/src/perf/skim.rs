@@ -1,7 +1,7 @@
 //! Finds the long runs of samples on all CPUs, so that the serial walk need not read them.
 //!
 //! A thread begins in the middle of the file, and may take for a record what is none. That does no
-//! harm: the walk takes a leap only from a place that it has reached by itself.
+//! harm: the walk skips a run only from a record that it has reached by itself.
 
 use std::io;
 use std::ops::Range;
@@ -14,21 +14,13 @@ use super::cursor::Endian;
 use super::walk::{Step, Walker};
 use crate::Progress;
 
-const PART: u64 = 4 << 20;
-/// Reading on is quicker than a shorter leap.
-const SHORTEST: u64 = 2 << 10;
+/// How much one thread skims at a time.
+pub const PART: u64 = 4 << 20;
+/// A shorter run is quicker to read than to skip.
+const MIN_RUN: u64 = 2 << 10;
 
-/// In order. Each leads from a sample of the host's, over nothing but those, to a familiar header.
-pub fn leaps(
-    blob: &Blob,
-    endian: Endian,
-    records: &Range<u64>,
-    progress: &Progress,
-) -> io::Result<Vec<Range<u64>>> {
-    in_parts(PART, blob, endian, records, progress)
-}
-
-fn in_parts(
+/// In order. Each leads from a sample of the host's, over nothing but those, to a known header.
+pub fn sample_runs(
     part: u64,
     blob: &Blob,
     endian: Endian,
@@ -38,17 +30,17 @@ fn in_parts(
     let in_part = |number: u64| -> io::Result<_> {
         let start = records.start + number * part;
         let end = records.end.min(start + part);
-        let (mut walker, mut leaps) = (Walker::new(blob, endian, start..end), Vec::new());
+        let (mut walker, mut runs) = (Walker::new(blob, endian, start..end), Vec::new());
         while let Some(step) = walker.step()? {
             if let Step::Record(record) = step
                 && record.header.kind == kind::SAMPLE
             {
-                let leap = record.end()..walker.pass_host_samples();
-                leaps.extend((leap.end - leap.start >= SHORTEST).then_some(leap));
+                let run = record.end()..walker.skip_host_samples();
+                runs.extend((run.end - run.start >= MIN_RUN).then_some(run));
             }
         }
         progress.advance(end - start);
-        Ok(leaps)
+        Ok(runs)
     };
     let parts = (0..records.end.saturating_sub(records.start).div_ceil(part)).into_par_iter();
     Ok(parts.map(in_part).collect::<io::Result<Vec<_>>>()?.concat())
@@ -83,7 +75,7 @@ mod tests {
                 Step::Record(it) if it.header.kind != kind::SAMPLE => {
                     seen.push((it.offset..it.end(), true))
                 }
-                Step::Record(_) => _ = in_runs.then(|| walker.pass_host_samples()),
+                Step::Record(_) => _ = in_runs.then(|| walker.skip_host_samples()),
                 Step::Damage(range) | Step::Cut(range) => seen.push((range, false)),
             }
         }
@@ -94,21 +86,21 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
 
         #[test]
-        fn leaping_sees_what_stepping_does(
+        fn skipping_sees_what_stepping_does(
             records in prop::collection::vec(any_record(), 600..1200),
             damage in prop::collection::vec(any::<prop::sample::Index>(), 0..4),
             part in 9000..40_000u64,
         ) {
             let mut bytes = records.concat();
-            for place in damage {
-                let start = place.index(bytes.len() - 300);
+            for index in damage {
+                let start = index.index(bytes.len() - 300);
                 bytes[start..start + 300].fill(0xff);
             }
             let (all, blob) = (0..bytes.len() as u64, Blob::Memory(bytes));
-            let leaps = in_parts(part, &blob, Endian::Little, &all, &Progress::default()).unwrap();
+            let runs = sample_runs(part, &blob, Endian::Little, &all, &Progress::default()).unwrap();
             let walker = || Walker::new(&blob, Endian::Little, all.clone());
-            prop_assert!(!leaps.is_empty());
-            prop_assert_eq!(walk(walker().with_leaps(&leaps), true), walk(walker(), false));
+            prop_assert!(!runs.is_empty());
+            prop_assert_eq!(walk(walker().skipping(&runs), true), walk(walker(), false));
         }
     }
 }

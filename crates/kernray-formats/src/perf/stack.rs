@@ -9,8 +9,8 @@ use super::cursor::Endian;
 use super::history::{HOST, History, Thread};
 use super::scan::DeferredChains;
 
-/// Everything that decides what an address in one sample means.
-pub struct Scene<'a> {
+/// Finds where the addresses of one sample lay.
+pub struct Locator<'a> {
     pub history: &'a History,
     pub thread: &'a Thread,
     pub time: u64,
@@ -24,7 +24,7 @@ struct Context {
     mode: Mode,
 }
 
-impl Scene<'_> {
+impl Locator<'_> {
     /// The interrupted instruction.
     #[inline(always)]
     pub fn leaf(&self, cpumode: u16, address: u64) -> Option<PackedFrame> {
@@ -48,7 +48,7 @@ impl Scene<'_> {
         let (mut words, mut may_defer) = (chain.iter(), true);
         while let Some(word) = words.next().map(|&word| endian.u64(word)) {
             if word < marker::LOWEST {
-                // A chain begins with the leaf again, or with where the interrupt caught up with it.
+                // A chain begins with the leaf again, or with where the interrupt skidded to.
                 let repeats_leaf = !is_return && context == sampled && callers.is_empty();
                 if !repeats_leaf && word != 0 {
                     callers.push(self.caller(context, word, is_return));
@@ -98,8 +98,8 @@ impl Scene<'_> {
         context.frame(address, mapping, is_return)
     }
 
-    /// The address without any signature, and what lay there.
-    // Called from afar, it would pass its result through memory, at several times the cost.
+    /// The address with its pointer-authentication bits stripped, and what lay there.
+    // Unless inlined, it returns its result through memory, at several times the cost.
     #[inline(always)]
     fn find(
         &self,

@@ -1,4 +1,4 @@
-//! Walks from record to record, and finds the way back after damage.
+//! Walks from record to record, and resynchronises after damage.
 
 use std::io;
 use std::ops::Range;
@@ -10,12 +10,12 @@ use super::cursor::Endian;
 use super::record::{Record, RecordHeader};
 
 const WINDOW: u64 = 128 << 10;
-/// What is read after a leap, since the next one is mostly near.
-const GLANCE: u64 = 1 << 10;
-/// This many familiar headers in a row do not happen by chance.
-const CONVINCING_RUN: usize = 4;
+/// What is read after skipping a run, since the next run is usually near.
+const SHORT_READ: u64 = 1 << 10;
+/// This many known headers in a row do not happen by chance.
+const RESYNC_RECORDS: usize = 4;
 /// A newer perf may write this many unknown records before one that we know.
-const MOST_UNKNOWN: usize = 4096;
+const MAX_UNKNOWN: usize = 4096;
 
 pub enum Step<'a> {
     Record(Record<'a>),
@@ -33,11 +33,11 @@ pub struct Walker<'a> {
     window: Vec<u8>,
     window_start: u64,
     /// How much the next read takes.
-    reach: u64,
+    read_size: u64,
     /// The runs of samples ahead that need not be read.
-    leaps: &'a [Range<u64>],
-    /// Unknown records before this offset were found to lead back to familiar ones.
-    vouched_until: u64,
+    runs: &'a [Range<u64>],
+    /// Unknown records before this offset were found to lead back to known ones.
+    checked_until: u64,
 }
 
 impl<'a> Walker<'a> {
@@ -49,14 +49,14 @@ impl<'a> Walker<'a> {
             end: range.end,
             window: Vec::new(),
             window_start: 0,
-            reach: WINDOW,
-            leaps: &[],
-            vouched_until: 0,
+            read_size: WINDOW,
+            runs: &[],
+            checked_until: 0,
         }
     }
 
-    pub fn with_leaps(self, leaps: &'a [Range<u64>]) -> Self {
-        Self { leaps, ..self }
+    pub fn skipping(self, runs: &'a [Range<u64>]) -> Self {
+        Self { runs, ..self }
     }
 
     #[inline]
@@ -69,9 +69,8 @@ impl<'a> Walker<'a> {
         // only trusted together with the header after it.
         if let Some((header, next)) = self.extent(offset)?
             && next <= self.end
-            && (header.is_familiar() || self.leads_back(offset)?)
-            && (self.header(next)?.is_none_or(RecordHeader::is_familiar)
-                || self.leads_back(next)?)
+            && (header.is_known() || self.leads_back(offset)?)
+            && (self.header(next)?.is_none_or(RecordHeader::is_known) || self.leads_back(next)?)
         {
             self.position = next;
             let endian = self.endian;
@@ -79,33 +78,33 @@ impl<'a> Walker<'a> {
                 endian.cursor(&self.bytes(offset, header.size.into())?[RecordHeader::SIZE..]);
             return Ok(Some(Step::Record(Record { header, body, offset })));
         }
-        self.recover().map(Some)
+        self.resynchronise().map(Some)
     }
 
     /// Moves past some of the host's samples that follow, which are most of a file, and returns the
     /// offset reached. It trusts no record that [`Self::step`] would not.
-    pub fn pass_host_samples(&mut self) -> u64 {
-        while self.leaps.first().is_some_and(|leap| leap.start < self.position) {
-            self.leaps = &self.leaps[1..];
+    pub fn skip_host_samples(&mut self) -> u64 {
+        while self.runs.first().is_some_and(|run| run.start < self.position) {
+            self.runs = &self.runs[1..];
         }
-        let leap = self.leaps.first().cloned().unwrap_or(u64::MAX..u64::MAX);
-        self.pass_in_window(leap.start);
-        if self.position == leap.start {
-            (self.position, self.reach) = (leap.end, GLANCE);
+        let run = self.runs.first().cloned().unwrap_or(u64::MAX..u64::MAX);
+        self.skip_in_window(run.start);
+        if self.position == run.start {
+            (self.position, self.read_size) = (run.end, SHORT_READ);
         }
         self.position
     }
 
-    fn pass_in_window(&mut self, until: u64) {
+    fn skip_in_window(&mut self, until: u64) {
         let header = |at: usize| RecordHeader::parse(self.endian, self.window.get(at..)?);
         let Some(start) = self.position.checked_sub(self.window_start) else { return };
         let (mut at, until) = (start as usize, until - self.window_start);
-        let mut current = header(at).filter(|header| header.is_familiar());
+        let mut current = header(at).filter(|header| header.is_known());
         while let Some(sample) = current.filter(|it| it.kind == kind::SAMPLE && !it.is_guest())
             && (at as u64) < until
         {
             let next = at + usize::from(sample.size);
-            current = header(next).filter(|header| header.is_familiar());
+            current = header(next).filter(|header| header.is_known());
             if current.is_some() {
                 at = next;
             }
@@ -114,44 +113,44 @@ impl<'a> Walker<'a> {
     }
 
     #[cold]
-    fn recover(&mut self) -> io::Result<Step<'static>> {
+    fn resynchronise(&mut self) -> io::Result<Step<'static>> {
         let offset = self.position;
         let runs_out = match self.extent(offset)? {
-            Some((header, next)) => header.is_familiar() && next > self.end,
+            Some((header, next)) => header.is_known() && next > self.end,
             None => self.end - offset < 16,
         };
         self.position += 1;
-        while self.position < self.end && !self.starts_run(self.position)? {
+        while self.position < self.end && !self.is_in_sync(self.position)? {
             self.position += 1;
         }
         let lost = offset..self.position;
         Ok(if runs_out && self.position == self.end { Step::Cut(lost) } else { Step::Damage(lost) })
     }
 
-    /// Whether familiar records follow one another from here, for a while or up to the end.
-    fn starts_run(&mut self, mut offset: u64) -> io::Result<bool> {
-        for seen in 0..CONVINCING_RUN {
+    /// Whether known records follow one another from here, for a while or up to the end.
+    fn is_in_sync(&mut self, mut offset: u64) -> io::Result<bool> {
+        for seen in 0..RESYNC_RECORDS {
             match self.extent(offset)? {
                 Some((_, next)) if next > self.end && seen < 2 => return Ok(false),
-                Some((header, next)) if header.is_familiar() && next >= self.end => {
+                Some((header, next)) if header.is_known() && next >= self.end => {
                     return Ok(true);
                 }
-                Some((header, next)) if header.is_familiar() => offset = next,
+                Some((header, next)) if header.is_known() => offset = next,
                 _ => return Ok(false),
             }
         }
         Ok(true)
     }
 
-    /// Whether an unknown record is a newer perf's, not damage: it leads to a familiar one.
+    /// Whether an unknown record is a newer perf's, not damage: it leads to a known one.
     #[cold]
     fn leads_back(&mut self, mut offset: u64) -> io::Result<bool> {
-        if offset < self.vouched_until {
+        if offset < self.checked_until {
             return Ok(true);
         }
-        for _ in 0..MOST_UNKNOWN {
+        for _ in 0..MAX_UNKNOWN {
             match self.extent(offset)? {
-                Some((header, _)) if header.is_familiar() => {}
+                Some((header, _)) if header.is_known() => {}
                 None if offset == self.end => {}
                 Some((header, next)) if (1..=0xffff).contains(&header.kind) && next <= self.end => {
                     offset = next;
@@ -159,7 +158,7 @@ impl<'a> Walker<'a> {
                 }
                 _ => break,
             }
-            self.vouched_until = offset;
+            self.checked_until = offset;
             return Ok(true);
         }
         Ok(false)
@@ -200,10 +199,10 @@ impl<'a> Walker<'a> {
         self.window_start = if near { self.position } else { offset };
         if !near || offset < self.window_start {
             // Damage can send us far ahead and back again at every byte.
-            self.reach = GLANCE;
+            self.read_size = SHORT_READ;
         }
-        let wanted = self.reach.max(offset + len - self.window_start);
-        self.reach = WINDOW.min(2 * self.reach);
+        let wanted = self.read_size.max(offset + len - self.window_start);
+        self.read_size = WINDOW.min(2 * self.read_size);
         self.window.resize(wanted.min(self.end - self.window_start) as usize, 0);
         self.blob.fill(self.window_start, &mut self.window)
     }

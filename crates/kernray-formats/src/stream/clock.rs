@@ -1,15 +1,14 @@
-//! Where in the life of the target each record falls.
+//! Which boot each record belongs to, and when in that boot it falls.
 
 use super::wire::Header;
 
-/// Tells a reboot from a repeated header.
 #[derive(Default)]
-pub struct Boots {
+pub struct RebootDetector {
     /// The latest header's boot id, build id and serial.
     latest: Option<(u64, Vec<u8>, u32)>,
 }
 
-impl Boots {
+impl RebootDetector {
     pub fn is_reboot(&mut self, header: &Header) -> bool {
         let Header { boot_id, build_id, serial, .. } = *header;
         self.latest.replace((boot_id, build_id.into(), serial)).is_some_and(|before| {
@@ -18,16 +17,16 @@ impl Boots {
     }
 }
 
-/// Orders the records of one boot: by their times, and with no clock by their places.
+/// Orders the records of one boot: by their times, and with no clock by their order in the stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
     pub ticks: u64,
-    place: u64,
+    index: u64,
 }
 
 impl Moment {
-    pub const FIRST: Self = Self { ticks: 0, place: 0 };
-    pub const NEVER: Self = Self { ticks: u64::MAX, place: u64::MAX };
+    pub const FIRST: Self = Self { ticks: 0, index: 0 };
+    pub const NEVER: Self = Self { ticks: u64::MAX, index: u64::MAX };
 }
 
 /// Undoes the wrapping of one boot's times.
@@ -35,7 +34,7 @@ impl Moment {
 pub struct Clock {
     pub bits: u8,
     latest: Option<u64>,
-    place: u64,
+    index: u64,
 }
 
 impl Clock {
@@ -45,9 +44,9 @@ impl Clock {
 
     /// A record with no time comes after all that were read before it.
     pub fn moment(&mut self, time: Option<u64>) -> Moment {
-        self.place += 1;
+        self.index += 1;
         let ticks = time.map_or(self.latest(), |time| self.unwrapped(time));
-        Moment { ticks, place: self.place }
+        Moment { ticks, index: self.index }
     }
 
     pub fn latest(&self) -> u64 {

@@ -6,7 +6,7 @@ use kernray_model::Note;
 use kernray_model::words::counted;
 
 use super::Record;
-use super::clock::Boots;
+use super::clock::RebootDetector;
 use super::items::Item;
 use super::wire::{Counted, Loss, SEQUENCE_BITS};
 
@@ -28,7 +28,7 @@ pub struct Health {
     joined_late: bool,
     /// This boot's first header was seen, so its sequences start at 0.
     saw_start: bool,
-    boots: Boots,
+    detector: RebootDetector,
     /// For each boot, kind of record and CPU.
     channels: BTreeMap<(u64, Counted, u32), Channel>,
 }
@@ -63,7 +63,7 @@ impl Health {
         self.frames += 1;
         match record {
             Record::Header(header) => {
-                let is_reboot = self.boots.is_reboot(header);
+                let is_reboot = self.detector.is_reboot(header);
                 self.reboots += u64::from(is_reboot);
                 if is_reboot || self.headers == 0 {
                     self.saw_start = header.serial == 0;

@@ -2,7 +2,7 @@
 
 use super::lines::Lines;
 use super::wire::{Caller, Sample};
-use super::{Decoder, Piece, Record, Splitter};
+use super::{Decoder, Record, Splitter, Token};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Item<'a> {
@@ -18,7 +18,7 @@ pub enum Item<'a> {
     Cut,
 }
 
-/// Turns the pieces of a stream into items.
+/// Turns the tokens of a stream into items.
 #[derive(Default)]
 pub struct Parser {
     decoder: Decoder,
@@ -28,14 +28,14 @@ pub struct Parser {
 }
 
 impl Parser {
-    pub fn push(&mut self, piece: Piece, each: &mut impl FnMut(Item)) {
-        match piece {
-            Piece::Text(text) => self.lines.push(text, each),
-            Piece::Frame(frame) => {
+    pub fn push(&mut self, token: Token, each: &mut impl FnMut(Item)) {
+        match token {
+            Token::Text(text) => self.lines.push(text, each),
+            Token::Frame(frame) => {
                 self.has_frames = true;
                 each(self.decoder.decode(frame).map_or(Item::BadFrame, Item::Record))
             }
-            Piece::Damaged(_) => each(Item::BadFrame),
+            Token::Damaged(_) => each(Item::BadFrame),
         }
     }
 

@@ -4,7 +4,7 @@ use super::items::Item;
 use super::wire::{Caller, MAGIC, Sample, StackEnd};
 
 /// A longer line is taken as several, so that a file with no line ends needs no more memory.
-const LONGEST_LINE: usize = 1 << 20;
+const MAX_LINE: usize = 1 << 20;
 const ESCAPE: u8 = 0x1b;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Lines {
             text = &text[end + 1..];
         }
         self.line.extend(text);
-        if self.line.len() > LONGEST_LINE {
+        if self.line.len() > MAX_LINE {
             self.end_line(each);
         }
     }

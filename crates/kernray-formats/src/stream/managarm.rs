@@ -9,7 +9,7 @@ use super::wire::{Caller, Mode, Sample, StackEnd};
 
 const INTERRUPTS_OFF: u64 = 1 << 32;
 /// No address looks like a header with so few frames, so the next sample is found after damage.
-const MOST_FRAMES: u64 = 255;
+const MAX_FRAMES: u64 = 255;
 
 pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
     let mut input = BufReader::with_capacity(256 << 10, input);
@@ -18,7 +18,7 @@ pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
     while fill(&mut input, &mut window, 8)? {
         let (header, start) = if is_bare { (1, 0) } else { (word(&window), 8) };
         let frames = header & !INTERRUPTS_OFF;
-        if !(1..=MOST_FRAMES).contains(&frames) {
+        if !(1..=MAX_FRAMES).contains(&frames) {
             // A byte at a time, since a line may have dropped any number.
             window.remove(0);
             skipped += 1;
@@ -55,7 +55,7 @@ pub fn read(input: impl Read, each: &mut impl FnMut(Item)) -> io::Result<()> {
 fn is_bare(head: &[u8]) -> bool {
     let words = || head.chunks_exact(8).map(word);
     let is_address =
-        |word: u64| word & !INTERRUPTS_OFF > MOST_FRAMES && matches!(word >> 48, 0 | 0xffff);
+        |word: u64| word & !INTERRUPTS_OFF > MAX_FRAMES && matches!(word >> 48, 0 | 0xffff);
     words().all(is_address) && words().any(|word| word >> 63 == 1)
 }
 

@@ -1,6 +1,6 @@
 //! The `.kray` stream, which `docs/stream.md` specifies.
 //!
-//! A [`Writer`] makes one. A [`Splitter`] parts its frames from the text around them, and a
+//! A [`Writer`] makes one. A [`Splitter`] separates its frames from the text around them, and a
 //! [`Decoder`] turns each frame back into the [`Record`] that was written. A [`Stream`] reads
 //! them all, or samples in text or Managarm's words, into a recording.
 
@@ -8,12 +8,12 @@ mod arch;
 mod bits;
 mod clock;
 mod decode;
-mod facts;
 mod health;
 mod identity;
 mod items;
 mod lines;
 mod managarm;
+mod preamble;
 mod read;
 mod slicer;
 mod split;
@@ -29,5 +29,5 @@ pub use items::{Item, Parser};
 pub use kernray_probe::wire;
 pub use read::{Dialect, Stream};
 pub use slicer::Slicer;
-pub use split::{Piece, Splitter};
+pub use split::{Splitter, Token};
 pub use writer::Writer;

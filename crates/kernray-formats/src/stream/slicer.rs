@@ -2,21 +2,21 @@
 
 use kernray_model::Note;
 
-use super::facts::Facts;
-use super::{Health, Item, Parser, Piece, Record, Splitter};
+use super::preamble::Preamble;
+use super::{Health, Item, Parser, Record, Splitter, Token};
 
 /// Nothing more is kept for a reader that has stopped asking.
-const MOST_PENDING: usize = 64 << 20;
-/// What a reader makes of a slice's place in the stream, and only the whole stream can tell.
-const OF_THE_WHOLE: [&str; 3] = ["joined-late", "lost-samples", "rebooted"];
+const MAX_PENDING: usize = 64 << 20;
+/// Notes that a slice would get only because it is one.
+const WHOLE_STREAM_NOTES: [&str; 3] = ["joined-late", "lost-samples", "rebooted"];
 
 #[derive(Default)]
 pub struct Slicer {
     splitter: Splitter,
     parser: Parser,
     health: Health,
-    facts: Facts,
-    /// The facts as they were when this slice began, and the frames since.
+    preamble: Preamble,
+    /// The preamble as it was when this slice began, and the frames since.
     frames: Vec<u8>,
     text: Vec<u8>,
     /// How many samples had come when this slice began.
@@ -25,18 +25,18 @@ pub struct Slicer {
 
 impl Slicer {
     pub fn push(&mut self, bytes: &[u8]) {
-        let Self { splitter, parser, health, facts, frames, text, .. } = self;
-        let has_room = frames.len() + text.len() < MOST_PENDING;
-        splitter.push(bytes, |piece| {
-            if let (Piece::Text(more), true) = (piece, has_room) {
+        let Self { splitter, parser, health, preamble, frames, text, .. } = self;
+        let has_room = frames.len() + text.len() < MAX_PENDING;
+        splitter.push(bytes, |token| {
+            if let (Token::Text(more), true) = (token, has_room) {
                 text.extend(more);
             }
-            parser.push(piece, &mut |item| {
+            parser.push(token, &mut |item| {
                 if health.observe(&item) {
-                    *facts = Facts::default();
+                    *preamble = Preamble::default();
                 }
-                if let (Item::Record(record), Piece::Frame(frame)) = (item, piece) {
-                    facts.learn(&record, frame);
+                if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
+                    preamble.add(&record, frame);
                     if has_room
                         && !matches!(record, Record::Loss(_) | Record::Span(_) | Record::Calls(_))
                     {
@@ -51,10 +51,10 @@ impl Slicer {
     pub fn take(&mut self) -> Option<Vec<u8>> {
         let has_news = self.health.samples > self.samples;
         self.samples = self.health.samples;
-        let mut slice = std::mem::replace(&mut self.frames, self.facts.frames());
+        let mut slice = std::mem::replace(&mut self.frames, self.preamble.frames());
         let lines = match memchr::memrchr2(b'\n', b'\r', &self.text) {
             Some(end) => end + 1,
-            None if self.text.len() < MOST_PENDING / 64 => 0,
+            None if self.text.len() < MAX_PENDING / 64 => 0,
             None => self.text.len(),
         };
         slice.extend(self.text.drain(..lines));
@@ -65,7 +65,7 @@ impl Slicer {
     pub fn amend(&self, notes: &mut Vec<Note>) {
         let whole = self.health.notes();
         notes.retain(|note| {
-            !OF_THE_WHOLE.contains(&note.code) && whole.iter().all(|it| it.code != note.code)
+            !WHOLE_STREAM_NOTES.contains(&note.code) && whole.iter().all(|it| it.code != note.code)
         });
         notes.extend(whole);
     }
@@ -118,9 +118,9 @@ mod tests {
 
     #[test]
     fn wherever_a_stream_is_cut_its_samples_keep_their_modules_and_tasks() {
-        for portion in [7, 100, 3001, 1 << 20] {
+        for chunk in [7, 100, 3001, 1 << 20] {
             let (mut slicer, mut counts) = (Slicer::default(), BTreeMap::<String, u64>::new());
-            for bytes in stream().chunks(portion) {
+            for bytes in stream().chunks(chunk) {
                 slicer.push(bytes);
                 let Some(mut recording) = slicer.take().map(read) else { continue };
                 slicer.amend(&mut recording.notes);
@@ -141,7 +141,7 @@ mod tests {
             assert_eq!(
                 counts,
                 expected.map(|(what, count)| (what.into(), count)).into(),
-                "{portion}"
+                "{chunk}"
             );
         }
     }

@@ -1,9 +1,9 @@
-//! Parts frames from the console text that they are mixed with.
+//! Separates frames from the console text that they are mixed with.
 
 use super::wire::{CRC_START, END, MAX_FRAME, START, check_bytes, crc};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Piece<'a> {
+pub enum Token<'a> {
     /// Bytes that are in no frame. After damage, or before the first start, some are junk.
     Text(&'a [u8]),
     /// A frame that passed its check, markers and all.
@@ -12,7 +12,7 @@ pub enum Piece<'a> {
     Damaged(&'a [u8]),
 }
 
-/// Takes a stream in portions of any size.
+/// Takes a stream in chunks of any size.
 #[derive(Default)]
 pub struct Splitter {
     /// Empty between frames.
@@ -20,7 +20,7 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn push(&mut self, mut bytes: &[u8], mut each: impl FnMut(Piece)) {
+    pub fn push(&mut self, mut bytes: &[u8], mut each: impl FnMut(Token)) {
         while let Some(&first) = bytes.first() {
             let is_inside = !self.frame.is_empty();
             let run = |belongs: fn(u8) -> bool| bytes.iter().take_while(|&&b| belongs(b)).count();
@@ -32,8 +32,9 @@ impl Splitter {
                 }
                 END if is_inside => {
                     self.frame.push(END);
-                    let piece = if is_whole(&self.frame) { Piece::Frame } else { Piece::Damaged };
-                    each(piece(&self.frame));
+                    let token =
+                        if passes_check(&self.frame) { Token::Frame } else { Token::Damaged };
+                    each(token(&self.frame));
                     self.frame.clear();
                     1
                 }
@@ -50,7 +51,7 @@ impl Splitter {
                 }
                 _ => {
                     let length = if is_inside { run(|b| b < 0x80) } else { run(|b| b < START) };
-                    each(Piece::Text(&bytes[..length]));
+                    each(Token::Text(&bytes[..length]));
                     length
                 }
             };
@@ -63,9 +64,9 @@ impl Splitter {
         !self.frame.is_empty()
     }
 
-    fn abandon(&mut self, each: &mut impl FnMut(Piece)) {
+    fn abandon(&mut self, each: &mut impl FnMut(Token)) {
         if self.is_inside_frame() {
-            each(Piece::Damaged(&self.frame));
+            each(Token::Damaged(&self.frame));
             self.frame.clear();
         }
     }
@@ -76,7 +77,7 @@ pub(super) fn body(frame: &[u8]) -> &[u8] {
     frame.get(1..frame.len().saturating_sub(4)).unwrap_or_default()
 }
 
-fn is_whole(frame: &[u8]) -> bool {
+fn passes_check(frame: &[u8]) -> bool {
     let body = body(frame);
     let check = check_bytes(body.iter().fold(CRC_START, |sum, &byte| crc(sum, byte)));
     !body.is_empty() && frame[1 + body.len()..].starts_with(&check)

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::wire::*;
-use super::{Decoder, Piece, Record, Splitter};
+use super::{Decoder, Record, Splitter, Token};
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
 
@@ -106,14 +106,14 @@ fn encode(records: &[Record]) -> Vec<u8> {
 }
 
 /// The records, as text so that they can be kept, and the console's own text.
-fn decode(bytes: &[u8], portion: usize) -> (Vec<String>, Vec<u8>) {
+fn decode(bytes: &[u8], chunk: usize) -> (Vec<String>, Vec<u8>) {
     let (mut splitter, mut decoder) = (Splitter::default(), Decoder::default());
     let (mut records, mut text) = (Vec::new(), Vec::new());
-    for bytes in bytes.chunks(portion) {
-        splitter.push(bytes, |piece| match piece {
-            Piece::Text(bytes) => text.extend(bytes),
-            Piece::Frame(frame) => records.extend(decoder.decode(frame).map(|r| format!("{r:?}"))),
-            Piece::Damaged(_) => {}
+    for bytes in bytes.chunks(chunk) {
+        splitter.push(bytes, |token| match token {
+            Token::Text(bytes) => text.extend(bytes),
+            Token::Frame(frame) => records.extend(decoder.decode(frame).map(|r| format!("{r:?}"))),
+            Token::Damaged(_) => {}
         });
     }
     (records, text)
@@ -198,7 +198,7 @@ proptest! {
     #[test]
     fn text_at_any_byte_harms_neither_and_crlf_changes_only_text(
         lines in prop::collection::vec((any::<prop::sample::Index>(), "[\\x00-\\x7f]{0,9}\n"), 0..20),
-        portion in 1..200usize,
+        chunk in 1..200usize,
     ) {
         let mut bytes = encode(RECORDS);
         for (at, line) in lines {
@@ -208,7 +208,7 @@ proptest! {
         let crlf = |&byte: &u8| if byte == b'\n' { b"\r\n".to_vec() } else { vec![byte] };
         let bytes: Vec<u8> = bytes.iter().flat_map(crlf).collect();
         let text = bytes.iter().copied().filter(u8::is_ascii).collect();
-        prop_assert_eq!(decode(&bytes, portion), (shown(RECORDS), text));
+        prop_assert_eq!(decode(&bytes, chunk), (shown(RECORDS), text));
     }
 
     #[test]

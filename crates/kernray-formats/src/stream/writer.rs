@@ -9,7 +9,7 @@ use super::wire::{
 };
 
 const SAMPLES_PER_HEADER: u64 = 1024;
-const MOST_CALLERS: usize = 2048;
+const MAX_CALLERS: usize = 2048;
 const FLUSH_BYTES: usize = 64 << 10;
 const FLUSH_AFTER: Duration = Duration::from_millis(100);
 
@@ -63,14 +63,14 @@ impl<W: Write> Writer<W> {
         *sequence = sequence.wrapping_add(1);
         let stack = sample.state.stack;
         sample.state.stack = &stack[..stack.len().min(MAX_STACK_BYTES)];
-        if callers.len() > MOST_CALLERS {
+        if callers.len() > MAX_CALLERS {
             sample.end = StackEnd::TooDeep;
         }
         self.samples += 1;
         if self.samples.is_multiple_of(SAMPLES_PER_HEADER) {
             self.repeat_header();
         }
-        self.append(|out| sample.encode(callers.iter().copied().take(MOST_CALLERS), out))
+        self.append(|out| sample.encode(callers.iter().copied().take(MAX_CALLERS), out))
     }
 
     pub fn load(&mut self, load: &Load) -> io::Result<()> {

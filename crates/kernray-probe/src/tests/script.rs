@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use kernray_formats::stream::{Decoder, Piece, Record, Splitter};
+use kernray_formats::stream::{Decoder, Record, Splitter, Token};
 
 use super::twins::{AnImage, RawSample, TWINS, Twin, WORLD, alone};
 
@@ -147,8 +147,8 @@ pub fn records(steps: &[Step]) -> Vec<Record<'static>> {
 #[track_caller]
 pub fn decoded(bytes: &[u8]) -> Vec<Record<'static>> {
     let (mut splitter, mut records) = (Splitter::default(), Vec::new());
-    splitter.push(bytes, |piece| match piece {
-        Piece::Frame(frame) => {
+    splitter.push(bytes, |token| match token {
+        Token::Frame(frame) => {
             records.push(Box::leak(Box::<Decoder>::default()).decode(frame).unwrap())
         }
         other => panic!("not a frame: {other:?}"),

@@ -7,26 +7,26 @@ use std::cell::Cell;
 use kernray_model::{CommId, Image, Machine, MachineId, Mapping, Note, Role, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
-use super::space::{Found, Piece, Space};
+use crate::address_space::{AddressSpace, Extent};
 
 pub const HOST: MachineId = MachineId(0);
 
-/// A value through time, in time order. The first also holds before its time.
-type Timeline<T> = Vec<(u64, T)>;
+/// Each value with the time at which it was set, in time order. The first also holds before that.
+type Versions<T> = Vec<(u64, T)>;
 
 /// The value at a time, and the span of time in which it holds.
-fn at<T: Copy>(timeline: Option<&Timeline<T>>, time: u64) -> (Option<T>, u64, u64) {
-    let Some(timeline) = timeline else { return (None, 0, u64::MAX) };
-    let index = timeline.partition_point(|&(since, _)| since <= time).saturating_sub(1);
-    let since = if index == 0 { 0 } else { timeline[index].0 };
-    (Some(timeline[index].1), since, timeline.get(index + 1).map_or(u64::MAX, |next| next.0))
+fn at<T: Copy>(versions: Option<&Versions<T>>, time: u64) -> (Option<T>, u64, u64) {
+    let Some(versions) = versions else { return (None, 0, u64::MAX) };
+    let index = versions.partition_point(|&(since, _)| since <= time).saturating_sub(1);
+    let since = if index == 0 { 0 } else { versions[index].0 };
+    (Some(versions[index].1), since, versions.get(index + 1).map_or(u64::MAX, |next| next.0))
 }
 
 /// One process between a fork or exec and the next.
 #[derive(Default)]
 struct Process<S> {
     space: S,
-    born: u64,
+    started: u64,
     /// The process whose maps this one has too, as they were at some time.
     parent: Option<(usize, u64)>,
     /// When those stop counting: after an exec, the old program is on the stack a little longer.
@@ -42,8 +42,8 @@ pub struct Thread {
     process: Option<usize>,
     since: u64,
     until: u64,
-    /// Its addresses mostly lie where the one before did.
-    latest: Cell<Option<Piece>>,
+    /// Consecutive lookups mostly hit the same mapping.
+    last_hit: Cell<Option<Extent<u64>>>,
 }
 
 impl Thread {
@@ -61,10 +61,10 @@ pub struct History {
     pub comms: Vec<String>,
     pub notes: Vec<Note>,
     /// Each machine's modules and generated code.
-    kernels: Vec<Space>,
-    processes: Vec<Process<Space>>,
-    process_of_pid: FxHashMap<i32, Timeline<usize>>,
-    comm_of_tid: FxHashMap<i32, Timeline<CommId>>,
+    kernels: Vec<AddressSpace<u64>>,
+    processes: Vec<Process<AddressSpace<u64>>>,
+    process_of_pid: FxHashMap<i32, Versions<usize>>,
+    comm_of_tid: FxHashMap<i32, Versions<CommId>>,
 }
 
 const UNKNOWN_COMM: CommId = CommId(0);
@@ -83,15 +83,8 @@ impl History {
         let (comm, named_since, named_until) =
             at(self.comm_of_tid.get(&tid).or(self.comm_of_tid.get(&pid)), time);
         let comm = comm.unwrap_or(if pid == 0 { IDLE_COMM } else { UNKNOWN_COMM });
-        Thread {
-            pid,
-            tid,
-            comm,
-            process,
-            since: since.max(named_since),
-            until: until.min(named_until),
-            latest: Cell::default(),
-        }
+        let (since, until) = (since.max(named_since), until.min(named_until));
+        Thread { pid, tid, comm, process, since, until, last_hit: Cell::default() }
     }
 
     #[inline(always)]
@@ -101,10 +94,9 @@ impl History {
         address: RuntimeAddress,
         time: u64,
     ) -> Option<&Mapping> {
-        match self.kernels[machine.index()].find(address, time) {
-            Found::Then(mapping) | Found::Later(mapping) => self.mappings.get(mapping as usize),
-            Found::Nothing => None,
-        }
+        // The times of maps are not always sound, so a later one is better than none.
+        let extent = self.kernels[machine.index()].at_or_after(address, time)?;
+        self.mappings.get(extent.mapping? as usize)
     }
 
     #[inline(always)]
@@ -114,7 +106,7 @@ impl History {
         address: RuntimeAddress,
         time: u64,
     ) -> Option<&Mapping> {
-        let mapping = match thread.latest.get() {
+        let mapping = match thread.last_hit.get() {
             Some(it) if it.start <= address && address < it.end && it.since <= time => it.mapping,
             _ => self.search(thread, address, time),
         };
@@ -122,18 +114,18 @@ impl History {
     }
 
     fn search(&self, thread: &Thread, address: RuntimeAddress, mut time: u64) -> Option<u32> {
-        if let Some(&piece) = self.processes[thread.process?].space.last(address)
-            && piece.since <= time
+        if let Some(&extent) = self.processes[thread.process?].space.last(address)
+            && extent.since <= time
         {
-            thread.latest.set(Some(piece));
-            return piece.mapping;
+            thread.last_hit.set(Some(extent));
+            return extent.mapping;
         }
         let (mut next, mut later) = (thread.process, None);
         while let Some(index) = next {
             let process = &self.processes[index];
-            match process.space.find(address, time) {
-                Found::Then(mapping) => return Some(mapping),
-                Found::Later(mapping) if next == thread.process => later = Some(mapping),
+            match process.space.at_or_after(address, time) {
+                Some(it) if it.since <= time => return it.mapping,
+                Some(it) if next == thread.process => later = it.mapping,
                 _ => {}
             }
             let parent = process.parent.filter(|_| time < process.inherits_until);

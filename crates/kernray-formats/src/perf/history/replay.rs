@@ -1,16 +1,17 @@
 //! Applies the changes in time order.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use kernray_model::{Arch, Interner, Machine, MachineId, Mapping, Role};
+use kernray_model::{Arch, ImageId, Interner, Machine, MachineId, Mapping, Role, RuntimeAddress};
 use rustc_hash::FxHashSet;
 
 use super::{HOST, History, Process};
+use crate::address_space::Builder;
 use crate::perf::abi::misc;
 use crate::perf::change::{Change, Map};
 use crate::perf::features::Features;
 use crate::perf::images::Images;
-use crate::perf::space::SpaceBuilder;
 
 impl History {
     pub fn replay(
@@ -21,18 +22,18 @@ impl History {
         // Since Linux 6.4 a module's size includes parts that lie elsewhere. In order of address,
         // each module cuts short the one before it.
         changes.sort_by_key(|(time, change)| match change {
-            Change::Map(map) if is_kernel_map(map) => (*time, 0, map.range.start.0),
-            _ => (*time, 1, 0),
+            Change::Map(map) if is_kernel_map(map) => (*time, 0, Some(map.range.start)),
+            _ => (*time, 1, None),
         });
         let mut replay = Replay::default();
-        replay.history.machines = std::iter::once(Machine {
-            role: Role::Host,
+        let host = (Role::Host, host_arch(features, &changes));
+        let machines = [host].into_iter().chain(guests.iter().map(|&pid| (Role::Guest(pid), None)));
+        replay.history.machines.extend(machines.map(|(role, arch)| Machine {
+            role,
             name: None,
-            arch: host_arch(features, &changes),
-        })
-        .chain(guests.iter().map(|&pid| Machine { role: Role::Guest(pid), name: None, arch: None }))
-        .collect();
-        replay.kernels.resize_with(guests.len() + 1, SpaceBuilder::default);
+            arch,
+        }));
+        replay.kernels.resize_with(guests.len() + 1, Builder::default);
         for name in ["[unknown]", "swapper"] {
             replay.comms.intern(name.into());
         }
@@ -61,10 +62,13 @@ fn is_kernel_map(map: &Map) -> bool {
 
 /// A 32-bit perf on a 64-bit kernel may report a 32-bit machine; the kernel's address does not.
 fn host_arch(features: &Features, changes: &[(u64, Change)]) -> Option<Arch> {
-    let is_high = |(_, change): &(u64, Change)| matches!(change, Change::Map(map) if map.cpumode == misc::KERNEL && map.range.start.0 > u32::MAX.into());
-    features
-        .arch
-        .map(|arch| if changes.iter().any(is_high) { Arch { bits: 64, ..arch } } else { arch })
+    let is_64_bit = changes.iter().any(|(_, change)| match change {
+        Change::Map(map) => {
+            map.cpumode == misc::KERNEL && u32::try_from(map.range.start.0).is_err()
+        }
+        _ => false,
+    });
+    features.arch.map(|arch| if is_64_bit { Arch { bits: 64, ..arch } } else { arch })
 }
 
 #[derive(Default)]
@@ -72,8 +76,8 @@ struct Replay {
     history: History,
     images: Images,
     comms: Interner<String>,
-    kernels: Vec<SpaceBuilder>,
-    processes: Vec<Process<SpaceBuilder>>,
+    kernels: Vec<Builder<u64>>,
+    processes: Vec<Process<Builder<u64>>>,
     /// Processes that have exited, and those that have not mapped anything since an exec.
     exited: FxHashSet<i32>,
     loading: FxHashSet<usize>,
@@ -82,7 +86,13 @@ struct Replay {
 impl Replay {
     fn apply(&mut self, time: u64, change: Change) {
         match change {
-            Change::Map(map) if is_kernel_map(&map) => self.map_kernel(time, &map),
+            Change::Map(map) if is_kernel_map(&map) => {
+                if let Some(machine) = self.history.owner(map.cpumode, map.pid)
+                    && let Some(image) = self.images.of_kernel_map(machine, &map)
+                {
+                    self.map_kernel(time, machine, image, map.range);
+                }
+            }
             Change::Map(map) if map.cpumode == misc::GUEST_USER => {}
             Change::Map(map) => self.map_user(time, &map),
             Change::Comm { pid, tid, name, is_exec } => {
@@ -96,14 +106,11 @@ impl Replay {
                 self.history.comm_of_tid.entry(tid).or_default().push((time, comm));
             }
             Change::Fork { pid, tid, parent_pid, parent_tid, inherits_maps } => {
-                // The forks that perf makes up for running processes have no time.
+                // The forks that perf synthesises for running processes have no time.
                 if pid != parent_pid && pid == tid && (time != 0 || self.current(pid).is_none()) {
                     self.exited.remove(&pid);
-                    self.start_process(
-                        pid,
-                        time,
-                        self.current(parent_pid).filter(|_| inherits_maps),
-                    );
+                    let parent = self.current(parent_pid).filter(|_| inherits_maps);
+                    self.start_process(pid, time, parent);
                 }
                 let inherited =
                     self.history.comm_of_tid.get(&parent_tid).and_then(|names| names.last());
@@ -114,27 +121,25 @@ impl Replay {
             // Samples still come while a process exits, so its maps stay until the pid is reused.
             Change::Exit { pid, tid } => self.exited.extend((pid == tid).then_some(pid)),
             Change::KernelSymbol { range, is_removal: true, .. } => {
-                self.kernels[HOST.index()].lay(range, time, None)
+                self.kernels[HOST.index()].map(range, time, None);
             }
             Change::KernelSymbol { range, name, is_bpf, .. } => {
                 let image = self.images.of_kernel_symbol(name, is_bpf, &range);
-                let mapping = self.add_mapping(Mapping {
-                    image,
-                    pid: None,
-                    range: range.clone(),
-                    offset: None,
-                });
-                self.kernels[HOST.index()].lay(range, time, Some(mapping));
+                self.map_kernel(time, HOST, image, range);
             }
         }
     }
 
-    fn map_kernel(&mut self, time: u64, map: &Map) {
-        let Some(machine) = self.history.owner(map.cpumode, map.pid) else { return };
-        let Some(image) = self.images.of_kernel_map(machine, map) else { return };
-        let mapping =
-            self.add_mapping(Mapping { image, pid: None, range: map.range.clone(), offset: None });
-        self.kernels[machine.index()].lay(map.range.clone(), time, Some(mapping));
+    fn map_kernel(
+        &mut self,
+        time: u64,
+        machine: MachineId,
+        image: ImageId,
+        range: Range<RuntimeAddress>,
+    ) {
+        let mappings = &mut self.history.mappings;
+        self.kernels[machine.index()].map(range.clone(), time, Some(mappings.len() as u32));
+        mappings.push(Mapping { image, pid: None, range, offset: None });
     }
 
     fn map_user(&mut self, time: u64, map: &Map) {
@@ -144,55 +149,52 @@ impl Replay {
             process.inherits_until = time;
         }
         let is_64_bit = self.history.machines[HOST].arch.is_some_and(|arch| arch.bits == 64);
-        let (image, offset) = self.images.of_user_map(map, process.born, is_64_bit);
+        let (image, offset) = self.images.of_user_map(map, process.started, is_64_bit);
         let mapping = Mapping { image, pid: Some(map.pid), range: map.range.clone(), offset };
         // A JIT compiler announces the same memory each time that it changes its protection.
-        let holder =
-            process.space.holder(&map.range).map(|held| &self.history.mappings[held as usize]);
-        if holder
-            .is_none_or(|held| held.location(map.range.start) != mapping.location(map.range.start))
-        {
-            let mapping = self.add_mapping(mapping);
-            self.processes[index].space.lay(map.range.clone(), time, Some(mapping));
+        let (mappings, start) = (&mut self.history.mappings, map.range.start);
+        let known = process.space.covering(&map.range).map(|index| &mappings[index as usize]);
+        if known.is_none_or(|known| known.location(start) != mapping.location(start)) {
+            process.space.map(map.range.clone(), time, Some(mappings.len() as u32));
+            mappings.push(mapping);
         }
-    }
-
-    fn add_mapping(&mut self, mapping: Mapping) -> u32 {
-        self.history.mappings.push(mapping);
-        self.history.mappings.len() as u32 - 1
     }
 
     fn current(&self, pid: i32) -> Option<usize> {
         Some(self.history.process_of_pid.get(&pid)?.last()?.1)
     }
 
-    fn start_process(&mut self, pid: i32, born: u64, parent: Option<usize>) -> usize {
-        // A line of processes that only fork must not make each search longer.
+    fn start_process(&mut self, pid: i32, started: u64, parent: Option<usize>) -> usize {
+        // Skip ancestors that mapped nothing, or a chain of forks would lengthen every lookup.
         let parent = parent.and_then(|index| match &self.processes[index] {
-            idle if idle.space.is_empty() => idle.parent,
-            _ => Some((index, born)),
+            empty if empty.space.is_empty() => empty.parent,
+            _ => Some((index, started)),
         });
         self.processes.push(Process {
-            space: SpaceBuilder::default(),
-            born,
+            space: Builder::default(),
+            started,
             parent,
             inherits_until: u64::MAX,
         });
-        self.history.process_of_pid.entry(pid).or_default().push((born, self.processes.len() - 1));
+        self.history
+            .process_of_pid
+            .entry(pid)
+            .or_default()
+            .push((started, self.processes.len() - 1));
         self.processes.len() - 1
     }
 
     fn finish(self, features: &Features) -> History {
         let Self { history, mut images, comms, kernels, processes, .. } = self;
-        images.identify(&features.build_ids, |entry| history.owner(entry.cpumode, entry.pid));
-        let finish = |Process { space, born, parent, inherits_until }: Process<SpaceBuilder>| {
-            Process { space: space.finish(), born, parent, inherits_until }
+        images.identify(&features.build_ids, |it| history.owner(it.cpumode, it.pid));
+        let finish = |Process { space, started, parent, inherits_until }: Process<Builder<u64>>| {
+            Process { space: space.finish(), started, parent, inherits_until }
         };
         History {
             notes: images.drop_shared_module_ids().into_iter().collect(),
-            images: images.finish(),
+            images: images.list,
             comms: comms.into_values(),
-            kernels: kernels.into_iter().map(SpaceBuilder::finish).collect(),
+            kernels: kernels.into_iter().map(Builder::finish).collect(),
             processes: processes.into_iter().map(finish).collect(),
             ..history
         }

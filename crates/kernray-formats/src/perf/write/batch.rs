@@ -1,4 +1,4 @@
-//! The records that a recorder makes up itself, beside those that the kernel gives it.
+//! The records that a recorder synthesises, beside those that the kernel gives it.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -10,14 +10,14 @@ use crate::bundle::Label;
 use crate::perf::abi::{kind, misc};
 use crate::perf::extra::{Item, Part, SIGNATURE, VERSION};
 
-const LONGEST_PIECE: usize = 60 << 10;
+const MAX_PART: usize = 60 << 10;
 /// perf 7 warns of an `EVENT_TYPE` record of under 80 bytes.
-const SHORTEST_PIECE: usize = 56;
+const MIN_PART: usize = 56;
 
 /// Records that are written together.
 #[derive(Clone)]
 pub struct Batch {
-    /// The kernel's records, and made-up ones of the same kinds.
+    /// The kernel's records, and synthesised ones of the same kinds.
     pub records: Vec<u8>,
     /// kernray's own records, which come first and are never compressed.
     pub extras: Vec<u8>,
@@ -61,13 +61,13 @@ impl Batch {
         const PRIVATE: u32 = 2;
         let &CodeMap { pid, time, ref range, offset, inode, .. } = map;
         let len = range.end.saturating_sub(range.start);
-        let place = Fields::default().i32(pid).i32(pid).words(&[range.start, len, offset]);
+        let start = Fields::default().i32(pid).i32(pid).words(&[range.start, len, offset]);
         let (fields, flags) = match &map.build_id {
             Some(id) => {
-                let place = place.padded(&[id.bytes().len() as u8], 4);
-                (place.padded(id.bytes(), 20), misc::MMAP_BUILD_ID)
+                let start = start.padded(&[id.bytes().len() as u8], 4);
+                (start.padded(id.bytes(), 20), misc::MMAP_BUILD_ID)
             }
-            None => (place.words(&[0, inode, 0]), 0),
+            None => (start.words(&[0, inode, 0]), 0),
         };
         let fields = fields.u32(READ_EXECUTE).u32(PRIVATE).c_string(map.path);
         self.add(kind::MMAP2, map.cpumode | flags, fields, time, 0);
@@ -96,8 +96,8 @@ impl Batch {
 
     /// Saves a symbol file, best after [`compress`].
     pub fn file(&mut self, label: Label, contents: &[u8]) {
-        for piece in contents.chunks(LONGEST_PIECE) {
-            self.extra(Part::Piece, piece);
+        for piece in contents.chunks(MAX_PART) {
+            self.extra(Part::Data, piece);
         }
         self.item(&Item::File { size: contents.len() as u64, label });
     }
@@ -112,7 +112,7 @@ impl Batch {
 
     fn extra(&mut self, part: Part, bytes: &[u8]) {
         let head = Fields::default().bytes(SIGNATURE).u16(VERSION).u16(part as u16);
-        let room = bytes.len().next_multiple_of(8).max(SHORTEST_PIECE);
+        let room = bytes.len().next_multiple_of(8).max(MIN_PART);
         let fields = head.u32(bytes.len() as u32).padded(bytes, room);
         fields.into_record(kind::EVENT_TYPE, 0, &mut self.extras);
     }

@@ -6,7 +6,7 @@ use super::{Batch, Description, Fields, RawRecord};
 use crate::perf::abi::kind;
 
 /// Even bytes that do not shrink must fit into one record.
-const LONGEST_UNCOMPRESSED: usize = 60 << 10;
+const MAX_UNCOMPRESSED: usize = 60 << 10;
 
 /// Writes a recording that is sound after every batch, whatever then happens to the recorder.
 pub struct Writer {
@@ -41,7 +41,7 @@ impl Writer {
         self.append(&batch.extras)?;
         let Some(compressor) = &mut self.compressor else { return self.append(&batch.records) };
         let mut compressed = Vec::new();
-        for piece in batch.records.chunks(LONGEST_UNCOMPRESSED) {
+        for piece in batch.records.chunks(MAX_UNCOMPRESSED) {
             compressor.write_all(piece)?;
             compressor.flush()?;
             let block = Fields(std::mem::take(compressor.get_mut()));

@@ -10,12 +10,12 @@ use crate::stream::wire;
 const USUAL_PERCENT: u64 = 10;
 
 #[derive(Default)]
-pub struct Ends {
+pub struct EarlyEnds {
     counts: [u64; StackEnd::ALL.len()],
     stacks: u64,
 }
 
-impl Ends {
+impl EarlyEnds {
     pub fn add(&mut self, end: Option<StackEnd>) {
         self.stacks += 1;
         self.counts[end.unwrap_or(StackEnd::Complete) as usize] += 1;

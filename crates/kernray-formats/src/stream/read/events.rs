@@ -8,7 +8,7 @@ use crate::stream::{Item, Record};
 
 /// Samples that cannot be summed with others.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Kind {
+struct EventKey {
     method: wire::Method,
     unit: Unit,
     event: String,
@@ -16,11 +16,11 @@ struct Kind {
 
 #[derive(Default)]
 pub struct Events {
-    /// Each kind that has samples, and whether any of those has a stack.
-    kinds: Interner<Kind>,
+    /// Each key that has samples, and whether any of those has a stack.
+    keys: Interner<EventKey>,
     have_stacks: Vec<bool>,
     /// These three follow the latest header.
-    kind: Kind,
+    key: EventKey,
     header: Header<'static>,
     id: Option<EventId>,
     biased: u64,
@@ -36,7 +36,8 @@ impl Events {
     }
 
     fn describe(&mut self, header: &Header) {
-        self.kind = Kind { method: header.method, unit: header.unit, event: header.event.into() };
+        self.key =
+            EventKey { method: header.method, unit: header.unit, event: header.event.into() };
         self.header = Header { build_id: &[], event: "", ..*header };
         self.id = None;
     }
@@ -49,18 +50,16 @@ impl Events {
                 None
             }
             Item::Record(Record::Sample(sample, callers)) => {
-                let id = self.id.unwrap_or_else(|| self.intern(self.kind.clone()));
+                let id = self.id.unwrap_or_else(|| self.intern(self.key.clone()));
                 self.id = Some(id);
                 self.biased += u64::from(self.header.block_bias);
                 self.maskable += u64::from(self.header.maskable);
                 self.count(id, sample, callers);
-                Some((
-                    id,
-                    if sample.weight > 0 { sample.weight } else { self.header.weight.max(1) },
-                ))
+                let weight = if sample.weight > 0 { sample.weight } else { self.header.weight };
+                Some((id, weight.max(1)))
             }
             Item::Plain(sample, callers) => {
-                let id = self.intern(Kind::default());
+                let id = self.intern(EventKey::default());
                 self.count(id, sample, callers);
                 Some((id, 1))
             }
@@ -68,9 +67,9 @@ impl Events {
         }
     }
 
-    fn intern(&mut self, kind: Kind) -> EventId {
-        let index = self.kinds.intern(kind);
-        self.have_stacks.resize(self.kinds.len(), false);
+    fn intern(&mut self, key: EventKey) -> EventId {
+        let index = self.keys.intern(key);
+        self.have_stacks.resize(self.keys.len(), false);
         index.into()
     }
 
@@ -81,17 +80,17 @@ impl Events {
 
     /// Never empty.
     pub fn list(&self) -> Vec<Event> {
-        let unsampled = self.have_stacks.is_empty().then_some((&self.kind, &false));
-        let event = |(kind, has_stacks): (&Kind, &bool)| {
-            let name = match kind.unit {
-                _ if !kind.event.is_empty() => &kind.event,
+        let unsampled = self.have_stacks.is_empty().then_some((&self.key, &false));
+        let event = |(key, has_stacks): (&EventKey, &bool)| {
+            let name = match key.unit {
+                _ if !key.event.is_empty() => &key.event,
                 Unit::Nanoseconds => "time",
                 unit => unit_name(unit),
             };
-            let (unit, method) = (unit_name(kind.unit), method(kind.method));
+            let (unit, method) = (unit_name(key.unit), method(key.method));
             Event { name: name.into(), unit, has_stacks: *has_stacks, method }
         };
-        self.kinds.iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
+        self.keys.iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {

@@ -3,12 +3,14 @@
 //! A name or a load may come after the samples that need it, so [`Stream::open`] goes through the
 //! records once for those, and [`Stream::read`] again for the samples.
 
+mod announcement;
 mod ends;
 mod events;
-mod history;
+mod kernel;
 mod loads;
+mod metadata;
 mod pass;
-mod register;
+mod registry;
 mod space;
 mod tasks;
 
@@ -18,15 +20,15 @@ use kernray_files::Blob;
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Note, Recording};
 
-use self::history::{Boot, History};
+use self::metadata::{Boot, Metadata};
 use self::pass::Pass;
 use super::wire::{Header, NoteKind};
-use super::{Decoder, Item, Parser, Piece, Record, Splitter, managarm};
+use super::{Decoder, Item, Parser, Record, Splitter, Token, managarm};
 use crate::{Error, Progress};
 
-const PORTION: u64 = 256 << 10;
+const CHUNK_SIZE: u64 = 256 << 10;
 /// A few frames pass their check by chance in a large file of another kind.
-const CONVINCING_FRAMES: u64 = 8;
+const MIN_FRAMES: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
@@ -40,7 +42,7 @@ pub struct Stream {
     dialect: Dialect,
     /// The first header, with its event beside it.
     first: Option<(Header<'static>, String)>,
-    history: History,
+    metadata: Metadata,
     outline: Recording,
 }
 
@@ -49,7 +51,7 @@ impl Stream {
     pub fn open(blob: Blob, dialect: Dialect, progress: &Progress) -> Result<Option<Self>, Error> {
         let first = if dialect == Dialect::Kray { first_header(&blob)? } else { None };
         let header = first.as_ref().map(|(header, event)| Header { event, ..*header });
-        let mut history = History::new(header.as_ref());
+        let mut metadata = Metadata::new(header.as_ref());
         let (mut plain, mut framed, mut stray) = (0, 0, 0);
         for_each_item(&blob, dialect, progress, &mut |item| {
             plain += u64::from(matches!(item, Item::Plain(..)));
@@ -57,23 +59,23 @@ impl Stream {
             if let Item::BadBytes(bytes) = item {
                 stray += bytes;
             }
-            history.add(item);
+            metadata.add(item);
         })?;
-        if let Some(version) = history.other_version {
+        if let Some(version) = metadata.other_version {
             return Err(Error::TooNew(version.try_into().unwrap_or(u32::MAX)));
         }
         // Any binary file has small numbers here and there, which pass for Managarm's headers.
         let is_chance = stray > blob.len() / 2;
-        if first.is_none() && plain == 0 && framed < CONVINCING_FRAMES || is_chance {
+        if first.is_none() && plain == 0 && framed < MIN_FRAMES || is_chance {
             return Ok(None);
         }
 
-        let mut outline = Recording { events: history.events.list(), ..Recording::default() };
-        history.settle(&mut outline);
+        let mut outline = Recording { events: metadata.events.list(), ..Recording::default() };
+        metadata.finish(&mut outline);
         Error::at_most_of_each(outline.events.len(), outline.machines.len())?;
-        outline.header.facts = facts(&history, &outline);
-        outline.notes = notes(&history, first.is_none() && framed > 0);
-        Ok(Some(Self { blob, dialect, first, history, outline }))
+        outline.header.facts = facts(&metadata, &outline);
+        outline.notes = notes(&metadata, first.is_none() && framed > 0);
+        Ok(Some(Self { blob, dialect, first, metadata, outline }))
     }
 
     /// The recording without its samples.
@@ -83,7 +85,7 @@ impl Stream {
 
     /// Whether some samples carry registers and stack bytes in place of their callers.
     pub fn has_copied_stacks(&self) -> bool {
-        self.history.has_copied_stacks
+        self.metadata.has_copied_stacks
     }
 
     /// Without an unwinder, a copied stack gives no callers.
@@ -103,9 +105,9 @@ impl Stream {
     }
 }
 
-fn portions(blob: &Blob) -> impl Iterator<Item = io::Result<Vec<u8>>> {
-    let starts = (0..blob.len()).step_by(PORTION as usize);
-    starts.map(|start| blob.read(start, PORTION.min(blob.len() - start)))
+fn chunks(blob: &Blob) -> impl Iterator<Item = io::Result<Vec<u8>>> {
+    let starts = (0..blob.len()).step_by(CHUNK_SIZE as usize);
+    starts.map(|start| blob.read(start, CHUNK_SIZE.min(blob.len() - start)))
 }
 
 fn for_each_item(
@@ -119,9 +121,9 @@ fn for_each_item(
     }
     progress.restart(blob.len());
     let (mut splitter, mut parser) = (Splitter::default(), Parser::default());
-    for portion in portions(blob) {
-        splitter.push(&portion?, |piece| parser.push(piece, each));
-        progress.advance(PORTION);
+    for chunk in chunks(blob) {
+        splitter.push(&chunk?, |token| parser.push(token, each));
+        progress.advance(CHUNK_SIZE);
     }
     parser.finish(&splitter, each);
     Ok(())
@@ -129,9 +131,9 @@ fn for_each_item(
 
 fn first_header(blob: &Blob) -> io::Result<Option<(Header<'static>, String)>> {
     let (mut splitter, mut decoder, mut first) = (Splitter::default(), Decoder::default(), None);
-    for portion in portions(blob) {
-        splitter.push(&portion?, |piece| {
-            if let (None, Piece::Frame(frame)) = (&first, piece)
+    for chunk in chunks(blob) {
+        splitter.push(&chunk?, |token| {
+            if let (None, Token::Frame(frame)) = (&first, token)
                 && let Some(Record::Header(header)) = decoder.decode(frame)
             {
                 first = Some((Header { build_id: &[], event: "", ..header }, header.event.into()));
@@ -144,27 +146,27 @@ fn first_header(blob: &Blob) -> io::Result<Option<(Header<'static>, String)>> {
     Ok(first)
 }
 
-fn facts(history: &History, outline: &Recording) -> Vec<(&'static str, String)> {
+fn facts(metadata: &Metadata, outline: &Recording) -> Vec<(&'static str, String)> {
     let kernels = outline.images.iter().filter(|image| image.is_kernel());
     let kernels = kernels.filter_map(|kernel| {
         let id = kernel.build_id.map(|id| format!("{} {id}", id.kind()));
         let words = [Some(kernel.path.clone()).filter(|path| !path.is_empty()), id];
         words.into_iter().flatten().reduce(|path, id| format!("{path} ({id})"))
     });
-    let has_no_rate = history.boots.iter().any(Boot::lacks_clock_rate);
+    let has_no_rate = metadata.boots.iter().any(Boot::lacks_clock_rate);
     let facts = [
-        history.boots[0].arch.map(|arch| ("arch", arch.to_string())),
+        metadata.boots[0].arch.map(|arch| ("arch", arch.to_string())),
         kernels.reduce(|all, next| all + ", " + &next).map(|all| ("kernel", all)),
-        (history.boots.len() > 1).then(|| ("boots", history.boots.len().to_string())),
+        (metadata.boots.len() > 1).then(|| ("boots", metadata.boots.len().to_string())),
         has_no_rate.then(|| ("clock", "of unknown rate; a tick is shown as 1 ns".into())),
     ];
-    facts.into_iter().flatten().chain(history.events.facts()).collect()
+    facts.into_iter().flatten().chain(metadata.events.facts()).collect()
 }
 
-fn notes(history: &History, lacks_header: bool) -> Vec<Note> {
-    let mut notes = history.cursor.health.notes();
-    notes.extend(history.events.notes());
-    notes.extend(history.notes.iter().map(|(kind, text)| match kind {
+fn notes(metadata: &Metadata, lacks_header: bool) -> Vec<Note> {
+    let mut notes = metadata.tracker.health.notes();
+    notes.extend(metadata.events.notes());
+    notes.extend(metadata.notes.iter().map(|(kind, text)| match kind {
         NoteKind::Info => Note::info("from-target", text),
         NoteKind::Warning => Note::warning("from-target", text),
         NoteKind::Noise => Note::warning("noisy-host", text),

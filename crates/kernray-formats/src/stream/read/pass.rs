@@ -1,4 +1,4 @@
-//! The second pass: samples, spans and calls, each placed by the history of its moment.
+//! The second pass: samples, spans and calls, each located in the address space of its moment.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +9,11 @@ use kernray_model::{
 };
 use rustc_hash::FxHashMap;
 
-use super::ends::{self, Ends};
+use super::ends::{self, EarlyEnds};
 use super::events::{Events, unit_name};
-use super::history::{Boot, Cursor};
-use super::loads::Scene;
-use super::tasks::{Doer, Tasks};
+use super::loads::Snapshot;
+use super::metadata::{Boot, Tracker};
+use super::tasks::{Comm, Tasks};
 use super::{Dialect, Stream};
 use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Caller, Link, Unit};
@@ -29,19 +29,22 @@ pub struct Pass<'a> {
     detail: &'a Detail,
     unwinder: Option<&'a dyn Unwind>,
     recording: Recording,
-    cursor: Cursor,
+    tracker: Tracker,
     events: Events,
     tally: Tally,
     tasks: Tasks<'a>,
-    ends: Ends,
+    ends: EarlyEnds,
     /// The images that stand for address spaces with no known program.
-    stand_ins: FxHashMap<(usize, u64), ImageId>,
+    space_images: FxHashMap<(usize, u64), ImageId>,
     regions: FxHashMap<(usize, u64), RegionId>,
     region_names: Interner<(String, &'static str)>,
-    /// Each total, and when it was first told.
+    /// Each total, and the moment of its first record.
     calls: BTreeMap<CallSite, (u64, Moment)>,
-    /// For each boot.
-    scenes: Vec<Scene<'a>>,
+    /// Where the current record's addresses are looked up: a boot, one of its spaces, and a moment.
+    boot_index: usize,
+    space: u64,
+    snapshot: Snapshot<'a>,
+    /// Reused scratch buffer.
     frames: Vec<Frame>,
 }
 
@@ -53,33 +56,34 @@ impl<'a> Pass<'a> {
             detail,
             unwinder,
             recording: stream.outline(),
-            cursor: Cursor::new(first.as_ref()),
+            tracker: Tracker::new(first.as_ref()),
             events: Events::new(first.as_ref()),
             tally: Tally::new(detail),
             tasks: Tasks::new(),
-            ends: Ends::default(),
-            stand_ins: FxHashMap::default(),
+            ends: EarlyEnds::default(),
+            space_images: FxHashMap::default(),
             regions: FxHashMap::default(),
             region_names: Interner::default(),
             calls: BTreeMap::new(),
-            scenes: stream.history.boots.iter().map(|boot| Scene::of(&boot.loads)).collect(),
+            boot_index: 0,
+            space: 0,
+            snapshot: stream.metadata.boots[0].spaces.snapshot(0, Moment::FIRST),
             frames: Vec::new(),
         }
     }
 
     pub fn add(&mut self, item: Item) {
-        let moment = self.cursor.advance(&item);
+        let moment = self.tracker.advance(&item);
         // A file that changed since the first pass may tell of more.
         let event = self.events.follow(&item).filter(|e| e.0.index() < self.recording.events.len());
-        let number = self.cursor.boot.min(self.stream.history.boots.len() - 1);
+        self.boot_index = self.tracker.boot.min(self.stream.metadata.boots.len() - 1);
         match (item, event) {
-            (
-                Item::Record(Record::Sample(sample, callers)) | Item::Plain(sample, callers),
-                Some(event),
-            ) => self.sample(number, &sample, callers, event, moment),
-            (Item::Record(Record::Span(span)), _) => self.span(number, &span, moment),
+            (Item::Record(Record::Sample(it, callers)) | Item::Plain(it, callers), Some(event)) => {
+                self.sample(&it, callers, event, moment)
+            }
+            (Item::Record(Record::Span(span)), _) => self.span(&span, moment),
             (Item::Record(Record::Calls(calls)), _) => {
-                let key = (number, calls.cpu, calls.space, calls.function, calls.caller);
+                let key = (self.boot_index, calls.cpu, calls.space, calls.function, calls.caller);
                 let (total, _) = self.calls.entry(key).or_insert((0, moment));
                 *total = calls.count.max(*total);
             }
@@ -87,64 +91,60 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn boot(&self, number: usize) -> &'a Boot {
-        &self.stream.history.boots[number]
+    fn boot(&self) -> &'a Boot {
+        &self.stream.metadata.boots[self.boot_index]
+    }
+
+    fn enter(&mut self, space: u64, moment: Moment) {
+        (self.space, self.snapshot) = (space, self.boot().spaces.snapshot(space, moment));
     }
 
     fn sample(
         &mut self,
-        number: usize,
         sample: &wire::Sample,
         callers: &[Caller],
         (event, period): (EventId, u64),
         moment: Moment,
     ) {
-        let (boot, mode) = (self.boot(number), mode_of(sample.mode));
-        self.scenes[number].move_to(sample.space, moment);
-        self.stack(number, sample, callers);
+        let (boot, mode) = (self.boot(), mode_of(sample.mode));
+        self.enter(sample.space, moment);
+        self.stack(sample, callers);
 
         let named = boot.task(sample.task, moment);
-        let program = self.scenes[number].program().map(|image| &self.stream.outline.images[image]);
-        let doer = Doer::of(named, program.filter(|_| !sample.idle)).unwrap_or(match mode {
-            _ if sample.idle => Doer::IDLE,
-            Mode::User if sample.space != 0 => Doer::Space(sample.space),
-            Mode::User => Doer::USER,
-            Mode::Firmware => Doer::FIRMWARE,
-            _ => Doer::KERNEL,
+        let program = self.snapshot.program().map(|image| &self.stream.outline.images[image]);
+        let comm = Comm::of(named, program.filter(|_| !sample.idle)).unwrap_or(match mode {
+            _ if sample.idle => Comm::IDLE,
+            Mode::User if sample.space != 0 => Comm::Space(sample.space),
+            Mode::User => Comm::USER,
+            Mode::Firmware => Comm::FIRMWARE,
+            _ => Comm::KERNEL,
         });
-        let (pid, tid) = self.tasks.numbers(sample.task, named, sample.space);
+        let (pid, tid) = self.tasks.ids(sample.task, named, sample.space);
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
         let task =
-            self.tally.task(Task { comm: self.tasks.comm(doer), pid, tid, cpu, idle: sample.idle });
-        let entry = Sample {
-            event,
-            task,
-            time,
-            address: RuntimeAddress(sample.address),
-            count: 1,
-            // No real weight is so large, and sums of these cannot overflow.
-            period: period.min(1 << 40),
-            ..Sample::default()
-        };
-        self.tally.add_stack(entry, self.frames.iter().copied());
+            self.tally.task(Task { comm: self.tasks.comm(comm), pid, tid, cpu, idle: sample.idle });
+        // No real weight is so large, and sums of these cannot overflow.
+        let (period, address) = (period.min(1 << 40), RuntimeAddress(sample.address));
+        let summed = Sample { event, task, time, address, count: 1, period, ..Sample::default() };
+        self.tally.add_stack(summed, self.frames.iter().copied());
         self.recording.records += 1;
-        self.cover(time);
+        self.extend_span(time);
     }
 
-    fn cover(&mut self, time: u64) {
+    fn extend_span(&mut self, time: u64) {
         let span = self.recording.header.span.get_or_insert(time..=time);
         *span = time.min(*span.start())..=time.max(*span.end());
     }
 
     /// Fills `frames`.
-    fn stack(&mut self, number: usize, sample: &wire::Sample, callers: &[Caller]) {
+    fn stack(&mut self, sample: &wire::Sample, callers: &[Caller]) {
         let mut mode = mode_of(sample.mode);
         let mut frames = std::mem::take(&mut self.frames);
         frames.clear();
-        frames.push(self.frame(number, sample.space, sample.address, mode, false));
-        let unwound = self.unwind(number, sample);
+        frames.push(self.frame(sample.address, mode, false));
+        let unwound = self.unwind(sample);
         let (callers, end) = match &unwound {
             Some((callers, end)) => (&callers[..], Some(*end)),
             None => (callers, ends::of_wire(sample.end)),
@@ -155,27 +155,23 @@ impl<'a> Pass<'a> {
             if link == Link::UserInterrupt {
                 mode = Mode::User;
             }
-            frames.push(self.frame(number, sample.space, address, mode, link == Link::Call));
+            frames.push(self.frame(address, mode, link == Link::Call));
         }
         self.frames = frames;
     }
 
-    fn unwind(&mut self, number: usize, sample: &wire::Sample) -> Option<(Vec<Caller>, StackEnd)> {
-        let boot = self.boot(number);
+    fn unwind(&mut self, sample: &wire::Sample) -> Option<(Vec<Caller>, StackEnd)> {
+        let boot = self.boot();
         let unwinder = self.unwinder.filter(|_| sample.end == wire::StackEnd::Copied)?;
         let (mode, mut callers) = (mode_of(sample.mode), Vec::new());
-        let unplaced = match mode {
-            Mode::User => self.stand_in(number, sample.space),
+        let fallback = match mode {
+            Mode::User => self.space_image(),
             _ => boot.kernel,
         };
-        let location = |address: RuntimeAddress| {
-            let placed = self.scenes[number].location(address.0, mode);
-            placed.unwrap_or(Location::Loaded(unplaced, address))
-        };
-        let mut stack = CopiedStack {
-            start: RuntimeAddress(sample.state.stack_address),
-            bytes: sample.state.stack,
-        };
+        let location =
+            |at| self.snapshot.location(at, mode).unwrap_or(Location::Loaded(fallback, at));
+        let start = RuntimeAddress(sample.state.stack_address);
+        let mut stack = CopiedStack { start, bytes: sample.state.stack };
         let end =
             unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &location, &mut callers);
         let callers = callers.into_iter().map(|caller| Caller {
@@ -185,67 +181,61 @@ impl<'a> Pass<'a> {
         Some((callers.collect(), end))
     }
 
-    fn frame(&mut self, number: usize, space: u64, at: u64, mode: Mode, is_return: bool) -> Frame {
-        let (boot, address) = (self.boot(number), RuntimeAddress(at));
-        let location = self.scenes[number].location(at, mode).unwrap_or_else(|| match mode {
-            Mode::User => Location::Loaded(self.stand_in(number, space), address),
+    fn frame(&mut self, at: u64, mode: Mode, is_return: bool) -> Frame {
+        let (boot, address) = (self.boot(), RuntimeAddress(at));
+        let location = self.snapshot.location(address, mode).unwrap_or_else(|| match mode {
+            Mode::User => Location::Loaded(self.space_image(), address),
             _ => Location::Absolute(address),
         });
         Frame { machine: boot.machine, location, mode, is_return }
     }
 
-    fn stand_in(&mut self, number: usize, space: u64) -> ImageId {
-        let (machine, images) = (self.boot(number).machine, &mut self.recording.images);
-        *self.stand_ins.entry((number, space)).or_insert_with(|| {
+    fn space_image(&mut self) -> ImageId {
+        let (machine, space, images) =
+            (self.boot().machine, self.space, &mut self.recording.images);
+        *self.space_images.entry((self.boot_index, space)).or_insert_with(|| {
             let (kind, path) = (ImageKind::Space, format!("[space-{space:x}]"));
             images.push(Image { machine, kind, path, build_id: None, range: Default::default() });
             (images.len() - 1).into()
         })
     }
 
-    fn span(&mut self, number: usize, span: &wire::Span, moment: Moment) {
-        let boot = self.boot(number);
+    fn span(&mut self, span: &wire::Span, moment: Moment) {
+        let boot = self.boot();
         let time = boot.nanoseconds(moment.ticks);
-        let region = self.region(number, span.region);
-        self.cover(time);
+        let region = self.region(span.region);
+        self.extend_span(time);
         let times = &self.detail.times;
         if !times.is_empty() && !times.iter().any(|range| range.contains(&time)) {
             return;
         }
-        let overhead = boot.regions.get(&span.region).map_or(0, |facts| {
-            facts.inner_overhead.saturating_mul(span.inner.into()).saturating_add(facts.overhead)
+        let overhead = boot.regions.get(&span.region).map_or(0, |definition| {
+            definition
+                .inner_overhead
+                .saturating_mul(span.inner.into())
+                .saturating_add(definition.overhead)
         });
         let named = boot.task(span.task, moment);
-        let (pid, tid) = self.tasks.numbers(span.task, named, 0);
-        let span = Span {
-            region,
-            time,
-            length: span.length.saturating_sub(overhead),
-            depth: span.depth,
-            task: Task {
-                comm: self.tasks.comm(Doer::of(named, None).unwrap_or(Doer::KERNEL)),
-                pid,
-                tid,
-                cpu: span.cpu.try_into().unwrap_or(-1),
-                idle: false,
-            },
-        };
-        self.recording.spans.push(span);
+        let (pid, tid) = self.tasks.ids(span.task, named, 0);
+        let comm = self.tasks.comm(Comm::of(named, None).unwrap_or(Comm::KERNEL));
+        let task = Task { comm, pid, tid, cpu: span.cpu.try_into().unwrap_or(-1), idle: false };
+        let length = span.length.saturating_sub(overhead);
+        self.recording.spans.push(Span { region, time, length, depth: span.depth, task });
     }
 
     /// A region is known by its name, since its id may differ from boot to boot.
-    fn region(&mut self, number: usize, id: u64) -> RegionId {
-        let (facts, regions) = (self.boot(number).regions.get(&id), &mut self.recording.regions);
-        *self.regions.entry((number, id)).or_insert_with(|| {
-            let region = match facts {
-                Some(facts) => Region {
-                    name: facts.name.clone(),
-                    unit: unit_name(facts.unit),
-                    hz: match facts.unit {
+    fn region(&mut self, id: u64) -> RegionId {
+        let (definition, regions) = (self.boot().regions.get(&id), &mut self.recording.regions);
+        *self.regions.entry((self.boot_index, id)).or_insert_with(|| {
+            let region = match definition {
+                Some(definition) => Region {
+                    name: definition.name.clone(),
+                    unit: unit_name(definition.unit),
+                    hz: match definition.unit {
                         Unit::Nanoseconds => Some(1_000_000_000),
-                        _ => Some(facts.hz).filter(|&hz| hz > 0),
+                        _ => Some(definition.hz).filter(|&hz| hz > 0),
                     },
-                    overhead: facts.overhead,
+                    overhead: definition.overhead,
                 },
                 None => {
                     Region { name: format!("[region {id}]"), unit: "events", hz: None, overhead: 0 }
@@ -263,10 +253,10 @@ impl<'a> Pass<'a> {
         let mut calls = Vec::from_iter(std::mem::take(&mut self.calls));
         calls.sort_by_key(|&(_, (_, moment))| moment);
         for ((boot, _, space, function, caller), (count, moment)) in calls {
-            self.scenes[boot].move_to(space, moment);
+            self.boot_index = boot;
+            self.enter(space, moment);
             let mode = if space == 0 { Mode::Kernel } else { Mode::User };
-            let mut frame =
-                |at, is_return| frames.intern(self.frame(boot, space, at, mode, is_return));
+            let mut frame = |at, is_return| frames.intern(self.frame(at, mode, is_return));
             let key = (frame(function, false), (caller != 0).then(|| frame(caller, true)));
             let total = totals.entry(key).or_default();
             *total = total.saturating_add(count);

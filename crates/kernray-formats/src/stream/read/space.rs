@@ -1,168 +1,133 @@
-//! Which image lay where in one address space, and when.
+//! One address space's load records, and the history that they make.
+//!
+//! Records may come out of order, so each load's lifetime is settled before any is replayed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::ops::Range;
 
-use kernray_model::{
-    BuildId, Image, ImageId, ImageKind, MachineId, ObjectKind, RuntimeAddress, Shift,
-};
+use kernray_model::{ImageId, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
+use super::announcement::Announcement;
+use crate::address_space::{AddressSpace, Builder};
 use crate::stream::clock::Moment;
-use crate::stream::wire;
 
-/// How far an image of unknown size is taken to reach.
-const USUAL_REACH: u64 = 16 << 20;
+/// How far an image of unknown size is taken to extend.
+const ASSUMED_SIZE: u64 = 16 << 20;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Announcement {
-    pub kind: wire::ImageKind,
-    pub id: Option<BuildId>,
-    pub name: String,
-    pub start: u64,
-    pub size: u64,
-    pub shift: Option<u64>,
+/// Loads whose addresses overlap have lifetimes that do not.
+#[derive(Default)]
+pub struct Lifetimes {
+    /// In the order of the stream.
+    loads: Vec<(Announcement, Range<Moment>)>,
+    by_start: FxHashMap<RuntimeAddress, Vec<usize>>,
+    /// The latest load at each address, whatever its time.
+    latest: Builder<()>,
 }
 
-impl Announcement {
-    pub fn range(&self) -> Range<u64> {
-        self.start..self.start.saturating_add(self.size)
+impl Lifetimes {
+    pub fn is_loaded(&self, load: &Announcement) -> bool {
+        let last = self.by_start.get(&load.start).and_then(|indices| indices.last());
+        last.map(|&index| &self.loads[index])
+            .is_some_and(|(known, lifetime)| lifetime.end == Moment::NEVER && known == load)
     }
 
-    pub fn has_place(&self) -> bool {
-        self.start != 0 || self.size != 0 || self.shift.is_some()
+    /// Ends at `moment` whatever it overlaps. With no `since`, it began once its range was free.
+    pub fn load(&mut self, load: Announcement, since: Option<Moment>, moment: Moment) {
+        if self.is_loaded(&load) {
+            return;
+        }
+        let (index, mut since) = (self.loads.len(), since.unwrap_or(Moment::FIRST));
+        let end = RuntimeAddress(load.start.0.saturating_add(load.size.max(1)));
+        let replaced = self.latest.map(load.start..end, (), Some(index as u32));
+        for other in replaced.iter().filter_map(|extent| extent.mapping) {
+            let (_, lifetime) = &mut self.loads[other as usize];
+            lifetime.end = moment.clamp(lifetime.start, lifetime.end);
+            since = since.max(lifetime.end);
+        }
+        self.by_start.entry(load.start).or_default().push(index);
+        self.loads.push((load, since..Moment::NEVER));
     }
 
-    pub fn is_program(&self) -> bool {
-        self.kind == wire::ImageKind::Program
-    }
-
-    pub fn image(&self, machine: MachineId, kind: ObjectKind) -> Image {
-        let Range { start, end } = self.range();
-        Image {
-            machine,
-            kind: ImageKind::Announced { kind, shift: self.shift.map(Shift) },
-            path: self.name.clone(),
-            build_id: self.id,
-            range: RuntimeAddress(start)..RuntimeAddress(end),
+    /// Its record may come after that of the next load.
+    pub fn unload(&mut self, start: RuntimeAddress, moment: Moment) {
+        let there = self.by_start.get(&start).map_or(&[][..], Vec::as_slice);
+        let begun = there.partition_point(|&index| self.loads[index].1.start <= moment);
+        if let Some(&index) = there[..begun].last() {
+            let (_, lifetime) = &mut self.loads[index];
+            lifetime.end = lifetime.end.min(moment);
         }
     }
+
+    pub fn replay(self, mut image_of: impl FnMut(&Announcement) -> ImageId) -> Space {
+        let mut changes: Vec<_> = (self.loads.iter().zip(0..))
+            .filter(|((_, lifetime), _)| !lifetime.is_empty())
+            .flat_map(|((_, it), index)| [(it.start, true, index), (it.end, false, index)])
+            .filter(|&(moment, ..)| moment != Moment::NEVER)
+            .collect();
+        changes.sort_unstable();
+        let (mut sized, mut open_ended) = (Builder::default(), Builder::default());
+        let (mut starts, mut programs) = (BTreeMap::new(), BTreeSet::new());
+        let mut first_program = Vec::new();
+        for (moment, is_load, index) in changes {
+            let (load, _) = &self.loads[index as usize];
+            if load.size > 0 {
+                sized.map(load.range(), moment, is_load.then_some(index));
+            } else {
+                _ = if is_load {
+                    starts.insert(load.start, index)
+                } else {
+                    starts.remove(&load.start)
+                };
+                let below = starts.range(..=load.start).next_back().map(|(_, &index)| index);
+                let above = starts.range(load.start..).map(|it| *it.0).find(|&it| it > load.start);
+                open_ended.map(
+                    load.start..above.unwrap_or(RuntimeAddress(u64::MAX)),
+                    moment,
+                    below,
+                );
+            }
+            if load.is_program() {
+                _ = if is_load { programs.insert(index) } else { programs.remove(&index) };
+                first_program.push((moment, programs.first().copied()));
+            }
+        }
+        let loads = self.loads.into_iter().map(|(load, _)| (image_of(&load), load)).collect();
+        Space { loads, sized: sized.finish(), open_ended: open_ended.finish(), first_program }
+    }
 }
 
-/// Stays that overlap in their addresses never do in time.
-pub struct Stay {
-    pub what: Announcement,
-    pub image: ImageId,
-    during: Range<Moment>,
-}
-
-#[derive(Default)]
 pub struct Space {
-    /// In the order in which they were told.
-    pub stays: Vec<Stay>,
-    by_start: FxHashMap<u64, Vec<usize>>,
-    /// Stretches by their first addresses, each with its last one and its latest stay.
-    latest: BTreeMap<u64, (u64, usize)>,
+    loads: Vec<(ImageId, Announcement)>,
+    sized: AddressSpace<Moment>,
+    /// A load of unknown size extends to the next such.
+    open_ended: AddressSpace<Moment>,
+    /// Of the programs that are loaded from each moment on, the one that was announced first.
+    first_program: Vec<(Moment, Option<u32>)>,
 }
 
 impl Space {
-    pub fn has(&self, what: &Announcement) -> bool {
-        let last = self.by_start.get(&what.start).and_then(|stays| stays.last());
-        last.map(|&it| &self.stays[it])
-            .is_some_and(|it| it.during.end == Moment::NEVER && it.what == *what)
+    pub fn program(&self, moment: Moment) -> Option<ImageId> {
+        let changes = self.first_program.partition_point(|&(since, _)| since <= moment);
+        Some(self.loads[self.first_program[..changes].last()?.1? as usize].0)
     }
 
-    /// Ends at `moment` whatever it overlaps. With no `since`, it came as soon as its place was free.
-    pub fn load(&mut self, what: Announcement, since: Option<Moment>, moment: Moment) {
-        let (first, last) = (what.start, what.start.saturating_add(what.size.saturating_sub(1)));
-        let mut start = since.unwrap_or(Moment::FIRST);
-        while let Some((&from, &(to, stay))) = self.latest.range(..=last).next_back()
-            && to >= first
-        {
-            self.latest.remove(&from);
-            self.latest.extend((from < first).then(|| (from, (first - 1, stay))));
-            self.latest.extend((to > last).then(|| (last + 1, (to, stay))));
-            let during = &mut self.stays[stay].during;
-            during.end = moment.clamp(during.start, during.end);
-            start = start.max(during.end);
-        }
-        self.latest.insert(first, (last, self.stays.len()));
-        self.by_start.entry(first).or_default().push(self.stays.len());
-        self.stays.push(Stay { what, image: ImageId::default(), during: start..Moment::NEVER });
-    }
-
-    /// Word of an unloading may come after that of the next load.
-    pub fn unload(&mut self, start: u64, moment: Moment) {
-        let there = self.by_start.get(&start).map_or(&[][..], Vec::as_slice);
-        let begun = there.partition_point(|&stay| self.stays[stay].during.start <= moment);
-        if let Some(&stay) = there[..begun].last() {
-            let during = &mut self.stays[stay].during;
-            during.end = during.end.min(moment);
-        }
-    }
-}
-
-/// A space at one moment. Records come nearly in order of time, so it is moved and not rebuilt.
-pub struct View<'a> {
-    stays: &'a [Stay],
-    /// When each stay comes (true) and goes, in order.
-    changes: Vec<(Moment, bool, usize)>,
-    done: usize,
-    /// The stays that are present, by their starts: those of known size, and the others.
-    sized: BTreeMap<u64, usize>,
-    open_ended: BTreeMap<u64, usize>,
-    programs: BTreeSet<usize>,
-}
-
-impl<'a> View<'a> {
-    pub fn of(Space { stays, .. }: &'a Space) -> Self {
-        let mut changes: Vec<_> = (stays.iter().enumerate())
-            .filter(|(_, stay)| !stay.during.is_empty())
-            .flat_map(|(index, it)| [(it.during.start, true, index), (it.during.end, false, index)])
-            .collect();
-        changes.sort_unstable();
-        let (done, sized, open_ended, programs) = Default::default();
-        Self { stays, changes, done, sized, open_ended, programs }
-    }
-
-    pub fn move_to(&mut self, moment: Moment) {
-        while let Some(&(_, comes, stay)) = self.changes.get(self.done).filter(|it| it.0 <= moment)
-        {
-            self.set(stay, comes);
-            self.done += 1;
-        }
-        while let Some(&(_, comes, stay)) =
-            self.changes[..self.done].last().filter(|it| it.0 > moment)
-        {
-            self.set(stay, !comes);
-            self.done -= 1;
-        }
-    }
-
-    fn set(&mut self, stay: usize, is_present: bool) {
-        let what = &self.stays[stay].what;
-        let present = if what.size > 0 { &mut self.sized } else { &mut self.open_ended };
-        if is_present {
-            present.insert(what.start, stay);
-            self.programs.extend(what.is_program().then_some(stay));
-        } else {
-            present.remove(&what.start);
-            self.programs.remove(&stay);
-        }
-    }
-
-    /// The first that was told.
-    pub fn program(&self) -> Option<&'a Stay> {
-        Some(&self.stays[*self.programs.first()?])
-    }
-
-    /// Of the stays that reach an address and that `may_hold` it, the one that starts nearest.
-    pub fn find(&self, address: u64, may_hold: impl Fn(&Announcement) -> bool) -> Option<&'a Stay> {
-        let stay = |(_, &index): (&u64, &usize)| &self.stays[index];
-        let sized = self.sized.range(..=address).next_back().map(stay);
-        let sized = sized.filter(|it| address - it.what.start < it.what.size && may_hold(&it.what));
-        let near = || self.open_ended.range(address.saturating_sub(USUAL_REACH - 1)..=address);
-        sized.or_else(|| near().rev().map(stay).find(|it| may_hold(&it.what)))
+    /// Of the loads that extend over an address and that `may_hold` it, the one that starts nearest.
+    pub fn find(
+        &self,
+        address: RuntimeAddress,
+        moment: Moment,
+        may_hold: impl Fn(&Announcement) -> bool,
+    ) -> Option<&(ImageId, Announcement)> {
+        let load = |index: u32| &self.loads[index as usize];
+        let nearest = |address| self.open_ended.at(RuntimeAddress(address), moment).map(load);
+        let sized = self.sized.at(address, moment).map(load);
+        sized.filter(|(_, load)| may_hold(load)).or_else(|| {
+            successors(nearest(address.0), |(_, load)| nearest(load.start.0.checked_sub(1)?))
+                .take_while(|(_, load)| address.0 - load.start.0 < ASSUMED_SIZE)
+                .find(|(_, load)| may_hold(load))
+        })
     }
 }
 
@@ -177,33 +142,33 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-        /// A size of 0 stands for an unloading here.
+        /// A step with no size is an unload.
         #[test]
         fn any_moment_shows_what_a_replay_up_to_it_would(
-            steps in prop::collection::vec((0..24u64, 0..8u64), 1..40),
-            visits in prop::collection::vec(any::<prop::sample::Index>(), 20),
+            steps in prop::collection::vec((0..24u64, prop::option::weighted(0.8, 0..4u64)), 1..40),
         ) {
-            let (mut space, mut clock, mut present) = (Space::default(), Clock::new(0), Vec::<Range<u64>>::new());
-            let mut truths = Vec::new();
+            let (mut lifetimes, mut clock) = (Lifetimes::default(), Clock::new(0));
+            let (mut present, mut truths) = (Vec::<(u64, u64)>::new(), Vec::new());
             for (start, size) in steps {
                 let moment = clock.moment(None);
-                if size == 0 {
-                    space.unload(start, moment);
-                    present.retain(|it| it.start != start);
+                if let Some(size) = size {
+                    let load = Announcement { start: RuntimeAddress(start), size, ..Default::default() };
+                    lifetimes.load(load, Some(moment), moment);
+                    present.retain(|it| it.0 + it.1.max(1) <= start || it.0 >= start + size.max(1));
+                    present.push((start, size));
                 } else {
-                    space.load(Announcement { start, size, ..Default::default() }, Some(moment), moment);
-                    present.retain(|it| it.end <= start || it.start >= start + size);
-                    present.push(start..start + size);
+                    lifetimes.unload(RuntimeAddress(start), moment);
+                    present.retain(|it| it.0 != start);
                 }
                 truths.push((moment, present.clone()));
             }
-            let mut view = View::of(&space);
-            for (moment, present) in visits.iter().map(|visit| visit.get(&truths)) {
-                view.move_to(*moment);
-                for address in 0..32 {
-                    let found = view.find(address, |_| true).map(|stay| stay.what.range());
-                    prop_assert_eq!(found.as_ref(), present.iter().find(|it| it.contains(&address)));
-                }
+            let space = lifetimes.replay(|_| ImageId::default());
+            let may_hold = |start: u64| !start.is_multiple_of(3);
+            for ((moment, present), address) in truths.iter().flat_map(|it| (0..32).map(move |address| (it, address))) {
+                let below = || present.iter().copied().filter(|it| it.0 <= address && may_hold(it.0));
+                let expected = below().find(|it| address < it.0 + it.1).or(below().filter(|it| it.1 == 0).max());
+                let found = space.find(RuntimeAddress(address), *moment, |it| may_hold(it.start.0));
+                prop_assert_eq!(found.map(|(_, it)| (it.start.0, it.size)), expected);
             }
         }
     }

@@ -1,21 +1,21 @@
-//! Gives a target's tasks and address spaces the numbers and names that views expect.
+//! Gives a target's tasks and address spaces the ids and names that views expect.
 
 use kernray_model::{CommId, Image, Interner};
 use rustc_hash::FxHashMap;
 
-use super::history::TaskName;
+use super::metadata::TaskName;
 
 /// A task that is known by its address, say, is numbered from here.
-const FIRST_STAND_IN: i32 = 1 << 30;
+const FIRST_SYNTHETIC_ID: i32 = 1 << 30;
 
-/// What a sample's command is called.
+/// A sample's command name, before it is made a string.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Doer<'a> {
+pub enum Comm<'a> {
     Named(&'a str),
     Space(u64),
 }
 
-impl<'a> Doer<'a> {
+impl<'a> Comm<'a> {
     pub const KERNEL: Self = Self::Named("kernel");
     pub const IDLE: Self = Self::Named("idle");
     pub const FIRMWARE: Self = Self::Named("firmware");
@@ -28,44 +28,44 @@ impl<'a> Doer<'a> {
 }
 
 pub struct Tasks<'a> {
-    doers: Interner<Doer<'a>>,
-    stand_ins: FxHashMap<u64, i32>,
+    comms: Interner<Comm<'a>>,
+    synthetic_ids: FxHashMap<u64, i32>,
     spaces: Interner<u64>,
 }
 
 impl<'a> Tasks<'a> {
     pub fn new() -> Self {
-        let mut doers = Interner::default();
-        doers.intern(Doer::KERNEL);
-        Self { doers, stand_ins: FxHashMap::default(), spaces: Interner::default() }
+        let mut comms = Interner::default();
+        comms.intern(Comm::KERNEL);
+        Self { comms, synthetic_ids: FxHashMap::default(), spaces: Interner::default() }
     }
 
-    pub fn comm(&mut self, doer: Doer<'a>) -> CommId {
-        self.doers.intern(doer).into()
+    pub fn comm(&mut self, comm: Comm<'a>) -> CommId {
+        self.comms.intern(comm).into()
     }
 
     /// The process and the thread. With no task, each address space counts as one of each.
-    pub fn numbers(&mut self, task: u64, named: Option<&TaskName>, space: u64) -> (i32, i32) {
+    pub fn ids(&mut self, task: u64, named: Option<&TaskName>, space: u64) -> (i32, i32) {
         let tid = match (task, space) {
             (0, 0) => return (-1, -1),
             (0, _) => self.spaces.intern(space) as i32 + 1,
-            _ => self.number(task),
+            _ => self.id(task),
         };
         let process = named.map(|named| named.process).filter(|&process| process != 0);
-        (process.map_or(tid, |process| self.number(process)), tid)
+        (process.map_or(tid, |process| self.id(process)), tid)
     }
 
-    fn number(&mut self, task: u64) -> i32 {
-        let next = FIRST_STAND_IN + self.stand_ins.len() as i32;
-        let own = i32::try_from(task).ok().filter(|&task| task < FIRST_STAND_IN);
-        own.unwrap_or_else(|| *self.stand_ins.entry(task).or_insert(next))
+    fn id(&mut self, task: u64) -> i32 {
+        let next = FIRST_SYNTHETIC_ID + self.synthetic_ids.len() as i32;
+        let own = i32::try_from(task).ok().filter(|&task| task < FIRST_SYNTHETIC_ID);
+        own.unwrap_or_else(|| *self.synthetic_ids.entry(task).or_insert(next))
     }
 
     pub fn into_comms(self) -> Vec<String> {
-        let name = |doer| match doer {
-            Doer::Named(name) => name.into(),
-            Doer::Space(space) => format!("space-{space:x}"),
+        let name = |comm| match comm {
+            Comm::Named(name) => name.into(),
+            Comm::Space(space) => format!("space-{space:x}"),
         };
-        self.doers.into_values().into_iter().map(name).collect()
+        self.comms.into_values().into_iter().map(name).collect()
     }
 }

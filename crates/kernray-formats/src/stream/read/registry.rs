@@ -8,7 +8,7 @@ use kernray_model::{
 };
 use rustc_hash::FxHashMap;
 
-pub struct Register<'a> {
+pub struct Registry<'a> {
     recording: &'a mut Recording,
     machines: FxHashMap<MachineKey, (MachineId, ImageId)>,
     images: FxHashMap<ImageKey, ImageId>,
@@ -19,7 +19,7 @@ struct MachineKey {
     arch: Option<Arch>,
     build_id: Option<BuildId>,
     /// `None` for a boot that says nothing of its kernel, and is taken for the first of its build.
-    loading: Option<(ImageKind, Range<RuntimeAddress>)>,
+    load: Option<(ImageKind, Range<RuntimeAddress>)>,
     /// With no build id, only its name tells one kernel from another.
     name: Option<String>,
 }
@@ -34,7 +34,7 @@ struct ImageKey {
     size: u64,
 }
 
-impl<'a> Register<'a> {
+impl<'a> Registry<'a> {
     pub fn new(recording: &'a mut Recording) -> Self {
         Self { recording, machines: FxHashMap::default(), images: FxHashMap::default() }
     }
@@ -43,12 +43,12 @@ impl<'a> Register<'a> {
     pub fn machine(&mut self, arch: Option<Arch>, kernel: Image) -> (MachineId, ImageId) {
         let Recording { machines, images, .. } = self.recording;
         let Image { build_id, ref path, ref kind, ref range, .. } = kernel;
-        let any = MachineKey { arch, build_id, loading: None, name: None };
-        let loading = Some((kind.clone(), range.clone()));
-        let exact = MachineKey { loading, name: build_id.is_none().then(|| path.clone()), ..any };
-        let is_told =
+        let any = MachineKey { arch, build_id, load: None, name: None };
+        let load = Some((kind.clone(), range.clone()));
+        let exact = MachineKey { load, name: build_id.is_none().then(|| path.clone()), ..any };
+        let is_described =
             !path.is_empty() || matches!(kind, ImageKind::Announced { shift: Some(_), .. });
-        if let Some(&known) = self.machines.get(if is_told { &exact } else { &any }) {
+        if let Some(&known) = self.machines.get(if is_described { &exact } else { &any }) {
             return known;
         }
         let ids = (machines.len().into(), images.len().into());

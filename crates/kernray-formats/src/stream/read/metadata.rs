@@ -4,8 +4,8 @@ use kernray_model::{Arch, BuildId, ImageId, Interner, MachineId, Recording};
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
-use super::loads::Loads;
-use super::register::Register;
+use super::loads::{Loads, Spaces};
+use super::registry::Registry;
 use crate::stream::clock::{Clock, Moment, nanoseconds};
 use crate::stream::wire::{self, Header, NoteKind, StackEnd, Unit};
 use crate::stream::{Health, Item, Record, arch_of};
@@ -15,8 +15,10 @@ pub struct Boot {
     pub machine: MachineId,
     pub kernel: ImageId,
     pub arch: Option<Arch>,
-    pub loads: Loads,
-    pub regions: FxHashMap<u64, RegionFacts>,
+    /// Becomes `spaces` when the pass ends.
+    loads: Loads,
+    pub spaces: Spaces,
+    pub regions: FxHashMap<u64, RegionDefinition>,
     /// Each task's names, in the order in which it had them.
     tasks: FxHashMap<u64, Vec<TaskName>>,
     clock_hz: u64,
@@ -31,7 +33,7 @@ pub struct TaskName {
     pub name: String,
 }
 
-pub struct RegionFacts {
+pub struct RegionDefinition {
     pub name: String,
     pub unit: Unit,
     pub hz: u64,
@@ -40,13 +42,13 @@ pub struct RegionFacts {
 }
 
 /// Follows the boots and their clocks. Both passes use one, so they agree on every moment.
-pub struct Cursor {
+pub struct Tracker {
     pub boot: usize,
     pub health: Health,
     clock: Clock,
 }
 
-impl Cursor {
+impl Tracker {
     /// The first header also describes what came before it.
     pub fn new(first: Option<&Header>) -> Self {
         let clock = Clock::new(first.map_or(0, |header| header.clock_bits));
@@ -74,8 +76,8 @@ impl Cursor {
     }
 }
 
-pub struct History {
-    pub cursor: Cursor,
+pub struct Metadata {
+    pub tracker: Tracker,
     pub boots: Vec<Boot>,
     pub events: Events,
     pub notes: Interner<(NoteKind, String)>,
@@ -83,10 +85,10 @@ pub struct History {
     pub other_version: Option<u64>,
 }
 
-impl History {
+impl Metadata {
     pub fn new(first: Option<&Header>) -> Self {
         Self {
-            cursor: Cursor::new(first),
+            tracker: Tracker::new(first),
             boots: vec![Boot::default()],
             events: Events::new(first),
             notes: Interner::default(),
@@ -96,16 +98,16 @@ impl History {
     }
 
     pub fn add(&mut self, item: Item) {
-        let moment = self.cursor.advance(&item);
-        self.boots.resize_with(self.cursor.boot + 1, Boot::default);
-        let boot = &mut self.boots[self.cursor.boot];
-        boot.ticks = self.cursor.clock.latest();
+        let moment = self.tracker.advance(&item);
+        self.boots.resize_with(self.tracker.boot + 1, Boot::default);
+        let boot = &mut self.boots[self.tracker.boot];
+        boot.ticks = self.tracker.clock.latest();
         self.events.follow(&item);
         let Item::Record(record) = item else { return };
         match record {
             Record::Header(header) => {
                 boot.arch = arch_of(&header).or(boot.arch);
-                boot.loads.build_id = BuildId::new(header.build_id);
+                boot.loads.kernel.id_in_header = BuildId::new(header.build_id);
                 // A kernel may send before it has measured its clock.
                 if header.clock_hz != 0 {
                     boot.clock_hz = header.clock_hz;
@@ -114,11 +116,12 @@ impl History {
             Record::OtherVersion(version) => self.other_version = Some(version),
             Record::Sample(sample, _) => self.has_copied_stacks |= sample.end == StackEnd::Copied,
             Record::Load(load) => boot.loads.load(&load, moment),
-            Record::Unload(unload) => boot.loads.space(unload.space).unload(unload.start, moment),
+            Record::Unload(unload) => boot.loads.unload(&unload, moment),
             Record::Task(task) => boot.name_task(&task, moment),
             Record::Region(wire::Region { id, unit, hz, overhead, inner_overhead, name }) => {
                 let name = name.into();
-                boot.regions.insert(id, RegionFacts { name, unit, hz, overhead, inner_overhead });
+                boot.regions
+                    .insert(id, RegionDefinition { name, unit, hz, overhead, inner_overhead });
             }
             Record::Note(note) => _ = self.notes.intern((note.kind, note.text.into())),
             Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
@@ -126,13 +129,13 @@ impl History {
     }
 
     /// Lays the boots end to end, and lists their machines and images.
-    pub fn settle(&mut self, recording: &mut Recording) {
-        let (mut register, mut end) = (Register::new(recording), 0);
+    pub fn finish(&mut self, recording: &mut Recording) {
+        let (mut registry, mut end) = (Registry::new(recording), 0);
         for boot in &mut self.boots {
             boot.base = end;
             end = boot.nanoseconds(boot.ticks);
-            (boot.machine, boot.kernel) = register.machine(boot.arch, boot.loads.kernel());
-            boot.loads.register(boot.machine, &mut register);
+            (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel.image());
+            boot.spaces = std::mem::take(&mut boot.loads).replay(boot.machine, &mut registry);
         }
     }
 }
@@ -146,7 +149,7 @@ impl Boot {
         self.clock_hz == 0 && self.ticks > 0
     }
 
-    /// A task's first name also serves for the time before it was told.
+    /// A task's first name also serves for the time before its record.
     pub fn task(&self, task: u64, moment: Moment) -> Option<&TaskName> {
         let (first, later) = self.tasks.get(&task)?.split_first()?;
         later[..later.partition_point(|name| name.since <= moment)].last().or(Some(first))
@@ -155,7 +158,7 @@ impl Boot {
     fn name_task(&mut self, task: &wire::Task, since: Moment) {
         let names = self.tasks.entry(task.task).or_default();
         if names.last().is_none_or(|last| last.name != task.name || last.process != task.process) {
-            // What is told later holds, even if it is of an earlier time.
+            // The later record wins, even if its time is earlier.
             names.truncate(names.iter().rposition(|name| name.since <= since).unwrap_or(0) + 1);
             names.push(TaskName { since, process: task.process, name: task.name.into() });
         }
