@@ -9,6 +9,7 @@
 void kernel_main(void);
 void second_cpu_main(void);
 void tick(void);
+extern volatile int is_next_tick_long; /* That tick clears it. */
 
 /* The machine provides these. */
 void put_char(char c);

@@ -6,7 +6,10 @@
  *     30%  kernel_main > work > light > spin
  *     10%  kernel_main > work > descend (6 deep) > spin
  *
- * Beside them come the timer's tick > spin, the user programs, and a quarter second of sleep.
+ * Beside them come the timer's tick > spin, the user programs, and a quarter second of sleep. One
+ * tick stays long in its handler, at a known place, so that any run has samples in an interrupt:
+ *
+ *     kernel_main > await_long_tick > (interrupt) > timer_interrupt > tick > long_tick > spin
  */
 #include "guest.h"
 
@@ -16,6 +19,7 @@
 #define UNIT 100000
 
 static volatile unsigned ticks;
+volatile int is_next_tick_long;
 
 void spin(unsigned turns)
 {
@@ -48,10 +52,25 @@ void work(void)
     descend(6);
 }
 
+void long_tick(void)
+{
+    spin(1000 * UNIT);
+    is_next_tick_long = 0;
+}
+
 void tick(void)
 {
+    if (is_next_tick_long)
+        long_tick();
     spin(3 * UNIT);
     ticks++;
+}
+
+/* A leaf: on ARM and RISC-V, its return address is still in the link register when interrupted. */
+void await_long_tick(void)
+{
+    for (is_next_tick_long = 1; is_next_tick_long;)
+        ;
 }
 
 void rest(unsigned length)
@@ -66,6 +85,7 @@ void kernel_main(void)
     start_timer();
     for (unsigned round = 0; round < ROUNDS; round++)
         work();
+    await_long_tick();
     run_programs();
     rest(TICKS_PER_SECOND / 4);
     print("guest: done\n");

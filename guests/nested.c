@@ -1,10 +1,8 @@
 /*
  * A workload of functions that are little but prologue and epilogue, where a frame is half built.
- * Every stack is a beginning of kernel_main > outer > middle > inner.
+ * Every stack is a beginning of kernel_main > outer > middle > inner. It never powers off.
  */
 #include "guest.h"
-
-#define CALLS 400000
 
 unsigned inner(unsigned x)
 {
@@ -24,7 +22,6 @@ unsigned outer(unsigned x)
 
 void kernel_main(void)
 {
-    for (unsigned call = 0; call < CALLS; call++)
+    for (unsigned call = 0;; call++)
         outer(call);
-    power_off();
 }

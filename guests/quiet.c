@@ -1,6 +1,8 @@
 /* For the workloads that start no timer, and have nothing for a second CPU to do. */
 #include "guest.h"
 
+volatile int is_next_tick_long;
+
 void tick(void) {}
 
 void second_cpu_main(void)

@@ -52,7 +52,6 @@ function enter_user_mode
     .globl exit_entry
 exit_entry:
     mov task_state + 4, %rsp
-    sti
     .irp register, r15, r14, r13, r12, rbx, rbp
     pop %\register
     .cfi_adjust_cfa_offset -8

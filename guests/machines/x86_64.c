@@ -51,12 +51,18 @@ static void run_program(struct address_space *space, page code)
     enter_user_mode(PROGRAM_BASE);
 }
 
-/* They take short turns, so that a host that is busy for a while slows both alike. */
+/*
+ * They take short turns, so that a host that is busy for a while slows both alike. Interrupts are on
+ * only in user mode, so the long tick is sure to interrupt a program.
+ */
 void run_programs(void)
 {
     static struct address_space ping, pong;
-    for (int turn = 0; turn < 100; turn++) {
+    __asm__ volatile("cli" : : : "memory");
+    is_next_tick_long = 1;
+    for (int turn = 0; turn < 100 || is_next_tick_long; turn++) {
         run_program(&ping, ping_image);
         run_program(&pong, pong_image);
     }
+    __asm__ volatile("sti");
 }

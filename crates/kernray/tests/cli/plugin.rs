@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::support::*;
+use crate::vm::stacks::{assert_mixed, assert_work_shares};
 
 /// As in `guests/leaf.c`.
 const CALLS: u64 = 5_000_000;
@@ -26,7 +27,7 @@ fn sum(report: &Report, field: &str, function: Option<&str>) -> u64 {
 }
 
 #[track_caller]
-fn assert_the_leaf_gets_its_due(lab: &Lab) {
+fn assert_the_leaf_dominates(lab: &Lab) {
     let report = lab.report("");
     for field in ["samples", "period"] {
         let (leaf, all) = (sum(&report, field, Some("scramble")), sum(&report, field, None));
@@ -50,7 +51,7 @@ fn an_older_qemu_gives_exact_counts() {
     assert_eq!(event(&lab)["unit"], "instructions");
     let counted = sum(&lab.report(""), "period", Some("scramble"));
     assert_eq!(counted, CALLS * length_of_the_leaf(&lab));
-    assert_the_leaf_gets_its_due(&lab);
+    assert_the_leaf_dominates(&lab);
 }
 
 #[test]
@@ -58,15 +59,15 @@ fn an_older_qemu_gives_exact_counts() {
 fn firmware_without_symbols_does_not_drown_the_counts() {
     let lab = Board::X86_64.lab("leaf");
     sample(&lab, "--method plugin", &Board::X86_64.qemu());
-    assert_the_leaf_gets_its_due(&lab);
+    assert_the_leaf_dominates(&lab);
 }
 
 #[test]
 #[ignore = "needs QEMU 10, clang and lld"]
 fn a_straight_line_is_sampled_all_along_under_its_callers() {
     let lab = Board::ARM64.lab("leaf");
-    sample(&lab, "--method plugin", &Board::ARM64.qemu_10());
-    assert_the_leaf_gets_its_due(&lab);
+    sample(&lab, "--method plugin -F 4000", &Board::ARM64.qemu_10());
+    assert_the_leaf_dominates(&lab);
     let stacks = Stacks::of(&lab, "");
     assert_eq!(stacks.through("kernel_main;work;scramble"), stacks.through("scramble"));
 
@@ -85,19 +86,10 @@ fn a_straight_line_is_sampled_all_along_under_its_callers() {
 
 fn finds_the_known_stacks(board: Board, variant: &str) -> Lab {
     let lab = board.lab(variant);
-    sample(&lab, "--method plugin", &format!("{} {REPEATABLE}", board.qemu_10()));
+    sample(&lab, "--method plugin -F 5000", &format!("{} {REPEATABLE}", board.qemu_10()));
     let stacks = Stacks::of(&lab, "");
-    let under_work = |frames| {
-        let end = format!(";kernel_main;work;{frames};spin;");
-        stacks.0.iter().filter(|(stack, _)| stack.ends_with(&end)).map(|it| it.1).sum::<u64>()
-    };
-    let [heavy, light, deep] = ["heavy", "light", &["descend"; 6].join(";")].map(under_work);
-    let all = heavy + light + deep;
-    for (part, share) in [(heavy, 0.6), (light, 0.3), (deep, 0.1)] {
-        assert_share(part, all, share);
-    }
-    let ticks = stacks.through("tick;spin");
-    assert!(ticks > 0 && (all + ticks) * 100 >= stacks.through("spin") * 99, "{stacks:#?}");
+    assert_mixed(&stacks);
+    assert_work_shares(&stacks);
     lab
 }
 
@@ -119,17 +111,34 @@ stacks_on! {
     stacks_on_cortex_m: CORTEX_M "cfi",
 }
 
+/// The samples of each program in user mode, by command, when these programs are given.
+fn user_samples(programs: &[&str]) -> Vec<(String, u64)> {
+    let lab = Board::X86_64.lab("cfi");
+    let option = |name| format!("--symbols-from {} ", built(name).display());
+    let options: String = programs.iter().copied().map(option).collect();
+    sample(
+        &lab,
+        &format!("{options} -F 5000"),
+        &format!("{} {REPEATABLE}", Board::X86_64.qemu_10()),
+    );
+    let counts = lab.report("").counts("mode,comm").into_iter();
+    counts.filter_map(|(row, count)| Some((row.strip_prefix("user ")?.into(), count))).collect()
+}
+
 #[test]
 #[ignore = "needs QEMU 10, clang and lld"]
 fn programs_at_one_address_are_told_apart() {
-    let lab = Board::X86_64.lab("cfi");
-    let [ping, pong] = ["ping.elf", "pong.elf"].map(|name| built(name).display().to_string());
-    let options = format!("--symbols-from {ping} --symbols-from {pong}");
-    sample(&lab, &options, &Board::X86_64.qemu_10());
-    let counts = lab.report("").counts("mode,dso");
-    for program in ["user ping.elf", "user pong.elf"] {
-        assert!(counts.contains_key(program), "{counts:#?}");
-    }
+    let [ping, pong] = user_samples(&["ping.elf", "pong.elf"]).try_into().unwrap();
+    assert_eq!([ping.0, pong.0], ["ping.elf", "pong.elf"]);
+    assert_share(ping.1, ping.1 + pong.1, 2.0 / 3.0);
+}
+
+#[test]
+#[ignore = "needs QEMU 10, clang and lld"]
+fn a_program_that_was_not_given_does_not_get_the_name_of_a_similar_one() {
+    let [ping, other] = user_samples(&["ping.elf"]).try_into().unwrap();
+    assert!(ping.0 == "ping.elf" && other.0.starts_with("space-"), "{ping:?} {other:?}");
+    assert_share(ping.1, ping.1 + other.1, 2.0 / 3.0);
 }
 
 #[test]

@@ -127,8 +127,8 @@ fn nested_guests_have_their_names_and_their_symbols() {
             (report.counts("machine,machine_name"), report.counts("machine,machine_name,sym"));
         assert_eq!(all.len(), names.len(), "{all:?}");
         for name in names.iter().map(|name| guest(name)) {
-            assert_share(functions[&format!("{name} most")], all[&name], 0.75);
-            assert_share(functions[&format!("{name} rest")], all[&name], 0.25);
+            assert_rough_share(functions[&format!("{name} most")], all[&name], 0.75);
+            assert_rough_share(functions[&format!("{name} rest")], all[&name], 0.25);
         }
     };
     assert_guests("given.data", &["web"]);

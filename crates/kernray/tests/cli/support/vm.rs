@@ -73,22 +73,37 @@ impl Stacks {
 
     /// The samples whose stacks hold these frames in a row, such as `work;heavy`.
     pub fn through(&self, frames: &str) -> u64 {
-        let frames = format!(";{frames};");
-        self.0.iter().filter(|(stack, _)| stack.contains(&frames)).map(|(_, count)| count).sum()
+        self.count(|stack| stack.contains(&format!(";{frames};")))
     }
 
     /// The samples whose innermost frames are these.
     pub fn ending_in(&self, frames: &str) -> u64 {
-        let frames = format!(";{frames};");
-        self.0.iter().filter(|(stack, _)| stack.ends_with(&frames)).map(|(_, count)| count).sum()
+        self.count(|stack| stack.ends_with(&format!(";{frames};")))
+    }
+
+    /// Each stack is given with a `;` at both ends.
+    pub fn count(&self, matches: impl Fn(&str) -> bool) -> u64 {
+        self.0.iter().filter(|(stack, _)| matches(stack)).map(|(_, count)| count).sum()
     }
 }
 
-/// Checks that `part` of `whole` samples is `share`, within five standard errors.
+/// Checks that `part` of `whole` samples is `share`, closely enough to tell 10% from 15%: within
+/// 2.5 points at 10%, and in proportion to the binomial standard error at other shares.
 #[track_caller]
 pub fn assert_share(part: u64, whole: u64, share: f64) {
-    let error = (share * (1.0 - share) / whole as f64).sqrt();
-    assert!(5.0 * error < 0.2, "{whole} samples are too few to tell anything");
+    assert_within_five_errors(part, whole, share, 3600);
+}
+
+/// For a run that can afford only some hundreds of independent samples.
+#[track_caller]
+pub fn assert_rough_share(part: u64, whole: u64, share: f64) {
+    assert_within_five_errors(part, whole, share, whole);
+}
+
+#[track_caller]
+fn assert_within_five_errors(part: u64, whole: u64, share: f64, sample_size: u64) {
+    assert!(whole >= 150, "{whole} samples are too few to tell anything");
+    let error = (share * (1.0 - share) / sample_size as f64).sqrt();
     let found = part as f64 / whole as f64;
     assert!((found - share).abs() <= 5.0 * error, "{part} of {whole} is not a share of {share}");
 }

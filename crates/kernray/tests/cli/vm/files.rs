@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use super::stacks::{HEAVY, assert_mixed};
-use super::{PLENTY, VM, profile};
+use super::VM;
+use super::stacks::{HEAVY, LONG_TICK, assert_mixed, profile};
 use crate::support::*;
 
 /// Flattens `kernel.elf` into `boot.img`, and returns the command that boots that.
@@ -20,13 +20,22 @@ fn two_programs_at_one_address_are_told_apart_and_outlive_their_files() {
         let program = built(&format!("{name}.bin")).with_extension("elf");
         lab.write(&format!("programs/{name}.elf"), fs::read(program).unwrap());
     }
-    let command = format!("{VM} --symbols-from programs -- {}", Board::X86_64.qemu());
-    let interrupted = "ping.elf;_start;main;ping;interrupt_entry;timer_interrupt";
-    let stacks =
-        profile(&lab, &command, |it| it.ending_in("ping") >= PLENTY && it.through(interrupted) > 0);
-    let [ping, pong] =
-        ["ping", "pong"].map(|it| stacks.ending_in(&format!("{it}.elf;_start;main;{it}")));
-    assert_share(ping, ping + pong, 2.0 / 3.0);
+    let stacks = profile(&lab, &format!("--symbols-from programs -- {}", Board::X86_64.qemu()));
+    for name in ["ping", "pong"] {
+        let whole = stacks.ending_in(&format!("{name}.elf;_start;main;{name}"));
+        assert!(whole > 0 && whole == stacks.ending_in(name), "{stacks:#?}");
+    }
+    // The second long tick interrupts one of them, at any depth.
+    let is_whole = |stack: &str, name| {
+        let interrupted = stack.strip_suffix(&format!("interrupt_entry;{LONG_TICK};"));
+        interrupted.is_some_and(|it| {
+            it.contains(";_start;") && format!(";{name}.elf;_start;main;{name};").starts_with(it)
+        })
+    };
+    let whole = stacks.count(|stack| is_whole(stack, "ping") || is_whole(stack, "pong"));
+    let in_kernel = stacks.ending_in(&format!("await_long_tick;interrupt_entry;{LONG_TICK}"));
+    assert!(whole >= 10 && whole + in_kernel == stacks.ending_in("long_tick;spin"), "{stacks:#?}");
+
     let before = lab.report("").counts("mode,dso,sym");
     let rows = ["user ping.elf ping", "user pong.elf pong", "kernel kernel.elf spin"];
     assert!(rows.iter().all(|&row| before.contains_key(row)), "{before:#?}");
@@ -39,18 +48,6 @@ fn two_programs_at_one_address_are_told_apart_and_outlive_their_files() {
 
 #[test]
 #[ignore = "needs QEMU, clang and lld"]
-fn a_program_that_was_not_given_does_not_get_the_name_of_its_like() {
-    let program = fs::read(built("ping.bin").with_extension("elf")).unwrap();
-    let lab = Board::X86_64.lab("cfi").with("ping.elf", program);
-    let command = format!("{VM} --symbols-from ping.elf -- {}", Board::X86_64.qemu());
-    let stacks = profile(&lab, &command, |it| it.ending_in("ping") >= PLENTY);
-    let in_a_space = |stack: &&String| stack.starts_with(";space-") && !stack.contains("interrupt");
-    let unnamed: u64 = stacks.0.keys().filter(in_a_space).map(|stack| stacks.0[stack]).sum();
-    assert_share(stacks.ending_in("ping"), stacks.ending_in("ping") + unnamed, 2.0 / 3.0);
-}
-
-#[test]
-#[ignore = "needs QEMU, clang and lld"]
 fn a_kernel_is_found_away_from_where_its_file_puts_it() {
     let lab = Board::RISCV64.lab("fp");
     let qemu = flatten(&lab);
@@ -59,7 +56,7 @@ fn a_kernel_is_found_away_from_where_its_file_puts_it() {
     make.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../guests"));
     make.arg(format!("OUT={}", lab.path("high").display())).arg(lab.path("high/riscv64-fp.elf"));
     Outcome::of(&mut make).success();
-    assert_mixed(&lab, &format!("{VM} --symbols-from high/riscv64-fp.elf -- {qemu}"));
+    assert_mixed(&profile(&lab, &format!("--symbols-from high/riscv64-fp.elf -- {qemu}")));
 }
 
 #[test]

@@ -3,33 +3,12 @@
 mod endings;
 mod files;
 mod slow;
-mod stacks;
+pub mod stacks;
 mod stubs;
 
 use crate::support::*;
 
-/// Shares are checked at the default rate. Far above it, a guest that waits its turn on the host
-/// gives many samples of one place, and `assert_share` takes samples to be independent.
 const VM: &str = "vm --method gdb";
-
-/// So many samples of the largest part let `assert_share` tell something.
-const PLENTY: u64 = 200;
-
-/// Runs a `vm` command, and returns its stacks. The host's speed and load decide how many samples
-/// that gives and where, so it is done again until there are enough.
-#[track_caller]
-fn profile(lab: &Lab, command: &str, is_enough: impl Fn(&Stacks) -> bool) -> Stacks {
-    let mut all = Stacks(Default::default());
-    for _ in 0..200 {
-        lab.output(command);
-        let run = Stacks::of(lab, "");
-        run.0.into_iter().for_each(|(stack, count)| *all.0.entry(stack).or_default() += count);
-        if is_enough(&all) {
-            return all;
-        }
-    }
-    panic!("the samples that the test needs never came: {all:#?}");
-}
 
 #[test]
 #[ignore = "needs QEMU, clang and lld"]

@@ -14,9 +14,8 @@ fn boot(lab: &Lab, arguments: &str, kernel: &str, console: &str) -> (String, Sta
     assert_line(&outcome.stderr, &["panicked", "panic < "]);
 
     let stacks = Stacks::of(lab, "");
-    let in_kernel = stacks.0.iter().filter(|(stack, _)| stack.starts_with(";kernel;"));
-    let unnamed = in_kernel.filter(|(stack, _)| stack.ends_with("];")).map(|(_, count)| count);
-    assert!(20 * unnamed.sum::<u64>() < stacks.through("kernel"), "{stacks:#?}");
+    let unnamed = stacks.count(|stack| stack.starts_with(";kernel;") && stack.ends_with("];"));
+    assert!(20 * unnamed < stacks.through("kernel"), "{stacks:#?}");
 
     // What runs on behalf of init has its whole stack, interrupts included.
     let whole = stacks.through("ret_from_fork;kernel_init;kernel_init_freeable;do_one_initcall");

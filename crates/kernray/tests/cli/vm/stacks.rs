@@ -1,44 +1,81 @@
 //! Shares and stacks on each architecture, against what the guests' sources say that they are.
 
-use super::{PLENTY, VM, profile};
+use std::thread;
+use std::time::Duration;
+
+use super::VM;
 use crate::support::*;
 
 pub const HEAVY: &str = "heavy;spin";
 const DESCENT: &str = "descend;descend;descend;descend;descend;descend";
+pub const LONG_TICK: &str = "timer_interrupt;tick;long_tick;spin";
 
-/// Checks that a `vm` command finds what `guests/mixed.c` promises.
+/// Runs the GDB method once, at a rate that gives even a fast host samples in every part of a guest.
 #[track_caller]
-pub fn assert_mixed(lab: &Lab, command: &str) -> Stacks {
-    // An interrupt in `work` all but always comes in `spin`, which has no frame of its own.
-    let is_interrupted_spin = |stack: &String| {
-        stack
-            .split_once(";tick;")
-            .is_some_and(|(it, _)| it.contains(";work;") && it.contains(";spin;"))
-    };
-    let stacks = profile(lab, command, |it| {
-        it.ending_in(HEAVY) >= PLENTY && it.0.keys().any(is_interrupted_spin)
-    });
-    let own = |callers: &str| stacks.ending_in(&format!("_start;kernel_main;work;{callers};spin"));
-    let (heavy, light, deep) = (own("heavy"), own("light"), own(DESCENT));
-    for (part, share) in [(heavy, 0.6), (light, 0.3), (deep, 0.1)] {
-        assert_share(part, heavy + light + deep, share);
-    }
-    let in_tick = stacks.ending_in("timer_interrupt;tick;spin");
-    let elsewhere = stacks.ending_in("_start;second_cpu_main;spin");
-    assert_eq!(stacks.ending_in("spin"), heavy + light + deep + in_tick + elsewhere, "{stacks:#?}");
+pub fn profile(lab: &Lab, arguments: &str) -> Stacks {
+    lab.output(&format!("{VM} -F 2000 {arguments}"));
+    Stacks::of(lab, "")
+}
 
-    // A stack leads from the timer's handler into what it interrupted, and on to the start.
-    // Or it ends at a program, for which there is no file here.
-    let has_programs = stacks.0.keys().any(|stack| stack.starts_with(";space-"));
-    let is_in_program = |stack: &str| has_programs && !stack.contains(";kernel_main;");
-    let mut handled = stacks.0.keys().filter(|it| it.contains(";tick;") && !is_in_program(it));
-    assert!(handled.all(|stack| stack.contains(";_start;")), "{stacks:#?}");
-    stacks
+/// Samples a guest that never ends, until there are so many samples anywhere in its kernel.
+#[track_caller]
+fn profile_endless(lab: &Lab, arguments: &str, samples: u64) -> Stacks {
+    let mut command = lab.kernray(&format!("{VM} -F 2000 {arguments}"));
+    let kernray = Running::start(lab, "kernray", &mut command);
+    wait_for("the samples", || {
+        thread::sleep(Duration::from_millis(samples / 20));
+        let report =
+            Some(lab.run("report --format json --sort mode")).filter(|it| it.status == Some(0))?;
+        (*Report::parse(&report.stdout).counts("mode").get("kernel")? >= samples).then_some(())
+    });
+    kernray.signal("INT");
+    kernray.finish().success();
+    Stacks::of(lab, "")
+}
+
+/// The samples of `guests/mixed.c` in `spin` under `heavy`, `light` and `descend`. Every other
+/// sample in `spin` must have one of its other callers.
+#[track_caller]
+fn work(stacks: &Stacks) -> [u64; 3] {
+    let under = |callers| stacks.ending_in(&format!("_start;kernel_main;work;{callers};spin"));
+    let parts = ["heavy", "light", DESCENT].map(under);
+    let others = ["timer_interrupt;tick;spin", LONG_TICK, "_start;second_cpu_main;spin"];
+    let known: u64 = others.map(|frames| stacks.ending_in(frames)).iter().chain(&parts).sum();
+    assert!(!parts.contains(&0) && known == stacks.ending_in("spin"), "{stacks:#?}");
+    parts
+}
+
+#[track_caller]
+pub fn assert_work_shares(stacks: &Stacks) {
+    let parts = work(stacks);
+    for (part, share) in parts.into_iter().zip([0.6, 0.3, 0.1]) {
+        assert_share(part, parts.iter().sum(), share);
+    }
+}
+
+/// Checks the stacks of a whole run of `guests/mixed.c`.
+#[track_caller]
+pub fn assert_mixed(stacks: &Stacks) {
+    work(stacks);
+    // Every sample of the long tick leads through the interrupt. A Cortex-M has no entry code.
+    let whole = ["interrupt_entry;", ""].map(|entry| {
+        stacks.ending_in(&format!("_start;kernel_main;await_long_tick;{entry}{LONG_TICK}"))
+    });
+    // A stack ends at a program, for which there is no file here.
+    let has_programs = stacks.count(|stack| stack.starts_with(";space-")) > 0;
+    let in_kernel = |stack: &str| !has_programs || stack.contains(";kernel_main;");
+    let all = stacks.count(|it| in_kernel(it) && it.ends_with(";long_tick;spin;"));
+    assert!(all >= 10 && whole.contains(&all), "{stacks:#?}");
+
+    // The other ticks come anywhere.
+    let is_cut = |stack: &str| stack.contains(";tick;") && !stack.contains(";_start;");
+    assert_eq!(stacks.count(|it| in_kernel(it) && is_cut(it)), 0, "{stacks:#?}");
 }
 
 #[track_caller]
 fn mixed(board: Board, variant: &str) {
-    let stacks = assert_mixed(&board.lab(variant), &format!("{VM} -- {}", board.qemu()));
+    let stacks = profile(&board.lab(variant), &format!("-- {}", board.qemu()));
+    assert_mixed(&stacks);
     assert!(stacks.ending_in("kernel_main;rest;wait_for_interrupt;[idle]") > 0, "{stacks:#?}");
 }
 
@@ -52,8 +89,7 @@ fn half_built_frames(board: Board, variant: &str) {
         true => board.qemu().replace("tcg", "tcg,one-insn-per-tb=on"),
         false => board.qemu() + " -singlestep",
     };
-    let command = format!("{VM} -F 2000 -- {qemu}");
-    let stacks = profile(&lab, &command, |it| it.ending_in("middle") >= PLENTY);
+    let stacks = profile_endless(&lab, &format!("-- {qemu}"), 600);
     for function in ["outer", "middle", "inner"] {
         let (callers, _) = WHOLE.split_once(function).unwrap();
         let right = stacks.ending_in(&format!("{callers}{function}"));
@@ -89,16 +125,26 @@ on_boards! {
     cortex_m_by_frame_pointers: mixed(CORTEX_M, "fp"),
     cortex_m_by_exception_index: mixed(CORTEX_M, "exidx"),
     cortex_m_in_prologues: half_built_frames(CORTEX_M, "nested"),
+    riscv64_by_call_frame_information: mixed(RISCV64, "cfi"),
     riscv64_by_frame_pointers: mixed(RISCV64, "fp"),
     riscv64_in_prologues: half_built_frames(RISCV64, "nested"),
 }
 
+/// A guest that waits for a busy host's CPU is sampled in one place repeatedly, which widens the
+/// spread 1.6 times. So this takes 1.6² times the 3,600 samples that `assert_share` assumes.
 #[test]
 #[ignore = "needs QEMU, clang and lld"]
-fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
+fn shares_of_time_are_right() {
+    let (lab, qemu) = (Board::RISCV64.lab("endless"), Board::RISCV64.qemu());
+    assert_work_shares(&profile_endless(&lab, &format!("-- {qemu}"), 10_000));
+}
+
+#[test]
+#[ignore = "needs QEMU, clang and lld"]
+fn each_of_two_cpus_has_its_own_stacks() {
     let lab = Board::RISCV64.lab("endless");
     let qemu = Board::RISCV64.qemu();
-    assert_mixed(&lab, &format!("{VM} --duration 3 -- {qemu} -smp 2"));
+    work(&profile_endless(&lab, &format!("-- {qemu} -smp 2"), 2000));
     let [first, second] = ["--cpu 0", "--cpu 1"].map(|cpu| Stacks::of(&lab, cpu));
     assert_eq!(first.0.values().sum::<u64>(), second.0.values().sum::<u64>());
     assert_eq!((first.through("second_cpu_main"), second.through("kernel_main")), (0, 0));
@@ -109,5 +155,5 @@ fn riscv64_by_call_frame_information_on_each_of_two_cpus() {
 #[ignore = "needs QEMU 10, clang and lld"]
 fn a_32_bit_kernel_on_a_64_bit_machine_of_qemu_10() {
     let board = Board { program: Board::X86_64.program, ..Board::I386 };
-    assert_mixed(&board.lab("cfi"), &format!("{VM} -- {}", board.qemu_10()));
+    assert_mixed(&profile(&board.lab("cfi"), &format!("-- {}", board.qemu_10())));
 }
