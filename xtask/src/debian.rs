@@ -109,7 +109,7 @@ impl Download {
 
         let tree = work.join("tree");
         for package in entries(&work.join("archives")).filter(|path| path.is_file()) {
-            let is_wanted = !self.programs.is_empty() || self.is_itself(&package);
+            let is_wanted = !self.programs.is_empty() || self.is_requested(&package);
             if is_wanted && package.extension().is_some_and(|extension| extension == "deb") {
                 output(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&tree))?;
             }
@@ -119,7 +119,7 @@ impl Download {
     }
 
     /// A kernel is several packages, and needs none of the tools that would install it.
-    fn is_itself(&self, archive: &Path) -> bool {
+    fn is_requested(&self, archive: &Path) -> bool {
         let file = archive.file_name().unwrap_or_default().to_string_lossy();
         file.starts_with("linux-") || self.packages.iter().any(|name| file.starts_with(name))
     }

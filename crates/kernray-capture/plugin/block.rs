@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-/// Instructions that run one after another.
+/// A translation block: instructions that run one after another.
 pub struct Block {
     /// Blocks are numbered as they are first seen.
     pub number: usize,

@@ -6,16 +6,16 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{mem, ptr};
 
 use crate::block::Block;
-use crate::link;
-use crate::qemu::{Access, Basics, Cpu, Handle, PluginId};
-use crate::wire::{Report, Runs};
+use crate::qemu::{Access, CoreApi, Cpu, Handle, PluginId};
+use crate::socket;
+use crate::wire::{BlockCount, Report};
 
-const MOST_CPUS: usize = 4096;
+const MAX_CPUS: usize = 4096;
 const SLOTS: usize = 1 << 15;
 /// A CPU reports after this many instructions, so that a QEMU that is killed loses few.
 const REPORT_EVERY: u64 = 1 << 24;
 
-static COUNTS: [OnceLock<Box<Counts>>; MOST_CPUS] = [const { OnceLock::new() }; MOST_CPUS];
+static COUNTS: [OnceLock<Box<Counts>>; MAX_CPUS] = [const { OnceLock::new() }; MAX_CPUS];
 
 /// One CPU's runs since its last report. Only that CPU changes them, and it takes no lock for a
 /// block that has a slot. They are atomic so that any thread can read them as QEMU exits.
@@ -24,7 +24,7 @@ struct Counts {
     instructions: AtomicU64,
     slots: Box<[Slot]>,
     /// What blocks had counted when they lost their slot.
-    evicted: Mutex<Vec<Runs>>,
+    evicted: Mutex<Vec<BlockCount>>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Slot {
     runs: AtomicU64,
 }
 
-pub fn install(id: PluginId, qemu: &Basics) {
+pub fn install(id: PluginId, qemu: &CoreApi) {
     // SAFETY: these are meant to be called while a plugin is installed.
     unsafe {
         (qemu.on_translation)(id, translate);
@@ -42,11 +42,11 @@ pub fn install(id: PluginId, qemu: &Basics) {
 }
 
 extern "C" fn translate(_: PluginId, handle: Handle) {
-    let Some(qemu) = Basics::get() else { return };
+    let Some(qemu) = CoreApi::get() else { return };
     // SAFETY: `handle` is being translated, and the block lives for ever.
     unsafe {
         let Some(block) = Block::of(qemu.addresses(handle)) else { return };
-        (qemu.on_run)(handle, run, Access::None, block);
+        (qemu.on_exec)(handle, run, Access::None, block);
     }
 }
 
@@ -72,7 +72,7 @@ extern "C" fn exit(_: PluginId, _: usize) {
             counts.report(cpu);
         }
     }
-    link::hang_up();
+    socket::close();
 }
 
 impl Counts {
@@ -81,7 +81,7 @@ impl Counts {
         Box::new(Self { instructions: AtomicU64::new(0), slots, evicted: Mutex::default() })
     }
 
-    fn evicted(&self) -> MutexGuard<'_, Vec<Runs>> {
+    fn evicted(&self) -> MutexGuard<'_, Vec<BlockCount>> {
         self.evicted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -90,15 +90,15 @@ impl Counts {
         let mut blocks = mem::take(&mut *evicted);
         blocks.extend(self.slots.iter().filter_map(Slot::take));
         self.instructions.store(0, Relaxed);
-        link::talk(|channel| channel.send(&Report::Counts { cpu, blocks }));
+        socket::with_channel(|channel| channel.send(&Report::Counts { cpu, blocks }));
     }
 }
 
 impl Slot {
-    fn take(&self) -> Option<Runs> {
+    fn take(&self) -> Option<BlockCount> {
         // SAFETY: it is null, or a block, and those live for ever.
         let block = unsafe { self.block.load(Acquire).as_ref()? };
         let count = self.runs.swap(0, Relaxed);
-        (count > 0).then_some(Runs { count, addresses: block.addresses.into() })
+        (count > 0).then_some(BlockCount { count, addresses: block.addresses.into() })
     }
 }

@@ -6,9 +6,9 @@
 
 mod block;
 mod counting;
-mod link;
 mod qemu;
 mod sampling;
+mod socket;
 #[allow(dead_code, reason = "each end uses half of it")]
 #[path = "../src/vm/plugin/wire.rs"]
 mod wire;
@@ -17,7 +17,7 @@ use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::{io, slice};
 
-use qemu::{Basics, Inspection, PluginId};
+use qemu::{CoreApi, InspectionApi, PluginId};
 use wire::Hello;
 
 /// Called by QEMU, with the arguments `socket=PATH` and `period=INSTRUCTIONS`.
@@ -48,13 +48,12 @@ fn install(id: PluginId, target: &[u8], arguments: &[&[u8]]) -> io::Result<()> {
     let (Some(socket), Some(period @ 1..)) = (value("socket="), period) else {
         return Err(io::Error::other("it needs a socket and a period"));
     };
-    let basics =
-        Basics::get().ok_or(io::Error::other("this QEMU lacks functions that it needs"))?;
-    let hello = Hello { target: target.into(), has_stacks: Inspection::get().is_some() };
-    link::connect(OsStr::from_bytes(socket).as_ref(), &hello)?;
-    match Inspection::get() {
-        Some(inspection) => sampling::install(id, basics, inspection, period),
-        None => counting::install(id, basics),
+    let core = CoreApi::get().ok_or(io::Error::other("this QEMU lacks functions that it needs"))?;
+    let hello = Hello { target: target.into(), has_stacks: InspectionApi::get().is_some() };
+    socket::connect(OsStr::from_bytes(socket).as_ref(), &hello)?;
+    match InspectionApi::get() {
+        Some(inspection) => sampling::install(id, core, inspection, period),
+        None => counting::install(id, core),
     }
     Ok(())
 }

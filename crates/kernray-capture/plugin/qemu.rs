@@ -12,16 +12,16 @@ use crate::block::Block;
 pub type PluginId = u64;
 pub type Cpu = c_uint;
 
-/// Something of QEMU's that the plugin only hands back.
+/// An opaque pointer of QEMU's.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Handle(usize);
 
-/// A 64-bit variable of each CPU, which translated code can change and test without a call.
+/// `qemu_plugin_u64`: a per-CPU variable, which translated code can change and test without a call.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Counter {
-    pub storage: Handle,
+pub struct CpuCounter {
+    pub scoreboard: Handle,
     pub offset: usize,
 }
 
@@ -44,19 +44,19 @@ pub enum Comparison {
 
 /// The public part of GLib's arrays.
 #[repr(C)]
-struct Array {
+struct GArray {
     data: *const u8,
     len: c_uint,
 }
 
-/// How each entry in the list of registers starts.
+/// The first fields of `qemu_plugin_reg_descriptor`.
 #[repr(C)]
-struct Description {
+struct RegisterDescriptor {
     register: Handle,
     name: *const c_char,
 }
 
-type OnRun = extern "C" fn(Cpu, &'static Block);
+type ExecCallback = extern "C" fn(Cpu, &'static Block);
 
 /// Declares a table of functions, which is there only if all of them are.
 macro_rules! functions {
@@ -81,13 +81,13 @@ macro_rules! functions {
 
 functions! {
     /// What every QEMU with plugins has.
-    Basics {
+    CoreApi {
         pub on_translation = c"qemu_plugin_register_vcpu_tb_trans_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Handle)),
         pub on_exit = c"qemu_plugin_register_atexit_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, usize), usize),
-        pub on_run = c"qemu_plugin_register_vcpu_tb_exec_cb":
-            unsafe extern "C" fn(Handle, OnRun, Access, &'static Block),
+        pub on_exec = c"qemu_plugin_register_vcpu_tb_exec_cb":
+            unsafe extern "C" fn(Handle, ExecCallback, Access, &'static Block),
         length = c"qemu_plugin_tb_n_insns": unsafe extern "C" fn(Handle) -> usize,
         instruction = c"qemu_plugin_tb_get_insn": unsafe extern "C" fn(Handle, usize) -> Handle,
         address = c"qemu_plugin_insn_vaddr": unsafe extern "C" fn(Handle) -> u64,
@@ -96,30 +96,30 @@ functions! {
 
 functions! {
     /// What QEMU has since 9.2 for looking into a CPU.
-    Inspection {
-        pub on_new_cpu = c"qemu_plugin_register_vcpu_init_cb":
+    InspectionApi {
+        pub on_cpu_init = c"qemu_plugin_register_vcpu_init_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Cpu)),
-        pub new_storage = c"qemu_plugin_scoreboard_new": unsafe extern "C" fn(usize) -> Handle,
-        pub get = c"qemu_plugin_u64_get": unsafe extern "C" fn(Counter, Cpu) -> u64,
-        pub set = c"qemu_plugin_u64_set": unsafe extern "C" fn(Counter, Cpu, u64),
-        pub change_on_run = c"qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu":
-            unsafe extern "C" fn(Handle, Operation, Counter, u64),
-        pub on_run_if = c"qemu_plugin_register_vcpu_tb_exec_cond_cb": unsafe extern "C" fn(
-            Handle, OnRun, Access, Comparison, Counter, u64, &'static Block
+        pub new_scoreboard = c"qemu_plugin_scoreboard_new": unsafe extern "C" fn(usize) -> Handle,
+        pub get = c"qemu_plugin_u64_get": unsafe extern "C" fn(CpuCounter, Cpu) -> u64,
+        pub set = c"qemu_plugin_u64_set": unsafe extern "C" fn(CpuCounter, Cpu, u64),
+        pub inline_on_exec = c"qemu_plugin_register_vcpu_tb_exec_inline_per_vcpu":
+            unsafe extern "C" fn(Handle, Operation, CpuCounter, u64),
+        pub on_exec_if = c"qemu_plugin_register_vcpu_tb_exec_cond_cb": unsafe extern "C" fn(
+            Handle, ExecCallback, Access, Comparison, CpuCounter, u64, &'static Block
         ),
-        list = c"qemu_plugin_get_registers": unsafe extern "C" fn() -> *mut Array,
+        list = c"qemu_plugin_get_registers": unsafe extern "C" fn() -> *mut GArray,
         // What this one returns differs between versions; the array's length tells as much.
-        read_register = c"qemu_plugin_read_register": unsafe extern "C" fn(Handle, *mut Array),
+        read_register = c"qemu_plugin_read_register": unsafe extern "C" fn(Handle, *mut GArray),
         read_memory = c"qemu_plugin_read_memory_vaddr":
-            unsafe extern "C" fn(u64, *mut Array, usize) -> bool,
-        new_bytes = c"g_byte_array_new": unsafe extern "C" fn() -> *mut Array,
-        free_bytes = c"g_byte_array_unref": unsafe extern "C" fn(*mut Array),
-        stride = c"g_array_get_element_size": unsafe extern "C" fn(*mut Array) -> c_uint,
-        free_list = c"g_array_unref": unsafe extern "C" fn(*mut Array),
+            unsafe extern "C" fn(u64, *mut GArray, usize) -> bool,
+        new_bytes = c"g_byte_array_new": unsafe extern "C" fn() -> *mut GArray,
+        free_bytes = c"g_byte_array_unref": unsafe extern "C" fn(*mut GArray),
+        stride = c"g_array_get_element_size": unsafe extern "C" fn(*mut GArray) -> c_uint,
+        free_list = c"g_array_unref": unsafe extern "C" fn(*mut GArray),
     }
 }
 
-impl Basics {
+impl CoreApi {
     /// The address of each instruction.
     ///
     /// # Safety
@@ -135,13 +135,13 @@ impl Basics {
 }
 
 /// The CPU that this thread is running, stopped between two blocks.
-pub struct StoppedCpu(&'static Inspection);
+pub struct StoppedCpu(&'static InspectionApi);
 
 impl StoppedCpu {
     /// # Safety
     ///
     /// It is used only inside a callback with [`Access::Reads`], on that callback's thread.
-    pub unsafe fn new(qemu: &'static Inspection) -> Self {
+    pub unsafe fn new(qemu: &'static InspectionApi) -> Self {
         Self(qemu)
     }
 
@@ -152,7 +152,7 @@ impl StoppedCpu {
             let list = (self.0.list)();
             let stride = (self.0.stride)(list) as usize;
             let entries = (0..(*list).len as usize).map(|index| {
-                let entry = &*(*list).data.add(index * stride).cast::<Description>();
+                let entry = &*(*list).data.add(index * stride).cast::<RegisterDescriptor>();
                 (entry.register, CStr::from_ptr(entry.name).to_bytes().to_vec())
             });
             let registers = entries.collect();
@@ -176,8 +176,8 @@ impl StoppedCpu {
         self.filled(|bytes| length > 0 && unsafe { (self.0.read_memory)(address, bytes, length) })
     }
 
-    fn filled(&self, fill: impl FnOnce(*mut Array) -> bool) -> Vec<u8> {
-        // SAFETY: the array is ours from its making to its freeing, and `data` holds `len` bytes.
+    fn filled(&self, fill: impl FnOnce(*mut GArray) -> bool) -> Vec<u8> {
+        // SAFETY: the array is ours until it is freed, and `data` holds `len` bytes.
         unsafe {
             let array = (self.0.new_bytes)();
             let bytes = if fill(array) && (*array).len > 0 {
@@ -208,12 +208,12 @@ extern "C" fn choose_version() {
 
 /// A symbol of the running program or of the libraries that it was linked with.
 fn lookup(name: &CStr) -> Option<*mut c_void> {
-    const LAZILY: c_int = 1;
+    const RTLD_LAZY: c_int = 1;
     unsafe extern "C" {
         fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;
         fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     }
     // SAFETY: no file means the program itself, which is loaded already.
-    let symbol = unsafe { dlsym(dlopen(ptr::null(), LAZILY), name.as_ptr()) };
+    let symbol = unsafe { dlsym(dlopen(ptr::null(), RTLD_LAZY), name.as_ptr()) };
     (!symbol.is_null()).then_some(symbol)
 }

@@ -10,86 +10,90 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::block::Block;
-use crate::link;
 use crate::qemu::{
-    Access, Basics, Comparison, Counter, Cpu, Handle, Inspection, Operation, PluginId, StoppedCpu,
+    Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, PluginId,
+    StoppedCpu,
 };
+use crate::socket;
 use crate::wire::{Channel, Report, Request, Stop, little_endian};
 
 /// A CPU's counter stands at this when the chosen instruction is the next to run.
 const DUE: u64 = 1 << 62;
-/// Memory from the stack pointer to a multiple of this is sent unasked.
+/// Memory from the stack pointer to a multiple of this is sent with each stop.
 const PAGE: u64 = 4096;
 
 static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 
 struct Sampler {
-    basics: &'static Basics,
-    qemu: &'static Inspection,
-    counter: Counter,
+    core: &'static CoreApi,
+    qemu: &'static InspectionApi,
+    counter: CpuCounter,
     period: u64,
-    cpus: Mutex<BTreeMap<Cpu, Progress>>,
+    cpus: Mutex<BTreeMap<Cpu, CpuState>>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct CpuState {
     samples: u64,
     /// The registers that kernray asked for.
     wanted: Option<Vec<Handle>>,
 }
 
-pub fn install(id: PluginId, basics: &'static Basics, qemu: &'static Inspection, period: u64) {
+pub fn install(id: PluginId, core: &'static CoreApi, qemu: &'static InspectionApi, period: u64) {
     // SAFETY: these are meant to be called while a plugin is installed.
     unsafe {
-        let counter = Counter { storage: (qemu.new_storage)(size_of::<u64>()), offset: 0 };
-        SAMPLER.get_or_init(|| Sampler { basics, qemu, counter, period, cpus: Mutex::default() });
-        (qemu.on_new_cpu)(id, new_cpu);
-        (basics.on_translation)(id, translate);
+        let counter = CpuCounter { scoreboard: (qemu.new_scoreboard)(size_of::<u64>()), offset: 0 };
+        SAMPLER.get_or_init(|| Sampler { core, qemu, counter, period, cpus: Mutex::default() });
+        (qemu.on_cpu_init)(id, init_cpu);
+        (core.on_translation)(id, translate);
     }
 }
 
-/// QEMU holds its own lock here, which a CPU that is being sampled may need; so this takes none.
-extern "C" fn new_cpu(_: PluginId, cpu: Cpu) {
+/// QEMU holds its own lock here, which a sampled CPU may need: taking ours could deadlock.
+extern "C" fn init_cpu(_: PluginId, cpu: Cpu) {
     let Some(sampler) = SAMPLER.get() else { return };
-    // SAFETY: QEMU has made room for this CPU's counter before it tells of the CPU.
-    unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.chosen(cpu, 0)) };
+    // SAFETY: QEMU has made room for this CPU's counter before this callback.
+    unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.sample_point(cpu, 0)) };
 }
 
 extern "C" fn translate(_: PluginId, handle: Handle) {
-    let Some(&Sampler { basics, qemu, counter, .. }) = SAMPLER.get() else { return };
+    let Some(&Sampler { core, qemu, counter, .. }) = SAMPLER.get() else { return };
     // SAFETY: `handle` is being translated, and the block lives for ever.
     unsafe {
-        let Some(block) = Block::of(basics.addresses(handle)) else { return };
-        (qemu.change_on_run)(handle, Operation::Add, counter, block.length());
-        (qemu.on_run_if)(handle, due, Access::Reads, Comparison::Above, counter, DUE, block);
+        let Some(block) = Block::of(core.addresses(handle)) else { return };
+        (qemu.inline_on_exec)(handle, Operation::Add, counter, block.length());
+        (qemu.on_exec_if)(handle, on_sample, Access::Reads, Comparison::Above, counter, DUE, block);
     }
 }
 
-extern "C" fn due(cpu: Cpu, block: &'static Block) {
+extern "C" fn on_sample(cpu: Cpu, block: &'static Block) {
     let Some(sampler) = SAMPLER.get() else { return };
     let Sampler { qemu, counter, .. } = *sampler;
     // SAFETY: this is that CPU's thread, in a callback that may read registers.
     let (stopped, mut count) = unsafe { (StoppedCpu::new(qemu), (qemu.get)(counter, cpu)) };
     let mut cpus = sampler.cpus.lock().unwrap_or_else(PoisonError::into_inner);
-    let progress = cpus.entry(cpu).or_default();
+    let state = cpus.entry(cpu).or_default();
     while count > DUE {
         let address = block.addresses[block.length().saturating_sub(count - DUE) as usize];
-        let wanted = &mut progress.wanted;
-        if !link::talk(|channel| show(channel, &stopped, wanted, cpu, block, address)) {
+        let wanted = &mut state.wanted;
+        if !socket::with_channel(|channel| {
+            report_stop(channel, &stopped, wanted, cpu, block, address)
+        }) {
             count = 0;
             break;
         }
-        count -= sampler.chosen(cpu, progress.samples + 1) - sampler.chosen(cpu, progress.samples);
-        progress.samples += 1;
+        count -=
+            sampler.sample_point(cpu, state.samples + 1) - sampler.sample_point(cpu, state.samples);
+        state.samples += 1;
     }
     // SAFETY: as above.
     unsafe { (qemu.set)(counter, cpu, count) };
 }
 
 impl Sampler {
-    /// How many instructions run before a CPU's `nth` sample. Every instruction of the `nth`
-    /// period has the same chance, so no loop can keep in step; yet each run chooses the same.
-    fn chosen(&self, cpu: Cpu, nth: u64) -> u64 {
+    /// How many instructions run before a CPU's `nth` sample. This is stratified sampling with a
+    /// fixed seed: one instruction from each period, so there is no lockstep, and runs repeat.
+    fn sample_point(&self, cpu: Cpu, nth: u64) -> u64 {
         // SplitMix64.
         let mut bits = (u64::from(cpu) << 48 | nth).wrapping_add(1);
         bits = bits.wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -99,8 +103,8 @@ impl Sampler {
     }
 }
 
-/// Reports a sample, and answers until kernray lets the CPU go.
-fn show(
+/// Reports a sample, and answers until kernray resumes the CPU.
+fn report_stop(
     channel: &mut Channel<UnixStream>,
     stopped: &StoppedCpu,
     wanted: &mut Option<Vec<Handle>>,
@@ -119,9 +123,10 @@ fn show(
         _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize),
     };
     let block = block.addresses[0];
-    channel.send(&Report::Stop(Stop { cpu, block, address, registers, stack_address, stack }))?;
+    let stop = Stop { cpu, block, address, registers, stack_address, stack };
+    channel.send(&Report::Stop { stop })?;
     while let Request::Read { address, length } = channel.receive()? {
-        channel.send(&Report::Memory(stopped.memory(address, length as usize)))?;
+        channel.send(&Report::Memory { bytes: stopped.memory(address, length as usize) })?;
     }
     Ok(())
 }
@@ -133,7 +138,7 @@ fn ask_which_registers(
 ) -> io::Result<Vec<Handle>> {
     let (handles, names): (Vec<_>, _) = stopped.registers().into_iter().unzip();
     channel.send(&Report::Registers { cpu, names })?;
-    let Request::Choose(indices) = channel.receive()? else {
+    let Request::Choose { indices } = channel.receive()? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
     Ok(indices.iter().filter_map(|&index| handles.get(index as usize).copied()).collect())

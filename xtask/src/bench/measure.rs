@@ -57,7 +57,7 @@ fn with_usage(command: &mut Command) -> Result<(Cost, libc::rusage)> {
     let start = Instant::now();
     let pid = command.spawn()?.id().cast_signed();
     let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::uninit());
-    // SAFETY: both pointers lead to places of the right type that outlive the call.
+    // SAFETY: both pointers point to values of the right type that outlive the call.
     let waited = unsafe { libc::wait4(pid, &mut status, 0, usage.as_mut_ptr()) };
     let seconds = start.elapsed().as_secs_f64();
     ensure!(waited == pid, std::io::Error::last_os_error());

@@ -12,7 +12,7 @@ pub struct Row {
 #[derive(Clone, Copy)]
 pub enum Aim {
     None,
-    /// So many times as fast as the peer, in at most the part of its memory that is one in so many.
+    /// So many times as fast as the peer, in so many times less memory.
     Faster {
         times: f64,
         leaner: f64,

@@ -16,7 +16,7 @@ use crate::process;
 
 const QEMU: &str = "qemu-system-x86_64";
 const OPTIONS: &str = "-accel tcg -nic none -display none -serial null -kernel vm/x86_64-cfi.elf";
-/// Some ten seconds, so that starting and summing up weigh as they do in a real run.
+/// Some ten seconds, so that startup and the summary weigh as they do in a real run.
 const WORKLOAD: &str = "variant.cfi=$(CFI) -DROUNDS=6000 mixed.c";
 const STACK: &str = "kernel_main;work;heavy;spin";
 const PAUSES: usize = 200;
@@ -47,7 +47,7 @@ pub fn pause(bench: &Bench) -> Result<Vec<Row>> {
     let (theirs, backtraces) = median_pause(bench, &mut gdb, true)?;
     ensure!(backtraces.contains(" in heavy ()"), "gdb found no stacks: {backtraces}");
 
-    // Its own figure, with nobody watching, takes in the ways to QEMU and back.
+    // kernray's own figure, taken without the monitor, includes the round trips to QEMU.
     let alone = format!("vm --method gdb --duration 5 -o vm/profile.kray -- {QEMU} {OPTIONS}");
     let said = bench.command(&bench.kernray, &alone).output()?.stderr;
     let said = String::from_utf8_lossy(&said);
@@ -88,9 +88,10 @@ fn median_pause(bench: &Bench, sampler: &mut Command, is_script: bool) -> Result
     fs::remove_file(&socket).ok();
     let sockets = "-gdb unix:vm/stub,server=on,wait=off -qmp unix:vm/monitor,server=on,wait=off";
     let mut qemu = bench.command(QEMU.as_ref(), &format!("{OPTIONS} -S {sockets}"));
-    let qemu = Ended(qemu.spawn()?);
+    let qemu = KillOnDrop(qemu.spawn()?);
     let mut monitor = Monitor::connect(&socket)?;
-    let mut sampler = Ended(sampler.stdout(File::create(&log)?).stderr(Stdio::null()).spawn()?);
+    let mut sampler =
+        KillOnDrop(sampler.stdout(File::create(&log)?).stderr(Stdio::null()).spawn()?);
 
     monitor.time_of("RESUME")?;
     let mut pauses = Vec::new();
@@ -108,10 +109,9 @@ fn median_pause(bench: &Bench, sampler: &mut Command, is_script: bool) -> Result
     Ok((pauses[PAUSES / 2] as f64, fs::read_to_string(log)?))
 }
 
-/// A child that is killed when it is dropped.
-struct Ended(Child);
+struct KillOnDrop(Child);
 
-impl Drop for Ended {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         self.0.kill().and_then(|()| self.0.wait()).ok();
     }

@@ -33,10 +33,10 @@ pub enum Error {
     )]
     Stalled { request: String, seconds: u64 },
     #[error(
-        "the GDB stub answered {request} with nonsense ({answer}); check that it is a GDB stub, \
+        "the GDB stub answered {request} with nonsense ({reply}); check that it is a GDB stub, \
          and not a console or a monitor"
     )]
-    Nonsense { request: String, answer: String },
+    BadReply { request: String, reply: String },
     #[error("QEMU ended as its plugin started")]
     Plugin(#[source] io::Error),
     /// The machine is one that cannot be sampled.

@@ -25,7 +25,7 @@ use self::cpu::Cpu;
 pub use self::error::{Error, Result};
 pub use self::guest::Guest;
 pub use self::qemu::QemuCommand;
-use self::qemu::{Qemu, Rendezvous};
+use self::qemu::{PrivateSocket, Qemu};
 use self::recorder::Recorder;
 
 /// What every method is given.
@@ -34,7 +34,7 @@ pub struct Session<'a> {
     /// Takes the stream, in whole frames, at least a few times a second.
     pub out: Box<dyn Write + Send + 'a>,
     pub limits: Limits<'a>,
-    /// Hears at once of what the user should know, such as a panic. The stream holds it too.
+    /// Shows the user a note at once, such as that of a panic. The stream holds it too.
     pub tell: &'a (dyn Fn(&str) + Sync),
 }
 
@@ -71,7 +71,7 @@ pub enum End {
     Failed(Error),
 }
 
-/// How a run went that got as far as sampling.
+/// The result of a run that got as far as sampling.
 #[derive(Debug)]
 pub struct Outcome {
     pub end: End,

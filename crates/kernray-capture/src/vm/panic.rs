@@ -16,12 +16,12 @@ const NAMES: [&str; 9] = [
     "HardFault",
     "HardFault_Handler",
 ];
-const CALLERS_TOLD: usize = 3;
+const CALLERS_SHOWN: usize = 3;
 
 #[derive(Default)]
 pub struct PanicWatch {
-    harmless: FxHashSet<u64>,
-    has_seen_one: bool,
+    checked: FxHashSet<RuntimeAddress>,
+    has_reported: bool,
 }
 
 impl PanicWatch {
@@ -30,18 +30,18 @@ impl PanicWatch {
     pub fn check(
         &mut self,
         code: &CodeMap,
-        stack: impl Iterator<Item = u64> + Clone,
+        stack: impl Iterator<Item = RuntimeAddress> + Clone,
     ) -> Option<String> {
         let name = |address| {
-            let (image, linked) = code.find(RuntimeAddress(address))?;
+            let (image, linked) = code.find(address)?;
             Some(image.function_at(linked)?.0)
         };
-        let mut unseen = stack.clone().filter(|&it| !self.has_seen_one && self.harmless.insert(it));
+        let mut unseen = stack.clone().filter(|&it| !self.has_reported && self.checked.insert(it));
         unseen.find(|&address| name(address).is_some_and(|name| is_panic(&name)))?;
-        self.has_seen_one = true;
+        self.has_reported = true;
         let names: Vec<String> = stack.filter_map(name).collect();
         let outermost = names.iter().rposition(|name| is_panic(name))?;
-        Some(names[outermost..names.len().min(outermost + 1 + CALLERS_TOLD)].join(" < "))
+        Some(names[outermost..names.len().min(outermost + 1 + CALLERS_SHOWN)].join(" < "))
     }
 }
 

@@ -17,10 +17,10 @@ use tempfile::TempDir;
 use super::{Error, Result};
 
 /// For QEMU to start on a busy machine.
-const TIME_TO_CONNECT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For QEMU to write out its disks and restore the terminal.
-const TIME_TO_QUIT: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(2);
+const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The command line that the user gave.
 pub struct QemuCommand {
@@ -126,21 +126,21 @@ pub struct Qemu {
 
 impl Qemu {
     /// `None` if it still runs after so long.
-    pub fn exit_within(&mut self, patience: Duration) -> Option<ExitStatus> {
+    pub fn exit_within(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let start = Instant::now();
         loop {
             match self.child.try_wait() {
-                Ok(None) if start.elapsed() < patience => thread::sleep(POLL),
+                Ok(None) if start.elapsed() < timeout => thread::sleep(POLL_INTERVAL),
                 status => return status.ok().flatten(),
             }
         }
     }
 
-    /// Asks it to quit, and then makes it.
+    /// SIGTERM, and then SIGKILL.
     pub fn end(&mut self) {
         if self.exit_within(Duration::ZERO).is_none() {
             kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
-            if self.exit_within(TIME_TO_QUIT).is_none() {
+            if self.exit_within(QUIT_TIMEOUT).is_none() {
                 self.child.kill().and_then(|()| self.child.wait()).ok();
             }
         }
@@ -158,12 +158,12 @@ impl Drop for Qemu {
 }
 
 /// A socket for QEMU to connect to, in a folder that only this user can enter.
-pub struct Rendezvous {
+pub struct PrivateSocket {
     listener: UnixListener,
     folder: TempDir,
 }
 
-impl Rendezvous {
+impl PrivateSocket {
     const SOCKET: &str = "socket";
 
     pub fn new() -> Result<Self> {
@@ -179,7 +179,7 @@ impl Rendezvous {
         within(&std::env::temp_dir()).or_else(|_| within("/tmp".as_ref())).map_err(Error::Socket)
     }
 
-    /// Other files for QEMU may go here. It is removed with the rendezvous.
+    /// Other files for QEMU may go here. It is removed with the socket.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -191,7 +191,7 @@ impl Rendezvous {
 
     pub fn accept(&self, qemu: &mut Qemu, interrupted: &AtomicBool) -> Result<UnixStream> {
         let start = Instant::now();
-        while start.elapsed() < TIME_TO_CONNECT {
+        while start.elapsed() < CONNECT_TIMEOUT {
             if let Ok((stream, _)) = self.listener.accept() {
                 stream.set_nonblocking(false).map_err(Error::Socket)?;
                 return Ok(stream);
@@ -199,7 +199,7 @@ impl Rendezvous {
             if interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            if let Some(status) = qemu.exit_within(POLL) {
+            if let Some(status) = qemu.exit_within(POLL_INTERVAL) {
                 return Err(Error::EndedEarly { program: qemu.name.clone(), status });
             }
         }

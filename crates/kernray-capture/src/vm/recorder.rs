@@ -145,7 +145,7 @@ impl<'a> Recorder<'a> {
     fn watch_for_panic(&mut self, sample: &Sample, callers: &[Caller], time: u64) -> Result<()> {
         let inside = |caller: &Caller| caller.address.0.wrapping_sub(caller.is_return.into());
         let stack = std::iter::once(sample.address).chain(callers.iter().map(inside));
-        let stack = stack.filter(|_| sample.mode != Mode::User);
+        let stack = stack.filter(|_| sample.mode != Mode::User).map(RuntimeAddress);
         let Some(functions) = self.panics.check(self.places.shared_code(), stack) else {
             return Ok(());
         };
@@ -217,23 +217,23 @@ impl<'a> Recorder<'a> {
     }
 
     /// The run-time extent of the kernel's function at an address.
-    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+    pub fn function_at(&self, address: RuntimeAddress) -> Option<Range<RuntimeAddress>> {
         let expected = || {
             Some(Placed {
                 image: 0,
                 shift: self.places.guest.kernel()?.given_shift.unwrap_or_default(),
             })
         };
-        let Placed { image, shift } = self.places.privileged_at(address).or_else(expected)?;
+        let Placed { image, shift } = self.places.privileged_at(address.0).or_else(expected)?;
         let image = &self.places.guest.images[image];
-        let linked = shift.undo(RuntimeAddress(address));
+        let linked = shift.undo(address);
         let (_, extent) = image.code.function_at(linked)?;
-        Some(shift.apply(extent.start).0..shift.apply(extent.end).0)
+        Some(shift.apply(extent.start)..shift.apply(extent.end))
     }
 
     /// The name of the kernel's function at an address.
-    pub fn name_at(&self, address: u64) -> Option<String> {
-        let (image, linked) = self.places.shared_code().find(RuntimeAddress(address))?;
+    pub fn name_at(&self, address: RuntimeAddress) -> Option<String> {
+        let (image, linked) = self.places.shared_code().find(address)?;
         Some(image.function_at(linked)?.0)
     }
 

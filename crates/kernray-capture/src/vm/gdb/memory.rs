@@ -7,9 +7,9 @@ use super::packet::from_hex;
 use super::stub::Stub;
 use crate::vm::{Error, Result};
 
-/// Most kernel stacks fit, and each byte more is time for which the guest stands still.
+/// Most kernel stacks fit, and every further byte lengthens the pause.
 const WINDOW: u64 = 1024;
-/// A read fails as a whole, so none goes on into a page that may not be there.
+/// A read fails as a whole, so none crosses into a page that may be unmapped.
 const PAGE: u64 = 4096;
 
 /// What one request reads.
@@ -21,14 +21,14 @@ pub struct Window {
 
 impl Window {
     /// It starts a little lower, since a frame is not always read from its lowest word up.
-    pub fn around(address: u64, longest_read: u64) -> Self {
-        let len = WINDOW.min(longest_read);
+    pub fn around(RuntimeAddress(address): RuntimeAddress, max_read: u64) -> Self {
+        let len = WINDOW.min(max_read);
         let start = address - (address % PAGE).min(len / 4);
         Self { start, len: len.min(PAGE - start % PAGE) }
     }
 
-    pub fn holds(self, address: u64) -> bool {
-        address.wrapping_sub(self.start) < self.len
+    pub fn contains(self, address: RuntimeAddress) -> bool {
+        address.0.wrapping_sub(self.start) < self.len
     }
 
     pub fn request(self) -> String {
@@ -40,22 +40,22 @@ pub struct RemoteMemory<'a> {
     stub: &'a mut Stub,
     /// To be sent before the first read.
     selector: Option<&'a str>,
-    longest_read: u64,
+    max_read: u64,
     /// Start addresses, and the bytes there in hexadecimal. Few of them are ever looked at.
     fetched: Vec<(u64, Vec<u8>)>,
     failure: Option<Error>,
 }
 
 impl<'a> RemoteMemory<'a> {
-    pub fn new(stub: &'a mut Stub, selector: Option<&'a str>, longest_read: u64) -> Self {
-        Self { stub, selector, longest_read, fetched: Vec::new(), failure: None }
+    pub fn new(stub: &'a mut Stub, selector: Option<&'a str>, max_read: u64) -> Self {
+        Self { stub, selector, max_read, fetched: Vec::new(), failure: None }
     }
 
-    /// Takes in the answer to a window's request.
-    pub fn add(&mut self, window: Window, answer: Vec<u8>) {
+    /// Takes in the reply to a window's request.
+    pub fn add(&mut self, window: Window, reply: Vec<u8>) {
         // An error is `E` and two digits, and so no whole number of bytes.
-        if answer.len().is_multiple_of(2) {
-            self.fetched.push((window.start, answer));
+        if reply.len().is_multiple_of(2) {
+            self.fetched.push((window.start, reply));
         }
     }
 
@@ -72,11 +72,11 @@ impl<'a> RemoteMemory<'a> {
     }
 
     fn fetch_around(&mut self, address: u64) -> Result<()> {
-        let window = Window::around(address, self.longest_read);
+        let window = Window::around(RuntimeAddress(address), self.max_read);
         let read = window.request();
         let requests: Vec<&str> = self.selector.take().into_iter().chain([&*read]).collect();
-        let answer = self.stub.ask_all(&requests)?.pop();
-        self.add(window, answer.unwrap_or_default());
+        let reply = self.stub.ask_all(&requests)?.pop();
+        self.add(window, reply.unwrap_or_default());
         Ok(())
     }
 }

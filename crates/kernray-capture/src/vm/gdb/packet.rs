@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-/// No answer that we ask for comes near this.
-const LONGEST: usize = 1 << 20;
+/// No reply that we ask for comes near this.
+const MAX_PACKET_LEN: usize = 1 << 20;
 const ESCAPE: u8 = b'}';
 const REPEAT: u8 = b'*';
 
@@ -17,13 +17,13 @@ fn checksum(data: &[u8]) -> u8 {
 
 /// Finds the packets in what a stub sends.
 #[derive(Default)]
-pub struct Inbox {
+pub struct Decoder {
     bytes: Vec<u8>,
-    /// The start of whatever stood between packets, acknowledgements aside.
+    /// The first bytes since the last packet that were no acknowledgement, for error messages.
     pub noise: Vec<u8>,
 }
 
-impl Inbox {
+impl Decoder {
     pub fn push(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
@@ -36,7 +36,7 @@ impl Inbox {
 
         let end = memchr::memchr(b'#', &self.bytes).filter(|end| end + 3 <= self.bytes.len());
         let Some(end) = end else {
-            let is_endless = self.bytes.len() > LONGEST;
+            let is_endless = self.bytes.len() > MAX_PACKET_LEN;
             return if is_endless { Err(std::mem::take(&mut self.bytes)) } else { Ok(None) };
         };
         let (data, sum) = (&self.bytes[1..end], &self.bytes[end + 1..end + 3]);
@@ -86,9 +86,9 @@ mod tests {
     use super::*;
 
     fn first(bytes: &[u8]) -> Result<Option<Vec<u8>>, Vec<u8>> {
-        let mut inbox = Inbox::default();
-        inbox.push(bytes);
-        inbox.next()
+        let mut decoder = Decoder::default();
+        decoder.push(bytes);
+        decoder.next()
     }
 
     #[test]
@@ -116,10 +116,10 @@ mod tests {
                 line.extend(noise.bytes());
                 frame(data, &mut line);
             }
-            let (mut inbox, mut received) = (Inbox::default(), Vec::new());
+            let (mut decoder, mut received) = (Decoder::default(), Vec::new());
             for piece in line.chunks(cut) {
-                inbox.push(piece);
-                received.extend(std::iter::from_fn(|| inbox.next().unwrap()));
+                decoder.push(piece);
+                received.extend(std::iter::from_fn(|| decoder.next().unwrap()));
             }
             let sent: Vec<_> = sent.into_iter().map(|(_, data)| data.into_bytes()).collect();
             prop_assert_eq!(received, sent);

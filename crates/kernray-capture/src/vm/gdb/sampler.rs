@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 
-use super::link::Link;
-use super::machine::Machine;
+use super::connection::Connection;
 use super::memory::{RemoteMemory, Window};
-use super::pace::Pace;
+use super::schedule::Schedule;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
+use super::target::Target;
 use crate::vm::{Cpu, End, Limits, Outcome, Recorder, Result, Session};
 
-/// The longest that a request to end goes unnoticed.
-const ATTENTION: Duration = Duration::from_millis(50);
+/// How often the limits are checked between samples.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// So many samples in a row show that a halt is no passing one.
-const HALTED_FOR_GOOD: u64 = 50;
+/// A halt counts as permanent after so many samples in a row.
+const HALT_THRESHOLD: u64 = 50;
 
 // What QEMU means by its other signals.
 const POWERED_OFF: u8 = 3;
@@ -26,42 +26,44 @@ const PANICKED: u8 = 143;
 
 struct Sampler<'a> {
     stub: Stub,
-    machine: Machine,
+    target: Target,
     recorder: Recorder<'a>,
-    pace: Pace,
+    schedule: Schedule,
     start: Instant,
     /// One for each CPU.
-    stacks: Vec<Stack>,
+    stacks: Vec<StackWindow>,
     halted_samples: u64,
 }
 
-/// A stack that stays in one place is asked for along with the registers, which saves a round trip.
+/// A stack seen twice in one window is prefetched with the registers, which saves a round trip.
 #[derive(Clone, Copy)]
-enum Stack {
+enum StackWindow {
     Unknown,
     Seen(Window),
-    Steady(Window),
+    Prefetched(Window),
 }
 
-pub fn run(link: Link, session: Session) -> Result<Outcome> {
-    let mut stub = Stub::new(link);
-    let machine = Machine::meet(&mut stub, session.guest.arch())?;
+pub fn run(connection: Connection, session: Session) -> Result<Outcome> {
+    let mut stub = Stub::new(connection);
+    let target = Target::handshake(&mut stub, session.guest.arch())?;
     let limits = session.limits;
     let period = Duration::from_secs(1) / limits.frequency.max(1);
     let header = Header {
         method: Method::Gdb,
         unit: Unit::Nanoseconds,
         weight: period.as_nanos() as u64,
-        block_bias: machine.is_emulated,
-        ..header_for(machine.layout.arch)
+        block_bias: target.is_emulated,
+        ..header_for(target.layout.arch)
     };
     let recorder = Recorder::new(session, header)?;
     let start = Instant::now();
-    let (pace, stacks) = (Pace::new(period, start), vec![Stack::Unknown; machine.selectors.len()]);
-    let mut sampler = Sampler { stub, machine, recorder, pace, start, stacks, halted_samples: 0 };
+    let (schedule, stacks) =
+        (Schedule::new(period, start), vec![StackWindow::Unknown; target.selectors.len()]);
+    let mut sampler =
+        Sampler { stub, target, recorder, schedule, start, stacks, halted_samples: 0 };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
-    if let Some(rate) = sampler.pace.short_rate() {
+    if let Some(rate) = sampler.schedule.rate_if_behind() {
         let text = format!(
             "only {rate:.0} of {} samples a second could be taken, so times are too short \
              and shares may be skewed; lower -F, or give the host less to do",
@@ -69,7 +71,7 @@ pub fn run(link: Link, session: Session) -> Result<Outcome> {
         );
         sampler.recorder.note(NoteKind::Warning, &text)?;
     }
-    let (elapsed, median_pause) = (start.elapsed(), sampler.pace.median_pause());
+    let (elapsed, median_pause) = (start.elapsed(), sampler.schedule.median_pause());
     Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, median_pause })
 }
 
@@ -80,15 +82,16 @@ impl Sampler<'_> {
             if let Some(end) = limits.reached(self.start) {
                 return Ok(end);
             }
-            let signal = match self.stub.wait(self.pace.due.min(Instant::now() + ATTENTION))? {
-                None if Instant::now() >= self.pace.due => self.sample()?,
-                None => self.recorder.flush().map(|()| None)?,
-                signal => signal,
-            };
+            let signal =
+                match self.stub.wait(self.schedule.due.min(Instant::now() + POLL_INTERVAL))? {
+                    None if Instant::now() >= self.schedule.due => self.sample()?,
+                    None => self.recorder.flush().map(|()| None)?,
+                    signal => signal,
+                };
             match signal {
                 None => {}
                 Some(SIGINT | DISK_ERROR) if self.stub.is_qemu => {
-                    self.stub.hold();
+                    self.stub.leave_paused();
                     let text = "the guest is paused; sampling goes on when it does";
                     self.recorder.note(NoteKind::Info, text)?;
                 }
@@ -99,38 +102,38 @@ impl Sampler<'_> {
 
     /// Returns the signal if the machine turns out to have stopped by itself.
     fn sample(&mut self) -> Result<Option<u8>> {
-        let mut requests = self.machine.requests.clone();
-        for (stack, selector) in self.stacks.iter().zip(&self.machine.selectors) {
-            if let Stack::Steady(window) = stack {
+        let mut requests = self.target.requests.clone();
+        for (stack, selector) in self.stacks.iter().zip(&self.target.selectors) {
+            if let StackWindow::Prefetched(window) = stack {
                 requests.extend(selector.iter().cloned().chain([window.request()]));
             }
         }
         let began = Instant::now();
         match self.stub.pause(&requests)? {
             Pause::Signal(signal) => return Ok(Some(signal)),
-            Pause::Held => self.recorder.flush()?,
-            Pause::Stopped(mut answers) => {
-                let windows = answers.split_off(self.machine.requests.len());
-                let cpus = self.machine.cpus(&answers)?;
+            Pause::PausedByUser => self.recorder.flush()?,
+            Pause::Stopped(mut replies) => {
+                let windows = replies.split_off(self.target.requests.len());
+                let cpus = self.target.cpus(&replies)?;
                 self.record(&cpus, windows, began - self.start)?;
                 self.stub.resume()?;
-                self.pace.paused_for(began.elapsed());
-                self.follow_stacks(&cpus);
+                self.schedule.paused_for(began.elapsed());
+                self.predict_stacks(&cpus);
                 self.watch_for_halt(&cpus)?;
             }
         }
-        self.pace.advance(Instant::now());
+        self.schedule.advance(Instant::now());
         Ok(None)
     }
 
-    /// `answers` are to the requests for the steady stacks.
-    fn record(&mut self, cpus: &[Cpu], answers: Vec<Vec<u8>>, time: Duration) -> Result<()> {
-        let mut answers = answers.into_iter();
-        for ((cpu, selector), stack) in cpus.iter().zip(&self.machine.selectors).zip(&self.stacks) {
-            let (selector, longest) = (selector.as_deref(), self.machine.longest_read);
-            let mut memory = RemoteMemory::new(&mut self.stub, selector, longest);
-            if let Stack::Steady(window) = *stack {
-                memory.add(window, answers.nth(selector.is_some().into()).unwrap_or_default());
+    /// `replies` are to the requests for the prefetched stacks.
+    fn record(&mut self, cpus: &[Cpu], replies: Vec<Vec<u8>>, time: Duration) -> Result<()> {
+        let mut replies = replies.into_iter();
+        for ((cpu, selector), stack) in cpus.iter().zip(&self.target.selectors).zip(&self.stacks) {
+            let mut memory =
+                RemoteMemory::new(&mut self.stub, selector.as_deref(), self.target.max_read);
+            if let StackWindow::Prefetched(window) = *stack {
+                memory.add(window, replies.nth(selector.is_some().into()).unwrap_or_default());
             }
             self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
             memory.finish()?;
@@ -138,14 +141,16 @@ impl Sampler<'_> {
         Ok(())
     }
 
-    fn follow_stacks(&mut self, cpus: &[Cpu]) {
+    fn predict_stacks(&mut self, cpus: &[Cpu]) {
         for (cpu, stack) in cpus.iter().zip(&mut self.stacks).filter(|_| self.stub.is_qemu) {
-            *stack = match (*stack, cpu.registers.stack_pointer().map(|top| top.0)) {
-                (Stack::Seen(last) | Stack::Steady(last), Some(top)) if last.holds(top) => {
-                    Stack::Steady(last)
+            *stack = match (*stack, cpu.registers.stack_pointer()) {
+                (StackWindow::Seen(last) | StackWindow::Prefetched(last), Some(top))
+                    if last.contains(top) =>
+                {
+                    StackWindow::Prefetched(last)
                 }
-                (_, Some(top)) => Stack::Seen(Window::around(top, self.machine.longest_read)),
-                (_, None) => Stack::Unknown,
+                (_, Some(top)) => StackWindow::Seen(Window::around(top, self.target.max_read)),
+                (_, None) => StackWindow::Unknown,
             };
         }
     }
@@ -158,30 +163,30 @@ impl Sampler<'_> {
             (INTERNAL_ERROR, true) => "was stopped by an error in QEMU".into(),
             _ => format!("stopped with signal {signal}"),
         };
-        let answers = self.stub.ask_all(&self.machine.requests)?;
-        let place = self.describe(&self.machine.cpus(&answers)?);
-        self.recorder.note(NoteKind::Warning, &format!("the guest {what}, {place}"))
+        let replies = self.stub.ask_all(&self.target.requests)?;
+        let location = self.describe(&self.target.cpus(&replies)?);
+        self.recorder.note(NoteKind::Warning, &format!("the guest {what}, {location}"))
     }
 
-    /// An x86 that halts with interrupts off is how many a kernel ends a panic.
+    /// Many x86 kernels end a panic by halting with interrupts off.
     fn watch_for_halt(&mut self, cpus: &[Cpu]) -> Result<()> {
-        let can_hang = self.machine.layout.arch.cpu().is_some_and(|cpu| !cpu.wakes_while_masked);
+        let can_hang = self.target.layout.arch.cpu().is_some_and(|cpu| !cpu.wakes_while_masked);
         let is_halted = can_hang && cpus.iter().all(|cpu| cpu.idle && cpu.interrupts_off);
         self.halted_samples = if is_halted { self.halted_samples + 1 } else { 0 };
-        if self.halted_samples != HALTED_FOR_GOOD {
+        if self.halted_samples != HALT_THRESHOLD {
             return Ok(());
         }
         let text = format!("the guest has halted with interrupts off, {}", self.describe(cpus));
         self.recorder.note(NoteKind::Warning, &text)
     }
 
-    /// Where the first few CPUs stand.
+    /// The function and address of each of the first few CPUs.
     fn describe(&self, cpus: &[Cpu]) -> String {
         let describe = |cpu: &Cpu| {
-            let (address, name) = (cpu.registers.pc.0, self.recorder.name_at(cpu.registers.pc.0));
-            let place =
-                name.map_or(format!("at {address:#x}"), |it| format!("in {it} ({address:#x})"));
-            if cpus.len() == 1 { place } else { format!("CPU {} {place}", cpu.index) }
+            let (address, name) = (cpu.registers.pc, self.recorder.name_at(cpu.registers.pc));
+            let location =
+                name.map_or(format!("at {address}"), |it| format!("in {it} ({address})"));
+            if cpus.len() == 1 { location } else { format!("CPU {} {location}", cpu.index) }
         };
         cpus.iter().take(4).map(describe).collect::<Vec<_>>().join(", ")
     }

@@ -22,7 +22,7 @@ use self::counts::Counts;
 use self::stops::Stops;
 use self::wire::{Channel, Hello, Report};
 use super::{
-    End, Error, Limits, Outcome, Qemu, QemuCommand, Recorder, Rendezvous, Result, Session,
+    End, Error, Limits, Outcome, PrivateSocket, Qemu, QemuCommand, Recorder, Result, Session,
 };
 
 /// Empty if it could not be built for this platform.
@@ -32,11 +32,11 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plugin.so"));
 const NOMINAL_SPEED: u64 = 1_000_000_000;
 pub const DEFAULT_FREQUENCY: u32 = 1000;
 
-const POLL: Duration = Duration::from_millis(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Whether the plugin would give stacks for this command. QEMU is started without a machine to find
-/// out; any other program is not, since a script may do anything with its arguments. A file of
-/// settings may name an accelerator.
+/// out; any other program is not, since a script may do anything with its arguments. A
+/// `-readconfig` file may name an accelerator.
 pub fn gives_stacks(command: &QemuCommand) -> bool {
     let trial = || {
         let arguments = "-machine none -nodefaults -nic none -display none".split(' ');
@@ -84,7 +84,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
 
     let (start, has_failed) = (Instant::now(), AtomicBool::new(false));
     let end = thread::scope(|scope| {
-        // QEMU needs its plugin answered until the last, so another thread sees to its end.
+        // The plugin must be served until QEMU exits, so another thread enforces the limits.
         let watcher = scope.spawn(|| {
             let end = watch(&mut qemu, limits, start, &has_failed);
             stream.shutdown(Shutdown::Read).ok();
@@ -112,13 +112,13 @@ fn start(
                 .into(),
         ));
     }
-    let rendezvous = Rendezvous::new()?;
-    let path = rendezvous.folder().join("kernray-plugin.so");
+    let listener = PrivateSocket::new()?;
+    let path = listener.folder().join("kernray-plugin.so");
     fs::write(&path, LIBRARY).map_err(Error::Socket)?;
-    let (file, socket) = (path.display().to_string().replace(',', ",,"), rendezvous.address());
+    let (file, socket) = (path.display().to_string().replace(',', ",,"), listener.address());
     let plugin = format!("file={file},socket={socket},period={period}");
     let mut qemu = command.start(&["-plugin", &plugin])?;
-    let stream = rendezvous.accept(&mut qemu, interrupted).map_err(|error| match error {
+    let stream = listener.accept(&mut qemu, interrupted).map_err(|error| match error {
         Error::EndedEarly { program, status } => Error::Unsupported(format!(
             "{program} ended before the guest began ({status}); if it could not load the plugin, \
              use `--method gdb`, or set TMPDIR to a folder where programs may run"
@@ -128,10 +128,10 @@ fn start(
     Ok((qemu, stream))
 }
 
-/// Waits for the run's end, and leaves no QEMU.
+/// Waits for the run's end, and then ends QEMU.
 fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, has_failed: &AtomicBool) -> End {
     loop {
-        let status = qemu.exit_within(POLL);
+        let status = qemu.exit_within(POLL_INTERVAL);
         let failure = has_failed.load(Ordering::Relaxed).then_some(End::Interrupted);
         if let Some(end) = limits.reached(start).or(status.map(End::Exited)).or(failure) {
             qemu.end();
@@ -140,7 +140,7 @@ fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, has_failed: &AtomicBoo
     }
 }
 
-/// Records what the plugin reports until it falls silent, which is how any end of QEMU shows.
+/// Records what the plugin reports until the socket closes, as it does however QEMU ends.
 fn serve(
     channel: &mut Channel<&UnixStream>,
     recorder: &mut Recorder,
@@ -153,16 +153,16 @@ fn serve(
     while let Ok(report) = channel.receive() {
         match report {
             Report::Registers { cpu, names } => stops.choose(channel, cpu, &names),
-            Report::Stop(stop) => stops.record(channel, recorder, &stop, now())?,
+            Report::Stop { stop } => stops.record(channel, recorder, &stop, now())?,
             Report::Counts { cpu, blocks } => {
                 let due = counts.add(cpu, &blocks, &|address| recorder.function_at(address));
-                due.into_iter().try_for_each(|share| share.record(recorder, arch, now()))?;
+                due.into_iter().try_for_each(|sample| sample.record(recorder, arch, now()))?;
             }
-            Report::Memory(_) => {}
+            Report::Memory { .. } => {}
         }
         recorder.flush()?;
     }
-    counts.rest().try_for_each(|share| share.record(recorder, arch, now()))
+    counts.remainders().try_for_each(|sample| sample.record(recorder, arch, now()))
 }
 
 fn arch_of(hello: &Hello) -> Result<Arch> {

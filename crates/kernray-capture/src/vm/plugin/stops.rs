@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use super::wire::{Channel, Report, Request, Stop, little_endian};
 use crate::vm::{Cpu, Recorder, Result};
 
-/// No machine has smaller pages, so a piece of this size is either all there or not at all.
+/// No machine has smaller pages, so an aligned read of this size never crosses a page.
 const SMALLEST_PAGE: u64 = 1024;
 
 pub struct Stops {
     arch: Arch,
-    /// For each CPU, where each register comes in its stops.
+    /// For each CPU, each register's index in its stops.
     layouts: FxHashMap<u32, FxHashMap<&'static str, usize>>,
 }
 
@@ -41,7 +41,7 @@ impl Stops {
         let (chosen, indices): (Vec<_>, _) =
             wanted.filter_map(|&name| Some((name, find(name)? as u32))).unzip();
         self.layouts.insert(cpu, chosen.into_iter().zip(0..).collect());
-        channel.send(&Request::Choose(indices)).ok();
+        channel.send(&Request::Choose { indices }).ok();
     }
 
     pub fn record(
@@ -68,17 +68,17 @@ impl Stops {
                 recorder.sample(&cpu, time, None)
             }
         };
-        channel.send(&Request::Resume).ok();
+        channel.send(&Request::Resume {}).ok();
         recorded
     }
 }
 
-/// Where a block runs now. QEMU may share its translation between all the places where its page is
-/// mapped, and then keeps the program counter up to date. Otherwise the counter may be that of an
+/// Where a block runs now. QEMU may share its translation between all the mappings of its
+/// page, and then keeps the program counter up to date. Otherwise the counter may be that of an
 /// earlier block, and the address at translation holds.
 fn block_start(translated_at: u64, program_counter: u64) -> u64 {
-    let is_same_spot = (translated_at ^ program_counter).is_multiple_of(SMALLEST_PAGE);
-    if is_same_spot { program_counter } else { translated_at }
+    let is_same_offset = (translated_at ^ program_counter).is_multiple_of(SMALLEST_PAGE);
+    if is_same_offset { program_counter } else { translated_at }
 }
 
 /// The stack that came with a stop, and whatever else is asked for.
@@ -99,7 +99,7 @@ impl GuestMemory<'_, '_> {
         let page = self.pages.entry(address - into_page).or_insert_with_key(|&address| {
             let asked = self.channel.send(&Request::Read { address, length });
             match asked.and_then(|()| self.channel.receive()) {
-                Ok(Report::Memory(bytes)) => bytes,
+                Ok(Report::Memory { bytes }) => bytes,
                 _ => Vec::new(),
             }
         });

@@ -1,61 +1,101 @@
-//! What kernray and its plugin say to each other. Both are built from this file, together, so it
+//! The protocol between kernray and its plugin. Both are built from this file, together, so it
 //! can change freely.
 
-use std::borrow::Cow;
 use std::io::{self, BufReader, Read, Write};
 
-/// The plugin's first words.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Hello {
-    /// As in `qemu-system-TARGET`.
-    pub target: Vec<u8>,
-    /// Whether it will report stops, rather than counts.
-    pub has_stacks: bool,
+/// Declares a message, which goes on the wire as its fields in order, after a variant's tag.
+macro_rules! message {
+    ($(#[$doc:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        pub struct $name { $($(#[$inner])* pub $field: $type,)* }
+
+        impl Wire for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)*
+            }
+
+            fn take(from: &mut impl Read) -> io::Result<Self> {
+                Ok(Self { $($field: Wire::take(from)?,)* })
+            }
+        }
+    };
+    ($(#[$doc:meta])* enum $name:ident {
+        $($(#[$inner:meta])* $variant:ident { $($field:ident: $type:ty),* } = $tag:literal,)*
+    }) => {
+        $(#[$doc])*
+        pub enum $name { $($(#[$inner])* $variant { $($field: $type),* },)* }
+
+        impl Wire for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant { $($field),* } => { out.push($tag); $($field.put(out);)* })*
+                }
+            }
+
+            fn take(from: &mut impl Read) -> io::Result<Self> {
+                match u8::take(from)? {
+                    $($tag => Ok(Self::$variant { $($field: Wire::take(from)?),* }),)*
+                    _ => Err(io::ErrorKind::InvalidData.into()),
+                }
+            }
+        }
+    };
 }
 
-/// From the plugin.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Report {
-    /// Comes before a CPU's first stop, and is answered by [`Request::Choose`].
-    Registers { cpu: u32, names: Vec<Vec<u8>> },
-    /// The CPU waits until [`Request::Resume`].
-    Stop(Stop),
-    /// Answers [`Request::Read`]; empty if not all of it could be read.
-    Memory(Vec<u8>),
-    /// What a CPU has run since its last such report.
-    Counts { cpu: u32, blocks: Vec<Runs> },
+message! {
+    /// The plugin's first message.
+    struct Hello {
+        /// As in `qemu-system-TARGET`.
+        target: Vec<u8>,
+        /// Whether it will report stops, rather than counts.
+        has_stacks: bool,
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stop {
-    pub cpu: u32,
-    /// The start of the block that is about to run, which is where the registers belong.
-    pub block: u64,
-    /// The instruction in it that was sampled.
-    pub address: u64,
-    /// Those that were chosen, each in the guest's byte order.
-    pub registers: Vec<Vec<u8>>,
-    pub stack_address: u64,
-    pub stack: Vec<u8>,
+message! {
+    /// From the plugin.
+    enum Report {
+        /// Comes before a CPU's first stop, and is answered by [`Request::Choose`].
+        Registers { cpu: u32, names: Vec<Vec<u8>> } = b'R',
+        /// The CPU waits until [`Request::Resume`].
+        Stop { stop: Stop } = b'S',
+        /// Answers [`Request::Read`]; empty if not all of it could be read.
+        Memory { bytes: Vec<u8> } = b'M',
+        /// What a CPU has run since its last such report.
+        Counts { cpu: u32, blocks: Vec<BlockCount> } = b'C',
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Runs {
-    pub count: u64,
-    /// Of each instruction in the block.
-    pub addresses: Cow<'static, [u64]>,
-}
-
-/// From kernray.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Request {
-    /// The indices of the registers to send with each stop, the stack pointer first.
-    Choose(Vec<u32>),
-    Read {
+message! {
+    struct Stop {
+        cpu: u32,
+        /// The start of the block that is about to run, which is where the registers belong.
+        block: u64,
+        /// The instruction in it that was sampled.
         address: u64,
-        length: u32,
-    },
-    Resume,
+        /// Those that were chosen, each in the guest's byte order.
+        registers: Vec<Vec<u8>>,
+        stack_address: u64,
+        stack: Vec<u8>,
+    }
+}
+
+message! {
+    struct BlockCount {
+        count: u64,
+        /// Of each instruction in the block.
+        addresses: Vec<u64>,
+    }
+}
+
+message! {
+    /// From kernray.
+    enum Request {
+        /// The registers to send with each stop, the stack pointer first.
+        Choose { indices: Vec<u32> } = b'c',
+        Read { address: u64, length: u32 } = b'm',
+        Resume {} = b'r',
+    }
 }
 
 pub struct Channel<S> {
@@ -111,117 +151,40 @@ impl Wire for u8 {
     }
 }
 
-impl Wire for u32 {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.extend(self.to_le_bytes());
-    }
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl Wire for $type {
+            fn put(&self, out: &mut Vec<u8>) {
+                out.extend(self.to_le_bytes());
+            }
 
-    fn take(from: &mut impl Read) -> io::Result<Self> {
-        array(from).map(Self::from_le_bytes)
-    }
+            fn take(from: &mut impl Read) -> io::Result<Self> {
+                array(from).map(Self::from_le_bytes)
+            }
+        }
+    )*};
 }
+integers!(u32 u64);
 
-impl Wire for u64 {
+impl Wire for bool {
     fn put(&self, out: &mut Vec<u8>) {
-        out.extend(self.to_le_bytes());
+        out.push((*self).into());
     }
 
     fn take(from: &mut impl Read) -> io::Result<Self> {
-        array(from).map(Self::from_le_bytes)
+        Ok(u8::take(from)? != 0)
     }
 }
 
 impl<T: Wire> Wire for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
-        put_list(self, out);
+        (self.len() as u32).put(out);
+        T::put_all(self, out);
     }
 
     fn take(from: &mut impl Read) -> io::Result<Self> {
         T::take_all(u32::take(from)?, from)
     }
-}
-
-impl Wire for Hello {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.target.put(out);
-        out.push(self.has_stacks.into());
-    }
-
-    fn take(from: &mut impl Read) -> io::Result<Self> {
-        Ok(Self { target: Wire::take(from)?, has_stacks: u8::take(from)? != 0 })
-    }
-}
-
-impl Wire for Runs {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.count.put(out);
-        put_list(&self.addresses, out);
-    }
-
-    fn take(from: &mut impl Read) -> io::Result<Self> {
-        Ok(Self { count: Wire::take(from)?, addresses: Vec::take(from)?.into() })
-    }
-}
-
-macro_rules! put {
-    ($out:ident: $tag:literal $(, $field:ident)*) => {{
-        $out.push($tag);
-        $($field.put($out);)*
-    }};
-}
-
-impl Wire for Report {
-    fn put(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::Registers { cpu, names } => put!(out: b'R', cpu, names),
-            Self::Stop(Stop { cpu, block, address, registers, stack_address, stack }) => {
-                put!(out: b'S', cpu, block, address, registers, stack_address, stack)
-            }
-            Self::Memory(bytes) => put!(out: b'M', bytes),
-            Self::Counts { cpu, blocks } => put!(out: b'C', cpu, blocks),
-        }
-    }
-
-    fn take(from: &mut impl Read) -> io::Result<Self> {
-        Ok(match u8::take(from)? {
-            b'R' => Self::Registers { cpu: Wire::take(from)?, names: Wire::take(from)? },
-            b'S' => Self::Stop(Stop {
-                cpu: Wire::take(from)?,
-                block: Wire::take(from)?,
-                address: Wire::take(from)?,
-                registers: Wire::take(from)?,
-                stack_address: Wire::take(from)?,
-                stack: Wire::take(from)?,
-            }),
-            b'M' => Self::Memory(Wire::take(from)?),
-            b'C' => Self::Counts { cpu: Wire::take(from)?, blocks: Wire::take(from)? },
-            _ => return Err(io::ErrorKind::InvalidData.into()),
-        })
-    }
-}
-
-impl Wire for Request {
-    fn put(&self, out: &mut Vec<u8>) {
-        match self {
-            Self::Choose(indices) => put!(out: b'c', indices),
-            Self::Read { address, length } => put!(out: b'm', address, length),
-            Self::Resume => put!(out: b'r'),
-        }
-    }
-
-    fn take(from: &mut impl Read) -> io::Result<Self> {
-        Ok(match u8::take(from)? {
-            b'c' => Self::Choose(Wire::take(from)?),
-            b'm' => Self::Read { address: Wire::take(from)?, length: Wire::take(from)? },
-            b'r' => Self::Resume,
-            _ => return Err(io::ErrorKind::InvalidData.into()),
-        })
-    }
-}
-
-fn put_list<T: Wire>(items: &[T], out: &mut Vec<u8>) {
-    (items.len() as u32).put(out);
-    T::put_all(items, out);
 }
 
 fn array<const N: usize>(from: &mut impl Read) -> io::Result<[u8; N]> {

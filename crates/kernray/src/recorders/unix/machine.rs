@@ -13,7 +13,7 @@ use crate::exit::usage;
 
 /// Samples a second, unless the user says otherwise.
 const DEFAULT_FREQUENCY: u32 = 101;
-pub const MOST_FREQUENCY: u32 = 100_000;
+pub const MAX_FREQUENCY: u32 = 100_000;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Method {
@@ -74,7 +74,7 @@ impl VirtualMachine {
     }
 
     /// Writes the stream to `out` until the guest ends or a limit is reached. QEMU has the terminal,
-    /// unless there is a `log` for its output. `tell` hears at once of such things as a panic.
+    /// unless there is a `log` for its output. `tell` shows notes as they arise.
     pub fn sample(
         self,
         out: impl Write + Send,

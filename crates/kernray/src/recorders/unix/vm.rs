@@ -6,7 +6,7 @@ use clap::Args;
 use kernray_capture::vm::{End, Limits, Outcome};
 use kernray_model::words::counted;
 
-use super::machine::{MOST_FREQUENCY, Method, VirtualMachine};
+use super::machine::{MAX_FREQUENCY, Method, VirtualMachine};
 use super::target::TargetOptions;
 use super::{interrupt, summary};
 use crate::output;
@@ -31,7 +31,7 @@ pub struct Vm {
     /// Samples a second for each CPU [default: 101]; with the plugin, samples in a billion
     /// instructions [default: 1000]
     #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_FREQUENCY)))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     freq: Option<u32>,
 
     /// QEMU's command line

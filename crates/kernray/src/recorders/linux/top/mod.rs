@@ -25,7 +25,7 @@ use crate::options::{
 };
 use crate::output;
 use crate::recorders::unix::channel::ChannelOptions;
-use crate::recorders::unix::machine::{MOST_FREQUENCY, Method, VirtualMachine};
+use crate::recorders::unix::machine::{MAX_FREQUENCY, Method, VirtualMachine};
 use crate::recorders::unix::target::seconds;
 
 const ELSEWHERE: &str = "Other machines";
@@ -193,9 +193,9 @@ impl Top {
                 search,
             )?;
             let frequency = freq.unwrap_or(machine.default_frequency().into());
-            let frequency = u32::try_from(frequency).ok().filter(|&it| it <= MOST_FREQUENCY);
+            let frequency = u32::try_from(frequency).ok().filter(|&it| it <= MAX_FREQUENCY);
             let frequency = frequency.ok_or_else(|| {
-                usage(format!("-F may be at most {MOST_FREQUENCY} for a virtual machine"))
+                usage(format!("-F may be at most {MAX_FREQUENCY} for a virtual machine"))
             })?;
             let title = self.gdb.clone().unwrap_or_else(|| command[0].to_string_lossy().into());
             return Ok((title, Box::new(StreamSource::of_vm(machine, frequency)?)));

@@ -1,75 +1,75 @@
-//! What a stub tells of its machine, and how to read all its CPUs.
+//! The target behind a stub: its CPUs, its registers, and the requests that read them.
 
 use kernray_model::Arch;
 
+use super::connection::{TIMEOUT, bad_reply};
 use super::description::Description;
 use super::layout::Layout;
-use super::link::{PATIENCE, nonsense};
 use super::packet::{from_hex, unescape};
 use super::stub::{Stub, signal};
 use crate::vm::{Cpu, Error, Result};
 
-const MOST_CPUS: usize = 4096;
-const LONGEST_DESCRIPTION: usize = 1 << 20;
+const MAX_CPUS: usize = 4096;
+const MAX_DESCRIPTION_LEN: usize = 1 << 20;
 
-pub struct Machine {
+pub struct Target {
     pub layout: Layout,
     /// For each CPU, the request that selects it, unless it is the only one.
     pub selectors: Vec<Option<String>>,
-    /// The most bytes of memory that fit into an answer.
-    pub longest_read: u64,
+    /// The most bytes of memory that fit into a reply.
+    pub max_read: u64,
     /// It is QEMU, translating code and not running it on hardware.
     pub is_emulated: bool,
     /// All that a sample asks: for each CPU its selector, its registers, and whether it is halted.
     pub requests: Vec<String>,
-    tells_halted: bool,
+    reports_halted: bool,
 }
 
-impl Machine {
-    /// `likely` is the architecture to assume if the stub does not say.
-    pub fn meet(stub: &mut Stub, likely: Option<Arch>) -> Result<Self> {
+impl Target {
+    /// `fallback` is the architecture to assume if the stub does not say.
+    pub fn handshake(stub: &mut Stub, fallback: Option<Arch>) -> Result<Self> {
         let features = text(stub.ask("qSupported:swbreak+;hwbreak+;xmlRegisters=i386")?);
-        stub.link.patience = PATIENCE;
+        stub.connection.timeout = TIMEOUT;
         let feature = |name| features.split(';').find_map(|it| it.strip_prefix(name));
         let packet_size = feature("PacketSize=").and_then(|it| u64::from_str_radix(it, 16).ok());
-        let longest_read = packet_size.unwrap_or(0).clamp(256, 4096) / 2;
+        let max_read = packet_size.unwrap_or(0).clamp(256, 4096) / 2;
 
-        stub.link.queue("?");
-        let state = stub.link.answer("?", |packet| !packet.starts_with(b"O"))?;
-        signal(&state).ok_or_else(|| nonsense("?", &state))?;
+        stub.connection.queue("?");
+        let state = stub.connection.reply("?", |packet| !packet.starts_with(b"O"))?;
+        signal(&state).ok_or_else(|| bad_reply("?", &state))?;
         stub.is_qemu = stub.ask("qqemu.sstepbits")?.starts_with(b"ENABLE=");
         let is_emulated = stub.is_qemu && stub.monitor("info jit")?.contains("TB count");
 
         let threads = threads(stub)?;
         let process = threads.first().and_then(|id| id.strip_prefix('p')?.split('.').next());
         stub.process = process.map(String::from);
-        let layout = layout(stub, feature("qXfer:features:read+").is_some(), likely)?;
+        let layout = layout(stub, feature("qXfer:features:read+").is_some(), fallback)?;
 
-        let tells_halted = stub.is_qemu && !threads.is_empty();
+        let reports_halted = stub.is_qemu && !threads.is_empty();
         let selector = |thread: &String| (threads.len() > 1).then(|| format!("Hg{thread}"));
         let mut selectors: Vec<_> = threads.iter().map(selector).collect();
         selectors.resize(threads.len().max(1), None);
         let mut requests = Vec::new();
         for (index, selector) in selectors.iter().enumerate() {
             requests.extend(selector.iter().chain(&layout.requests).cloned());
-            requests.extend(tells_halted.then(|| format!("qThreadExtraInfo,{}", threads[index])));
+            requests.extend(reports_halted.then(|| format!("qThreadExtraInfo,{}", threads[index])));
         }
-        Ok(Self { layout, selectors, longest_read, is_emulated, requests, tells_halted })
+        Ok(Self { layout, selectors, max_read, is_emulated, requests, reports_halted })
     }
 
-    /// `answers` are those to the requests.
-    pub fn cpus(&self, answers: &[Vec<u8>]) -> Result<Vec<Cpu>> {
-        let read = |(index, answers): (u32, &[Vec<u8>])| {
-            let answers = match answers {
-                _ if self.selectors.len() == 1 => answers,
+    /// `replies` are those to the requests.
+    pub fn cpus(&self, replies: &[Vec<u8>]) -> Result<Vec<Cpu>> {
+        let read = |(index, replies): (u32, &[Vec<u8>])| {
+            let replies = match replies {
+                _ if self.selectors.len() == 1 => replies,
                 [selected, rest @ ..] if selected == b"OK" => rest,
-                _ => return Err(nonsense("Hg", &answers[0])),
+                _ => return Err(bad_reply("Hg", &replies[0])),
             };
-            let cpu = self.layout.cpu(index, answers).ok_or_else(|| nonsense("g", &answers[0]))?;
-            let state = answers.last().filter(|_| self.tells_halted).and_then(|it| from_hex(it));
+            let cpu = self.layout.cpu(index, replies).ok_or_else(|| bad_reply("g", &replies[0]))?;
+            let state = replies.last().filter(|_| self.reports_halted).and_then(|it| from_hex(it));
             Ok(Cpu { idle: state.is_some_and(|state| text(state).contains("halted")), ..cpu })
         };
-        (0..).zip(answers.chunks(self.requests.len() / self.selectors.len())).map(read).collect()
+        (0..).zip(replies.chunks(self.requests.len() / self.selectors.len())).map(read).collect()
     }
 }
 
@@ -84,24 +84,24 @@ fn threads(stub: &mut Stub) -> Result<Vec<String>> {
     };
     let (mut threads, mut request) = (Vec::new(), "qfThreadInfo");
     loop {
-        let answer = text(stub.ask(request)?);
-        let Some(ids) = answer.strip_prefix('m') else { return Ok(threads) };
+        let reply = text(stub.ask(request)?);
+        let Some(ids) = reply.strip_prefix('m') else { return Ok(threads) };
         threads.extend(ids.split(',').map(String::from));
-        if !ids.split(',').all(is_id) || threads.len() > MOST_CPUS {
-            return Err(nonsense(request, answer.as_bytes()));
+        if !ids.split(',').all(is_id) || threads.len() > MAX_CPUS {
+            return Err(bad_reply(request, reply.as_bytes()));
         }
         request = "qsThreadInfo";
     }
 }
 
-fn layout(stub: &mut Stub, is_described: bool, likely: Option<Arch>) -> Result<Layout> {
+fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result<Layout> {
     let mut description = Description::default();
     if is_described {
-        let mut budget = LONGEST_DESCRIPTION;
+        let mut budget = MAX_DESCRIPTION_LEN;
         description.read("target.xml", &mut |file| fetch(stub, file, &mut budget))?;
     }
-    let is_silent = description.registers.is_empty() && description.architecture.is_none();
-    let arch = description.arch().or(likely.filter(|_| is_silent));
+    let is_undescribed = description.registers.is_empty() && description.architecture.is_none();
+    let arch = description.arch().or(fallback.filter(|_| is_undescribed));
     let Some(arch) = arch.filter(|arch| arch.cpu().is_some()) else {
         return Err(Error::Unsupported(match description.architecture {
             Some(name) => format!("the machine is {name}; kernray samples x86, ARM and RISC-V"),
@@ -121,11 +121,11 @@ fn fetch(stub: &mut Stub, file: &str, budget: &mut usize) -> Result<String> {
     let mut contents = Vec::new();
     loop {
         let request = format!("qXfer:features:read:{file}:{:x},fff", contents.len());
-        let answer = stub.ask(&request)?;
-        // Even the shortest answers are to use the budget up within seconds.
-        let left = budget.checked_sub(answer.len().max(256));
-        *budget = left.ok_or_else(|| nonsense(&request, &answer))?;
-        let [kind @ (b'm' | b'l'), data @ ..] = &answer[..] else { break };
+        let reply = stub.ask(&request)?;
+        // Short replies cost a minimum, so that an endless description is refused within seconds.
+        let left = budget.checked_sub(reply.len().max(256));
+        *budget = left.ok_or_else(|| bad_reply(&request, &reply))?;
+        let [kind @ (b'm' | b'l'), data @ ..] = &reply[..] else { break };
         contents.extend(unescape(data));
         if *kind == b'l' {
             break;

@@ -1,4 +1,4 @@
-//! A connection to a stub, on which nothing waits for ever.
+//! A connection to a stub, with a time-out on every wait.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -9,32 +9,32 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::packet::{self, Inbox};
+use super::packet::{self, Decoder};
 use crate::tcp;
 use crate::vm::{Error, Result};
 
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 const INTERRUPT: u8 = 3;
 
-pub struct Link {
+pub struct Connection {
     socket: File,
-    inbox: Inbox,
-    outbox: Vec<u8>,
-    /// An acknowledgement goes out with the next request, which saves a write. One too many would
-    /// stop QEMU, as any byte does while it runs.
-    owes_acknowledgement: bool,
-    pub patience: Duration,
+    decoder: Decoder,
+    pending: Vec<u8>,
+    /// An acknowledgement goes out with the next request, which saves a write. A stray one would
+    /// stop QEMU, which takes any byte for an interrupt while the guest runs.
+    is_ack_owed: bool,
+    pub timeout: Duration,
 }
 
-impl Link {
+impl Connection {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
-        let (socket, inbox, outbox) = (socket.into().into(), Inbox::default(), Vec::new());
-        Self { socket, inbox, outbox, owes_acknowledgement: false, patience: PATIENCE }
+        let (socket, decoder, pending) = (socket.into().into(), Decoder::default(), Vec::new());
+        Self { socket, decoder, pending, is_ack_owed: false, timeout: TIMEOUT }
     }
 
     /// `address` is `HOST:PORT`, `:PORT` for this machine, or the path of a socket.
     pub fn connect(address: &str) -> Result<Self> {
-        let link = match tcp::address(address) {
+        let connection = match tcp::address(address) {
             Some(address) => tcp::connect(&address).map(Self::new),
             None if Path::new(address).exists() => UnixStream::connect(address).map(Self::new),
             None => {
@@ -42,40 +42,40 @@ impl Link {
                 return Err(Error::Usage(format!("{address}: no such socket; {advice}")));
             }
         };
-        link.map_err(|source| Error::Connect { address: address.into(), source })
+        connection.map_err(|source| Error::Connect { address: address.into(), source })
     }
 
     pub fn queue(&mut self, request: &str) {
         self.acknowledge();
-        packet::frame(request, &mut self.outbox);
+        packet::frame(request, &mut self.pending);
     }
 
     pub fn queue_interrupt(&mut self) {
         self.acknowledge();
-        self.outbox.push(INTERRUPT);
+        self.pending.push(INTERRUPT);
     }
 
     /// Queues the acknowledgement of the last packet, unless that is done.
     pub fn acknowledge(&mut self) {
-        if std::mem::take(&mut self.owes_acknowledgement) {
-            self.outbox.push(b'+');
+        if std::mem::take(&mut self.is_ack_owed) {
+            self.pending.push(b'+');
         }
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let written = self.socket.write_all(&self.outbox);
-        self.outbox.clear();
+        let written = self.socket.write_all(&self.pending);
+        self.pending.clear();
         written.map_err(|_| Error::Disconnected)
     }
 
-    /// The next packet, if one is whole by then. A signal may cut the wait short.
+    /// The next packet, if it is complete by then. A signal may cut the wait short.
     pub fn receive_by(&mut self, deadline: Instant) -> Result<Option<Vec<u8>>> {
         self.flush()?;
         let mut is_late = false;
         loop {
-            let packet = self.inbox.next().map_err(|bytes| nonsense("a request", &bytes))?;
+            let packet = self.decoder.next().map_err(|bytes| bad_reply("a request", &bytes))?;
             if packet.is_some() || is_late {
-                self.owes_acknowledgement |= packet.is_some();
+                self.is_ack_owed |= packet.is_some();
                 return Ok(packet);
             }
             let left = deadline.saturating_duration_since(Instant::now());
@@ -83,12 +83,12 @@ impl Link {
         }
     }
 
-    /// The next packet that is `wanted`, as the answer to `request`.
-    pub fn answer(&mut self, request: &str, wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+    /// The next packet that is `wanted`, as the reply to `request`.
+    pub fn reply(&mut self, request: &str, wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
         // Waiting in slices leaves out the time for which we were suspended ourselves.
         const SLICE: Duration = Duration::from_millis(250);
         let (mut waited, mut unwanted) = (Duration::ZERO, None);
-        while waited < self.patience {
+        while waited < self.timeout {
             let start = Instant::now();
             match self.receive_by(start + SLICE)? {
                 Some(packet) if wanted(&packet) => return Ok(packet),
@@ -100,10 +100,10 @@ impl Link {
             }
             waited += start.elapsed().min(SLICE);
         }
-        let noise = Some(&self.inbox.noise).filter(|noise| !noise.is_empty());
+        let noise = Some(&self.decoder.noise).filter(|noise| !noise.is_empty());
         Err(match unwanted.as_ref().or(noise) {
-            Some(answer) => nonsense(request, answer),
-            None => Error::Stalled { request: request.into(), seconds: self.patience.as_secs() },
+            Some(reply) => bad_reply(request, reply),
+            None => Error::Stalled { request: request.into(), seconds: self.timeout.as_secs() },
         })
     }
 
@@ -115,7 +115,7 @@ impl Link {
         }
         let mut buffer = [0; 8192];
         match self.socket.read(&mut buffer) {
-            Ok(len @ 1..) => self.inbox.push(&buffer[..len]),
+            Ok(len @ 1..) => self.decoder.push(&buffer[..len]),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             _ => return Err(Error::Disconnected),
         }
@@ -123,7 +123,7 @@ impl Link {
     }
 }
 
-pub fn nonsense(request: &str, answer: &[u8]) -> Error {
-    let answer = format!("\"{}\"", answer[..answer.len().min(60)].escape_ascii());
-    Error::Nonsense { request: request.into(), answer }
+pub fn bad_reply(request: &str, reply: &[u8]) -> Error {
+    let reply = format!("\"{}\"", reply[..reply.len().min(60)].escape_ascii());
+    Error::BadReply { request: request.into(), reply }
 }

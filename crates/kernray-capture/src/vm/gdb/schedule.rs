@@ -1,0 +1,106 @@
+//! When to take the next sample, and for how long samples have paused the guest.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// In a shorter run, one hiccup of the host would decide the rate.
+const MIN_SAMPLES: u64 = 100;
+/// Sampling has fallen behind if it reaches less than this fraction of its rate.
+const MIN_RATE_RATIO: f64 = 0.8;
+
+pub struct Schedule {
+    period: Duration,
+    start: Instant,
+    pub due: Instant,
+    intervals: u64,
+    /// The time lost by falling behind, which will not be made up.
+    delay: Duration,
+    random: fastrand::Rng,
+    /// A histogram of the pauses, by microsecond.
+    pauses: BTreeMap<u128, u64>,
+}
+
+impl Schedule {
+    pub fn new(period: Duration, start: Instant) -> Self {
+        let (random, pauses) = (fastrand::Rng::new(), BTreeMap::new());
+        let mut schedule =
+            Self { period, start, due: start, intervals: 0, delay: Duration::ZERO, random, pauses };
+        schedule.advance(start);
+        schedule
+    }
+
+    /// Intervals are jittered by half a period either way, to avoid lockstep with a timer in the
+    /// guest. A late sample is made up for, but the guest always gets a quarter of an interval.
+    pub fn advance(&mut self, now: Instant) {
+        let interval = self.period.mul_f64(0.5 + self.random.f64());
+        let planned = self.due + interval;
+        self.due = planned.max(now + interval / 4);
+        self.intervals += 1;
+        self.delay += self.due - planned;
+    }
+
+    /// The samples a second, if those were clearly fewer than asked for.
+    pub fn rate_if_behind(&self) -> Option<f64> {
+        let all = self.due - self.start;
+        let is_short =
+            self.intervals >= MIN_SAMPLES && all - self.delay < all.mul_f64(MIN_RATE_RATIO);
+        is_short.then(|| self.intervals as f64 / all.as_secs_f64())
+    }
+
+    pub fn paused_for(&mut self, pause: Duration) {
+        *self.pauses.entry(pause.as_micros()).or_default() += 1;
+    }
+
+    pub fn median_pause(&self) -> Option<Duration> {
+        let (all, mut seen) = (self.pauses.values().sum::<u64>(), 0);
+        let (&micros, _) = self.pauses.iter().find(|&(_, count)| {
+            seen += count;
+            2 * seen >= all
+        })?;
+        Some(Duration::from_micros(micros as u64))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PERIOD: Duration = Duration::from_millis(10);
+
+    #[test]
+    fn samples_keep_the_rate_and_fall_on_every_phase_of_a_timer_of_that_rate() {
+        let start = Instant::now();
+        let mut schedule =
+            Schedule { random: fastrand::Rng::with_seed(1), ..Schedule::new(PERIOD, start) };
+        let mut phases = [0; 10];
+        for _ in 0..10_000 {
+            phases[(schedule.due - start).as_millis() as usize % 10] += 1;
+            schedule.advance(schedule.due + Duration::from_millis(1));
+        }
+        assert!((99.0..101.0).contains(&(schedule.due - start).as_secs_f64()));
+        assert!(phases.iter().all(|count| (850..1150).contains(count)), "{phases:?}");
+    }
+
+    #[test]
+    fn the_rate_is_short_when_pauses_outlast_the_period() {
+        let rate_with = |pause, samples| {
+            let mut schedule = Schedule::new(PERIOD, Instant::now());
+            (0..samples)
+                .for_each(|_| schedule.advance(schedule.due + Duration::from_millis(pause)));
+            schedule.rate_if_behind()
+        };
+        assert_eq!(rate_with(4, 1000), None);
+        assert_eq!(rate_with(40, 5), None);
+        // Each pause is followed by a quarter of a period: one sample in 42.5 ms.
+        assert!((23.0..24.0).contains(&rate_with(40, 1000).unwrap()));
+    }
+
+    #[test]
+    fn one_long_pause_leaves_the_median_alone() {
+        let mut schedule = Schedule::new(PERIOD, Instant::now());
+        [90_000, 100, 120]
+            .into_iter()
+            .for_each(|it| schedule.paused_for(Duration::from_micros(it)));
+        assert_eq!(schedule.median_pause(), Some(Duration::from_micros(120)));
+    }
+}
