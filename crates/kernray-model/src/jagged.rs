@@ -33,6 +33,11 @@ impl<T> Jagged<T> {
         &mut self.items
     }
 
+    /// Lists of the same lengths.
+    pub fn map<U>(&self, convert: impl FnMut(&T) -> U) -> Jagged<U> {
+        Jagged { items: self.items.iter().map(convert).collect(), bounds: self.bounds.clone() }
+    }
+
     pub fn last(&self) -> Option<&[T]> {
         Some(self.get(self.len().checked_sub(1)?))
     }

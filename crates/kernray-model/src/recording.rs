@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use rustc_hash::FxHashSet;
 
 use crate::{
-    Arch, Calls, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region, Sample,
-    Span, Stack, Task,
+    Arch, Calls, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region,
+    Sample, Span, Stack, Task,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -121,6 +121,10 @@ pub struct Detail {
 }
 
 impl Recording {
+    pub fn samples_of(&self, event: EventId) -> impl Iterator<Item = &Sample> + Clone {
+        self.samples.iter().filter(move |sample| sample.event == event)
+    }
+
     /// Innermost frame first.
     pub fn stack(&self, stack: Stack) -> impl DoubleEndedIterator<Item = FrameId> + Clone {
         std::iter::once(stack.leaf).chain(self.callers(stack).iter().copied())

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Filter, Key, merged};
-use kernray_model::{EventId, Interner, Jagged, Profile, Sample, SymbolizedFrame};
+use kernray_model::query::{Filter, StackSum};
+use kernray_model::{EventId, Interner, Jagged, Profile, SymbolizedFrame};
 use rayon::prelude::*;
 
 use crate::text::escaped;
@@ -14,11 +14,10 @@ pub fn write(
     filter: &Filter,
     event: EventId,
 ) -> io::Result<()> {
-    let samples = merged(profile, &[Key::Comm], filter.select(profile).samples(Some(event)));
-
+    let sums = filter.select(profile).stacks(event);
     let words = Words::new(profile);
-    let spelled: Jagged<u32> = samples.iter().map(|sample| words.spell(profile, sample)).collect();
-    let mut lines: Vec<_> = spelled.iter().zip(samples.iter().map(|sample| sample.count)).collect();
+    let spelled: Jagged<u32> = sums.iter().map(|sum| words.spell(profile, sum)).collect();
+    let mut lines: Vec<_> = spelled.iter().zip(sums.iter().map(|sum| sum.weight.samples)).collect();
     lines.par_sort_unstable();
 
     let mut text = Vec::new();
@@ -40,9 +39,9 @@ struct Words {
     /// Empty if there is only one.
     machines: Vec<u32>,
     comms: Vec<u32>,
-    /// For each spot, its sites' words as callers, innermost first.
+    /// For each inline chain, its frames' words as callers, innermost first.
     callers: Jagged<u32>,
-    /// For each spot, its innermost site's word at the end of a line.
+    /// For each inline chain, its innermost site's word at the end of a line.
     leaves: Vec<u32>,
 }
 
@@ -70,25 +69,25 @@ impl Words {
         let of_site = |site: &SymbolizedFrame| {
             site.function.map_or(objects[site.object.index()], |id| functions[id.index()])
         };
-        let as_caller = |site| rank[of_site(site)[0]];
         Self {
             texts: sorted.into_iter().map(|(text, _)| text).collect(),
             machines: machines.into_iter().map(|id| rank[id]).collect(),
             comms: comms.into_iter().map(|id| rank[id]).collect(),
-            callers: names.inline_chains.iter().map(|sites| sites.iter().map(as_caller)).collect(),
+            callers: names.inline_chains.map(|site| rank[of_site(site)[0]]),
             leaves: names.inline_chains.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
         }
     }
 
-    fn spell<'a>(&'a self, profile: &'a Profile, sample: &Sample) -> impl Iterator<Item = u32> {
+    fn spell<'a>(&'a self, profile: &'a Profile, sum: &StackSum) -> impl Iterator<Item = u32> {
         let Profile { recording, names } = profile;
-        let leaf = names.inline_chain(sample.stack.leaf);
-        let machine = self.machines.get(recording.leaf(sample).machine.index());
+        let leaf = names.inline_chain(sum.stack.leaf);
+        let machine = self.machines.get(recording.frames[sum.stack.leaf].machine.index());
         let outer =
-            recording.callers(sample.stack).iter().rev().map(|&frame| names.inline_chain(frame));
+            recording.callers(sum.stack).iter().rev().map(|&frame| names.inline_chain(frame));
         let callers = outer.flat_map(|spot| self.callers.get(spot.index()).iter().rev());
         let inlined_into = self.callers.get(leaf.index())[1..].iter().rev();
-        let leading = machine.into_iter().chain([&self.comms[recording.task(sample).comm.index()]]);
+        let leading =
+            machine.into_iter().chain([&self.comms[recording.tasks[sum.task].comm.index()]]);
         leading.chain(callers).chain(inlined_into).chain([&self.leaves[leaf.index()]]).copied()
     }
 }

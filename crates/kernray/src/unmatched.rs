@@ -20,7 +20,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
-            || recording.spans.iter().any(|span| selection.has_span(span))
+            || selection.spans().next().is_some()
     };
     let sites = || names.inline_chains.items().iter();
 

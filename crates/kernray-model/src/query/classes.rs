@@ -1,31 +1,27 @@
 use rustc_hash::FxHashSet;
 
 use super::{Cell, Query, Row, Selection};
-use crate::{Interner, Jagged, Profile, SymbolizedFrame};
+use crate::{Interner, Jagged, Profile};
 
 /// Numbers the sites so that those which the keys do not tell apart share a number.
 pub struct Classes {
     pub cells: Vec<Vec<Cell>>,
-    /// For each spot and each of its sites; `None` where the filter hides it.
+    /// For each frame of each inline chain; `None` where the filter hides it.
     pub by_spot: Jagged<Option<u32>>,
 }
 
 impl Classes {
     pub fn new(query: &Query, profile: &Profile, selection: &Selection) -> Self {
         let mut cells = Interner::<Vec<Cell>>::default();
-        let mut classify = |site: &SymbolizedFrame| {
+        let by_spot = profile.names.inline_chains.map(|site| {
             let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
             selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
-        };
-        let mut by_spot = Jagged::default();
-        for sites in profile.names.inline_chains.iter() {
-            by_spot.push(sites.iter().map(&mut classify));
-        }
+        });
         Self { cells: cells.into_values(), by_spot }
     }
 
-    /// For each spot, whether it can count for one of the rows.
-    pub fn spots_of(&self, rows: &[&Row]) -> Vec<bool> {
+    /// For each inline chain, whether it can count for one of the rows.
+    pub fn chains_of(&self, rows: &[&Row]) -> Vec<bool> {
         let asked: FxHashSet<_> = rows.iter().flat_map(|row| &row.cells).collect();
         let is_asked: Vec<_> =
             self.cells.iter().map(|cells| cells.iter().all(|cell| asked.contains(cell))).collect();

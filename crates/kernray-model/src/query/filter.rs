@@ -82,10 +82,10 @@ fn answers_to(function: &Function, wanted: &str) -> bool {
     matches(&function.name) || function.aliases.iter().any(matches)
 }
 
-/// A [`Filter`] bound to a profile.
+/// A [`Filter`] applied to a profile.
 pub struct Selection<'a> {
     filter: &'a Filter,
-    profile: &'a Profile,
+    pub(super) profile: &'a Profile,
     machines: Vec<bool>,
     comms: Vec<bool>,
     tasks: Vec<bool>,
@@ -96,8 +96,26 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     /// The wanted samples, of one event or of all.
     pub fn samples(&self, event: Option<EventId>) -> impl Iterator<Item = &'a Sample> + Clone {
-        let all = self.profile.recording.samples.iter();
-        all.filter(move |it| event.is_none_or(|event| it.event == event) && self.has(it))
+        self.indexed(event).map(|(_, sample)| sample)
+    }
+
+    /// The same, each with its index in the recording.
+    pub fn indexed(
+        &self,
+        event: Option<EventId>,
+    ) -> impl Iterator<Item = (usize, &'a Sample)> + Clone {
+        let all = self.profile.recording.samples.iter().enumerate();
+        all.filter(move |(_, it)| event.is_none_or(|event| it.event == event) && self.has(it))
+    }
+
+    /// An event's samples whose context is wanted, wherever they were taken.
+    pub fn in_context(&self, event: EventId) -> impl Iterator<Item = &'a Sample> {
+        self.profile.recording.samples_of(event).filter(|sample| self.has_context(sample))
+    }
+
+    /// The spans whose task and CPU are wanted.
+    pub fn spans(&self) -> impl Iterator<Item = &'a Span> {
+        self.profile.recording.spans.iter().filter(|span| self.has_task(&span.task))
     }
 
     /// Whether the sample's machine, task and CPU are wanted.
@@ -106,11 +124,6 @@ impl<'a> Selection<'a> {
         self.tasks[sample.task.index()]
             && (self.filter.machines.is_empty()
                 || self.machines[self.profile.recording.leaf(sample).machine.index()])
-    }
-
-    /// Whether the span's task and CPU are wanted.
-    pub fn has_span(&self, span: &Span) -> bool {
-        self.has_task(&span.task)
     }
 
     fn has_task(&self, task: &Task) -> bool {
@@ -133,9 +146,9 @@ impl<'a> Selection<'a> {
     #[inline]
     pub fn has(&self, sample: &Sample) -> bool {
         let Filter { hidden_modes, dsos, symbols, .. } = self.filter;
-        // In a timeline, looking up each sample's place would mostly miss the cache.
+        // In a timeline, looking up each sample's frame would mostly miss the cache.
         let is_anywhere = hidden_modes.is_empty() && dsos.is_empty() && symbols.is_empty();
-        let sites = || self.profile.names.symbolized(sample.stack.leaf);
-        self.has_context(sample) && (is_anywhere || sites().iter().any(|site| self.has_site(site)))
+        let chain = || self.profile.names.symbolized(sample.stack.leaf);
+        self.has_context(sample) && (is_anywhere || chain().iter().any(|site| self.has_site(site)))
     }
 }

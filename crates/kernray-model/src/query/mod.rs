@@ -1,22 +1,24 @@
 //! Sums a profile into tables and trees. Every view draws these, so their numbers agree.
 
+mod call_tree;
 mod calls;
 mod classes;
 mod filter;
+mod graph;
 mod key;
-mod merge;
-mod sums;
+mod rows;
+mod stacks;
 mod table;
 mod timings;
-mod tree;
 
+pub use call_tree::{CallTree, Category, NodeKey};
 pub use calls::{Called, Party};
 pub use filter::{Filter, Selection};
+pub use graph::{Branch, Direction, Graph};
 pub use key::{Cell, Key};
-pub use merge::merged;
+pub use stacks::{Cost, StackSum, attribute, sum_stacks};
 pub use table::{Query, Row, Table};
 pub use timings::{Bar, Doubt, Timing};
-pub use tree::{Branch, Direction, Graph};
 
 use crate::Sample;
 

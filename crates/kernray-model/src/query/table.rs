@@ -1,8 +1,7 @@
 use super::classes::Classes;
-use super::merge::merged;
-use super::sums::Sums;
-use super::tree::Grower;
-use super::{Branch, Cell, Filter, Graph, Key, Weight};
+use super::graph::GraphBuilder;
+use super::rows::Rows;
+use super::{Branch, Cell, Filter, Graph, Key, Weight, sum_stacks};
 use crate::{EventId, Profile, Sample};
 
 /// What to sum, and by what.
@@ -46,19 +45,19 @@ impl Query {
         let selection = self.filter.select(profile);
         let classes = Classes::new(self, profile, &selection);
         let table = |event: EventId| {
-            let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
+            let all = || profile.recording.samples_of(event);
             all().next()?;
             let is_unnamed = |it: &&Sample| profile.names.leaf(it.stack.leaf).function.is_err();
             let weigh =
                 || (all().map(Weight::of).sum(), all().filter(is_unnamed).map(Weight::of).sum());
-            let merge =
-                || merged(profile, &self.keys, all().filter(|it| selection.has_context(it)));
-            let ((whole, unnamed), samples) = rayon::join(weigh, merge);
+            let sum = || sum_stacks(profile, &self.keys, selection.in_context(event), Weight::of);
+            let ((whole, unnamed), stacks) = rayon::join(weigh, sum);
             let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
-            let mut sums = Sums::new(self, profile, &classes, graph.is_some());
-            let grower = || graph.map(|it| Grower::new(profile, &samples, it, self.children));
-            let (selected, grower) = rayon::join(|| sums.add(&samples), grower);
-            let rows = sums.into_rows(whole, grower);
+            let (rows, graphs) = rayon::join(
+                || Rows::sum(self, profile, &classes, &stacks, graph.is_some()),
+                || graph.map(|graph| GraphBuilder::new(profile, &stacks, graph, self.children)),
+            );
+            let (selected, rows) = (rows.selected, rows.sorted(whole, graphs));
             Some(Table { event, whole, unnamed, selected, rows })
         };
         (0..profile.recording.events.len()).map(EventId::from).filter_map(table).collect()
@@ -75,19 +74,16 @@ impl Query {
     ) -> Vec<Vec<Branch>> {
         let selection = self.filter.select(profile);
         let classes = Classes::new(self, profile, &selection);
-        let all = || profile.recording.samples.iter().filter(|sample| sample.event == event);
-        let whole = all().map(Weight::of).sum();
-        let spots = classes.spots_of(rows);
+        let whole = profile.recording.samples_of(event).map(Weight::of).sum();
+        let chains = classes.chains_of(rows);
         let may_count = |sample: &&Sample| {
             let mut stack = profile.recording.stack(sample.stack);
-            stack.any(|frame| spots[profile.names.inline_chain(frame).index()])
-                && selection.has_context(sample)
+            stack.any(|frame| chains[profile.names.inline_chain(frame).index()])
         };
-        let samples = merged(profile, &self.keys, all().filter(may_count));
-        let mut sums = Sums::new(self, profile, &classes, true);
-        sums.add(&samples);
-
-        let grower = Grower::new(profile, &samples, graph, self.children);
-        grower.grow_all(&sums.occurrences_of(rows), whole, self.keys.contains(&Key::Sym))
+        let samples = selection.in_context(event).filter(may_count);
+        let stacks = sum_stacks(profile, &self.keys, samples, Weight::of);
+        let occurrences = Rows::sum(self, profile, &classes, &stacks, true).occurrences_of(rows);
+        let graphs = GraphBuilder::new(profile, &stacks, graph, self.children);
+        graphs.build_all(&occurrences, whole, self.keys.contains(&Key::Sym))
     }
 }

@@ -54,7 +54,7 @@ impl Timing {
     pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
         let (recording, selection) = (&profile.recording, filter.select(profile));
         let mut lengths = vec![Vec::new(); recording.regions.len()];
-        for span in recording.spans.iter().filter(|span| selection.has_span(span)) {
+        for span in selection.spans() {
             lengths[span.region.index()].push(span.length);
         }
         let timings = lengths.into_iter().enumerate();

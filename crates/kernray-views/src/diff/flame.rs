@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use kernray_model::query::{CallTree, Key};
+
 use super::statistics::{Change, Judge, Moments, Verdict};
 use super::subject::Labeller;
 use super::{Functions, Side, text};
@@ -17,13 +19,15 @@ const LEGEND: [(&str, Colour); 3] =
 impl Functions<'_> {
     /// A box is as wide as its mean share of the two, so that what has gone is seen too.
     pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut tree = self.tree();
+        let shows_machines = self.sides.iter().any(|it| it.profile.recording.machines.len() > 1);
+        let mut tree = CallTree::new(shows_machines);
         let leaves = self.sides.map(|side| {
             let selection = self.filter.select(side.profile);
             let labeller = Labeller::new(&self.sides, side.profile);
-            side.plant(&mut tree, |sample| selection.has(sample), |entry| labeller.label(entry))
+            let stacks = side.stacks(&[Key::Comm], selection.samples(Some(side.event)));
+            tree.insert(side.profile, stacks, |key| labeller.label(key))
         });
-        let totals = leaves.map(|leaves| tree.totals(tree.own(leaves.into_iter())));
+        let totals = leaves.map(|leaves| tree.totals(leaves));
         let wholes = self.sides.map(Side::whole);
         let parts = |node: usize| -> [Moments; 2] { [totals[0][node], totals[1][node]] };
         let breadth =

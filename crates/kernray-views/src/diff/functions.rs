@@ -1,15 +1,12 @@
 //! Compares where the samples fell.
 
-use std::hash::Hash;
-
-use kernray_model::Sample;
-use kernray_model::query::{Filter, Key};
-use rustc_hash::FxHashSet;
+use kernray_model::query::{Cost, Filter, Key, NodeKey, StackSum, attribute, sum_stacks};
+use kernray_model::{Interner, Sample};
+use rustc_hash::FxHashMap;
 
 use super::statistics::{Change, Judge, Moments};
 use super::subject::{Labeller, Subject};
 use super::{Comparison, Measure, Row, Side, Sides};
-use crate::flame::{Entry, Tree};
 
 /// What to compare of two recordings' samples.
 pub struct Functions<'a> {
@@ -25,30 +22,18 @@ pub struct Functions<'a> {
 
 impl<'a> Functions<'a> {
     pub fn compare(&self) -> Comparison<'a> {
-        let mut tree = self.tree();
-        let leaves = self.sides.map(|side| {
-            let selection = self.filter.select(side.profile);
-            let sites = side.profile.names.inline_chains.items().iter();
-            let wanted = sites.filter(|site| selection.has_site(site));
-            let wanted: FxHashSet<_> = wanted.map(|it| Entry::of_site(it, side.profile)).collect();
-            let labeller = Labeller::new(&self.sides, side.profile);
-            let subject = |entry| {
-                wanted.contains(&entry).then(|| Subject::of(&labeller.label(entry), self.keys))
-            };
-            side.plant(&mut tree, |sample| selection.has_context(sample), subject)
-        });
-        let sums = leaves.map(|leaves| self.by_label(&tree, &tree.own(leaves.into_iter())));
-
-        let is_row = |&index: &usize| {
-            tree.labels()[index].is_some() && sums.iter().any(|sums| sums[index].samples > 0)
+        let mut subjects = Interner::default();
+        let costs = self.sides.map(|side| self.costs(side, &mut subjects));
+        let parts = |index: usize| {
+            costs.each_ref().map(|costs| costs.get(index).copied().unwrap_or_default().total)
         };
-        let rows: Vec<_> = (0..tree.labels().len()).filter(is_row).collect();
+        let mut rows: Vec<_> = subjects.into_values().into_iter().zip((0..).map(parts)).collect();
+        rows.retain(|(_, parts)| parts.iter().any(|part| part.samples > 0));
         let (judge, wholes) = (Judge::of_rows(rows.len()), self.sides.map(Side::whole));
-        let row = |&index: &usize| {
-            let parts = [sums[0][index], sums[1][index]];
+        let row = |(subject, parts): (_, [Moments; 2])| {
             let (values, change) = self.weigh(judge, parts, wholes);
             Row {
-                subject: tree.labels()[index].clone().unwrap_or_default(),
+                subject,
                 counts: parts.map(|part| part.samples),
                 values: values.map(Some),
                 unit: self.unit(),
@@ -56,11 +41,20 @@ impl<'a> Functions<'a> {
             }
         };
         let measure = if self.absolute { Measure::Amount } else { Measure::Share };
-        Comparison::new(self.sides, measure, self.keys, rows.iter().map(row).collect())
+        Comparison::new(self.sides, measure, self.keys, rows.into_iter().map(row).collect())
     }
 
-    pub(super) fn tree<L: Hash + Eq>(&self) -> Tree<L> {
-        Tree::new(self.sides.iter().any(|side| side.profile.recording.machines.len() > 1))
+    /// Of each subject on one side. It numbers the subjects that are new.
+    fn costs(&self, side: Side, subjects: &mut Interner<Subject>) -> Vec<Cost<Moments>> {
+        let (profile, selection) = (side.profile, self.filter.select(side.profile));
+        let (labeller, mut known) = (Labeller::new(&self.sides, profile), FxHashMap::default());
+        let classes = profile.names.inline_chains.map(|frame| {
+            let key = selection.has_site(frame).then(|| NodeKey::of_frame(frame, profile))?;
+            let number = || subjects.intern(Subject::of(&labeller.label(key), self.keys)) as u32;
+            Some(*known.entry(key).or_insert_with(number))
+        });
+        let stacks = side.stacks(&[], selection.in_context(side.event));
+        attribute(profile, &stacks, self.children, &classes, |_, class| class, |_, _| {})
     }
 
     pub(super) fn unit(&self) -> &'static str {
@@ -80,27 +74,11 @@ impl<'a> Functions<'a> {
         let base = if self.absolute { wholes[0].sum.max(1.0) } else { 100.0 };
         (estimates.map(|it| it.value), Change::between(estimates).in_percent_of(base))
     }
-
-    fn by_label<L: Hash + Eq>(&self, tree: &Tree<L>, own: &[Moments]) -> Vec<Moments> {
-        let mut sums = vec![Moments::default(); tree.labels().len()];
-        // The last leaf that reached each label, so that recursion does not count again.
-        let mut reached = vec![None; sums.len()];
-        for leaf in (0..tree.len()).filter(|&node| own[node].samples > 0) {
-            let path = std::iter::successors(Some(leaf), |&node| tree.parent(node));
-            for node in path.take(if self.children { usize::MAX } else { 1 }) {
-                let label = tree.label_of(node);
-                if reached[label].replace(leaf) != Some(leaf) {
-                    sums[label] += own[leaf];
-                }
-            }
-        }
-        sums
-    }
 }
 
 impl<'a> Side<'a> {
     fn samples(self) -> impl Iterator<Item = &'a Sample> + Clone {
-        self.profile.recording.samples.iter().filter(move |sample| sample.event == self.event)
+        self.profile.recording.samples_of(self.event)
     }
 
     fn has_periods(self) -> bool {
@@ -114,15 +92,12 @@ impl<'a> Side<'a> {
         whole
     }
 
-    /// Adds the wanted samples to a tree, and returns each one's node and weight.
-    pub(super) fn plant<L: Hash + Eq>(
+    pub(super) fn stacks(
         self,
-        tree: &mut Tree<L>,
-        is_wanted: impl Fn(&Sample) -> bool,
-        label: impl Fn(Entry) -> L,
-    ) -> Vec<(u32, Moments)> {
-        let (samples, by_period) = (self.samples().filter(|it| is_wanted(it)), self.has_periods());
-        let nodes = tree.plant(self.profile, samples.clone(), label);
-        nodes.into_iter().zip(samples.map(|sample| Moments::of(sample, by_period))).collect()
+        keys: &[Key],
+        samples: impl Iterator<Item = &'a Sample>,
+    ) -> Vec<StackSum<Moments>> {
+        let by_period = self.has_periods();
+        sum_stacks(self.profile, keys, samples, |sample| Moments::of(sample, by_period))
     }
 }

@@ -16,7 +16,7 @@ impl<'a> Comparison<'a> {
         let mut matched = BTreeMap::<_, Timings>::new();
         for (index, side) in sides.iter().enumerate() {
             let (recording, selection) = (&side.profile.recording, filter.select(side.profile));
-            for span in recording.spans.iter().filter(|span| selection.has_span(span)) {
+            for span in selection.spans() {
                 let region = &recording.regions[span.region];
                 // Lengths in unlike units cannot be compared, and so make two rows.
                 let unit = if region.hz.is_some() { "nanoseconds" } else { region.unit };

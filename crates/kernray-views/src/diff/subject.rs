@@ -1,11 +1,11 @@
 //! What counts as the same code in two recordings.
 
-use kernray_model::query::Key;
+use kernray_model::query::{Key, NodeKey};
 use kernray_model::{Machine, Object, ObjectKind, Profile, Reason, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Side, Sides};
-use crate::flame::{Entry, Label};
+use crate::flame::Label;
 use crate::label::unnamed;
 
 /// What a row is about. The parts that rows are not grouped by are left out.
@@ -41,7 +41,7 @@ impl Subject {
     }
 }
 
-/// Labels one side's entries without what differs from run to run or from build to build.
+/// Labels one side's nodes without what differs from run to run or from build to build.
 pub struct Labeller<'a> {
     profile: &'a Profile,
     machines: Vec<String>,
@@ -66,17 +66,17 @@ impl<'a> Labeller<'a> {
         Self { profile, objects: profile.names.objects.iter().map(name).collect(), machines }
     }
 
-    pub fn label(&self, entry: Entry) -> Label {
-        let (names, mut label) = (&self.profile.names, entry.label(self.profile));
-        match entry {
-            Entry::Machine(id) => label.name = self.machines[id.index()].clone(),
-            Entry::Function(object, function, _) => {
+    pub fn label(&self, key: NodeKey) -> Label {
+        let (names, mut label) = (&self.profile.names, Label::of(key, self.profile));
+        match key {
+            NodeKey::Machine(id) => label.name = self.machines[id.index()].clone(),
+            NodeKey::Function(object, function, _) => {
                 label.machine = self.machines[names.objects[object].machine.index()].clone();
                 label.object = self.objects[object.index()].into();
                 // One build may inline what another calls.
                 label.name = function.map_or_else(unnamed, |id| names.functions[id].name.clone());
             }
-            Entry::All | Entry::Command(_) => {}
+            NodeKey::Root | NodeKey::Command(_) => {}
         }
         label
     }

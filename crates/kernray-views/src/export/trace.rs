@@ -29,7 +29,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, filter: &Filter) -> io::Res
     let recording = &profile.recording;
     let selection = filter.select(profile);
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
-    for span in recording.spans.iter().filter(|span| selection.has_span(span)) {
+    for span in selection.spans() {
         let Task { pid, tid, cpu, .. } = span.task;
         let track = if tid < 0 { Track::Cpu(cpu) } else { Track::Task { pid: pid.max(0), tid } };
         tracks.entry(track).or_default().push(span);

@@ -1,20 +1,18 @@
-//! Stacks merged into one tree, which the flame graphs, the web report and `diff` all draw on.
+//! Flame graphs. The web report and `diff` use their labels and layout too.
 
 mod colour;
-mod entry;
+mod label;
 pub(crate) mod svg;
-mod tree;
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Filter, Key, Weight, merged};
+use kernray_model::query::{CallTree, Category, Filter};
 use kernray_model::words::counted;
 use kernray_model::{EventId, Profile};
 
 pub(crate) use self::colour::Colour;
-pub(crate) use self::entry::{Entry, Kind, Label};
+pub(crate) use self::label::{LEGEND, Label};
 use self::svg::{Picture, Tile};
-pub(crate) use self::tree::Tree;
 
 /// One event's flame graph, coloured by the kind of code.
 pub fn write_svg(
@@ -25,15 +23,15 @@ pub fn write_svg(
     title: &str,
 ) -> io::Result<()> {
     let recording = &profile.recording;
-    let samples = merged(profile, &[Key::Comm], filter.select(profile).samples(Some(event)));
-    let mut tree = Tree::new(recording.machines.len() > 1);
-    let leaves = tree.plant(profile, samples.iter(), |entry| entry);
-    let totals = tree.totals(tree.own(leaves.into_iter().zip(samples.iter().map(Weight::of))));
+    let mut tree = CallTree::new(recording.machines.len() > 1);
+    let leaves = tree.insert(profile, filter.select(profile).stacks(event), |key| key);
+    let totals = tree.totals(leaves);
     let share = |node: usize| totals[node].percent_of(totals[0]);
 
-    let placed = svg::lay_out(&tree, share, |entry| entry.label(profile));
-    let is_drawn = |kind: &&Kind| placed.iter().any(|place| place.label.kind == **kind);
-    let legend = Kind::CODE.iter().filter(is_drawn).map(|kind| (kind.title(), kind.colour()));
+    let placed = svg::lay_out(&tree, share, |&key| Label::of(key, profile));
+    let is_drawn =
+        |&index: &usize| placed.iter().any(|place| place.label.category as usize == index);
+    let legend = (0..Category::Group as usize).filter(is_drawn).map(|index| LEGEND[index]);
     let tiles = placed.iter().map(|place| Tile {
         place,
         colour: place.label.colour(),

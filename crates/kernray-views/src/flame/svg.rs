@@ -5,9 +5,10 @@
 use std::hash::Hash;
 use std::io::{self, Write};
 
+use kernray_model::query::CallTree;
 use rustc_hash::FxHashMap;
 
-use super::{Colour, Label, Tree};
+use super::{Colour, Label};
 use crate::text::escaped;
 
 const STYLE: &str = include_str!("../../web/svg/flame.css");
@@ -49,13 +50,13 @@ pub struct Picture<'a> {
 
 /// Siblings stand in the order of their names, so that two graphs can be compared by eye.
 pub fn lay_out<L: Hash + Eq>(
-    tree: &Tree<L>,
+    tree: &CallTree<L>,
     width: impl Fn(usize) -> f64,
     label: impl Fn(&L) -> Label,
 ) -> Vec<Rect> {
     let mut children = FxHashMap::<Option<usize>, Vec<Rect>>::default();
-    for node in (0..tree.len()).filter(|&node| width(node) >= NARROWEST) {
-        let label = label(&tree.labels()[tree.label_of(node)]);
+    for node in tree.nodes().filter(|&node| width(node) >= NARROWEST) {
+        let label = label(tree.label(node));
         let place = Rect { node, label, width: width(node), left: 0.0, depth: 0 };
         children.entry(tree.parent(node)).or_default().push(place);
     }
@@ -133,18 +134,19 @@ pub fn markup(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use kernray_model::query::Weight;
+    use kernray_model::EventId;
+    use kernray_model::query::Filter;
 
     use super::*;
     use crate::fixture;
 
-    fn places(stacks: &[(&str, u64)]) -> Vec<String> {
+    fn layout(stacks: &[(&str, u64)]) -> Vec<String> {
         let profile = fixture::profile(stacks);
-        let (mut tree, samples) = (Tree::new(false), &profile.recording.samples);
-        let leaves = tree.plant(&profile, samples.iter(), |entry| entry);
-        let totals = tree.totals(tree.own(leaves.into_iter().zip(samples.iter().map(Weight::of))));
+        let (mut tree, filter) = (CallTree::new(false), Filter::default());
+        let leaves = tree.insert(&profile, filter.select(&profile).stacks(EventId(0)), |key| key);
+        let totals = tree.totals(leaves);
         let share = |node: usize| totals[node].percent_of(totals[0]);
-        let placed = lay_out(&tree, share, |entry| entry.label(&profile));
+        let placed = lay_out(&tree, share, |&key| Label::of(key, &profile));
         let describe =
             |p: &Rect| format!("{} {} {:.0}+{:.0}", p.depth, p.label.name, p.left, p.width);
         placed.iter().skip(2).map(describe).collect()
@@ -153,14 +155,14 @@ mod tests {
     #[test]
     fn callees_hang_from_their_caller_in_the_order_of_their_names() {
         assert_eq!(
-            places(&[("z b", 2), ("z", 1), ("z+a", 3), ("m", 4)]),
+            layout(&[("z b", 2), ("z", 1), ("z+a", 3), ("m", 4)]),
             ["2 m 0+40", "2 z 40+60", "3 a (inlined) 40+30", "3 b 70+20"]
         );
     }
 
     #[test]
     fn what_is_too_narrow_to_see_is_left_out() {
-        assert_eq!(places(&[("a", 99_999), ("a b c", 1)]), ["2 a 0+100"]);
+        assert_eq!(layout(&[("a", 99_999), ("a b c", 1)]), ["2 a 0+100"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use kernray_model::query::Weight;
+use kernray_model::query::{CallTree, NodeKey, StackSum, Weight};
 use kernray_model::{EventId, Interner, Line, Note, Profile, Sample};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ use super::clock::Clock;
 use super::columns::Columns;
 use super::{Page, regions};
 use crate::explain::Explanation;
-use crate::flame::{Entry, Kind, Tree};
+use crate::flame::{LEGEND, Label};
 use crate::header;
 use crate::text::escaped;
 
@@ -22,24 +22,25 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     let selection = filter.select(profile);
     let samples: Vec<&Sample> = selection.samples(event).collect();
 
-    let mut tree = Tree::new(profile.recording.machines.len() > 1);
-    let nodes = tree.plant(profile, samples.iter().copied(), |entry| entry);
-    let spans = regions::selected(profile, filter);
+    let mut tree = CallTree::new(profile.recording.machines.len() > 1);
+    let nodes =
+        tree.insert(profile, samples.iter().map(|sample| StackSum::of(sample, ())), |key| key);
+    let spans: Vec<_> = selection.spans().collect();
     let times = samples.iter().map(|sample| sample.time).chain(spans.iter().map(|span| span.time));
     let clock = Clock::spanning(times);
     let notes = profile.notes();
     let mut columns = Columns::default();
     let mut functions = Interner::default();
-    let mut function_of = |node| functions.intern(tree.labels()[tree.label_of(node)]);
+    let mut function_of = |node| functions.intern(*tree.label(node));
     let distance = |node| tree.parent(node).map_or(0, |parent| node - parent);
-    let parents = columns.push((0..tree.len()).map(|node| distance(node) as u64));
-    let node_functions = columns.push((0..tree.len()).map(|node| function_of(node) as u64));
+    let parents = columns.push(tree.nodes().map(|node| distance(node) as u64));
+    let node_functions = columns.push(tree.nodes().map(|node| function_of(node) as u64));
 
     // A leaf is a node with a source line. Line 0 stands for none.
     let (mut leaves, mut lines) = (Interner::default(), Interner::default());
     let mut leaf_of = FxHashMap::default();
     let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Cell>>>::new();
-    for (sample, &node) in samples.iter().zip(&nodes) {
+    for (sample, &(node, ())) in samples.iter().zip(&nodes) {
         let frame = sample.stack.leaf;
         let leaf = *leaf_of.entry((node, profile.names.inline_chain(frame))).or_insert_with(|| {
             let line = profile.names.leaf(frame).line.as_ref();
@@ -53,9 +54,8 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
 
     let mut explanation = Vec::new();
     Explanation::new(profile, filter).write_json(&mut explanation)?;
-    let kinds = Kind::CODE.iter().chain([&Kind::Group]);
     let kinds =
-        kinds.map(|kind| json!({ "title": kind.title(), "colour": kind.colour().to_string() }));
+        LEGEND.map(|(title, colour)| json!({ "title": title, "colour": colour.to_string() }));
     let events = lanes.into_iter().map(|(id, lanes)| {
         let event = &profile.recording.events[id];
         let lanes: Value = lanes.into_iter().map(|it| lane(it, &mut columns)).collect();
@@ -68,10 +68,10 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
         "title": title,
         "facts": Value::from_iter(header::facts(&profile.recording)),
         "explanation": serde_json::from_slice::<Value>(&explanation)?,
-        "kinds": kinds.collect::<Value>(),
+        "kinds": kinds,
         "clock": { "step": clock.step, "slots": clock.slots },
         "events": events.collect::<Value>(),
-        "functions": functions.iter().map(|f| function(f, profile, &notes)).collect::<Value>(),
+        "functions": functions.iter().map(|&f| function(f, profile, &notes)).collect::<Value>(),
         "lines": lines.iter().map(line).collect::<Value>(),
         "regions": regions::outline(profile, spans, &clock, &mut columns),
         "nodes": { "parent": parents, "function": node_functions },
@@ -84,11 +84,11 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     Ok((outline, columns))
 }
 
-fn function(entry: &Entry, profile: &Profile, notes: &[&Note]) -> Value {
-    let label = entry.label(profile);
-    let note = match entry {
-        Entry::Function(object, Err(reason), _) => {
-            notes.iter().position(|it| it.code == reason.code() && it.objects.contains(object))
+fn function(key: NodeKey, profile: &Profile, notes: &[&Note]) -> Value {
+    let label = Label::of(key, profile);
+    let note = match key {
+        NodeKey::Function(object, Err(reason), _) => {
+            notes.iter().position(|it| it.code == reason.code() && it.objects.contains(&object))
         }
         _ => None,
     };
@@ -96,7 +96,7 @@ fn function(entry: &Entry, profile: &Profile, notes: &[&Note]) -> Value {
         label.name,
         label.object,
         label.machine,
-        label.kind as u8,
+        label.category as u8,
         label.colour().to_string(),
         note
     ])

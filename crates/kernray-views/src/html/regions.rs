@@ -1,16 +1,10 @@
 //! Timed regions. The page gets every span, so that it can sum those in any selection.
 
-use kernray_model::query::Filter;
 use kernray_model::{Profile, Span};
 use serde_json::{Value, json};
 
 use super::clock::Clock;
 use super::columns::Columns;
-
-pub fn selected<'a>(profile: &'a Profile, filter: &Filter) -> Vec<&'a Span> {
-    let selection = filter.select(profile);
-    profile.recording.spans.iter().filter(|span| selection.has_span(span)).collect()
-}
 
 pub fn outline(
     profile: &Profile,

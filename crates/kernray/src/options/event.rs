@@ -6,7 +6,7 @@ use kernray_model::{EventId, Recording};
 use crate::exit::usage;
 
 pub fn sampled(recording: &Recording) -> Vec<EventId> {
-    let is_sampled = |&event: &EventId| recording.samples.iter().any(|s| s.event == event);
+    let is_sampled = |&event: &EventId| recording.samples_of(event).next().is_some();
     (0..recording.events.len()).map(EventId::from).filter(is_sampled).collect()
 }
 

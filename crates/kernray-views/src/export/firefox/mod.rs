@@ -56,9 +56,9 @@ pub fn write(
     let selection = filter.select(profile);
     let mut tables = Tables::new(profile);
     let mut nodes = vec![0; samples.len()];
-    let wanted = || (0..).zip(samples).filter(|(_, it)| it.event == event && selection.has(it));
+    let wanted = || selection.indexed(Some(event));
     let ((), tracks) = rayon::join(
-        || wanted().for_each(|(index, sample)| nodes[index as usize] = tables.node(sample.stack)),
+        || wanted().for_each(|(index, sample)| nodes[index] = tables.node(sample.stack)),
         || tracks(&profile.recording, wanted()),
     );
 
@@ -104,7 +104,7 @@ pub fn write(
 
 fn tracks<'a>(
     recording: &Recording,
-    samples: impl Iterator<Item = (u32, &'a Sample)>,
+    samples: impl Iterator<Item = (usize, &'a Sample)>,
 ) -> Vec<Track> {
     let (mut owners, mut tracks) = (Interner::default(), Vec::new());
     let mut latest = None;
@@ -124,7 +124,7 @@ fn tracks<'a>(
             (key, number)
         });
         latest = Some((key, number));
-        tracks[number].samples.push(index);
+        tracks[number].samples.push(index as u32);
     }
     tracks
 }

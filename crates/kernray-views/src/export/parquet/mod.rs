@@ -9,7 +9,7 @@ mod thrift;
 use std::io::{self, Write};
 
 use kernray_model::query::Filter;
-use kernray_model::{EventId, Interner, Jagged, Profile, Sample, SymbolizedFrame};
+use kernray_model::{EventId, Interner, Profile, Sample, SymbolizedFrame};
 use rayon::prelude::*;
 
 use self::column::{Cells, Column, TIMESTAMP_MILLIS, UINT_64};
@@ -139,10 +139,8 @@ impl<'a> Table<'a> {
 
     fn stacks(&mut self, name: &'static str) {
         let Profile { recording, names } = self.profile;
-        let mut spots = Jagged::default();
-        for sites in names.inline_chains.iter() {
-            spots.push(sites.iter().map(|it| self.words.intern(function_name(names, it)) as u32));
-        }
+        let spots =
+            names.inline_chains.map(|it| self.words.intern(function_name(names, it)) as u32);
         let append = move |sample: &Sample, list: &mut Vec<u32>| {
             let stack = recording.stack(sample.stack);
             list.extend(stack.flat_map(|frame| spots.get(names.inline_chain(frame).index())));

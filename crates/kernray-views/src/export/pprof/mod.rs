@@ -6,8 +6,8 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use kernray_model::query::{Filter, Weight};
-use kernray_model::{Event, EventId, FrameId, Interner, Mode, ObjectId, Profile, Sample};
+use kernray_model::query::{Filter, StackSum, Weight};
+use kernray_model::{Event, EventId, FrameId, Interner, Mode, ObjectId, Profile};
 use rayon::prelude::*;
 
 use self::protobuf::Message;
@@ -33,38 +33,37 @@ pub fn write(
     event: EventId,
 ) -> io::Result<()> {
     let recording = &profile.recording;
-    let selection = filter.select(profile);
-    let mut samples: Vec<&Sample> = selection.samples(Some(event)).collect();
+    let mut samples = filter.select(profile).stacks_by_address(event);
 
     let frames = used_frames(profile, &samples);
     let mut locations = vec![0u32; recording.frames.len()];
     (1..).zip(&frames).for_each(|(id, frame)| locations[frame.index()] = id);
-    let stack = |sample: &Sample| {
+    let stack = |sample: &StackSum| {
         recording.stack(sample.stack).map(|frame| u64::from(locations[frame.index()]))
     };
     // The ids of callers and tasks differ from run to run, so samples go by their contents.
-    let rest = |sample: &Sample| (recording.comm(sample), sample.count, sample.period);
-    samples.par_sort_unstable_by(|a, b| stack(a).cmp(stack(b)).then_with(|| rest(a).cmp(&rest(b))));
+    let comm = |sample: &StackSum| &recording.comms[recording.tasks[sample.task].comm];
+    samples.par_sort_unstable_by(|a, b| stack(a).cmp(stack(b)).then_with(|| comm(a).cmp(comm(b))));
 
     let mut writer = Writer { profile, message: Message::default(), strings: Strings::default() };
     writer.strings.id("");
-    let has_periods = writer.header(event, samples.iter().copied().map(Weight::of).sum());
+    let has_periods = writer.header(event, samples.iter().map(|sample| sample.weight).sum());
     let labels = writer.labels();
-    for sample in samples {
-        let leaf = sample.stack.leaf;
-        let values = [sample.count].into_iter().chain(has_periods.then_some(sample.period));
+    for sample in &samples {
+        let (leaf, weight) = (sample.stack.leaf, sample.weight);
+        let values = [weight.samples].into_iter().chain(has_periods.then_some(weight.period));
         writer.message.message(SAMPLE, |message| {
             message.numbers(1, stack(sample)).numbers(2, values.map(signed));
             message.0.extend(&labels.machines[recording.frames[leaf].machine.index()].0);
             message.0.extend(&labels.modes[profile.names.leaf(leaf).mode as usize].0);
-            message.0.extend(&labels.comms[recording.task(sample).comm.index()].0);
+            message.0.extend(&labels.comms[recording.tasks[sample.task].comm.index()].0);
         });
     }
     writer.code(&frames);
     writer.finish(out)
 }
 
-fn used_frames(profile: &Profile, samples: &[&Sample]) -> Vec<FrameId> {
+fn used_frames(profile: &Profile, samples: &[StackSum]) -> Vec<FrameId> {
     let recording = &profile.recording;
     let mut is_used = vec![false; recording.frames.len()];
     for sample in samples {

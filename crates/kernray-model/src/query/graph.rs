@@ -1,8 +1,10 @@
+//! The call graph under each row of a table.
+
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Cell, Weight};
-use crate::{FunctionId, Interner, Jagged, ObjectId, Profile, Reason, Sample};
+use super::{Cell, StackSum, Weight};
+use crate::{FunctionId, Interner, Jagged, ObjectId, Profile, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -31,10 +33,10 @@ pub struct Branch {
     pub weight: Weight,
 }
 
-/// Where a row stands in one sample's stack, counting from the leaf.
+/// Where a row stands in one stack, counting from the leaf.
 #[derive(Clone, Copy)]
 pub(super) struct Occurrence {
-    pub sample: u32,
+    pub stack: u32,
     pub innermost: u32,
     pub outermost: u32,
 }
@@ -44,38 +46,36 @@ const DEEPEST: usize = 1024;
 
 type Node = (ObjectId, Result<FunctionId, Reason>);
 
-/// The part of a stack that is still to be hung into a tree.
+/// The part of a stack that is still to be added to a tree.
 #[derive(Clone, Copy)]
 struct Path<'a> {
     nodes: &'a [u32],
     weight: Weight,
 }
 
-pub(super) struct Grower<'a> {
+pub(super) struct GraphBuilder<'a> {
     profile: &'a Profile,
-    samples: &'a [Sample],
+    sums: &'a [StackSum],
     pub graph: Graph,
     children: bool,
     nodes: Vec<Node>,
-    /// Each sample's stack as indexes of `nodes`, innermost first.
+    /// Each sum's stack as indexes of `nodes`, innermost first.
     stacks: Jagged<u32>,
 }
 
-impl<'a> Grower<'a> {
-    pub fn new(profile: &'a Profile, samples: &'a [Sample], graph: Graph, children: bool) -> Self {
+impl<'a> GraphBuilder<'a> {
+    pub fn new(profile: &'a Profile, sums: &'a [StackSum], graph: Graph, children: bool) -> Self {
         let mut nodes = Interner::<Node>::default();
-        let mut by_spot = Jagged::default();
-        for sites in profile.names.inline_chains.iter() {
-            by_spot.push(sites.iter().map(|it| nodes.intern((it.object, it.function)) as u32));
-        }
+        let by_chain =
+            profile.names.inline_chains.map(|it| nodes.intern((it.object, it.function)) as u32);
         let of_frame = |frame| by_spot.get(profile.names.inline_chain(frame).index());
-        let of_sample = |it: &Sample| profile.recording.stack(it.stack).flat_map(of_frame).copied();
-        let stacks = samples.iter().map(of_sample).collect();
-        Self { profile, samples, graph, children, nodes: nodes.into_values(), stacks }
+        let of_sum = |it: &StackSum| profile.recording.stack(it.stack).flat_map(of_frame).copied();
+        let stacks = sums.iter().map(of_sum).collect();
+        Self { profile, sums, graph, children, nodes: nodes.into_values(), stacks }
     }
 
     /// One tree for each row. A row that names a function is itself the root of its tree.
-    pub fn grow_all(
+    pub fn build_all(
         &self,
         rows: &[Vec<Occurrence>],
         whole: Weight,
@@ -83,20 +83,19 @@ impl<'a> Grower<'a> {
     ) -> Vec<Vec<Branch>> {
         let root = usize::from(rows_name_functions);
         let path = |at: &Occurrence| {
-            let sample = &self.samples[at.sample as usize];
-            let stack = self.stacks.get(at.sample as usize);
+            let stack = self.stacks.get(at.stack as usize);
             let nodes = match self.graph.direction {
                 Direction::Up => &stack[at.innermost as usize + root..],
                 Direction::Down if self.children => &stack[..at.outermost as usize + 1 - root],
                 Direction::Down => stack,
             };
-            Path { nodes, weight: Weight::of(sample) }
+            Path { nodes, weight: self.sums[at.stack as usize].weight }
         };
-        rows.par_iter().map(|row| self.grow(row.iter().map(path).collect(), whole)).collect()
+        rows.par_iter().map(|row| self.build(row.iter().map(path).collect(), whole)).collect()
     }
 
     /// Only branches that will be shown are ever built: that is what makes call graphs cheap.
-    fn grow(&self, paths: Vec<Path>, whole: Weight) -> Vec<Branch> {
+    fn build(&self, paths: Vec<Path>, whole: Weight) -> Vec<Branch> {
         let mut tree = Vec::new();
         let mut pending = self.fork(paths, 0, whole);
         while let Some((branch, paths)) = pending.pop() {
