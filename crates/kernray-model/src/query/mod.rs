@@ -18,7 +18,7 @@ pub use graph::{Branch, Direction, Graph};
 pub use key::{Cell, Key};
 pub use stacks::{Cost, StackSum, attribute, sum_stacks};
 pub use table::{Query, Row, Table};
-pub use timings::{Bar, Doubt, Timing};
+pub use timings::{Bar, Doubt, Timing, median};
 
 use crate::Sample;
 

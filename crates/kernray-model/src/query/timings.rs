@@ -73,9 +73,8 @@ impl Timing {
         let drift = drift(&mut lengths);
         lengths.sort_unstable();
         let (&min, &max) = (lengths.first()?, lengths.last()?);
-        let [low, median, high, p99] =
-            [25, 50, 75, 99].map(|percent| percentile(&lengths, percent));
-        let interval = interval(&lengths);
+        let [low, high, p99] = [25, 75, 99].map(|percent| percentile(&lengths, percent));
+        let (median, interval) = median(&lengths, TAIL);
         let doubt = match &interval {
             None => Some(Doubt::TooFew),
             _ if drift.is_some() => drift,
@@ -144,26 +143,28 @@ fn percentile(sorted: &[u64], percent: usize) -> u64 {
     sorted[(percent * sorted.len()).div_ceil(100) - 1]
 }
 
-/// How many lengths fall below the true median is a fair coin's count of heads.
-fn interval(sorted: &[u64]) -> Option<RangeInclusive<u64>> {
+/// The median of values that are sorted and not empty, and its distribution-free confidence
+/// interval: the true median's rank is Binomial(n, ½). `tail` is the chance that each end is wrong.
+/// Too few values have no interval.
+pub fn median(sorted: &[u64], tail: f64) -> (u64, Option<RangeInclusive<u64>>) {
     let count = sorted.len();
-    let (mut log_chance, mut tail, mut outside) = (count as f64 * 0.5_f64.ln(), 0.0, 0);
-    loop {
-        tail += log_chance.exp();
-        if tail > TAIL {
-            break;
-        }
+    let mut log_chance = count as f64 * 0.5_f64.ln();
+    let (mut cumulative, mut outside) = (log_chance.exp(), 0);
+    while cumulative <= tail {
         log_chance += ((count - outside) as f64 / (outside + 1) as f64).ln();
+        cumulative += log_chance.exp();
         outside += 1;
     }
-    Some(sorted[outside.checked_sub(1)?]..=sorted[count - outside])
+    let interval = (outside > 0).then(|| sorted[outside - 1]..=sorted[count - outside]);
+    (percentile(sorted, 50), interval)
 }
 
 /// Looks for two thirds of the run whose medians surely differ. It reorders each third.
 fn drift(lengths: &mut [u64]) -> Option<Doubt> {
     let thirds = lengths.chunks_mut(lengths.len().div_ceil(3).max(1)).filter_map(|third| {
         third.sort_unstable();
-        Some((percentile(third, 50), interval(third)?))
+        let (median, interval) = median(third, TAIL);
+        Some((median, interval?))
     });
     let thirds: Vec<_> = thirds.collect();
     [(0, 2), (0, 1), (1, 2)].into_iter().find_map(|(early, late)| {

@@ -1,11 +1,12 @@
 //! How far a measurement may be from the truth by chance, and whether two differ by more.
 //!
-//! Each interval holds the values that Chernoff's bound cannot rule out. Unlike a normal
+//! The interval of a share or an amount comes from the Chernoff bound. Unlike a normal
 //! approximation, that stays right for the many functions that have only a few samples.
 
 use std::ops::AddAssign;
 
 use kernray_model::Sample;
+use kernray_model::query::median;
 
 /// How often a whole comparison of two recordings of the same thing may find any change.
 pub const FALSE_ALARMS: f64 = 0.05;
@@ -84,14 +85,10 @@ impl Judge {
 
     /// `lengths` are in order, and not empty. Too few of them leave the median unbounded.
     pub fn median(self, lengths: &[u64]) -> Estimate {
-        let (count, last) = (lengths.len() as f64, lengths.len() - 1);
-        let value = lengths[last / 2] as f64;
-        let surprise = |below| count * divergence(below, 0.5);
-        if surprise(0.0) < self.surprise {
-            return Estimate { value, low: 0.0, high: f64::INFINITY };
-        }
-        let rank = (count * self.furthest(0.5, 0.0, surprise)) as usize;
-        Estimate { value, low: lengths[rank] as f64, high: lengths[last - rank] as f64 }
+        let (median, interval) = median(lengths, (-self.surprise).exp());
+        let ends = interval.map(|it| (*it.start() as f64, *it.end() as f64));
+        let (low, high) = ends.unwrap_or((0.0, f64::INFINITY));
+        Estimate { value: median as f64, low, high }
     }
 
     /// The last point on the way to `limit` that is not too surprising, by bisection.
