@@ -4,8 +4,8 @@ use crate::{FileOffset, Frame, ImageId, Location, MachineId, Mode, RuntimeAddres
 
 /// A [`Frame`] as one number, which stays in registers, is quick to hash, and sorts as the frame does.
 ///
-/// From the top: 26 bits of machine, 2 for the kind of place, 32 of image, 64 of address or offset,
-/// 3 of mode, and whether it is a return address. Two words need less alignment than one `u128`.
+/// From the top: 26 bits of machine, 2 for the kind of location, 32 of image, 64 of address or
+/// offset, 3 of mode, and 1 for a return address. Two words need less alignment than one `u128`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PackedFrame {
     high: u64,

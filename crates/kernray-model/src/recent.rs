@@ -1,4 +1,4 @@
-//! The recent past of a source that goes on for ever.
+//! The exponentially decaying samples of a live source, for `top`.
 
 use rustc_hash::FxHashMap;
 
@@ -8,15 +8,15 @@ use crate::{
 };
 
 /// At each refresh one in so many samples is forgotten, as in perf.
-const FADE: u64 = 8;
+const DECAY: u64 = 8;
 
-/// Samples fade by being dropped and not by losing weight. So counts stay whole, and what is kept
-/// tends to [`FADE`] batches' worth however long the source runs.
+/// Samples decay by being dropped and not by losing weight. So counts stay whole, and what is kept
+/// tends to [`DECAY`] batches' worth however long the source runs.
 #[derive(Default)]
 pub struct Recent {
     recording: Recording,
-    /// The part of a sample that is still to be dropped, in units of one in [`FADE`].
-    owed: u64,
+    /// The part of a sample that is still to be dropped, in units of one in [`DECAY`].
+    remainder: u64,
 }
 
 impl Recent {
@@ -32,9 +32,9 @@ impl Recent {
     /// `batch` holds the samples since the last one. All else in it replaces what was known.
     pub fn add(&mut self, mut batch: Recording, detail: &Detail) {
         let mut older = std::mem::take(&mut self.recording);
-        // A source that has fallen silent keeps its last picture.
+        // A source that has fallen silent keeps its last samples.
         if !batch.samples.is_empty() {
-            self.fade(&mut older);
+            self.decay(&mut older);
         }
         let events = join_events(std::mem::take(&mut older.events), &mut batch);
         let mut tally = Tally::new(detail);
@@ -43,13 +43,13 @@ impl Recent {
             let frames = batch.stack(sample.stack).map(|id| batch.frames[id]);
             tally.add_stack(Sample { event, task, ..*sample }, frames);
         }
-        let mut carrier = Carrier::new(&older, &mut batch);
+        let mut renumbering = Renumbering::new(&older, &mut batch);
         for sample in &older.samples {
-            let task = tally.task(carrier.task(*older.task(sample)));
-            let frames = older.stack(sample.stack).map(|id| carrier.frame(older.frames[id]));
+            let task = tally.task(renumbering.task(*older.task(sample)));
+            let frames = older.stack(sample.stack).map(|id| renumbering.frame(older.frames[id]));
             tally.add_stack(Sample { task, ..*sample }, frames);
         }
-        batch.comms = carrier.comms.into_values();
+        batch.comms = renumbering.comms.into_values();
 
         self.recording =
             Recording { samples: Vec::new(), spans: Vec::new(), calls: Vec::new(), ..batch };
@@ -58,13 +58,13 @@ impl Recent {
     }
 
     /// In order of address, so that no function loses a whole sample more or less than its due.
-    fn fade(&mut self, recording: &mut Recording) {
+    fn decay(&mut self, recording: &mut Recording) {
         let mut samples = std::mem::take(&mut recording.samples);
         samples.sort_by_key(|sample| (sample.event, sample.stack.leaf));
         samples.retain_mut(|sample| {
-            self.owed += sample.count;
-            let kept = sample.count.saturating_sub(self.owed / FADE);
-            self.owed %= FADE;
+            self.remainder += sample.count;
+            let kept = sample.count.saturating_sub(self.remainder / DECAY);
+            self.remainder %= DECAY;
             let period =
                 u128::from(sample.period) * u128::from(kept) / u128::from(sample.count.max(1));
             (sample.count, sample.period) = (kept, period as u64);
@@ -94,7 +94,7 @@ fn join_events(older: Vec<Event>, batch: &mut Recording) -> Vec<EventId> {
 }
 
 /// Gives older samples the ids of a newer recording, and adds to it what they need and it lacks.
-struct Carrier<'a> {
+struct Renumbering<'a> {
     older: &'a Recording,
     newer: &'a mut Recording,
     comms: Interner<String>,
@@ -102,7 +102,7 @@ struct Carrier<'a> {
     images: FxHashMap<ImageId, ImageId>,
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> Renumbering<'a> {
     fn new(older: &'a Recording, newer: &'a mut Recording) -> Self {
         let mut comms = Interner::default();
         newer.comms.drain(..).for_each(|comm| _ = comms.intern(comm));
@@ -219,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn an_eighth_fades_at_each_refresh_that_brings_samples() {
+    fn an_eighth_decays_at_each_refresh_that_brings_samples() {
         let mut recent = Recent::default();
         recent.add(batch(&[("a", 640), ("b", 64)]), &detail());
         recent.add(batch(&[("b", 8), ("c", 1)]), &detail());
@@ -236,7 +236,7 @@ mod tests {
             recent.add(batch(&[(&format!("p{round}"), 20)]), &detail());
         }
         let Recording { records, frames, images, comms, .. } = recent.recording();
-        assert!((FADE * 20).abs_diff(*records) <= FADE, "{records}");
+        assert!((DECAY * 20).abs_diff(*records) <= DECAY, "{records}");
         assert!(frames.len() <= *records as usize && images.len() < 60 && comms.len() < 60);
     }
 }

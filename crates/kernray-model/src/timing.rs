@@ -50,7 +50,7 @@ pub struct Span {
 /// How often one call site called one function, on all CPUs together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Calls {
-    /// Somewhere in the function. Of its sites, the last is the one that was called.
+    /// Somewhere in the function. The last of its inline chain is the one that was called.
     pub function: FrameId,
     pub caller: Option<FrameId>,
     pub count: u64,

@@ -38,12 +38,12 @@ impl Listing<'_> {
     }
 
     /// The text's lines of sampled instructions, hottest first, counted from its end.
-    pub fn hot_spots(&self) -> Vec<usize> {
+    pub fn hottest_lines(&self) -> Vec<usize> {
         let code = if self.annotation.has_code() { self.code() } else { Vec::new() };
-        let mut spots: Vec<_> = code.into_iter().rev().map(|(_, weight)| weight).zip(0..).collect();
-        spots.retain(|(weight, _)| weight.samples > 0);
-        spots.sort_unstable();
-        spots.into_iter().rev().map(|(_, line)| line).collect()
+        let mut hot: Vec<_> = code.into_iter().rev().map(|(_, weight)| weight).zip(0..).collect();
+        hot.retain(|(weight, _)| weight.samples > 0);
+        hot.sort_unstable();
+        hot.into_iter().rev().map(|(_, line)| line).collect()
     }
 
     fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -72,7 +72,7 @@ impl Listing<'_> {
         };
         let columns = [
             Some(self.shares(lines().map(|line| line.weight))),
-            column("Line", Tone::Advice, |line| Some(short_place(line))),
+            column("Line", Tone::Advice, |line| Some(short_location(line))),
             column("Inlined from", Tone::Plain, |line| line.inlined.clone()),
             column("Source", Tone::Plain, |line| Some(line.text.as_ref()?.trim().into())),
         ];
@@ -112,14 +112,14 @@ impl Listing<'_> {
                 lines.extend([String::new(), heading].map(|text| (text, Weight::default())));
             }
             if let Some(line) = line {
-                let mut place = short_place(line);
-                place.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
+                let mut location = short_location(line);
+                location.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
                 let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
                 let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
-                let place = escaped(&place);
+                let location = escaped(&location);
                 let text = format!(
                     "{share}  {}{}",
-                    look.paint(Tone::Advice, &place),
+                    look.paint(Tone::Advice, &location),
                     text.unwrap_or_default()
                 );
                 lines.push((text, Weight::default()));
@@ -162,7 +162,7 @@ impl Listing<'_> {
 }
 
 /// Without its folders, which would push the source off the screen.
-fn short_place(line: &SourceLine) -> String {
+fn short_location(line: &SourceLine) -> String {
     label::line(&line.line).rsplit('/').next().unwrap_or_default().into()
 }
 

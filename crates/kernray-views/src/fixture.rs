@@ -35,13 +35,13 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         recording.samples.push(Sample { stack, count, period: count, ..Sample::default() });
         recording.records += count;
     }
-    let (mut functions, mut sites) = (Interner::default(), Jagged::default());
+    let (mut functions, mut inline_chains) = (Interner::default(), Jagged::default());
     for (offset, frame) in (0x100..).zip(frames.into_values()) {
         let location = Location::File(ImageId(0), FileOffset(offset));
         let (machine, mode) = (MachineId(0), Mode::User);
         recording.frames.push(Frame { machine, location, mode, is_return: false });
         let names: Vec<_> = frame.split('+').enumerate().collect();
-        sites.push(names.into_iter().rev().map(|(depth, name)| {
+        inline_chains.push(names.into_iter().rev().map(|(depth, name)| {
             let function = match name {
                 "?" => Err(Reason::Stripped),
                 _ => Ok(functions.intern((name, depth > 0)).into()),
@@ -57,15 +57,11 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         inlined,
     };
     let functions = functions.into_values().into_iter().map(function).collect();
-    let meanings =
-        (0..sites.len()).map(|it| ResolvedFrame { chain: it.into(), offset: 0x1c }).collect();
-    let names = Names {
-        objects: vec![program],
-        functions,
-        inline_chains: sites,
-        frames: meanings,
-        notes: Vec::new(),
-    };
+    let frames = (0..inline_chains.len())
+        .map(|it| ResolvedFrame { chain: it.into(), offset: 0x1c })
+        .collect();
+    let names =
+        Names { objects: vec![program], functions, inline_chains, frames, notes: Vec::new() };
     Profile { recording, names }
 }
 

@@ -41,7 +41,7 @@ struct Words {
     comms: Vec<u32>,
     /// For each inline chain, its frames' words as callers, innermost first.
     callers: Jagged<u32>,
-    /// For each inline chain, its innermost site's word at the end of a line.
+    /// For each inline chain, its innermost frame's word at the end of a line.
     leaves: Vec<u32>,
 }
 
@@ -66,15 +66,19 @@ impl Words {
         for (position, &(_, id)) in (0..).zip(&sorted) {
             rank[id] = position;
         }
-        let of_site = |site: &SymbolizedFrame| {
-            site.function.map_or(objects[site.object.index()], |id| functions[id.index()])
+        let of_frame = |frame: &SymbolizedFrame| {
+            frame.function.map_or(objects[frame.object.index()], |id| functions[id.index()])
         };
         Self {
             texts: sorted.into_iter().map(|(text, _)| text).collect(),
             machines: machines.into_iter().map(|id| rank[id]).collect(),
             comms: comms.into_iter().map(|id| rank[id]).collect(),
-            callers: names.inline_chains.map(|site| rank[of_site(site)[0]]),
-            leaves: names.inline_chains.iter().map(|sites| rank[of_site(&sites[0])[1]]).collect(),
+            callers: names.inline_chains.map(|frame| rank[of_frame(frame)[0]]),
+            leaves: names
+                .inline_chains
+                .iter()
+                .map(|frames| rank[of_frame(&frames[0])[1]])
+                .collect(),
         }
     }
 
@@ -84,7 +88,7 @@ impl Words {
         let machine = self.machines.get(recording.frames[sum.stack.leaf].machine.index());
         let outer =
             recording.callers(sum.stack).iter().rev().map(|&frame| names.inline_chain(frame));
-        let callers = outer.flat_map(|spot| self.callers.get(spot.index()).iter().rev());
+        let callers = outer.flat_map(|chain| self.callers.get(chain.index()).iter().rev());
         let inlined_into = self.callers.get(leaf.index())[1..].iter().rev();
         let leading =
             machine.into_iter().chain([&self.comms[recording.tasks[sum.task].comm.index()]]);

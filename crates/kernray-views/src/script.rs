@@ -78,15 +78,15 @@ impl<'a> Printer<'a> {
     fn print_batch(&self, blocks: Chunks<Sample>, texts: &mut [Vec<u8>]) {
         texts.iter_mut().for_each(Vec::clear);
         blocks.zip(texts).for_each(|(block, text)| {
-            self.fetch(block);
+            self.prefetch(block);
             for sample in block.iter().filter(|sample| self.selection.has(sample)) {
                 self.print(sample, text);
             }
         });
     }
 
-    /// Reads what is scattered with nothing waiting on it, so that the misses go side by side.
-    fn fetch(&self, block: &[Sample]) {
+    /// Touches the scattered text first, so that the cache misses overlap.
+    fn prefetch(&self, block: &[Sample]) {
         let stacks = block.iter().map(|sample| sample.stack);
         let callers: Vec<_> = stacks.clone().map(|stack| self.recording.callers(stack)).collect();
         let outermost = callers.iter().filter_map(|callers| callers.last().copied());
@@ -143,12 +143,12 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     };
     let objects: Vec<_> = names.objects.iter().map(whose).collect();
     let functions: Vec<_> = names.functions.iter().map(|it| escaped(&it.name)).collect();
-    let push_line = |text: &mut Vec<u8>, frame: FrameId, site: &SymbolizedFrame| {
+    let push_line = |text: &mut Vec<u8>, frame: FrameId, symbolized: &SymbolizedFrame| {
         text.push(b'\t');
         push_number::<16>(text, recording.frames[frame].location.number(), 16, b' ');
         text.push(b' ');
-        let mut ending = objects[site.object.index()].as_str();
-        if let Ok(id) = site.function {
+        let mut ending = objects[symbolized.object.index()].as_str();
+        if let Ok(id) = symbolized.function {
             text.extend_from_slice(functions[id.index()].as_bytes());
             text.extend_from_slice(b"+0x");
             push_number::<16>(text, names.offset(frame), 0, b' ');
@@ -161,7 +161,10 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     let block = |first: usize| {
         let (mut block, mut text) = (Jagged::default(), Vec::new());
         for frame in (first..recording.frames.len()).take(BLOCK).map(FrameId::from) {
-            names.symbolized(frame).iter().for_each(|site| push_line(&mut text, frame, site));
+            names
+                .symbolized(frame)
+                .iter()
+                .for_each(|symbolized| push_line(&mut text, frame, symbolized));
             block.push(text.drain(..));
         }
         block

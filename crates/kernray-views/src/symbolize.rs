@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::label;
 use crate::text::{Look, Tone, escaped, width};
 
-/// One place that a line mentions.
+/// One address that a line mentions, with its response.
 pub struct Reply<'a> {
     pub question: &'a Request,
     pub answer: &'a Response,
@@ -88,7 +88,7 @@ fn additions(reply: &Reply, look: Look) -> Vec<String> {
     found.frames.iter().enumerate().map(frame).collect()
 }
 
-/// A line for each place, but for the numbers that turned out to be no code.
+/// A line for each address, but for the numbers that turned out to be no code.
 pub fn write_json(out: &mut dyn Write, replies: &[Reply]) -> io::Result<()> {
     for Reply { question, answer, .. } in replies {
         let mut value = match (answer, &question.reference) {

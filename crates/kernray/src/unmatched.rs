@@ -13,25 +13,25 @@ const NEAR_ENOUGH: f64 = 0.8;
 pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let Profile { recording, names } = profile;
     let mut notes = Vec::new();
-    let matches_a_site = |filter: Filter| {
+    let matches_a_frame = |filter: Filter| {
         let selection = filter.select(profile);
-        names.inline_chains.items().iter().any(|site| selection.has_site(site))
+        names.inline_chains.items().iter().any(|frame| selection.has_frame(frame))
     };
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
             || selection.spans().next().is_some()
     };
-    let sites = || names.inline_chains.items().iter();
+    let frames = || names.inline_chains.items().iter();
 
     for wanted in &filter.dsos {
-        if !matches_a_site(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
-            let objects = sites().map(|site| &*names.objects[site.object].name);
+        if !matches_a_frame(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
+            let objects = frames().map(|frame| &*names.objects[frame.object].name);
             notes.push(note("--dsos", wanted, "the objects are", nearest(wanted, objects, 0.0)));
         }
     }
     for wanted in &filter.symbols {
-        if !matches_a_site(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
+        if !matches_a_frame(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
             let near = similar_functions(profile, wanted);
             notes.push(note("--symbols", wanted, "similar names are", near));
         }
@@ -52,7 +52,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
 
     let selection = filter.select(profile);
     let passes = |sample: &Sample| {
-        let by_caller = || profile.symbolized(sample.stack).any(|site| selection.has_site(site));
+        let by_caller = || profile.symbolized(sample.stack).any(|frame| selection.has_frame(frame));
         selection.has(sample) || (callers && selection.has_context(sample) && by_caller())
     };
     if notes.is_empty() && recording.records > 0 && !recording.samples.iter().any(passes) {

@@ -9,35 +9,36 @@ use crate::{FrameId, FunctionId, Note, ObjectId, Profile, Reason};
 
 /// A function, or with no name the one address that is known of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Party {
+pub struct Callable {
     pub object: ObjectId,
     pub function: Result<FunctionId, (Reason, u64)>,
 }
 
-pub struct Called {
-    pub function: Party,
+pub struct CallCounts {
+    pub function: Callable,
     pub count: u64,
-    /// The most calls first. `None` stands for those that came from nobody knows where.
-    pub callers: Vec<(Option<Party>, u64)>,
+    /// The most calls first. `None` stands for an unknown caller.
+    pub callers: Vec<(Option<Callable>, u64)>,
 }
 
-impl Called {
+impl CallCounts {
     /// The most calls first.
     pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
         let (Profile { recording, names }, selection) = (profile, filter.select(profile));
         // Inlined functions are never called.
         let real = |frame: FrameId| names.symbolized(frame).last().unwrap_or(names.leaf(frame));
-        let party = |frame: FrameId| Party {
+        let callable = |frame: FrameId| Callable {
             object: real(frame).object,
             function: real(frame)
                 .function
                 .map_err(|why| (why, recording.frames[frame].location.number())),
         };
         let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
-        for calls in recording.calls.iter().filter(|calls| selection.has_site(real(calls.function)))
+        for calls in
+            recording.calls.iter().filter(|calls| selection.has_frame(real(calls.function)))
         {
-            let count = counts.entry(party(calls.function)).or_default();
-            let count = count.entry(calls.caller.map(party)).or_default();
+            let count = counts.entry(callable(calls.function)).or_default();
+            let count = count.entry(calls.caller.map(callable)).or_default();
             *count = count.saturating_add(calls.count);
         }
         let called = counts.into_iter().map(|(function, callers)| {

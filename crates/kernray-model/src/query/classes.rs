@@ -3,21 +3,21 @@ use rustc_hash::FxHashSet;
 use super::{Cell, Query, Row, Selection};
 use crate::{Interner, Jagged, Profile};
 
-/// Numbers the sites so that those which the keys do not tell apart share a number.
+/// Numbers the frames so that those which the keys do not tell apart share a number.
 pub struct Classes {
     pub cells: Vec<Vec<Cell>>,
     /// For each frame of each inline chain; `None` where the filter hides it.
-    pub by_spot: Jagged<Option<u32>>,
+    pub by_chain: Jagged<Option<u32>>,
 }
 
 impl Classes {
     pub fn new(query: &Query, profile: &Profile, selection: &Selection) -> Self {
         let mut cells = Interner::<Vec<Cell>>::default();
-        let by_spot = profile.names.inline_chains.map(|site| {
-            let of_site = query.keys.iter().filter_map(|key| key.of_site(site, profile));
-            selection.has_site(site).then(|| cells.intern(of_site.collect()) as u32)
+        let by_chain = profile.names.inline_chains.map(|frame| {
+            let of_frame = query.keys.iter().filter_map(|key| key.of_frame(frame, profile));
+            selection.has_frame(frame).then(|| cells.intern(of_frame.collect()) as u32)
         });
-        Self { cells: cells.into_values(), by_spot }
+        Self { cells: cells.into_values(), by_chain }
     }
 
     /// For each inline chain, whether it can count for one of the rows.
@@ -28,6 +28,6 @@ impl Classes {
         let any_is_asked = |classes: &[Option<u32>]| {
             classes.iter().flatten().any(|&class| is_asked[class as usize])
         };
-        self.by_spot.iter().map(any_is_asked).collect()
+        self.by_chain.iter().map(any_is_asked).collect()
     }
 }

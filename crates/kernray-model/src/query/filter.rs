@@ -133,13 +133,13 @@ impl<'a> Selection<'a> {
             && any_or_all(&self.filter.cpus, |cpus| cpus.contains(&task.cpu))
     }
 
-    /// Whether the site's mode, object and function are wanted.
-    pub fn has_site(&self, site: &SymbolizedFrame) -> bool {
+    /// Whether the frame's mode, object and function are wanted.
+    pub fn has_frame(&self, frame: &SymbolizedFrame) -> bool {
         let function =
-            site.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
+            frame.function.map_or(self.filter.symbols.is_empty(), |id| self.functions[id.index()]);
         function
-            && self.objects[site.object.index()]
-            && !self.filter.hidden_modes.contains(&site.mode)
+            && self.objects[frame.object.index()]
+            && !self.filter.hidden_modes.contains(&frame.mode)
     }
 
     /// Whether the sample is wanted, going by where it was taken.
@@ -149,6 +149,7 @@ impl<'a> Selection<'a> {
         // In a timeline, looking up each sample's frame would mostly miss the cache.
         let is_anywhere = hidden_modes.is_empty() && dsos.is_empty() && symbols.is_empty();
         let chain = || self.profile.names.symbolized(sample.stack.leaf);
-        self.has_context(sample) && (is_anywhere || chain().iter().any(|site| self.has_site(site)))
+        self.has_context(sample)
+            && (is_anywhere || chain().iter().any(|frame| self.has_frame(frame)))
     }
 }

@@ -68,7 +68,7 @@ impl<'a> GraphBuilder<'a> {
         let mut nodes = Interner::<Node>::default();
         let by_chain =
             profile.names.inline_chains.map(|it| nodes.intern((it.object, it.function)) as u32);
-        let of_frame = |frame| by_spot.get(profile.names.inline_chain(frame).index());
+        let of_frame = |frame| by_chain.get(profile.names.inline_chain(frame).index());
         let of_sum = |it: &StackSum| profile.recording.stack(it.stack).flat_map(of_frame).copied();
         let stacks = sums.iter().map(of_sum).collect();
         Self { profile, sums, graph, children, nodes: nodes.into_values(), stacks }

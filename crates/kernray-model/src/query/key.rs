@@ -82,15 +82,15 @@ impl Key {
         }
     }
 
-    /// The value, if this key describes places in code.
-    pub(super) fn of_site(self, site: &SymbolizedFrame, profile: &Profile) -> Option<Cell> {
-        let machine = || profile.names.objects[site.object].machine;
+    /// The value, if this key describes frames.
+    pub(super) fn of_frame(self, frame: &SymbolizedFrame, profile: &Profile) -> Option<Cell> {
+        let machine = || profile.names.objects[frame.object].machine;
         match self {
             Self::Machine => Some(Cell::Machine(profile.recording.machines[machine()].role)),
-            Self::Mode => Some(Cell::Mode(site.mode)),
-            Self::Dso => Some(Cell::Dso(site.object)),
-            Self::Sym => Some(Cell::Sym(site.object, site.function)),
-            Self::Srcline => Some(Cell::Srcline(site.line.clone())),
+            Self::Mode => Some(Cell::Mode(frame.mode)),
+            Self::Dso => Some(Cell::Dso(frame.object)),
+            Self::Sym => Some(Cell::Sym(frame.object, frame.function)),
+            Self::Srcline => Some(Cell::Srcline(frame.line.clone())),
             _ => None,
         }
     }

@@ -12,13 +12,13 @@ mod table;
 mod timings;
 
 pub use call_tree::{CallTree, Category, NodeKey};
-pub use calls::{Called, Party};
+pub use calls::{CallCounts, Callable};
 pub use filter::{Filter, Selection};
 pub use graph::{Branch, Direction, Graph};
 pub use key::{Cell, Key};
 pub use stacks::{Cost, StackSum, attribute, sum_stacks};
 pub use table::{Query, Row, Table};
-pub use timings::{Bar, Doubt, Timing, median};
+pub use timings::{Bin, Instability, Timing, median};
 
 use crate::Sample;
 

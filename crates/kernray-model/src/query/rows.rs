@@ -97,9 +97,9 @@ impl<'a> Rows<'a> {
 
     fn cells(&self, &(context, class): &(u32, u32)) -> Vec<Cell> {
         let mut of_sample = self.contexts[context as usize].iter();
-        let mut of_site = self.classes.cells[class as usize].iter();
+        let mut of_frame = self.classes.cells[class as usize].iter();
         let describes_samples = |key: &Key| key.of_task(&Task::default()).is_some();
-        let next = |key| if describes_samples(key) { of_sample.next() } else { of_site.next() };
+        let next = |key| if describes_samples(key) { of_sample.next() } else { of_frame.next() };
         self.query.keys.iter().filter_map(next).cloned().collect()
     }
 

@@ -1,7 +1,7 @@
 //! How long each region takes, and how far that can be trusted.
 //!
-//! Timings have a floor and a long tail, so nothing here assumes a shape: every figure but the mean
-//! is a length that was measured, picked by its rank.
+//! Timings have a floor and a long tail, so all is distribution-free: every figure but the mean is
+//! an order statistic.
 
 use std::ops::RangeInclusive;
 
@@ -13,9 +13,9 @@ use crate::{Note, Profile, Region, RegionId};
 const TAIL: f64 = 0.025;
 /// Medians that differ by less than this share count as the same.
 const TOLERANCE: f64 = 0.05;
-/// A stable region's middle half is no wider than this share of its median.
-const WIDEST_MIDDLE: f64 = 0.25;
-const BARS: u64 = 10;
+/// A stable region's interquartile range is no wider than this share of its median.
+const WIDEST_IQR: f64 = 0.25;
+const BINS: u64 = 10;
 
 pub struct Timing {
     pub region: RegionId,
@@ -25,28 +25,28 @@ pub struct Timing {
     pub median: u64,
     pub p99: u64,
     pub max: u64,
-    /// Holds the true median with 95% confidence, if the spans are independent. It takes six.
+    /// Holds the true median with 95% confidence, if the spans are independent. It needs six.
     pub interval: Option<RangeInclusive<u64>>,
-    /// Every span is in one bar.
-    pub histogram: Vec<Bar>,
-    pub doubt: Option<Doubt>,
+    /// Every span is in one bin.
+    pub histogram: Vec<Bin>,
+    pub instability: Option<Instability>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub struct Bar {
+pub struct Bin {
     pub lengths: RangeInclusive<u64>,
     pub count: u64,
 }
 
 /// Why a median may not hold in the next run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum Instability {
     TooFew,
     /// The medians of two of the run's thirds, the earlier first.
     Drifts(u64, u64),
     /// The first and third quartiles.
-    Scattered(u64, u64),
-    Uncertain,
+    Dispersed(u64, u64),
+    WideInterval,
 }
 
 impl Timing {
@@ -75,12 +75,12 @@ impl Timing {
         let (&min, &max) = (lengths.first()?, lengths.last()?);
         let [low, high, p99] = [25, 75, 99].map(|percent| percentile(&lengths, percent));
         let (median, interval) = median(&lengths, TAIL);
-        let doubt = match &interval {
-            None => Some(Doubt::TooFew),
+        let instability = match &interval {
+            None => Some(Instability::TooFew),
             _ if drift.is_some() => drift,
-            _ if exceeds(high - low, WIDEST_MIDDLE, median) => Some(Doubt::Scattered(low, high)),
+            _ if exceeds(high - low, WIDEST_IQR, median) => Some(Instability::Dispersed(low, high)),
             Some(interval) => exceeds(interval.end() - interval.start(), 2.0 * TOLERANCE, median)
-                .then_some(Doubt::Uncertain),
+                .then_some(Instability::WideInterval),
         };
         Some(Self {
             region,
@@ -92,7 +92,7 @@ impl Timing {
             max,
             interval,
             histogram: histogram(&lengths),
-            doubt,
+            instability,
         })
     }
 
@@ -104,20 +104,20 @@ impl Timing {
         let (name, spell) = (&region.name, |length: u64| region.spell(length as f64));
         let unstable =
             |why: String| Note::warning("unstable", format!("{name} is not stable: {why}"));
-        let doubt = self.doubt.map(|doubt| match doubt {
-            Doubt::TooFew => {
+        let instability = self.instability.map(|instability| match instability {
+            Instability::TooFew => {
                 let times = counted(self.count, "time");
                 Note::info("few-spans", format!("{name} ran {times}, too few to be sure of its median"))
             }
-            Doubt::Drifts(early, late) => {
+            Instability::Drifts(early, late) => {
                 unstable(format!("its median went from {} to {} during the run", spell(early), spell(late)))
                     .fix("leave out a warm-up with `--time 30%-100%`, and fix the processor's frequency")
             }
-            Doubt::Scattered(low, high) => {
+            Instability::Dispersed(low, high) => {
                 unstable(format!("half of its spans lie outside {} to {}", spell(low), spell(high)))
                     .fix("if it does different work each time, give each case a region; if not, keep interrupts and other tasks away from it")
             }
-            Doubt::Uncertain => unstable("its median is not known to within 5%".into())
+            Instability::WideInterval => unstable("its median is not known to within 5%".into())
                 .fix("run it more often"),
         });
         let is_too_short = self.median < region.overhead;
@@ -129,7 +129,7 @@ impl Timing {
             )
             .fix("time many passes in one region, and divide")
         });
-        doubt.into_iter().chain(too_short)
+        instability.into_iter().chain(too_short)
     }
 }
 
@@ -160,7 +160,7 @@ pub fn median(sorted: &[u64], tail: f64) -> (u64, Option<RangeInclusive<u64>>) {
 }
 
 /// Looks for two thirds of the run whose medians surely differ. It reorders each third.
-fn drift(lengths: &mut [u64]) -> Option<Doubt> {
+fn drift(lengths: &mut [u64]) -> Option<Instability> {
     let thirds = lengths.chunks_mut(lengths.len().div_ceil(3).max(1)).filter_map(|third| {
         third.sort_unstable();
         let (median, interval) = median(third, TAIL);
@@ -171,17 +171,17 @@ fn drift(lengths: &mut [u64]) -> Option<Doubt> {
         let ((early, one), (late, other)) = (thirds.get(early)?, thirds.get(late)?);
         let are_apart = one.end() < other.start() || other.end() < one.start();
         (are_apart && exceeds(early.abs_diff(*late), TOLERANCE, *early.min(late)))
-            .then_some(Doubt::Drifts(*early, *late))
+            .then_some(Instability::Drifts(*early, *late))
     })
 }
 
-/// Bars of one width up to the 99th percentile, or doubling ones if that is far off. The rest of
-/// the lengths share a last bar.
-fn histogram(sorted: &[u64]) -> Vec<Bar> {
+/// Linear bins up to the 99th percentile, or logarithmic ones if that is far off. The rest of the
+/// lengths share a last bin.
+fn histogram(sorted: &[u64]) -> Vec<Bin> {
     let (min, p99) = (sorted[0], percentile(sorted, 99));
-    let doubles = p99 / percentile(sorted, 25).max(BARS) >= BARS;
-    let width = (p99 - min) / BARS + 1;
-    let (mut bars, mut rest, mut start) = (Vec::new(), sorted, min);
+    let doubles = p99 / percentile(sorted, 25).max(BINS) >= BINS;
+    let width = (p99 - min) / BINS + 1;
+    let (mut bins, mut rest, mut start) = (Vec::new(), sorted, min);
     while let Some(&max) = rest.last() {
         let end = match () {
             () if start > p99 => max,
@@ -191,10 +191,10 @@ fn histogram(sorted: &[u64]) -> Vec<Bar> {
             () => start.saturating_add(width - 1),
         };
         let (inside, beyond) = rest.split_at(rest.partition_point(|&length| length <= end));
-        bars.push(Bar { lengths: start..=end.min(max), count: inside.len() as u64 });
+        bins.push(Bin { lengths: start..=end.min(max), count: inside.len() as u64 });
         (rest, start) = (beyond, end.saturating_add(1));
     }
-    bars
+    bins
 }
 
 #[cfg(test)]
@@ -220,25 +220,31 @@ mod tests {
 
     #[test]
     fn each_kind_of_instability_is_told_from_noise() {
-        let doubt = |length: fn(u64) -> u64| timing((0..300).map(length)).doubt;
-        assert_eq!(doubt(|n| 1000 + n * 7 % 20 + if n % 50 == 0 { 90_000 } else { 0 }), None);
-        assert_eq!(doubt(|n| 2 + n % 2), None);
-        assert_eq!(doubt(|n| if n < 90 { 1200 } else { 1000 }), Some(Doubt::Drifts(1200, 1000)));
-        assert_eq!(doubt(|n| 1000 + n % 2 * 1000), Some(Doubt::Scattered(1000, 2000)));
-        assert_eq!(timing([900, 1000, 1100, 1000, 950, 1050]).doubt, Some(Doubt::Uncertain));
+        let instability = |length: fn(u64) -> u64| timing((0..300).map(length)).instability;
+        assert_eq!(instability(|n| 1000 + n * 7 % 20 + if n % 50 == 0 { 90_000 } else { 0 }), None);
+        assert_eq!(instability(|n| 2 + n % 2), None);
+        assert_eq!(
+            instability(|n| if n < 90 { 1200 } else { 1000 }),
+            Some(Instability::Drifts(1200, 1000))
+        );
+        assert_eq!(instability(|n| 1000 + n % 2 * 1000), Some(Instability::Dispersed(1000, 2000)));
+        assert_eq!(
+            timing([900, 1000, 1100, 1000, 950, 1050]).instability,
+            Some(Instability::WideInterval)
+        );
     }
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn each_length_is_in_one_bar(lengths in prop::collection::vec((any::<u64>(), 0..64), 1..200)) {
+        fn each_length_is_in_one_bin(lengths in prop::collection::vec((any::<u64>(), 0..64), 1..200)) {
             let lengths: Vec<u64> = lengths.into_iter().map(|(bits, shift)| bits >> shift).collect();
-            let bars = timing(lengths.clone()).histogram;
-            prop_assert_eq!(bars.iter().map(|bar| bar.count).sum::<u64>(), lengths.len() as u64);
-            for bar in bars {
-                let inside = lengths.iter().filter(|length| bar.lengths.contains(length));
-                prop_assert_eq!(inside.count() as u64, bar.count);
+            let bins = timing(lengths.clone()).histogram;
+            prop_assert_eq!(bins.iter().map(|bin| bin.count).sum::<u64>(), lengths.len() as u64);
+            for bin in bins {
+                let inside = lengths.iter().filter(|length| bin.lengths.contains(length));
+                prop_assert_eq!(inside.count() as u64, bin.count);
             }
         }
     }

@@ -75,7 +75,7 @@ impl Callers {
     }
 }
 
-/// The table takes its position from one end of a hash, and its tag from the other.
+/// hashbrown takes the bucket from the low bits of a hash, and its tag from the high ones.
 fn spread(half: u32) -> u64 {
     u64::from(half) << 32 | u64::from(half)
 }

@@ -4,16 +4,16 @@
 //! its leaf and the number of its callers: those stay in the processor's cache, and a sample costs
 //! one miss.
 
+mod batched_map;
 mod callers;
+mod list;
 mod numbering;
 mod sums;
-mod table;
-mod timeline;
 
 use self::callers::Callers;
+use self::list::SampleList;
 use self::numbering::Numbering;
 use self::sums::Sums;
-use self::timeline::Timeline;
 use crate::{
     CallersId, CommId, Detail, Frame, Interner, PackedFrame, Recording, Sample, Task, TaskId,
 };
@@ -25,15 +25,15 @@ pub struct Tally {
     tasks: Interner<Task>,
     /// One of these two stays empty.
     sums: Sums,
-    timeline: Timeline,
-    /// Empty, and kept for its room.
+    list: SampleList,
+    /// A reused scratch buffer.
     stack: Vec<PackedFrame>,
 }
 
 impl Tally {
     pub fn new(detail: &Detail) -> Self {
-        let (callers, tasks, sums, timeline, stack) = Default::default();
-        Self { detail: detail.clone(), callers, tasks, sums, timeline, stack }
+        let (callers, tasks, sums, list, stack) = Default::default();
+        Self { detail: detail.clone(), callers, tasks, sums, list, stack }
     }
 
     /// The id to give to a task's samples.
@@ -54,7 +54,7 @@ impl Tally {
         }
         sample.stack.callers = self.callers.intern(callers);
         if self.detail.timeline {
-            self.timeline.add(sample, leaf);
+            self.list.add(sample, leaf);
         } else {
             self.sums.add(sample, leaf);
         }
@@ -86,10 +86,9 @@ impl Tally {
             return;
         }
         let tasks = other.tasks.iter().map(|&task| self.tasks.intern(task).into());
-        let renewal =
-            IdRemap { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
-        self.sums.absorb(other.sums, &renewal);
-        self.timeline.absorb(other.timeline, &renewal);
+        let remap = IdRemap { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
+        self.sums.absorb(other.sums, &remap);
+        self.list.absorb(other.list, &remap);
     }
 
     /// Fills in a recording's frames, callers, tasks and samples.
@@ -98,7 +97,7 @@ impl Tally {
         let mut numbering = Numbering::new(frames);
         recording.tasks = self.tasks.into_values();
         recording.samples = if self.detail.timeline {
-            self.timeline.finish(&mut numbering, &recording.tasks)
+            self.list.finish(&mut numbering, &recording.tasks)
         } else {
             self.sums.finish(&mut numbering)
         };
@@ -120,7 +119,7 @@ impl IdRemap {
     }
 }
 
-/// Takes the items in no particular order, and frees their place as it goes.
+/// Takes the items in no particular order, and frees their memory as it goes.
 fn drain_all<T>(mut items: Vec<T>, mut take: impl FnMut(T)) {
     const PORTION: usize = 1 << 15;
     while !items.is_empty() {

@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use rayon::prelude::*;
 
-use super::table::{BATCH, Table};
+use super::batched_map::{BATCH, BatchedMap};
 use super::{IdRemap, Numbering, drain_all};
 use crate::query::Weight;
 use crate::{CallersId, EventId, PackedFrame, Sample, Stack, TaskId};
@@ -29,7 +29,7 @@ impl Hash for Key {
 #[derive(Default)]
 pub struct Sums {
     pending: Vec<(Key, Weight)>,
-    table: Table<Key, Weight>,
+    table: BatchedMap<Key, Weight>,
 }
 
 impl Sums {
@@ -61,9 +61,9 @@ impl Sums {
         self.table.into_entries()
     }
 
-    pub fn absorb(&mut self, other: Self, renewal: &IdRemap) {
+    pub fn absorb(&mut self, other: Self, remap: &IdRemap) {
         drain_all(other.into_entries(), |(key, weight)| {
-            let (task, callers) = renewal.of(key.task, key.callers);
+            let (task, callers) = remap.of(key.task, key.callers);
             self.push(Key { task, callers, ..key }, weight);
         });
     }

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use kernray_model::query::{CallTree, Key};
 
-use super::statistics::{Change, Judge, Moments, Verdict};
+use super::statistics::{Change, Confidence, Moments, Verdict};
 use super::subject::Labeller;
 use super::{Functions, Side, text};
-use crate::flame::svg::{self, Picture, Tile};
+use crate::flame::svg::{self, FlameGraph, Tile};
 use crate::flame::{Colour, Label};
 
 const GREW: Colour = Colour(0xf4796b);
@@ -32,22 +32,23 @@ impl Functions<'_> {
         let parts = |node: usize| -> [Moments; 2] { [totals[0][node], totals[1][node]] };
         let breadth =
             |node| parts(node).iter().zip(wholes).map(|(a, b)| a.share_of(b)).sum::<f64>();
-        let placed = svg::lay_out(&tree, |node| 100.0 * breadth(node) / breadth(0), Label::clone);
+        let rects = svg::lay_out(&tree, |node| 100.0 * breadth(node) / breadth(0), Label::clone);
 
-        let judge = Judge::of_rows(placed.len());
-        let weighed = placed.iter().map(|place| self.weigh(judge, parts(place.node), wholes));
+        let confidence = Confidence::bonferroni(rects.len());
+        let weighed =
+            rects.iter().map(|rect| self.estimate_change(confidence, parts(rect.node), wholes));
         let weighed: Vec<_> = weighed.collect();
         let largest = weighed.iter().map(|(_, change)| change.size.abs()).fold(0.0, f64::max);
-        let tiles = placed.iter().zip(weighed).map(|(place, (values, change))| {
+        let tiles = rects.iter().zip(weighed).map(|(rect, (values, change))| {
             let [before, after] = values.map(|value| text::value(value, self.unit()));
             let (Change { size, error }, verdict) = (change, change.verdict().name());
             let figures = format!("{before} to {after}: {size:+.2}% ±{error:.2}, {verdict}");
-            Tile { place, colour: colour(change, largest), figures }
+            Tile { rect, colour: colour(change, largest), figures }
         });
         let [before, after] = self.sides;
         let title = format!("{} → {}", before.name, after.name);
         let subtitle = after.profile.recording.events[after.event].name.clone();
-        Picture { title: &title, subtitle, legend: LEGEND.into(), tiles: tiles.collect() }
+        FlameGraph { title: &title, subtitle, legend: LEGEND.into(), tiles: tiles.collect() }
             .write(out)
     }
 }

@@ -4,8 +4,8 @@ use kernray_model::query::{Cost, Filter, Key, NodeKey, StackSum, attribute, sum_
 use kernray_model::{Interner, Sample};
 use rustc_hash::FxHashMap;
 
-use super::statistics::{Change, Judge, Moments};
-use super::subject::{Labeller, Subject};
+use super::statistics::{Change, Confidence, Moments};
+use super::subject::{Labeller, RowKey};
 use super::{Comparison, Measure, Row, Side, Sides};
 
 /// What to compare of two recordings' samples.
@@ -29,9 +29,10 @@ impl<'a> Functions<'a> {
         };
         let mut rows: Vec<_> = subjects.into_values().into_iter().zip((0..).map(parts)).collect();
         rows.retain(|(_, parts)| parts.iter().any(|part| part.samples > 0));
-        let (judge, wholes) = (Judge::of_rows(rows.len()), self.sides.map(Side::whole));
+        let (confidence, wholes) =
+            (Confidence::bonferroni(rows.len()), self.sides.map(Side::whole));
         let row = |(subject, parts): (_, [Moments; 2])| {
-            let (values, change) = self.weigh(judge, parts, wholes);
+            let (values, change) = self.estimate_change(confidence, parts, wholes);
             Row {
                 subject,
                 counts: parts.map(|part| part.samples),
@@ -45,12 +46,12 @@ impl<'a> Functions<'a> {
     }
 
     /// Of each subject on one side. It numbers the subjects that are new.
-    fn costs(&self, side: Side, subjects: &mut Interner<Subject>) -> Vec<Cost<Moments>> {
+    fn costs(&self, side: Side, subjects: &mut Interner<RowKey>) -> Vec<Cost<Moments>> {
         let (profile, selection) = (side.profile, self.filter.select(side.profile));
         let (labeller, mut known) = (Labeller::new(&self.sides, profile), FxHashMap::default());
         let classes = profile.names.inline_chains.map(|frame| {
-            let key = selection.has_site(frame).then(|| NodeKey::of_frame(frame, profile))?;
-            let number = || subjects.intern(Subject::of(&labeller.label(key), self.keys)) as u32;
+            let key = selection.has_frame(frame).then(|| NodeKey::of_frame(frame, profile))?;
+            let number = || subjects.intern(RowKey::of(&labeller.label(key), self.keys)) as u32;
             Some(*known.entry(key).or_insert_with(number))
         });
         let stacks = side.stacks(&[], selection.in_context(side.event));
@@ -63,14 +64,14 @@ impl<'a> Functions<'a> {
     }
 
     /// A part's value on each side, and the change.
-    pub(super) fn weigh(
+    pub(super) fn estimate_change(
         &self,
-        judge: Judge,
+        confidence: Confidence,
         parts: [Moments; 2],
         wholes: [Moments; 2],
     ) -> ([f64; 2], Change) {
-        let estimate = if self.absolute { Judge::amount } else { Judge::share };
-        let estimates = [0, 1].map(|side| estimate(judge, parts[side], wholes[side]));
+        let estimate = if self.absolute { Confidence::amount } else { Confidence::share };
+        let estimates = [0, 1].map(|side| estimate(confidence, parts[side], wholes[side]));
         let base = if self.absolute { wholes[0].sum.max(1.0) } else { 100.0 };
         (estimates.map(|it| it.value), Change::between(estimates).in_percent_of(base))
     }

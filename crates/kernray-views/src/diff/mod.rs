@@ -15,7 +15,7 @@ use kernray_model::{EventId, Note, Profile};
 
 pub use self::functions::Functions;
 use self::statistics::{Change, Verdict};
-use self::subject::Subject;
+use self::subject::RowKey;
 
 /// One of the two recordings.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ pub struct Comparison<'a> {
 }
 
 struct Row {
-    subject: Subject,
+    subject: RowKey,
     /// Of samples or spans.
     counts: [u64; 2],
     values: [Option<f64>; 2],

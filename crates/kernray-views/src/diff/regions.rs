@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kernray_model::Region;
 use kernray_model::query::{Filter, Key};
 
-use super::statistics::{Change, Judge};
-use super::{Comparison, Measure, Row, Sides, Subject};
+use super::statistics::{Change, Confidence};
+use super::{Comparison, Measure, Row, RowKey, Sides};
 
 /// A region and its spans' lengths, on each side that has it.
 type Timings<'a> = [Option<(&'a Region, Vec<u64>)>; 2];
@@ -25,7 +25,7 @@ impl<'a> Comparison<'a> {
             }
         }
 
-        let judge = Judge::of_rows(matched.len());
+        let confidence = Confidence::bonferroni(matched.len());
         let row = |((name, unit), sides): ((&String, _), Timings)| {
             let counts = sides.each_ref().map(|it| it.as_ref().map_or(0, |it| it.1.len() as u64));
             let tick = |region: &Region| region.nanoseconds(1.0).unwrap_or(1.0);
@@ -34,10 +34,10 @@ impl<'a> Comparison<'a> {
             let medians = sides.map(|side| {
                 let (region, mut lengths) = side?;
                 lengths.sort_unstable();
-                Some(judge.median(&lengths).scaled(tick(region)))
+                Some(confidence.median(&lengths).scaled(tick(region)))
             });
             Row {
-                subject: Subject { name: Some(Ok(name.clone())), ..Subject::default() },
+                subject: RowKey { name: Some(Ok(name.clone())), ..RowKey::default() },
                 counts,
                 values: medians.map(|median| Some(median?.value)),
                 unit,

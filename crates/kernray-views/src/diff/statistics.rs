@@ -9,9 +9,9 @@ use kernray_model::Sample;
 use kernray_model::query::median;
 
 /// How often a whole comparison of two recordings of the same thing may find any change.
-pub const FALSE_ALARMS: f64 = 0.05;
+pub const FAMILY_WISE_ERROR_RATE: f64 = 0.05;
 
-/// Samples, with what it takes to know how unequal their weights are.
+/// The count of samples, and the sum and the sum of squares of their weights.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moments {
     pub samples: u64,
@@ -30,8 +30,8 @@ impl Moments {
         if whole.sum > 0.0 { (self.sum / whole.sum).min(1.0) } else { 0.0 }
     }
 
-    /// The weight of the sample that a typical moment of the recording fell to.
-    fn grain(self) -> f64 {
+    /// The mean of the weights, each weighted by itself.
+    fn weighted_mean(self) -> f64 {
         if self.sum > 0.0 { self.squares / self.sum } else { 0.0 }
     }
 }
@@ -51,63 +51,64 @@ pub struct Estimate {
     high: f64,
 }
 
-/// Makes estimates so wide that all of a comparison's rows together keep to [`FALSE_ALARMS`].
+/// Makes confidence intervals, all of which together keep to [`FAMILY_WISE_ERROR_RATE`].
 #[derive(Clone, Copy)]
-pub struct Judge {
-    /// Each end of an interval is wrong with a chance of at most e to the minus this.
-    surprise: f64,
+pub struct Confidence {
+    /// The negative logarithm of the chance that one end of an interval is wrong.
+    threshold: f64,
 }
 
-impl Judge {
-    pub fn of_rows(rows: usize) -> Self {
-        Self { surprise: (2.0 * rows.max(1) as f64 / FALSE_ALARMS).ln() }
+impl Confidence {
+    pub fn bonferroni(rows: usize) -> Self {
+        Self { threshold: (2.0 * rows.max(1) as f64 / FAMILY_WISE_ERROR_RATE).ln() }
     }
 
     /// In percent.
     pub fn share(self, part: Moments, whole: Moments) -> Estimate {
         let share = part.share_of(whole);
         let rest = (whole.squares - part.squares).max(0.0);
-        let grain = (1.0 - share) * part.grain() + share * rest / (whole.sum - part.sum).max(1.0);
-        // So many samples of equal weight would be as uncertain.
-        let samples = whole.sum / grain.max(whole.grain()).max(f64::MIN_POSITIVE);
-        let bound = |limit| self.furthest(share, limit, |p| samples * divergence(share, p));
+        let weight =
+            (1.0 - share) * part.weighted_mean() + share * rest / (whole.sum - part.sum).max(1.0);
+        // The effective sample size, and at most Kish's.
+        let samples = whole.sum / weight.max(whole.weighted_mean()).max(f64::MIN_POSITIVE);
+        let bound = |limit| self.furthest(share, limit, |p| samples * bernoulli_kl(share, p));
         Estimate { value: share, low: bound(0.0), high: bound(1.0) }.scaled(100.0)
     }
 
-    /// In the unit of the periods.
+    /// In the unit of the periods, taking the count to be Poisson.
     pub fn amount(self, part: Moments, whole: Moments) -> Estimate {
-        let grain = part.grain().max(whole.grain()).max(1.0);
-        let count = part.sum / grain;
-        let surprise = |mean: f64| mean - count + entropy(count, mean);
-        let bound = |limit| grain * self.furthest(count, limit, surprise);
-        Estimate { value: part.sum, low: bound(0.0), high: bound(4.0 * (count + self.surprise)) }
+        let weight = part.weighted_mean().max(whole.weighted_mean()).max(1.0);
+        let count = part.sum / weight;
+        let exponent = |mean: f64| mean - count + relative_entropy(count, mean);
+        let bound = |limit| weight * self.furthest(count, limit, exponent);
+        Estimate { value: part.sum, low: bound(0.0), high: bound(4.0 * (count + self.threshold)) }
     }
 
     /// `lengths` are in order, and not empty. Too few of them leave the median unbounded.
     pub fn median(self, lengths: &[u64]) -> Estimate {
-        let (median, interval) = median(lengths, (-self.surprise).exp());
+        let (median, interval) = median(lengths, (-self.threshold).exp());
         let ends = interval.map(|it| (*it.start() as f64, *it.end() as f64));
         let (low, high) = ends.unwrap_or((0.0, f64::INFINITY));
         Estimate { value: median as f64, low, high }
     }
 
-    /// The last point on the way to `limit` that is not too surprising, by bisection.
-    fn furthest(self, mut inside: f64, mut limit: f64, surprise: impl Fn(f64) -> f64) -> f64 {
+    /// Bisects for where, on the way to `limit`, the Chernoff exponent reaches the threshold.
+    fn furthest(self, mut inside: f64, mut limit: f64, exponent: impl Fn(f64) -> f64) -> f64 {
         for _ in 0..40 {
             let middle = inside.midpoint(limit);
-            *(if surprise(middle) <= self.surprise { &mut inside } else { &mut limit }) = middle;
+            *(if exponent(middle) <= self.threshold { &mut inside } else { &mut limit }) = middle;
         }
         limit
     }
 }
 
-fn entropy(seen: f64, expected: f64) -> f64 {
+fn relative_entropy(seen: f64, expected: f64) -> f64 {
     if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 }
 }
 
-/// Kullback and Leibler's, between two coins.
-fn divergence(seen: f64, expected: f64) -> f64 {
-    entropy(seen, expected) + entropy(1.0 - seen, 1.0 - expected)
+/// The Kullback-Leibler divergence between two Bernoulli distributions.
+fn bernoulli_kl(seen: f64, expected: f64) -> f64 {
+    relative_entropy(seen, expected) + relative_entropy(1.0 - seen, 1.0 - expected)
 }
 
 impl Estimate {
@@ -134,7 +135,7 @@ pub enum Verdict {
 }
 
 impl Change {
-    /// The two errors that face each other add as independent errors do.
+    /// The errors on the sides that face each other add in quadrature.
     pub fn between([before, after]: [Estimate; 2]) -> Self {
         let size = after.value - before.value;
         let (lower, upper) = if size < 0.0 { (after, before) } else { (before, after) };

@@ -10,14 +10,14 @@ use crate::label::unnamed;
 
 /// What a row is about. The parts that rows are not grouped by are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Subject {
+pub struct RowKey {
     /// Of a function or a region.
     pub name: Option<Result<String, Reason>>,
     pub object: Option<String>,
     pub machine: Option<String>,
 }
 
-impl Subject {
+impl RowKey {
     pub fn of(label: &Label, keys: &[Key]) -> Self {
         let name = || label.reason.map_or_else(|| Ok(label.name.clone()), Err);
         Self {

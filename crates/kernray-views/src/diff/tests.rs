@@ -4,7 +4,7 @@ use fastrand::Rng;
 use kernray_model::query::Filter;
 use kernray_model::{Region, Sample, Span};
 
-use super::statistics::FALSE_ALARMS;
+use super::statistics::FAMILY_WISE_ERROR_RATE;
 use super::*;
 use crate::fixture;
 
@@ -83,11 +83,11 @@ fn two_recordings_of_the_same_thing_seldom_differ() {
         let alarms = rate(|rng| {
             !in_functions(&sizes.map(|size| draw(rng, size, period, 1.0)), absolute).is_empty()
         });
-        assert!(alarms <= FALSE_ALARMS, "{alarms} for {sizes:?}");
+        assert!(alarms <= FAMILY_WISE_ERROR_RATE, "{alarms} for {sizes:?}");
     }
     for sizes in [[3, 3], [12, 400], [400, 400]] {
         let alarms = rate(|rng| !in_regions(&sizes.map(|size| time(rng, size, 1000))).is_empty());
-        assert!(alarms <= FALSE_ALARMS, "{alarms} for {sizes:?}");
+        assert!(alarms <= FAMILY_WISE_ERROR_RATE, "{alarms} for {sizes:?}");
     }
 }
 

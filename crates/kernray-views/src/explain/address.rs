@@ -7,12 +7,12 @@ use kernray_model::{
 };
 use serde_json::{Value, json};
 
-use super::provenance::{self, Sheet};
+use super::provenance::{self, FieldWriter};
 use crate::text::{Look, Tone, escaped};
 use crate::{label, notes};
 
 /// One thing that an address may be: a frame that was resolved for the purpose.
-pub struct Probe {
+pub struct Interpretation {
     pub frame: FrameId,
     pub mapping: Option<Mapping>,
 }
@@ -20,75 +20,88 @@ pub struct Probe {
 pub struct Derivation<'a> {
     pub profile: &'a Profile,
     pub address: RuntimeAddress,
-    pub probes: &'a [Probe],
+    pub interpretations: &'a [Interpretation],
 }
 
 impl Derivation<'_> {
     pub fn write_text(&self, out: &mut dyn Write, verbose: bool, look: Look) -> io::Result<()> {
-        for probe in self.probes {
-            self.write_probe(&mut Sheet { out, look, verbose }, probe)?;
+        for it in self.interpretations {
+            self.write_interpretation(&mut FieldWriter { out, look, verbose }, it)?;
         }
         // The notes are about the whole recording; only those on the same fault can help here.
-        let reason = |probe: &Probe| self.profile.names.leaf(probe.frame).function.err();
-        let codes: Vec<_> = self.probes.iter().filter_map(reason).map(Reason::code).collect();
+        let reason = |it: &Interpretation| self.profile.names.leaf(it.frame).function.err();
+        let codes: Vec<_> =
+            self.interpretations.iter().filter_map(reason).map(Reason::code).collect();
         let mut notes = self.profile.notes();
         notes.retain(|note| codes.contains(&note.code));
         notes::write_top(out, &notes, look)
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let places = self.probes.iter().map(|probe| self.probe_json(probe)).collect();
+        let places = self.interpretations.iter().map(|it| self.json(it)).collect();
         let body = [("address", json!(self.address.to_string())), ("places", places)];
         crate::json::write_about(out, self.profile, body)
     }
 
-    fn write_probe(&self, sheet: &mut Sheet, probe: &Probe) -> io::Result<()> {
+    fn write_interpretation(
+        &self,
+        fields: &mut FieldWriter,
+        it: &Interpretation,
+    ) -> io::Result<()> {
         let Profile { recording, names } = self.profile;
-        let (frame, leaf) = (recording.frames[probe.frame], names.leaf(probe.frame));
+        let (frame, leaf) = (recording.frames[it.frame], names.leaf(it.frame));
         let (role, object) = (recording.machines[frame.machine].role, &names.objects[leaf.object]);
         let heading = format!("{} on {role}, in {}", self.address, escaped(&object.name));
-        writeln!(sheet.out, "{}", sheet.look.paint(Tone::Strong, &heading))?;
+        writeln!(fields.out, "{}", fields.look.paint(Tone::Strong, &heading))?;
 
-        if let Some(Mapping { range, pid, .. }) = &probe.mapping {
+        if let Some(Mapping { range, pid, .. }) = &it.mapping {
             let whose = pid.map_or("the kernel".into(), |pid| format!("process {pid}"));
             let mapping = format!("{} to {} in {whose}", range.start, range.end);
-            sheet.field("mapping", Tone::Faint, &mapping)?;
+            fields.field("mapping", Tone::Faint, &mapping)?;
         }
         if let Location::File(_, offset) = frame.location {
-            sheet.field("file offset", Tone::Faint, &offset.to_string())?;
+            fields.field("file offset", Tone::Faint, &offset.to_string())?;
         }
-        sheet.provenance(object)?;
-        if let Some(address) = self.link_address(probe) {
-            sheet.field("linked at", Tone::Faint, &address.to_string())?;
+        fields.provenance(object)?;
+        if let Some(address) = self.link_address(it) {
+            fields.field("linked at", Tone::Faint, &address.to_string())?;
         }
-        for site in names.symbolized(probe.frame) {
-            self.write_site(sheet, site, names.offset(probe.frame))?;
+        for symbolized in names.symbolized(it.frame) {
+            self.write_frame(fields, symbolized, names.offset(it.frame))?;
         }
-        writeln!(sheet.out)
+        writeln!(fields.out)
     }
 
-    fn write_site(&self, sheet: &mut Sheet, site: &SymbolizedFrame, offset: u64) -> io::Result<()> {
-        let function = match site.function {
+    fn write_frame(
+        &self,
+        fields: &mut FieldWriter,
+        symbolized: &SymbolizedFrame,
+        offset: u64,
+    ) -> io::Result<()> {
+        let function = match symbolized.function {
             Ok(id) => &self.profile.names.functions[id],
-            Err(reason) => return sheet.field("unnamed", Tone::Doubtful, reason.code()),
+            Err(reason) => return fields.field("unnamed", Tone::Doubtful, reason.code()),
         };
         if function.inlined {
-            sheet.field("inlined", Tone::Strong, &function.name)?;
+            fields.field("inlined", Tone::Strong, &function.name)?;
         } else {
-            sheet.field("function", Tone::Strong, &format!("{}+{offset:#x}", function.name))?;
+            fields.field("function", Tone::Strong, &format!("{}+{offset:#x}", function.name))?;
         }
         if !function.aliases.is_empty() {
-            sheet.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
+            fields.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
         }
-        site.line.iter().try_for_each(|line| sheet.field("  line", Tone::Faint, &label::line(line)))
+        symbolized
+            .line
+            .iter()
+            .try_for_each(|line| fields.field("  line", Tone::Faint, &label::line(line)))
     }
 
-    fn probe_json(&self, probe: &Probe) -> Value {
+    fn json(&self, it: &Interpretation) -> Value {
         let Profile { recording, names } = self.profile;
-        let (frame, leaf) = (recording.frames[probe.frame], names.leaf(probe.frame));
+        let (frame, leaf) = (recording.frames[it.frame], names.leaf(it.frame));
         let object = &names.objects[leaf.object];
         let function = leaf.function.ok().map(|id| &names.functions[id]);
-        let mapping = probe.mapping.as_ref().map(|Mapping { range, pid, .. }| {
+        let mapping = it.mapping.as_ref().map(|Mapping { range, pid, .. }| {
             json!({ "start": range.start.to_string(), "end": range.end.to_string(), "pid": pid })
         });
         let file_offset = match frame.location {
@@ -100,9 +113,9 @@ impl Derivation<'_> {
             "dso": object.name,
             "mapping": mapping,
             "file_offset": file_offset,
-            "link_address": self.link_address(probe).map(|address| address.to_string()),
+            "link_address": self.link_address(it).map(|address| address.to_string()),
             "sym": function.map(|function| &function.name),
-            "offset": function.map(|_| names.offset(probe.frame)),
+            "offset": function.map(|_| names.offset(it.frame)),
             "aliases": function.map_or(&[][..], |function| &function.aliases),
             "file": leaf.line.as_ref().map(|line| &*line.file),
             "line": leaf.line.as_ref().map(|line| line.number),
@@ -112,12 +125,12 @@ impl Derivation<'_> {
         value
     }
 
-    fn link_address(&self, probe: &Probe) -> Option<LinkAddress> {
+    fn link_address(&self, it: &Interpretation) -> Option<LinkAddress> {
         let names = &self.profile.names;
-        let real = names.symbolized(probe.frame).last()?;
+        let real = names.symbolized(it.frame).last()?;
         match real.function {
             Ok(id) => Some(LinkAddress(
-                names.functions[id].address.0.wrapping_add(names.offset(probe.frame)),
+                names.functions[id].address.0.wrapping_add(names.offset(it.frame)),
             )),
             Err(_) => Some(names.objects[real.object].source()?.1.shift?.undo(self.address)),
         }

@@ -2,13 +2,13 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Explanation, Standing, provenance, stake};
+use super::{Coverage, Explanation, provenance, unnamed_and_all};
 use crate::json;
 
 impl Explanation<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let machines = self.machines.iter().map(|(machine, objects)| {
-            let (unnamed, samples) = stake(objects);
+            let (unnamed, samples) = unnamed_and_all(objects);
             json!({
                 "machine": machine.role.to_string(),
                 "samples": samples,
@@ -20,14 +20,14 @@ impl Explanation<'_> {
     }
 }
 
-fn object(standing: &Standing) -> Value {
-    let reasons = standing.unnamed.iter().map(|(reason, &samples)| (reason.code(), samples));
+fn object(coverage: &Coverage) -> Value {
+    let reasons = coverage.unnamed.iter().map(|(reason, &samples)| (reason.code(), samples));
     let mut value = json!({
-        "dso": standing.object.name,
-        "samples": standing.samples,
-        "unnamed": standing.unnamed_samples(),
+        "dso": coverage.object.name,
+        "samples": coverage.samples,
+        "unnamed": coverage.unnamed_samples(),
         "reasons": reasons.collect::<Value>(),
     });
-    provenance::add_json(&mut value, standing.object);
+    provenance::add_json(&mut value, coverage.object);
     value
 }

@@ -14,34 +14,34 @@ use std::collections::BTreeMap;
 use kernray_model::query::Filter;
 use kernray_model::{Machine, Object, Profile, Reason};
 
-pub use address::{Derivation, Probe};
+pub use address::{Derivation, Interpretation};
 pub use row::write_row;
 
 /// The account of a whole recording.
 pub struct Explanation<'a> {
     profile: &'a Profile,
-    /// Most at stake first, as are each one's objects.
-    machines: Vec<(&'a Machine, Vec<Standing<'a>>)>,
+    /// Most unnamed samples first, as are each one's objects.
+    machines: Vec<(&'a Machine, Vec<Coverage<'a>>)>,
 }
 
-/// How one object's samples fared.
-struct Standing<'a> {
+/// How many of one object's samples have names.
+struct Coverage<'a> {
     object: &'a Object,
     samples: u64,
     /// Has an entry, perhaps of 0, for every reason that some frame in the object has.
     unnamed: BTreeMap<Reason, u64>,
 }
 
-impl Standing<'_> {
+impl Coverage<'_> {
     fn unnamed_samples(&self) -> u64 {
         self.unnamed.values().sum()
     }
 }
 
 /// How many samples have no name, and how many there are.
-fn stake(objects: &[Standing]) -> (u64, u64) {
-    let sum = |of: fn(&Standing) -> u64| objects.iter().map(of).sum();
-    (sum(|standing| standing.unnamed_samples()), sum(|standing| standing.samples))
+fn unnamed_and_all(objects: &[Coverage]) -> (u64, u64) {
+    let sum = |of: fn(&Coverage) -> u64| objects.iter().map(of).sum();
+    (sum(|coverage| coverage.unnamed_samples()), sum(|coverage| coverage.samples))
 }
 
 impl<'a> Explanation<'a> {
@@ -49,30 +49,30 @@ impl<'a> Explanation<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
         let Profile { recording, names } = profile;
         let selection = filter.select(profile);
-        let mut standings = BTreeMap::new();
+        let mut coverages = BTreeMap::new();
         // Unlike in `samples_by_frame`, idle samples count.
         let mut by_frame = vec![0; recording.frames.len()];
         recording.samples.iter().for_each(|it| by_frame[it.stack.leaf.index()] += it.count);
-        let spots = names.by_inline_chain(&by_frame);
-        for (site, samples) in spots.filter(|(site, _)| selection.has_site(site)) {
-            let object = &names.objects[site.object];
-            let fresh = Standing { object, samples: 0, unnamed: BTreeMap::new() };
-            let standing = standings.entry(site.object).or_insert(fresh);
-            standing.samples += samples;
-            if let Err(reason) = site.function {
-                *standing.unnamed.entry(reason).or_default() += samples;
+        let chains = names.by_inline_chain(&by_frame);
+        for (frame, samples) in chains.filter(|(frame, _)| selection.has_frame(frame)) {
+            let object = &names.objects[frame.object];
+            let fresh = Coverage { object, samples: 0, unnamed: BTreeMap::new() };
+            let coverage = coverages.entry(frame.object).or_insert(fresh);
+            coverage.samples += samples;
+            if let Err(reason) = frame.function {
+                *coverage.unnamed.entry(reason).or_default() += samples;
             }
         }
-        let mut standings: Vec<_> = standings.into_values().collect();
-        standings.sort_by_key(|s| {
+        let mut coverages: Vec<_> = coverages.into_values().collect();
+        coverages.sort_by_key(|s| {
             (Reverse((s.unnamed_samples(), s.samples)), &s.object.name, &s.object.path)
         });
         let mut machines: Vec<_> = recording.machines.iter().map(|m| (m, Vec::new())).collect();
-        for standing in standings {
-            machines[standing.object.machine.index()].1.push(standing);
+        for coverage in coverages {
+            machines[coverage.object.machine.index()].1.push(coverage);
         }
         machines.retain(|(_, objects)| !objects.is_empty());
-        machines.sort_by_key(|(_, objects)| Reverse(stake(objects)));
+        machines.sort_by_key(|(_, objects)| Reverse(unnamed_and_all(objects)));
         Self { profile, machines }
     }
 }

@@ -8,17 +8,17 @@ use serde_json::{Value, json};
 use crate::json;
 use crate::text::{Look, Tone, escaped};
 
-/// How many of the places that held nothing are listed, unless all are asked for.
-const FEW_PLACES: usize = 3;
+/// How many of the paths with no file are listed, unless all are asked for.
+const FEW_PATHS: usize = 3;
 
 /// Titled lines under a heading.
-pub struct Sheet<'a> {
+pub struct FieldWriter<'a> {
     pub out: &'a mut dyn Write,
     pub look: Look,
     pub verbose: bool,
 }
 
-impl Sheet<'_> {
+impl FieldWriter<'_> {
     pub fn field(&mut self, title: &str, tone: Tone, value: &str) -> io::Result<()> {
         let title = format!("{title:11}");
         writeln!(self.out, "    {} {}", self.look.paint(tone, &title), escaped(value))
@@ -35,7 +35,7 @@ impl Sheet<'_> {
 
         let missing = object.trials.iter().filter(|t| matches!(t.outcome, Outcome::Missing));
         let missing: Vec<_> = missing.map(|trial| trial.path.to_string_lossy()).collect();
-        let shown = if self.verbose { missing.len() } else { missing.len().min(FEW_PLACES) };
+        let shown = if self.verbose { missing.len() } else { missing.len().min(FEW_PATHS) };
         for (index, path) in missing[..shown].iter().enumerate() {
             self.field(if index == 0 { "looked in" } else { "" }, Tone::Faint, path)?;
         }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use kernray_model::{FunctionId, Note, ObjectId, Profile, Reason};
 
-use super::provenance::Sheet;
+use super::provenance::FieldWriter;
 use crate::notes;
 use crate::text::{Look, Tone, escaped};
 
@@ -32,20 +32,20 @@ pub fn write_row(
     let heading =
         format!("{} on {}", escaped(&object.name), recording.machines[object.machine].role);
     writeln!(out, "{}", look.paint(Tone::Strong, &heading))?;
-    let mut sheet = Sheet { out, look, verbose: true };
+    let mut fields = FieldWriter { out, look, verbose: true };
     match function.map(|function| function.map(|id| &names.functions[id])) {
         Some(Ok(function)) if function.inlined => {
-            sheet.field("inlined", Tone::Strong, &function.name)?
+            fields.field("inlined", Tone::Strong, &function.name)?
         }
         Some(Ok(function)) => {
-            sheet.field("function", Tone::Strong, &function.name)?;
-            sheet.field("  linked at", Tone::Faint, &function.address.to_string())?;
+            fields.field("function", Tone::Strong, &function.name)?;
+            fields.field("  linked at", Tone::Faint, &function.address.to_string())?;
             if !function.aliases.is_empty() {
-                sheet.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
+                fields.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
             }
         }
-        Some(Err(reason)) => sheet.field("unnamed", Tone::Doubtful, reason.code())?,
+        Some(Err(reason)) => fields.field("unnamed", Tone::Doubtful, reason.code())?,
         None => {}
     }
-    sheet.provenance(object)
+    fields.provenance(object)
 }

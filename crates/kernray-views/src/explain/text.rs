@@ -3,29 +3,29 @@ use std::io::{self, Write};
 use kernray_model::words::{counted, grouped};
 use kernray_model::{Outcome, Trust};
 
-use super::provenance::Sheet;
-use super::{Explanation, Standing, stake};
+use super::provenance::FieldWriter;
+use super::{Coverage, Explanation, unnamed_and_all};
 use crate::notes;
 use crate::text::{Look, Tone, escaped, width};
 
 impl Explanation<'_> {
-    /// Unless `verbose`, an object with nothing at stake gets one line.
+    /// Unless `verbose`, an object whose samples all have verified names gets one line.
     pub fn write_text(&self, out: &mut dyn Write, verbose: bool, look: Look) -> io::Result<()> {
         for (machine, objects) in &self.machines {
-            let (unnamed, samples) = stake(objects);
+            let (unnamed, samples) = unnamed_and_all(objects);
             let arch = machine.arch.map_or(String::new(), |arch| format!(" ({arch})"));
             let role = escaped(&machine.to_string()).into_owned();
             writeln!(
                 out,
                 "{}{arch}: {}\n",
                 look.paint(Tone::Strong, &role),
-                fate(samples, unnamed)
+                summary(samples, unnamed)
             )?;
 
             let (full, brief): (Vec<_>, Vec<_>) =
-                objects.iter().partition(|standing| verbose || !standing.is_settled());
-            for standing in full {
-                standing.write_in_full(&mut Sheet { out, look, verbose })?;
+                objects.iter().partition(|coverage| verbose || !coverage.needs_no_details());
+            for coverage in full {
+                coverage.write_in_full(&mut FieldWriter { out, look, verbose })?;
             }
             write_briefly(out, &brief, look)?;
         }
@@ -38,9 +38,9 @@ impl Explanation<'_> {
     }
 }
 
-impl Standing<'_> {
+impl Coverage<'_> {
     /// Whether its details would tell the user nothing that they need.
-    fn is_settled(&self) -> bool {
+    fn needs_no_details(&self) -> bool {
         let trials = &self.object.trials;
         let is_verified = self.object.source().is_some_and(|(_, s)| s.trust == Trust::Verified);
         let overruled_user =
@@ -48,27 +48,27 @@ impl Standing<'_> {
         self.samples == 0 || (is_verified && self.unnamed_samples() == 0 && !overruled_user)
     }
 
-    fn write_in_full(&self, sheet: &mut Sheet) -> io::Result<()> {
+    fn write_in_full(&self, fields: &mut FieldWriter) -> io::Result<()> {
         let name = escaped(&self.object.name);
-        let name = sheet.look.paint(Tone::Strong, &name);
-        writeln!(sheet.out, "  {name}: {}", fate(self.samples, self.unnamed_samples()))?;
+        let name = fields.look.paint(Tone::Strong, &name);
+        writeln!(fields.out, "  {name}: {}", summary(self.samples, self.unnamed_samples()))?;
         for (reason, &samples) in &self.unnamed {
             let whose = if samples == 0 { "callers".into() } else { counted(samples, "sample") };
-            sheet.field("unnamed", Tone::Doubtful, &format!("{whose}: {}", reason.code()))?;
+            fields.field("unnamed", Tone::Doubtful, &format!("{whose}: {}", reason.code()))?;
         }
-        sheet.provenance(self.object)?;
-        writeln!(sheet.out)
+        fields.provenance(self.object)?;
+        writeln!(fields.out)
     }
 }
 
-fn write_briefly(out: &mut dyn Write, objects: &[&Standing], look: Look) -> io::Result<()> {
-    let heading = |standing: &&Standing| {
-        format!("{}: {}", escaped(&standing.object.name), fate(standing.samples, 0))
+fn write_briefly(out: &mut dyn Write, objects: &[&Coverage], look: Look) -> io::Result<()> {
+    let heading = |coverage: &&Coverage| {
+        format!("{}: {}", escaped(&coverage.object.name), summary(coverage.samples, 0))
     };
     let headings: Vec<_> = objects.iter().map(heading).collect();
     let Some(widest) = headings.iter().map(|heading| width(heading)).max() else { return Ok(()) };
-    for (heading, standing) in headings.iter().zip(objects) {
-        let (word, tone, rest) = match (standing.object.source(), standing.unnamed.keys().next()) {
+    for (heading, coverage) in headings.iter().zip(objects) {
+        let (word, tone, rest) = match (coverage.object.source(), coverage.unnamed.keys().next()) {
             (Some((trial, source)), _) => {
                 let rest = format!("{} ({})", trial.path.display(), source.kind);
                 (source.trust.name(), Tone::of_trust(source.trust), rest)
@@ -82,7 +82,7 @@ fn write_briefly(out: &mut dyn Write, objects: &[&Standing], look: Look) -> io::
     writeln!(out)
 }
 
-fn fate(samples: u64, unnamed: u64) -> String {
+fn summary(samples: u64, unnamed: u64) -> String {
     let all = counted(samples, "sample");
     match unnamed {
         _ if samples == 0 => "only as a caller".into(),

@@ -24,10 +24,10 @@ impl Strings {
 }
 
 /// These formats have their own ways to mark an inlined function.
-fn function_name(names: &Names, site: &SymbolizedFrame) -> String {
-    match site.function {
+fn function_name(names: &Names, frame: &SymbolizedFrame) -> String {
+    match frame.function {
         Ok(id) => names.functions[id].name.clone(),
-        Err(_) => label::function_alone(names, site.object, site.function),
+        Err(_) => label::function_alone(names, frame.object, frame.function),
     }
 }
 
@@ -51,11 +51,11 @@ fn push_thousandths(text: &mut Vec<u8>, number: u64) {
     let fraction = number % 1000;
     if fraction != 0 {
         text.push(b'.');
-        text.extend([100, 10, 1].map(|place| b'0' + (fraction / place % 10) as u8));
+        text.extend([100, 10, 1].map(|unit| b'0' + (fraction / unit % 10) as u8));
     }
 }
 
-/// Seven bits at a time, lowest first, as in Protocol Buffers, Thrift and Parquet.
+/// Unsigned LEB128, as in Protocol Buffers, Thrift and Parquet.
 pub(crate) fn push_varint(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

@@ -12,7 +12,7 @@ use kernray_model::{EventId, Profile};
 
 pub(crate) use self::colour::Colour;
 pub(crate) use self::label::{LEGEND, Label};
-use self::svg::{Picture, Tile};
+use self::svg::{FlameGraph, Tile};
 
 /// One event's flame graph, coloured by the kind of code.
 pub fn write_svg(
@@ -28,17 +28,16 @@ pub fn write_svg(
     let totals = tree.totals(leaves);
     let share = |node: usize| totals[node].percent_of(totals[0]);
 
-    let placed = svg::lay_out(&tree, share, |&key| Label::of(key, profile));
-    let is_drawn =
-        |&index: &usize| placed.iter().any(|place| place.label.category as usize == index);
+    let rects = svg::lay_out(&tree, share, |&key| Label::of(key, profile));
+    let is_drawn = |&index: &usize| rects.iter().any(|rect| rect.label.category as usize == index);
     let legend = (0..Category::Group as usize).filter(is_drawn).map(|index| LEGEND[index]);
-    let tiles = placed.iter().map(|place| Tile {
-        place,
-        colour: place.label.colour(),
-        figures: format!("{}, {:.2}%", counted(totals[place.node].samples, "sample"), place.width),
+    let tiles = rects.iter().map(|rect| Tile {
+        rect,
+        colour: rect.label.colour(),
+        figures: format!("{}, {:.2}%", counted(totals[rect.node].samples, "sample"), rect.width),
     });
     let amount = counted(totals[0].samples, "sample");
     let name = recording.events.get(event.index()).map(|event| &event.name);
     let subtitle = name.map(|name| format!("{name}: {amount}")).unwrap_or(amount);
-    Picture { title, subtitle, legend: legend.collect(), tiles: tiles.collect() }.write(out)
+    FlameGraph { title, subtitle, legend: legend.collect(), tiles: tiles.collect() }.write(out)
 }

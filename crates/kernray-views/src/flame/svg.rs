@@ -34,13 +34,13 @@ pub struct Rect {
 }
 
 pub struct Tile<'a> {
-    pub place: &'a Rect,
+    pub rect: &'a Rect,
     pub colour: Colour,
     /// The last line of its tooltip.
     pub figures: String,
 }
 
-pub struct Picture<'a> {
+pub struct FlameGraph<'a> {
     pub title: &'a str,
     pub subtitle: String,
     /// Titles with their colours.
@@ -57,27 +57,27 @@ pub fn lay_out<L: Hash + Eq>(
     let mut children = FxHashMap::<Option<usize>, Vec<Rect>>::default();
     for node in tree.nodes().filter(|&node| width(node) >= NARROWEST) {
         let label = label(tree.label(node));
-        let place = Rect { node, label, width: width(node), left: 0.0, depth: 0 };
-        children.entry(tree.parent(node)).or_default().push(place);
+        let rect = Rect { node, label, width: width(node), left: 0.0, depth: 0 };
+        children.entry(tree.parent(node)).or_default().push(rect);
     }
-    let mut placed = children.remove(&None).unwrap_or_default();
+    let mut rects = children.remove(&None).unwrap_or_default();
     let mut next = 0;
-    while let Some(&Rect { node, mut left, depth, .. }) = placed.get(next) {
+    while let Some(&Rect { node, mut left, depth, .. }) = rects.get(next) {
         let mut siblings = children.remove(&Some(node)).unwrap_or_default();
         siblings.sort_by(|a, b| a.label.cmp(&b.label).then(a.width.total_cmp(&b.width)));
         for sibling in siblings {
             let right = left + sibling.width;
-            placed.push(Rect { left, depth: depth + 1, ..sibling });
+            rects.push(Rect { left, depth: depth + 1, ..sibling });
             left = right;
         }
         next += 1;
     }
-    placed
+    rects
 }
 
-impl Picture<'_> {
+impl FlameGraph<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let rows = self.tiles.iter().map(|tile| tile.place.depth + 1).max().unwrap_or(0);
+        let rows = self.tiles.iter().map(|tile| tile.rect.depth + 1).max().unwrap_or(0);
         let height = HEAD + rows * ROW + FOOT;
         let (title, subtitle) = (markup(self.title), markup(&self.subtitle));
         writeln!(
@@ -103,7 +103,7 @@ impl Picture<'_> {
 impl Tile<'_> {
     /// An `svg` element clips its name, however wide the picture is shown.
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Self { place: Rect { label, width, left, depth, .. }, colour, figures } = self;
+        let Self { rect: Rect { label, width, left, depth, .. }, colour, figures } = self;
         let (top, name) = (depth * ROW, markup(&label.name));
         write!(out, r#"<svg x="{left:.4}%" y="{top}" width="{width:.4}%" height="{ROW}">"#)?;
         writeln!(out, "<title>{name}")?;
@@ -146,10 +146,10 @@ mod tests {
         let leaves = tree.insert(&profile, filter.select(&profile).stacks(EventId(0)), |key| key);
         let totals = tree.totals(leaves);
         let share = |node: usize| totals[node].percent_of(totals[0]);
-        let placed = lay_out(&tree, share, |&key| Label::of(key, &profile));
+        let rects = lay_out(&tree, share, |&key| Label::of(key, &profile));
         let describe =
             |p: &Rect| format!("{} {} {:.0}+{:.0}", p.depth, p.label.name, p.left, p.width);
-        placed.iter().skip(2).map(describe).collect()
+        rects.iter().skip(2).map(describe).collect()
     }
 
     #[test]

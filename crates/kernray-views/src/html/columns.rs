@@ -19,8 +19,8 @@ impl Columns {
         self.count - 1
     }
 
-    /// For numbers that never fall: each is written as its distance from the one before.
-    pub fn push_rising(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
+    /// Delta-encodes numbers that never fall.
+    pub fn push_deltas(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
         let mut last = 0;
         self.push(numbers.map(|number| number - std::mem::replace(&mut last, number)))
     }

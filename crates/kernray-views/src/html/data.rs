@@ -39,7 +39,7 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     // A leaf is a node with a source line. Line 0 stands for none.
     let (mut leaves, mut lines) = (Interner::default(), Interner::default());
     let mut leaf_of = FxHashMap::default();
-    let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Cell>>>::new();
+    let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Bucket>>>::new();
     for (sample, &(node, ())) in samples.iter().zip(&nodes) {
         let frame = sample.stack.leaf;
         let leaf = *leaf_of.entry((node, profile.names.inline_chain(frame))).or_insert_with(|| {
@@ -47,9 +47,9 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
             let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
             leaves.intern((node, line)) as u32
         });
-        let cell = Cell { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
+        let bucket = Bucket { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
         let cpu = profile.recording.task(sample).cpu;
-        lanes.entry(sample.event).or_default().entry(cpu).or_default().push(cell);
+        lanes.entry(sample.event).or_default().entry(cpu).or_default().push(bucket);
     }
 
     let mut explanation = Vec::new();
@@ -103,27 +103,27 @@ fn function(key: NodeKey, profile: &Profile, notes: &[&Note]) -> Value {
 }
 
 /// The samples of one CPU that fell in one slot of time and on one leaf.
-struct Cell {
+struct Bucket {
     slot: u32,
     leaf: u32,
     weight: Weight,
 }
 
-fn lane((cpu, mut cells): (i32, Vec<Cell>), columns: &mut Columns) -> Value {
-    cells.par_sort_unstable_by_key(|cell| (cell.slot, cell.leaf));
-    cells.dedup_by(|cell, kept| {
-        let is_same = (cell.slot, cell.leaf) == (kept.slot, kept.leaf);
+fn lane((cpu, mut buckets): (i32, Vec<Bucket>), columns: &mut Columns) -> Value {
+    buckets.par_sort_unstable_by_key(|bucket| (bucket.slot, bucket.leaf));
+    buckets.dedup_by(|bucket, kept| {
+        let is_same = (bucket.slot, bucket.leaf) == (kept.slot, kept.leaf);
         if is_same {
-            kept.weight += cell.weight;
+            kept.weight += bucket.weight;
         }
         is_same
     });
     json!({
         "cpu": cpu,
-        "slot": columns.push_rising(cells.iter().map(|cell| cell.slot.into())),
-        "leaf": columns.push(cells.iter().map(|cell| cell.leaf.into())),
-        "samples": columns.push(cells.iter().map(|cell| cell.weight.samples)),
-        "period": columns.push(cells.iter().map(|cell| cell.weight.period)),
+        "slot": columns.push_deltas(buckets.iter().map(|bucket| bucket.slot.into())),
+        "leaf": columns.push(buckets.iter().map(|bucket| bucket.leaf.into())),
+        "samples": columns.push(buckets.iter().map(|bucket| bucket.weight.samples)),
+        "period": columns.push(buckets.iter().map(|bucket| bucket.weight.period)),
     })
 }
 

@@ -19,7 +19,7 @@ pub fn outline(
             "name": region.name,
             "unit": region.unit,
             "hz": region.hz,
-            "length": columns.push_rising(spans.iter().map(|span| span.length)),
+            "length": columns.push_deltas(spans.iter().map(|span| span.length)),
             "slot": columns.push(spans.iter().map(|span| clock.slot(span.time).into())),
             // An unknown CPU is -1.
             "cpu": columns.push(spans.iter().map(|s| u64::try_from(s.task.cpu).map_or(0, |n| n + 1))),

@@ -206,9 +206,9 @@ impl Report<'_> {
 
 fn modes(names: &Names) -> Modes {
     let mut modes = Modes::default();
-    for site in names.inline_chains.items() {
-        let mode = modes.entry((site.object, site.function)).or_insert(site.mode);
-        if *mode != site.mode {
+    for frame in names.inline_chains.items() {
+        let mode = modes.entry((frame.object, frame.function)).or_insert(frame.mode);
+        if *mode != frame.mode {
             *mode = Mode::Unknown;
         }
     }

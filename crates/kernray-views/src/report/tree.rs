@@ -10,9 +10,9 @@ use crate::text::{Look, Tone, elided, escaped, width};
 
 const MARGIN: &str = "         ";
 
-/// A branch's place among those with the same parent.
+/// A branch's position among its siblings.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Rank {
+enum Position {
     /// It has a parent to itself, and so continues that one's run.
     Only,
     Earlier,
@@ -20,8 +20,8 @@ enum Rank {
 }
 
 /// A branch as it is drawn, with any that only repeat it.
-pub struct Twig {
-    /// Its place among the branches.
+pub struct TreeLine {
+    /// Its index among the branches.
     pub index: usize,
     /// The lines that join it to the others.
     pub guides: String,
@@ -36,24 +36,27 @@ pub(super) fn write(
     look: Look,
 ) -> io::Result<()> {
     let look = Look { width: look.width.map(|width| width.saturating_sub(MARGIN.len())), ..look };
-    let twigs = draw(names, branches, whole, look);
-    twigs.iter().try_for_each(|Twig { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
+    let drawn = draw(names, branches, whole, look);
+    drawn
+        .iter()
+        .try_for_each(|TreeLine { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
 }
 
-pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Vec<Twig> {
-    let mut twigs = Vec::new();
-    let ranks = ranks(branches);
-    // The rank of each ancestor of the branch at hand.
-    let mut path: Vec<Rank> = Vec::new();
+pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Vec<TreeLine> {
+    let mut drawn = Vec::new();
+    let positions = positions(branches);
+    // The position of each ancestor of the branch at hand.
+    let mut path: Vec<Position> = Vec::new();
     let mut index = 0;
     while let Some(branch) = branches.get(index) {
-        let rank = ranks[index];
+        let position = positions[index];
         path.truncate(branch.depth);
-        let mut lines = path.iter().map(|rank| rank.below()).collect::<String>();
-        lines += rank.beside();
+        let mut lines = path.iter().map(|position| position.below()).collect::<String>();
+        lines += position.beside();
 
         let is_same_flow = |at: usize| {
-            ranks.get(at) == Some(&Rank::Only) && branches[at].weight == branches[at - 1].weight
+            positions.get(at) == Some(&Position::Only)
+                && branches[at].weight == branches[at - 1].weight
         };
         let node = |at: usize| (branches[at].object, branches[at].function);
         let repeats = (index + 1..).take_while(|&at| is_same_flow(at) && node(at) == node(index));
@@ -73,16 +76,16 @@ pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Ve
             look.paint(tone, &elided(&escaped(&name), room)),
             look.paint(Tone::Faint, &times),
         );
-        twigs.push(Twig { index, guides: look.paint(Tone::Faint, &lines).into(), text });
+        drawn.push(TreeLine { index, guides: look.paint(Tone::Faint, &lines).into(), text });
 
-        path.push(rank);
-        path.extend(std::iter::repeat_n(Rank::Only, repeats));
+        path.push(position);
+        path.extend(std::iter::repeat_n(Position::Only, repeats));
         index += 1 + repeats;
     }
-    twigs
+    drawn
 }
 
-impl Rank {
+impl Position {
     fn beside(self) -> &'static str {
         match self {
             Self::Only => "",
@@ -100,20 +103,24 @@ impl Rank {
     }
 }
 
-fn ranks(branches: &[Branch]) -> Vec<Rank> {
-    let mut ranks = Vec::with_capacity(branches.len());
+fn positions(branches: &[Branch]) -> Vec<Position> {
+    let mut positions = Vec::with_capacity(branches.len());
     // The latest branch at each depth of the current path.
     let mut latest: Vec<usize> = Vec::new();
     for (index, branch) in branches.iter().enumerate() {
         let sibling = latest.get(branch.depth).copied();
         if let Some(sibling) = sibling {
-            ranks[sibling] = Rank::Earlier;
+            positions[sibling] = Position::Earlier;
         }
-        ranks.push(if sibling.is_some() || branch.depth == 0 { Rank::Last } else { Rank::Only });
+        positions.push(if sibling.is_some() || branch.depth == 0 {
+            Position::Last
+        } else {
+            Position::Only
+        });
         latest.truncate(branch.depth);
         latest.push(index);
     }
-    ranks
+    positions
 }
 
 #[cfg(test)]

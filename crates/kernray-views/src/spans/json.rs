@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use kernray_model::query::{Bar, Called, Doubt, Party, Timing};
+use kernray_model::query::{Bin, CallCounts, Callable, Instability, Timing};
 use serde_json::{Value, json};
 
 use super::Spans;
@@ -16,7 +16,8 @@ impl Spans<'_> {
 
     fn region(&self, timing: &Timing) -> Value {
         let region = &self.profile.recording.regions[timing.region];
-        let bar = |Bar { lengths, count }: &Bar| json!({ "min": lengths.start(), "max": lengths.end(), "count": count });
+        let stable = (timing.instability != Some(Instability::TooFew))
+            .then_some(timing.instability.is_none());
         json!({
             "name": region.name,
             "unit": region.unit,
@@ -30,29 +31,33 @@ impl Spans<'_> {
             "max": timing.max,
             "mean": timing.mean(),
             "median_interval": timing.interval.as_ref().map(|it| [it.start(), it.end()]),
-            "stable": (timing.doubt != Some(Doubt::TooFew)).then_some(timing.doubt.is_none()),
-            "histogram": timing.histogram.iter().map(bar).collect::<Value>(),
+            "stable": stable,
+            "histogram": timing.histogram.iter().map(bin).collect::<Value>(),
         })
     }
 
-    fn called(&self, called: &Called) -> Value {
-        let mut value = self.party(Some(called.function), called.count);
+    fn called(&self, called: &CallCounts) -> Value {
+        let mut value = self.callable(Some(called.function), called.count);
         value["callers"] =
-            called.callers.iter().map(|&(by, count)| self.party(by, count)).collect();
+            called.callers.iter().map(|&(by, count)| self.callable(by, count)).collect();
         value
     }
 
-    fn party(&self, party: Option<Party>, count: u64) -> Value {
+    fn callable(&self, callable: Option<Callable>, count: u64) -> Value {
         let names = &self.profile.names;
         let mut value = json!({
-            "dso": party.map(|party| &names.objects[party.object].name),
-            "sym": party.and_then(|party| Some(&names.functions[party.function.ok()?].name)),
+            "dso": callable.map(|callable| &names.objects[callable.object].name),
+            "sym": callable.and_then(|callable| Some(&names.functions[callable.function.ok()?].name)),
             "count": count,
         });
-        if let Some(Party { function: Err((reason, address)), .. }) = party {
+        if let Some(Callable { function: Err((reason, address)), .. }) = callable {
             value["reason"] = reason.code().into();
             value["address"] = format!("{address:#x}").into();
         }
         value
     }
+}
+
+fn bin(Bin { lengths, count }: &Bin) -> Value {
+    json!({ "min": lengths.start(), "max": lengths.end(), "count": count })
 }

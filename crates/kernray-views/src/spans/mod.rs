@@ -3,7 +3,7 @@
 mod json;
 mod text;
 
-use kernray_model::query::{Called, Filter, Timing};
+use kernray_model::query::{CallCounts, Filter, Timing};
 use kernray_model::{Note, Profile};
 
 const NO_MATCH: &str = "no-match";
@@ -11,13 +11,13 @@ const NO_MATCH: &str = "no-match";
 pub struct Spans<'a> {
     profile: &'a Profile,
     timings: Vec<Timing>,
-    calls: Vec<Called>,
+    calls: Vec<CallCounts>,
     notes: Vec<Note>,
 }
 
 impl<'a> Spans<'a> {
     pub fn new(profile: &'a Profile, filter: &Filter) -> Self {
-        let (timings, calls) = (Timing::all(profile, filter), Called::all(profile, filter));
+        let (timings, calls) = (Timing::all(profile, filter), CallCounts::all(profile, filter));
         let regions = &profile.recording.regions;
         let of_regions = timings.iter().flat_map(|timing| timing.notes(&regions[timing.region]));
         // What puts only samples in doubt is for a report to say.
@@ -25,7 +25,7 @@ impl<'a> Spans<'a> {
         let general =
             general.filter(|note| note.samples.unwrap_or(0) == 0 && note.code != NO_MATCH);
         let mut notes: Vec<_> =
-            general.cloned().chain(of_regions).chain(Called::notes(&calls)).collect();
+            general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
         if timings.is_empty() && calls.is_empty() {
             notes.push(
                 Note::warning(NO_MATCH, "no span or call matches the filters").fix("leave one out"),

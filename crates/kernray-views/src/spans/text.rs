@@ -1,7 +1,7 @@
 use std::io::{self, Write};
 
 use kernray_model::Region;
-use kernray_model::query::{Doubt, Party, Timing};
+use kernray_model::query::{Callable, Instability, Timing};
 use kernray_model::words::grouped;
 
 use super::Spans;
@@ -38,8 +38,8 @@ impl Spans<'_> {
         };
         let name = |timing: &Timing| {
             let name = &self.region_of(timing).name;
-            match timing.doubt {
-                None | Some(Doubt::TooFew) => (name.clone(), Tone::Plain),
+            match timing.instability {
+                None | Some(Instability::TooFew) => (name.clone(), Tone::Plain),
                 Some(_) => (format!("{name} (unstable)"), Tone::Doubtful),
             }
         };
@@ -76,9 +76,11 @@ impl Spans<'_> {
         Grid::new(columns, look).write(out)
     }
 
-    fn name(&self, party: Party) -> String {
-        let name = label::function(&self.profile.names, party.function.map_err(|(why, _)| why));
-        party.function.map_or_else(|(_, address)| format!("{address:#x} {name}"), |_| name.clone())
+    fn name(&self, callable: Callable) -> String {
+        let name = label::function(&self.profile.names, callable.function.map_err(|(why, _)| why));
+        callable
+            .function
+            .map_or_else(|(_, address)| format!("{address:#x} {name}"), |_| name.clone())
     }
 }
 

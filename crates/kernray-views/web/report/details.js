@@ -63,8 +63,8 @@ function hotLines(func) {
   const hot = own.map((line) => ({ ...line, share: share[line.index] }));
   hot.sort((a, b) => b.share - a.share);
   return list("Lines", hot, ({ file, number, text }, bar) => {
-    const place = make("span", {}, `${file.split("/").pop()}:${number} `, faint(text));
-    return make("div", { class: "neighbour", title: file }, bar, place);
+    const position = make("span", {}, `${file.split("/").pop()}:${number} `, faint(text));
+    return make("div", { class: "neighbour", title: file }, bar, position);
   });
 }
 

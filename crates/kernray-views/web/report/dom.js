@@ -34,7 +34,7 @@ export const swatch = (/** @type {import("#profile").Kind} */ kind) =>
   make("i", { class: "swatch", style: `background: ${kind.colour}` });
 
 /** A list of titles and values. @param {[string, Child][]} fields */
-export const sheet = (fields) =>
+export const fieldList = (fields) =>
   make("dl", {}, ...fields.flatMap(([key, value]) => [make("dt", {}, key), make("dd", {}, value)]));
 
 /**

@@ -1,6 +1,6 @@
 // What `kernray explain` says of the recording, whatever is selected.
 
-import { faint, find, make, sheet } from "#dom";
+import { faint, fieldList, find, make } from "#dom";
 import { counted, grouped } from "#format";
 import { explanation, facts } from "#profile";
 import { derived } from "#store";
@@ -10,10 +10,10 @@ import { derived } from "#store";
  * @typedef {{ code: string, severity: string, message: string, fix: string | null }} Note
  * @typedef {{ path: string, kind: string, trust: string, evidence: string }} Source
  * @typedef {{ path: string, outcome: string, evidence: string | null }} Trial
- * @typedef {{ samples: number, unnamed: number }} Fate
- * @typedef {Fate & { dso: string, path: string, build_id: string | null, source: Source | null,
- *   reasons: Record<string, number>, trials: Trial[] }} Standing
- * @typedef {{ notes: Note[], machines: (Fate & { machine: string, objects: Standing[] })[] }}
+ * @typedef {{ samples: number, unnamed: number }} Counts
+ * @typedef {Counts & { dso: string, path: string, build_id: string | null, source: Source | null,
+ *   reasons: Record<string, number>, trials: Trial[] }} Coverage
+ * @typedef {{ notes: Note[], machines: (Counts & { machine: string, objects: Coverage[] })[] }}
  *   Explanation
  */
 
@@ -39,16 +39,16 @@ export function noteOn({ note }) {
   return note === null ? "" : card(explanation.notes[note]);
 }
 
-/** @param {Fate} fate */
-function fate({ samples, unnamed }) {
+/** @param {Counts} counts */
+function summary({ samples, unnamed }) {
   if (samples === 0) return "only as a caller";
   const rest = unnamed === 0 ? "all named" : `${grouped(unnamed)} unnamed`;
   return `${counted(samples, "sample")}, ${rest}`;
 }
 
-/** @param {Standing} standing */
-function object(standing) {
-  const { dso, path, build_id, source, reasons, trials } = standing;
+/** @param {Coverage} coverage */
+function object(coverage) {
+  const { dso, path, build_id, source, reasons, trials } = coverage;
   /** @type {[string, string][]} */
   const fields = [["path", path]];
   if (build_id) fields.push(["build id", build_id]);
@@ -64,8 +64,8 @@ function object(standing) {
   return make(
     "details",
     {},
-    make("summary", {}, dso, verdict, faint(fate(standing))),
-    sheet(fields),
+    make("summary", {}, dso, verdict, faint(summary(coverage))),
+    fieldList(fields),
   );
 }
 
@@ -78,9 +78,9 @@ export const paint = derived(
     if (notes.length === 0) panel.append(faint("There are none."));
     panel.append(make("h2", {}, "Where the names came from"));
     for (const machine of machines) {
-      panel.append(make("h3", {}, `${machine.machine}: ${fate(machine)}`));
-      for (const standing of machine.objects) panel.append(object(standing));
+      panel.append(make("h3", {}, `${machine.machine}: ${summary(machine)}`));
+      for (const coverage of machine.objects) panel.append(object(coverage));
     }
-    panel.append(make("h2", {}, "Recording"), sheet(Object.entries(facts)));
+    panel.append(make("h2", {}, "Recording"), fieldList(Object.entries(facts)));
   },
 );

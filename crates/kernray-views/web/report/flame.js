@@ -128,11 +128,11 @@ function zoom(branch) {
   update();
 }
 
-/** @param {(boxes: Box[][], branch: Branch, place: number) => Branch | undefined} next */
+/** @param {(boxes: Box[][], branch: Branch, index: number) => Branch | undefined} next */
 function move(next) {
   const cursor = root().follow(cursorPath);
-  const place = rows()[cursor.depth]?.findIndex((box) => box.branch === cursor) ?? -1;
-  const branch = place < 0 ? root().follow(zoomPath) : next(rows(), cursor, place);
+  const index = rows()[cursor.depth]?.findIndex((box) => box.branch === cursor) ?? -1;
+  const branch = index < 0 ? root().follow(zoomPath) : next(rows(), cursor, index);
   const box = branch && rows()[branch.depth]?.find((box) => box.branch === branch);
   if (!box) return;
   const top = box.branch.depth * ROW;
@@ -164,8 +164,8 @@ find("#unzoom").addEventListener("click", () => zoom(undefined));
 onKeys(graph, {
   ArrowUp: () => move((_, branch) => branch.parent),
   ArrowDown: () => move((_, branch) => branch.children[0]),
-  ArrowLeft: () => move((rows, { depth }, place) => rows[depth][place - 1]?.branch),
-  ArrowRight: () => move((rows, { depth }, place) => rows[depth][place + 1]?.branch),
+  ArrowLeft: () => move((rows, { depth }, index) => rows[depth][index - 1]?.branch),
+  ArrowRight: () => move((rows, { depth }, index) => rows[depth][index + 1]?.branch),
   Enter: () => zoom(root().follow(cursorPath)),
   Escape: () => {
     hideTooltip();

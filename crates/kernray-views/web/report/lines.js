@@ -13,7 +13,7 @@ import { Table } from "#table";
 let chosen = null;
 
 /** The file's own name comes first, since a long path is cut at its end. @param {Line} line */
-function place({ file, number }) {
+function position({ file, number }) {
   const cut = file.lastIndexOf("/") + 1;
   return [`${file.slice(cut)}:${number}`, faint(` ${file.slice(0, cut)}`)];
 }
@@ -43,7 +43,7 @@ const table = new Table(find("#lines"), {
       title: "Line",
       width: "minmax(0, 3fr)",
       text: (it) => `${it.file}:${it.number}`,
-      show: place,
+      show: position,
     },
     ...(lines.some((line) => line.text) ? [source] : []),
     ...functionColumns((/** @type {Line} */ line) => line.func),

@@ -35,7 +35,7 @@ export function update(changes = {}) {
 }
 
 /**
- * Runs `work` again only when one of its inputs is another than last time.
+ * Memoizes `work`: it runs again only when one of its inputs has changed.
  * @template T
  * @param {() => unknown[]} inputs
  * @param {() => T} work

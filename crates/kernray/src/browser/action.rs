@@ -19,7 +19,7 @@ pub enum Action {
     ExpandFully,
     ExpandAll,
     CollapseAll,
-    Turn,
+    Invert,
     Reorder,
     GoToRow,
     Search,
@@ -42,10 +42,10 @@ pub enum Action {
 
 /// The keys of an action, how the help spells them, and what it says. Without words, the action
 /// shares the line before.
-type Binding = (&'static [KeyCode], Action, &'static str, &'static str);
+type KeyBinding = (&'static [KeyCode], Action, &'static str, &'static str);
 
 #[rustfmt::skip]
-const GROUPS: [(&str, &[Binding]); 5] = [
+const GROUPS: [(&str, &[KeyBinding]); 5] = [
     ("Move", &[
         (&[KeyCode::Up], Action::Move(Step::Up), "↑ ↓", "One line; PgUp, PgDn, Space, Home and End go further"),
         (&[KeyCode::Down], Action::Move(Step::Down), "", ""),
@@ -68,7 +68,7 @@ const GROUPS: [(&str, &[Binding]); 5] = [
         (&[Char('e')], Action::ExpandFully, "e", "Expand everything under this line, or collapse it"),
         (&[Char('E')], Action::ExpandAll, "E C", "Expand or collapse all rows"),
         (&[Char('C')], Action::CollapseAll, "", ""),
-        (&[Char('c')], Action::Turn, "c", "Show callers or callees"),
+        (&[Char('c')], Action::Invert, "c", "Show callers or callees"),
         (&[Char('o')], Action::Reorder, "o", "Order by total or by self"),
         (&[Char('g')], Action::GoToRow, "g", "Go to this function's own row"),
     ]),

@@ -22,13 +22,13 @@ pub struct Choices {
     pub cursor: Cursor,
     /// The line that the cursor follows when the lines change.
     pub followed: Option<Id>,
-    pub flow: Flow,
+    pub liveness: Liveness,
     /// The answer to the last key, if it needs one. Not yet escaped.
     pub message: Option<String>,
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Flow {
+pub enum Liveness {
     Recorded,
     Live,
     Frozen,
@@ -48,13 +48,13 @@ impl Choices {
             open: FxHashSet::default(),
             cursor: Cursor::default(),
             followed: None,
-            flow: if is_live { Flow::Live } else { Flow::Recorded },
+            liveness: if is_live { Liveness::Live } else { Liveness::Recorded },
             message: None,
         }
     }
 
     pub fn end(&mut self, why: String) {
-        self.flow = Flow::Ended(why);
+        self.liveness = Liveness::Ended(why);
     }
 
     /// The chosen event's table, and all the events that have one.

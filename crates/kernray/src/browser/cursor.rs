@@ -1,4 +1,4 @@
-//! A place in a list that is longer than the screen.
+//! A position in a list that is longer than the screen.
 
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ impl Cursor {
         self.at = self.stepped(self.at, step).min(len.saturating_sub(1));
     }
 
-    /// Moves the text and not a place in it.
+    /// Scrolls the text, without a cursor.
     pub fn scroll(&mut self, step: Step, len: usize) {
         self.top = self.stepped(self.top, step).min(len.saturating_sub(self.height.max(1)));
         self.at = self.top;

@@ -11,9 +11,9 @@ use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Clear, Padding};
 
-use super::choices::Flow;
+use super::choices::Liveness;
 use super::cursor::Cursor;
-use super::page::{Cover, Menu, Page};
+use super::page::{Menu, Overlay, Page};
 use super::paint::styled;
 use super::session::Session;
 
@@ -27,7 +27,7 @@ pub fn size() -> Size {
 pub fn screen(frame: &mut Frame, session: &mut Session) {
     let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
     let [top, middle, bottom] = Layout::vertical([line, rest, line]).areas(frame.area());
-    if let Some(Cover::Page(page)) = &mut session.cover {
+    if let Some(Overlay::Page(page)) = &mut session.overlay {
         title_bar(frame, top, page.title, "");
         return draw_page(frame, middle, bottom, page, session.look);
     }
@@ -51,7 +51,7 @@ pub fn screen(frame: &mut Frame, session: &mut Session) {
         let end = u16::try_from(prompt.width()).unwrap_or(u16::MAX);
         frame.set_cursor_position((end.min(bottom.width.saturating_sub(1)), bottom.y));
         frame.render_widget(prompt, bottom);
-    } else if let Some(Cover::Menu(menu)) = &mut session.cover {
+    } else if let Some(Overlay::Menu(menu)) = &mut session.overlay {
         draw_menu(frame, rows, menu);
         frame.render_widget(hints(&[("Enter", "choose"), ("Esc", "close")], session.look), bottom);
     } else {
@@ -112,16 +112,16 @@ fn title_bar(frame: &mut Frame, area: Rect, left: &str, right: &str) {
 }
 
 fn title(Session { profile, outline, events, choices, .. }: &Session) -> String {
-    let Some(place) = events.iter().position(|&event| event == outline.table.event) else {
+    let Some(index) = events.iter().position(|&event| event == outline.table.event) else {
         return "No samples".into();
     };
     let name = &profile.recording.events[outline.table.event].name;
     let which = if events.len() > 1 {
-        format!(" (event {} of {})", place + 1, events.len())
+        format!(" (event {} of {})", index + 1, events.len())
     } else {
         String::new()
     };
-    let noun = if choices.flow == Flow::Recorded { "sample" } else { "recent sample" };
+    let noun = if choices.liveness == Liveness::Recorded { "sample" } else { "recent sample" };
     format!("{name}{which}: {}", counted(outline.all.samples, noun))
 }
 
@@ -133,14 +133,14 @@ fn health(Session { profile, outline, .. }: &Session) -> String {
     }
 }
 
-/// What is shown of what.
+/// Whether the view is live, and what it is narrowed to.
 fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
     let faint = |text| look.paint(Tone::Faint, text);
-    let mut text = match &choices.flow {
-        Flow::Recorded => " ".into(),
-        Flow::Live => format!(" {} ", look.paint(Tone::Good, "live")),
-        Flow::Frozen => format!(" {} ", look.paint(Tone::Doubtful, "frozen")),
-        Flow::Ended(why) => {
+    let mut text = match &choices.liveness {
+        Liveness::Recorded => " ".into(),
+        Liveness::Live => format!(" {} ", look.paint(Tone::Good, "live")),
+        Liveness::Frozen => format!(" {} ", look.paint(Tone::Doubtful, "frozen")),
+        Liveness::Ended(why) => {
             format!(" {} ", look.paint(Tone::Doubtful, &format!("{}:", escaped(why))))
         }
     };
@@ -172,7 +172,9 @@ fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
 
 fn why_empty(Session { outline, choices, .. }: &Session) -> String {
     let why = match () {
-        () if outline.all.samples == 0 && choices.flow == Flow::Live => "Waiting for samples",
+        () if outline.all.samples == 0 && choices.liveness == Liveness::Live => {
+            "Waiting for samples"
+        }
         () if outline.all.samples == 0 => "There are no samples",
         () if !outline.table.rows.is_empty() => "No row matches the search; Esc ends it",
         () if !choices.zooms.is_empty() => "No samples lie here; Esc zooms out",

@@ -9,13 +9,13 @@ use kernray_views::{explain, header, notes};
 
 use super::action::Action;
 use super::cursor::Cursor;
-use super::page::{Cover, Item, Menu, Page};
+use super::page::{Item, Menu, Overlay, Page};
 use super::session::Session;
 use super::zoom::{Level, Zoom};
 
 impl Session<'_> {
     pub fn show_text(&mut self, title: &'static str, painted: &str) {
-        self.cover = Some(Cover::Page(Page::new(title, painted, "", Vec::new())));
+        self.overlay = Some(Overlay::Page(Page::new(title, painted, "", Vec::new())));
     }
 
     pub fn show_header(&mut self) {
@@ -66,8 +66,8 @@ impl Session<'_> {
             notes::write_all(out, &annotation.notes.iter().collect::<Vec<_>>(), *look)
         });
         let text = written(|out| listing.write_text(out));
-        let page = Page::new("Annotation", &lacks, &text, listing.hot_spots());
-        (self.cover, self.choices.message) = (Some(Cover::Page(page)), None);
+        let page = Page::new("Annotation", &lacks, &text, listing.hottest_lines());
+        (self.overlay, self.choices.message) = (Some(Overlay::Page(page)), None);
     }
 
     pub fn offer_actions(&mut self) {
@@ -109,7 +109,7 @@ impl Session<'_> {
     }
 
     fn offer(&mut self, items: Vec<(String, Item)>) {
-        self.cover = Some(Cover::Menu(Menu { items, cursor: Cursor::default() }));
+        self.overlay = Some(Overlay::Menu(Menu { items, cursor: Cursor::default() }));
     }
 
     /// What the line lies in, each with the line's share there if it has several.

@@ -73,13 +73,13 @@ pub struct Feed {
     zero: Arc<AtomicBool>,
 }
 
-struct Picture {
+struct Snapshot {
     profile: Profile,
     search: Search,
 }
 
 enum Update {
-    Picture(Box<Picture>),
+    Snapshot(Box<Snapshot>),
     /// No more will come, for this reason.
     End(String),
 }
@@ -114,7 +114,7 @@ impl Browser {
         setup: &Setup,
     ) -> Result<Option<Profile>> {
         let mut choices = Choices::new(setup, self.zero.is_some());
-        let mut latest: Option<Box<Picture>> = None;
+        let mut latest: Option<Box<Snapshot>> = None;
         loop {
             let (profile, search) =
                 latest.as_ref().map_or((profile, search), |it| (&it.profile, &it.search));
@@ -128,7 +128,7 @@ impl Browser {
     }
 
     /// Shows one profile until the user quits or it is time for the next.
-    fn show(&mut self, session: &mut Session) -> Result<Option<Box<Picture>>> {
+    fn show(&mut self, session: &mut Session) -> Result<Option<Box<Snapshot>>> {
         let mut next = None;
         while next.is_none() || session.holds_still() {
             self.terminal.draw(|frame| draw::screen(frame, session))?;
@@ -145,7 +145,7 @@ impl Browser {
                     }
                     None => {}
                 },
-                Event::Update(Update::Picture(picture)) => next = Some(picture),
+                Event::Update(Update::Snapshot(snapshot)) => next = Some(snapshot),
                 Event::Update(Update::End(why)) => session.choices.end(why),
                 _ => session.fit_screen(),
             }
@@ -157,7 +157,7 @@ impl Browser {
 impl Feed {
     /// `search` is the one that found the profile's names.
     pub fn show(&self, profile: Profile, search: Search) {
-        _ = self.sender.send(Event::Update(Update::Picture(Picture { profile, search }.into())));
+        _ = self.sender.send(Event::Update(Update::Snapshot(Snapshot { profile, search }.into())));
     }
 
     /// Whether the user has asked, since the last call, to forget the samples so far.

@@ -46,7 +46,7 @@ pub struct Line {
     pub id: Id,
     pub row: usize,
     /// `None` for the row itself.
-    branch: Option<(Branch, tree::Twig)>,
+    branch: Option<(Branch, tree::TreeLine)>,
     /// `None` if there is nothing to open.
     pub is_open: Option<bool>,
 }
@@ -129,10 +129,10 @@ impl<'a> Outline<'a> {
         let nodes: Vec<_> = self.trees[&row].iter().filter(is_shown).collect();
         let branches: Vec<_> = nodes.iter().map(|node| node.branch.clone()).collect();
         let look = narrowed(self.look, MARGIN + 1);
-        for twig in tree::draw(&self.profile.names, &branches, self.table.whole, look) {
-            let Node { branch, id, can_open } = nodes[twig.index];
+        for drawn in tree::draw(&self.profile.names, &branches, self.table.whole, look) {
+            let Node { branch, id, can_open } = nodes[drawn.index];
             let is_open = can_open.then(|| open.contains(id));
-            self.lines.push(Line { id: *id, row, branch: Some((branch.clone(), twig)), is_open });
+            self.lines.push(Line { id: *id, row, branch: Some((branch.clone(), drawn)), is_open });
         }
     }
 
@@ -153,7 +153,7 @@ impl<'a> Outline<'a> {
     }
 
     /// A line and all that lies under it.
-    pub fn family(&mut self, line: usize) -> Vec<Id> {
+    pub fn subtree(&mut self, line: usize) -> Vec<Id> {
         let (Line { id, row, .. }, depth) = (&self.lines[line], self.lines[line].depth());
         let (id, row) = (*id, *row);
         self.grow(vec![row]);
@@ -213,7 +213,7 @@ impl<'a> Outline<'a> {
         let mark = line.is_open.map_or(' ', |is_open| if is_open { '-' } else { '+' });
         match &line.branch {
             None => format!("{mark:GUTTER$}{}", self.grid.row(line.row)),
-            Some((_, twig)) => format!("{:MARGIN$}{}{mark}{}", "", twig.guides, twig.text),
+            Some((_, drawn)) => format!("{:MARGIN$}{}{mark}{}", "", drawn.guides, drawn.text),
         }
     }
 }
@@ -255,7 +255,7 @@ fn extend(profile: &Profile, id: Id, cell: &Cell) -> Id {
         Cell::Dso(within) => FxBuildHasher.hash_one((id, object(within))),
         Cell::Sym(within, function) => {
             let function = function.map(|id| &names.functions[id]);
-            // An inlined function has the address of whichever host was sampled.
+            // An inlined function has the address of whichever copy was sampled.
             let function = function.map(|it| (&it.name, (!it.inlined).then_some(it.address)));
             FxBuildHasher.hash_one((id, object(within), function))
         }

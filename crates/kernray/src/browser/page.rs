@@ -8,7 +8,7 @@ use super::draw;
 use super::paint::{styled, wrapped};
 use super::zoom::Zoom;
 
-pub enum Cover {
+pub enum Overlay {
     Page(Page),
     Menu(Menu),
 }

@@ -8,9 +8,9 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use rustc_hash::FxHashSet;
 
 use super::action::{self, Action};
-use super::choices::{Choices, Flow};
+use super::choices::{Choices, Liveness};
 use super::outline::{Id, Line, Outline};
-use super::page::{Cover, Item, around};
+use super::page::{Item, Overlay, around};
 use super::zoom::{Level, Zoom};
 use super::{Setup, draw};
 use crate::output;
@@ -31,7 +31,7 @@ pub struct Session<'a> {
     pub outline: Outline<'a>,
     /// Those that have samples.
     pub events: Vec<EventId>,
-    pub cover: Option<Cover>,
+    pub overlay: Option<Overlay>,
     pub look: Look,
 }
 
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
         let (query, table, events) = choices.run(profile, setup);
         let outline = choices.outline(profile, setup, query, table, look);
         let mut session =
-            Self { profile, search, setup, choices, outline, events, cover: None, look };
+            Self { profile, search, setup, choices, outline, events, overlay: None, look };
         session.lay_out();
         session
     }
@@ -60,7 +60,7 @@ impl<'a> Session<'a> {
 
     /// Whether a newer profile must wait.
     pub fn holds_still(&self) -> bool {
-        self.choices.flow == Flow::Frozen || self.cover.is_some()
+        self.choices.liveness == Liveness::Frozen || self.overlay.is_some()
     }
 
     pub fn line(&self) -> Option<&Line> {
@@ -72,7 +72,7 @@ impl<'a> Session<'a> {
         if look.width != self.look.width {
             self.look = look;
             self.redraw(|_| {});
-            if let Some(Cover::Page(page)) = &mut self.cover {
+            if let Some(Overlay::Page(page)) = &mut self.overlay {
                 page.fit_screen();
             }
         }
@@ -83,29 +83,29 @@ impl<'a> Session<'a> {
         if self.choices.is_typing && self.type_in(key) {
             return None;
         }
-        match (Action::of(key)?, &mut self.cover) {
+        match (Action::of(key)?, &mut self.overlay) {
             (Action::Quit, _) | (Action::Close, None) => return Some(Request::Quit),
             (action, None) => return self.act(action),
-            (Action::Move(step), Some(Cover::Page(page))) => page.step(step),
-            (Action::Move(step), Some(Cover::Menu(menu))) => {
+            (Action::Move(step), Some(Overlay::Page(page))) => page.step(step),
+            (Action::Move(step), Some(Overlay::Menu(menu))) => {
                 menu.cursor.step(step, menu.items.len())
             }
-            (action @ (Action::Next | Action::Previous), Some(Cover::Page(page))) => {
+            (action @ (Action::Next | Action::Previous), Some(Overlay::Page(page))) => {
                 page.visit(action == Action::Next);
             }
-            (Action::Enter | Action::Expand, Some(Cover::Menu(menu))) => {
+            (Action::Enter | Action::Expand, Some(Overlay::Menu(menu))) => {
                 let (_, item) = menu.items.get(menu.cursor.at)?.clone();
-                self.cover = None;
+                self.overlay = None;
                 match item {
                     Item::Act(action) => return self.act(action),
                     Item::Zoom(zoom) => self.zoom_in(zoom),
                 }
             }
             (Action::Close | Action::Back | Action::Collapse | Action::Enter, _) => {
-                self.cover = None
+                self.overlay = None
             }
-            (action @ Action::Help, _) | (action, Some(Cover::Menu(_))) => {
-                self.cover = None;
+            (action @ Action::Help, _) | (action, Some(Overlay::Menu(_))) => {
+                self.overlay = None;
                 return self.act(action);
             }
             _ => {}
@@ -132,7 +132,7 @@ impl<'a> Session<'a> {
 
     fn act(&mut self, action: Action) -> Option<Request> {
         let is_open = self.line().and_then(|line| line.is_open);
-        let is_live = matches!(self.choices.flow, Flow::Live | Flow::Frozen);
+        let is_live = matches!(self.choices.liveness, Liveness::Live | Liveness::Frozen);
         match action {
             Action::Move(step) => self.choices.cursor.step(step, self.outline.lines.len()),
             Action::Enter | Action::Toggle | Action::Expand if is_open == Some(false) => {
@@ -147,7 +147,7 @@ impl<'a> Session<'a> {
             | Action::Expand
             | Action::ExpandFully
             | Action::ExpandAll
-            | Action::Turn
+            | Action::Invert
             | Action::Reorder
                 if !self.outline.has_stacks =>
             {
@@ -164,7 +164,7 @@ impl<'a> Session<'a> {
                 self.refold(|open| open.extend(ids));
             }
             Action::CollapseAll => self.refold(FxHashSet::clear),
-            Action::Turn => self.redraw(|choices| {
+            Action::Invert => self.redraw(|choices| {
                 let is_up = choices.direction == Direction::Up;
                 choices.direction = if is_up { Direction::Down } else { Direction::Up };
             }),
@@ -195,8 +195,10 @@ impl<'a> Session<'a> {
             Action::Header => self.show_header(),
             Action::Help => self.show_text("Keys", &action::help(self.look)),
             Action::Freeze | Action::Zero if !is_live => self.say("This view is not live"),
-            Action::Freeze if self.choices.flow == Flow::Live => self.choices.flow = Flow::Frozen,
-            Action::Freeze => self.choices.flow = Flow::Live,
+            Action::Freeze if self.choices.liveness == Liveness::Live => {
+                self.choices.liveness = Liveness::Frozen
+            }
+            Action::Freeze => self.choices.liveness = Liveness::Live,
             Action::Zero => {
                 self.say("The next refresh starts afresh");
                 return Some(Request::Zero);
@@ -226,12 +228,12 @@ impl<'a> Session<'a> {
 
     fn open_fully(&mut self) {
         if self.line().is_some() {
-            let family = self.outline.family(self.choices.cursor.at);
+            let subtree = self.outline.subtree(self.choices.cursor.at);
             self.refold(|open| {
-                if family.iter().all(|id| open.contains(id)) {
-                    family.iter().for_each(|id| _ = open.remove(id));
+                if subtree.iter().all(|id| open.contains(id)) {
+                    subtree.iter().for_each(|id| _ = open.remove(id));
                 } else {
-                    open.extend(family);
+                    open.extend(subtree);
                 }
             });
         }
@@ -293,7 +295,7 @@ impl<'a> Session<'a> {
 
     /// Makes a choice that only shows the same table in another way.
     fn redraw(&mut self, choose: impl FnOnce(&mut Choices)) {
-        let (line, row) = self.place();
+        let (line, row) = self.position();
         choose(&mut self.choices);
         let table = Table { whole: self.outline.all, ..std::mem::take(&mut self.outline.table) };
         let query = self.outline.query.clone();
@@ -302,13 +304,13 @@ impl<'a> Session<'a> {
     }
 
     fn refold(&mut self, fold: impl FnOnce(&mut FxHashSet<Id>)) {
-        let (line, row) = self.place();
+        let (line, row) = self.position();
         fold(&mut self.choices.open);
         self.return_to(line, row);
     }
 
     /// The cursor's line, and its row.
-    fn place(&self) -> (Option<Id>, Option<Id>) {
+    fn position(&self) -> (Option<Id>, Option<Id>) {
         self.line().map(|line| (line.id, self.outline.row_id(line))).unzip()
     }
 

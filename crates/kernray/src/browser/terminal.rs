@@ -172,8 +172,8 @@ mod tests {
         script.args(["-qc", line, "/dev/null"]).env("SHELL", "/bin/sh");
         let output = script.env("TEST_PROGRAM", env::current_exe().unwrap()).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
-        let places = ["\x1b[?1049h", "\x1b[?1049l", "on purpose"].map(|part| text.find(part));
-        assert!(places[0].is_some() && places.is_sorted(), "{text:?}");
+        let offsets = ["\x1b[?1049h", "\x1b[?1049l", "on purpose"].map(|part| text.find(part));
+        assert!(offsets[0].is_some() && offsets.is_sorted(), "{text:?}");
         assert_eq!(text.lines().next(), text.lines().last());
     }
 }

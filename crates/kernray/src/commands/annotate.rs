@@ -93,8 +93,9 @@ fn sampled(profile: &Profile, filter: &Filter) -> BTreeSet<(EventId, FunctionId)
     let (Profile { recording, names }, selection) = (profile, filter.select(profile));
     let mut found = BTreeSet::new();
     for sample in recording.samples.iter().filter(|sample| selection.has_context(sample)) {
-        let sites = names.symbolized(sample.stack.leaf).iter().filter(|it| selection.has_site(it));
-        found.extend(sites.filter_map(|site| Some((sample.event, site.function.ok()?))));
+        let frames =
+            names.symbolized(sample.stack.leaf).iter().filter(|it| selection.has_frame(it));
+        found.extend(frames.filter_map(|frame| Some((sample.event, frame.function.ok()?))));
     }
     found
 }

@@ -130,7 +130,7 @@ impl Diff {
             Format::Json => comparison.write_json(out),
             Format::Svg => functions.write_svg(out),
         })?;
-        self.judge(&comparison)?;
+        self.check_growth(&comparison)?;
         self.profile.symbols.strict.judge(notes.concat())
     }
 
@@ -184,7 +184,7 @@ impl Diff {
         KEYS.into_iter().filter(is_wanted).collect()
     }
 
-    fn judge(&self, comparison: &Comparison) -> Result<()> {
+    fn check_growth(&self, comparison: &Comparison) -> Result<()> {
         let Some(limit) = self.fail_above else { return Ok(()) };
         let mut grown = comparison.grown_above(limit);
         if grown.is_empty() {

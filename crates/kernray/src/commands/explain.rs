@@ -5,7 +5,7 @@ use kernray_model::{
     Frame, ImageKind, Location, Mapping, Mode, ObjectKind, Profile, Recording, RuntimeAddress,
 };
 use kernray_symbols::{Search, Style};
-use kernray_views::explain::{Derivation, Explanation, Probe};
+use kernray_views::explain::{Derivation, Explanation, Interpretation};
 
 use crate::options::{Format, InputOptions, StyleOptions, SymbolOptions, resolve};
 use crate::{output, unmatched};
@@ -75,17 +75,18 @@ impl Explain {
         search: &Search,
         address: RuntimeAddress,
     ) -> Result<&Profile> {
-        let mut probes = plant_probes(&mut recording, address, self.pid);
+        let mut interpretations = add_frames(&mut recording, address, self.pid);
         let profile = &*resolve(recording, search, Style { lines: true, ..self.style.style() });
-        let site = |probe: &Probe| profile.names.leaf(probe.frame);
+        let leaf = |it: &Interpretation| profile.names.leaf(it.frame);
         // That an address lies in nothing is worth saying only if it does so everywhere.
-        let is_placed =
-            |probe: &Probe| profile.names.objects[site(probe).object].kind != ObjectKind::Unknown;
-        if probes.iter().any(is_placed) {
-            probes.retain(is_placed);
+        let is_mapped = |it: &Interpretation| {
+            profile.names.objects[leaf(it).object].kind != ObjectKind::Unknown
+        };
+        if interpretations.iter().any(is_mapped) {
+            interpretations.retain(is_mapped);
         }
-        probes.sort_by_key(|probe| (site(probe).function.is_err(), probe.mapping.is_none()));
-        let derivation = Derivation { profile, address, probes: &probes };
+        interpretations.sort_by_key(|it| (leaf(it).function.is_err(), it.mapping.is_none()));
+        let derivation = Derivation { profile, address, interpretations: &interpretations };
         output::to_stdout(|out| match self.format {
             Format::Text => derivation.write_text(out, self.verbose, output::look()),
             Format::Json => derivation.write_json(out),
@@ -96,11 +97,11 @@ impl Explain {
 
 /// Adds an unsampled frame for each thing that the address may be, so that it is resolved exactly
 /// as a sample there would be.
-fn plant_probes(
+fn add_frames(
     recording: &mut Recording,
     address: RuntimeAddress,
     pid: Option<i32>,
-) -> Vec<Probe> {
+) -> Vec<Interpretation> {
     let Recording { mappings, images, machines, frames, .. } = recording;
     let holds = |mapping: &&Mapping| {
         mapping.range.contains(&address)
@@ -123,11 +124,11 @@ fn plant_probes(
     }
     found.sort_by_key(|&(frame, _)| frame);
     found.dedup_by_key(|&mut (frame, _)| frame);
-    let plant = |(frame, mapping): (Frame, Option<&Mapping>)| {
+    let add = |(frame, mapping): (Frame, Option<&Mapping>)| {
         frames.push(frame);
-        Probe { frame: (frames.len() - 1).into(), mapping: mapping.cloned() }
+        Interpretation { frame: (frames.len() - 1).into(), mapping: mapping.cloned() }
     };
-    found.into_iter().map(plant).collect()
+    found.into_iter().map(add).collect()
 }
 
 fn address(text: &str) -> Result<RuntimeAddress, &'static str> {

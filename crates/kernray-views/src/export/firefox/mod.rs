@@ -20,7 +20,7 @@ use crate::text::escaped;
 const VERSION: u32 = 60;
 /// That of Firefox's raw format at the time, which the viewer wants too.
 const GECKO_VERSION: u32 = 32;
-/// Tracks that are formatted side by side.
+/// Tracks that are formatted in parallel.
 const BATCH: usize = 256;
 const SAME_IN_ALL_THREADS: &str = concat!(
     r#""processType":"default","pausedRanges":[],"processStartupTime":0,"#,
@@ -31,7 +31,7 @@ const SAME_IN_ALL_THREADS: &str = concat!(
 
 /// What gets a track. A thread gets a new one with each new name; without threads, a CPU gets one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Owner {
+struct TrackKey {
     machine: MachineId,
     pid: i32,
     tid: i32,
@@ -40,7 +40,7 @@ struct Owner {
 }
 
 struct Track {
-    owner: Owner,
+    owner: TrackKey,
     /// Indices of samples, in time order; never empty.
     samples: Vec<u32>,
 }
@@ -116,7 +116,7 @@ fn tracks<'a>(
         let (_, number) = latest.filter(|&(latest, _)| latest == key).unwrap_or_else(|| {
             let Task { comm, pid, tid, cpu, .. } = *recording.task(sample);
             // Each CPU has an idle thread of its own, and all are numbered 0.
-            let owner = Owner { machine, pid, tid, cpu: if tid <= 0 { cpu } else { -1 }, comm };
+            let owner = TrackKey { machine, pid, tid, cpu: if tid <= 0 { cpu } else { -1 }, comm };
             let number = owners.intern(owner);
             if number == tracks.len() {
                 tracks.push(Track { owner, samples: Vec::new() });
@@ -138,7 +138,7 @@ fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = String>
     let leaders: FxHashMap<_, _> = leaders.map(|it| ((it.machine, it.pid), it)).collect();
     let mut uses = FxHashMap::<i32, u32>::default();
     owners.map(move |owner| {
-        let Owner { machine, pid, tid, cpu, comm } = owner;
+        let TrackKey { machine, pid, tid, cpu, comm } = owner;
         let leader = leaders.get(&(machine, pid));
         let role = recording.machines[machine].role;
         let (process, process_name) = match role {
@@ -157,7 +157,7 @@ fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = String>
     })
 }
 
-/// The usual microseconds between two samples of the busiest track, which is how wide the viewer
+/// The median microseconds between two samples of the busiest track, which is how wide the viewer
 /// draws one.
 fn interval(tracks: &[Track], microseconds: &dyn Fn(u32) -> u64) -> u64 {
     let busiest = tracks.iter().map(|track| &track.samples[..]).max_by_key(|all| all.len());

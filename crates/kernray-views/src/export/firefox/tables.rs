@@ -30,12 +30,12 @@ pub struct Tables<'a> {
     profile: &'a Profile,
     /// Each a frame's row and its caller's node.
     nodes: Vec<(u32, u32)>,
-    /// A caller's node and a spot lead to the node of the innermost function at that spot.
+    /// A caller's node and an inline chain lead to the node of the innermost function in that chain.
     callees: FxHashMap<(u32, InlineChainId), u32>,
     node_of_callers: Vec<u32>,
-    /// A spot has a row for each function at it, outermost first.
+    /// An inline chain has a row for each of its functions, outermost first.
     frames: Vec<FrameRow>,
-    first_row_of_spot: Vec<u32>,
+    first_row_of_chain: Vec<u32>,
     functions: Vec<FunctionRow>,
     row_of_function: FxHashMap<(ObjectId, Result<FunctionId, Reason>), u32>,
     objects: Interner<ObjectId>,
@@ -67,7 +67,7 @@ impl<'a> Tables<'a> {
             callees: FxHashMap::default(),
             node_of_callers: vec![NONE; profile.recording.callers.len()],
             frames: Vec::new(),
-            first_row_of_spot: vec![NONE; profile.names.inline_chains.len()],
+            first_row_of_chain: vec![NONE; profile.names.inline_chains.len()],
             functions: Vec::new(),
             row_of_function: FxHashMap::default(),
             objects: Interner::default(),
@@ -82,37 +82,41 @@ impl<'a> Tables<'a> {
         let Profile { recording, names } = self.profile;
         let mut caller = self.node_of_callers[stack.callers.index()];
         if caller == NONE {
-            let spots =
+            let chains =
                 recording.callers(stack).iter().rev().map(|&frame| names.inline_chain(frame));
-            caller = spots.fold(NONE, |caller, spot| self.callee(caller, spot));
+            caller = chains.fold(NONE, |caller, chain| self.callee(caller, chain));
             self.node_of_callers[stack.callers.index()] = caller;
         }
         self.callee(caller, names.inline_chain(stack.leaf))
     }
 
     #[inline]
-    fn callee(&mut self, caller: u32, spot: InlineChainId) -> u32 {
-        self.callees.get(&(caller, spot)).copied().unwrap_or_else(|| self.add_callee(caller, spot))
+    fn callee(&mut self, caller: u32, chain: InlineChainId) -> u32 {
+        self.callees
+            .get(&(caller, chain))
+            .copied()
+            .unwrap_or_else(|| self.add_callee(caller, chain))
     }
 
-    fn add_callee(&mut self, caller: u32, spot: InlineChainId) -> u32 {
-        let sites = self.profile.names.inline_chains.get(spot.index());
-        let node = (self.first_row(spot, sites)..).take(sites.len()).fold(caller, |caller, row| {
-            self.nodes.push((row, caller));
-            self.nodes.len() as u32 - 1
-        });
-        self.callees.insert((caller, spot), node);
+    fn add_callee(&mut self, caller: u32, chain: InlineChainId) -> u32 {
+        let frames = self.profile.names.inline_chains.get(chain.index());
+        let node =
+            (self.first_row(chain, frames)..).take(frames.len()).fold(caller, |caller, row| {
+                self.nodes.push((row, caller));
+                self.nodes.len() as u32 - 1
+            });
+        self.callees.insert((caller, chain), node);
         node
     }
 
-    fn first_row(&mut self, spot: InlineChainId, sites: &[SymbolizedFrame]) -> u32 {
-        if self.first_row_of_spot[spot.index()] == NONE {
-            self.first_row_of_spot[spot.index()] = self.frames.len() as u32;
+    fn first_row(&mut self, chain: InlineChainId, frames: &[SymbolizedFrame]) -> u32 {
+        if self.first_row_of_chain[chain.index()] == NONE {
+            self.first_row_of_chain[chain.index()] = self.frames.len() as u32;
             let mut outermost = None;
-            for (inline_depth, site) in (0..).zip(sites.iter().rev()) {
-                let (function, category) = (self.function(site), category(self.profile, site));
+            for (inline_depth, frame) in (0..).zip(frames.iter().rev()) {
+                let (function, category) = (self.function(frame), category(self.profile, frame));
                 // The viewer knows one file for each function, and would show the line in that.
-                let line = site.line.as_ref().filter(|line| {
+                let line = frame.line.as_ref().filter(|line| {
                     let file = self.functions[function as usize].source;
                     let file = file.map(|file| self.sources[file]);
                     file.is_some_and(|file| self.strings.0[file] == escaped(&line.file))
@@ -128,17 +132,18 @@ impl<'a> Tables<'a> {
                 });
             }
         }
-        self.first_row_of_spot[spot.index()]
+        self.first_row_of_chain[chain.index()]
     }
 
-    fn function(&mut self, site: &SymbolizedFrame) -> u32 {
-        let row = *self.row_of_function.entry((site.object, site.function)).or_insert_with(|| {
-            let name = self.strings.id(&function_name(&self.profile.names, site));
-            let object = self.objects.intern(site.object);
-            self.functions.push(FunctionRow { name, object, source: None });
-            self.functions.len() as u32 - 1
-        });
-        if let (source @ None, Some(line)) = (&mut self.functions[row as usize].source, &site.line)
+    fn function(&mut self, frame: &SymbolizedFrame) -> u32 {
+        let row =
+            *self.row_of_function.entry((frame.object, frame.function)).or_insert_with(|| {
+                let name = self.strings.id(&function_name(&self.profile.names, frame));
+                let object = self.objects.intern(frame.object);
+                self.functions.push(FunctionRow { name, object, source: None });
+                self.functions.len() as u32 - 1
+            });
+        if let (source @ None, Some(line)) = (&mut self.functions[row as usize].source, &frame.line)
         {
             *source = Some(self.sources.intern(self.strings.id(&line.file)));
         }
@@ -213,10 +218,10 @@ impl<'a> Tables<'a> {
 }
 
 /// An index into [`CATEGORIES`].
-fn category(profile: &Profile, site: &SymbolizedFrame) -> u8 {
-    let object = &profile.names.objects[site.object];
+fn category(profile: &Profile, frame: &SymbolizedFrame) -> u8 {
+    let object = &profile.names.objects[frame.object];
     let is_guest = matches!(profile.recording.machines[object.machine].role, Role::Guest(_));
-    match (site.mode, is_guest) {
+    match (frame.mode, is_guest) {
         (Mode::Unknown, _) => 0,
         (Mode::User, false) => 1,
         (Mode::Kernel, false) if object.kind == ObjectKind::Module => 3,

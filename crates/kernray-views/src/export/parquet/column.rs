@@ -34,7 +34,7 @@ pub struct Column<'a> {
 
 /// A text is given by its index among the file's words.
 pub enum Cells<'a> {
-    /// With what they mean, unless they are plain signed numbers.
+    /// With their `ConvertedType`, unless they are plain signed numbers.
     Numbers(Option<i32>, Getter<'a, u64>),
     Texts(Getter<'a, u32>),
     /// Appends at least one text.
@@ -55,13 +55,18 @@ pub struct Chunk {
 impl Column<'_> {
     /// Its part of the flattened tree of fields.
     pub fn schema(&self) -> Vec<Value> {
-        let leaf = |kind, repetition, name, meaning: Option<i32>| {
+        let leaf = |kind, repetition, name, converted_type: Option<i32>| {
             let fields = [(1, I32(kind)), (3, I32(repetition)), (4, Text(name))];
-            Struct(fields.into_iter().chain(meaning.map(|meaning| (6, I32(meaning)))).collect())
+            Struct(
+                fields
+                    .into_iter()
+                    .chain(converted_type.map(|converted_type| (6, I32(converted_type))))
+                    .collect(),
+            )
         };
         let name = self.name;
         match self.cells {
-            Cells::Numbers(meaning, _) => vec![leaf(INT64, OPTIONAL, name, meaning)],
+            Cells::Numbers(converted_type, _) => vec![leaf(INT64, OPTIONAL, name, converted_type)],
             Cells::Texts(_) => vec![leaf(BYTE_ARRAY, OPTIONAL, name, Some(UTF8))],
             Cells::Lists(_) => vec![
                 Struct(vec![(3, I32(REQUIRED)), (4, Text(name)), (5, I32(1)), (6, I32(LIST))]),
@@ -150,12 +155,12 @@ fn size(count: usize) -> io::Result<Value> {
         .map_err(|_| io::Error::other("the stacks are too deep for Parquet"))
 }
 
-/// Returns the number of distinct texts and their page, and writes each text's place in it.
+/// Returns the number of distinct texts and their page, and writes each text's index in it.
 fn by_dictionary(texts: &[u32], words: &Interner<String>, out: &mut Vec<u8>) -> (usize, Vec<u8>) {
-    let (mut places, mut count, mut page) = (vec![u32::MAX; words.len()], 0u32, Vec::new());
+    let (mut indices, mut count, mut page) = (vec![u32::MAX; words.len()], 0u32, Vec::new());
     for &text in texts {
-        if places[text as usize] == u32::MAX {
-            (places[text as usize], count) = (count, count + 1);
+        if indices[text as usize] == u32::MAX {
+            (indices[text as usize], count) = (count, count + 1);
             page.extend((words[text as usize].len() as u32).to_le_bytes());
             page.extend(words[text as usize].as_bytes());
         }
@@ -166,14 +171,14 @@ fn by_dictionary(texts: &[u32], words: &Interner<String>, out: &mut Vec<u8>) -> 
     push_varint(out, (groups as u64) << 1 | 1);
     let end = out.len() + groups * 8 * width;
     for &text in texts {
-        out.extend(places[text as usize].to_le_bytes());
+        out.extend(indices[text as usize].to_le_bytes());
         out.truncate(out.len() - (4 - width));
     }
     out.resize(end, 0);
     (count as usize, page)
 }
 
-/// Levels of one bit, as runs.
+/// Levels of one bit, run-length encoded.
 #[derive(Default)]
 struct Flags(Vec<(bool, usize)>);
 

@@ -28,9 +28,9 @@ pub fn write(
 ) -> io::Result<()> {
     let selection = filter.select(profile);
     let rows: Vec<&Sample> = selection.samples(event).collect();
-    let mut table = Table { profile, columns: Vec::new(), words: Interner::default() };
+    let mut table = Columns { profile, columns: Vec::new(), words: Interner::default() };
     table.add_columns();
-    let Table { columns, words, .. } = table;
+    let Columns { columns, words, .. } = table;
 
     out.write_all(MAGIC)?;
     let (mut offset, mut groups) = (MAGIC.len(), Vec::new());
@@ -68,18 +68,18 @@ fn footer(columns: &[Column], rows: usize, groups: Vec<Value>) -> Value {
     ])
 }
 
-struct Table<'a> {
+struct Columns<'a> {
     profile: &'a Profile,
     columns: Vec<Column<'a>>,
     /// Every text is looked up once, and cells hold its index.
     words: Interner<String>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> Columns<'a> {
     fn add_columns(&mut self) {
         let Profile { recording, names } = self.profile;
         let known = |number: i32| u64::try_from(number).ok();
-        let object = |site: &SymbolizedFrame| &names.objects[site.object];
+        let object = |frame: &SymbolizedFrame| &names.objects[frame.object];
         let start = when(recording).start / 1_000_000;
 
         self.texts("hostname", [recording.header.hostname.clone()], |_| 0);
@@ -94,14 +94,14 @@ impl<'a> Table<'a> {
         self.numbers("tid", None, move |sample| known(recording.task(sample).tid));
         let comms = recording.comms.iter().cloned().map(Some);
         self.texts("comm", comms, |sample| recording.task(sample).comm.index());
-        let role = |site: &SymbolizedFrame| recording.machines[object(site).machine].role;
-        self.of_leaf("machine", |site| Some(role(site).to_string()));
-        self.of_leaf("mode", |site| Some(site.mode.name().into()));
-        self.of_leaf("dso", |site| Some(object(site).name.clone()));
-        self.of_leaf("build_id", |site| gnu_build_id(object(site)));
-        self.of_leaf("sym", |site| Some(names.functions[site.function.ok()?].name.clone()));
-        self.of_leaf("reason", |site| Some(site.function.err()?.code().into()));
-        self.of_leaf("file", |site| Some(site.line.as_ref()?.file.to_string()));
+        let role = |frame: &SymbolizedFrame| recording.machines[object(frame).machine].role;
+        self.of_leaf("machine", |frame| Some(role(frame).to_string()));
+        self.of_leaf("mode", |frame| Some(frame.mode.name().into()));
+        self.of_leaf("dso", |frame| Some(object(frame).name.clone()));
+        self.of_leaf("build_id", |frame| gnu_build_id(object(frame)));
+        self.of_leaf("sym", |frame| Some(names.functions[frame.function.ok()?].name.clone()));
+        self.of_leaf("reason", |frame| Some(frame.function.err()?.code().into()));
+        self.of_leaf("file", |frame| Some(frame.line.as_ref()?.file.to_string()));
         self.numbers("line", None, |sample| {
             Some(names.leaf(sample.stack.leaf).line.as_ref()?.number.into())
         });
@@ -112,10 +112,10 @@ impl<'a> Table<'a> {
     fn numbers(
         &mut self,
         name: &'static str,
-        meaning: Option<i32>,
+        converted_type: Option<i32>,
         get: impl Fn(&Sample) -> Option<u64> + Sync + 'a,
     ) {
-        self.columns.push(Column { name, cells: Cells::Numbers(meaning, Box::new(get)) });
+        self.columns.push(Column { name, cells: Cells::Numbers(converted_type, Box::new(get)) });
     }
 
     fn texts(
@@ -130,20 +130,20 @@ impl<'a> Table<'a> {
         self.columns.push(Column { name, cells });
     }
 
-    /// A text about the place where the sample was taken.
+    /// A text about the sample's innermost frame.
     fn of_leaf(&mut self, name: &'static str, text: impl Fn(&SymbolizedFrame) -> Option<String>) {
         let names = &self.profile.names;
-        let choices = names.inline_chains.iter().map(|sites| text(&sites[0]));
+        let choices = names.inline_chains.iter().map(|frames| text(&frames[0]));
         self.texts(name, choices, |sample| names.inline_chain(sample.stack.leaf).index());
     }
 
     fn stacks(&mut self, name: &'static str) {
         let Profile { recording, names } = self.profile;
-        let spots =
+        let chains =
             names.inline_chains.map(|it| self.words.intern(function_name(names, it)) as u32);
         let append = move |sample: &Sample, list: &mut Vec<u32>| {
             let stack = recording.stack(sample.stack);
-            list.extend(stack.flat_map(|frame| spots.get(names.inline_chain(frame).index())));
+            list.extend(stack.flat_map(|frame| chains.get(names.inline_chain(frame).index())));
         };
         self.columns.push(Column { name, cells: Cells::Lists(Box::new(append)) });
     }

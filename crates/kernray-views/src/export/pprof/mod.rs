@@ -142,11 +142,12 @@ impl Writer<'_> {
             self.message.message(LOCATION, |location| {
                 location.number(1, id).number(2, mapping);
                 location.number(3, recording.frames[frame].location.number());
-                for site in names.symbolized(frame) {
-                    let name = self.strings.id(&function_name(names, site));
-                    let file = site.line.as_ref().map_or(0, |line| self.strings.id(&line.file));
-                    let function = functions.intern((site.object, name, file)) as u64 + 1;
-                    let number = site.line.as_ref().map_or(0, |line| line.number.into());
+                for symbolized in names.symbolized(frame) {
+                    let name = self.strings.id(&function_name(names, symbolized));
+                    let file =
+                        symbolized.line.as_ref().map_or(0, |line| self.strings.id(&line.file));
+                    let function = functions.intern((symbolized.object, name, file)) as u64 + 1;
+                    let number = symbolized.line.as_ref().map_or(0, |line| line.number.into());
                     location.message(4, |line| _ = line.number(1, function).number(2, number));
                 }
             });

@@ -4,20 +4,20 @@ use std::cmp::Ordering;
 
 use rayon::prelude::*;
 
-use super::table::{BATCH, Table};
+use super::batched_map::{BATCH, BatchedMap};
 use super::{IdRemap, Numbering, drain_all};
 use crate::{FrameId, PackedFrame, Sample, Task};
 
 #[derive(Default)]
-pub struct Timeline {
-    /// Until the end, a sample's leaf is a place in `leaves`.
+pub struct SampleList {
+    /// Until the end, a sample's leaf is an index in `leaves`.
     samples: Vec<Sample>,
-    /// The leaves of the last samples, which have no place yet.
+    /// The leaves of the last samples, which have no index yet.
     pending: Vec<PackedFrame>,
-    leaves: Table<PackedFrame, ()>,
+    leaves: BatchedMap<PackedFrame, ()>,
 }
 
-impl Timeline {
+impl SampleList {
     #[inline(always)]
     pub fn add(&mut self, sample: Sample, leaf: PackedFrame) {
         self.samples.push(sample);
@@ -32,24 +32,24 @@ impl Timeline {
         self.leaves.find_all(
             &self.pending,
             |leaf| leaf,
-            |_, place, ()| {
-                self.samples[next].stack.leaf = FrameId(place);
+            |_, index, ()| {
+                self.samples[next].stack.leaf = FrameId(index);
                 next += 1;
             },
         );
         self.pending.clear();
     }
 
-    pub fn absorb(&mut self, mut other: Self, renewal: &IdRemap) {
+    pub fn absorb(&mut self, mut other: Self, remap: &IdRemap) {
         self.flush();
         other.flush();
         let mut leaves = Vec::new();
         for batch in other.leaves.into_entries().chunks(BATCH) {
-            self.leaves.find_all(batch, |it| &it.0, |_, place, ()| leaves.push(FrameId(place)));
+            self.leaves.find_all(batch, |it| &it.0, |_, index, ()| leaves.push(FrameId(index)));
         }
         self.samples.reserve_exact(other.samples.len());
         drain_all(other.samples, |mut sample| {
-            (sample.task, sample.stack.callers) = renewal.of(sample.task, sample.stack.callers);
+            (sample.task, sample.stack.callers) = remap.of(sample.task, sample.stack.callers);
             sample.stack.leaf = leaves[sample.stack.leaf.index()];
             self.samples.push(sample);
         });
@@ -63,7 +63,7 @@ impl Timeline {
             let mut leaves: Vec<_> = leaves.into_entries().into_iter().zip(0..).collect();
             leaves.par_sort_unstable_by_key(|&((leaf, ()), _)| leaf);
             let mut ids = vec![FrameId(0); leaves.len()];
-            leaves.into_iter().for_each(|((leaf, ()), place)| ids[place] = numbering.id(leaf));
+            leaves.into_iter().for_each(|((leaf, ()), index)| ids[index] = numbering.id(leaf));
             ids
         };
         let order = |a: &Sample, b: &Sample| {

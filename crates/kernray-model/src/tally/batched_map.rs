@@ -6,23 +6,23 @@ use rustc_hash::FxBuildHasher;
 pub const BATCH: usize = 256;
 
 /// A hash map that keeps its entries in the order in which they came, and is too large for the
-/// processor's cache. It takes keys in batches, so that it waits for many misses at once.
-pub struct Table<K, V> {
+/// processor's cache. It takes keys in batches, so that it can prefetch them.
+pub struct BatchedMap<K, V> {
     entries: Vec<(K, V)>,
-    /// At most half full, and searched linearly. A slot has one more than an entry's place in the
+    /// At most half full, with linear probing. A slot has one more than an entry's index in the
     /// bits that `mask` covers, and part of its hash in the others; 0 is free.
     slots: Vec<u32>,
     mask: u32,
 }
 
-impl<K, V> Default for Table<K, V> {
+impl<K, V> Default for BatchedMap<K, V> {
     fn default() -> Self {
         Self { entries: Vec::new(), slots: Vec::new(), mask: 0 }
     }
 }
 
-impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
-    /// Calls `visit` for each of at most [`BATCH`] items, with the place and value of its key.
+impl<K: Hash + Eq + Copy, V: Default + Copy> BatchedMap<K, V> {
+    /// Calls `visit` for each of at most [`BATCH`] items, with the index and value of its key.
     #[inline]
     pub fn find_all<T>(
         &mut self,
@@ -35,8 +35,7 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
         }
         let (mut hashes, mut slots) = ([0; BATCH], [0; BATCH]);
         hashes.iter_mut().zip(batch).for_each(|(hashed, item)| *hashed = hash(key(item)));
-        // The first and the last of these loops do not wait for what they read, so the reads go
-        // side by side.
+        // Prefetch the slots and then the entries, so that the cache misses overlap.
         slots.iter_mut().zip(hashes).for_each(|(slot, it)| *slot = self.slots[self.home(it)]);
         for (slot, hashed) in slots.iter_mut().zip(hashes) {
             let mut at = hashed;
@@ -52,8 +51,8 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
             }
         }
         for (item, hashed) in batch.iter().zip(hashes) {
-            let place = self.find(key(item), hashed);
-            visit(item, place as u32, &mut self.entries[place].1);
+            let index = self.find(key(item), hashed);
+            visit(item, index as u32, &mut self.entries[index].1);
         }
     }
 
@@ -61,9 +60,9 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> Table<K, V> {
     fn find(&mut self, key: &K, hashed: u32) -> usize {
         let mut at = self.home(hashed);
         while let slot @ 1.. = self.slots[at] {
-            let place = (slot & self.mask) as usize - 1;
-            if (slot ^ hashed) & !self.mask == 0 && self.entries[place].0 == *key {
-                return place;
+            let index = (slot & self.mask) as usize - 1;
+            if (slot ^ hashed) & !self.mask == 0 && self.entries[index].0 == *key {
+                return index;
             }
             at = self.home(at as u32 + 1);
         }
