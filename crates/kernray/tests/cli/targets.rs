@@ -156,6 +156,22 @@ fn a_halted_cpu_is_idle() {
     assert_eq!(report.by("dso,sym"), ["[idle] [idle]: 5", "kernel.elf work: 1"]);
 }
 
+#[test]
+fn where_idle_cpus_stopped_places_a_kernel_and_is_never_unnamed() {
+    let mut stream = Kray::new(probe_header());
+    for address in [KMAIN, WORK, WORK + 8, HALT] {
+        stream.samples(1, Sample { idle: true, ..kernel_at(address + 0x7700_0000) }, &[]);
+    }
+    let lab = stream.lab();
+    assert_eq!(
+        lab.stacks(KERNEL),
+        ["idle;halt;[idle] 1", "idle;kmain;[idle] 1", "idle;work;[idle] 2"]
+    );
+    let outcome = lab.run("report --strict");
+    assert_eq!(outcome.status, Some(0));
+    assert_line(&outcome.stdout, &["Unnamed: 0.00%"]);
+}
+
 fn with_programs(stream: &Kray, pong: &[&str]) -> Lab {
     stream.lab().with("ping", program(&["ping"]).file()).with("pong", program(pong).file())
 }
