@@ -4,6 +4,7 @@
 //! the recording, and [`resolve`] puts the three together for each kernel, module and program.
 
 mod annotate;
+mod arch;
 mod code;
 mod demangle;
 mod dwarf;

@@ -12,25 +12,13 @@ pub const PAGE: u64 = 4096;
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Binding {
+pub enum SymbolBinding {
     Global,
     Local,
     Weak,
 }
 
-impl Binding {
-    /// The binding of code with one of nm's letters, or `None` for data.
-    pub fn of_code(letter: u8) -> Option<Self> {
-        match letter {
-            b'T' | b'i' => Some(Self::Global),
-            b't' => Some(Self::Local),
-            b'W' | b'w' => Some(Self::Weak),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Symbol {
     address: u64,
     /// 0 if unknown.
@@ -40,12 +28,12 @@ struct Symbol {
     /// 0 for the file's own, else one more than an index into `modules`.
     owner: u16,
     /// `None` for what only marks where the code before it ends.
-    binding: Option<Binding>,
+    binding: Option<SymbolBinding>,
 }
 
-/// A stretch of addresses that belongs to one function. Spans never overlap.
+/// A range of addresses that belongs to one function. Intervals never overlap.
 #[derive(Clone, Copy)]
-struct Span {
+struct Interval {
     start: u64,
     len: u32,
     /// The first of the symbols at the function's address.
@@ -62,7 +50,7 @@ pub struct TableBuilder {
 }
 
 impl TableBuilder {
-    /// Says whose the symbols that follow are: a module's, or the file's own.
+    /// The module that the following symbols belong to; `None` for the file's own.
     pub fn set_module(&mut self, module: Option<&[u8]>) {
         let current =
             usize::from(self.owner).checked_sub(1).map(|index| self.modules[index].as_bytes());
@@ -75,8 +63,19 @@ impl TableBuilder {
         });
     }
 
-    pub fn add_code(&mut self, address: u64, size: u64, name: &[u8], binding: Binding) {
-        if is_assembler_noise(name) {
+    /// A line of `nm` or kallsyms, with its type letter.
+    pub fn add_listed(&mut self, address: u64, size: u64, letter: u8, name: &[u8]) {
+        match letter {
+            b'T' | b'i' => self.add_code(address, size, name, SymbolBinding::Global),
+            b't' => self.add_code(address, size, name, SymbolBinding::Local),
+            b'W' | b'w' => self.add_code(address, size, name, SymbolBinding::Weak),
+            b'A' | b'a' | b'N' | b'n' | b'U' => self.add_absolute(address, name),
+            _ => self.add_other(address, name),
+        }
+    }
+
+    pub fn add_code(&mut self, address: u64, size: u64, name: &[u8], binding: SymbolBinding) {
+        if is_assembler_label(name) {
             return;
         }
         let (Ok(size), Ok(offset)) = (u32::try_from(size), u32::try_from(self.names.len())) else {
@@ -89,32 +88,19 @@ impl TableBuilder {
         let name = &name[..name.len().min(u16::MAX.into())];
         self.names.extend_from_slice(name);
         let (name_len, owner) = (name.len() as u16, self.owner);
-        self.symbols.push(Symbol {
-            address,
-            size,
-            name: offset,
-            name_len,
-            owner,
-            binding: Some(binding),
-        });
+        let (name, binding) = (offset, Some(binding));
+        self.symbols.push(Symbol { address, size, name, name_len, owner, binding });
     }
 
     /// Data, or the end of a section: code before it goes no further.
     pub fn add_other(&mut self, address: u64, name: &[u8]) {
-        if !is_assembler_noise(name) || name.is_empty() {
+        if !is_assembler_label(name) || name.is_empty() {
             self.add_absolute(address, name);
-            self.symbols.push(Symbol {
-                address,
-                size: 0,
-                name: 0,
-                name_len: 0,
-                owner: self.owner,
-                binding: None,
-            });
+            self.symbols.push(Symbol { address, owner: self.owner, ..Symbol::default() });
         }
     }
 
-    /// A number with a name, which is no place in the code.
+    /// An absolute symbol: a constant, and no address in the code.
     pub fn add_absolute(&mut self, address: u64, name: &[u8]) {
         if self.owner == 0 {
             self.landmarks.notice(name, LinkAddress(address));
@@ -125,13 +111,13 @@ impl TableBuilder {
         let Self { names, mut symbols, modules, landmarks, .. } = self;
         // This sort is quick on the sorted runs that lists mostly are.
         symbols.sort_by_key(|symbol| symbol.address);
-        let spans = cut_into_spans(&symbols);
-        SymbolTable { names, symbols, spans, modules: modules.into_values(), landmarks }
+        let intervals = cut_into_intervals(&symbols);
+        SymbolTable { names, symbols, intervals, modules: modules.into_values(), landmarks }
     }
 }
 
 /// ARM's and RISC-V's mapping symbols, and local labels.
-fn is_assembler_noise(name: &[u8]) -> bool {
+fn is_assembler_label(name: &[u8]) -> bool {
     match name {
         [b'$', b'a' | b'd' | b't' | b'x', rest @ ..] => {
             matches!(rest, [] | [b'.', ..] | [b'r', b'v', ..])
@@ -150,8 +136,8 @@ fn marks_an_end(name: &[u8]) -> bool {
 }
 
 /// Gives each address to the innermost function with a size, or else to the last label before it.
-fn cut_into_spans(symbols: &[Symbol]) -> Vec<Span> {
-    let mut spans = Vec::new();
+fn cut_into_intervals(symbols: &[Symbol]) -> Vec<Interval> {
+    let mut intervals = Vec::new();
     // The sized functions that we are inside of, outermost first, with their ends.
     let mut open: Vec<(u32, u64)> = Vec::new();
     let mut first = 0;
@@ -160,7 +146,7 @@ fn cut_into_spans(symbols: &[Symbol]) -> Vec<Span> {
         first += group.len();
         let next = symbols.get(first).map_or(u64::MAX, |next| next.address);
         let mut add = |symbol, start: u64, end: u64| {
-            spans.push(Span { start, len: (end - start) as u32, symbol })
+            intervals.push(Interval { start, len: (end - start) as u32, symbol })
         };
         let size = group.iter().map(|symbol| symbol.size).max().unwrap_or(0);
         while open.pop_if(|&mut (_, end)| end <= start).is_some() {}
@@ -179,17 +165,20 @@ fn cut_into_spans(symbols: &[Symbol]) -> Vec<Span> {
             open.pop_if(|_| end <= next);
         }
     }
-    spans
+    intervals
 }
 
 #[derive(Default)]
 pub struct SymbolTable {
     names: Vec<u8>,
     symbols: Vec<Symbol>,
-    spans: Vec<Span>,
+    intervals: Vec<Interval>,
     modules: Vec<String>,
     pub landmarks: Landmarks,
 }
+
+/// A function's address, name and module.
+type Listed<'a> = (LinkAddress, &'a [u8], Option<&'a str>);
 
 /// The function at an address.
 #[derive(Clone, Copy)]
@@ -210,24 +199,27 @@ impl SymbolTable {
     /// Like [`Self::find`], for a caller who knows that the code goes on as far as this address:
     /// the last function of a module or file counts too, though nothing says where it ends.
     pub fn find_last(&self, address: LinkAddress) -> Option<Hit<'_>> {
-        let span = self.spans
-            [self.spans.partition_point(|span| span.start <= address.0).checked_sub(1)?];
-        let start = self.symbols[span.symbol as usize].address;
+        let interval = self.intervals[self
+            .intervals
+            .partition_point(|interval| interval.start <= address.0)
+            .checked_sub(1)?];
+        let start = self.symbols[interval.symbol as usize].address;
         let hit = Hit {
             table: self,
-            symbol: span.symbol as usize,
+            symbol: interval.symbol as usize,
             start: LinkAddress(start),
             offset: address.0 - start,
         };
-        (address.0 - span.start < u64::from(span.len)).then_some(hit)
+        (address.0 - interval.start < u64::from(interval.len)).then_some(hit)
     }
 
     /// The addresses from this one on for which searches give the same function, or none.
     pub fn alike(&self, LinkAddress(address): LinkAddress) -> Range<LinkAddress> {
-        let next = self.spans.partition_point(|span| span.start <= address);
-        let around = self.spans[next.saturating_sub(1)..].iter().take(2);
-        let edges =
-            around.flat_map(|span| [span.start, span.start.saturating_add(span.len.into())]);
+        let next = self.intervals.partition_point(|interval| interval.start <= address);
+        let around = self.intervals[next.saturating_sub(1)..].iter().take(2);
+        let edges = around.flat_map(|interval| {
+            [interval.start, interval.start.saturating_add(interval.len.into())]
+        });
         let page_end = (address | (PAGE - 1)).saturating_add(1);
         let end = edges.filter(|&edge| edge > address).fold(page_end, u64::min);
         LinkAddress(address)..LinkAddress(end)
@@ -235,48 +227,52 @@ impl SymbolTable {
 
     /// Roughly how many functions there are.
     pub fn len(&self) -> usize {
-        self.spans.len()
+        self.intervals.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.spans.is_empty()
+        self.intervals.is_empty()
     }
 
     pub fn has_modules(&self) -> bool {
         !self.modules.is_empty()
     }
 
-    /// Each function's address, name and module, in order of address.
-    pub fn functions(&self) -> impl Iterator<Item = (LinkAddress, &[u8], Option<&str>)> {
-        let code = self.symbols.iter().filter(|symbol| symbol.binding.is_some());
-        code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
+    /// In order of address.
+    pub fn functions(&self) -> impl Iterator<Item = Listed<'_>> {
+        self.functions_among(&self.symbols)
     }
 
     /// The same, of those that start in a range.
     pub fn functions_in(
         &self,
         range: &Range<LinkAddress>,
-    ) -> impl Iterator<Item = (LinkAddress, &[u8], Option<&str>)> + use<'_> {
+    ) -> impl Iterator<Item = Listed<'_>> + use<'_> {
         let [first, end] = [range.start, range.end]
             .map(|bound| self.symbols.partition_point(|symbol| symbol.address < bound.0));
-        let code = self.symbols[first..end].iter().filter(|symbol| symbol.binding.is_some());
+        self.functions_among(&self.symbols[first..end])
+    }
+
+    fn functions_among<'a>(&'a self, symbols: &'a [Symbol]) -> impl Iterator<Item = Listed<'a>> {
+        let code = symbols.iter().filter(|symbol| symbol.binding.is_some());
         code.map(|symbol| (LinkAddress(symbol.address), self.name(symbol), self.module(symbol)))
     }
 
-    /// The stretches that each belong to one function, in order. An unknown end is its page's.
+    /// The ranges that each belong to one function, in order. An unknown end is the end of the page.
     pub fn stretches(&self) -> impl Iterator<Item = Range<u64>> {
-        self.spans.iter().map(|span| {
-            let is_open = u64::from(span.len) == LONGEST_FUNCTION;
-            let len = if is_open { PAGE - span.start % PAGE } else { span.len.into() };
-            span.start..span.start.saturating_add(len)
+        self.intervals.iter().map(|interval| {
+            let is_open = u64::from(interval.len) == LONGEST_FUNCTION;
+            let len = if is_open { PAGE - interval.start % PAGE } else { interval.len.into() };
+            interval.start..interval.start.saturating_add(len)
         })
     }
 
-    /// The stretches that hold the file's own code, with the small gaps in them.
+    /// The ranges that hold the file's own code, with the small gaps in them.
     pub fn regions(&self) -> Vec<Range<LinkAddress>> {
         let mut regions: Vec<Range<LinkAddress>> = Vec::new();
-        let is_own = |(_, span): &(_, &Span)| self.symbols[span.symbol as usize].owner == 0;
-        for (stretch, _) in self.stretches().zip(&self.spans).filter(is_own) {
+        let is_own =
+            |(_, interval): &(_, &Interval)| self.symbols[interval.symbol as usize].owner == 0;
+        for (stretch, _) in self.stretches().zip(&self.intervals).filter(is_own) {
             let range = LinkAddress(stretch.start)..LinkAddress(stretch.end);
             match regions.last_mut() {
                 Some(last) if range.start.0.saturating_sub(last.end.0) < LONGEST_FUNCTION => {
@@ -303,16 +299,19 @@ impl<'a> Hit<'a> {
         self.table.symbols[self.symbol..].iter().take_while(move |symbol| symbol.address == address)
     }
 
+    fn next(&self) -> Option<&'a Symbol> {
+        self.table.symbols.get(self.symbol + self.group().count())
+    }
+
     pub fn has_size(&self) -> bool {
         self.group().any(|symbol| symbol.size > 0)
     }
 
     /// The function's addresses: by its size, or else up to the next symbol.
     pub fn range(&self) -> Range<LinkAddress> {
-        let next = self.table.symbols.get(self.symbol + self.group().count());
         let len = match self.group().map(|symbol| symbol.size).max() {
             Some(size @ 1..) => size.into(),
-            _ => next.map_or(PAGE, |next| LONGEST_FUNCTION.min(next.address - self.start.0)),
+            _ => self.next().map_or(PAGE, |next| LONGEST_FUNCTION.min(next.address - self.start.0)),
         };
         self.start..LinkAddress(self.start.0.saturating_add(len))
     }
@@ -325,12 +324,9 @@ impl<'a> Hit<'a> {
     }
 
     fn has_known_end(&self) -> bool {
-        let (first, next) = (
-            &self.table.symbols[self.symbol],
-            self.table.symbols.get(self.symbol + self.group().count()),
-        );
+        let first = &self.table.symbols[self.symbol];
         self.has_size()
-            || next.is_some_and(|next| {
+            || self.next().is_some_and(|next| {
                 next.owner == first.owner && next.address - first.address < LONGEST_FUNCTION
             })
     }
@@ -346,16 +342,9 @@ impl<'a> Hit<'a> {
         let rank = |symbol: &Symbol| {
             let name = self.table.name(symbol);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-            let marks_a_start = matches!(name, b"_text" | b"_stext" | b"_sinittext")
+            let is_bound = matches!(name, b"_text" | b"_stext" | b"_sinittext")
                 || name.ends_with(b"text_start");
-            (
-                symbol.size == 0,
-                marks_a_start,
-                symbol.binding,
-                underscores,
-                Reverse(name.len()),
-                name,
-            )
+            (symbol.size == 0, is_bound, symbol.binding, underscores, Reverse(name.len()), name)
         };
         let mut ranked: Vec<_> =
             self.group().filter(|symbol| symbol.binding.is_some()).map(rank).collect();
@@ -382,8 +371,8 @@ mod tests {
         ) {
             let mut builder = TableBuilder::default();
             for (&start, &size) in &functions {
-                builder.add_code(start, size, b"f", Binding::Global);
-                builder.add_code(start + size - 1, 0, b"label", Binding::Global);
+                builder.add_code(start, size, b"f", SymbolBinding::Global);
+                builder.add_code(start + size - 1, 0, b"label", SymbolBinding::Global);
             }
             let table = builder.finish();
             for address in 0..100 {

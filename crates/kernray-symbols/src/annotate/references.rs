@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kernray_model::{Family, LinkAddress};
+use kernray_model::LinkAddress;
 use object::elf;
 
 use crate::demangle::demangle;
@@ -22,8 +22,8 @@ pub struct References(BTreeMap<LinkAddress, Reference>);
 
 enum Reference {
     To(Referent),
-    /// The instruction holds the addend itself, and leads this far beyond where it seems to.
-    Beyond(u64),
+    /// The instruction holds the addend itself, so its target is this far past the encoded one.
+    InPlaceAddend(u64),
 }
 
 impl References {
@@ -54,11 +54,11 @@ impl References {
                 _ if !is_label => named(&demangle(name).unwrap_or_else(|| name.clone())),
                 Some(section) if section.is_code() => {
                     let symbol = section.address.0.wrapping_add(*value);
-                    match relocation.addend.map(|addend| addend.wrapping_add(bias(file.family))) {
-                        Some(addend) => Reference::To(Referent::Code(LinkAddress(
-                            symbol.wrapping_add_signed(addend),
-                        ))),
-                        None => Reference::Beyond(symbol.wrapping_sub(field.0)),
+                    let target = symbol.wrapping_add_signed(file.isa().branch_bias);
+                    let target = |addend| LinkAddress(target.wrapping_add_signed(addend));
+                    match relocation.addend {
+                        Some(addend) => Reference::To(Referent::Code(target(addend))),
+                        None => Reference::InPlaceAddend(symbol.wrapping_sub(field.0)),
                     }
                 }
                 Some(section) => named(&section.name),
@@ -79,19 +79,10 @@ impl References {
         let mut inside = self.0.range(address..LinkAddress(address.0.saturating_add(len)));
         match (inside.next(), encoded) {
             (Some((_, Reference::To(referent))), _) => Some(referent.clone()),
-            (Some((_, &Reference::Beyond(distance))), Some(Referent::Code(seeming))) => {
-                Some(Referent::Code(LinkAddress(seeming.0.wrapping_add(distance))))
+            (Some((_, &Reference::InPlaceAddend(distance))), Some(Referent::Code(encoded))) => {
+                Some(Referent::Code(LinkAddress(encoded.0.wrapping_add(distance))))
             }
             (_, encoded) => encoded,
         }
-    }
-}
-
-/// A branch counts from its own start or end, and its relocation from the field inside it.
-fn bias(family: Option<Family>) -> i64 {
-    match family {
-        Some(Family::X86) => 4,
-        Some(Family::S390) => -2,
-        _ => 0,
     }
 }

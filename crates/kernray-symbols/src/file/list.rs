@@ -4,9 +4,9 @@ use kernray_model::Reason;
 
 use super::text::{hex, hex_digits, lines, word};
 use crate::rejection::{Rejection, reject};
-use crate::table::{Binding, SymbolTable, TableBuilder};
+use crate::table::{SymbolTable, TableBuilder};
 
-struct Entry<'a> {
+struct SymbolLine<'a> {
     address: u64,
     digits: usize,
     size: u64,
@@ -16,34 +16,34 @@ struct Entry<'a> {
 }
 
 /// `None` for any other line: an undefined symbol, a heading, a shell's prompt.
-fn entry(line: &[u8]) -> Option<Entry<'_>> {
+fn parse_line(line: &[u8]) -> Option<SymbolLine<'_>> {
     if let Some((address, [b' ', letter, b' ', name @ ..])) = line.split_first_chunk::<16>()
         && letter.is_ascii_alphabetic()
         && address[1].is_ascii_hexdigit()
         && name.iter().fold(true, |all, &byte| all & (byte > b' '))
         && let Some(address) = hex(address)
     {
-        // Nearly every line of a kernel's list, which is worth a short way.
-        return Some(Entry { address, digits: 16, size: 0, letter: *letter, name, module: None });
+        // Nearly every line of a kernel's list, so it has a fast path.
+        return Some(SymbolLine {
+            address,
+            digits: 16,
+            size: 0,
+            letter: *letter,
+            name,
+            module: None,
+        });
     }
     let (address, rest) = word(line);
     let (size, (letter, rest)) = match word(rest) {
         (size, rest) if size.len() > 1 => (hex(size)?, word(rest)),
-        unsized_entry => (0, unsized_entry),
+        without_size => (0, without_size),
     };
     let &[letter @ (b'A'..=b'Z' | b'a'..=b'z' | b'?')] = letter else { return None };
     let (name, module) = split_module(rest);
     // `nm -l` puts the source line after a tab.
     let name = name[..memchr::memchr(b'\t', name).unwrap_or(name.len())].trim_ascii_end();
-    let entry = Entry {
-        address: hex(address)?,
-        digits: hex_digits(address).len(),
-        size,
-        letter,
-        name,
-        module,
-    };
-    (!name.is_empty()).then_some(entry)
+    let (address, digits) = (hex(address)?, hex_digits(address).len());
+    (!name.is_empty()).then_some(SymbolLine { address, digits, size, letter, name, module })
 }
 
 /// Brackets in a demangled name follow it with no space, or hold more than a module's name.
@@ -60,12 +60,12 @@ fn split_module(rest: &[u8]) -> (&[u8], Option<&[u8]>) {
 }
 
 pub fn looks_like(head: &[u8]) -> bool {
-    2 * lines(head).filter_map(entry).count() >= lines(head).count().max(1)
+    2 * lines(head).filter_map(parse_line).count() >= lines(head).count().max(1)
 }
 
 /// Enough for a file that the user named, which may be mostly undefined symbols or a log.
 pub fn has_entries(text: &[u8]) -> bool {
-    lines(text).filter_map(entry).any(|entry| entry.digits >= 4)
+    lines(text).filter_map(parse_line).any(|symbol| symbol.digits >= 4)
 }
 
 /// The table, and the word size if the width of the addresses shows it.
@@ -73,16 +73,14 @@ pub fn parse(text: &[u8]) -> Result<(SymbolTable, Option<u8>), Rejection> {
     let mut builder = TableBuilder::default();
     let (mut count, mut highest, mut is_padded) = (0, 0, false);
     let (mut narrowest, mut widest) = (usize::MAX, 0);
-    for Entry { address, digits, size, letter, name, module } in lines(text).filter_map(entry) {
+    for SymbolLine { address, digits, size, letter, name, module } in
+        lines(text).filter_map(parse_line)
+    {
         (count, highest) = (count + 1, highest.max(address));
         (narrowest, widest) = (narrowest.min(digits), widest.max(digits));
         is_padded |= digits == 16;
         builder.set_module(module);
-        match (Binding::of_code(letter), letter) {
-            (Some(binding), _) => builder.add_code(address, size, name, binding),
-            (None, b'A' | b'a' | b'N' | b'n' | b'U') => builder.add_absolute(address, name),
-            (None, _) => builder.add_other(address, name),
-        }
+        builder.add_listed(address, size, letter, name);
     }
     if highest == 0 && count > 1 {
         return reject(
@@ -114,7 +112,7 @@ mod tests {
 
     fn fields(line: &str) -> Option<(u64, u64, char, &str, Option<&str>)> {
         let text = |bytes| str::from_utf8(bytes).unwrap();
-        entry(line.as_bytes())
+        parse_line(line.as_bytes())
             .map(|e| (e.address, e.size, e.letter.into(), text(e.name), e.module.map(text)))
     }
 

@@ -19,12 +19,12 @@ pub struct LoadAddresses {
 
 impl LoadAddresses {
     pub fn parse(text: &[u8]) -> Self {
-        let mut found = Self::default();
+        let mut addresses = Self::default();
         for line in lines(text).filter_map(|line| str::from_utf8(line).ok()) {
-            found.add(line);
+            addresses.add(line);
         }
-        found.modules.sort_by_key(|(_, range)| range.start);
-        found
+        addresses.modules.sort_by_key(|(_, range)| range.start);
+        addresses
     }
 
     pub fn is_empty(&self) -> bool {
@@ -34,14 +34,14 @@ impl LoadAddresses {
     fn add(&mut self, line: &str) -> Option<()> {
         let address = |word: &str| hex(word.as_bytes()).map(RuntimeAddress);
         if let Some((directory, rest)) = line.split_once("/sections/") {
-            let (name, place) = rest.rsplit_once([':', ' ', '\t'])?;
+            let (name, value) = rest.rsplit_once([':', ' ', '\t'])?;
             let (module, section) =
-                (directory.rsplit('/').next()?, (name.trim_end().into(), address(place)?));
+                (directory.rsplit('/').next()?, (name.trim_end().into(), address(value)?));
             self.sections.entry(module.into()).or_default().push(section);
-        } else if let [name, size, _, _, "Live" | "Loading" | "Unloading", place, ..] =
+        } else if let [name, size, _, _, "Live" | "Loading" | "Unloading", value, ..] =
             line.split_whitespace().collect::<Vec<_>>()[..]
         {
-            let (start, size) = (address(place)?, size.parse().ok()?);
+            let (start, size) = (address(value)?, size.parse().ok()?);
             self.modules.push((name.into(), start..RuntimeAddress(start.0.checked_add(size)?)));
             self.largest = self.largest.max(size);
         }

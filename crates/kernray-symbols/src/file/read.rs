@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use kernray_files::Blob;
-use kernray_model::{Arch, BuildId, Reason};
+use kernray_model::Reason;
 
 use super::elf::Elf;
 use super::load_addresses::LoadAddresses;
 use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, perf_map, text};
 use crate::rejection::{Rejection, reject};
-use crate::table::{Binding, SymbolTable, TableBuilder};
+use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
 
 impl SymbolFile {
     /// `blob` is what `path` holds.
@@ -72,18 +72,12 @@ impl SymbolFile {
             .or_else(|error| reject(Reason::Stripped, format!("gives no symbols: {error}")))?;
         let mut builder = TableBuilder::default();
         for symbol in &image.symbols {
-            match (Binding::of_code(symbol.kind), symbol.kind) {
-                (Some(binding), _) => {
-                    builder.add_code(symbol.address, 0, symbol.name.as_bytes(), binding)
-                }
-                (None, b'A' | b'a') => builder.add_absolute(symbol.address, symbol.name.as_bytes()),
-                (None, _) => builder.add_other(symbol.address, symbol.name.as_bytes()),
-            }
+            builder.add_listed(symbol.address, 0, symbol.kind, symbol.name.as_bytes());
         }
         self.kind = Kind::KernelImage;
-        self.family = image.arch.and_then(Arch::from_uname).map(|arch| arch.family);
+        self.family = image.family;
         (self.bits, self.release) = (Some(image.bits), image.release);
-        self.build_id = image.build_id.and_then(|id| BuildId::new(&id));
+        self.build_id = image.build_id;
         self.table = builder.finish().into();
         Ok(())
     }
@@ -102,7 +96,7 @@ impl SymbolFile {
                             symbol.address,
                             symbol.size,
                             symbol.name.as_bytes(),
-                            Binding::Global,
+                            SymbolBinding::Global,
                         );
                     } else {
                         builder.add_absolute(symbol.address, symbol.name.as_bytes());

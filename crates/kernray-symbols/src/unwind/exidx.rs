@@ -2,25 +2,23 @@
 //!
 //! It is true only between the prologue and the epilogue.
 
-use kernray_model::LinkAddress;
+use kernray_model::arch::arm::{LR, PC, SP};
+use kernray_model::{Arch, LinkAddress};
 use object::{Endian, Endianness, elf};
 
 use super::rule::{Base, Rule, Value};
 use crate::file::elf::Elf;
 
-const SP: u8 = 13;
-const LR: u8 = 14;
-const PC: u8 = 15;
 const CANNOT_UNWIND: u32 = 1;
 /// Set in a word that holds byte code, and clear in one that points somewhere.
 const COMPACT: u32 = 1 << 31;
 
 pub struct ExceptionIndex {
     /// In order of function.
-    entries: Vec<Entry>,
+    entries: Vec<IndexEntry>,
 }
 
-struct Entry {
+struct IndexEntry {
     function: u32,
     word: u32,
     word_address: u32,
@@ -28,13 +26,15 @@ struct Entry {
 
 impl ExceptionIndex {
     pub fn read(elf: &Elf) -> Option<Self> {
+        // Other architectures have other uses for this type of section.
+        elf.arch().filter(|&arch| arch == Arch::ARM)?;
         let mut entries = Vec::new();
         for section in elf.sections.iter().filter(|section| section.kind == elf::SHT_ARM_EXIDX) {
             let words = words(&elf.data(section)?, elf.endian);
             for (index, &[function, word]) in words.as_chunks().0.iter().enumerate() {
                 let address = (section.address.0 as u32).wrapping_add(8 * index as u32);
                 let function = relative(address, function) & !1;
-                entries.push(Entry { function, word, word_address: address.wrapping_add(4) });
+                entries.push(IndexEntry { function, word, word_address: address.wrapping_add(4) });
             }
         }
         entries.sort_by_key(|entry| entry.function);
@@ -92,7 +92,7 @@ fn interpret(code: &[u8]) -> Option<Rule> {
             0xb0 => break,
             0xb1 => popped = code.next()?.into(),
             0xb2 => offset += 0x204 + 4 * i64::from(leb128(&mut code)?),
-            // The rest pop floating-point registers, or a signature, which only take up room.
+            // The rest pop floating-point registers, or a pointer-authentication code.
             0xb3 => offset += 8 * i64::from(code.next()? & 15) + 12,
             0xb4 => offset += 4,
             0xb5 => {}

@@ -18,13 +18,13 @@ const IRET_FRAME: i64 = 16 * 8;
 
 pub struct Orc {
     /// In order of address. Each holds up to the next.
-    entries: Vec<(u64, Entry)>,
+    entries: Vec<(u64, OrcEntry)>,
     flags: Flags,
-    bases: &'static [Origin],
+    bases: &'static [OrcBase],
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct OrcEntry {
     frame_offset: i16,
     rbp_offset: i16,
     frame_base: u8,
@@ -48,7 +48,7 @@ enum Kind {
 }
 
 #[derive(Clone, Copy)]
-enum Origin {
+enum OrcBase {
     None,
     Frame,
     Register(u8),
@@ -58,13 +58,13 @@ enum Origin {
     AtRsp,
 }
 
-const OLD_BASES: &[Origin] = {
-    use Origin::{AtRbp, AtRsp, Frame, None, Register as R};
+const OLD_BASES: &[OrcBase] = {
+    use OrcBase::{AtRbp, AtRsp, Frame, None, Register as R};
     &[None, Frame, R(1), R(5), R(RBP), R(RSP), R(10), R(13), AtRbp, AtRsp]
 };
 /// Since Linux 7.
-const NEW_BASES: &[Origin] = {
-    use Origin::{AtRbp, AtRsp, Frame, None, Register as R};
+const NEW_BASES: &[OrcBase] = {
+    use OrcBase::{AtRbp, AtRsp, Frame, None, Register as R};
     &[None, R(0), R(1), R(RSP), R(RBP), R(5), R(10), R(13), Frame, AtRsp, AtRbp]
 };
 
@@ -75,13 +75,13 @@ impl Orc {
         Self::parse(addresses.address, &elf.data(addresses)?, &entries)
     }
 
-    /// Each of `addresses` is relative to its own place.
+    /// Each of `addresses` is relative to its own address.
     fn parse(start: LinkAddress, addresses: &[u8], entries: &[u8]) -> Option<Self> {
         let addresses = addresses.as_chunks().0.iter().enumerate().map(|(index, &offset)| {
-            let place = start.0.wrapping_add(4 * index as u64);
-            place.wrapping_add_signed(i32::from_le_bytes(offset).into())
+            let own = start.0.wrapping_add(4 * index as u64);
+            own.wrapping_add_signed(i32::from_le_bytes(offset).into())
         });
-        let entries = entries.as_chunks().0.iter().map(|&[a, b, c, d, bases, flags]| Entry {
+        let entries = entries.as_chunks().0.iter().map(|&[a, b, c, d, bases, flags]| OrcEntry {
             frame_offset: i16::from_le_bytes([a, b]),
             rbp_offset: i16::from_le_bytes([c, d]),
             frame_base: bases & 15,
@@ -124,25 +124,25 @@ impl Orc {
         if is_interrupt {
             restored.push((RSP, slot(pc + 24)));
         }
-        let origin = |base: u8| self.bases.get(usize::from(base));
-        match origin(entry.rbp_base)? {
-            Origin::Frame => restored.push((RBP, slot(entry.rbp_offset.into()))),
-            Origin::Register(RBP) => {
+        let base = |number: u8| self.bases.get(usize::from(number));
+        match base(entry.rbp_base)? {
+            OrcBase::Frame => restored.push((RBP, slot(entry.rbp_offset.into()))),
+            OrcBase::Register(RBP) => {
                 restored.push((RBP, Value::At(Base::Register(RBP), entry.rbp_offset.into())));
             }
             _ => {}
         }
         let offset = entry.frame_offset.into();
-        let cfa = match *origin(entry.frame_base)? {
-            Origin::Register(register) => Value::Sum(Base::Register(register), offset),
-            Origin::AtRbp => Value::At(Base::Register(RBP), offset),
-            Origin::AtRsp => Value::Indirect(RSP, offset),
-            Origin::None | Origin::Frame => return None,
+        let cfa = match *base(entry.frame_base)? {
+            OrcBase::Register(register) => Value::Sum(Base::Register(register), offset),
+            OrcBase::AtRbp => Value::At(Base::Register(RBP), offset),
+            OrcBase::AtRsp => Value::Indirect(RSP, offset),
+            OrcBase::None | OrcBase::Frame => return None,
         };
         Some(Rule { cfa, pc: slot(pc), restored, is_interrupt })
     }
 
-    fn kind(&self, entry: Entry) -> Option<Kind> {
+    fn kind(&self, entry: OrcEntry) -> Option<Kind> {
         let (kind, is_outermost) = match self.flags {
             Flags::V4_14 => (entry.flags & 3, entry.flags & 4 != 0),
             Flags::V6_3 => (entry.flags & 3, entry.flags & 8 != 0),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
-use kernray_model::{Arch, Family, LinkAddress};
+use kernray_model::{Arch, LinkAddress};
 use rustc_hash::FxHashMap;
 
 use super::cfi::Cfi;
@@ -18,18 +18,18 @@ const LONGEST_SCAN: u64 = 256 << 10;
 #[derive(Default)]
 pub struct Rules {
     tables: OnceLock<Tables>,
-    cache: RwLock<FxHashMap<Spot, Arc<Found>>>,
+    cache: RwLock<FxHashMap<CodePoint, Arc<Candidates>>>,
 }
 
-/// Where a frame stands.
+/// A frame's program counter, and how to read it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Spot {
+pub(super) struct CodePoint {
     pub address: LinkAddress,
     pub is_return: bool,
     pub is_thumb: bool,
 }
 
-pub(super) struct Found {
+pub(super) struct Candidates {
     /// Worked out from the instructions. It is tried first, and believed if it leads to code.
     pub from_code: Option<Rule>,
     pub from_table: Option<Rule>,
@@ -46,14 +46,14 @@ impl Rules {
         self.tables.get_or_init(|| Tables::read(image));
     }
 
-    pub(super) fn at(&self, image: &CodeImage, arch: Arch, spot: Spot) -> Arc<Found> {
-        if let Some(found) = self.cache.read().unwrap_or_else(PoisonError::into_inner).get(&spot) {
-            return found.clone();
+    pub(super) fn at(&self, image: &CodeImage, arch: Arch, point: CodePoint) -> Arc<Candidates> {
+        if let Some(rules) = self.cache.read().unwrap_or_else(PoisonError::into_inner).get(&point) {
+            return rules.clone();
         }
-        let found =
-            Arc::new(self.tables.get_or_init(|| Tables::read(image)).find(image, arch, spot));
-        self.cache.write().unwrap_or_else(PoisonError::into_inner).insert(spot, found.clone());
-        found
+        let rules =
+            Arc::new(self.tables.get_or_init(|| Tables::read(image)).find(image, arch, point));
+        self.cache.write().unwrap_or_else(PoisonError::into_inner).insert(point, rules.clone());
+        rules
     }
 }
 
@@ -62,29 +62,34 @@ impl Tables {
         let orc = image.elves().find_map(Orc::read);
         // ORC covers all of a kernel, and unlike DWARF its assembly too.
         let cfi = image.elves().filter(|_| orc.is_none()).flat_map(Cfi::all_in).collect();
-        let arm = image.elves().next().filter(|elf| elf.arch() == Some(Arch::ARM));
-        Self { orc, cfi, exception_index: arm.and_then(ExceptionIndex::read) }
+        Self { orc, cfi, exception_index: image.elves().next().and_then(ExceptionIndex::read) }
     }
 
-    fn find(&self, image: &CodeImage, arch: Arch, spot: Spot) -> Found {
-        let inside = LinkAddress(spot.address.0.wrapping_sub(spot.is_return.into()));
-        let from_table = (signal_return(image, arch, spot.address))
+    fn find(&self, image: &CodeImage, arch: Arch, point: CodePoint) -> Candidates {
+        let inside = LinkAddress(point.address.0.wrapping_sub(point.is_return.into()));
+        let from_table = (signal_return(image, arch, point.address))
             .or_else(|| self.rule(image, inside))
-            .or_else(|| starts_the_program(image, inside).then_some(Rule::OUTERMOST));
+            .or_else(|| is_entry_point(image, inside).then_some(Rule::OUTERMOST));
+        let cpu = arch.cpu();
+        let has_link = cpu.is_some_and(|it| it.roles.link.is_some());
         let needs_code = match &from_table {
             // Linux links its entry code's frames by frame pointer, in ways that no scan follows.
-            None => !(spot.is_return && image.is_linux()) || arch == Arch::ARM,
-            // Off x86, tables often describe only the body, and not the prologue or epilogue.
-            Some(rule) => !spot.is_return && arch.family != Family::X86 && rule.is_plain(),
+            // So its frame records serve better, unless their layout is in doubt.
+            None => {
+                !(point.is_return && image.is_linux())
+                    || cpu.is_some_and(|it| it.frame_records.len() > 1)
+            }
+            // Where there is a link register, tables often leave out the prologue and epilogue.
+            Some(rule) => !point.is_return && has_link && rule.is_plain(),
         };
         let function = needs_code.then(|| self.function(image, inside)).flatten();
         let from_code = function.and_then(|Range { start, end }| {
             let len = (end.0 - start.0).min(LONGEST_SCAN);
-            let target = usize::try_from(spot.address.0.checked_sub(start.0)?).ok()?;
+            let target = usize::try_from(point.address.0.checked_sub(start.0)?).ok()?;
             let code = image.bytes(start, len).unwrap_or_default();
-            scan::rule(&code, arch, spot.is_thumb, target, spot.is_return)
+            scan::rule(&code, arch, point.is_thumb, target, point.is_return)
         });
-        Found { from_code, from_table }
+        Candidates { from_code, from_table }
     }
 
     /// The code around an address, if it is entered by a call to its first byte.
@@ -114,7 +119,7 @@ fn signal_return(image: &CodeImage, arch: Arch, address: LinkAddress) -> Option<
         .then(|| Rule::of_signal_frame(frame, cpu.roles.stack, arch.bits / 8))
 }
 
-pub(super) fn starts_the_program(image: &CodeImage, address: LinkAddress) -> bool {
+pub(super) fn is_entry_point(image: &CodeImage, address: LinkAddress) -> bool {
     /// What is allowed for an entry point that has no symbol.
     const USUAL_LEN: u64 = 64;
     image.elves().next().is_some_and(|elf| match image.table().find(address) {

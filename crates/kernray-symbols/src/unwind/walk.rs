@@ -6,7 +6,7 @@ use kernray_model::{LinkAddress, RuntimeAddress};
 
 use super::cortex_m;
 use super::rule::{Base, Rule, Value, Words};
-use super::rules::{Spot, starts_the_program};
+use super::rules::{CodePoint, is_entry_point};
 use crate::CodeImage;
 use crate::table::PAGE;
 
@@ -59,14 +59,14 @@ pub fn walk<'a>(
 struct Frame<'a> {
     registers: Registers,
     is_return: bool,
-    /// Its frame pointer came out of a frame record, and so is no mere register.
+    /// Its frame pointer came out of a frame record, so it is not a general register in other use.
     is_chained: bool,
     code: Code<'a>,
 }
 
 impl Frame<'_> {
     fn is_entry_point(&self) -> bool {
-        matches!(self.code, Code::Known(image, at) if self.is_return && starts_the_program(image, at))
+        matches!(self.code, Code::Known(image, at) if self.is_return && is_entry_point(image, at))
     }
 
     /// A trap handler is jumped to on a fresh stack, with any junk for a return address.
@@ -97,9 +97,9 @@ impl<'a> Walker<'a, '_> {
             return self.guess(frame, roles).ok_or(StackEnd::NoFile);
         };
         self.words.is_big_endian = image.is_big_endian();
-        let found = image.rules.at(image, arch, Spot { address, is_return, is_thumb });
+        let rules = image.rules.at(image, arch, CodePoint { address, is_return, is_thumb });
 
-        let by_code = found.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
+        let by_code = rules.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
         let failure = match by_code {
             Some(Ok(caller)) if caller.is_in_code() => return Ok(caller),
             Some(Ok(caller)) if caller.is_above_stack() => StackEnd::Complete,
@@ -108,7 +108,7 @@ impl<'a> Walker<'a, '_> {
             _ if registers.get(roles.frame) == Some(0) && is_return => StackEnd::Complete,
             _ => StackEnd::NoUnwindInfo,
         };
-        let Some(rule) = &found.from_table else {
+        let Some(rule) = &rules.from_table else {
             let caller = self.guess(frame, roles);
             let is_last = caller.is_none() && self.is_at_empty_record(frame, roles);
             return caller.ok_or(if is_last { StackEnd::Complete } else { failure });
@@ -126,13 +126,13 @@ impl<'a> Walker<'a, '_> {
     /// Linux on arm64 ends each chain with a record of zeros.
     fn is_at_empty_record(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> bool {
         let record = frame.registers.get(roles.frame).filter(|_| frame.is_chained);
-        let places = [0, u64::from(self.words.size)];
+        let offsets = [0, u64::from(self.words.size)];
         record.is_some_and(|at| {
-            places.iter().all(|&it| self.words.word(at.wrapping_add(it)) == Ok(0))
+            offsets.iter().all(|&it| self.words.word(at.wrapping_add(it)) == Ok(0))
         })
     }
 
-    /// Takes the frame pointer for one, if it leads somewhere likely.
+    /// Follows the frame-pointer register, if it seems to point to a frame record.
     fn guess(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> Option<Frame<'a>> {
         let registers = &frame.registers;
         let word = u64::from(self.words.size);

@@ -1,6 +1,8 @@
 //! Which registers a stub has, from its target description or else from GDB's conventions.
 
 use kernray_model::Arch;
+use quick_xml::Reader;
+use quick_xml::events::Event;
 
 use crate::vm::Result;
 
@@ -31,15 +33,27 @@ impl Description {
         fetch: &mut dyn FnMut(&str) -> Result<String>,
     ) -> Result<()> {
         self.files += 1;
-        let text = without_comments(&fetch(file)?);
-        for (tag, after) in text.split('<').filter_map(|element| element.split_once('>')) {
-            let number = |name| attribute(tag, name)?.parse::<u16>().ok();
-            let named = attribute(tag, "name").zip(number("bitsize"));
-            match (tag.split_whitespace().next(), named, attribute(tag, "href")) {
-                (Some("architecture"), ..) => self.architecture = Some(after.trim().into()),
-                (Some("reg"), Some((name, bits)), _) => self.add(name, bits, number("regnum")),
-                (Some("xi:include"), _, Some(file)) if self.files < MOST_FILES => {
-                    self.read(file, fetch)?;
+        let text = fetch(file)?;
+        // A pull parser, as stubs use `xi:` without declaring it and do not always close their tags.
+        let mut reader = Reader::from_str(&text);
+        reader.config_mut().check_end_names = false;
+        reader.config_mut().allow_unmatched_ends = true;
+        reader.config_mut().allow_dangling_amp = true;
+        let mut is_in_architecture = false;
+        while let Some(event) = reader.read_event().ok().filter(|event| *event != Event::Eof) {
+            if let (true, Event::Text(name)) = (is_in_architecture, &event) {
+                self.architecture = Some(String::from_utf8_lossy(name).trim().into());
+            }
+            is_in_architecture =
+                matches!(&event, Event::Start(tag) if tag.name().0 == b"architecture");
+            let (Event::Start(tag) | Event::Empty(tag)) = event else { continue };
+            let attribute =
+                |name| String::from_utf8(tag.try_get_attribute(name).ok()??.value.into()).ok();
+            let number = |name| attribute(name)?.parse::<u16>().ok();
+            match (tag.name().0, attribute("name").zip(number("bitsize")), attribute("href")) {
+                (b"reg", Some((name, bits)), _) => self.add(&name, bits, number("regnum")),
+                (b"xi:include", _, Some(file)) if self.files < MOST_FILES => {
+                    self.read(&file, fetch)?
                 }
                 _ => {}
             }
@@ -71,21 +85,6 @@ impl Description {
     }
 }
 
-fn without_comments(text: &str) -> String {
-    let mut parts = text.split("<!--");
-    let first = parts.next();
-    first.into_iter().chain(parts.filter_map(|part| Some(part.split_once("-->")?.1))).collect()
-}
-
-fn attribute<'a>(tag: &'a str, name: &str) -> Option<&'a str> {
-    let mut pieces = tag.split(['"', '\'']);
-    let is_it = |before: &str| {
-        before.trim_end_matches([' ', '=']).split_whitespace().next_back() == Some(name)
-    };
-    std::iter::from_fn(|| pieces.next().zip(pieces.next()))
-        .find_map(|(before, value)| is_it(before).then_some(value))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -105,6 +104,15 @@ mod tests {
         let register = |name: &str, number, bytes| Register { name: name.into(), number, bytes };
         assert_eq!(description.registers, [register("xpsr", 25, 4), register("z", 26, 1)]);
         assert_eq!(description.arch(), Some(Arch::ARM));
+    }
+
+    #[test]
+    fn a_bare_architecture_behind_a_doctype_is_enough() {
+        let text = "<?xml version='1.0'?><!DOCTYPE target SYSTEM 'gdb-target.dtd'>\n\
+                    <target><architecture> i386:x86-64 </architecture></target>\0";
+        let mut description = Description::default();
+        description.read("target.xml", &mut |_| Ok(text.into())).unwrap();
+        assert_eq!(description.arch(), Some(Arch::X86_64));
     }
 
     #[test]

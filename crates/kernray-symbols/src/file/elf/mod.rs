@@ -2,8 +2,8 @@
 
 pub mod arm;
 mod compressed;
-mod plt;
-mod relocation;
+pub mod plt;
+pub mod relocation;
 mod symbols;
 
 use std::ops::Range;
@@ -14,6 +14,7 @@ use kernray_model::{Arch, BuildId, Family, FileOffset, LinkAddress};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader};
 use object::{Endian, Endianness, ReadCache, elf};
 
+use crate::arch::Isa;
 use crate::rejection::Rejection;
 
 /// Where the first section of a relocatable file is taken to lie. Debug information uses the
@@ -156,6 +157,10 @@ impl Elf {
 
     pub fn arch(&self) -> Option<Arch> {
         Some(Arch { family: self.family?, bits: self.bits })
+    }
+
+    pub fn isa(&self) -> &'static Isa {
+        self.arch().map_or(&Isa::UNKNOWN, |arch| Isa::of(arch, false))
     }
 
     pub fn dwarf_endian(&self) -> RunTimeEndian {

@@ -1,6 +1,5 @@
 //! Relocations, and what the linker would have made of a module's debug sections.
 
-use kernray_model::Family;
 use object::read::elf::{Rel, Rela};
 use object::{Endian, Endianness, elf};
 
@@ -16,7 +15,7 @@ pub struct Relocation {
 
 /// What a relocation does with its symbol's value.
 #[derive(Clone, Copy)]
-enum Operation {
+pub enum Operation {
     Set,
     Add,
     Subtract,
@@ -24,8 +23,13 @@ enum Operation {
     Relative,
 }
 
+impl Operation {
+    /// For what says nothing about code, such as a thread-local variable's offset.
+    pub const NONE: (Self, Field) = (Self::Add, Field::Bytes(0));
+}
+
 #[derive(Clone, Copy)]
-enum Field {
+pub enum Field {
     Bytes(usize),
     LowSixBits,
     Uleb128,
@@ -82,7 +86,11 @@ impl Elf {
         for Relocation { offset, symbol, kind, addend } in
             self.relocations(table).ok_or_else(damaged)?
         {
-            let Some((operation, field)) = self.meaning(kind)? else { continue };
+            let action =
+                if kind.0 == 0 { Some(Operation::NONE) } else { (self.isa().relocation)(kind) };
+            let (operation, field) = action.ok_or_else(|| {
+                format!("has a relocation of a kind that is not known, {}", kind.0)
+            })?;
             let value = values.get(symbol).ok_or_else(damaged)?;
             let value = value.wrapping_add_signed(addend.unwrap_or(0));
             let update = |old: u64| {
@@ -96,8 +104,8 @@ impl Elf {
                         .wrapping_sub(section.address.0.wrapping_add(offset)),
                 }
             };
-            let place = usize::try_from(offset).ok().and_then(|offset| bytes.get_mut(offset..));
-            place.and_then(|place| field.update(place, self.endian, update)).ok_or_else(damaged)?;
+            let rest = usize::try_from(offset).ok().and_then(|offset| bytes.get_mut(offset..));
+            rest.and_then(|rest| field.update(rest, self.endian, update)).ok_or_else(damaged)?;
         }
         Ok(())
     }
@@ -109,54 +117,6 @@ impl Elf {
             values.push(base.wrapping_add(symbol.value));
         })?;
         Some(values)
-    }
-
-    /// `None` for those that say nothing about code, such as a thread-local variable's offset.
-    fn meaning(&self, kind: elf::RelocationType) -> Result<Option<(Operation, Field)>, String> {
-        use Family::{Arm, PowerPc, RiscV, S390, X86};
-        use Field::{Bytes, LowSixBits, Uleb128};
-        use Operation::{Add, Relative, Set, Subtract};
-        let unknown = || format!("has a relocation of a kind that is not known, {}", kind.0);
-        Ok(Some(match (self.family.ok_or_else(unknown)?, self.bits, kind) {
-            (X86, 64, elf::R_X86_64_64)
-            | (Arm, 64, elf::R_AARCH64_ABS64)
-            | (RiscV, _, elf::R_RISCV_64)
-            | (S390, _, elf::R_390_64)
-            | (PowerPc, 64, elf::R_PPC64_ADDR64) => (Set, Bytes(8)),
-            (X86, 64, elf::R_X86_64_32 | elf::R_X86_64_32S)
-            | (X86, 32, elf::R_386_32)
-            | (Arm, 64, elf::R_AARCH64_ABS32)
-            | (Arm, 32, elf::R_ARM_ABS32)
-            | (RiscV, _, elf::R_RISCV_32 | elf::R_RISCV_SET32)
-            | (S390, _, elf::R_390_32)
-            | (PowerPc, _, elf::R_PPC_ADDR32) => (Set, Bytes(4)),
-            (X86, 64, elf::R_X86_64_PC32)
-            | (X86, 32, elf::R_386_PC32)
-            | (Arm, 64, elf::R_AARCH64_PREL32)
-            | (Arm, 32, elf::R_ARM_REL32)
-            | (RiscV, _, elf::R_RISCV_32_PCREL)
-            | (S390, _, elf::R_390_PC32) => (Relative, Bytes(4)),
-            // RISC-V's linker may shorten code, so each distance is a pair of relocations.
-            (RiscV, _, elf::R_RISCV_SET6) => (Set, LowSixBits),
-            (RiscV, _, elf::R_RISCV_SET8) => (Set, Bytes(1)),
-            (RiscV, _, elf::R_RISCV_SET16) => (Set, Bytes(2)),
-            (RiscV, _, elf::R_RISCV_SET_ULEB128) => (Set, Uleb128),
-            (RiscV, _, elf::R_RISCV_ADD8) => (Add, Bytes(1)),
-            (RiscV, _, elf::R_RISCV_ADD16) => (Add, Bytes(2)),
-            (RiscV, _, elf::R_RISCV_ADD32) => (Add, Bytes(4)),
-            (RiscV, _, elf::R_RISCV_ADD64) => (Add, Bytes(8)),
-            (RiscV, _, elf::R_RISCV_SUB6) => (Subtract, LowSixBits),
-            (RiscV, _, elf::R_RISCV_SUB8) => (Subtract, Bytes(1)),
-            (RiscV, _, elf::R_RISCV_SUB16) => (Subtract, Bytes(2)),
-            (RiscV, _, elf::R_RISCV_SUB32) => (Subtract, Bytes(4)),
-            (RiscV, _, elf::R_RISCV_SUB64) => (Subtract, Bytes(8)),
-            (RiscV, _, elf::R_RISCV_SUB_ULEB128) => (Subtract, Uleb128),
-            (X86, 64, elf::R_X86_64_DTPOFF32 | elf::R_X86_64_DTPOFF64)
-            | (X86, 32, elf::R_386_TLS_LDO_32)
-            | (Arm, 32, elf::R_ARM_TLS_LDO32)
-            | (.., elf::RelocationType(0)) => return Ok(None),
-            _ => return Err(unknown()),
-        }))
     }
 }
 

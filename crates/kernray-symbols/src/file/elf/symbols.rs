@@ -1,12 +1,12 @@
 //! An ELF file's functions: from its symbol tables, its MiniDebugInfo and its PLT.
 
 use kernray_files::Blob;
-use kernray_model::{Arch, Family, LinkAddress};
+use kernray_model::{Arch, LinkAddress};
 use object::read::elf::Sym;
 use object::{Endian, Endianness, elf};
 
 use super::{Elf, Section};
-use crate::table::{Binding, TableBuilder};
+use crate::table::{SymbolBinding, TableBuilder};
 
 /// Symbols may share the bytes of their names, but real ones do so only here and there.
 const MOST_SHARING: usize = 16;
@@ -78,14 +78,13 @@ impl Elf {
             value = self.endian.read_u64(*descriptor.first_chunk()?);
             // Older compilers give the descriptor's size, not the function's.
             size = if size == 24 { 0 } else { size };
-        } else if is_function && self.arch() == Some(Arch::ARM) {
-            // The lowest bit says that the function is in Thumb code.
+        } else if is_function && self.arch().is_some_and(Arch::has_thumb) {
             value &= !1;
         }
         let binding = match symbol.binding {
-            elf::STB_LOCAL => Binding::Local,
-            elf::STB_WEAK => Binding::Weak,
-            _ => Binding::Global,
+            elf::STB_LOCAL => SymbolBinding::Local,
+            elf::STB_WEAK => SymbolBinding::Weak,
+            _ => SymbolBinding::Global,
         };
         // Assembly often leaves out a function's type, and puts boot code in sections of its own.
         if is_function
@@ -93,14 +92,9 @@ impl Elf {
                 && section.is_code()
                 && section.range().contains(&LinkAddress(value))
         {
-            // With descriptors, the code itself goes by the name with a dot in front.
-            let has_dots = self.family == Some(Family::PowerPc) && is_function;
-            builder.add_code(
-                value,
-                size,
-                name.strip_prefix(b".").filter(|_| has_dots).unwrap_or(name),
-                binding,
-            );
+            let bare =
+                name.strip_prefix(b".").filter(|_| is_function && self.isa().has_dot_symbols);
+            builder.add_code(value, size, bare.unwrap_or(name), binding);
         } else if matches!(kind, elf::STT_NOTYPE | elf::STT_OBJECT) {
             if section.is_code() {
                 builder.add_other(value, name)

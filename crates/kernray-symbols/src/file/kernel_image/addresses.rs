@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use object::{File, Object, ObjectSegment};
+
 use super::KernelSymbol;
-use super::container::Elf;
 use super::layout::Layout;
 use super::pointers::Votes;
 
@@ -13,23 +14,23 @@ pub fn fill(
     kernel: &[u8],
     names: Range<usize>,
     layout: Layout,
-    elf: Option<&Elf>,
+    elf: Option<&File>,
 ) -> Option<()> {
     let position = |name| symbols.iter().position(|symbol| symbol.name == name);
     let (stext, etext) = (position("_stext")?, position("_etext")?);
-    let table = Table { kernel, layout, symbols, stext, etext };
+    let reader = AddressReader { kernel, layout, symbols, stext, etext };
 
     let (count, word) = (symbols.len(), layout.word);
     let after = layout.after(names.end);
-    let addresses = table
+    let addresses = reader
         .self_relative(after, elf)
-        .or_else(|| table.base_relative(after, layout.after(after + 4 * count)))
+        .or_else(|| reader.base_relative(after, layout.after(after + 4 * count)))
         .or_else(|| {
             let base_at = layout.before(names.start, word)?;
-            table.base_relative(layout.before(base_at, 4 * count)?, base_at)
+            reader.base_relative(layout.before(base_at, 4 * count)?, base_at)
         })
-        .or_else(|| table.absolute(after))
-        .or_else(|| table.absolute(layout.before(names.start, word * count)?))?;
+        .or_else(|| reader.absolute(after))
+        .or_else(|| reader.absolute(layout.before(names.start, word * count)?))?;
 
     for (symbol, address) in symbols.iter_mut().zip(addresses) {
         symbol.address = address;
@@ -37,7 +38,7 @@ pub fn fill(
     Some(())
 }
 
-struct Table<'a> {
+struct AddressReader<'a> {
     kernel: &'a [u8],
     layout: Layout,
     symbols: &'a [KernelSymbol],
@@ -46,7 +47,7 @@ struct Table<'a> {
     etext: usize,
 }
 
-impl Table<'_> {
+impl AddressReader<'_> {
     /// Before Linux 4.6, and again since 7.0 in 32-bit kernels that cannot move.
     fn absolute(&self, at: usize) -> Option<Vec<u64>> {
         let addresses: Vec<u64> = self.array(at, self.layout.word)?.collect();
@@ -75,13 +76,13 @@ impl Table<'_> {
         let array = at..base_at + self.layout.word;
         if base == 0 {
             // A relocatable kernel may leave the base for its own start-up code to fill in.
-            return self.place(addresses, array);
+            return self.rebase(addresses, array);
         }
         self.votes(&addresses, array)?.confirm().then_some(addresses)
     }
 
     /// Since Linux 7.0: each entry is the distance from itself to its symbol.
-    fn self_relative(&self, at: usize, elf: Option<&Elf>) -> Option<Vec<u64>> {
+    fn self_relative(&self, at: usize, elf: Option<&File>) -> Option<Vec<u64>> {
         let array = at..at + 4 * self.symbols.len();
         let entries = self.array(at, 4)?.zip(array.clone().step_by(4));
         let offsets: Vec<i64> =
@@ -93,18 +94,21 @@ impl Table<'_> {
         };
         match elf {
             Some(elf) => {
-                let addresses = with_file_at(elf.address_of(stext)?.checked_sub(stext)?)?;
+                let holds = |(start, len): (u64, u64)| stext.wrapping_sub(start) < len;
+                let segment = elf.segments().find(|it| holds(it.file_range()))?;
+                let addresses =
+                    with_file_at(segment.address().checked_sub(segment.file_range().0)?)?;
                 self.votes(&addresses, array)?.confirm().then_some(addresses)
             }
             // Any start will do that keeps every symbol above zero.
-            None if self.layout.word == 8 => self.place(with_file_at(1 << 32)?, array),
+            None if self.layout.word == 8 => self.rebase(with_file_at(1 << 32)?, array),
             // The low halves of 64-bit pointers would vote for a 32-bit reading too.
             None => None,
         }
     }
 
     /// Moves addresses that are right only relative to each other to where the kernel is linked.
-    fn place(&self, mut addresses: Vec<u64>, array: Range<usize>) -> Option<Vec<u64>> {
+    fn rebase(&self, mut addresses: Vec<u64>, array: Range<usize>) -> Option<Vec<u64>> {
         let shift = self.votes(&addresses, array)?.clear_winner()?;
         for address in &mut addresses {
             *address = address.wrapping_add(shift);

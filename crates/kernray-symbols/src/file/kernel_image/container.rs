@@ -1,6 +1,6 @@
 //! The headers that a kernel comes behind.
 
-use object::{Architecture, File, Object, ObjectSegment};
+use kernray_model::Family;
 
 const U_BOOT_HEADER: usize = 64;
 
@@ -40,57 +40,15 @@ impl Container {
         }
     }
 
-    /// The processor family. Word size is left to the symbol table.
-    pub fn machine(self) -> Option<Architecture> {
+    /// The word size is left to the symbol table.
+    pub fn family(self) -> Option<Family> {
         match self {
-            Self::ZImage | Self::UImage { arch: 2 } => Some(Architecture::Arm),
-            Self::BzImage | Self::UImage { arch: 3 | 24 } => Some(Architecture::X86_64),
-            Self::UImage { arch: 7 } => Some(Architecture::PowerPc64),
-            Self::S390 | Self::UImage { arch: 8 } => Some(Architecture::S390x),
-            Self::Arm64 | Self::UImage { arch: 22 } => Some(Architecture::Aarch64),
-            Self::RiscV | Self::UImage { arch: 26 } => Some(Architecture::Riscv64),
+            Self::ZImage | Self::Arm64 | Self::UImage { arch: 2 | 22 } => Some(Family::Arm),
+            Self::BzImage | Self::UImage { arch: 3 | 24 } => Some(Family::X86),
+            Self::UImage { arch: 7 } => Some(Family::PowerPc),
+            Self::S390 | Self::UImage { arch: 8 } => Some(Family::S390),
+            Self::RiscV | Self::UImage { arch: 26 } => Some(Family::RiscV),
             Self::EfiZboot | Self::UImage { .. } => None,
         }
-    }
-}
-
-pub fn uname(machine: Architecture, bits: u8) -> Option<&'static str> {
-    match (machine, bits) {
-        (Architecture::X86_64, 64) => Some("x86_64"),
-        (Architecture::X86_64 | Architecture::I386, 32) => Some("i686"),
-        (Architecture::Arm, 32) => Some("arm"),
-        (Architecture::Aarch64, 64) => Some("aarch64"),
-        (Architecture::Riscv64, 64) => Some("riscv64"),
-        (Architecture::S390x, 64) => Some("s390x"),
-        (Architecture::PowerPc64, 64) => Some("ppc64"),
-        _ => None,
-    }
-}
-
-pub struct Elf<'a>(File<'a>);
-
-impl<'a> Elf<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        File::parse(bytes).ok().map(Self)
-    }
-
-    pub fn machine(&self) -> Architecture {
-        self.0.architecture()
-    }
-
-    pub fn bits(&self) -> u8 {
-        if self.0.is_64() { 64 } else { 32 }
-    }
-
-    pub fn build_id(&self) -> Option<&'a [u8]> {
-        self.0.build_id().ok()?
-    }
-
-    /// Where the byte at a file offset is linked.
-    pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.0.segments().find_map(|segment| {
-            let (start, len) = segment.file_range();
-            segment.address().checked_add(offset.checked_sub(start).filter(|&into| into < len)?)
-        })
     }
 }

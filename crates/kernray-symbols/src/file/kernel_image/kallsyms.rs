@@ -16,8 +16,8 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use object::{File, Object};
 
-use super::container::Elf;
 use super::layout::Layout;
 use super::{Error, KernelSymbol, addresses};
 
@@ -39,12 +39,12 @@ pub fn is_in(kernel: &[u8]) -> bool {
     Tokens::find(kernel).next().is_some()
 }
 
-pub fn read(kernel: &[u8], elf: Option<&Elf>) -> Result<(Vec<KernelSymbol>, Layout), Error> {
+pub fn read(kernel: &[u8], elf: Option<&File>) -> Result<(Vec<KernelSymbol>, Layout), Error> {
     let mut error = Error::NoTable;
     for tokens in Tokens::find(kernel).take(MOST_TOKEN_TABLES) {
         error = Error::BadTable;
         let layout = tokens.layout;
-        if elf.is_some_and(|elf| elf.bits() != layout.bits()) {
+        if elf.is_some_and(|elf| elf.is_64() != (layout.word == 8)) {
             continue;
         }
         let found = Names::find(kernel, &tokens)

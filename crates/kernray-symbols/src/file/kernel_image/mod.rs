@@ -14,14 +14,16 @@ mod pointers;
 mod tests;
 mod unpack;
 
-use container::{Container, Elf};
+use kernray_model::{BuildId, Family};
+use object::{File, Object};
+
+use self::container::Container;
 
 pub struct KernelImage {
-    /// As `uname -m` prints it.
-    pub arch: Option<&'static str>,
+    pub family: Option<Family>,
     pub bits: u8,
     /// The kernel's own GNU note. `None` if it cannot be told from those of embedded programs.
-    pub build_id: Option<Vec<u8>>,
+    pub build_id: Option<BuildId>,
     /// As `uname -r` prints it.
     pub release: Option<String>,
     /// In order of address.
@@ -63,20 +65,21 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
     let outer = Container::detect(image);
     let unpacked = unpacked(image)?;
 
-    let elf = Elf::parse(&unpacked);
+    let elf = File::parse(&*unpacked).ok();
     let (symbols, layout) = kallsyms::read(&unpacked, elf.as_ref())?;
-    let machine = match &elf {
-        Some(elf) => Some(elf.machine()),
-        None => [Container::detect(&unpacked), outer].into_iter().find_map(|it| it?.machine()),
+    let family = match &elf {
+        Some(File::Elf32(elf)) => {
+            Family::from_elf_machine(elf.elf_header().e_machine.get(elf.endian()).0)
+        }
+        Some(File::Elf64(elf)) => {
+            Family::from_elf_machine(elf.elf_header().e_machine.get(elf.endian()).0)
+        }
+        _ => [Container::detect(&unpacked), outer].into_iter().find_map(|it| it?.family()),
     };
-    let build_id = elf.and_then(|elf| elf.build_id()).or_else(|| identity::build_id(&unpacked));
-    Ok(KernelImage {
-        arch: machine.and_then(|machine| container::uname(machine, layout.bits())),
-        bits: layout.bits(),
-        build_id: build_id.map(<[u8]>::to_vec),
-        release: identity::release(&unpacked),
-        symbols,
-    })
+    let build_id =
+        elf.and_then(|elf| elf.build_id().ok()?).or_else(|| identity::build_id(&unpacked));
+    let (build_id, release) = (build_id.and_then(BuildId::new), identity::release(&unpacked));
+    Ok(KernelImage { family, bits: layout.bits(), build_id, release, symbols })
 }
 
 /// The kernel itself: an ELF file, or its memory from `_text` on.
@@ -92,7 +95,7 @@ fn is_unpacked(bytes: &[u8]) -> bool {
         Some(Container::Arm64 | Container::RiscV) => true,
         Some(Container::BzImage | Container::ZImage | Container::EfiZboot) => false,
         _ => {
-            Elf::parse(bytes).is_some() && identity::release(bytes).is_some()
+            File::parse(bytes).is_ok() && identity::release(bytes).is_some()
                 || kallsyms::is_in(bytes)
         }
     }

@@ -1,4 +1,4 @@
-//! A second opinion on where functions are linked, from the kernel's pointers to them.
+//! Checks where functions are linked against the kernel's pointers to them.
 //!
 //! A kernel takes the address of a good part of its functions. Those addresses are in the image,
 //! in place or in relocations. So each word that could point to a function votes for the shift
@@ -9,8 +9,8 @@ use std::cmp::Reverse;
 use super::layout::Layout;
 
 /// Shifts are multiples of this: the least alignment of arm64's code, whose vectors need it.
-const GRAIN: u64 = 2048;
-/// How many functions are asked about.
+const STEP: u64 = 2048;
+/// How many functions are sampled.
 const SAMPLE: usize = 512;
 /// How many of them must be pointed to. Debian's kernels point to over a quarter.
 const QUORUM: usize = 24;
@@ -24,9 +24,9 @@ impl Votes {
     pub fn count(functions: &[u64], memory: [&[u8]; 2], layout: Layout) -> Self {
         // A pointer to Thumb code is odd.
         let even = |address: u64| address & !1;
-        let mut sample = vec![Vec::new(); GRAIN as usize];
+        let mut sample = vec![Vec::new(); STEP as usize];
         for &function in functions.iter().step_by(functions.len().div_ceil(SAMPLE).max(1)) {
-            sample[(even(function) % GRAIN) as usize].push(even(function));
+            sample[(even(function) % STEP) as usize].push(even(function));
         }
 
         let mut ballots: Vec<(u64, u64)> = Vec::new();
@@ -34,7 +34,7 @@ impl Votes {
             for word in part.chunks_exact(layout.word) {
                 let pointer = even(layout.decode(word));
                 if could_point(pointer) && ballots.len() < MOST_BALLOTS {
-                    let targets = sample[(pointer % GRAIN) as usize].iter();
+                    let targets = sample[(pointer % STEP) as usize].iter();
                     ballots.extend(targets.map(|&target| (pointer.wrapping_sub(target), target)));
                 }
             }

@@ -1,5 +1,6 @@
 use std::io::Write;
 
+use kernray_model::Arch;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
@@ -242,7 +243,7 @@ fn reads_every_layout() {
         let image = read(&kernel.raw()).unwrap_or_else(|error| panic!("{kernel:x?}: {error}"));
         assert!(image.symbols == kernel.symbols(), "{kernel:x?}");
         assert_eq!(usize::from(image.bits), 8 * kernel.word, "{kernel:x?}");
-        assert_eq!(image.build_id.unwrap(), BUILD_ID);
+        assert_eq!(image.build_id, BuildId::new(&BUILD_ID));
         assert_eq!(image.release.unwrap(), "1.2.3-test");
     }
 }
@@ -254,7 +255,7 @@ fn unpacks_a_payload_between_other_bytes() {
     for payload in payloads(&elf) {
         let image = read(&bz_image(&payload)).unwrap();
         assert!(image.symbols == kernel.symbols());
-        assert_eq!(image.arch, Some("x86_64"));
+        assert_eq!((image.family, image.bits), (Some(Family::X86), 64));
     }
 }
 
@@ -280,7 +281,8 @@ fn headers_tell_the_architecture() {
         ("aarch64", arm64),
     ] {
         assert!(looks_like(&file[..64]));
-        assert_eq!(read(&file).unwrap().arch, Some(arch));
+        let KernelImage { family, bits, .. } = read(&file).unwrap();
+        assert_eq!(family.map(|family| Arch { family, bits }), Arch::from_uname(arch));
     }
     assert!(!looks_like(&PLAIN.elf()) && !looks_like(b"MZ") && !looks_like(b""));
 }

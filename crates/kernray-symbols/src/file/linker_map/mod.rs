@@ -100,9 +100,9 @@ impl<'a> Section<'a> {
     }
 }
 
-/// Maps show no section flags, so custom has to do. `None` for a name that tells nothing.
+/// Maps show no section flags, so the name decides. `None` for a name that is not conventional.
 fn holds_code(section: &str) -> Option<bool> {
-    // The first telling part counts: `.init.text`, `.text.data` and `.rodata.text` all occur.
+    // The first conventional part counts: `.init.text`, `.text.data` and `.rodata.text` all occur.
     let by_part = section.split('.').find_map(|part| match part {
         "text" | "ltext" | "plt" | "iplt" | "ramfunc" | "RamFunc" | "iram1" => Some(true),
         "data" | "rodata" | "bss" | "sdata" | "srodata" | "sbss" | "tdata" | "tbss" | "COMMON" => {

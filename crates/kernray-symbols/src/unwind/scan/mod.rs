@@ -1,28 +1,23 @@
 //! Works out a rule from a function's instructions.
 //!
-//! The function is run in the abstract from its first instruction to the one in question, keeping
+//! The function is interpreted abstractly from its first instruction to the one in question, keeping
 //! track only of where the stack pointer stands and where registers were saved. That holds in a
 //! prologue, an epilogue, a leaf and a shrink-wrapped path, for any compiler's frame layout, with
 //! frame pointers or without.
 
-mod arm;
-mod arm64;
-mod instruction;
-mod riscv;
 mod state;
-mod thumb;
-mod x86;
 
 use std::collections::VecDeque;
 
+use kernray_model::Arch;
 use kernray_model::arch::RegisterRoles;
-use kernray_model::{Arch, Family};
 
-use self::instruction::{Flow, Instruction};
 use self::state::State;
 use super::rule::Rule;
+use crate::arch::instruction::Flow;
+use crate::arch::{Decode, Isa};
 
-/// How many stretches that only a jump table leads to are tried.
+/// How many blocks that only a jump table leads to are tried.
 const MOST_CASES: usize = 256;
 
 /// `code` is a whole function, and `target` an offset in it.
@@ -33,19 +28,14 @@ pub fn rule(
     target: usize,
     is_return: bool,
 ) -> Option<Rule> {
-    if returns_from_trap(code, arch, is_thumb) {
+    let isa = Isa::of(arch, is_thumb);
+    // A trap handler was not called, so its link register is that of whatever it interrupted.
+    let is_trap_return = |word: &[u8]| isa.trap_returns.iter().any(|it| it.to_le_bytes() == word);
+    if code.windows(4).step_by(2).any(is_trap_return) {
         return None;
     }
     let entry = State::at_entry(RegisterRoles::of(arch, is_thumb)?, arch.bits / 8);
-    let decode: Decode = match (arch.family, arch.bits) {
-        (Family::X86, 64) => |code| x86::decode(code, true),
-        (Family::X86, _) => |code| x86::decode(code, false),
-        (Family::Arm, 64) => arm64::decode,
-        (Family::Arm, _) if is_thumb => thumb::decode,
-        (Family::Arm, _) => arm::decode,
-        (Family::RiscV, 64) => riscv::decode,
-        _ => return None,
-    };
+    let decode = isa.decode?;
     let seen = vec![false; code.len()];
     let mut scan = Scan { code, decode, target, is_return, seen, at_switch: None };
     let mut start = (0, entry);
@@ -59,25 +49,6 @@ pub fn rule(
     }
     None
 }
-
-/// Such code was not called, so its link register is a stale one of whatever it interrupted.
-fn returns_from_trap(code: &[u8], arch: Arch, is_thumb: bool) -> bool {
-    const SRET: u32 = 0x1020_0073;
-    const MRET: u32 = 0x3020_0073;
-    const ERET: u32 = 0xd69f_03e0;
-    const RFE: u32 = 0xf8bd_0a00;
-    const SUBS_PC_LR: u32 = 0xe25e_f004;
-    let (returns, alignment): (&[u32], _) = match (arch.family, arch.bits) {
-        (Family::RiscV, _) => (&[SRET, MRET], 2),
-        (Family::Arm, 64) => (&[ERET], 4),
-        (Family::Arm, _) if !is_thumb => (&[RFE, SUBS_PC_LR], 4),
-        _ => return false,
-    };
-    let mut words = code.windows(4).step_by(alignment);
-    words.any(|word| returns.iter().any(|it| it.to_le_bytes() == word))
-}
-
-type Decode = fn(&[u8]) -> Option<Instruction>;
 
 struct Scan<'a> {
     code: &'a [u8],

@@ -1,9 +1,9 @@
-//! What is known of a stack frame at one instruction. Every place counts from the CFA.
+//! What is known of a stack frame at one instruction. Offsets count from the CFA.
 
 use kernray_model::arch::RegisterRoles;
 use kernray_model::unwind::Registers;
 
-use super::instruction::Effect;
+use crate::arch::instruction::Effect;
 use crate::unwind::rule::{Base, Rule, Value};
 
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ pub struct State {
 
 #[derive(Clone, Copy, Default)]
 struct Register {
-    /// The place in the frame that it points to.
+    /// The offset in the frame that it points to.
     points_to: Option<i32>,
     /// Where the caller's value is kept.
     slot: Option<i32>,
@@ -34,17 +34,17 @@ impl State {
     }
 
     pub fn apply(&mut self, effect: Effect) {
-        let place = |base, offset: i32| self.get(base).points_to?.checked_add(offset);
+        let sum = |base, offset: i32| self.get(base).points_to?.checked_add(offset);
         match effect {
-            Effect::Add { to, from, amount } => self.set(to, place(from, amount)),
+            Effect::Add { to, from, amount } => self.set(to, sum(from, amount)),
             Effect::Store { register, base, offset } => {
-                let (slot, own) = (place(base, offset), self.get(register));
+                let (slot, own) = (sum(base, offset), self.get(register));
                 if base == self.roles.stack && !own.is_changed && own.slot.is_none() {
                     self.put(register, Register { slot, ..own });
                 }
             }
             Effect::Load { register, base, offset } => match self.get(register).slot {
-                slot @ Some(_) if slot == place(base, offset) => {
+                slot @ Some(_) if slot == sum(base, offset) => {
                     self.put(register, Register::default());
                 }
                 _ => self.set(register, None),
@@ -70,15 +70,16 @@ impl State {
         // A frame pointer stays true through `alloca` and callees that pop their arguments.
         let RegisterRoles { stack, frame, .. } = self.roles;
         let bases = if self.has_frame_record() { [frame, stack] } else { [stack, frame] };
-        let (base, place) = bases.into_iter().find_map(|it| Some((it, self.get(it).points_to?)))?;
+        let (base, offset) =
+            bases.into_iter().find_map(|it| Some((it, self.get(it).points_to?)))?;
         let saved = (0..Registers::COUNT).filter_map(|it| Some((it, slot(self.get(it).slot?))));
-        Some(Rule::call(Value::Sum(Base::Register(base), -i64::from(place)), pc, saved.collect()))
+        Some(Rule::call(Value::Sum(Base::Register(base), -i64::from(offset)), pc, saved.collect()))
     }
 
     /// Compilers disagree on which end of the record the frame pointer points to.
     fn has_frame_record(&self) -> bool {
         let Register { points_to, slot, .. } = self.get(self.roles.frame);
-        let distance = points_to.zip(slot).and_then(|(place, slot)| place.checked_sub(slot));
+        let distance = points_to.zip(slot).and_then(|(pointer, slot)| pointer.checked_sub(slot));
         distance.is_some_and(|distance| (0..=3 * self.word).contains(&distance))
     }
 

@@ -1,6 +1,54 @@
-//! x86 instructions, of 32-bit and 64-bit mode.
+//! i386 and x86-64.
 
-use super::instruction::{Flow, Instruction, Transfer};
+use super::instruction::{Flow, Transfer};
+use super::*;
+
+pub const I386: Isa = Isa {
+    decode: Some(|code| decode(code, false)),
+    trap_returns: &[],
+    instruction_len: |_| 1,
+    disassembler: |_| disassembler(Mode::Mode32),
+    branch_target: spelled_target,
+    relocation: |kind| match kind {
+        elf::R_386_32 => Some((Operation::Set, Field::Bytes(4))),
+        elf::R_386_PC32 => Some((Operation::Relative, Field::Bytes(4))),
+        elf::R_386_TLS_LDO_32 => Some(Operation::NONE),
+        _ => None,
+    },
+    branch_bias: 4,
+    plt: Some(Plt::InOrder { header: 16, stub: 16 }),
+    has_dot_symbols: false,
+};
+
+pub const X86_64: Isa = Isa {
+    decode: Some(|code| decode(code, true)),
+    disassembler: |_| disassembler(Mode::Mode64),
+    relocation: |kind| match kind {
+        elf::R_X86_64_64 => Some((Operation::Set, Field::Bytes(8))),
+        elf::R_X86_64_32 | elf::R_X86_64_32S => Some((Operation::Set, Field::Bytes(4))),
+        elf::R_X86_64_PC32 => Some((Operation::Relative, Field::Bytes(4))),
+        elf::R_X86_64_DTPOFF32 | elf::R_X86_64_DTPOFF64 => Some(Operation::NONE),
+        _ => None,
+    },
+    plt: Some(Plt::Decoded {
+        stub_len: |code| if code.get(6..8) == Some(b"\x66\x90") { 8 } else { 16 },
+        slot: plt_slot,
+    }),
+    ..I386
+};
+
+fn disassembler(mode: Mode) -> Option<Capstone> {
+    let mut engine = capstone(capstone::Arch::X86, mode)?;
+    engine.set_syntax(capstone::Syntax::Att).ok().map(|()| engine)
+}
+
+/// The distance to the slot in `[endbr64] [bnd] jmp *slot(%rip)`.
+fn plt_slot(stub: &[u8]) -> Option<i64> {
+    let code = stub.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(stub);
+    let code = code.strip_prefix(b"\xf2").unwrap_or(code);
+    let (distance, rest) = code.strip_prefix(b"\xff\x25")?.split_first_chunk()?;
+    Some((stub.len() - rest.len()) as i64 + i64::from(i32::from_le_bytes(*distance)))
+}
 
 /// The DWARF numbers of x86-64's first registers. Those of i386 follow the encoding.
 const DWARF_64: [u8; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
@@ -22,7 +70,7 @@ struct Parts {
     constant: i32,
 }
 
-pub fn decode(code: &[u8], is_64: bool) -> Option<Instruction> {
+fn decode(code: &[u8], is_64: bool) -> Option<Instruction> {
     let Parts { len, rex, map, opcode, modrm, memory, constant } = split(code, is_64)?;
     let register = |low: u8, extension: u8| match low & 7 {
         low if rex & extension != 0 => low + 8,

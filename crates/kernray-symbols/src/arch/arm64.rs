@@ -1,11 +1,30 @@
-//! A64 instructions.
+//! arm64.
 
-use super::instruction::{Bits, Flow, Instruction, Transfer};
+use super::instruction::{Bits, Flow, Transfer};
+use super::*;
+
+pub const A64: Isa = Isa {
+    decode: Some(decode),
+    // eret
+    trap_returns: &[0xd69f_03e0],
+    instruction_len: |_| 4,
+    disassembler: |_| capstone(capstone::Arch::ARM64, Mode::Arm),
+    branch_target: spelled_target,
+    relocation: |kind| match kind {
+        elf::R_AARCH64_ABS64 => Some((Operation::Set, Field::Bytes(8))),
+        elf::R_AARCH64_ABS32 => Some((Operation::Set, Field::Bytes(4))),
+        elf::R_AARCH64_PREL32 => Some((Operation::Relative, Field::Bytes(4))),
+        _ => None,
+    },
+    branch_bias: 0,
+    plt: Some(Plt::InOrder { header: 32, stub: 16 }),
+    has_dot_symbols: false,
+};
 
 /// As a destination it is the zero register, but for the few instructions that can write it.
 const SP: u8 = 31;
 
-pub fn decode(code: &[u8]) -> Option<Instruction> {
+fn decode(code: &[u8]) -> Option<Instruction> {
     let bits = Bits::word(code)?;
     let mut it = Instruction { flow: flow(bits), ..Instruction::of_len(4) };
     let (rd, rn) = (bits.register(0, 5), bits.register(5, 5));

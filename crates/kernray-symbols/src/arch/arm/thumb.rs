@@ -1,7 +1,6 @@
 //! Thumb instructions, of 16 and 32 bits.
 
-use super::arm::{LR, PC, SP, copy, signed_by, transfer, transfer_floats, transfer_many, write};
-use super::instruction::{Bits, Flow, Instruction, Transfer};
+use super::*;
 
 pub fn decode(code: &[u8]) -> Option<Instruction> {
     let first = Bits::halfword(code)?;

@@ -1,12 +1,39 @@
-//! A32 instructions, and the encodings that Thumb shares with them.
+//! 32-bit ARM: A32 instructions, and the encodings that Thumb shares with them.
 
-use super::instruction::{Bits, Flow, Instruction, Transfer};
+mod thumb;
 
-pub const SP: u8 = 13;
-pub const LR: u8 = 14;
-pub const PC: u8 = 15;
+use kernray_model::arch::arm::{LR, PC, SP};
 
-pub fn decode(code: &[u8]) -> Option<Instruction> {
+use super::instruction::{Bits, Flow, Transfer};
+use super::*;
+
+pub const A32: Isa = Isa {
+    decode: Some(decode),
+    // rfeia sp! and subs pc, lr, #4
+    trap_returns: &[0xf8bd_0a00, 0xe25e_f004],
+    instruction_len: |_| 4,
+    disassembler: |_| capstone(capstone::Arch::ARM, Mode::Arm),
+    branch_target: spelled_target,
+    relocation: |kind| match kind {
+        elf::R_ARM_ABS32 => Some((Operation::Set, Field::Bytes(4))),
+        elf::R_ARM_REL32 => Some((Operation::Relative, Field::Bytes(4))),
+        elf::R_ARM_TLS_LDO32 => Some(Operation::NONE),
+        _ => None,
+    },
+    branch_bias: 0,
+    plt: Some(Plt::InOrder { header: 20, stub: 12 }),
+    has_dot_symbols: false,
+};
+
+pub const THUMB: Isa = Isa {
+    decode: Some(thumb::decode),
+    trap_returns: &[],
+    instruction_len: |code| if code.get(1).is_some_and(|&high| high < 0xe8) { 2 } else { 4 },
+    disassembler: |_| capstone(capstone::Arch::ARM, Mode::Thumb),
+    ..A32
+};
+
+fn decode(code: &[u8]) -> Option<Instruction> {
     let bits = Bits::word(code)?;
     if is_tracing_call(code) {
         return Some(Instruction::of_len(8));
@@ -55,11 +82,11 @@ fn is_tracing_call(code: &[u8]) -> bool {
     matches!(code, [0x04, 0xe0, 0x2d, 0xe5, _, _, _, 0xeb, ..])
 }
 
-pub fn signed_by(is_positive: bool, amount: i32) -> i32 {
+fn signed_by(is_positive: bool, amount: i32) -> i32 {
     if is_positive { amount } else { amount.wrapping_neg() }
 }
 
-pub fn copy(it: &mut Instruction, to: u8, from: u8) {
+fn copy(it: &mut Instruction, to: u8, from: u8) {
     match (to, from) {
         (PC, LR) => it.flow = Flow::Stop,
         (PC, _) => it.flow = Flow::Indirect,
@@ -67,11 +94,11 @@ pub fn copy(it: &mut Instruction, to: u8, from: u8) {
     }
 }
 
-pub fn write(it: &mut Instruction, register: u8) {
+fn write(it: &mut Instruction, register: u8) {
     if register == PC { it.flow = Flow::Indirect } else { it.clobber(register) }
 }
 
-pub fn transfer(it: &mut Instruction, how: Transfer, registers: &[u8]) {
+fn transfer(it: &mut Instruction, how: Transfer, registers: &[u8]) {
     if how.is_load && registers.contains(&PC) {
         it.flow = Flow::Stop;
     }
@@ -79,7 +106,7 @@ pub fn transfer(it: &mut Instruction, how: Transfer, registers: &[u8]) {
 }
 
 /// `ldm` and `stm`, which `push` and `pop` are.
-pub fn transfer_many(it: &mut Instruction, bits: Bits) {
+fn transfer_many(it: &mut Instruction, bits: Bits) {
     let registers: Vec<u8> = (0..16).filter(|&register| bits.has(register.into())).collect();
     let size = 4 * registers.len() as i32;
     let offset = match (bits.has(23), bits.has(24)) {
@@ -92,7 +119,7 @@ pub fn transfer_many(it: &mut Instruction, bits: Bits) {
 }
 
 /// `vldm` and `vstm`, which `vpush` and `vpop` are.
-pub fn transfer_floats(it: &mut Instruction, bits: Bits) {
+fn transfer_floats(it: &mut Instruction, bits: Bits) {
     let base = bits.register(16, 4);
     if bits.has(21) {
         it.add(base, base, signed_by(bits.has(23), 4 * bits.field(0, 8)));

@@ -1,12 +1,76 @@
-//! RV64 instructions, whole and compressed.
+//! RISC-V.
 
-use super::instruction::{Bits, Flow, Instruction, Transfer};
+use super::instruction::{Bits, Flow, Transfer};
+use super::*;
+
+pub const RV64: Isa = Isa {
+    decode: Some(decode),
+    // sret and mret
+    trap_returns: &[0x1020_0073, 0x3020_0073],
+    instruction_len: |code| if code[0] & 3 == 3 { 4 } else { 2 },
+    disassembler: |_| disassembler(Mode::RiscV64),
+    branch_target,
+    relocation,
+    branch_bias: 0,
+    plt: Some(Plt::InOrder { header: 32, stub: 16 }),
+    has_dot_symbols: false,
+};
+
+pub const RV32: Isa = Isa { decode: None, disassembler: |_| disassembler(Mode::RiscV32), ..RV64 };
 
 const ZERO: u8 = 0;
 const RA: u8 = 1;
 const SP: u8 = 2;
 
-pub fn decode(code: &[u8]) -> Option<Instruction> {
+fn disassembler(mode: Mode) -> Option<Capstone> {
+    let extensions = [capstone::ExtraMode::RiscVC].into_iter();
+    Capstone::new_raw(capstone::Arch::RISCV, mode, extensions, None).ok()
+}
+
+/// Branches are spelled as distances, and a far one takes two instructions.
+fn branch_target(it: &Disassembled) -> Option<BranchTarget> {
+    let far = Bits::word(it.previous).zip(Bits::word(it.bytes)).and_then(far_distance);
+    let name = it.mnemonic.trim_start_matches("c.");
+    let is_direct = name.starts_with(['b', 'j']) && !name.ends_with('r');
+    let distance = far.or_else(|| Some(it.last_number().filter(|_| is_direct)? as i32))?;
+    let address = LinkAddress(it.address.0.wrapping_add_signed(distance.into()));
+    Some(BranchTarget { address, is_split: far.is_some() })
+}
+
+/// Where an `auipc` and a `jalr` lead, counted from the `jalr`.
+fn far_distance((auipc, jalr): (Bits, Bits)) -> Option<i32> {
+    let is_pair = (auipc.field(0, 7), jalr.field(0, 7)) == (0x17, 0x67)
+        && auipc.register(7, 5) == jalr.register(15, 5);
+    is_pair.then(|| (auipc.0 & !0xfff).cast_signed().wrapping_add(jalr.signed(&[(20, 12)]) - 4))
+}
+
+/// The linker may shorten code, so each distance is a pair of relocations.
+fn relocation(kind: elf::RelocationType) -> Option<(Operation, Field)> {
+    use Field::{Bytes, LowSixBits, Uleb128};
+    use Operation::{Add, Relative, Set, Subtract};
+    Some(match kind {
+        elf::R_RISCV_64 => (Set, Bytes(8)),
+        elf::R_RISCV_32 | elf::R_RISCV_SET32 => (Set, Bytes(4)),
+        elf::R_RISCV_32_PCREL => (Relative, Bytes(4)),
+        elf::R_RISCV_SET6 => (Set, LowSixBits),
+        elf::R_RISCV_SET8 => (Set, Bytes(1)),
+        elf::R_RISCV_SET16 => (Set, Bytes(2)),
+        elf::R_RISCV_SET_ULEB128 => (Set, Uleb128),
+        elf::R_RISCV_ADD8 => (Add, Bytes(1)),
+        elf::R_RISCV_ADD16 => (Add, Bytes(2)),
+        elf::R_RISCV_ADD32 => (Add, Bytes(4)),
+        elf::R_RISCV_ADD64 => (Add, Bytes(8)),
+        elf::R_RISCV_SUB6 => (Subtract, LowSixBits),
+        elf::R_RISCV_SUB8 => (Subtract, Bytes(1)),
+        elf::R_RISCV_SUB16 => (Subtract, Bytes(2)),
+        elf::R_RISCV_SUB32 => (Subtract, Bytes(4)),
+        elf::R_RISCV_SUB64 => (Subtract, Bytes(8)),
+        elf::R_RISCV_SUB_ULEB128 => (Subtract, Uleb128),
+        _ => return None,
+    })
+}
+
+fn decode(code: &[u8]) -> Option<Instruction> {
     let half = Bits::halfword(code)?;
     Some(if half.field(0, 2) == 3 { whole(Bits::word(code)?) } else { compressed(half) })
 }
