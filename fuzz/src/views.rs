@@ -20,6 +20,7 @@ pub fn named(recording: Recording, search: &Search) -> Profile {
 /// Draws the one view that `choice` picks, since all would be too slow.
 pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
     let (out, filter) = (&mut io::sink(), &Filter::default());
+    let selection = &filter.select(profile);
     let Recording { samples, spans, calls, .. } = &profile.recording;
     header::write_text(out, &profile.recording)?;
     notes::write_all(out, &profile.notes(), LOOK)?;
@@ -27,21 +28,21 @@ pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
         let spans = spans::Spans::new(profile, filter);
         spans.write_text(out, LOOK)?;
         spans.write_json(out)?;
-        trace::write(out, profile, filter)?;
+        trace::write(out, selection)?;
     }
     let Some(event): Option<EventId> = samples.first().map(|it| it.event) else { return Ok(()) };
     let (title, source) = ("", &|_: &_| None);
     match choice % 10 {
         0 => table(profile, &Key::ALL, Direction::Up),
         1 => table(profile, &[Key::Dso, Key::Sym], Direction::Down),
-        2 => script::write(out, profile, filter, true),
+        2 => script::write(out, selection, true),
         3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),
-        4 => folded::write(out, profile, filter, event),
-        5 => flame::write_svg(out, profile, filter, event, title),
+        4 => folded::write(out, selection, event),
+        5 => flame::write_svg(out, selection, event, title),
         6 => html::Page { profile, filter, event: None, title, source }.write(out),
-        7 => pprof::write(out, profile, filter, event),
-        8 => firefox::write(out, profile, filter, event),
-        _ => parquet::write(out, profile, filter, None),
+        7 => pprof::write(out, selection, event),
+        8 => firefox::write(out, selection, event),
+        _ => parquet::write(out, selection, None),
     }
 }
 

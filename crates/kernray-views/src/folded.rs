@@ -2,19 +2,14 @@
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Filter, StackSum};
+use kernray_model::query::{Selection, StackSum};
 use kernray_model::{EventId, Interner, Jagged, Profile, SymbolizedFrame};
 use rayon::prelude::*;
 
 use crate::text::escaped;
 
-pub fn write(
-    out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
-    event: EventId,
-) -> io::Result<()> {
-    let sums = filter.select(profile).stacks(event);
+pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::Result<()> {
+    let (profile, sums) = (selection.profile, selection.stacks(event));
     let words = Words::new(profile);
     let spelled: Jagged<u32> = sums.iter().map(|sum| words.spell(profile, sum)).collect();
     let mut lines: Vec<_> = spelled.iter().zip(sums.iter().map(|sum| sum.weight.samples)).collect();
@@ -98,12 +93,14 @@ impl Words {
 
 #[cfg(test)]
 mod tests {
+    use kernray_model::query::Filter;
+
     use super::*;
     use crate::fixture;
 
     fn folded(stacks: &[(&str, u64)]) -> String {
         let profile = fixture::profile(stacks);
-        fixture::text(|out| write(out, &profile, &Filter::default(), EventId(0)))
+        fixture::text(|out| write(out, &Filter::default().select(&profile), EventId(0)))
     }
 
     #[test]

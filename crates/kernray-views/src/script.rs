@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Filter, Selection};
+use kernray_model::query::Selection;
 use kernray_model::{
     FrameId, Jagged, Object, ObjectKind, Profile, Recording, Role, Sample, SymbolizedFrame, Task,
 };
@@ -15,14 +15,9 @@ use crate::text::escaped;
 const BLOCK: usize = 4096;
 
 /// Without `chains`, every sample takes one line.
-pub fn write(
-    out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
-    chains: bool,
-) -> io::Result<()> {
-    let printer = Printer::new(profile, filter, chains);
-    let Recording { samples, callers, .. } = &profile.recording;
+pub fn write(out: &mut dyn Write, selection: &Selection, chains: bool) -> io::Result<()> {
+    let printer = Printer::new(selection, chains);
+    let Recording { samples, callers, .. } = printer.recording;
     let block = BLOCK.div_ceil(4 + callers.items().len() / callers.len().max(1));
     let blocks = 4 * rayon::current_num_threads();
     let (mut ready, mut next) = (vec![Vec::new(); blocks], vec![Vec::new(); blocks]);
@@ -46,7 +41,7 @@ pub(crate) fn guest_spelling(role: Role, name: &str) -> Option<String> {
 /// Holds all text that recurs, so that a sample costs only a few numbers and some copying.
 struct Printer<'a> {
     recording: &'a Recording,
-    selection: Selection<'a>,
+    selection: &'a Selection<'a>,
     chains: bool,
     /// For each task: its command, thread and CPU, and how long the command is.
     tasks: Vec<(Vec<u8>, usize)>,
@@ -59,15 +54,15 @@ struct Printer<'a> {
 const ADDRESS_FIELD: usize = 17;
 
 impl<'a> Printer<'a> {
-    fn new(profile: &'a Profile, filter: &'a Filter, chains: bool) -> Self {
-        let recording = &profile.recording;
+    fn new(selection: &'a Selection, chains: bool) -> Self {
+        let profile @ Profile { recording, .. } = selection.profile;
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
         // Formatting panics at a greater width.
         let width = width.min(u16::MAX.into());
         let events = recording.events.iter().map(|e| format!(" {:>width$}: ", escaped(&e.name)));
         Self {
             recording,
-            selection: filter.select(profile),
+            selection,
             chains,
             tasks: recording.tasks.iter().map(|task| task_text(recording, task)).collect(),
             events: events.collect(),
@@ -190,6 +185,7 @@ fn push_number<const BASE: u64>(text: &mut Vec<u8>, mut number: u64, width: usiz
 #[cfg(test)]
 mod tests {
     use kernray_model::RuntimeAddress;
+    use kernray_model::query::Filter;
 
     use super::*;
     use crate::fixture;
@@ -200,7 +196,7 @@ mod tests {
         let sample = &mut profile.recording.samples[0];
         sample.time = 22_068_606_999;
         sample.address = RuntimeAddress(0x55a9_cd16_8097);
-        fixture::text(|out| write(out, &profile, &Filter::default(), chains))
+        fixture::text(|out| write(out, &Filter::default().select(&profile), chains))
     }
 
     #[test]
@@ -229,7 +225,7 @@ mod tests {
         profile.recording.tasks = (0..30_000).map(|tid| Task { tid, ..Task::default() }).collect();
         profile.recording.samples =
             (0..30_000).map(|it| Sample { task: it.into(), ..first }).collect();
-        let text = fixture::text(|out| write(out, &profile, &Filter::default(), false));
+        let text = fixture::text(|out| write(out, &Filter::default().select(&profile), false));
         let tids = text.lines().map(|line| line.split_whitespace().nth(1).unwrap());
         assert!(tids.eq((0..30_000).map(|tid| tid.to_string())));
     }

@@ -85,7 +85,7 @@ fn answers_to(function: &Function, wanted: &str) -> bool {
 /// A [`Filter`] applied to a profile.
 pub struct Selection<'a> {
     filter: &'a Filter,
-    pub(super) profile: &'a Profile,
+    pub profile: &'a Profile,
     machines: Vec<bool>,
     comms: Vec<bool>,
     tasks: Vec<bool>,

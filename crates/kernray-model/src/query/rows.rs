@@ -61,38 +61,29 @@ impl<'a> Rows<'a> {
         Self { query, profile, classes, contexts, keys, costs, reached, selected }
     }
 
-    /// For each wanted row, where it stands in the stacks.
-    fn occurrences(&self, wanted: &[bool]) -> Vec<Vec<Occurrence>> {
-        let mut found: Vec<Vec<Occurrence>> = vec![Vec::new(); self.keys.len()];
+    /// Where rows stand in the stacks. `indices` gives each wanted row's list, of `len` in all.
+    fn occurrences(&self, indices: &[Option<usize>], len: usize) -> Vec<Vec<Occurrence>> {
+        let mut lists: Vec<Vec<Occurrence>> = vec![Vec::new(); len];
         for (stack, rows) in (0..).zip(self.reached.iter()) {
             for (depth, &row) in (0..).zip(rows) {
-                if wanted.get(row as usize) != Some(&true) {
-                    continue;
-                }
-                let found = &mut found[row as usize];
-                match found.last_mut() {
+                let Some(&Some(index)) = indices.get(row as usize) else { continue };
+                match lists[index].last_mut() {
                     Some(last) if last.stack == stack => last.outermost = depth,
-                    _ => found.push(Occurrence { stack, innermost: depth, outermost: depth }),
+                    _ => {
+                        lists[index].push(Occurrence { stack, innermost: depth, outermost: depth })
+                    }
                 }
             }
         }
-        found
+        lists
     }
 
     /// The same for rows of an earlier table.
     pub fn occurrences_of(&self, rows: &[&Row]) -> Vec<Vec<Occurrence>> {
         let asked: FxHashMap<&[Cell], usize> =
             rows.iter().map(|row| &row.cells[..]).zip(0..).collect();
-        let indices: Vec<_> =
-            self.keys.iter().map(|key| asked.get(&self.cells(key)[..]).copied()).collect();
-        let wanted: Vec<_> = indices.iter().map(Option::is_some).collect();
-        let mut occurrences = vec![Vec::new(); rows.len()];
-        for (index, found) in indices.into_iter().zip(self.occurrences(&wanted)) {
-            if let Some(index) = index {
-                occurrences[index] = found;
-            }
-        }
-        occurrences
+        let index = |key| asked.get(&self.cells(key)[..]).copied();
+        self.occurrences(&Vec::from_iter(self.keys.iter().map(index)), rows.len())
     }
 
     fn cells(&self, &(context, class): &(u32, u32)) -> Vec<Cell> {
@@ -108,9 +99,9 @@ impl<'a> Rows<'a> {
         let names_functions = query.keys.contains(&Key::Sym);
         let mut trees = graphs.map_or_else(Vec::new, |graphs| {
             let least = graphs.graph.least_percent.max(query.percent_limit);
-            let wanted: Vec<_> =
-                self.costs.iter().map(|cost| cost.total.percent_of(whole) >= least).collect();
-            graphs.build_all(&self.occurrences(&wanted), whole, names_functions)
+            let is_wanted = self.costs.iter().map(|cost| cost.total.percent_of(whole) >= least);
+            let indices: Vec<_> = is_wanted.zip(0..).map(|(yes, row)| yes.then_some(row)).collect();
+            graphs.build_all(&self.occurrences(&indices, indices.len()), whole, names_functions)
         });
         trees.resize_with(self.keys.len(), Vec::new);
         let row = |((key, &Cost { own, total, .. }), branches): (_, Vec<Branch>)| {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kernray_model::query::Filter;
-use kernray_model::{Profile, Recording, Span, Task};
+use kernray_model::query::Selection;
+use kernray_model::{Recording, Span, Task};
 use serde_json::json;
 
 use super::push_thousandths;
@@ -25,9 +25,8 @@ struct Slice<'a> {
     inner: Vec<usize>,
 }
 
-pub fn write(out: &mut dyn Write, profile: &Profile, filter: &Filter) -> io::Result<()> {
-    let recording = &profile.recording;
-    let selection = filter.select(profile);
+pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
+    let recording = &selection.profile.recording;
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
     for span in selection.spans() {
         let Task { pid, tid, cpu, .. } = span.task;

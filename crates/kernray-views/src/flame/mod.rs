@@ -6,7 +6,7 @@ pub(crate) mod svg;
 
 use std::io::{self, Write};
 
-use kernray_model::query::{CallTree, Category, Filter};
+use kernray_model::query::{CallTree, Category, Selection};
 use kernray_model::words::counted;
 use kernray_model::{EventId, Profile};
 
@@ -17,14 +17,13 @@ use self::svg::{FlameGraph, Tile};
 /// One event's flame graph, coloured by the kind of code.
 pub fn write_svg(
     out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
+    selection: &Selection,
     event: EventId,
     title: &str,
 ) -> io::Result<()> {
-    let recording = &profile.recording;
+    let profile @ Profile { recording, .. } = selection.profile;
     let mut tree = CallTree::new(recording.machines.len() > 1);
-    let leaves = tree.insert(profile, filter.select(profile).stacks(event), |key| key);
+    let leaves = tree.insert(profile, selection.stacks(event), |key| key);
     let totals = tree.totals(leaves);
     let share = |node: usize| totals[node].percent_of(totals[0]);
 

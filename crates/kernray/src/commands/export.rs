@@ -95,14 +95,15 @@ impl Export {
         if self.format == Format::Trace {
             check_regions(recording, title)?;
         }
+        let selection = &filter.select(profile);
         output::to_file(self.output.as_deref(), |out| match self.format {
-            Format::Folded => folded::write(out, profile, filter, one_event()),
-            Format::Svg => flame::write_svg(out, profile, filter, one_event(), title),
+            Format::Folded => folded::write(out, selection, one_event()),
+            Format::Svg => flame::write_svg(out, selection, one_event(), title),
             Format::Html => html::Page { profile, filter, event, title, source }.write(out),
-            Format::Pprof => pprof::write(out, profile, filter, one_event()),
-            Format::Firefox => firefox::write(out, profile, filter, one_event()),
-            Format::Trace => trace::write(out, profile, filter),
-            Format::Parquet => parquet::write(out, profile, filter, event),
+            Format::Pprof => pprof::write(out, selection, one_event()),
+            Format::Firefox => firefox::write(out, selection, one_event()),
+            Format::Trace => trace::write(out, selection),
+            Format::Parquet => parquet::write(out, selection, event),
         })?;
         self.verbosity.show(&profile.notes());
         self.profile.symbols.strict.judge(profile.notes())

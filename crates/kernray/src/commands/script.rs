@@ -35,7 +35,7 @@ impl Script {
             if self.header {
                 header::write_text(out, &profile.recording)?;
             }
-            script::write(out, profile, &self.profile.filter.filter(), stacks)
+            script::write(out, &self.profile.filter.filter().select(profile), stacks)
         })?;
         self.verbosity.show(&profile.notes());
         self.profile.symbols.strict.judge(profile.notes())

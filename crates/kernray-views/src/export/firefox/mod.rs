@@ -5,7 +5,7 @@ mod tables;
 
 use std::io::{self, Write};
 
-use kernray_model::query::Filter;
+use kernray_model::query::Selection;
 use kernray_model::{CommId, EventId, Interner, MachineId, Profile, Recording, Role, Sample, Task};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -46,14 +46,8 @@ struct Track {
 }
 
 /// The recording must have been read with a timeline.
-pub fn write(
-    out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
-    event: EventId,
-) -> io::Result<()> {
-    let samples = &profile.recording.samples;
-    let selection = filter.select(profile);
+pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::Result<()> {
+    let (profile, samples) = (selection.profile, &selection.profile.recording.samples);
     let mut tables = Tables::new(profile);
     let mut nodes = vec![0; samples.len()];
     let wanted = || selection.indexed(Some(event));

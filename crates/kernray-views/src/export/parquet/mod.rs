@@ -8,7 +8,7 @@ mod thrift;
 
 use std::io::{self, Write};
 
-use kernray_model::query::Filter;
+use kernray_model::query::Selection;
 use kernray_model::{EventId, Interner, Profile, Sample, SymbolizedFrame};
 use rayon::prelude::*;
 
@@ -20,14 +20,8 @@ const MAGIC: &[u8] = b"PAR1";
 const ROWS_IN_GROUP: usize = 1 << 16;
 
 /// The recording must have been read with a timeline. Without an event, all are written.
-pub fn write(
-    out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
-    event: Option<EventId>,
-) -> io::Result<()> {
-    let selection = filter.select(profile);
-    let rows: Vec<&Sample> = selection.samples(event).collect();
+pub fn write(out: &mut dyn Write, selection: &Selection, event: Option<EventId>) -> io::Result<()> {
+    let (profile, rows) = (selection.profile, Vec::from_iter(selection.samples(event)));
     let mut table = Columns { profile, columns: Vec::new(), words: Interner::default() };
     table.add_columns();
     let Columns { columns, words, .. } = table;

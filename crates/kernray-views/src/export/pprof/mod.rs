@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use kernray_model::query::{Filter, StackSum, Weight};
+use kernray_model::query::{Selection, StackSum, Weight};
 use kernray_model::{Event, EventId, FrameId, Interner, Mode, ObjectId, Profile};
 use rayon::prelude::*;
 
@@ -26,14 +26,9 @@ const PERIOD_TYPE: u64 = 11;
 const PERIOD: u64 = 12;
 const COMMENT: u64 = 13;
 
-pub fn write(
-    out: &mut dyn Write,
-    profile: &Profile,
-    filter: &Filter,
-    event: EventId,
-) -> io::Result<()> {
-    let recording = &profile.recording;
-    let mut samples = filter.select(profile).stacks_by_address(event);
+pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::Result<()> {
+    let profile @ Profile { recording, .. } = selection.profile;
+    let mut samples = selection.stacks_by_address(event);
 
     let frames = used_frames(profile, &samples);
     let mut locations = vec![0u32; recording.frames.len()];
