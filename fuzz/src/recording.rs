@@ -6,7 +6,7 @@ use kernray_formats::perf::PerfData;
 use kernray_formats::stream::{Dialect, Stream};
 use kernray_formats::{Error, Progress};
 use kernray_model::{BuildId, Detail, Recording};
-use kernray_symbols::{Given, Packed, Placement, ProgramUnwinder, Scope, Search, TargetUnwinder};
+use kernray_symbols::{Bindings, Given, Packed, Placement, Scope, Search, Unwinder};
 
 use crate::views;
 
@@ -21,23 +21,25 @@ pub fn forced(files: &[&[u8]]) -> Symbols {
 pub fn perf_data(main: Blob, parts: Vec<(String, Blob)>, symbols: Symbols) -> Result<(), Error> {
     let (progress, choice) = (&Progress::default(), choice(&main));
     let data = PerfData::open(main, parts, Allowance::of(0), progress)?;
-    let search = &search([symbols, data.saved_files().into()].concat());
     let outline = data.outline();
-    let unwinder = ProgramUnwinder::new(&outline, search);
-    show(data.read_unwinding(&detail(choice), Some(&unwinder), progress)?, search, choice);
+    let bindings = Bindings::new(search([symbols, data.saved_files().into()].concat()), &outline);
+    let recording =
+        data.read_unwinding(&detail(choice), Some(&Unwinder::new(&bindings, &outline)), progress)?;
+    show(recording, bindings, choice);
     Ok(())
 }
 
 pub fn stream(blob: Blob, dialect: Dialect, symbols: Symbols) -> Result<(), Error> {
     let (progress, choice) = (&Progress::default(), choice(&blob));
     let Some(stream) = Stream::open(blob, dialect, progress)? else { return Ok(()) };
-    let (search, detail) = (&search(symbols), &detail(choice));
-    let mut recording = stream.read(detail, None, progress)?;
+    let mut recording = stream.read(&detail(choice), None, progress)?;
+    let bindings = Bindings::new(search(symbols), &recording);
     if stream.has_copied_stacks() {
-        let unwound = stream.read(detail, Some(&TargetUnwinder::new(&recording, search)), progress);
+        let unwound =
+            stream.read(&detail(choice), Some(&Unwinder::new(&bindings, &recording)), progress);
         recording = unwound?;
     }
-    show(recording, search, choice);
+    show(recording, bindings, choice);
     Ok(())
 }
 
@@ -74,6 +76,7 @@ fn search(symbols: Symbols) -> Search {
     Search { packed: packed.collect(), ..Search::default() }
 }
 
-fn show(recording: Recording, search: &Search, choice: usize) {
-    views::draw(&views::named(recording, search), choice).unwrap();
+fn show(recording: Recording, mut bindings: Bindings, choice: usize) {
+    bindings.reconsider();
+    views::draw(&views::named(recording, &bindings), choice).unwrap();
 }

@@ -10,7 +10,7 @@ use kernray_model::{
     Anchor, BuildId, Detail, Event, FileOffset, Frame, Image, ImageKind, Location, Machine, Mode,
     Recording, Role, RuntimeAddress, Sample, Shift, Tally, Task,
 };
-use kernray_symbols::{Annotator, CodeImage, CodeMap, Given, Scope, Search, Symbolizer};
+use kernray_symbols::{Annotator, Bindings, CodeImage, CodeMap, Given, Scope, Search, Symbolizer};
 use kernray_views::symbolize::{self, Reply};
 
 use crate::views::{self, LOOK};
@@ -41,8 +41,8 @@ impl Files {
         let functions = code.as_ref().map(|code| code.functions()).unwrap_or_default();
         let some = functions.iter().step_by(functions.len().div_ceil(MOST_ADDRESSES).max(1));
         let addresses = some.map(|(range, _)| range.start.midpoint(range.end)).collect();
-        let trust = files.first().is_some_and(|file| file.len() % 3 == 0);
-        let search = Search { given, trust, shelf: Some(Arc::default()), ..Search::default() };
+        let force = files.first().is_some_and(|file| file.len() % 3 == 0);
+        let search = Search { given, force, kept: Some(Arc::default()), ..Search::default() };
         Self { search, code, addresses }
     }
 
@@ -105,10 +105,12 @@ impl Files {
         recording.comms.push("task".into());
         tally.finish_into(&mut recording);
 
-        let profile = &views::named(recording, &self.search);
+        let mut bindings = Bindings::new(self.search.clone(), &recording);
+        bindings.outlive_naming = true;
+        let profile = &views::named(recording, &bindings);
         views::draw(profile, 3).unwrap();
         if !profile.names.functions.is_empty() {
-            Annotator::new(profile, &self.search, views::style(), &Filter::default())
+            Annotator::new(profile, &bindings, views::style(), &Filter::default())
                 .annotate(0.into(), 0.into());
         }
     }
@@ -133,7 +135,7 @@ impl Files {
 
     pub fn symbolize(&self, text: &[u8]) {
         let (mut scanner, out) = (Scanner::default(), &mut io::sink());
-        let mut symbolizer = Symbolizer::new(&self.search, views::style());
+        let mut symbolizer = Symbolizer::new(self.search.clone(), views::style());
         let own: String = self.addresses.iter().map(|address| format!("{address:#x} ")).collect();
         for line in [own.as_bytes()].into_iter().chain(text.split_inclusive(|&it| it == b'\n')) {
             let mentions = scanner.scan(&String::from_utf8_lossy(line));

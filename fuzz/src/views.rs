@@ -2,18 +2,18 @@ use std::io;
 
 use kernray_model::query::{Direction, Filter, Graph, Key, Query};
 use kernray_model::{EventId, Profile, Recording};
-use kernray_symbols::{Search, Style};
+use kernray_symbols::{Bindings, Style};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{Look, explain, flame, folded, header, html, notes, report, script, spans};
 
 pub const LOOK: Look = Look { width: Some(80), colour: true };
 
 pub fn style() -> Style {
-    Style { inlines: true, lines: true, code: true, ..Style::default() }
+    Style { inlines: true, lines: true, ..Style::default() }
 }
 
-pub fn named(recording: Recording, search: &Search) -> Profile {
-    let names = kernray_symbols::resolve(&recording, search, style());
+pub fn named(recording: Recording, bindings: &Bindings) -> Profile {
+    let names = kernray_symbols::resolve(&recording, bindings, style());
     Profile::new(recording, names)
 }
 

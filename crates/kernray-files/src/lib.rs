@@ -11,6 +11,7 @@ mod replace;
 mod same;
 mod spool;
 pub mod text;
+mod under;
 
 pub use blob::{Blob, BlobReader};
 pub use compression::{Allowance, Compression};
@@ -19,3 +20,4 @@ pub use output::OutputFile;
 pub use replace::{replace, replace_own};
 pub use same::is_same_file;
 pub use spool::Spool;
+pub use under::under;

@@ -1,6 +1,7 @@
 //! The three kinds of address, kept apart because mixing them is how names go wrong.
 
 use std::fmt;
+use std::ops::Add;
 
 macro_rules! address {
     ($(#[$doc:meta])* $name:ident) => {
@@ -29,7 +30,15 @@ address! {
     FileOffset
 }
 
-/// How far code ran from where its symbol file puts it: a KASLR or load offset.
+impl Add<FileOffset> for RuntimeAddress {
+    type Output = Self;
+
+    fn add(self, offset: FileOffset) -> Self {
+        Self(self.0.wrapping_add(offset.0))
+    }
+}
+
+/// The load bias: how far code ran from where its symbol file puts it, as by KASLR.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Shift(pub u64);
 

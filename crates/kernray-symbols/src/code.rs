@@ -72,18 +72,13 @@ impl CodeImage {
         self.file.build_id
     }
 
-    pub fn is_linux(&self) -> bool {
-        self.file.is_linux()
+    pub(crate) fn file(&self) -> &SymbolFile {
+        &self.file
     }
 
     /// Whether it is a kernel or program, and no object file or list of load addresses.
     pub fn is_linked(&self) -> bool {
         self.file.is_linked()
-    }
-
-    /// Whether it is a program that needs a dynamic linker.
-    pub fn is_hosted(&self) -> bool {
-        self.file.is_hosted()
     }
 
     pub fn has_functions(&self) -> bool {

@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 
 use kernray_model::LinkAddress;
 
-use crate::table::{PAGE, SymbolTable};
+use crate::os::PAGE;
+use crate::table::SymbolTable;
 
 /// From the image's first byte to `_stext`, where the symbols begin.
 const LONGEST_HEAD: u64 = 4 << 20;

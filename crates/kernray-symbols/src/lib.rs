@@ -1,18 +1,19 @@
 //! Internal to kernray: from addresses to names, or to the reason why there is none.
 //!
 //! [`search`] says where files may be, [`file`] reads one of any kind, [`fit`] checks it against
-//! the recording, and [`resolve`] puts the three together for each kernel, module and program.
+//! the recording, [`bind`] puts the three together for each image, and [`resolve`] names the frames.
 
 mod annotate;
 mod arch;
+mod bind;
 mod code;
 mod demangle;
 mod dwarf;
 mod file;
 mod fit;
 mod flat;
-mod landmarks;
 mod once;
+mod os;
 mod pack;
 mod rejection;
 mod resolve;
@@ -22,13 +23,12 @@ mod table;
 mod unwind;
 
 pub use annotate::{Annotator, SourceRoot, SourceText};
+pub use bind::{Bindings, Offer, Offers, Unwinder, live};
 pub use code::{CodeImage, OpenError};
 pub use file::elf::{build_id_in_notes, build_id_of};
 pub use pack::pack;
-pub use resolve::{ProgramUnwinder, Style, TargetUnwinder, resolve};
+pub use resolve::{Style, resolve};
 pub use search::this_machine::own_vdso;
-pub use search::{
-    BuildIdCache, CacheEntry, Debuginfod, FileCache, Given, Offer, Packed, Placement, Scope, Search,
-};
+pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
 pub use symbolize::Symbolizer;
 pub use unwind::CodeMap;

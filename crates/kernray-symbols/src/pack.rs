@@ -5,23 +5,24 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use kernray_files::Blob;
-use kernray_model::{Interner, Object, ObjectKind, Profile, Role, Source, Trust};
+use kernray_model::{Interner, Object, ObjectKind, Recording, Role, Source, Trust};
 use rustc_hash::FxHashMap;
 
+use crate::bind::Bindings;
 use crate::search::this_machine::{inode, own_vdso};
 use crate::search::{Given, Packed, Placement, Scope, Search};
 
-/// `search` is the one that the profile was resolved with. A file comes once for each machine that
+/// `bindings` must have outlived naming. A file comes once for each machine that
 /// it serves, and no two different files have one path.
-pub fn pack(profile: &Profile, search: &Search) -> io::Result<Vec<Packed>> {
-    let mut opener = Opener::new(search);
+pub fn pack(recording: &Recording, bindings: &Bindings) -> io::Result<Vec<Packed>> {
+    let (mut opener, objects) = (Opener::new(&bindings.finder.search), bindings.objects());
     let (mut packed, mut sources) = (Vec::new(), Interner::default());
-    for object in &profile.names.objects {
+    for object in &objects {
         // Generated code that the recording names itself needs no file.
         let Some((trial, source)) = object.source().filter(|(_, it)| it.kind != "recording") else {
             continue;
         };
-        let owner = owner(profile, object);
+        let owner = owner(recording, object);
         for path in [&trial.path].into_iter().chain(&source.companions) {
             let index = sources.intern((path, owner));
             if index == packed.len() {
@@ -45,8 +46,8 @@ pub fn pack(profile: &Profile, search: &Search) -> io::Result<Vec<Packed>> {
 }
 
 /// A guest that runs its VMM's code takes that from the host's files.
-fn owner(profile: &Profile, object: &Object) -> Role {
-    match profile.recording.machines[object.machine].role {
+fn owner(recording: &Recording, object: &Object) -> Role {
+    match recording.machines[object.machine].role {
         Role::Guest(_) if object.kind == ObjectKind::Program && object.path.starts_with('/') => {
             Role::Host
         }

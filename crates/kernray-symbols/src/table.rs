@@ -5,9 +5,8 @@ use std::ops::Range;
 
 use kernray_model::{Interner, LinkAddress};
 
-use crate::landmarks::Landmarks;
+use crate::os::{Landmarks, PAGE};
 
-pub const PAGE: u64 = 4096;
 /// No function is longer, so a symbol this far before the next does not reach it.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 

@@ -3,54 +3,43 @@
 use kernray_formats::stream::wire::{ImageKind, Load};
 use kernray_formats::stream::{build_id_of, identity_of};
 use kernray_model::BuildId;
-use kernray_symbols::{BuildIdCache, Offer, Placement, Search};
+use kernray_symbols::{BuildIdCache, Offer, Offers, Placement, Search};
 
 pub struct Announcer<'a> {
     search: &'a Search,
     /// The files that have not been announced in this boot.
-    offers: Vec<Offer>,
+    offers: Offers,
     /// For the user, since they were last taken.
     pub warnings: Vec<String>,
 }
 
 impl<'a> Announcer<'a> {
     pub fn new(search: &'a Search) -> Self {
-        Self { search, offers: Vec::new(), warnings: Vec::new() }
+        Self { search, offers: Offers::default(), warnings: Vec::new() }
     }
 
     /// The files are read anew for each boot, since a reboot often follows a build.
     pub fn boot(&mut self, running: Option<BuildId>, out: &mut Vec<u8>) {
-        self.offers = Offer::all(self.search);
-        let named = || self.offers.iter().enumerate().filter(|(_, offer)| offer.is_named);
-        let by_id =
-            self.offers.iter().position(|offer| running.is_some() && offer.build_id == running);
-        let first = named().next().filter(|_| by_id.is_none());
-        let mut kernel = by_id.or(first.map(|(index, _)| index));
-        if let Some(((index, offer), running)) = first.zip(running)
-            && let Some(own) = offer.build_id
-        {
-            self.warnings.push(format!(
-                "the target runs build {running}, but {} is build {own}; \
-                 boot that file, or give the one that runs",
-                offer.given.path.display()
-            ));
-            self.offers.remove(index);
-            kernel = None;
+        self.offers = Offers::new(self.search);
+        if let Some(kernel) = self.offers.take_kernel(running) {
+            match kernel.build_id.zip(running).filter(|(own, running)| own != running) {
+                Some((own, running)) => self.warnings.push(format!(
+                    "the target runs build {running}, but {} is build {own}; \
+                     boot that file, or give the one that runs",
+                    kernel.given.path.display()
+                )),
+                None => self.announce(&kernel, ImageKind::Kernel, out),
+            }
         }
-        if let Some(offer) = kernel.map(|index| self.offers.remove(index)) {
-            self.announce(&offer, ImageKind::Kernel, out);
-        }
-        for offer in self.offers.extract_if(.., |offer| offer.is_named).collect::<Vec<_>>() {
+        for offer in self.offers.take_named() {
             self.announce(&offer, ImageKind::Program, out);
         }
     }
 
     /// A file in a folder is saved only once the target has loaded it.
     pub fn load(&mut self, load: &Load, out: &mut Vec<u8>) {
-        let id = build_id_of(load.identity);
-        if let Some(index) = self.offers.iter().position(|offer| offer.may_be(load.name, id)) {
+        if let Some(offer) = self.offers.take(load.name, build_id_of(load.identity)) {
             let kind = if load.kind == ImageKind::Kernel { load.kind } else { ImageKind::Program };
-            let offer = self.offers.remove(index);
             self.announce(&offer, kind, out);
         }
     }

@@ -1,6 +1,5 @@
 //! One CPU at the moment of a sample.
 
-use kernray_formats::stream::wire;
 use kernray_model::arch::{CpuState, ReadRegister};
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, Mode};
@@ -10,7 +9,7 @@ use kernray_model::{Arch, Mode};
 pub struct Cpu {
     pub index: u32,
     pub registers: Registers,
-    pub mode: wire::Mode,
+    pub mode: Mode,
     pub space: u64,
     pub interrupts_off: bool,
     pub idle: bool,
@@ -23,19 +22,12 @@ pub struct Cpu {
 impl Cpu {
     /// One of which nothing else is known.
     pub fn at(index: u32, registers: Registers) -> Self {
-        let (mode, interrupts_off, idle) = (wire::Mode::Unknown, false, false);
+        let (mode, interrupts_off, idle) = (Mode::Unknown, false, false);
         Self { index, registers, mode, space: 0, interrupts_off, idle, ahead: 0, weight: 0 }
     }
 
     pub fn read(index: u32, arch: Arch, read: ReadRegister) -> Option<Self> {
         let CpuState { registers, mode, space, interrupts_off } = CpuState::read(arch, read)?;
-        let mode = match mode {
-            Mode::Kernel => wire::Mode::Kernel,
-            Mode::User => wire::Mode::User,
-            Mode::Hypervisor => wire::Mode::Hypervisor,
-            Mode::Firmware => wire::Mode::Firmware,
-            Mode::Unknown => wire::Mode::Unknown,
-        };
         Some(Self { mode, space, interrupts_off, ..Self::at(index, registers) })
     }
 }

@@ -1,19 +1,15 @@
 //! Samples a virtual machine from outside.
 //!
 //! A method, such as [`gdb`], catches a CPU now and then and hands it to the recorder with a
-//! way to read memory. The recorder finds out which of the [`Guest`]'s files is running, unwinds
+//! way to read memory. The recorder finds out which of the [`GuestFiles`] is running, unwinds
 //! the stack and writes the `.kray` stream.
 
 mod cpu;
 mod error;
 pub mod gdb;
-mod guest;
-mod image;
 mod panic;
-mod places;
 pub mod plugin;
 mod qemu;
-mod recognise;
 mod recorder;
 
 use std::io::Write;
@@ -21,16 +17,17 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use kernray_symbols::live::GuestFiles;
+
 use self::cpu::Cpu;
 pub use self::error::{Error, Result};
-pub use self::guest::Guest;
 pub use self::qemu::QemuCommand;
 use self::qemu::{PrivateSocket, Qemu};
 use self::recorder::Recorder;
 
 /// What every method is given.
 pub struct Session<'a> {
-    pub guest: Guest,
+    pub guest: GuestFiles,
     /// Takes the stream, in whole frames, at least a few times a second.
     pub out: Box<dyn Write + Send + 'a>,
     pub limits: Limits<'a>,

@@ -11,19 +11,18 @@ use std::ops::Range;
 use kernray_model::query::{Filter, Weight};
 use kernray_model::{
     Annotation, EventId, FrameId, FunctionId, Instruction, Interner, LinkAddress, Note, Profile,
-    RuntimeAddress, SourceLine,
+    SourceLine,
 };
 
 pub use self::source_text::{SourceRoot, SourceText};
+use crate::Style;
+use crate::bind::{Binder, Bindings, ObjectCode};
 use crate::dwarf::SourceLocation;
-use crate::resolve::reopen::{Files, Reopener};
-use crate::{Search, Style};
 
-/// Keeps the files that it opens, so that annotating another function is quick.
 pub struct Annotator<'a> {
     profile: &'a Profile,
     style: Style,
-    reopener: Reopener<'a>,
+    binder: Binder<'a>,
     source: SourceText,
     /// Each frame's own samples that pass the filter, by event.
     weights: BTreeMap<(EventId, FrameId), Weight>,
@@ -31,15 +30,20 @@ pub struct Annotator<'a> {
 }
 
 /// A real function that holds some of the annotated code.
-struct Host {
+struct RealFunction {
     id: FunctionId,
     range: Range<LinkAddress>,
     samples: BTreeMap<LinkAddress, Weight>,
 }
 
 impl<'a> Annotator<'a> {
-    /// `search` and `style` are those that the profile was resolved with.
-    pub fn new(profile: &'a Profile, search: &'a Search, style: Style, filter: &Filter) -> Self {
+    /// `bindings` and `style` are those that the profile was resolved with.
+    pub fn new(
+        profile: &'a Profile,
+        bindings: &'a Bindings,
+        style: Style,
+        filter: &Filter,
+    ) -> Self {
         let (recording, selection) = (&profile.recording, filter.select(profile));
         let mut weights = BTreeMap::<_, Weight>::new();
         let mut wholes = vec![Weight::default(); recording.events.len()];
@@ -50,11 +54,11 @@ impl<'a> Annotator<'a> {
                     Weight::of(sample);
             }
         }
-        let reopener = Reopener::new(recording, search);
-        Self { profile, style, reopener, source: SourceText::default(), weights, wholes }
+        let binder = Binder::new(bindings, recording, false);
+        Self { profile, style, binder, source: SourceText::default(), weights, wholes }
     }
 
-    /// Looks for source files in these places first.
+    /// Looks for source code in these places first.
     pub fn with_source_from(self, roots: &[SourceRoot]) -> Self {
         Self { source: SourceText::new(roots), ..self }
     }
@@ -66,52 +70,57 @@ impl<'a> Annotator<'a> {
         let mut annotation = Annotation { function, event, whole, ..Annotation::default() };
         let frames: Vec<FrameId> = (0..names.frames.len())
             .map(FrameId::from)
-            .filter(|&frame| {
-                names.symbolized(frame).iter().any(|site| site.function == Ok(function))
-            })
+            .filter(|&frame| names.symbolized(frame).iter().any(|it| it.function == Ok(function)))
             .collect();
-        let files = frames.first().and_then(|&frame| self.reopener.files_of(frame));
-        let hosts = self.hosts(&frames, event, files.as_deref());
-        let instructions = hosts.iter().flat_map(|host| instructions(host, files.as_deref()));
+        let code = frames.first().and_then(|&frame| self.binder.code_of(frame));
+        let real_functions = self.real_functions(&frames, event, code.as_deref());
+        let instructions =
+            real_functions.iter().flat_map(|real| instructions(real, code.as_deref()));
         annotation.instructions = instructions.collect();
-        if let Some(Files { placed, .. }) = files.as_deref()
-            && let Some(file) = placed.dwarf_file()
-        {
-            let addresses: Vec<_> = annotation.instructions.iter().map(|it| it.address).collect();
-            let (locations, flaw) = placed.locate(&addresses);
+        if let Some(dwarf) = code.as_ref().and_then(|code| code.bound.dwarf()) {
+            let (locations, flaw) =
+                dwarf.locate(annotation.instructions.iter().map(|it| it.address));
             self.add_lines(&mut annotation, locations);
-            annotation.notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
+            annotation.notes.extend(flaw);
         }
         for instruction in &mut annotation.instructions {
             let address = instruction.address;
-            instruction.address =
-                files.as_ref().map_or(address, |it| it.placed.file.stated(address));
+            instruction.address = code.as_ref().map_or(address, |it| it.bound.file.stated(address));
         }
         annotation.weight = annotation.instructions.iter().map(|it| it.weight).sum();
-        annotation.notes.extend(self.lacks(&annotation, files.as_deref()));
+        annotation.notes.extend(self.lacks(&annotation, code.as_deref()));
         annotation
     }
 
-    fn hosts(&self, frames: &[FrameId], event: EventId, files: Option<&Files>) -> Vec<Host> {
+    fn real_functions(
+        &self,
+        frames: &[FrameId],
+        event: EventId,
+        code: Option<&ObjectCode>,
+    ) -> Vec<RealFunction> {
         let Profile { recording, names } = self.profile;
-        let mut hosts = BTreeMap::new();
+        let mut real_functions = BTreeMap::new();
         for &frame in frames {
-            let Some(site) = names.symbolized(frame).last() else { continue };
-            let Ok(id) = site.function else { continue };
-            let placed = files.map(|files| &files.placed);
-            let thumb = placed.map_or(0, |placed| placed.thumb_bit());
-            let linked = placed.and_then(|placed| placed.link(recording.frames[frame].location));
+            let real = names.symbolized(frame).last();
+            let Some(Ok(id)) = real.map(|real| real.function) else { continue };
+            let bound = code.map(|code| &code.bound);
+            let thumb = bound.map_or(0, |bound| bound.thumb_bit());
+            let linked = bound.and_then(|bound| bound.link(recording.frames[frame].location));
             let address =
                 linked.map_or(recording.frames[frame].location.number(), |it| it.0) & !thumb;
             let start = LinkAddress(address.wrapping_sub(names.offset(frame)));
-            let hit = placed.and_then(|placed| placed.find(LinkAddress(start.0 | thumb)));
+            let hit = bound.and_then(|bound| bound.find(LinkAddress(start.0 | thumb)));
             let range = start..hit.map_or(start, |hit| LinkAddress(hit.range().end.0 & !thumb));
-            let host = hosts.entry(start).or_insert(Host { id, range, samples: BTreeMap::new() });
+            let real = real_functions.entry(start).or_insert(RealFunction {
+                id,
+                range,
+                samples: BTreeMap::new(),
+            });
             if let Some(&weight) = self.weights.get(&(event, frame)) {
-                *host.samples.entry(LinkAddress(address)).or_default() += weight;
+                *real.samples.entry(LinkAddress(address)).or_default() += weight;
             }
         }
-        hosts.into_values().collect()
+        real_functions.into_values().collect()
     }
 
     /// Also drops the instructions around the copies of an inlined function.
@@ -156,11 +165,11 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    fn lacks(&self, annotation: &Annotation, files: Option<&Files>) -> Vec<Note> {
+    fn lacks(&self, annotation: &Annotation, code: Option<&ObjectCode>) -> Vec<Note> {
         let names = &self.profile.names;
         let object = &names.objects[names.functions[annotation.function].object].name;
         let mut notes = Vec::new();
-        let arch = files.and_then(|files| files.code.as_ref()?.0.arch());
+        let arch = code.and_then(|code| code.image.as_ref()?.0.arch());
         match arch.filter(|&arch| !disassemble::knows(arch)) {
             _ if annotation.has_code() => {}
             Some(arch) => {
@@ -190,23 +199,23 @@ impl<'a> Annotator<'a> {
     }
 }
 
-/// A host's instructions with their samples, or just the sampled addresses.
-fn instructions(host: &Host, files: Option<&Files>) -> Vec<Instruction> {
+/// A real function's instructions with their samples, or just the sampled addresses.
+fn instructions(real: &RealFunction, code: Option<&ObjectCode>) -> Vec<Instruction> {
     let instruction = |address: LinkAddress| Instruction {
         address,
-        within: host.id,
-        offset: address.0.wrapping_sub(host.range.start.0),
+        within: real.id,
+        offset: address.0.wrapping_sub(real.range.start.0),
         text: None,
         target: None,
         line: None,
         weight: Weight::default(),
     };
-    let mut samples = host.samples.clone();
+    let mut samples = real.samples.clone();
     let mut instructions = Vec::new();
-    if let Some((image, shift)) = files.and_then(|files| files.code.as_ref()) {
-        let [start, end] = [host.range.start, host.range.end].map(|it| RuntimeAddress(it.0));
-        for decoded in disassemble::function(image, shift.undo(start)..shift.undo(end)) {
-            let address = LinkAddress(shift.apply(decoded.address).0);
+    if let Some((image, file)) = code.and_then(|code| code.image.as_ref()) {
+        let range = file.own_address(real.range.start)..file.own_address(real.range.end);
+        for decoded in disassemble::function(image, range) {
+            let address = file.bound_address(decoded.address);
             // Patching at run time can move the bounds between instructions.
             let inside = address..LinkAddress(address.0.saturating_add(decoded.len));
             let hit: Vec<_> = samples.range(inside).map(|(&address, _)| address).collect();

@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kernray_files::Blob;
+use kernray_files::{Blob, under};
 use kernray_model::Line;
 use rustc_hash::FxHashMap;
 
 use crate::file::text;
-use crate::search::places::under;
 
 const LARGEST_FILE: u64 = 64 << 20;
 

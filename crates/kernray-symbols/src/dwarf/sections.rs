@@ -5,13 +5,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use gimli::{DwarfSections, EndianSlice, Reader, RunTimeEndian, SectionId};
-use kernray_files::Blob;
+use kernray_files::{Blob, under};
 use kernray_model::BuildId;
 use rayon::prelude::*;
 
 use super::{Flaw, Result};
 use crate::file::elf::Elf;
-use crate::search::places::under;
 
 pub type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 

@@ -24,6 +24,8 @@ use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
 use crate::dwarf::{Dwarf, Flaw, SourceLocation};
 use crate::once::racing;
+use crate::os::linux::Linux;
+use crate::os::{self, Os};
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolTable, TableBuilder};
 
@@ -51,6 +53,13 @@ impl SymbolFile {
     /// For a file that will be asked the same things many times.
     pub fn remembering(self) -> Self {
         Self { memo: Some(Memo::default()), ..self }
+    }
+
+    /// Frees what can be read again from the open file.
+    pub fn shrink(&mut self) {
+        if self.kind == Kind::Elf {
+            (self.table, self.dwarf) = Default::default();
+        }
     }
 
     pub fn table(&self) -> &SymbolTable {
@@ -137,18 +146,19 @@ impl SymbolFile {
         !self.is_module() && !matches!(self.kind, Kind::PerfMap | Kind::LoadAddresses)
     }
 
-    pub fn is_linux(&self) -> bool {
+    pub fn os(&self) -> &'static dyn Os {
         let by_symbols = || self.table().landmarks.suggest_linux() || self.table().has_modules();
-        self.kind == Kind::KernelImage
+        let is_linux = self.kind == Kind::KernelImage
             || self.elf.as_ref().is_some_and(Elf::looks_like_linux)
-            || self.is_linked() && !self.is_hosted() && by_symbols()
+            || self.is_linked() && !self.is_hosted() && by_symbols();
+        if is_linux { &Linux } else { &os::Unknown }
     }
 
     /// The stretches of addresses that the image takes up, padding and all.
     pub fn regions(&self) -> &[Range<LinkAddress>] {
         self.regions.get_or_init(|| {
             let mut regions = self.table().regions();
-            regions.extend(self.table().landmarks.image().filter(|_| self.is_linux()));
+            regions.extend(self.table().landmarks.image().filter(|_| self.os().is_known()));
             regions.extend(self.code_sections().map(Section::range));
             regions
         })

@@ -10,8 +10,8 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::Identity;
-use super::evidence::{Evidence, Sampled};
-use super::image::Target;
+use super::image::Observed;
+use super::samples::{Sampled, Samples};
 use crate::search::Scope;
 use crate::search::candidate::{Candidate, Origin};
 
@@ -65,21 +65,14 @@ fn trials(file: &Arc<Candidate>, samples: usize, rounds: usize) -> Outcomes {
         let draw =
             |_| RuntimeAddress(start + workload[random.next_u64() as usize % workload.len()]);
         let addresses: Vec<_> = (0..samples).map(draw).collect();
-        let evidence = Evidence::new(addresses.iter().map(|&address| Sampled {
+        let sampled = Samples::new(addresses.iter().map(|&address| Sampled {
             address,
             samples: 1,
             in_kernel: 1,
         }));
-        let target = Target {
-            recorded: None,
-            identity: Identity { arch: Some(Arch::X86_64), ..Identity::default() },
-            anchor: None,
-            length: None,
-            anchor_is_certain: false,
-            evidence: &evidence,
-            may_infer: true,
-        };
-        let Ok(fit) = target.fit(file) else {
+        let identity = Identity { arch: Some(Arch::X86_64), ..Identity::default() };
+        let observed = Observed { may_infer: true, ..Observed::new(identity, &sampled) };
+        let Ok(fit) = observed.fit(file) else {
             outcomes.refused += 1;
             continue;
         };
@@ -112,7 +105,7 @@ mod slow {
     fn other_builds() -> Vec<PathBuf> {
         let downloads = std::env::var_os("KERNRAY_DOWNLOADS").expect("`cargo xtask test` sets it");
         let inside = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
-        let places = inside(downloads.into()).flat_map(|package| {
+        let finder = inside(downloads.into()).flat_map(|package| {
             let releases = inside(package.path().join("usr/lib/modules")).map(|it| it.path());
             releases.chain([package.path().join("boot")])
         });
@@ -120,7 +113,7 @@ mod slow {
             let path = path.to_string_lossy();
             path.contains("/vmlinuz") && path.contains("amd64") && !path.contains(RELEASE)
         };
-        places.flat_map(inside).map(|it| it.path()).filter(is_other).collect()
+        finder.flat_map(inside).map(|it| it.path()).filter(is_other).collect()
     }
 
     /// The figures in docs/symbols.md; `--nocapture` shows them.

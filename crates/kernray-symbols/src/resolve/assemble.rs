@@ -9,7 +9,8 @@ use kernray_model::{
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::naming::{Named, is_interrupt_entry};
+use super::naming::Named;
+use crate::os::linux::is_interrupt_entry;
 
 pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     let users = users_of_files(&all);
@@ -17,7 +18,7 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     names.frames.resize(recording.frames.len(), ResolvedFrame::default());
     let mut if_interrupted = FxHashMap::default();
     let mut shared = FxHashMap::default();
-    for Named { object, functions, frames, in_doubt, mut spots, is_lacking, notes } in all {
+    for Named { object, functions, frames, at_entry, mut chains, is_lacking, notes } in all {
         let reason = reason_for_lacking(&object, &users);
         // BPF programs, for one, come one by one and are shown as one object.
         let next = ObjectId::from(names.objects.len());
@@ -38,17 +39,18 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
         names
             .functions
             .extend(functions.into_iter().map(|function| Function { object: id, ..function }));
-        for site in spots.sites.items_mut() {
-            let function = site.function.map(|local| FunctionId::from(first + local.index()));
-            (site.object, site.function) = (id, if is_lacking { Err(reason) } else { function });
+        for symbolized in chains.list.items_mut() {
+            let function = symbolized.function.map(|local| FunctionId::from(first + local.index()));
+            (symbolized.object, symbolized.function) =
+                (id, if is_lacking { Err(reason) } else { function });
         }
         let first = names.inline_chains.len();
-        spots.sites.iter().for_each(|sites| _ = names.inline_chains.push(sites.iter().cloned()));
+        chains.list.iter().for_each(|chain| _ = names.inline_chains.push(chain.iter().cloned()));
         let renumber =
             |it: ResolvedFrame| ResolvedFrame { chain: (first + it.chain.index()).into(), ..it };
-        let mut meanings = spots.meanings.into_iter().map(renumber);
-        frames.iter().zip(meanings.by_ref()).for_each(|(id, it)| names.frames[id.index()] = it);
-        if_interrupted.extend(in_doubt.into_iter().zip(meanings));
+        let mut resolved = chains.frames.into_iter().map(renumber);
+        frames.iter().zip(resolved.by_ref()).for_each(|(id, it)| names.frames[id.index()] = it);
+        if_interrupted.extend(at_entry.into_iter().zip(resolved));
         names.notes.extend(notes);
     }
     for frame in interrupted(recording, &names, if_interrupted.keys().copied()) {
@@ -57,26 +59,25 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
     names
 }
 
-/// Those of the frames `in_doubt` that stand after an interrupt's entry in some stack.
+/// Those of the frames `at_entry` that stand after an interrupt's entry in some stack.
 fn interrupted(
     recording: &Recording,
     names: &Names,
-    in_doubt: impl ExactSizeIterator<Item = FrameId>,
+    at_entry: impl ExactSizeIterator<Item = FrameId>,
 ) -> Vec<FrameId> {
-    if in_doubt.len() == 0 {
+    if at_entry.len() == 0 {
         return Vec::new();
     }
-    let mut is_in_doubt = vec![false; recording.frames.len()];
-    in_doubt.for_each(|frame| is_in_doubt[frame.index()] = true);
+    let mut is_at_entry = vec![false; recording.frames.len()];
+    at_entry.for_each(|frame| is_at_entry[frame.index()] = true);
     let if_interrupted = |callee: FrameId, caller: FrameId| {
-        let callee = is_in_doubt[caller.index()].then(|| names.symbolized(callee).last())??;
+        let callee = is_at_entry[caller.index()].then(|| names.symbolized(callee).last())??;
         is_interrupt_entry(&names.functions[callee.function.ok()?].name).then_some(caller)
     };
-    let is_callers_in_doubt =
-        |all: &[FrameId]| all.first().is_some_and(|it| is_in_doubt[it.index()]);
-    let callers_in_doubt: Vec<_> = recording.callers.iter().map(is_callers_in_doubt).collect();
+    let starts_at_entry = |all: &[FrameId]| all.first().is_some_and(|it| is_at_entry[it.index()]);
+    let callers_at_entry: Vec<_> = recording.callers.iter().map(starts_at_entry).collect();
     let stacks = recording.samples.par_iter().map(|sample| sample.stack);
-    let stacks = stacks.filter(|stack| callers_in_doubt[stack.callers.index()]);
+    let stacks = stacks.filter(|stack| callers_at_entry[stack.callers.index()]);
     let by_leaves =
         stacks.filter_map(|it| if_interrupted(it.leaf, *recording.callers(it).first()?));
     let pairs = recording.callers.iter().flat_map(|callers| callers.windows(2));

@@ -11,41 +11,42 @@ use kernray_model::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Context, fixes};
+use super::fixes;
+use crate::bind::Binder;
 use crate::search::candidate::Origin;
-use crate::search::clue::Class;
-use crate::search::inventory::Entry;
+use crate::search::inventory::GivenFile;
+use crate::search::key::Class;
 
-pub fn notes(context: &Context, names: &Names) -> Vec<Note> {
+pub fn notes(binder: &Binder, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
     let mut unnamed = BTreeMap::<(ObjectId, Reason, bool), u64>::new();
     let mut in_firmware = 0;
-    let sampled: Vec<_> = names.by_inline_chain(&context.samples).filter(|it| it.1 > 0).collect();
-    for &(site, samples) in &sampled {
-        match site.function {
-            Ok(_) => named[site.object.index()] += samples,
+    let sampled: Vec<_> = names.by_inline_chain(&binder.samples).filter(|it| it.1 > 0).collect();
+    for &(leaf, samples) in &sampled {
+        match leaf.function {
+            Ok(_) => named[leaf.object.index()] += samples,
             Err(Reason::NoSymbols)
-                if site.mode == Mode::Firmware
-                    && names.objects[site.object].kind == ObjectKind::Unknown =>
+                if leaf.mode == Mode::Firmware
+                    && names.objects[leaf.object].kind == ObjectKind::Unknown =>
             {
                 in_firmware += samples;
             }
             Err(reason) => {
-                let is_stray_kernel = names.objects[site.object].kind == ObjectKind::Unknown
-                    && site.mode == Mode::Kernel;
-                *unnamed.entry((site.object, reason, is_stray_kernel)).or_default() += samples;
+                let is_stray_kernel = names.objects[leaf.object].kind == ObjectKind::Unknown
+                    && leaf.mode == Mode::Kernel;
+                *unnamed.entry((leaf.object, reason, is_stray_kernel)).or_default() += samples;
             }
         }
     }
     let (mut notes, mut blamed) = (Vec::new(), FxHashSet::default());
-    for gap in gaps(names, unnamed) {
-        blamed.extend(gap.culprit().map(|(path, _)| path));
-        notes.push(gap.note(context));
+    for group in grouped(names, unnamed) {
+        blamed.extend(group.rejected_file().map(|(path, _)| path));
+        notes.push(group.note(binder));
     }
     notes.extend((in_firmware > 0).then(|| firmware(in_firmware)));
-    notes.extend(unused_files(context, names, blamed));
-    notes.extend(doubts(context, names, &named));
-    notes.extend(missing_guests(context, names, &sampled));
+    notes.extend(unused_files(binder, names, blamed));
+    notes.extend(doubts(binder, names, &named));
+    notes.extend(missing_guests(binder, names, &sampled));
     notes
 }
 
@@ -58,7 +59,7 @@ fn firmware(samples: u64) -> Note {
 }
 
 /// Samples that lack their names for one reason, and that one fix would mend.
-pub struct Gap<'a> {
+pub struct Unnamed<'a> {
     /// One object, or several modules of one machine.
     pub objects: Vec<&'a Object>,
     ids: Vec<ObjectId>,
@@ -68,34 +69,34 @@ pub struct Gap<'a> {
     samples: u64,
 }
 
-fn gaps(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<Gap<'_>> {
+fn grouped(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> Vec<Unnamed<'_>> {
     let mut heaviest_first: Vec<_> = unnamed.into_iter().collect();
     heaviest_first.sort_by_key(|&(_, samples)| Reverse(samples));
-    let (mut gaps, mut shared) = (Vec::new(), FxHashMap::default());
+    let (mut groups, mut shared) = (Vec::new(), FxHashMap::default());
     for ((id, reason, is_stray_kernel), samples) in heaviest_first {
         let object = &names.objects[id];
         let is_shared = object.kind == ObjectKind::Module
             && matches!(reason, Reason::NoSymbols | Reason::WrongBoot);
-        let next = gaps.len();
+        let next = groups.len();
         let index = match is_shared {
             true => *shared.entry((object.machine, reason)).or_insert(next),
             false => next,
         };
         if index == next {
             let (objects, ids) = Default::default();
-            gaps.push(Gap { objects, ids, reason, is_stray_kernel, samples: 0 });
+            groups.push(Unnamed { objects, ids, reason, is_stray_kernel, samples: 0 });
         }
-        let gap = &mut gaps[index];
-        gap.objects.push(object);
-        gap.ids.push(id);
-        gap.samples += samples;
+        let group = &mut groups[index];
+        group.objects.push(object);
+        group.ids.push(id);
+        group.samples += samples;
     }
-    gaps
+    groups
 }
 
-impl<'a> Gap<'a> {
+impl<'a> Unnamed<'a> {
     /// The file that was rejected for this reason, and the evidence.
-    fn culprit(&self) -> Option<(&'a Path, &'a str)> {
+    fn rejected_file(&self) -> Option<(&'a Path, &'a str)> {
         let rejection = |trial: &'a Trial| match &trial.outcome {
             Outcome::Rejected { reason, evidence } if *reason == self.reason => {
                 Some((&*trial.path, &**evidence))
@@ -109,11 +110,11 @@ impl<'a> Gap<'a> {
             .filter(|_| self.reason != Reason::NoSymbols)
     }
 
-    fn note(&self, context: &Context) -> Note {
+    fn note(&self, binder: &Binder) -> Note {
         let object = self.objects[0];
         let source =
             object.source().map(|(trial, _)| trial.path.display().to_string()).unwrap_or_default();
-        let cause = match (self.culprit(), self.reason, object.kind) {
+        let cause = match (self.rejected_file(), self.reason, object.kind) {
             (Some((path, evidence)), ..) => format!("{} {evidence}", path.display()),
             (_, Reason::Unmapped, _) => "the recording has no map at their addresses".into(),
             (_, Reason::Ambiguous, _) => {
@@ -152,30 +153,30 @@ impl<'a> Gap<'a> {
         let verb = if self.samples == 1 { "has" } else { "have" };
         let message = format!(
             "{}{} {place} {verb} no name: {cause}",
-            whose(context, object),
+            whose(binder, object),
             counted(self.samples, "sample")
         );
         // A few strays are normal: stubs, padding, and interrupts that came a little late.
         let is_stray = matches!(self.reason, Reason::Unmapped | Reason::OutsideSymbols)
-            && 100 * self.samples < context.recording.records;
+            && 100 * self.samples < binder.recording.records;
         let severity = if is_stray { Severity::Info } else { Severity::Warning };
         Note { severity, objects: self.ids.clone(), ..Note::info(self.reason.code(), message) }
             .samples(self.samples)
-            .fix(fixes::fix(context, self))
+            .fix(fixes::fix(binder, self))
     }
 }
 
 /// With one machine there is no need to say which.
-fn whose(context: &Context, object: &Object) -> String {
-    if context.recording.machines.len() > 1 {
-        format!("{}: ", context.role(object.machine))
+fn whose(binder: &Binder, object: &Object) -> String {
+    if binder.recording.machines.len() > 1 {
+        format!("{}: ", binder.role(object.machine))
     } else {
         String::new()
     }
 }
 
 /// A file that the user named and that did nothing must not go unmentioned.
-fn unused_files(context: &Context, names: &Names, blamed: FxHashSet<&Path>) -> Vec<Note> {
+fn unused_files(binder: &Binder, names: &Names, blamed: FxHashSet<&Path>) -> Vec<Note> {
     let (mut mentioned, mut rejections) = (blamed, FxHashMap::default());
     for Trial { path, outcome, .. } in names.objects.iter().flat_map(|object| &object.trials) {
         match outcome {
@@ -189,14 +190,14 @@ fn unused_files(context: &Context, names: &Names, blamed: FxHashSet<&Path>) -> V
             Outcome::Missing => {}
         }
     }
-    let is_unused = |Entry { candidate, class, .. }: &&Entry| {
+    let is_unused = |GivenFile { candidate, class, .. }: &&GivenFile| {
         candidate.origin == Origin::Named
             && *class != Class::LoadAddresses
             && !mentioned.contains(&*candidate.given.path)
     };
-    let note = |entry: &Entry| {
-        let path = &entry.candidate.given.path;
-        let unreadable = entry.candidate.file().err().map(|why| (why.reason, why.evidence));
+    let note = |given: &GivenFile| {
+        let path = &given.candidate.given.path;
+        let unreadable = given.candidate.file().err().map(|why| (why.reason, why.evidence));
         let rejected = rejections.get(path).map(|&(reason, evidence)| (reason, evidence.clone()));
         let unused = format!("{} was not used: it", path.display());
         let note = match unreadable.or(rejected) {
@@ -210,11 +211,11 @@ fn unused_files(context: &Context, names: &Names, blamed: FxHashSet<&Path>) -> V
         };
         Note { unused_file: Some(path.clone()), ..note.samples(0) }
     };
-    context.places.inventory.all().iter().filter(is_unused).map(note).collect()
+    binder.finder.inventory.all().iter().filter(is_unused).map(note).collect()
 }
 
 /// Says which names rest on files that could not be verified.
-fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
+fn doubts(binder: &Binder, names: &Names, named: &[u64]) -> Vec<Note> {
     let mut notes = Vec::new();
     let (mut unverified, mut resting) = (Interner::default(), 0);
     for (object, &samples) in names.objects.iter().zip(named).filter(|(_, samples)| **samples > 0) {
@@ -223,7 +224,7 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
         if source.trust == Trust::Forced {
             let message = format!(
                 "{}the names in {} may be wrong: {path} was {}",
-                whose(context, object),
+                whose(binder, object),
                 object.name,
                 source.evidence
             );
@@ -253,7 +254,7 @@ fn doubts(context: &Context, names: &Names, named: &[u64]) -> Vec<Note> {
 
 /// Time in a VMM with no guest samples usually means that they were left out by mistake.
 fn missing_guests(
-    context: &Context,
+    binder: &Binder,
     names: &Names,
     sampled: &[(&SymbolizedFrame, u64)],
 ) -> Option<Note> {
@@ -267,9 +268,9 @@ fn missing_guests(
         "lkvm",
         "kvmtool",
     ];
-    let has_guests = context.recording.machines.iter().any(|machine| machine.role != Role::Host);
+    let has_guests = binder.recording.machines.iter().any(|machine| machine.role != Role::Host);
     let is_vmm = |name: &str| VMMS.iter().any(|vmm| name.starts_with(vmm));
-    let is_in_vmm = |(site, _): &(&SymbolizedFrame, u64)| is_vmm(&names.objects[site.object].name);
+    let is_in_vmm = |(leaf, _): &(&SymbolizedFrame, u64)| is_vmm(&names.objects[leaf.object].name);
     let fix = "under KVM, record with `perf kvm --host --guest record -a`; an emulated guest's code never shows in its host's recording";
     (!has_guests && sampled.iter().any(is_in_vmm)).then(|| {
         Note::info(

@@ -3,46 +3,46 @@
 use kernray_model::words::shell_word;
 use kernray_model::{Object, ObjectKind, Reason, Role};
 
-use super::Context;
-use super::findings::Gap;
+use super::findings::Unnamed;
+use crate::bind::Binder;
 
-pub fn fix(context: &Context, gap: &Gap) -> String {
-    let object = gap.objects[0];
-    let machine = Machine { context, role: context.role(object.machine) };
-    if machine.role == Role::Target
-        && let Some(fix) = machine.target(gap)
+pub fn fix(binder: &Binder, unnamed: &Unnamed) -> String {
+    let object = unnamed.objects[0];
+    let advisor = Advisor { binder, role: binder.role(object.machine) };
+    if advisor.role == Role::Target
+        && let Some(fix) = advisor.target(unnamed)
     {
         return fix;
     }
-    match (object.kind, gap.reason) {
+    match (object.kind, unnamed.reason) {
         (_, Reason::Unmapped) => {
             "record with `perf record --proc-map-timeout 5000`, and check that no records were lost"
                 .into()
         }
-        (ObjectKind::Kernel, reason) => machine.kernel(reason),
+        (ObjectKind::Kernel, reason) => advisor.kernel(reason),
         (ObjectKind::Module, Reason::ModuleChanged) => {
             "record again, and load or unload no module until it is done".into()
         }
         (ObjectKind::Module, _) => format!(
             "{}; or give the module's own file, `{}`",
-            machine.kallsyms(),
-            machine.option(&module_file(object))
+            advisor.kallsyms(),
+            advisor.option(&module_file(object))
         ),
         (ObjectKind::Unknown, Reason::Ambiguous) => "give only the program that was running".into(),
-        (ObjectKind::Unknown, _) if machine.role == Role::Host => machine.kallsyms(),
-        (ObjectKind::Unknown, _) if gap.is_stray_kernel => format!(
+        (ObjectKind::Unknown, _) if advisor.role == Role::Host => advisor.kallsyms(),
+        (ObjectKind::Unknown, _) if unnamed.is_stray_kernel => format!(
             "for Linux's modules, {}; for other code, give its ELF file with `{}`",
-            machine.kallsyms(),
-            machine.option("FILE")
+            advisor.kallsyms(),
+            advisor.option("FILE")
         ),
         (ObjectKind::Unknown, _) => format!(
             "if one program ran there, give its ELF file with `{}`, and @ADDRESS after it if it was moved",
-            machine.option("PROGRAM")
+            advisor.option("PROGRAM")
         ),
         (ObjectKind::Generated, _) if object.name == "[anon]" => {
             format!(
                 "have the runtime write its map (node --perf-basic-prof, python -X perf, java -XX:+DumpPerfMapAtExit), and on another machine add `{}`",
-                machine.option(file_name(object))
+                advisor.option(file_name(object))
             )
         }
         (ObjectKind::Generated, _) => {
@@ -53,21 +53,21 @@ pub fn fix(context: &Context, gap: &Gap) -> String {
         }
         (ObjectKind::Vdso, _) => format!(
             "copy ~/.debug from {}, where `perf record` saved the vdso, and add `--buildid-dir .debug`",
-            machine.name()
+            advisor.name()
         ),
-        (ObjectKind::Program, reason) => machine.program(object, reason),
+        (ObjectKind::Program, reason) => advisor.program(object, reason),
     }
 }
 
-struct Machine<'a> {
-    context: &'a Context<'a>,
+struct Advisor<'a> {
+    binder: &'a Binder<'a>,
     role: Role,
 }
 
-impl Machine<'_> {
+impl Advisor<'_> {
     fn name(&self) -> String {
-        match (self.role, &self.context.recording.header.hostname) {
-            (Role::Host, _) if self.context.places.made_here() => "this machine".into(),
+        match (self.role, &self.binder.recording.header.hostname) {
+            (Role::Host, _) if self.binder.finder.made_here() => "this machine".into(),
             (Role::Host, Some(name)) => name.replace('`', "'"),
             (Role::Host, None) => "the recorded machine".into(),
             (Role::Guest(_), _) => "the guest".into(),
@@ -93,7 +93,7 @@ impl Machine<'_> {
 
     fn kernel(&self, reason: Reason) -> String {
         let release =
-            self.context.recording.header.release.as_ref().filter(|_| self.role == Role::Host);
+            self.binder.recording.header.release.as_ref().filter(|_| self.role == Role::Host);
         let image =
             self.option(&release.map_or("KERNEL".into(), |release| format!("vmlinuz-{release}")));
         match (reason, self.role) {
@@ -124,15 +124,15 @@ impl Machine<'_> {
     }
 
     /// `None` where a target needs what any guest does.
-    fn target(&self, gap: &Gap) -> Option<String> {
-        let object = gap.objects[0];
+    fn target(&self, unnamed: &Unnamed) -> Option<String> {
+        let object = unnamed.objects[0];
         let build = object.build_id.map(|id| format!(" ({} {id})", id.kind())).unwrap_or_default();
-        Some(match (object.kind, gap.reason) {
+        Some(match (object.kind, unnamed.reason) {
             (ObjectKind::Unknown, Reason::Ambiguous) => {
                 "give the programs with `--symbols-from` to `kernray vm`, which compares their code; \
                  or have the kernel announce each one to the probe".into()
             }
-            (ObjectKind::Unknown, _) if !gap.is_stray_kernel => format!(
+            (ObjectKind::Unknown, _) if !unnamed.is_stray_kernel => format!(
                 "give each program's ELF file with `{}`, and @ADDRESS after it if it was moved",
                 self.option("PROGRAM")
             ),
@@ -159,7 +159,7 @@ impl Machine<'_> {
                     "install its debug symbols, set DEBUGINFOD_URLS to its distribution's server, or give an unstripped copy with `{option}`"
                 )
             }
-            _ if self.context.places.made_here() => format!(
+            _ if self.binder.finder.made_here() => format!(
                 "give the file as it was when recorded{build} with `{option}`, or record again"
             ),
             _ => format!(

@@ -45,13 +45,13 @@ impl Functions {
         location: SourceLocation,
     ) -> impl Iterator<Item = SymbolizedFrame> {
         let SourceLocation { inlined, line } = location;
-        let host = real.function.ok().filter(|_| self.style.inlines);
+        let outer = real.function.ok().filter(|_| self.style.inlines);
         let SymbolizedFrame { object, mode, .. } = real;
         let inlined = inlined.into_iter().filter_map(move |(function, line)| {
             Some(SymbolizedFrame {
                 object,
                 mode,
-                function: Ok(self.inlined(&function, host?)),
+                function: Ok(self.inlined(&function, outer?)),
                 line,
             })
         });
@@ -59,11 +59,11 @@ impl Functions {
     }
 
     /// One function for all of its copies. It takes the address of the first that it lies in.
-    fn inlined(&mut self, inlined: &Inlined, host: FunctionId) -> FunctionId {
+    fn inlined(&mut self, inlined: &Inlined, outer: FunctionId) -> FunctionId {
         let (name, aliases) = self.style.spell(vec![inlined.name.as_bytes()]);
         let list = &mut self.list;
         *self.by_origin.entry((name.clone(), inlined.declared.clone())).or_insert_with(|| {
-            let Function { object, address, .. } = list[host];
+            let Function { object, address, .. } = list[outer];
             list.push(Function { object, name, aliases, address, inlined: true });
             (list.len() - 1).into()
         })

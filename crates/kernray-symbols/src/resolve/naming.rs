@@ -9,39 +9,40 @@ use kernray_model::{
 use rustc_hash::FxHashMap;
 
 use super::Style;
-use super::claim::{Claim, Placed, Symbols};
 use super::functions::Functions;
+use crate::bind::{Binding, BoundFile, Symbols};
 use crate::dwarf::SourceLocation;
+use crate::os::linux;
 use crate::table::Hit;
 
-/// A claim after naming. Its ids count from 0, until it is joined with the others.
+/// A binding after naming. Its ids count from 0, until it is joined with the others.
 pub struct Named {
     pub object: Object,
     pub functions: Vec<Function>,
     pub frames: Vec<FrameId>,
     /// Callers' addresses that are the very start of a function. Such a one may have been
     /// interrupted there, and be no return address at all. Only the stack can tell.
-    pub in_doubt: Vec<FrameId>,
-    /// For each of `frames`, and then for each of `in_doubt` if it was interrupted.
-    pub spots: Spots,
-    /// The sites' reason is yet to be found, among the object's trials.
+    pub at_entry: Vec<FrameId>,
+    /// For each of `frames`, and then for each of `at_entry` if it was interrupted.
+    pub chains: Chains,
+    /// The reason is yet to be found, among the object's trials.
     pub is_lacking: bool,
     pub notes: Vec<Note>,
 }
 
 #[derive(Default)]
-pub struct Spots {
-    pub sites: Jagged<SymbolizedFrame>,
-    pub meanings: Vec<ResolvedFrame>,
+pub struct Chains {
+    pub list: Jagged<SymbolizedFrame>,
+    pub frames: Vec<ResolvedFrame>,
 }
 
-impl Spots {
-    /// Frames come in order of address, so each is mostly in the spot of the one before.
-    fn push(&mut self, sites: &[SymbolizedFrame], offset: u32) {
-        if self.sites.last() != Some(sites) {
-            self.sites.push(sites.iter().cloned());
+impl Chains {
+    /// Frames come in order of address, so each is mostly in the chain of the one before.
+    fn push(&mut self, chain: &[SymbolizedFrame], offset: u32) {
+        if self.list.last() != Some(chain) {
+            self.list.push(chain.iter().cloned());
         }
-        self.meanings.push(ResolvedFrame { chain: (self.sites.len() - 1).into(), offset });
+        self.frames.push(ResolvedFrame { chain: (self.list.len() - 1).into(), offset });
     }
 
     /// With each frame's line and inlined functions.
@@ -50,27 +51,28 @@ impl Spots {
         functions: &mut Functions,
         locations: impl Iterator<Item = Option<SourceLocation>>,
     ) -> Self {
-        let (mut spots, mut sites) = (Self::default(), Vec::new());
-        for (meaning, location) in self.meanings.iter().zip(locations) {
-            let real = self.sites.get(meaning.chain.index())[0].clone();
-            sites.clear();
-            sites.extend(functions.expand(real, location.unwrap_or_default()));
-            spots.push(&sites, meaning.offset);
+        let (mut chains, mut chain) = (Self::default(), Vec::new());
+        for (frame, location) in self.frames.iter().zip(locations) {
+            let real = self.list.get(frame.chain.index())[0].clone();
+            chain.clear();
+            chain.extend(functions.expand(real, location.unwrap_or_default()));
+            chains.push(&chain, frame.offset);
         }
-        spots
+        chains
     }
 }
 
 /// A frame's real function.
-struct Found {
-    site: SymbolizedFrame,
+struct Lookup {
+    symbolized: SymbolizedFrame,
     offset: u64,
     /// An address inside the frame's instruction, if it has a function.
     instruction: Option<LinkAddress>,
 }
 
-pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
-    let Claim { object, mut frames, mode, symbols, mut notes } = claim;
+pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
+    let Binding { object, mode, symbols, .. } = binding;
+    let (mut frames, mut notes) = (binding.frames.clone(), binding.notes.clone());
     frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
     let mut namer = Namer {
@@ -79,14 +81,12 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         found: Vec::new(),
         by_start: FxHashMap::default(),
     };
-    let with_dwarf = match &symbols {
-        Symbols::Placed(placed) if style.needs_dwarf() => Some(placed).zip(placed.dwarf_file()),
-        _ => None,
-    };
-    let (mut spots, mut instructions, mut doubts) = (Spots::default(), Vec::new(), Vec::new());
-    let mut keep = |Found { site, offset, instruction }| {
-        spots.push(&[site], u32::try_from(offset).unwrap_or(u32::MAX));
-        instructions.extend(with_dwarf.map(|_| instruction));
+    let dwarf = binding.file().filter(|_| style.needs_dwarf()).and_then(BoundFile::dwarf);
+    let (mut chains, mut instructions, mut at_entries) =
+        (Chains::default(), Vec::new(), Vec::new());
+    let mut keep = |Lookup { symbolized, offset, instruction }| {
+        chains.push(&[symbolized], u32::try_from(offset).unwrap_or(u32::MAX));
+        instructions.extend(dwarf.as_ref().map(|_| instruction));
     };
     for &id in &frames {
         let frame = recording.frames[id];
@@ -94,43 +94,57 @@ pub fn name(claim: Claim, recording: &Recording, style: Style) -> Named {
         let is_sure =
             frame.mode != Mode::Unknown && recording.machines[frame.machine].role == Role::Target;
         let frame = Frame { mode: mode.filter(|_| !is_sure).unwrap_or(frame.mode), ..frame };
-        let (usual, if_interrupted) = match &symbols {
+        let (usual, if_interrupted) = match symbols {
             Symbols::Lacking => (unnamed(&frame, Reason::NoSymbols), None),
             Symbols::Withheld(reason) => (unnamed(&frame, *reason), None),
             Symbols::Function { name, start } => {
                 let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
                 let offset = frame.location.number().wrapping_sub(start.0);
-                (Found { site: site(&frame, Ok(function)), offset, instruction: None }, None)
+                (
+                    Lookup {
+                        symbolized: symbolized(&frame, Ok(function)),
+                        offset,
+                        instruction: None,
+                    },
+                    None,
+                )
             }
-            Symbols::Placed(placed) => namer.look_up(placed, &frame),
+            Symbols::File(bound) => namer.look_up(bound, &frame),
         };
         keep(usual);
-        doubts.extend(if_interrupted.map(|other| (id, other)));
+        at_entries.extend(if_interrupted.map(|other| (id, other)));
     }
-    let in_doubt = doubts.iter().map(|&(id, _)| id).collect();
-    doubts.into_iter().for_each(|(_, other)| keep(other));
+    let at_entry = at_entries.iter().map(|&(id, _)| id).collect();
+    at_entries.into_iter().for_each(|(_, other)| keep(other));
 
     let (mut functions, ids) = Functions::spell(namer.found, style);
-    for site in spots.sites.items_mut() {
-        site.function = site.function.map(|found| ids[found.index()]);
+    for symbolized in chains.list.items_mut() {
+        symbolized.function = symbolized.function.map(|found| ids[found.index()]);
     }
-    if let Some((placed, file)) = with_dwarf {
-        let (locations, flaw) =
-            placed.locate(&Vec::from_iter(instructions.iter().flatten().copied()));
-        notes.extend(flaw.map(|flaw| flaw.note(&file.path)));
+    if let Some(dwarf) = dwarf {
+        let (locations, flaw) = dwarf.locate(instructions.iter().flatten().copied());
+        notes.extend(flaw);
         let mut locations = locations.into_iter();
         let locations = instructions.iter().map(|it| it.and_then(|_| locations.next()));
-        spots = spots.expand(&mut functions, locations);
+        chains = chains.expand(&mut functions, locations);
     }
     let is_lacking = matches!(symbols, Symbols::Lacking);
-    Named { object, functions: functions.list, frames, in_doubt, spots, is_lacking, notes }
+    Named {
+        object: object.clone(),
+        functions: functions.list,
+        frames,
+        at_entry,
+        chains,
+        is_lacking,
+        notes,
+    }
 }
 
-fn unnamed(frame: &Frame, reason: Reason) -> Found {
-    Found { site: site(frame, Err(reason)), offset: 0, instruction: None }
+fn unnamed(frame: &Frame, reason: Reason) -> Lookup {
+    Lookup { symbolized: symbolized(frame, Err(reason)), offset: 0, instruction: None }
 }
 
-fn site(frame: &Frame, function: Result<FunctionId, Reason>) -> SymbolizedFrame {
+fn symbolized(frame: &Frame, function: Result<FunctionId, Reason>) -> SymbolizedFrame {
     SymbolizedFrame { object: ObjectId::default(), mode: frame.mode, function, line: None }
 }
 
@@ -144,24 +158,23 @@ struct Namer<'a> {
 }
 
 impl<'a> Namer<'a> {
-    fn look_up(&mut self, placed: &'a Placed, frame: &Frame) -> (Found, Option<Found>) {
-        // Thumb code has odd return addresses, and in some lists odd symbols too.
-        let thumb = u64::from(placed.file.family().or(self.family) == Some(Family::Arm));
-        let address = placed.link(frame.location).map(|address| address.0 & !thumb);
-        let find = |address: Option<u64>| placed.find(LinkAddress(address? | thumb));
+    fn look_up(&mut self, bound: &'a BoundFile, frame: &Frame) -> (Lookup, Option<Lookup>) {
+        let thumb = bound.file.family().or(self.family).map_or(0, Family::thumb_bit);
+        let address = bound.link(frame.location).map(|address| address.0 & !thumb);
+        let find = |address: Option<u64>| bound.find(LinkAddress(address? | thumb));
         let found = |function: Option<(FunctionId, LinkAddress)>, back| match function.zip(address)
         {
-            Some(((function, start), address)) => Found {
-                site: site(frame, Ok(function)),
+            Some(((function, start), address)) => Lookup {
+                symbolized: symbolized(frame, Ok(function)),
                 offset: address.wrapping_sub(start.0 & !thumb),
                 instruction: Some(LinkAddress(address.wrapping_sub(back))),
             },
-            None if placed.is_stripped => unnamed(frame, Reason::Stripped),
+            None if bound.is_stripped => unnamed(frame, Reason::Stripped),
             None => unnamed(frame, Reason::OutsideSymbols),
         };
         if !frame.is_return {
             return (
-                found(address.and_then(|it| self.at(placed, LinkAddress(it | thumb))), 0),
+                found(address.and_then(|it| self.at(bound, LinkAddress(it | thumb))), 0),
                 None,
             );
         }
@@ -169,7 +182,7 @@ impl<'a> Namer<'a> {
         let call = find(address.map(|address| address.wrapping_sub(1)));
         match find(address).filter(|hit| Some(hit.start.0 & !thumb) == address) {
             None => (found(self.of(call), 1), None),
-            Some(entered) if is_returned_into(entered, call, placed) => {
+            Some(entered) if is_returned_into(entered, call, bound) => {
                 (found(self.of(Some(entered)), 0), None)
             }
             entered => (found(self.of(call), 1), Some(found(self.of(entered), 0))),
@@ -179,11 +192,11 @@ impl<'a> Namer<'a> {
     /// The function at an address, and its start.
     fn at(
         &mut self,
-        placed: &'a Placed,
+        bound: &'a BoundFile,
         address: LinkAddress,
     ) -> Option<(FunctionId, LinkAddress)> {
         if !self.latest.0.contains(&address) {
-            self.latest = (placed.table().alike(address), self.of(placed.find(address)));
+            self.latest = (bound.table().alike(address), self.of(bound.find(address)));
         }
         self.latest.1
     }
@@ -205,41 +218,9 @@ impl<'a> Namer<'a> {
 }
 
 /// Whether a caller's address at the very start of a function belongs to that function: nothing
-/// before it can have called, or it is one whose address is planted as a return address.
-fn is_returned_into(entered: Hit, call: Option<Hit>, placed: &Placed) -> bool {
-    const PLANTED: [&str; 8] = [
-        "ret_fast_syscall",
-        "ret_from_",
-        "ret_to_user",
-        "sys_trace_return",
-        "return_to_handler",
-        "trampoline",
-        "restore_rt",
-        "sigreturn",
-    ];
-    let is_padding = |hit: Hit| {
-        hit.names().iter().all(|name| name.starts_with(b"__pfx_") || name.starts_with(b"__cfi_"))
-    };
-    let is_planted = |name: &&[u8]| {
-        PLANTED.iter().any(|part| memchr::memmem::find(name, part.as_bytes()).is_some())
-    };
-    call.map_or(!placed.is_stripped, is_padding) || entered.names().iter().any(is_planted)
-}
-
-/// Whether a function is where a kernel takes an interrupt or exception, so that the frame after
-/// it in a stack is the interrupted instruction.
-pub fn is_interrupt_entry(name: &str) -> bool {
-    const ENTRIES: [&str; 10] = [
-        "asm_",
-        "el1h_64_",
-        "el1_irq",
-        "__irq_svc",
-        "__dabt_svc",
-        "apic_timer_interrupt",
-        "ret_from_intr",
-        "handle_exception",
-        "ext_int_handler",
-        "io_int_handler",
-    ];
-    ENTRIES.iter().any(|entry| name.starts_with(entry))
+/// before it can have called, or it is a trampoline that is entered by a return.
+fn is_returned_into(entered: Hit, call: Option<Hit>, bound: &BoundFile) -> bool {
+    let is_padding = |hit: Hit| hit.names().into_iter().all(linux::is_function_padding);
+    call.map_or(!bound.is_stripped, is_padding)
+        || entered.names().into_iter().any(linux::is_return_trampoline)
 }

@@ -1,12 +1,13 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use kernray_files::Blob;
 use kernray_model::{BuildId, Outcome, Reason, Trial};
 use ring::digest;
 
-use super::{FileCache, Given, Packed, Scope};
+use super::file_cache::{FileCache, Slot, Version};
+use super::given::{Given, Packed, Scope};
 use crate::file::SymbolFile;
 use crate::file::elf::build_id_in_notes;
 use crate::once::racing;
@@ -38,8 +39,7 @@ pub struct Candidate {
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
     hash: OnceLock<BuildId>,
-    /// The shelf holds the given candidates in turn.
-    shelf: Weak<FileCache>,
+    cache: Option<Arc<FileCache>>,
 }
 
 impl Candidate {
@@ -60,7 +60,7 @@ impl Candidate {
             contents: None,
             file: OnceLock::new(),
             hash: OnceLock::new(),
-            shelf: Weak::new(),
+            cache: None,
         }
     }
 
@@ -79,7 +79,7 @@ impl Candidate {
         Self { build_id, ..self }
     }
 
-    pub fn trusted(self, is_forced: bool) -> Self {
+    pub fn forced(self, is_forced: bool) -> Self {
         Self { is_forced, ..self }
     }
 
@@ -88,8 +88,21 @@ impl Candidate {
     }
 
     /// Lets it use what other searches have read.
-    pub fn within(self, shelf: Option<&Arc<FileCache>>) -> Self {
-        Self { shelf: shelf.map_or_else(Weak::new, Arc::downgrade), ..self }
+    pub(super) fn within(self, cache: Option<&Arc<FileCache>>) -> Self {
+        Self { cache: cache.cloned(), ..self }
+    }
+
+    fn slot(&self) -> Option<Arc<Slot>> {
+        let (cache, Given { path, placement, .. }) = (self.cache.as_ref()?, self.given.clone());
+        let (len, modified) = match &self.contents {
+            Some(contents) => (contents.len(), None),
+            // Pipes and the files in /proc have no length, and their times mean nothing.
+            None => {
+                let file = path.metadata().ok().filter(|file| file.len() > 0);
+                file.map_or((0, None), |file| (file.len(), file.modified().ok()))
+            }
+        };
+        Some(cache.slot(Version { path, placement, build_id: self.build_id, len, modified }))
     }
 
     pub fn exists(&self) -> bool {
@@ -106,18 +119,16 @@ impl Candidate {
 
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
         let read = || SymbolFile::read(&self.given.path, self.open()?);
-        let find = || match self.shelf.upgrade() {
+        let find = || match self.slot() {
             None => read().map(Arc::new),
-            Some(shelf) => {
-                racing(&shelf.slot(self).file, || Ok(read()?.remembering().into())).clone()
-            }
+            Some(slot) => racing(&slot.file, || Ok(read()?.remembering().into())).clone(),
         };
         self.file.get_or_init(find).as_ref().map_err(Rejection::clone)
     }
 
     /// What the file goes by if it has no build id.
     pub fn hash(&self) -> io::Result<BuildId> {
-        let slot = self.shelf.upgrade().map(|shelf| shelf.slot(self));
+        let slot = self.slot();
         let cell = slot.as_ref().map_or(&self.hash, |slot| &slot.hash);
         if let Some(&known) = cell.get() {
             return Ok(known);
@@ -146,7 +157,7 @@ impl Candidate {
     }
 
     /// Asks `fit` if the file exists, and adds to `trials` how that went.
-    pub fn try_out<T>(
+    pub fn try_fit<T>(
         &self,
         trials: &mut Vec<Trial>,
         fit: impl FnOnce(&mut Vec<Trial>) -> Result<(T, Outcome), Rejection>,

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use kernray_files::Blob;
 use kernray_model::{BuildId, Role, RuntimeAddress, Shift};
 
+use crate::file::SymbolFile;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Given {
     /// A file of any kind, or a folder to search.
@@ -86,6 +88,13 @@ impl Scope {
 }
 
 impl Placement {
+    pub(crate) fn shift_of(self, file: &SymbolFile) -> Option<Shift> {
+        match self {
+            Self::Shifted(shift) => Some(shift),
+            Self::At(address) => Some(Shift::between(file.first_loaded()?, address)),
+        }
+    }
+
     /// An address is hexadecimal with or without `0x`, as everywhere; a distance is decimal without.
     pub fn parse(word: &str) -> Option<Self> {
         let hex = |digits: &str| u64::from_str_radix(&digits.replace('_', ""), 16).ok();
@@ -123,10 +132,10 @@ impl Given {
             .and_then(|(machine, rest)| Some((Scope::parse(machine)?, rest)));
         let (scope, rest) =
             labelled.filter(|_| !path(argument).exists()).unwrap_or((Scope::Any, argument));
-        let placed = rest
+        let bound = rest
             .rsplit_once('@')
             .and_then(|(rest, place)| Some((rest, Some(Placement::parse(place)?))));
-        let (file, placement) = placed.filter(|_| !path(rest).exists()).unwrap_or((rest, None));
+        let (file, placement) = bound.filter(|_| !path(rest).exists()).unwrap_or((rest, None));
         Self { placement, ..Self::new(path(file), scope) }
     }
 }

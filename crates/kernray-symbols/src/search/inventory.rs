@@ -1,8 +1,7 @@
 //! Sorts the user's files by what they could be for, reading as little of each as will tell.
 
-use std::fs;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use kernray_files::{Blob, Compression, raise_open_limit};
@@ -11,96 +10,96 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::candidate::{Candidate, Origin};
-use super::clue::{Class, Clue};
-use super::{Given, Scope, Search};
+use super::key::{Class, Key};
+use super::{Given, Scope, Search, files_under};
 use crate::file::elf::Elf;
 use crate::file::{HEAD, Kind};
 use crate::once::racing;
 
-/// A given file stays open once it is used, and a process may begin with room for only 256.
-const FEW_FILES: usize = 100;
+/// A file stays open once it is used, and a process may begin with room for only 256.
+pub const FEW_FILES: usize = 100;
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct GivenFile {
     pub candidate: Arc<Candidate>,
     pub class: Class,
     pub build_id: Option<BuildId>,
 }
 
 pub struct Inventory {
-    entries: Vec<Entry>,
-    index: FxHashMap<(Scope, Clue), Vec<usize>>,
+    files: Vec<GivenFile>,
+    index: FxHashMap<(Scope, Key), Vec<usize>>,
 }
 
-impl Entry {
-    fn clues(&self) -> Vec<Clue> {
+impl GivenFile {
+    fn keys(&self) -> Vec<Key> {
         let Self { candidate, class, build_id } = self;
-        let mut clues = vec![Clue::Class(class.clone())];
+        let mut keys = vec![Key::Class(class.clone())];
         if matches!(class, Class::Loading { .. }) {
-            return clues;
+            return keys;
         }
-        clues.extend([*build_id, candidate.build_id].into_iter().flatten().map(Clue::Build));
-        clues.extend(Clue::of_file(&candidate.given.path));
+        keys.extend([*build_id, candidate.build_id].into_iter().flatten().map(Key::Build));
+        keys.extend(Key::of_file(&candidate.given.path));
         // Any program in a system's folders that is linked at the usual address would seem to fit.
         let is_chosen = candidate.origin == Origin::Named || candidate.contents.is_some();
         if *class == Class::Image || *class == Class::Program && is_chosen {
-            clues.push(Clue::Standalone);
+            keys.push(Key::Standalone);
         }
-        clues
+        keys
     }
 }
 
 impl Inventory {
     pub fn take(search: &Search) -> Self {
-        let mut entries = match &search.shelf {
-            Some(shelf) => racing(&shelf.given, || given(search)).clone(),
+        let mut files = match &search.kept {
+            Some(kept) => racing(&kept.given, || given(search)).clone(),
             None => given(search),
         };
-        entries.par_extend(search.packed.par_iter().map(|packed| {
-            let candidate = Candidate::packed(packed).within(search.shelf.as_ref());
+        files.par_extend(search.packed.par_iter().map(|packed| {
+            let candidate = Candidate::packed(packed).within(search.file_cache());
             let (class, build_id) = match &packed.module {
                 Some(module) => {
-                    let (place, build_id) = (packed.given.placement, packed.build_id);
-                    (Class::Loading { module: module.clone(), place, build_id }, None)
+                    let (placement, build_id) = (packed.given.placement, packed.build_id);
+                    (Class::Loading { module: module.clone(), placement, build_id }, None)
                 }
                 None => classify(&candidate),
             };
-            Entry { candidate: candidate.into(), class, build_id }
+            GivenFile { candidate: candidate.into(), class, build_id }
         }));
         let mut index = FxHashMap::<_, Vec<_>>::default();
-        for (number, entry) in entries.iter().enumerate() {
-            for clue in entry.clues() {
-                index.entry((entry.candidate.given.scope, clue)).or_default().push(number);
+        for (number, file) in files.iter().enumerate() {
+            for key in file.keys() {
+                index.entry((file.candidate.given.scope, key)).or_default().push(number);
             }
         }
-        Self { entries, index }
+        Self { files, index }
     }
 
-    pub fn all(&self) -> &[Entry] {
-        &self.entries
+    pub fn all(&self) -> &[GivenFile] {
+        &self.files
     }
 
-    /// The files that may belong to a machine and have any of the clues, in the order given.
-    pub fn find(&self, role: Role, clues: impl IntoIterator<Item = Clue>) -> Vec<&Entry> {
+    /// The files that may belong to a machine and have any of the keys, in the order given.
+    pub fn find(&self, role: Role, keys: impl IntoIterator<Item = Key>) -> Vec<&GivenFile> {
         let mut numbers = Vec::<usize>::new();
-        for clue in clues {
-            let listed = Scope::all_with(role).filter_map(|it| self.index.get(&(it, clue.clone())));
+        for key in keys {
+            let listed = Scope::all_with(role).filter_map(|it| self.index.get(&(it, key.clone())));
             numbers.extend(listed.flatten());
         }
         numbers.sort();
         numbers.dedup();
-        numbers.into_iter().map(|number| &self.entries[number]).collect()
+        numbers.into_iter().map(|number| &self.files[number]).collect()
     }
 }
 
-fn given(search: &Search) -> Vec<Entry> {
+fn given(search: &Search) -> Vec<GivenFile> {
     let mut candidates = Vec::new();
     for given in &search.given {
         if given.path.is_dir() {
             let in_folder = |path| {
                 Candidate::new(Given { path, is_kernel: false, ..given.clone() }, Origin::Offered)
             };
-            candidates.extend(files_under(&given.path).into_iter().map(in_folder));
+            candidates.extend(files_under(&given.path).map(in_folder));
         } else {
             candidates.push(Candidate::new(given.clone(), Origin::Named));
         }
@@ -108,16 +107,16 @@ fn given(search: &Search) -> Vec<Entry> {
     if candidates.len() > FEW_FILES {
         raise_open_limit();
     }
-    let entry = |candidate: Candidate| {
-        let candidate = candidate.trusted(search.trust).within(search.shelf.as_ref());
+    let classified = |candidate: Candidate| {
+        let candidate = candidate.forced(search.force).within(search.file_cache());
         let (class, build_id) = if candidate.origin == Origin::Named {
             classify(&candidate)
         } else {
-            glance_at(&candidate.given.path)?
+            classify_by_head(&candidate.given.path)?
         };
-        Some(Entry { candidate: candidate.into(), class, build_id })
+        Some(GivenFile { candidate: candidate.into(), class, build_id })
     };
-    candidates.into_par_iter().filter_map(entry).collect()
+    candidates.into_par_iter().filter_map(classified).collect()
 }
 
 fn classify(candidate: &Candidate) -> (Class, Option<BuildId>) {
@@ -139,7 +138,7 @@ fn classify(candidate: &Candidate) -> (Class, Option<BuildId>) {
 
 /// A folder may hold a whole kernel tree, so only the start of each file is read, and none is
 /// kept open.
-fn glance_at(path: &Path) -> Option<(Class, Option<BuildId>)> {
+fn classify_by_head(path: &Path) -> Option<(Class, Option<BuildId>)> {
     let name = path.file_name()?.to_string_lossy();
     if name.ends_with(".ko") || name.contains(".ko.") && !name.starts_with('.') {
         return Some((Class::Module(module_name(&name)), None));
@@ -177,26 +176,4 @@ fn glance_at(path: &Path) -> Option<(Class, Option<BuildId>)> {
 fn perf_map(path: &Path) -> Class {
     let pid = || path.file_name()?.to_str()?.strip_prefix("perf-")?.split('.').next()?.parse().ok();
     Class::PerfMap(pid())
-}
-
-/// Links to folders are not followed, so that there are no loops.
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let (mut files, mut folders) = (Vec::new(), vec![folder.to_path_buf()]);
-    while let Some(folder) = folders.pop() {
-        // In a mounted system, most of what /proc and /sys hold is endless or blocks.
-        if folder.join("kallsyms").exists() && folder.join("self").exists() {
-            files.extend(["kallsyms", "modules"].map(|name| folder.join(name)));
-            continue;
-        }
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-            if !is_folder {
-                files.push(entry.path());
-            } else if entry.file_name() != ".git" && !entry.path().join("kernel/notes").exists() {
-                folders.push(entry.path());
-            }
-        }
-    }
-    files.sort();
-    files
 }

@@ -2,26 +2,27 @@
 
 mod cache;
 pub mod candidate;
-pub mod clue;
 mod debuginfod;
+mod file_cache;
+pub mod finder;
+mod folder;
 mod given;
 pub mod inventory;
-mod offer;
-pub mod places;
-mod shelf;
+pub mod key;
 pub mod this_machine;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use self::cache::{BuildIdCache, CacheEntry};
 pub use self::debuginfod::Debuginfod;
+use self::file_cache::FileCache;
+pub use self::folder::files_under;
 pub use self::given::{Given, Packed, Placement, Scope};
-pub use self::offer::Offer;
-pub use self::shelf::FileCache;
+use self::inventory::GivenFile;
 
 /// Every place to look for symbols. This crate looks nowhere else.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Search {
     pub given: Vec<Given>,
     /// The files that came in a bundle with the recording.
@@ -36,7 +37,28 @@ pub struct Search {
     pub this_machine: Option<PathBuf>,
     pub debuginfod: Option<Debuginfod>,
     /// Use the given files even where they do not fit.
-    pub trust: bool,
-    /// Keeps the files for the next search. Without it, each is dropped as soon as it can be.
-    pub shelf: Option<Arc<FileCache>>,
+    pub force: bool,
+    /// Without it, each file is dropped as soon as it can be.
+    pub kept: Option<Arc<Kept>>,
+}
+
+/// What a live view keeps from one search to the next.
+#[derive(Default)]
+pub struct Kept {
+    /// What the user's files and folders held when they were first looked at.
+    given: OnceLock<Vec<GivenFile>>,
+    files: Arc<FileCache>,
+}
+
+impl Kept {
+    /// Lets go of the files that have not been asked for in a while.
+    pub fn end_round(&self) {
+        self.files.end_round();
+    }
+}
+
+impl Search {
+    fn file_cache(&self) -> Option<&Arc<FileCache>> {
+        self.kept.as_ref().map(|kept| &kept.files)
+    }
 }

@@ -4,9 +4,9 @@ use std::fs::{self, File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use kernray_files::under;
 use kernray_model::{Arch, BuildId, ImageKind, MachineId, Recording};
 
-use super::places::under;
 use crate::file::elf::build_id_in_notes;
 
 pub struct ThisMachine {
@@ -19,7 +19,16 @@ pub struct ThisMachine {
 }
 
 impl ThisMachine {
-    pub fn compare(root: &Path, recording: &Recording) -> Self {
+    pub fn new(root: &Path, recording: Option<&Recording>) -> Self {
+        let notes = fs::read(root.join("sys/kernel/notes")).ok();
+        let (root, kernel_id) = (root.into(), notes.and_then(|notes| build_id_in_notes(&notes)));
+        let mut here = Self { root, kernel_id, made_recording: false, has_recorded_kernel: false };
+        recording.inspect(|recording| here.compare(recording));
+        here
+    }
+
+    fn compare(&mut self, recording: &Recording) {
+        let root = &self.root;
         let setting = |name| {
             Some(
                 fs::read_to_string(root.join("proc/sys/kernel").join(name))
@@ -28,9 +37,6 @@ impl ThisMachine {
                     .to_string(),
             )
         };
-        let kernel_id = fs::read(root.join("sys/kernel/notes"))
-            .ok()
-            .and_then(|notes| build_id_in_notes(&notes));
         let (header, host) = (&recording.header, MachineId(0));
         let family = Arch::from_uname(std::env::consts::ARCH).map(|arch| arch.family);
         let made_recording = match &header.hostname {
@@ -49,16 +55,12 @@ impl ThisMachine {
             }),
         };
         let recorded_id = recording.kernel(host).and_then(|kernel| kernel.build_id);
-        let same_kernel = match recorded_id.zip(kernel_id) {
+        let same_kernel = match recorded_id.zip(self.kernel_id) {
             Some((recorded, running)) => recorded == running,
             None => header.release.is_none() || header.release == setting("osrelease"),
         };
-        Self {
-            root: root.into(),
-            kernel_id,
-            made_recording,
-            has_recorded_kernel: made_recording && same_kernel,
-        }
+        self.made_recording = made_recording;
+        self.has_recorded_kernel = made_recording && same_kernel;
     }
 
     /// The vdso that the kernel gave to us, which is the one that it gives to every process.

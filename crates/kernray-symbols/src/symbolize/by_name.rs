@@ -3,9 +3,9 @@
 use kernray_model::words::shell_word;
 use kernray_model::{LinkAddress, Reason};
 
-use super::sources::{SourceId, Sources};
 use super::{Miss, Position};
-use crate::resolve::claim::Placed;
+use crate::bind::BoundFile;
+use crate::bind::unrecorded::{SourceId, Sources};
 
 /// The size tells static functions of one name apart, and shows up a file of another build.
 pub fn find(
@@ -18,16 +18,16 @@ pub fn find(
     let name = String::from_utf8_lossy(function);
     let mut miss = None;
     for source in sources.for_name(module) {
-        let placed = &sources[source].placed;
+        let bound = &sources[source].bound;
         let is_modules_own = sources[source].module.is_some();
-        let starts = placed
+        let starts = bound
             .table()
             .functions()
             .filter(|&(_, own, owner)| own == function && (is_modules_own || owner == module));
         let mut starts: Vec<_> = starts.map(|(start, ..)| start).collect();
         starts.dedup();
-        let fits = |&start: &LinkAddress| has_room(placed, start, offset, size);
-        let path = placed.file.path.display();
+        let fits = |&start: &LinkAddress| has_room(bound, start, offset, size);
+        let path = bound.file.path.display();
         miss = match starts.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
             [start] => return Ok(position(sources, source, start, offset, function, module)),
             [] if starts.is_empty() => miss,
@@ -72,7 +72,7 @@ fn position(
     function: &[u8],
     module: Option<&str>,
 ) -> Position {
-    let thumb = sources[source].placed.thumb_bit();
+    let thumb = sources[source].bound.thumb_bit();
     let start = LinkAddress(start.0 & !thumb);
     Position {
         source,
@@ -85,10 +85,10 @@ fn position(
 }
 
 /// Linux takes a function to reach up to the next symbol, so its size includes any padding.
-fn has_room(placed: &Placed, start: LinkAddress, offset: u64, size: Option<u64>) -> bool {
-    let Some(hit) = placed.table().find_last(start) else { return false };
+fn has_room(bound: &BoundFile, start: LinkAddress, offset: u64, size: Option<u64>) -> bool {
+    let Some(hit) = bound.table().find_last(start) else { return false };
     let len = hit.range().end.0 - hit.start.0;
-    let section = placed.file.code_sections().find(|section| section.range().contains(&start));
+    let section = bound.file.code_sections().find(|section| section.range().contains(&start));
     let distances = || {
         let near =
             hit.successors().take_while(|it| section.is_none_or(|own| own.range().contains(it)));

@@ -2,7 +2,6 @@
 //! files are taken at their word.
 
 mod by_name;
-mod sources;
 
 use std::collections::BTreeMap;
 
@@ -10,12 +9,12 @@ use kernray_model::lookup::{Reference, Request, Response, Symbolized};
 use kernray_model::words::shell_word;
 use kernray_model::{LinkAddress, Location, Note, Reason, RuntimeAddress};
 
-use self::sources::{Source, SourceId, Sources};
+use crate::bind::unrecorded::{Source, SourceId, Sources};
 use crate::dwarf::SourceLocation;
 use crate::{Search, Style};
 
-pub struct Symbolizer<'a> {
-    sources: Sources<'a>,
+pub struct Symbolizer {
+    sources: Sources,
     style: Style,
     notes: Vec<Note>,
 }
@@ -39,8 +38,8 @@ struct Miss {
     fix: String,
 }
 
-impl<'a> Symbolizer<'a> {
-    pub fn new(search: &'a Search, style: Style) -> Self {
+impl Symbolizer {
+    pub fn new(search: Search, style: Style) -> Self {
         let (sources, notes) = Sources::open(search);
         Self { sources, style, notes }
     }
@@ -111,10 +110,10 @@ impl<'a> Symbolizer<'a> {
     fn at(&mut self, address: RuntimeAddress, is_return: bool) -> Result<Position, Miss> {
         let holders = self.sources.for_address(address);
         let position = |id: SourceId| {
-            let Source { placed, module } = &self.sources[id];
-            let thumb = placed.thumb_bit();
-            let address = placed.link(Location::Absolute(address))?.0 & !thumb;
-            let find = |address: u64| placed.table().find(LinkAddress(address | thumb));
+            let Source { bound, module } = &self.sources[id];
+            let thumb = bound.thumb_bit();
+            let address = bound.link(Location::Absolute(address))?.0 & !thumb;
+            let find = |address: u64| bound.table().find(LinkAddress(address | thumb));
             let call = address.checked_sub(1).filter(|_| is_return).and_then(find);
             let hit = call.or_else(|| find(address))?;
             Some(Position {
@@ -139,8 +138,7 @@ impl<'a> Symbolizer<'a> {
         let Some(other) = positions.find(|other| offset(other) != offset(&first)) else {
             return Ok(first);
         };
-        let [one, other] =
-            [first, other].map(|it| self.sources[it.source].placed.file.path.clone());
+        let [one, other] = [first, other].map(|it| self.sources[it.source].bound.file.path.clone());
         Err(Miss {
             reason: Reason::Ambiguous,
             message: format!(
@@ -170,15 +168,14 @@ impl<'a> Symbolizer<'a> {
     }
 
     fn locate(&mut self, source: SourceId, addresses: &[LinkAddress]) -> Vec<SourceLocation> {
-        let placed = &self.sources[source].placed;
-        let (locations, flaw) = placed.locate(addresses);
-        let note = match placed.dwarf_file() {
-            Some(file) => flaw.map(|flaw| flaw.note(&file.path)),
+        let bound = &self.sources[source].bound;
+        let (locations, note) = match bound.dwarf() {
+            Some(dwarf) => dwarf.locate(addresses.iter().copied()),
             None => {
                 let message =
-                    format!("{} has no debug information, so no lines", placed.file.path.display());
+                    format!("{} has no debug information, so no lines", bound.file.path.display());
                 let fix = "also give an ELF file that was compiled with `-g`, or its debug file";
-                Some(Note::info("no-lines", message).fix(fix))
+                (Vec::new(), Some(Note::info("no-lines", message).fix(fix)))
             }
         };
         note.into_iter().for_each(|note| self.note(note));

@@ -15,27 +15,28 @@ mod walk;
 
 use std::sync::Arc;
 
-use kernray_model::arch::LinuxLayout;
-use kernray_model::unwind::{Caller, Memory, Registers, StackEnd, Unwind};
-use kernray_model::{LinkAddress, Location, RuntimeAddress, Shift};
+use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
+use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::{Code, walk};
 use crate::CodeImage;
+use crate::os::Os;
 
 /// The images in one address space, each at its place. Clones share what the images have learnt.
 #[derive(Clone, Default)]
 pub struct CodeMap {
     images: Vec<(Arc<CodeImage>, Shift)>,
-    /// The start of a Linux kernel, whose modules and generated code lie around it.
-    linux: Option<RuntimeAddress>,
+    /// The start of a kernel whose modules and generated code lie around it.
+    kernel: Option<(&'static dyn Os, RuntimeAddress)>,
 }
 
 impl CodeMap {
     /// Where images overlap, the first one added counts.
     pub fn add(&mut self, image: Arc<CodeImage>, shift: Shift) {
-        if image.is_linux() {
-            self.linux = image.address_of("_stext").map(|start| shift.apply(start));
+        let os = image.file().os();
+        if os.has_modules() {
+            self.kernel = image.address_of("_stext").map(|start| (os, shift.apply(start)));
         }
         self.images.push((image, shift));
     }
@@ -54,27 +55,14 @@ impl CodeMap {
         memory: &mut dyn Memory,
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
-        let is_near_linux = |address| {
-            self.linux
-                .is_some_and(|it| LinuxLayout::is_in_module_reach(registers.arch, it, address))
+        let may_be_module = |address| {
+            self.kernel.is_some_and(|(os, text)| os.may_be_module(registers.arch, text, address))
         };
         let locate = |address| match self.find(address) {
             Some((image, address)) => Code::Known(image, address),
-            None if is_near_linux(address) => Code::WithoutFile,
+            None if may_be_module(address) => Code::WithoutFile,
             None => Code::Unmapped,
         };
         walk(registers, memory, &locate, callers)
-    }
-}
-
-impl Unwind for CodeMap {
-    fn unwind(
-        &self,
-        registers: &Registers,
-        memory: &mut dyn Memory,
-        _: &dyn Fn(RuntimeAddress) -> Location,
-        callers: &mut Vec<Caller>,
-    ) -> StackEnd {
-        self.unwind(registers, memory, callers)
     }
 }

@@ -8,7 +8,7 @@ use super::cortex_m;
 use super::rule::{Base, Rule, Value, Words};
 use super::rules::{CodePoint, is_entry_point};
 use crate::CodeImage;
-use crate::table::PAGE;
+use crate::os::PAGE;
 
 const MOST_FRAMES: usize = 512;
 const LARGEST_FRAME: u64 = 1 << 20;
@@ -116,7 +116,9 @@ impl<'a> Walker<'a, '_> {
         match self.apply(rule, registers, roles)? {
             caller if caller.is_in_code() => Ok(caller),
             // The kernel was entered from a program that we have no file for.
-            _ if rule.is_interrupt && image.is_linux() => Err(StackEnd::Complete),
+            _ if rule.is_interrupt && image.file().os().has_entry_frames() => {
+                Err(StackEnd::Complete)
+            }
             caller if rule.is_interrupt => Ok(caller),
             caller if caller.is_above_stack() => Err(StackEnd::Complete),
             _ => Err(StackEnd::BadFrame),

@@ -56,8 +56,8 @@ impl Session<'_> {
             }
             None => return self.say("This line is no function; sort by sym to annotate"),
         };
-        let Self { profile, search, setup, outline, look, .. } = self;
-        let annotator = Annotator::new(profile, search, setup.style, &outline.query.filter);
+        let Self { profile, bindings, setup, outline, look, .. } = self;
+        let annotator = Annotator::new(profile, bindings, setup.style, &outline.query.filter);
         let annotation =
             &annotator.with_source_from(&setup.roots).annotate(function, outline.table.event);
         let listing =

@@ -27,7 +27,7 @@ use std::{env, thread};
 use anyhow::{Result, anyhow};
 use kernray_model::query::{Graph, Query};
 use kernray_model::{Detail, Profile};
-use kernray_symbols::{Search, SourceRoot, Style};
+use kernray_symbols::{Bindings, SourceRoot, Style};
 
 use self::choices::Choices;
 use self::session::{Request, Session};
@@ -75,7 +75,7 @@ pub struct Feed {
 
 struct Snapshot {
     profile: Profile,
-    search: Search,
+    bindings: Bindings,
 }
 
 enum Update {
@@ -110,15 +110,15 @@ impl Browser {
     pub fn run(
         mut self,
         profile: &Profile,
-        search: &Search,
+        bindings: &Bindings,
         setup: &Setup,
     ) -> Result<Option<Profile>> {
         let mut choices = Choices::new(setup, self.zero.is_some());
         let mut latest: Option<Box<Snapshot>> = None;
         loop {
-            let (profile, search) =
-                latest.as_ref().map_or((profile, search), |it| (&it.profile, &it.search));
-            let mut session = Session::new(profile, search, setup, choices);
+            let (profile, bindings) =
+                latest.as_ref().map_or((profile, bindings), |it| (&it.profile, &it.bindings));
+            let mut session = Session::new(profile, bindings, setup, choices);
             let Some(next) = self.show(&mut session)? else {
                 return Ok(latest.map(|it| it.profile));
             };
@@ -155,9 +155,11 @@ impl Browser {
 }
 
 impl Feed {
-    /// `search` is the one that found the profile's names.
-    pub fn show(&self, profile: Profile, search: Search) {
-        _ = self.sender.send(Event::Update(Update::Snapshot(Snapshot { profile, search }.into())));
+    /// `bindings` are those that gave the profile's names.
+    pub fn show(&self, profile: Profile, bindings: Bindings) {
+        _ = self
+            .sender
+            .send(Event::Update(Update::Snapshot(Snapshot { profile, bindings }.into())));
     }
 
     /// Whether the user has asked, since the last call, to forget the samples so far.

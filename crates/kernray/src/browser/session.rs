@@ -2,7 +2,7 @@
 
 use kernray_model::query::{Direction, Table};
 use kernray_model::{EventId, Profile};
-use kernray_symbols::Search;
+use kernray_symbols::Bindings;
 use kernray_views::Look;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use rustc_hash::FxHashSet;
@@ -25,7 +25,7 @@ pub enum Request {
 
 pub struct Session<'a> {
     pub profile: &'a Profile,
-    pub search: &'a Search,
+    pub bindings: &'a Bindings,
     pub setup: &'a Setup<'a>,
     pub choices: Choices,
     pub outline: Outline<'a>,
@@ -38,7 +38,7 @@ pub struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(
         profile: &'a Profile,
-        search: &'a Search,
+        bindings: &'a Bindings,
         setup: &'a Setup,
         choices: Choices,
     ) -> Self {
@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
         let (query, table, events) = choices.run(profile, setup);
         let outline = choices.outline(profile, setup, query, table, look);
         let mut session =
-            Self { profile, search, setup, choices, outline, events, overlay: None, look };
+            Self { profile, bindings, setup, choices, outline, events, overlay: None, look };
         session.lay_out();
         session
     }

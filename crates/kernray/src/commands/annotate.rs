@@ -46,13 +46,13 @@ impl Annotate {
     pub fn run(self) -> Result<()> {
         let (roots, symbols) = (self.source.roots()?, &self.profile.symbols);
         let input = self.profile.open()?;
-        let search = symbols.search_for(&input)?;
-        let profile = self.profile.load(input, Needs::default())?;
+        let (profile, bindings) =
+            self.profile.bind(input, Needs { code: true, ..Needs::default() })?;
         let filter =
             Filter { symbols: vec![self.function.clone()], ..self.profile.filter.filter() };
         let mut annotations: Vec<Annotation> = watched("Annotating", |_| {
             let mut annotator =
-                Annotator::new(profile, &search, self.profile.style.style(), &filter)
+                Annotator::new(profile, &bindings, self.profile.style.style(), &filter)
                     .with_source_from(roots);
             let annotate = |(event, function)| annotator.annotate(function, event);
             sampled(profile, &filter).into_iter().map(annotate).collect()

@@ -39,9 +39,10 @@ impl Bundle {
         path::require_other(&output, stored, path::ANOTHER_OUTPUT)?;
 
         let search = self.symbols.search_for(&input)?;
-        let recording = input.read_unwound(&self.symbols.all_frames(), &search)?;
-        let profile = resolve(recording, &search, StyleOptions::default().style());
-        let mut packed = kernray_symbols::pack(profile, &search)
+        let (recording, mut bindings) = input.bind(&self.symbols.all_frames(), search)?;
+        bindings.outlive_naming = true;
+        let profile = resolve(recording, &bindings, StyleOptions::default().style());
+        let mut packed = kernray_symbols::pack(&profile.recording, &bindings)
             .context("cannot pack a symbol file; save it as a plain file first")?;
         let saved: HashSet<_> =
             input.saved_symbols().iter().map(|it| it.given.path.clone()).collect();

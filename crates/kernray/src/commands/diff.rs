@@ -152,7 +152,13 @@ impl Diff {
         // The error depends on each sample's period, so none may be summed as it is read.
         let stacks = self.children || self.format == Format::Svg;
         let detail = Detail { stacks, timeline: true, ..Detail::default() };
-        let needs = Needs { detail, lines: false, callers: self.children, symbols: symbols.into() };
+        let needs = Needs {
+            detail,
+            lines: false,
+            callers: self.children,
+            symbols: symbols.into(),
+            code: false,
+        };
         let profile = self.profile.load(input, needs)?;
         match &profile.recording {
             recording if self.regions && recording.spans.is_empty() => {

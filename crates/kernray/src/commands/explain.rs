@@ -4,7 +4,7 @@ use kernray_model::query::Filter;
 use kernray_model::{
     Frame, ImageKind, Location, Mapping, Mode, ObjectKind, Profile, Recording, RuntimeAddress,
 };
-use kernray_symbols::{Search, Style};
+use kernray_symbols::{Bindings, Style};
 use kernray_views::explain::{Derivation, Explanation, Interpretation};
 
 use crate::options::{Format, InputOptions, StyleOptions, SymbolOptions, resolve};
@@ -48,17 +48,17 @@ impl Explain {
         self.symbols.check()?;
         let input = self.input.open()?;
         let search = self.symbols.search_for(&input)?;
-        let recording = input.read_unwound(&self.symbols.all_frames(), &search)?;
+        let (recording, bindings) = input.bind(&self.symbols.all_frames(), search)?;
         let profile = match self.address {
-            Some(address) => self.explain_address(recording, &search, address)?,
-            None => self.explain_objects(recording, &search)?,
+            Some(address) => self.explain_address(recording, &bindings, address)?,
+            None => self.explain_objects(recording, &bindings)?,
         };
         self.symbols.strict.judge(profile.notes())
     }
 
-    fn explain_objects(&self, recording: Recording, search: &Search) -> Result<&Profile> {
+    fn explain_objects(&self, recording: Recording, bindings: &Bindings) -> Result<&Profile> {
         let filter = Filter { dsos: self.dsos.clone(), ..Filter::default() };
-        let profile = resolve(recording, search, self.style.style());
+        let profile = resolve(recording, bindings, self.style.style());
         profile.recording.notes.extend(unmatched::notes(profile, &filter, true));
         let explanation = Explanation::new(profile, &filter);
         let in_full = self.verbose || !self.dsos.is_empty();
@@ -72,11 +72,11 @@ impl Explain {
     fn explain_address(
         &self,
         mut recording: Recording,
-        search: &Search,
+        bindings: &Bindings,
         address: RuntimeAddress,
     ) -> Result<&Profile> {
         let mut interpretations = add_frames(&mut recording, address, self.pid);
-        let profile = &*resolve(recording, search, Style { lines: true, ..self.style.style() });
+        let profile = &*resolve(recording, bindings, Style { lines: true, ..self.style.style() });
         let leaf = |it: &Interpretation| profile.names.leaf(it.frame);
         // That an address lies in nothing is worth saying only if it does so everywhere.
         let is_mapped = |it: &Interpretation| {

@@ -1,12 +1,10 @@
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use kernray_model::query::{Key, Query};
 use kernray_model::{Detail, Profile, Recording};
-use kernray_symbols::Search;
+use kernray_symbols::Bindings;
 use kernray_views::{header, report};
+use std::path::PathBuf;
 
 use crate::browser::{self, Browser, Setup};
 use crate::exit::usage;
@@ -101,7 +99,7 @@ impl Report {
         drop(outline);
 
         let stacks = query.children || query.graph.is_some();
-        let profile = self.load(input, Detail { stacks, ..Detail::default() }, &query)?;
+        let profile = self.load(input, Detail { stacks, ..Detail::default() }, &query, false)?.0;
         let report = report::Report {
             profile,
             query: &query,
@@ -125,29 +123,33 @@ impl Report {
         let stacks = query.children || graph.graph(false).is_some();
         let graph = graph.even_if_hidden(query.children);
         let (title, roots) = (input.name.clone(), self.source.roots()?.into());
-        // Annotating opens the files again, and then keeps them.
-        let search =
-            Search { shelf: Some(Arc::default()), ..self.profile.symbols.search_for(&input)? };
-        let profile = self.load(input, Detail { stacks, ..browser::detail() }, &query)?;
+        let (profile, bindings) =
+            self.load(input, Detail { stacks, ..browser::detail() }, &query, true)?;
         let (table, style) = (&self.table, self.profile.style.style());
         Browser::open()?.run(
             profile,
-            &search,
+            &bindings,
             &Setup { title, query, graph, has_read_stacks: stacks, table, style, roots },
         )?;
         self.conclude(profile)
     }
 
-    fn load(&self, input: Input, mut detail: Detail, query: &Query) -> Result<&'static Profile> {
+    fn load(
+        &self,
+        input: Input,
+        mut detail: Detail,
+        query: &Query,
+        code: bool,
+    ) -> Result<(&'static Profile, Bindings)> {
         query.keys.iter().for_each(|key| key.require(&mut detail));
         let (lines, callers) = (query.keys.contains(&Key::Srcline), query.children);
         let name = input.name.clone();
-        let profile =
-            self.profile.load(input, Needs { detail, lines, callers, ..Needs::default() })?;
+        let (profile, bindings) =
+            self.profile.bind(input, Needs { detail, lines, callers, code, ..Needs::default() })?;
         if profile.recording.records == 0 {
             bail!("{name}: it holds only timed regions or call counts; `kernray spans` shows them");
         }
-        Ok(profile)
+        Ok((profile, bindings))
     }
 
     fn conclude(&self, profile: &Profile) -> Result<()> {

@@ -14,8 +14,9 @@ use anyhow::{Context, Result, bail};
 use kernray_files::{Allowance, Blob};
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording, Role, Severity};
-use kernray_symbols::{Packed, Search};
+use kernray_symbols::{Bindings, Packed, Search, Unwinder};
 
 use self::unwrapped::Unwrapped;
 use crate::progress::watched;
@@ -33,19 +34,16 @@ trait Reader {
         Vec::new()
     }
 
-    fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording>;
-
-    /// Whether its samples hold copies of stacks, which [`Self::unwind`] turns into callers.
-    fn has_copied_stacks(&self) -> bool;
-
-    /// `written` is when the recording was, which tells whether a file has changed since.
-    fn unwind(
+    /// `unwinder` turns any copied stacks into callers.
+    fn read(
         &self,
         detail: &Detail,
-        search: &Search,
-        written: SystemTime,
+        unwinder: Option<&dyn Unwind>,
         progress: &Progress,
     ) -> Result<Recording>;
+
+    /// If its samples hold copies of stacks: as much of it as it takes to bind their files.
+    fn read_for_unwinding(&self, progress: &Progress) -> Result<Option<Recording>>;
 }
 
 pub struct Input {
@@ -121,36 +119,50 @@ impl Input {
 
     /// Fails if there is no sample, span or call at all.
     pub fn read(&self, detail: &Detail) -> Result<Recording> {
-        self.checked(watched("Reading samples", |progress| self.reader.read(detail, progress)))
+        let read = |progress: &_| self.reader.read(detail, None, progress);
+        self.checked(
+            self.dated(watched("Reading samples", read).with_context(|| self.name.clone())?),
+        )
     }
 
-    /// The same, with any copied stacks unwound through the files that `search` finds.
-    pub fn read_unwound(&self, detail: &Detail, search: &Search) -> Result<Recording> {
-        if !detail.stacks || !self.reader.has_copied_stacks() {
-            return self.read(detail);
-        }
-        self.checked(watched("Unwinding", |progress| {
-            self.reader.unwind(detail, search, self.contents.written, progress)
-        }))
+    /// The same, with its bindings, through which any copied stacks are unwound.
+    pub fn bind(&self, detail: &Detail, search: Search) -> Result<(Recording, Bindings)> {
+        let (recording, bindings) =
+            watched("Reading samples", |progress| self.bind_quietly(detail, search, progress))?;
+        Ok((self.checked(recording)?, bindings))
     }
 
-    /// The same for a live view, which shows no progress and may well find no samples.
-    pub fn read_quietly(&self, detail: &Detail, search: &Search) -> Result<Recording> {
-        let progress = &Progress::default();
-        let recording = if self.reader.has_copied_stacks() {
-            self.reader.unwind(detail, search, self.contents.written, progress)
-        } else {
-            self.reader.read(detail, progress)
+    /// The same for a live view, which may well find no samples.
+    pub fn bind_quietly(
+        &self,
+        detail: &Detail,
+        search: Search,
+        progress: &Progress,
+    ) -> Result<(Recording, Bindings)> {
+        let read = |unwinder: Option<&dyn Unwind>| {
+            anyhow::Ok(self.dated(self.reader.read(detail, unwinder, progress)?))
         };
-        Ok(self.dated(recording.with_context(|| self.name.clone())?))
+        let bind = || {
+            let first =
+                if detail.stacks { self.reader.read_for_unwinding(progress)? } else { None };
+            let Some(first) = first.map(|first| self.dated(first)) else {
+                let recording = read(None)?;
+                let bindings = Bindings::new(search, &recording);
+                return Ok((recording, bindings));
+            };
+            let mut bindings = Bindings::new(search, &first);
+            let recording = read(Some(&Unwinder::new(&bindings, &first)))?;
+            bindings.reconsider();
+            anyhow::Ok((recording, bindings))
+        };
+        bind().with_context(|| self.name.clone())
     }
 
-    fn checked(&self, recording: Result<Recording>) -> Result<Recording> {
-        let recording = recording.with_context(|| self.name.clone())?;
+    fn checked(&self, recording: Recording) -> Result<Recording> {
         if recording.records == 0 && recording.regions.is_empty() && recording.calls.is_empty() {
             bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));
         }
-        Ok(self.dated(recording))
+        Ok(recording)
     }
 
     fn dated(&self, mut recording: Recording) -> Recording {

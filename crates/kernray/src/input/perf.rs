@@ -2,14 +2,14 @@
 
 use std::fs;
 use std::path::Path;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use kernray_files::{Allowance, Blob};
 use kernray_formats::Progress;
 use kernray_formats::perf::PerfData;
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording};
-use kernray_symbols::{Packed, ProgramUnwinder, Search};
+use kernray_symbols::Packed;
 
 use super::{Reader, label};
 
@@ -49,24 +49,16 @@ impl Reader for PerfData {
         files.filter_map(|(label, contents)| label::unpack(name, label, contents)).collect()
     }
 
-    fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording> {
-        Ok(Self::read(self, detail, progress)?)
-    }
-
-    fn has_copied_stacks(&self) -> bool {
-        Self::has_copied_stacks(self)
-    }
-
-    fn unwind(
+    fn read(
         &self,
         detail: &Detail,
-        search: &Search,
-        written: SystemTime,
+        unwinder: Option<&dyn Unwind>,
         progress: &Progress,
     ) -> Result<Recording> {
-        let mut outline = self.outline();
-        outline.header.written = Some(written);
-        let unwinder = &ProgramUnwinder::new(&outline, search);
-        Ok(self.read_unwinding(detail, Some(unwinder), progress)?)
+        Ok(self.read_unwinding(detail, unwinder, progress)?)
+    }
+
+    fn read_for_unwinding(&self, _: &Progress) -> Result<Option<Recording>> {
+        Ok(self.has_copied_stacks().then(|| self.outline()))
     }
 }

@@ -1,13 +1,11 @@
 //! What a target sent: a `.kray` stream, a log with samples in it, or Managarm's words.
 
-use std::time::SystemTime;
-
 use anyhow::Result;
 use kernray_files::Blob;
 use kernray_formats::Progress;
 use kernray_formats::stream::{Dialect, Stream};
+use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording};
-use kernray_symbols::{Search, TargetUnwinder};
 
 use super::Reader;
 
@@ -21,25 +19,21 @@ impl Reader for Stream {
         Self::outline(self)
     }
 
-    fn read(&self, detail: &Detail, progress: &Progress) -> Result<Recording> {
-        Ok(Self::read(self, detail, None, progress)?)
-    }
-
-    fn has_copied_stacks(&self) -> bool {
-        Self::has_copied_stacks(self)
-    }
-
-    fn unwind(
+    fn read(
         &self,
         detail: &Detail,
-        search: &Search,
-        written: SystemTime,
+        unwinder: Option<&dyn Unwind>,
         progress: &Progress,
     ) -> Result<Recording> {
-        // It may take the samples to place a kernel, or to tell which program ran where.
-        let mut first =
-            Self::read(self, &Detail { stacks: true, ..Detail::default() }, None, progress)?;
-        first.header.written = Some(written);
-        Ok(Self::read(self, detail, Some(&TargetUnwinder::new(&first, search)), progress)?)
+        Ok(Self::read(self, detail, unwinder, progress)?)
+    }
+
+    /// It may take the samples to place a kernel, or to tell which program ran where.
+    fn read_for_unwinding(&self, progress: &Progress) -> Result<Option<Recording>> {
+        let detail = &Detail { stacks: true, ..Detail::default() };
+        Ok(self
+            .has_copied_stacks()
+            .then(|| Self::read(self, detail, None, progress))
+            .transpose()?)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use kernray_model::{Detail, Profile, Recording};
-use kernray_symbols::{Given, Search, Style};
+use kernray_symbols::{Bindings, Given, Style};
 
 use super::filter::FilterOptions;
 use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
@@ -31,6 +31,8 @@ pub struct Needs {
     pub lines: bool,
     /// The filter is meant for whole stacks, and not just for their leaves.
     pub callers: bool,
+    /// It goes on to read the code, so the files stay open.
+    pub code: bool,
     /// Files for this recording alone.
     pub symbols: Vec<Given>,
 }
@@ -50,7 +52,12 @@ impl ProfileOptions {
 impl<I: Args> ProfileOptions<I> {
     /// Reads and names the samples.
     pub fn load(&self, input: Input, needs: Needs) -> Result<&'static Profile> {
-        let Needs { detail, lines, callers, symbols } = needs;
+        Ok(self.bind(input, needs)?.0)
+    }
+
+    /// The same, with the bindings that gave the names.
+    pub fn bind(&self, input: Input, needs: Needs) -> Result<(&'static Profile, Bindings)> {
+        let Needs { detail, lines, callers, code, symbols } = needs;
         let filter = self.filter.filter();
         let filtered = filter.needs();
         let detail = Detail {
@@ -63,16 +70,17 @@ impl<I: Args> ProfileOptions<I> {
         };
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
-        let recording = input.read_unwound(&detail, &search)?;
+        let (recording, mut bindings) = input.bind(&detail, search)?;
+        bindings.outlive_naming = code;
         drop(input);
-        let profile = resolve(recording, &search, Style { lines, ..self.style.style() });
+        let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });
         profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
-        Ok(profile)
+        Ok((profile, bindings))
     }
 }
 
 /// The profile is never freed: exiting is much quicker than taking it apart.
-pub fn resolve(recording: Recording, search: &Search, style: Style) -> &'static mut Profile {
-    let names = watched("Finding names", |_| kernray_symbols::resolve(&recording, search, style));
+pub fn resolve(recording: Recording, bindings: &Bindings, style: Style) -> &'static mut Profile {
+    let names = watched("Finding names", |_| kernray_symbols::resolve(&recording, bindings, style));
     Box::leak(Box::new(Profile::new(recording, names)))
 }

@@ -146,7 +146,7 @@ impl SymbolOptions {
         self.of_guests().try_for_each(require)?;
         self.guestmount.as_deref().map(require_folder).transpose()?;
         search.given.extend(self.of_guests().cloned());
-        Ok(Search { guestmount: self.guestmount.clone(), trust: self.trust_symbols, ..search })
+        Ok(Search { guestmount: self.guestmount.clone(), force: self.trust_symbols, ..search })
     }
 
     /// The same, with the symbols that came with a recording.

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kernray_formats::stream::wire::Mode;
+use kernray_model::Mode;
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, RuntimeAddress};
 

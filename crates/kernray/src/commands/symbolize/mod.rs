@@ -37,9 +37,9 @@ pub struct Symbolize {
     style: StyleOptions,
 }
 
-struct Session<'a> {
+struct Session {
     scanner: Scanner,
-    symbolizer: Symbolizer<'a>,
+    symbolizer: Symbolizer,
     format: Format,
     has_asked: bool,
     has_named_any: bool,
@@ -55,7 +55,7 @@ impl Symbolize {
         let batches = arguments.is_empty().then(Batches::of_standard_input);
         let mut session = Session {
             scanner: Scanner::default(),
-            symbolizer: Symbolizer::new(&search, self.style.style()),
+            symbolizer: Symbolizer::new(search, self.style.style()),
             format: self.format,
             has_asked: false,
             has_named_any: false,
@@ -86,7 +86,7 @@ fn as_line(argument: &str) -> Result<Vec<u8>> {
     })
 }
 
-impl Session<'_> {
+impl Session {
     fn answer(&mut self, out: &mut dyn Write, lines: &[Vec<u8>]) -> io::Result<()> {
         let scan = |line: &Vec<u8>| self.scanner.scan(&String::from_utf8_lossy(line));
         let mentions: Vec<_> = lines.iter().map(scan).collect();

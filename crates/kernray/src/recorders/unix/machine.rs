@@ -6,8 +6,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use kernray_capture::vm::{self, Guest, Limits, Outcome, QemuCommand, Session, gdb, plugin};
+use kernray_capture::vm::{self, Limits, Outcome, QemuCommand, Session, gdb, plugin};
 use kernray_symbols::Search;
+use kernray_symbols::live::GuestFiles;
 
 use crate::exit::usage;
 
@@ -30,7 +31,7 @@ pub enum Method {
 pub struct VirtualMachine {
     method: Method,
     connection: Connection,
-    guest: Guest,
+    guest: GuestFiles,
 }
 
 enum Connection {
@@ -55,8 +56,8 @@ impl VirtualMachine {
         };
         let command =
             if let Connection::Qemu(command) = &connection { Some(command) } else { None };
-        let guest =
-            Guest::open(command, &search.given, search.cache.as_deref()).map_err(failure)?;
+        let loaded = command.map(QemuCommand::loaded_files).unwrap_or_default();
+        let guest = GuestFiles::open(&loaded, search).map_err(|error| usage(error.to_string()))?;
         let is_plugin_best = method == Method::Auto && command.is_some_and(plugin::gives_stacks);
         Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, connection, guest })
     }

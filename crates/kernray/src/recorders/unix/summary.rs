@@ -20,7 +20,8 @@ pub fn show(path: &Path, search: &Search) -> Result<()> {
     let input = Input::open(path)?;
     let query = Query { keys: vec![Key::Comm, Key::Dso, Key::Sym], ..Query::default() };
     let detail = Detail { comms: true, ..Detail::default() };
-    let profile = resolve(input.read(&detail)?, search, StyleOptions::default().style());
+    let (recording, bindings) = input.bind(&detail, search.clone())?;
+    let profile = resolve(recording, &bindings, StyleOptions::default().style());
     let mut tables = query.run(profile);
     tables.iter_mut().for_each(|table| table.rows.truncate(ROWS));
     let (query, tables) = (&query, &tables);

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use kernray_files::Blob;
 use kernray_formats::perf::write::{Batch, compress};
-use kernray_model::{Detail, Profile, Role};
+use kernray_model::{Detail, Role};
 use kernray_symbols::{Given, Packed, Scope, Search, build_id_in_notes};
 
 use crate::input::{Input, label};
@@ -34,7 +34,7 @@ impl GivenSymbols {
             let root = path.ancestors().nth(2).filter(|_| path.ends_with("proc/kallsyms"));
             let notes = root.and_then(|root| fs::read(root.join("sys/kernel/notes")).ok());
             let build_id = notes.and_then(|notes| build_id_in_notes(&notes));
-            let is_forced = self.search.trust;
+            let is_forced = self.search.force;
             Blob::open(&path)
                 .and_then(|contents| {
                     save(&Packed { build_id, is_forced, ..Packed::new(given, contents) }, batch)
@@ -67,11 +67,12 @@ impl GivenSymbols {
         search.given.retain(|given| given.path.is_dir());
         let search =
             Search { packed: inside, cache: None, this_machine: None, debuginfod: None, ..search };
-        let Ok(recording) = input.read_unwound(&self.detail, &search) else {
+        let Ok((recording, mut bindings)) = input.bind(&self.detail, search.clone()) else {
             return Ok(Vec::new());
         };
-        let names = kernray_symbols::resolve(&recording, &search, StyleOptions::default().style());
-        let mut files = kernray_symbols::pack(&Profile { recording, names }, &search)?;
+        bindings.outlive_naming = true;
+        kernray_symbols::resolve(&recording, &bindings, StyleOptions::default().style());
+        let mut files = kernray_symbols::pack(&recording, &bindings)?;
         files.retain(|Packed { given, .. }| {
             !self.saved.contains(&given.path)
                 && search.packed.iter().all(|inside| inside.given.path != given.path)

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args};
 use kernray_model::query::{Filter, Key};
 use kernray_model::{Detail, Mode, Names, Profile, Recording};
-use kernray_symbols::{Search, Style};
+use kernray_symbols::{Bindings, Search, Style};
 
 use self::stream::StreamSource;
 use self::this_machine::ThisMachine;
@@ -132,7 +132,7 @@ impl Top {
 
     pub fn run(self) -> Result<()> {
         self.source.roots()?;
-        let search = Search { shelf: Some(Arc::default()), ..self.symbols.search()? };
+        let search = Search { kept: Some(Arc::default()), ..self.symbols.search()? };
         let mut detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..browser::detail() };
         self.table.sort.iter().for_each(|key| key.require(&mut detail));
@@ -215,8 +215,8 @@ impl Top {
                 if feed.wants_zero() {
                     watch.forget();
                 }
-                if let Some(profile) = watch.profile()? {
-                    feed.show(profile, watch.search.clone());
+                if let Some((profile, bindings)) = watch.profile()? {
+                    feed.show(profile, bindings);
                 }
                 if let Some(why) = end {
                     return watch.conclude(why);
@@ -225,7 +225,7 @@ impl Top {
         });
         browser.run(
             &Profile { recording: Recording::default(), names: Names::default() },
-            &Search::default(),
+            &Bindings::new(Search::default(), &Recording::default()),
             &setup,
         )
     }

@@ -27,7 +27,7 @@ pub fn print(
     let mut last = None;
     loop {
         let end = watch.wait(|| interrupted.load(Relaxed))?;
-        if let Some(profile) = watch.profile()? {
+        if let Some((profile, _)) = watch.profile()? {
             print_one(&profile, &watch, options, rows)?;
             last = Some(profile);
         }

@@ -5,9 +5,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use kernray_formats::Progress;
 use kernray_model::query::Filter;
 use kernray_model::{Detail, Note, Profile, Recent};
-use kernray_symbols::{Search, Style};
+use kernray_symbols::{Bindings, Search, Style};
 
 use crate::input::Input;
 use crate::unmatched;
@@ -41,7 +42,7 @@ pub struct Refresh {
 
 pub struct Watch {
     source: Arc<SharedSource>,
-    pub search: Search,
+    search: Search,
     pub refresh: Refresh,
     recent: Recent,
     has_had_samples: bool,
@@ -101,11 +102,12 @@ impl Watch {
     }
 
     /// `None` if there is nothing new to show.
-    pub fn profile(&mut self) -> Result<Option<Profile>> {
+    pub fn profile(&mut self) -> Result<Option<(Profile, Bindings)>> {
         let Refresh { detail, style, filter, .. } = &self.refresh;
         let Some(input) = self.source.with(|source| source.take())? else { return Ok(None) };
         self.search.packed = input.saved_symbols();
-        let mut batch = input.read_quietly(detail, &self.search)?;
+        let (mut batch, _) =
+            input.bind_quietly(detail, self.search.clone(), &Progress::default())?;
         if batch.samples.is_empty() {
             return Ok(None);
         }
@@ -120,11 +122,13 @@ impl Watch {
         self.has_had_samples = true;
 
         let recording = self.recent.recording().clone();
-        let names = kernray_symbols::resolve(&recording, &self.search, *style);
-        self.search.shelf.iter().for_each(|shelf| shelf.tidy());
+        let mut bindings = Bindings::new(self.search.clone(), &recording);
+        bindings.outlive_naming = true;
+        let names = kernray_symbols::resolve(&recording, &bindings, *style);
+        self.search.kept.iter().for_each(|kept| kept.end_round());
         let mut profile = Profile::new(recording, names);
         profile.recording.notes.extend(unmatched::notes(&profile, filter, true));
-        Ok(Some(profile))
+        Ok(Some((profile, bindings)))
     }
 
     pub fn forget(&mut self) {

@@ -1,0 +1,327 @@
+//! The bindings of a running guest, which follow the code in its memory.
+
+mod file;
+mod files;
+mod recognise;
+
+use std::ops::Range;
+
+use kernray_model::arch::CpuState;
+use kernray_model::unwind::{Caller, Memory};
+use kernray_model::{Mode, RuntimeAddress, Shift};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::file::GuestFile;
+use self::files::Certainty;
+pub use self::files::GuestFiles;
+use self::recognise::{Recogniser, Tolerance};
+use crate::CodeMap;
+use crate::os::UPPER_HALF;
+
+/// One of the [`GuestFiles`], by its index, at a place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Loaded {
+    pub file: usize,
+    pub shift: Shift,
+}
+
+/// What the recording must be told.
+pub enum Change {
+    /// The kernel's own place is known.
+    KernelFound(Loaded, Range<RuntimeAddress>),
+    /// Privileged code besides that, such as firmware or a second mapping of the kernel.
+    PrivilegedCode(Loaded, Range<RuntimeAddress>),
+    Program(u64, Loaded, Range<RuntimeAddress>),
+    ProgramGone(u64, Range<RuntimeAddress>),
+    Rebooted,
+    OtherBuild(usize),
+}
+
+pub struct LiveBindings {
+    pub files: GuestFiles,
+    pub changes: Vec<Change>,
+    recogniser: Recogniser,
+    /// What all address spaces share. Until the kernel is found, this is where it is expected.
+    privileged: Vec<Loaded>,
+    shared_code: CodeMap,
+    /// Those in which user mode was seen.
+    spaces: FxHashMap<u64, Space>,
+    /// The file that has turned out to be the kernel.
+    found_kernel: Option<usize>,
+    /// The privilege at which the kernel last ran.
+    kernel_level: Option<Mode>,
+    /// Those that have been seen in the kernel.
+    booted_cpus: FxHashSet<u32>,
+    /// Other privileged code has run since the kernel was last checked, as it does in a reboot.
+    may_have_moved: bool,
+    /// The bits of a page table's address that tell one space from another.
+    space_mask: u64,
+}
+
+#[derive(Default)]
+struct Space {
+    programs: Vec<Program>,
+    /// Those, and what is shared.
+    code: CodeMap,
+}
+
+struct Program {
+    loaded: Loaded,
+    extent: Range<RuntimeAddress>,
+    seen_at: RuntimeAddress,
+}
+
+impl LiveBindings {
+    pub fn new(files: GuestFiles) -> Self {
+        let expected = files.kernel().filter(|kernel| match files.certainty {
+            Certainty::Booted if kernel.code_len() == 0 => true,
+            Certainty::Booted => !kernel.os.has_kaslr() || kernel.given_shift.is_some(),
+            certainty => certainty == Certainty::Stated,
+        });
+        let expected =
+            expected.map(|it| Loaded { file: 0, shift: it.given_shift.unwrap_or_default() });
+        let space_mask = files
+            .kernel()
+            .map_or(!0, |it| it.os.space_mask(&|name| it.code.address_of(name).is_some()));
+        let mut live = Self {
+            files,
+            changes: Vec::new(),
+            recogniser: Recogniser::default(),
+            privileged: Vec::from_iter(expected),
+            shared_code: CodeMap::default(),
+            spaces: FxHashMap::default(),
+            found_kernel: None,
+            kernel_level: None,
+            booted_cpus: FxHashSet::default(),
+            may_have_moved: true,
+            space_mask,
+        };
+        live.update_maps();
+        live
+    }
+
+    pub fn space_of(&self, cpu: &CpuState) -> u64 {
+        cpu.space & self.space_mask
+    }
+
+    pub fn code_in(&self, space: u64) -> &CodeMap {
+        self.spaces.get(&space).map_or(&self.shared_code, |space| &space.code)
+    }
+
+    pub fn shared_code(&self) -> &CodeMap {
+        &self.shared_code
+    }
+
+    fn privileged_at(&self, address: RuntimeAddress) -> Option<Loaded> {
+        self.privileged.iter().copied().find(|&loaded| self.holds(loaded, address))
+    }
+
+    fn program_at(&self, space: u64, address: RuntimeAddress) -> Option<Loaded> {
+        let mut programs = self.spaces.get(&space)?.programs.iter().map(|it| it.loaded);
+        programs.find(|&loaded| self.holds(loaded, address))
+    }
+
+    /// Whether a caller lies in a program, known or not.
+    pub fn is_in_user_mode(&self, space: u64, caller: &Caller) -> bool {
+        let address = caller.address;
+        let is_interrupted = !caller.is_return && address < UPPER_HALF && self.has_user_mode(space);
+        self.privileged_at(address).is_none()
+            && (is_interrupted || self.program_at(space, address).is_some())
+    }
+
+    fn has_user_mode(&self, space: u64) -> bool {
+        self.spaces.contains_key(&space)
+    }
+
+    /// The extent of the kernel's function at an address. The kernel need not have been seen yet.
+    pub fn function_at(&self, address: RuntimeAddress) -> Option<Range<RuntimeAddress>> {
+        let expected = || {
+            Some(Loaded { file: 0, shift: self.files.kernel()?.given_shift.unwrap_or_default() })
+        };
+        let Loaded { file, shift } = self.privileged_at(address).or_else(expected)?;
+        let (_, extent) = self.files.all[file].code.function_at(shift.undo(address))?;
+        Some(shift.apply(extent.start)..shift.apply(extent.end))
+    }
+
+    fn holds(&self, Loaded { file, shift }: Loaded, address: RuntimeAddress) -> bool {
+        self.files.all[file].holds(address, shift)
+    }
+
+    /// Finds out what a CPU is running, and returns the mode to record.
+    pub fn observe(&mut self, index: u32, cpu: &CpuState, memory: &mut dyn Memory) -> Mode {
+        let (address, space) = (cpu.registers.pc, self.space_of(cpu));
+        self.forget_departed(space, address, memory);
+        if cpu.mode == Mode::User {
+            self.check_program(space, address, memory);
+            return Mode::User;
+        }
+        let file = self.check_privileged(address, memory).map(|loaded| loaded.file);
+        if file.is_some_and(|file| file == self.found_kernel.unwrap_or(0)) {
+            self.kernel_level = Some(cpu.mode);
+            self.booted_cpus.insert(index);
+            return Mode::Kernel;
+        }
+        if self.files.kernel().is_some_and(|kernel| kernel.os.is_reset(address)) {
+            self.booted_cpus.remove(&index);
+        }
+        // With nothing else to go by, the kernel is the least privileged of the privileged code.
+        let is_real_mode = cpu.registers.stack_pointer().is_none();
+        if self.files.kernel().is_none() && self.found_kernel.is_none() && !is_real_mode {
+            self.kernel_level = self.kernel_level.into_iter().chain([cpu.mode]).min();
+        }
+        match cpu.mode {
+            level if level != Mode::Kernel && self.kernel_level != Some(level) => level,
+            _ if self.is_booting(index, address) => Mode::Firmware,
+            _ => Mode::Kernel,
+        }
+    }
+
+    /// Firmware and boot loaders have a kernel's privilege, but run before it, and below where
+    /// kernels put themselves or in the ROM just under 4 GiB.
+    fn is_booting(&self, cpu: u32, address: RuntimeAddress) -> bool {
+        let is_awaited = |it: &GuestFile| it.code_len() > 0 && !it.holds(address, Shift::NONE);
+        !self.booted_cpus.contains(&cpu)
+            && matches!(address.0, ..0xc000_0000 | 0xff00_0000..=0xffff_ffff)
+            && self.files.kernel().is_some_and(is_awaited)
+    }
+
+    fn check_privileged(
+        &mut self,
+        address: RuntimeAddress,
+        memory: &mut dyn Memory,
+    ) -> Option<Loaded> {
+        let expected = self.privileged_at(address);
+        if expected.is_some() && !self.may_have_moved || self.files.all.is_empty() {
+            return expected;
+        }
+        let files = &self.files.all;
+        let found = match expected {
+            Some(loaded) if files[loaded.file].code_len() == 0 => expected,
+            _ => self.recogniser.identify(files, address, expected, Tolerance::Patched, memory),
+        };
+        self.may_have_moved = found.is_none();
+        let Some(found) = found else { return expected };
+        let file = &files[found.file];
+        let extent = file.extent_around(address, found.shift);
+        let is_kernel = found.file == 0
+            || matches!(self.files.certainty, Certainty::Presumed | Certainty::NoKernel);
+        let is_new = !self.privileged.contains(&found);
+
+        if file.os.has_kaslr() && is_new && self.found_kernel.is_some() {
+            // A new place means a new boot, unless just one page was mapped or copied there.
+            if !file.is_all_at(address, found.shift, memory) {
+                self.may_have_moved = true;
+                return expected;
+            }
+            self.changes.push(Change::Rebooted);
+            self.found_kernel = None;
+            self.spaces.clear();
+        }
+        if is_kernel && self.found_kernel.is_none() {
+            let is_doubtful = self.files.certainty != Certainty::Booted;
+            if is_doubtful && !file.is_same_build(address, found.shift, memory) {
+                self.changes.push(Change::OtherBuild(found.file));
+            }
+            self.found_kernel = Some(found.file);
+            self.privileged.retain(|loaded| loaded.file != found.file);
+            self.privileged.push(found);
+            self.changes.push(Change::KernelFound(found, extent));
+            self.update_maps();
+        } else if is_new {
+            self.privileged.retain(|&loaded| Some(loaded) != expected || loaded.file == 0);
+            self.privileged.push(found);
+            self.changes.push(Change::PrivilegedCode(found, extent));
+            self.update_maps();
+        }
+        Some(found)
+    }
+
+    /// Page tables are freed and used again, so each sample checks that the programs of its space
+    /// are still there. The one that it is in is left to [`Self::check_program`].
+    fn forget_departed(&mut self, space: u64, address: RuntimeAddress, memory: &mut dyn Memory) {
+        let programs = self.spaces.get(&space).map_or(&[][..], |space| &space.programs);
+        let has_departed = |Program { loaded, extent, seen_at }: &&Program| {
+            !extent.contains(&address)
+                && !self.files.all[loaded.file].is_still_at(*seen_at, loaded.shift, memory)
+        };
+        let departed: Vec<_> = programs.iter().filter(has_departed).map(|it| it.loaded).collect();
+        if !departed.is_empty() {
+            self.change_programs(space, |program| departed.contains(&program.loaded), None);
+        }
+    }
+
+    /// Finds the program at an address, and returns whether it has changed.
+    pub fn check_program(
+        &mut self,
+        space: u64,
+        address: RuntimeAddress,
+        memory: &mut dyn Memory,
+    ) -> bool {
+        if !self.has_user_mode(space) {
+            self.set_programs(space, Vec::new());
+        }
+        let files = &self.files.all;
+        if files.len() == usize::from(self.files.certainty == Certainty::Booted) {
+            return false;
+        }
+        let own = self.program_at(space, address);
+        let expected = own.or(self.privileged_at(address));
+        let found = self.recogniser.identify(files, address, expected, Tolerance::Exact, memory);
+        // Some kernels run parts of themselves in user mode.
+        let found = found.filter(|found| !self.privileged.contains(found));
+        if found == own {
+            return false;
+        }
+        let arrived = found.map(|loaded| {
+            let extent = files[loaded.file].extent_around(address, loaded.shift);
+            Program { loaded, extent, seen_at: address }
+        });
+        let taken = arrived.as_ref().map(|program| program.extent.clone()).unwrap_or_default();
+        let is_displaced = |Program { loaded, extent, .. }: &Program| {
+            Some(*loaded) == own || taken.start < extent.end && extent.start < taken.end
+        };
+        self.change_programs(space, is_displaced, arrived);
+        let is_presumed =
+            self.files.certainty == Certainty::Presumed && self.found_kernel.is_none();
+        if is_presumed && found.is_some_and(|loaded| loaded.file == 0) {
+            self.files.certainty = Certainty::NoKernel;
+        }
+        true
+    }
+
+    fn change_programs(
+        &mut self,
+        space: u64,
+        is_gone: impl Fn(&Program) -> bool,
+        arrived: Option<Program>,
+    ) {
+        let mut programs = self.spaces.remove(&space).unwrap_or_default().programs;
+        let gone = programs.extract_if(.., |program| is_gone(program));
+        self.changes.extend(gone.map(|program| Change::ProgramGone(space, program.extent)));
+        if let Some(program) = arrived {
+            self.changes.push(Change::Program(space, program.loaded, program.extent.clone()));
+            programs.push(program);
+        }
+        self.set_programs(space, programs);
+    }
+
+    fn set_programs(&mut self, space: u64, programs: Vec<Program>) {
+        let code = self.map(programs.iter().map(|program| &program.loaded));
+        self.spaces.insert(space, Space { programs, code });
+    }
+
+    fn update_maps(&mut self) {
+        self.shared_code = self.map([].iter());
+        for (space, Space { programs, .. }) in std::mem::take(&mut self.spaces) {
+            self.set_programs(space, programs);
+        }
+    }
+
+    fn map<'a>(&'a self, programs: impl Iterator<Item = &'a Loaded>) -> CodeMap {
+        let mut map = CodeMap::default();
+        for &Loaded { file, shift } in programs.chain(&self.privileged) {
+            map.add(self.files.all[file].code.clone(), shift);
+        }
+        map
+    }
+}
