@@ -9,7 +9,7 @@ use kernray_model::{Arch, BuildId, LinkAddress};
 use object::Endianness;
 
 use crate::demangle::demangle;
-use crate::file::elf::{Elf, Section};
+use crate::elf::{Elf, Section};
 use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
 use crate::flat::FlatImage;
 use crate::rejection::Rejection;

@@ -9,7 +9,7 @@ use kernray_model::{Arch, LinkAddress};
 use super::references::{References, Referent};
 use crate::CodeImage;
 use crate::arch::{BranchTarget, Disassembled, Isa};
-use crate::file::elf::arm::{Content, ContentMap};
+use crate::elf::arm::{Content, ContentMap};
 
 pub struct Decoded {
     pub address: LinkAddress,

@@ -7,7 +7,7 @@ use kernray_model::LinkAddress;
 use object::elf;
 
 use crate::demangle::demangle;
-use crate::file::elf::{Elf, Section};
+use crate::elf::{Elf, Section};
 
 #[derive(Clone)]
 pub enum Referent {

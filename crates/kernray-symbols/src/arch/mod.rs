@@ -14,8 +14,6 @@ use kernray_model::{Arch, Family, LinkAddress};
 use object::elf;
 
 use self::instruction::Instruction;
-use crate::file::elf::plt::Plt;
-use crate::file::elf::relocation::{Field, Operation};
 
 /// An instruction set, with the conventions of its ELF files.
 pub struct Isa {
@@ -53,6 +51,37 @@ pub struct BranchTarget {
     pub address: LinkAddress,
     /// The previous instruction holds a part of the address, and its relocation.
     pub is_split: bool,
+}
+
+/// How a procedure linkage table's stubs are matched with the slots that they jump through.
+#[derive(Clone, Copy)]
+pub enum Plt {
+    /// The sizes of the header, and of the stubs that follow it in the order of their slots.
+    InOrder { header: u64, stub: u64 },
+    /// In any order, so `slot` reads the distance to its slot off each stub's jump.
+    Decoded { stub_len: fn(&[u8]) -> usize, slot: fn(&[u8]) -> Option<i64> },
+}
+
+/// What a relocation does with its symbol's value.
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Set,
+    Add,
+    Subtract,
+    /// Sets the distance from the field itself.
+    Relative,
+}
+
+impl Operation {
+    /// For what says nothing about code, such as a thread-local variable's offset.
+    pub const NONE: (Self, Field) = (Self::Add, Field::Bytes(0));
+}
+
+#[derive(Clone, Copy)]
+pub enum Field {
+    Bytes(usize),
+    LowSixBits,
+    Uleb128,
 }
 
 impl Isa {

@@ -12,8 +12,8 @@ use super::code::ObjectCode;
 use super::module::ModuleSearch;
 use crate::CodeImage;
 use crate::dwarf::SourceLocation;
+use crate::elf::Segment;
 use crate::file::SymbolFile;
-use crate::file::elf::Segment;
 use crate::fit::image::Fit;
 use crate::table::{Hit, SymbolTable};
 

@@ -7,7 +7,7 @@ use kernray_model::{BuildId, Object, ObjectKind, Outcome, Role, Shift, module_na
 use rustc_hash::FxHashSet;
 
 use super::{Binder, Binding, BoundFile, Companion, Symbols};
-use crate::file::elf::Section;
+use crate::elf::Section;
 use crate::file::{Kind, SymbolFile};
 use crate::search::candidate::{Candidate, Origin};
 use crate::search::finder::Finder;

@@ -8,8 +8,8 @@ use kernray_model::{
 };
 
 use super::{Binder, Binding, BoundFile, Layout};
+use crate::elf::{Elf, Segment};
 use crate::file::SymbolFile;
-use crate::file::elf::{Elf, Segment};
 use crate::fit::samples::Coverage;
 use crate::fit::{Evidence, Identity, Strength, Verdict};
 use crate::os::PAGE;

@@ -7,7 +7,7 @@ use kernray_model::{ImageId, ImageKind, Location, ObjectKind, Recording, Role, R
 
 use super::{Binder, Binding, Bindings, BoundFile, Layout, Unit};
 use crate::CodeImage;
-use crate::file::elf::arm::{Content, ContentMap};
+use crate::elf::arm::{Content, ContentMap};
 use crate::once::racing;
 use crate::unwind::{Code, walk};
 

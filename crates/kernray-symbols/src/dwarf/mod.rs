@@ -22,7 +22,7 @@ use self::lines::Lines;
 use self::origin::{Entry, Inquiry};
 use self::sections::Sections;
 use self::unit::Unit;
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 
 /// What the compiler says about one instruction.
 #[derive(Clone, Debug, Default)]

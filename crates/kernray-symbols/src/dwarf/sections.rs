@@ -10,7 +10,7 @@ use kernray_model::BuildId;
 use rayon::prelude::*;
 
 use super::{Flaw, Result};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 
 pub type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 

@@ -1,8 +1,8 @@
 //! The kinds of symbol file, told by their content.
 
-use super::elf::Elf;
 use super::load_addresses::LoadAddresses;
 use super::{kernel_image, linker_map, list, perf_map, text};
+use crate::elf::Elf;
 
 /// Enough to get past a banner or a page of undefined symbols.
 pub const HEAD: u64 = 16 << 10;

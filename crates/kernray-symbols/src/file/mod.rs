@@ -1,6 +1,5 @@
 //! A symbol file of any kind.
 
-pub mod elf;
 pub mod kernel_image;
 mod kind;
 mod linker_map;
@@ -18,11 +17,11 @@ use std::sync::{Arc, OnceLock};
 use kernray_model::{BuildId, Family, LinkAddress, Reason};
 use rustc_hash::FxHashMap;
 
-use self::elf::{Elf, Section};
 pub use self::kind::{HEAD, Kind};
 use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
 use crate::dwarf::{Dwarf, Flaw, SourceLocation};
+use crate::elf::{Elf, Section};
 use crate::once::racing;
 use crate::os::linux::Linux;
 use crate::os::{self, Os};

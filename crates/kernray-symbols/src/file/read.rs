@@ -6,9 +6,9 @@ use std::sync::OnceLock;
 use kernray_files::Blob;
 use kernray_model::Reason;
 
-use super::elf::Elf;
 use super::load_addresses::LoadAddresses;
 use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, perf_map, text};
+use crate::elf::Elf;
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
 

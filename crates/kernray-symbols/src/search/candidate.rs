@@ -8,8 +8,8 @@ use ring::digest;
 
 use super::file_cache::{FileCache, Slot, Version};
 use super::given::{Given, Packed, Scope};
+use crate::elf::build_id_in_notes;
 use crate::file::SymbolFile;
-use crate::file::elf::build_id_in_notes;
 use crate::once::racing;
 use crate::rejection::Rejection;
 

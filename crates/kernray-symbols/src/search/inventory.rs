@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::candidate::{Candidate, Origin};
 use super::key::{Class, Key};
 use super::{Given, Scope, Search, files_under};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 use crate::file::{HEAD, Kind};
 use crate::once::racing;
 

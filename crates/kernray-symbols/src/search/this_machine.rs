@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use kernray_files::under;
 use kernray_model::{Arch, BuildId, ImageKind, MachineId, Recording};
 
-use crate::file::elf::build_id_in_notes;
+use crate::elf::build_id_in_notes;
 
 pub struct ThisMachine {
     pub root: PathBuf,

@@ -11,7 +11,7 @@ use kernray_model::arch::CpuSpec;
 use kernray_model::unwind::Registers;
 
 use super::rule::{Base, Rule, Value};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 

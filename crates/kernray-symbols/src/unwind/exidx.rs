@@ -7,7 +7,7 @@ use kernray_model::{Arch, LinkAddress};
 use object::{Endian, Endianness, elf};
 
 use super::rule::{Base, Rule, Value};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 
 const CANNOT_UNWIND: u32 = 1;
 /// Set in a word that holds byte code, and clear in one that points somewhere.

@@ -7,7 +7,7 @@
 use kernray_model::LinkAddress;
 
 use super::rule::{Base, Rule, Value};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 
 const RBP: u8 = 6;
 const RSP: u8 = 7;

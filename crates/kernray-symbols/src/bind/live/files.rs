@@ -7,7 +7,7 @@ use kernray_model::{Arch, BuildId};
 
 use super::file::GuestFile;
 use crate::bind::kernel::likeliest::{Signs, likeliest};
-use crate::file::elf::Elf;
+use crate::elf::Elf;
 use crate::search::{BuildIdCache, Given, Search, files_under};
 use crate::{CodeImage, OpenError};
 

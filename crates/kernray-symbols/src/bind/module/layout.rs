@@ -8,8 +8,8 @@ use kernray_model::{Family, LinkAddress, Reason, RuntimeAddress, Shift};
 use rustc_hash::FxHashMap;
 
 use super::{Kallsyms, Module};
+use crate::elf::Section;
 use crate::file::SymbolFile;
-use crate::file::elf::Section;
 use crate::os::PAGE;
 use crate::rejection::{Rejection, reject};
 use crate::search::Placement;

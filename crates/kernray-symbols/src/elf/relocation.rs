@@ -4,6 +4,7 @@ use object::read::elf::{Rel, Rela};
 use object::{Endian, Endianness, elf};
 
 use super::{Elf, Section};
+use crate::arch::{Field, Operation};
 
 pub struct Relocation {
     pub offset: u64,
@@ -11,28 +12,6 @@ pub struct Relocation {
     pub kind: elf::RelocationType,
     /// `None` where it is kept in the bytes that are relocated.
     pub addend: Option<i64>,
-}
-
-/// What a relocation does with its symbol's value.
-#[derive(Clone, Copy)]
-pub enum Operation {
-    Set,
-    Add,
-    Subtract,
-    /// Sets the distance from the field itself.
-    Relative,
-}
-
-impl Operation {
-    /// For what says nothing about code, such as a thread-local variable's offset.
-    pub const NONE: (Self, Field) = (Self::Add, Field::Bytes(0));
-}
-
-#[derive(Clone, Copy)]
-pub enum Field {
-    Bytes(usize),
-    LowSixBits,
-    Uleb128,
 }
 
 impl Elf {

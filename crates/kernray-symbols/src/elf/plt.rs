@@ -5,16 +5,8 @@ use rustc_hash::FxHashMap;
 
 use super::Elf;
 use super::relocation::Relocation;
+use crate::arch::Plt;
 use crate::table::{SymbolBinding, TableBuilder};
-
-/// How a procedure linkage table's stubs are matched with the slots that they jump through.
-#[derive(Clone, Copy)]
-pub enum Plt {
-    /// The sizes of the header, and of the stubs that follow it in the order of their slots.
-    InOrder { header: u64, stub: u64 },
-    /// In any order, so `slot` reads the distance to its slot off each stub's jump.
-    Decoded { stub_len: fn(&[u8]) -> usize, slot: fn(&[u8]) -> Option<i64> },
-}
 
 impl Elf {
     pub fn add_plt_entries(&self, builder: &mut TableBuilder) -> Option<()> {
