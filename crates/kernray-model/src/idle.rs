@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Frame, FrameId, Function, FunctionId, Image, ImageKind, LinkAddress, Location, MachineId, Mode,
-    Object, ObjectId, ObjectKind, Outcome, Profile, ResolvedFrame, RuntimeAddress, Source, Stack,
-    SymbolizedFrame, Trial, Trust,
+    Object, ObjectId, ObjectKind, Profile, ResolvedFrame, RuntimeAddress, Stack, SymbolizedFrame,
+    Trial,
 };
 
 const IDLE: &str = "[idle]";
@@ -42,13 +42,6 @@ impl Profile {
         let (kind, range) = (ImageKind::Generated { function: IDLE.into() }, Default::default());
         recording.images.push(Image { machine, kind, path: IDLE.into(), build_id: None, range });
 
-        let outcome = Outcome::Used(Source {
-            kind: "recording",
-            trust: Trust::Verified,
-            evidence: "the CPU was halted or waiting".into(),
-            shift: None,
-            companions: Vec::new(),
-        });
         names.functions.push(Function {
             object: ObjectId::from(names.objects.len()),
             name: IDLE.into(),
@@ -62,7 +55,7 @@ impl Profile {
             name: IDLE.into(),
             path: IDLE.into(),
             build_id: None,
-            trials: vec![Trial { path: "the recording".into(), given: false, outcome }],
+            trials: vec![Trial::of_recording("the CPU was halted or waiting")],
         });
         (location, (names.functions.len() - 1).into())
     }

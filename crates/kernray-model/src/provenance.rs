@@ -26,11 +26,20 @@ pub enum Outcome {
 }
 
 impl Trial {
+    /// For what the recording names itself.
+    pub fn of_recording(evidence: &str) -> Self {
+        let (trust, evidence, companions) = (Trust::Verified, evidence.into(), Vec::new());
+        let source = Source { kind: "recording", trust, evidence, shift: None, companions };
+        Self { path: "the recording".into(), given: false, outcome: Outcome::Used(source) }
+    }
+
     pub fn source(&self) -> Option<&Source> {
-        match &self.outcome {
-            Outcome::Used(source) => Some(source),
-            _ => None,
-        }
+        if let Outcome::Used(source) = &self.outcome { Some(source) } else { None }
+    }
+
+    pub fn rejection(&self) -> Option<(Reason, &str)> {
+        let Outcome::Rejected { reason, evidence } = &self.outcome else { return None };
+        Some((*reason, evidence))
     }
 }
 

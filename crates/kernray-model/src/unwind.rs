@@ -83,18 +83,18 @@ pub struct Caller {
     pub is_return: bool,
 }
 
-/// Why a stack has no more frames. The numbers are stable, so that files can hold them.
+/// Why a stack has no more frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum StackEnd {
     /// It reached the outermost frame, or the kernel's entry from a program.
-    Complete = 0,
-    Truncated = 1,
-    Unreadable = 2,
-    NoFile = 3,
-    NoUnwindInfo = 4,
-    BadFrame = 5,
-    Loop = 6,
-    TooDeep = 7,
+    Complete,
+    Truncated,
+    Unreadable,
+    NoFile,
+    NoUnwindInfo,
+    BadFrame,
+    Loop,
+    TooDeep,
 }
 
 impl StackEnd {
@@ -108,10 +108,6 @@ impl StackEnd {
         Self::Loop,
         Self::TooDeep,
     ];
-
-    pub fn from_number(number: u8) -> Option<Self> {
-        Self::ALL.get(usize::from(number)).copied()
-    }
 
     /// A stable word for scripts to match; also the code of the note that explains it.
     pub fn code(self) -> &'static str {

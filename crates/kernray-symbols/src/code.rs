@@ -91,11 +91,6 @@ impl CodeImage {
         self.rules.prepare(self);
     }
 
-    /// The version of Linux, as `uname -r` prints it, if the file says.
-    pub fn release(&self) -> Option<&str> {
-        self.file.release.as_deref()
-    }
-
     pub(crate) fn is_big_endian(&self) -> bool {
         self.elves().any(|elf| elf.endian == Endianness::Big)
     }

@@ -29,7 +29,8 @@ pub use code::{CodeImage, OpenError};
 pub use elf::{build_id_in_notes, build_id_of};
 pub use pack::pack;
 pub use resolve::{Style, resolve};
-pub use search::this_machine::own_vdso;
-pub use search::{BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search};
+pub use search::{
+    BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, own_vdso,
+};
 pub use symbolize::Symbolizer;
 pub use unwind::CodeMap;

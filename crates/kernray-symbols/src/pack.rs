@@ -9,8 +9,7 @@ use kernray_model::{Interner, Object, ObjectKind, Recording, Role, Source, Trust
 use rustc_hash::FxHashMap;
 
 use crate::bind::Bindings;
-use crate::search::this_machine::{inode, own_vdso};
-use crate::search::{Given, Packed, Placement, Scope, Search};
+use crate::search::{Given, Packed, Placement, Scope, Search, inode, own_vdso};
 
 /// `bindings` must have outlived naming. A file comes once for each machine that
 /// it serves, and no two different files have one path.

@@ -14,7 +14,7 @@ use crate::CodeImage;
 use crate::dwarf::SourceLocation;
 use crate::elf::Segment;
 use crate::file::SymbolFile;
-use crate::fit::image::Fit;
+use crate::fit::Fit;
 use crate::table::{Hit, SymbolTable};
 
 pub struct Binding {

@@ -9,10 +9,7 @@ use rustc_hash::FxHashSet;
 use super::{Binder, Binding, BoundFile, Companion, Symbols};
 use crate::elf::Section;
 use crate::file::{Kind, SymbolFile};
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::finder::Finder;
-use crate::search::inventory::GivenFile;
-use crate::search::key::{Class, Key};
+use crate::search::{Candidate, Class, Finder, GivenFile, Key, Origin};
 
 /// What a file may have besides names.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,14 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::kernel::likeliest::{Signs, likeliest};
 use super::{Binder, Binding, BoundFile};
-use crate::fit::Identity;
-use crate::fit::choice::{Choice, agree};
-use crate::fit::image::{Fit, Observed};
-use crate::fit::samples::Samples;
+use crate::fit::{Choice, Fit, Identity, Observed, Samples, agree};
 use crate::os::UPPER_HALF;
-use crate::search::candidate::Candidate;
-use crate::search::inventory::GivenFile;
-use crate::search::key::{Class, Key};
+use crate::search::{Candidate, Class, GivenFile, Key};
 
 #[derive(Default)]
 pub struct Programs {
@@ -25,7 +20,7 @@ pub struct Programs {
     misfits: Vec<Trial>,
 }
 
-/// Enters the guest's files that may be its kernel into the choice, and returns the others.
+/// Considers the guest's files that may be its kernel, and returns the others.
 pub fn fit(binder: &Binder, role: Role, observed: &Observed, choice: &mut Choice) -> Programs {
     let is_meant = |GivenFile { candidate, class, build_id }: &&GivenFile| {
         let may_be_hosts = role != Role::Target && candidate.given.scope.includes(Role::Host);
@@ -63,15 +58,10 @@ pub fn fit(binder: &Binder, role: Role, observed: &Observed, choice: &mut Choice
         let samples = if unexplained.0.is_empty() { &samples } else { &unexplained };
         choice.consider(&Observed { samples, ..*observed }, &kernels);
     }
-    fits.extend(
-        misfits
-            .extract_if(.., |(candidate, _)| candidate.is_forced)
-            .filter_map(|(candidate, why)| as_program.force(&candidate, &why)),
-    );
-    Programs {
-        fits,
-        misfits: misfits.into_iter().map(|(candidate, why)| candidate.rejected(why)).collect(),
-    }
+    let forced = misfits.extract_if(.., |(candidate, _)| candidate.is_forced);
+    fits.extend(forced.filter_map(|(candidate, why)| as_program.force(&candidate, &why)));
+    let misfits = misfits.into_iter().map(|(candidate, why)| candidate.rejected(why)).collect();
+    Programs { fits, misfits }
 }
 
 /// Takes out the file that looks most like a kernel, with the others that claim its samples.

@@ -6,7 +6,7 @@ use std::path::Path;
 use kernray_model::{BuildId, Image, ImageId, ImageKind, MachineId, Recording, Role};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::search::key::Key;
+use crate::search::Key;
 
 pub struct ImageIndex<'a> {
     images: &'a [Image],

@@ -4,16 +4,12 @@
 use std::fs;
 use std::time::Duration;
 
-use kernray_model::{
-    Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role, Shift, Source, Trial, Trust,
-};
+use kernray_model::{Image, ImageKind, MachineId, ObjectKind, Reason, Role, Shift, Trial};
 
 use super::{Binder, Binding, BoundFile, Layout, Symbols};
 use crate::fit::{Evidence, Verdict};
 use crate::rejection::{Rejection, reject};
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::GivenFile;
-use crate::search::key::{Class, Key};
+use crate::search::{Candidate, Class, GivenFile, Key, Origin};
 
 /// perf may go on writing for this long after its last sample.
 const SLACK: Duration = Duration::from_secs(60);
@@ -22,18 +18,10 @@ pub fn bind(binder: &Binder, machine: MachineId, image: &Image) -> Binding {
     let mut binding = Binding::new(machine, ObjectKind::Generated, &image.path, Vec::new());
     match &image.kind {
         ImageKind::Generated { function } => {
-            let source = Source {
-                kind: "recording",
-                trust: Trust::Verified,
-                evidence: "the kernel named each function when it made it".into(),
-                shift: None,
-                companions: Vec::new(),
-            };
-            binding.object.trials.push(Trial {
-                path: "the recording".into(),
-                given: false,
-                outcome: Outcome::Used(source),
-            });
+            binding
+                .object
+                .trials
+                .push(Trial::of_recording("the kernel named each function when it made it"));
             binding.symbols =
                 Symbols::Function { name: function.clone(), start: image.range.start };
         }
@@ -83,16 +71,10 @@ fn check(binder: &Binder, candidate: &Candidate, born: u64) -> Result<Verdict, R
     if metadata.modified().ok().zip(began).is_some_and(|(modified, began)| modified < began) {
         return reject(Reason::WrongBuild, "was left by an earlier process with the same id");
     }
-    if metadata
-        .created()
-        .ok()
-        .zip(header.written)
-        .is_some_and(|(created, written)| created > written + SLACK)
-    {
-        return reject(
-            Reason::WrongBuild,
-            "was made after the recording, by a later process with the same id",
-        );
+    let times = metadata.created().ok().zip(header.written);
+    if times.is_some_and(|(created, written)| created > written + SLACK) {
+        let evidence = "was made after the recording, by a later process with the same id";
+        return reject(Reason::WrongBuild, evidence);
     }
     Verdict::of([Evidence::hints("it was written on this machine while the process lived")])
 }

@@ -35,10 +35,8 @@ pub use self::code::ObjectCode;
 use self::index::ImageIndex;
 pub use self::offers::{Offer, Offers};
 pub use self::unwinder::Unwinder;
-use crate::fit::samples::{Sampled, Samples};
-use crate::search::Search;
-use crate::search::finder::Finder;
-use crate::search::inventory::FEW_FILES;
+use crate::fit::{Sampled, Samples};
+use crate::search::{FEW_FILES, Finder, Search};
 
 /// A recording's bindings. Each is made when it is first read, so only the files of images with
 /// frames are opened.

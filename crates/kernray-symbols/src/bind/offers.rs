@@ -3,10 +3,7 @@
 use kernray_model::BuildId;
 
 use super::kernel::likeliest::{Signs, likeliest};
-use crate::search::candidate::Origin;
-use crate::search::inventory::{GivenFile, Inventory};
-use crate::search::key::{Class, Key};
-use crate::search::{Given, Search};
+use crate::search::{Class, Given, GivenFile, Inventory, Key, Origin, Search};
 
 /// Those that have not been taken yet, in the order in which they were given.
 #[derive(Default)]

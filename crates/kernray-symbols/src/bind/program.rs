@@ -10,13 +10,10 @@ use kernray_model::{
 use super::{Binder, Binding, BoundFile, Layout};
 use crate::elf::{Elf, Segment};
 use crate::file::SymbolFile;
-use crate::fit::samples::Coverage;
-use crate::fit::{Evidence, Identity, Strength, Verdict};
+use crate::fit::{Coverage, Evidence, Identity, Strength, Verdict};
 use crate::os::PAGE;
 use crate::rejection::{Rejection, reject};
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::key::{Class, Key};
-use crate::search::this_machine::inode;
+use crate::search::{Candidate, Class, Key, Origin, inode};
 
 pub fn bind(binder: &Binder, machine: MachineId, image: &Image, frames: &[FrameId]) -> Binding {
     let kind = if image.kind == ImageKind::Vdso { ObjectKind::Vdso } else { ObjectKind::Program };

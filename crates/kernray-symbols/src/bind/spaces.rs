@@ -11,12 +11,8 @@ use kernray_model::{
 use rustc_hash::FxHashSet;
 
 use super::{Binder, Binding, BoundFile, target};
-use crate::fit::choice::{Choice, agree};
-use crate::fit::image::{Fit, Observed};
-use crate::fit::samples::{Sampled, Samples};
-use crate::search::candidate::Candidate;
-use crate::search::inventory::GivenFile;
-use crate::search::key::Key;
+use crate::fit::{Choice, Fit, Observed, Sampled, Samples, agree};
+use crate::search::{Candidate, GivenFile, Key};
 
 /// One that may have run anywhere.
 struct Program {

@@ -8,14 +8,12 @@ use kernray_model::{BuildId, FrameId, Image, ImageKind, ObjectKind, Outcome, Rol
 
 use super::module::{Module, layout};
 use super::{Binder, Binding, BoundFile, Layout};
-use crate::fit::choice::Choice;
-use crate::fit::image::Observed;
-use crate::fit::samples::Samples;
-use crate::fit::{Evidence, Identity};
+use crate::fit::{Choice, Evidence, Identity, Observed, Samples};
 use crate::rejection::Rejection;
-use crate::search::Placement;
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::key::Key;
+use crate::search::{Candidate, Key, Origin, Placement};
+
+/// The files that exist, and the others.
+type Candidates = (Vec<Arc<Candidate>>, Vec<Arc<Candidate>>);
 
 /// Where the recording says that an image lay.
 pub fn placement(image: &Image) -> Option<Placement> {
@@ -40,19 +38,17 @@ pub fn identity(binder: &Binder, image: &Image) -> Option<BuildId> {
 }
 
 /// Tries the files that may be an announced image.
-pub fn consider(binder: &Binder, image: &Image, observed: &Observed, choice: &mut Choice) {
-    let (found, missing) = candidates(binder, image);
+pub fn consider(observed: &Observed, (found, missing): Candidates, choice: &mut Choice) {
     choice.consider(observed, &found);
     if choice.best.is_none() {
         choice.trials.extend(missing.iter().map(|file| file.trial(Outcome::Missing)));
     }
 }
 
-/// Those that exist, and the others.
-pub fn candidates(binder: &Binder, image: &Image) -> (Vec<Arc<Candidate>>, Vec<Arc<Candidate>>) {
+pub fn candidates(binder: &Binder, image: &Image) -> Candidates {
     let keys = Key::of_announced(&image.path).chain(image.build_id.map(Key::Build));
     let given = binder.finder.inventory.find(Role::Target, keys);
-    let mut all: Vec<_> = given.into_iter().map(|entry| entry.candidate.clone()).collect();
+    let mut all: Vec<_> = given.into_iter().map(|given| given.candidate.clone()).collect();
     let is_forced = binder.finder.search.force && !binder.finder.search.given.is_empty();
     if !(is_forced && (image.is_kernel() || !all.is_empty())) {
         let is_right = |candidate: &Candidate| {
@@ -102,13 +98,10 @@ pub fn bind(binder: &Binder, image: &Image, kind: ObjectKind, frames: &[FrameId]
         }
     }
     let mut choice = Choice::default();
-    choice.consider(&observed, &linked);
+    consider(&observed, (linked, missing), &mut choice);
     binding.object.trials.extend(choice.trials);
-    match choice.best {
-        Some(fit) => binding.set_fit(&fit, BoundFile { base: start, ..BoundFile::of(&fit) }),
-        None => {
-            binding.object.trials.extend(missing.iter().map(|file| file.trial(Outcome::Missing)))
-        }
+    if let Some(fit) = choice.best {
+        binding.set_fit(&fit, BoundFile { base: start, ..BoundFile::of(&fit) });
     }
     binding
 }

@@ -12,11 +12,7 @@ use super::debug_file::{self, Part};
 use super::module::{Module, layout};
 use super::{Binding, BoundFile, Layout};
 use crate::file::SymbolFile;
-use crate::search::Search;
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::finder::Finder;
-use crate::search::inventory::GivenFile;
-use crate::search::key::Class;
+use crate::search::{Candidate, Class, Finder, GivenFile, Origin, Search};
 
 pub type SourceId = usize;
 

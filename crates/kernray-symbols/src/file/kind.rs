@@ -7,10 +7,11 @@ use crate::elf::Elf;
 /// Enough to get past a banner or a page of undefined symbols.
 pub const HEAD: u64 = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
     Elf,
     KernelImage,
+    #[default]
     List,
     LinkerMap,
     PerfMap,

@@ -23,11 +23,12 @@ use self::memo::Memo;
 use crate::dwarf::{Dwarf, Flaw, SourceLocation};
 use crate::elf::{Elf, Section};
 use crate::once::racing;
-use crate::os::linux::Linux;
+use crate::os::linux::LINUX;
 use crate::os::{self, Os};
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolTable, TableBuilder};
 
+#[derive(Default)]
 pub struct SymbolFile {
     pub path: PathBuf,
     pub kind: Kind,
@@ -79,15 +80,10 @@ impl SymbolFile {
     pub fn table_with(&self, debug: Option<&Self>) -> SymbolTable {
         let mut builder = TableBuilder::default();
         if let Some(elf) = &self.elf {
-            let mini = (debug.is_none() && !elf.has_full_symbols())
-                .then(|| elf.mini_debug_info())
-                .flatten();
-            for source in [Some(elf), debug.and_then(|debug| debug.elf.as_ref()), mini.as_ref()]
-                .into_iter()
-                .flatten()
-            {
-                source.add_symbols(&mut builder);
-            }
+            let needs_mini = debug.is_none() && !elf.has_full_symbols();
+            let mini = needs_mini.then(|| elf.mini_debug_info()).flatten();
+            let sources = [Some(elf), debug.and_then(|debug| debug.elf.as_ref()), mini.as_ref()];
+            sources.into_iter().flatten().for_each(|source| source.add_symbols(&mut builder));
             elf.add_plt_entries(&mut builder);
         }
         builder.finish()
@@ -145,12 +141,12 @@ impl SymbolFile {
         !self.is_module() && !matches!(self.kind, Kind::PerfMap | Kind::LoadAddresses)
     }
 
-    pub fn os(&self) -> &'static dyn Os {
+    pub fn os(&self) -> &'static Os {
         let by_symbols = || self.table().landmarks.suggest_linux() || self.table().has_modules();
         let is_linux = self.kind == Kind::KernelImage
             || self.elf.as_ref().is_some_and(Elf::looks_like_linux)
             || self.is_linked() && !self.is_hosted() && by_symbols();
-        if is_linux { &Linux } else { &os::Unknown }
+        if is_linux { &LINUX } else { &os::UNKNOWN }
     }
 
     /// The stretches of addresses that the image takes up, padding and all.
@@ -184,13 +180,11 @@ impl SymbolFile {
 
     /// What `@ADDRESS` places.
     pub fn first_loaded(&self) -> Option<LinkAddress> {
-        let of_elf = self
-            .elf
-            .as_ref()
-            .and_then(|elf| elf.segments.iter().map(|segment| segment.address).min());
-        of_elf
-            .or(self.table().landmarks.get("_text"))
-            .or_else(|| Some(self.table().functions().next()?.0))
+        let segments = self.elf.iter().flat_map(|elf| &elf.segments);
+        let by_symbols = || {
+            self.table().landmarks.get("_text").or_else(|| Some(self.table().functions().next()?.0))
+        };
+        segments.map(|segment| segment.address).min().or_else(by_symbols)
     }
 
     pub fn description(&self) -> &'static str {

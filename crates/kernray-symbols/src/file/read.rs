@@ -1,7 +1,6 @@
 //! Reads a symbol file with the parser for its kind.
 
 use std::path::Path;
-use std::sync::OnceLock;
 
 use kernray_files::Blob;
 use kernray_model::Reason;
@@ -16,22 +15,7 @@ impl SymbolFile {
     /// `blob` is what `path` holds.
     pub fn read(path: &Path, blob: Blob) -> Result<Self, Rejection> {
         let blob = blob.decompressed()?;
-        let mut file = Self {
-            path: path.into(),
-            kind: Kind::List,
-            bits: None,
-            build_id: None,
-            release: None,
-            omits_statics: false,
-            elf: None,
-            load_addresses: LoadAddresses::default(),
-            family: None,
-            table: OnceLock::new(),
-            regions: OnceLock::new(),
-            modules: OnceLock::new(),
-            dwarf: OnceLock::new(),
-            memo: None,
-        };
+        let mut file = Self { path: path.into(), ..Self::default() };
         let head = blob.head(HEAD)?;
         match Kind::of(&head) {
             Some(Kind::Elf) => file.read_elf(Elf::parse(blob)?)?,

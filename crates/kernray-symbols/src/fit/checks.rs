@@ -57,7 +57,7 @@ fn basis(observed: &Observed, fit: &Fit) -> Option<Evidence> {
 
 /// Samples that lie where only the image can, and yet outside it.
 fn strays(observed: &Observed, fit: &Fit) -> Option<Evidence> {
-    let window = fit.file.os().image_window(observed.family_of(&fit.file))?;
+    let window = (fit.file.os().image_window)(observed.family_of(&fit.file))?;
     let addresses = observed.samples.addresses();
     let strays = addresses.filter(|&it| window.contains(&it) && !fit.contains(it)).count();
     let coverage = Coverage { gaps: fit.coverage.gaps + strays, ..fit.coverage };

@@ -9,7 +9,7 @@ use super::image::{Basis, Fit, Observed};
 use super::samples::{DECISIVE, Samples};
 use crate::demangle::{demangle, original};
 use crate::rejection::{Rejection, reject};
-use crate::search::candidate::Candidate;
+use crate::search::Candidate;
 
 /// The files tried for an image.
 #[derive(Default)]
@@ -35,13 +35,9 @@ impl Choice {
         let mut best =
             self.best.is_none().then(|| choose(observed.samples, &mut results)).flatten();
         if self.best.is_none() && best.is_none() {
-            let mut forced = candidates
-                .iter()
-                .zip(&mut results)
-                .enumerate()
-                .filter(|(_, (candidate, _))| candidate.is_forced);
-            best = forced.find_map(|(index, (candidate, result))| {
-                *result = Ok(observed.force(candidate, result.as_ref().err()?)?);
+            best = (0..candidates.len()).filter(|&it| candidates[it].is_forced).find_map(|index| {
+                results[index] =
+                    Ok(observed.force(&candidates[index], results[index].as_ref().err()?)?);
                 Some(index)
             });
         }
@@ -65,11 +61,9 @@ fn choose(samples: &Samples, results: &mut [Result<Fit, Rejection>]) -> Option<u
     // Among equals, an ELF file knows sizes and source lines, and a list of this very boot needs no moving.
     let preference =
         |fit: &Fit| (standing(fit), fit.file.elf.is_some(), fit.shift() == Shift::NONE);
-    let mut fits: Vec<(usize, Fit)> = results
-        .iter()
-        .enumerate()
-        .filter_map(|(index, result)| Some((index, result.clone().ok()?)))
-        .collect();
+    let fits = results.iter().cloned().enumerate();
+    let mut fits: Vec<(usize, Fit)> =
+        fits.filter_map(|(index, it)| Some((index, it.ok()?))).collect();
     fits.sort_by_key(|(_, fit)| Reverse(preference(fit)));
     let mut fits = fits.into_iter();
     let (mut best, mut tied) = (fits.next()?, Vec::new());
@@ -84,19 +78,15 @@ fn choose(samples: &Samples, results: &mut [Result<Fit, Rejection>]) -> Option<u
             }
             std::mem::swap(&mut best, &mut rival);
         }
-        results[rival.0] = reject(
-            Reason::WrongBuild,
-            format!("disagrees with {}, which fits better", best.1.file.path.display()),
-        );
+        let evidence = format!("disagrees with {}, which fits better", best.1.file.path.display());
+        results[rival.0] = reject(Reason::WrongBuild, evidence);
     }
     if tied.is_empty() {
         return Some(best.0);
     }
     for index in tied.into_iter().chain([best.0]) {
-        results[index] = reject(
-            Reason::Ambiguous,
-            "fits the samples, but so does another file that gives them other names",
-        );
+        let evidence = "fits the samples, but so does another file that gives them other names";
+        results[index] = reject(Reason::Ambiguous, evidence);
     }
     None
 }

@@ -46,6 +46,6 @@ impl Sum for Similarity {
 
 /// A little of any kernel's code may be patched, or be data.
 pub fn check(file: &SymbolFile, Similarity { same, different }: Similarity) -> Option<Evidence> {
-    (different > same / 50 && !file.os().patches_itself())
+    (different > same / 50 && !file.os().patches_itself)
         .then(|| Evidence::other_build(Strength::Code, "differs from the guest's code"))
 }

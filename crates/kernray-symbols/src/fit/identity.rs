@@ -5,7 +5,7 @@ use kernray_model::{Arch, BuildId, Reason};
 use super::{Evidence, Strength, Subject, Verdict};
 use crate::file::{Kind, SymbolFile};
 use crate::rejection::Rejection;
-use crate::search::candidate::Candidate;
+use crate::search::Candidate;
 
 /// What the recording knows about the file that it ran. Anything may be unknown.
 #[derive(Clone, Copy, Default)]

@@ -8,8 +8,7 @@ use super::samples::{Clustering, Coverage, DECISIVE, Samples};
 use super::{Evidence, Identity, Strength, Verdict, checks, offset};
 use crate::file::{Kind, SymbolFile};
 use crate::rejection::Rejection;
-use crate::search::Placement;
-use crate::search::candidate::Candidate;
+use crate::search::{Candidate, Placement};
 use crate::table::Hit;
 
 /// What the recording shows of an image.
@@ -101,7 +100,7 @@ impl Fit {
 
     /// Under KASLR another boot's kernel may overlap this one's enough to pass the checks.
     fn is_confirmed(&self) -> bool {
-        !self.file.os().has_kaslr() || self.clustering.is_some_and(|it| it.log_odds >= DECISIVE)
+        !self.file.os().has_kaslr || self.clustering.is_some_and(|it| it.log_odds >= DECISIVE)
     }
 }
 
@@ -172,7 +171,7 @@ impl<'a> Observed<'a> {
             // A start may be that of the code and not of the file, and a list that was saved from
             // the running kernel has been moved already.
             let is_start = matches!(self.recorded, Some(Placement::At(_)));
-            let may_be_moved = file.os().has_kaslr();
+            let may_be_moved = file.os().has_kaslr;
             let is_certain =
                 verdict.is_verified() && !is_start && !(may_be_moved && file.kind == Kind::List);
             let place = Place { shift, basis: Basis::Recorded, strength: strength(is_certain) };

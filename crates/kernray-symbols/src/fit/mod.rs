@@ -4,15 +4,19 @@
 //! [`Verdict::with`] decides.
 
 mod checks;
-pub mod choice;
+mod choice;
 pub mod code;
 mod identity;
-pub mod image;
+mod image;
 mod offset;
-pub mod samples;
+mod samples;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
+pub use self::choice::{Choice, agree};
+pub use self::code::Similarity;
 pub use self::identity::Identity;
+pub use self::image::{Basis, Fit, Observed};
+pub use self::samples::{Coverage, Sampled, Samples};
 pub use self::verdict::{Evidence, Strength, Subject, Verdict};

@@ -36,7 +36,7 @@ pub fn infer(
     );
     let (table, regions) = (file.table(), file.regions());
 
-    let coverages = shifts(file, &some, os.load_step(observed.family_of(file)))
+    let coverages = shifts(file, &some, (os.load_step)(observed.family_of(file)))
         .into_iter()
         .map(|shift| (shift, some.coverage(table, regions, shift)));
     let mut contenders: Vec<_> = coverages
@@ -45,8 +45,7 @@ pub fn infer(
     let most = contenders.iter().map(|(_, coverage)| coverage.hits).max().unwrap_or(0);
     contenders.retain(|(_, coverage)| 10 * coverage.hits >= 9 * most);
     // Modules may hold most of the samples. A kernel without any must explain most itself.
-    contenders
-        .retain(|(_, coverage)| os.has_modules() || 2 * coverage.in_kernel > some.in_kernel());
+    contenders.retain(|(_, coverage)| os.has_modules || 2 * coverage.in_kernel > some.in_kernel());
     let addresses = counted(all.0.len() as u64, "sampled address");
     if contenders.is_empty() {
         return refuse(format!("no offset puts the {addresses} in its functions"));

@@ -63,15 +63,12 @@ impl Samples {
         let mut sampled: Vec<Sampled> =
             sampled.into_iter().filter(|sampled| sampled.samples > 0).collect();
         sampled.sort_unstable();
-        sampled.dedup_by(|next, kept| {
-            let is_same = next.address == kept.address;
-            if is_same {
-                (kept.samples, kept.in_kernel) =
-                    (kept.samples + next.samples, kept.in_kernel + next.in_kernel);
-            }
-            is_same
-        });
-        Self(sampled)
+        let sum = |same: &[Sampled]| Sampled {
+            address: same[0].address,
+            samples: same.iter().map(|it| it.samples).sum(),
+            in_kernel: same.iter().map(|it| it.in_kernel).sum(),
+        };
+        Self(sampled.chunk_by(|a, b| a.address == b.address).map(sum).collect())
     }
 
     pub fn filter(&self, keep: impl FnMut(&Sampled) -> bool) -> Self {
@@ -123,19 +120,9 @@ impl Samples {
         let offset = |address: LinkAddress| {
             Some(table.find(address).filter(|hit| hit.module().is_none())?.offset)
         };
-        let previous =
-            std::iter::once(None).chain(self.0.iter().map(|sampled| Some(sampled.address.0)));
-        let is_first = |(sampled, previous): &(&Sampled, Option<u64>)| {
-            previous.is_none_or(|previous| sampled.address.0 - previous > CLUSTER)
-        };
-        let firsts = self
-            .0
-            .iter()
-            .zip(previous)
-            .filter(is_first)
-            .map(|(sampled, _)| shift.undo(sampled.address));
-        let firsts: Vec<LinkAddress> =
-            firsts.filter(|&address| offset(address).is_some()).collect();
+        let clusters = self.0.chunk_by(|a, b| b.address.0 - a.address.0 <= CLUSTER);
+        let firsts = clusters.map(|cluster| shift.undo(cluster[0].address));
+        let firsts: Vec<_> = firsts.filter(|&address| offset(address).is_some()).collect();
         if firsts.len() < LEAST_CLUSTERS || table.len() < LEAST_FUNCTIONS {
             return None;
         }

@@ -12,8 +12,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use super::Identity;
 use super::image::Observed;
 use super::samples::{Sampled, Samples};
-use crate::search::Scope;
-use crate::search::candidate::{Candidate, Origin};
+use crate::search::{Candidate, Origin, Scope};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/host-and-guests");
 const RELEASE: &str = "6.1.0-59-cloud-amd64";

@@ -4,7 +4,7 @@ use kernray_model::{Outcome, Reason, Shift, Source, Trust};
 
 use crate::file::SymbolFile;
 use crate::rejection::Rejection;
-use crate::search::candidate::Candidate;
+use crate::search::Candidate;
 
 /// From weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

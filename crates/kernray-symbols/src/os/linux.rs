@@ -1,69 +1,33 @@
 //! What is particular to Linux. Its layout on each architecture is in [`LinuxLayout`].
 
-use std::ops::Range;
-
 use kernray_model::arch::LinuxLayout;
-use kernray_model::{Arch, Family, RuntimeAddress};
+use kernray_model::{Family, RuntimeAddress};
 
-use super::{Os, PAGE, UPPER_HALF};
+use super::{Os, UPPER_HALF};
 
-pub struct Linux;
+pub static LINUX: Os = Os {
+    kernel_name: Some("[kernel.kallsyms]"),
+    has_kaslr: true,
+    patches_itself: true,
+    has_modules: true,
+    has_entry_frames: true,
+    load_step: |family| LinuxLayout::of(family).kaslr_step,
+    image_window: |family| LinuxLayout::of(family).image_window.clone(),
+    user_split,
+    may_be_module: LinuxLayout::is_in_module_reach,
+    // The upper half, or the top gigabyte of 32 bits.
+    may_run_at: |address| address >= UPPER_HALF || address.0 >> 30 == 3,
+    is_reset: |address| address.0 < 0x8000_0000,
+    isolation_symbol: Some("pti_init"),
+};
 
-impl Os for Linux {
-    fn kernel_name(&self) -> Option<&'static str> {
-        Some("[kernel.kallsyms]")
-    }
-
-    fn has_kaslr(&self) -> bool {
-        true
-    }
-
-    fn patches_itself(&self) -> bool {
-        true
-    }
-
-    fn has_modules(&self) -> bool {
-        true
-    }
-
-    fn has_entry_frames(&self) -> bool {
-        true
-    }
-
-    fn load_step(&self, family: Option<Family>) -> u64 {
-        LinuxLayout::of(family).kaslr_step
-    }
-
-    fn image_window(&self, family: Option<Family>) -> Option<Range<RuntimeAddress>> {
-        LinuxLayout::of(family).image_window.clone()
-    }
-
-    fn user_split(&self, family: Option<Family>, text: RuntimeAddress) -> Option<RuntimeAddress> {
-        let layout = LinuxLayout::of(family);
-        let split = match u32::try_from(text.0) {
-            Ok(text) => u64::from(text & 0xf000_0000).checked_sub(layout.modules_below_split)?,
-            Err(_) => UPPER_HALF.0,
-        };
-        (!layout.has_own_address_space).then_some(RuntimeAddress(split))
-    }
-
-    fn may_be_module(&self, arch: Arch, text: RuntimeAddress, address: RuntimeAddress) -> bool {
-        LinuxLayout::is_in_module_reach(arch, text, address)
-    }
-
-    /// In the upper half, or in the top gigabyte of 32 bits.
-    fn may_run_at(&self, address: RuntimeAddress) -> bool {
-        address >= UPPER_HALF || address.0 >> 30 == 3
-    }
-
-    fn is_reset(&self, address: RuntimeAddress) -> bool {
-        address.0 < 0x8000_0000
-    }
-
-    /// With page-table isolation, a process has a second table in the page after its first.
-    fn space_mask(&self, has_symbol: &dyn Fn(&str) -> bool) -> u64 {
-        if has_symbol("pti_init") { !PAGE } else { !0 }
-    }
+fn user_split(family: Option<Family>, text: RuntimeAddress) -> Option<RuntimeAddress> {
+    let layout = LinuxLayout::of(family);
+    let split = match u32::try_from(text.0) {
+        Ok(text) => u64::from(text & 0xf000_0000).checked_sub(layout.modules_below_split)?,
+        Err(_) => UPPER_HALF.0,
+    };
+    (!layout.has_own_address_space).then_some(RuntimeAddress(split))
 }
 
 /// Any one of these may turn up in another kernel.

@@ -12,78 +12,52 @@ pub use self::landmarks::Landmarks;
 pub const PAGE: u64 = 4096;
 pub const UPPER_HALF: RuntimeAddress = RuntimeAddress(1 << 63);
 
-/// The defaults assume nothing, and so hold for any kernel, firmware or program.
-pub trait Os: Sync {
+pub struct Os {
     /// What reports call the kernel, whichever file names it.
-    fn kernel_name(&self) -> Option<&'static str> {
-        None
-    }
-
+    pub kernel_name: Option<&'static str>,
     /// The kernel moves itself at each boot, so its addresses say nothing of where it ran, and a
     /// list of its symbols may be of any boot.
-    fn has_kaslr(&self) -> bool {
-        false
-    }
-
-    /// The kernel patches its own code at boot.
-    fn patches_itself(&self) -> bool {
-        false
-    }
-
+    pub has_kaslr: bool,
+    pub patches_itself: bool,
     /// Code outside the image runs in kernel mode too, and a kallsyms lists it.
-    fn has_modules(&self) -> bool {
-        false
-    }
-
+    pub has_modules: bool,
     /// Its entry code links frames by frame pointer in ways that no scan follows, and an interrupt
     /// frame that leads to unknown code is an entry from a program.
-    fn has_entry_frames(&self) -> bool {
-        false
-    }
-
+    pub has_entry_frames: bool,
     /// The step in which the image can have been moved.
-    fn load_step(&self, _: Option<Family>) -> u64 {
-        PAGE
-    }
-
+    pub load_step: fn(Option<Family>) -> u64,
     /// The addresses at which nothing but the image can lie.
-    fn image_window(&self, _: Option<Family>) -> Option<Range<RuntimeAddress>> {
-        None
-    }
-
-    /// The lowest address that is the kernel's and not a program's, if its code starts at `text`.
-    fn user_split(&self, _: Option<Family>, _text: RuntimeAddress) -> Option<RuntimeAddress> {
-        None
-    }
-
-    /// Whether a module can lie at an address, if the kernel's code starts at `text`.
-    fn may_be_module(&self, _: Arch, _text: RuntimeAddress, _: RuntimeAddress) -> bool {
-        false
-    }
-
+    pub image_window: fn(Option<Family>) -> Option<Range<RuntimeAddress>>,
+    /// The lowest address that is the kernel's and not a program's.
+    pub user_split: fn(Option<Family>, text: RuntimeAddress) -> Option<RuntimeAddress>,
+    pub may_be_module: fn(Arch, text: RuntimeAddress, RuntimeAddress) -> bool,
     /// Whether the kernel can run at an address once it has booted.
-    fn may_run_at(&self, _: RuntimeAddress) -> bool {
-        true
-    }
-
+    pub may_run_at: fn(RuntimeAddress) -> bool,
     /// Whether a CPU at a privileged address must have been reset.
-    fn is_reset(&self, _: RuntimeAddress) -> bool {
-        false
-    }
-
-    /// The bits of a page table's address that tell one address space from another.
-    fn space_mask(&self, _has_symbol: &dyn Fn(&str) -> bool) -> u64 {
-        !0
-    }
+    pub is_reset: fn(RuntimeAddress) -> bool,
+    /// A kernel with this function gives a process a second page table in the page after its first.
+    pub isolation_symbol: Option<&'static str>,
 }
 
-pub struct Unknown;
+/// Assumes nothing, and so holds for any kernel, firmware or program.
+pub static UNKNOWN: Os = Os {
+    kernel_name: None,
+    has_kaslr: false,
+    patches_itself: false,
+    has_modules: false,
+    has_entry_frames: false,
+    load_step: |_| PAGE,
+    image_window: |_| None,
+    user_split: |_, _| None,
+    may_be_module: |_, _, _| false,
+    may_run_at: |_| true,
+    is_reset: |_| false,
+    isolation_symbol: None,
+};
 
-impl Os for Unknown {}
-
-impl dyn Os {
+impl Os {
     /// A file of a known system is surely a kernel. Any other may be a program.
     pub fn is_known(&self) -> bool {
-        self.kernel_name().is_some()
+        self.kernel_name.is_some()
     }
 }

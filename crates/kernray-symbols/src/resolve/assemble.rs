@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kernray_model::{
-    FrameId, Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Outcome, Reason,
+    FrameId, Function, FunctionId, MachineId, Names, Object, ObjectId, ObjectKind, Reason,
     Recording, ResolvedFrame,
 };
 use rayon::prelude::*;
@@ -24,11 +24,8 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
         let next = ObjectId::from(names.objects.len());
         let is_shared = object.kind == ObjectKind::Unknown
             || object.path.starts_with('[') && object.kind == ObjectKind::Generated;
-        let id = if is_shared {
-            *shared.entry((object.machine, object.path.clone())).or_insert(next)
-        } else {
-            next
-        };
+        let key = is_shared.then(|| (object.machine, object.path.clone()));
+        let id = key.map_or(next, |key| *shared.entry(key).or_insert(next));
         if id == next {
             names.objects.push(object);
         } else if names.objects[id].trials.is_empty() {
@@ -36,9 +33,7 @@ pub fn assemble(recording: &Recording, all: Vec<Named>) -> Names {
         }
 
         let first = names.functions.len();
-        names
-            .functions
-            .extend(functions.into_iter().map(|function| Function { object: id, ..function }));
+        names.functions.extend(functions.into_iter().map(|it| Function { object: id, ..it }));
         for symbolized in chains.list.items_mut() {
             let function = symbolized.function.map(|local| FunctionId::from(first + local.index()));
             (symbolized.object, symbolized.function) =
@@ -101,12 +96,8 @@ fn users_of_files(all: &[Named]) -> FxHashMap<PathBuf, FxHashSet<MachineId>> {
 fn reason_for_lacking(object: &Object, users: &FxHashMap<PathBuf, FxHashSet<MachineId>>) -> Reason {
     let is_anothers =
         |path| users.get(path).is_some_and(|machines| !machines.contains(&object.machine));
-    let reasons =
-        object.trials.iter().filter(|trial| !is_anothers(&trial.path)).filter_map(|trial| {
-            match trial.outcome {
-                Outcome::Rejected { reason, .. } if reason != Reason::NoSymbols => Some(reason),
-                _ => None,
-            }
-        });
-    reasons.into_iter().next().unwrap_or(Reason::NoSymbols)
+    let mut own = object.trials.iter().filter(|trial| !is_anothers(&trial.path));
+    let reason =
+        own.find_map(|trial| Some(trial.rejection()?.0).filter(|&it| it != Reason::NoSymbols));
+    reason.unwrap_or(Reason::NoSymbols)
 }

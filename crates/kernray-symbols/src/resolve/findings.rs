@@ -13,9 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fixes;
 use crate::bind::Binder;
-use crate::search::candidate::Origin;
-use crate::search::inventory::GivenFile;
-use crate::search::key::Class;
+use crate::search::{Class, GivenFile, Origin};
 
 pub fn notes(binder: &Binder, names: &Names) -> Vec<Note> {
     let mut named = vec![0; names.objects.len()];
@@ -97,11 +95,9 @@ fn grouped(names: &Names, unnamed: BTreeMap<(ObjectId, Reason, bool), u64>) -> V
 impl<'a> Unnamed<'a> {
     /// The file that was rejected for this reason, and the evidence.
     fn rejected_file(&self) -> Option<(&'a Path, &'a str)> {
-        let rejection = |trial: &'a Trial| match &trial.outcome {
-            Outcome::Rejected { reason, evidence } if *reason == self.reason => {
-                Some((&*trial.path, &**evidence))
-            }
-            _ => None,
+        let rejection = |trial: &'a Trial| {
+            let (_, evidence) = trial.rejection().filter(|it| it.0 == self.reason)?;
+            Some((&*trial.path, evidence))
         };
         self.objects[0]
             .trials

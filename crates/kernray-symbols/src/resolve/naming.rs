@@ -64,7 +64,7 @@ impl Chains {
 
 /// A frame's real function.
 struct Lookup {
-    symbolized: SymbolizedFrame,
+    function: Result<FunctionId, Reason>,
     offset: u64,
     /// An address inside the frame's instruction, if it has a function.
     instruction: Option<LinkAddress>,
@@ -75,16 +75,13 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
     let (mut frames, mut notes) = (binding.frames.clone(), binding.notes.clone());
     frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
-    let mut namer = Namer {
-        family,
-        latest: Default::default(),
-        found: Vec::new(),
-        by_start: FxHashMap::default(),
-    };
+    let mut namer = Namer { family, ..Namer::default() };
     let dwarf = binding.file().filter(|_| style.needs_dwarf()).and_then(BoundFile::dwarf);
     let (mut chains, mut instructions, mut at_entries) =
         (Chains::default(), Vec::new(), Vec::new());
-    let mut keep = |Lookup { symbolized, offset, instruction }| {
+    let mut keep = |mode: Mode, Lookup { function, offset, instruction }| {
+        let symbolized =
+            SymbolizedFrame { object: ObjectId::default(), mode, function, line: None };
         chains.push(&[symbolized], u32::try_from(offset).unwrap_or(u32::MAX));
         instructions.extend(dwarf.as_ref().map(|_| instruction));
     };
@@ -93,29 +90,22 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
         // A target read its mode from the processor itself.
         let is_sure =
             frame.mode != Mode::Unknown && recording.machines[frame.machine].role == Role::Target;
-        let frame = Frame { mode: mode.filter(|_| !is_sure).unwrap_or(frame.mode), ..frame };
+        let mode = mode.filter(|_| !is_sure).unwrap_or(frame.mode);
         let (usual, if_interrupted) = match symbols {
-            Symbols::Lacking => (unnamed(&frame, Reason::NoSymbols), None),
-            Symbols::Withheld(reason) => (unnamed(&frame, *reason), None),
+            Symbols::Lacking => (unnamed(Reason::NoSymbols), None),
+            Symbols::Withheld(reason) => (unnamed(*reason), None),
             Symbols::Function { name, start } => {
                 let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
                 let offset = frame.location.number().wrapping_sub(start.0);
-                (
-                    Lookup {
-                        symbolized: symbolized(&frame, Ok(function)),
-                        offset,
-                        instruction: None,
-                    },
-                    None,
-                )
+                (Lookup { function: Ok(function), offset, instruction: None }, None)
             }
             Symbols::File(bound) => namer.look_up(bound, &frame),
         };
-        keep(usual);
-        at_entries.extend(if_interrupted.map(|other| (id, other)));
+        keep(mode, usual);
+        at_entries.extend(if_interrupted.map(|other| (id, mode, other)));
     }
-    let at_entry = at_entries.iter().map(|&(id, _)| id).collect();
-    at_entries.into_iter().for_each(|(_, other)| keep(other));
+    let at_entry = at_entries.iter().map(|&(id, ..)| id).collect();
+    at_entries.into_iter().for_each(|(_, mode, other)| keep(mode, other));
 
     let (mut functions, ids) = Functions::spell(namer.found, style);
     for symbolized in chains.list.items_mut() {
@@ -128,26 +118,15 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
         let locations = instructions.iter().map(|it| it.and_then(|_| locations.next()));
         chains = chains.expand(&mut functions, locations);
     }
-    let is_lacking = matches!(symbols, Symbols::Lacking);
-    Named {
-        object: object.clone(),
-        functions: functions.list,
-        frames,
-        at_entry,
-        chains,
-        is_lacking,
-        notes,
-    }
+    let (object, is_lacking) = (object.clone(), matches!(symbols, Symbols::Lacking));
+    Named { object, functions: functions.list, frames, at_entry, chains, is_lacking, notes }
 }
 
-fn unnamed(frame: &Frame, reason: Reason) -> Lookup {
-    Lookup { symbolized: symbolized(frame, Err(reason)), offset: 0, instruction: None }
+fn unnamed(reason: Reason) -> Lookup {
+    Lookup { function: Err(reason), offset: 0, instruction: None }
 }
 
-fn symbolized(frame: &Frame, function: Result<FunctionId, Reason>) -> SymbolizedFrame {
-    SymbolizedFrame { object: ObjectId::default(), mode: frame.mode, function, line: None }
-}
-
+#[derive(Default)]
 struct Namer<'a> {
     family: Option<Family>,
     /// The last answer of [`Self::at`], with the addresses that it holds for.
@@ -165,18 +144,16 @@ impl<'a> Namer<'a> {
         let found = |function: Option<(FunctionId, LinkAddress)>, back| match function.zip(address)
         {
             Some(((function, start), address)) => Lookup {
-                symbolized: symbolized(frame, Ok(function)),
+                function: Ok(function),
                 offset: address.wrapping_sub(start.0 & !thumb),
                 instruction: Some(LinkAddress(address.wrapping_sub(back))),
             },
-            None if bound.is_stripped => unnamed(frame, Reason::Stripped),
-            None => unnamed(frame, Reason::OutsideSymbols),
+            None if bound.is_stripped => unnamed(Reason::Stripped),
+            None => unnamed(Reason::OutsideSymbols),
         };
         if !frame.is_return {
-            return (
-                found(address.and_then(|it| self.at(bound, LinkAddress(it | thumb))), 0),
-                None,
-            );
+            let function = address.and_then(|it| self.at(bound, LinkAddress(it | thumb)));
+            return (found(function, 0), None);
         }
         // A call that never returns can be its function's last instruction.
         let call = find(address.map(|address| address.wrapping_sub(1)));

@@ -12,8 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use kernray_files::Blob;
 use kernray_model::BuildId;
 
-use super::Scope;
-use super::candidate::{Candidate, Origin};
+use super::{Candidate, Origin, Scope};
 use crate::file::Kind;
 
 const KERNEL: &str = "[kernel.kallsyms]";

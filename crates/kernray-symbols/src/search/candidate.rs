@@ -7,7 +7,7 @@ use kernray_model::{BuildId, Outcome, Reason, Trial};
 use ring::digest;
 
 use super::file_cache::{FileCache, Slot, Version};
-use super::given::{Given, Packed, Scope};
+use super::{Given, Packed, Scope};
 use crate::elf::build_id_in_notes;
 use crate::file::SymbolFile;
 use crate::once::racing;

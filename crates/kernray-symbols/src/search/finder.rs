@@ -8,10 +8,8 @@ use kernray_files::{Blob, under};
 use kernray_model::{BuildId, Image, Recording, Role, Trial};
 
 use super::cache::{BuildIdCache, by_build_id};
-use super::candidate::{Candidate, Origin};
-use super::inventory::Inventory;
-use super::this_machine::ThisMachine;
-use super::{FileCache, Scope, Search};
+use super::this_machine::{ThisMachine, own_vdso};
+use super::{Candidate, FileCache, Inventory, Origin, Scope, Search};
 
 const DEBUG: &str = "usr/lib/debug";
 
@@ -63,14 +61,14 @@ impl Finder {
     }
 
     fn in_tree(&self, role: Role, paths: &[String]) -> Vec<Candidate> {
-        let candidate = |path| {
-            self.candidate(path, Scope::Only(role), Origin::Offered).forced(self.search.force)
-        };
-        self.tree(role)
-            .iter()
-            .flat_map(|root| paths.iter().map(|path| under(root, path)))
-            .map(candidate)
-            .collect()
+        let Some(root) = self.tree(role) else { return Vec::new() };
+        let at =
+            |path: &String| self.candidate(under(&root, path), Scope::Only(role), Origin::Offered);
+        self.forced(paths.iter().map(at).collect())
+    }
+
+    fn forced(&self, candidates: Vec<Candidate>) -> Vec<Candidate> {
+        candidates.into_iter().map(|candidate| candidate.forced(self.search.force)).collect()
     }
 
     fn in_cache(&self, id: Option<BuildId>, kinds: &[&str]) -> Vec<Candidate> {
@@ -85,12 +83,9 @@ impl Finder {
     }
 
     fn here(&self, paths: &[String]) -> Vec<Candidate> {
-        let candidate = |path| self.candidate(path, Scope::Any, Origin::ThisMachine);
-        self.this_machine
-            .iter()
-            .flat_map(|machine| paths.iter().map(|path| under(&machine.root, path)))
-            .map(candidate)
-            .collect()
+        let Some(ThisMachine { root, .. }) = &self.this_machine else { return Vec::new() };
+        let at = |path: &String| self.candidate(under(root, path), Scope::Any, Origin::ThisMachine);
+        paths.iter().map(at).collect()
     }
 
     /// The kallsyms files, which alone know the modules of a boot.
@@ -131,18 +126,13 @@ impl Finder {
 
     fn for_release(&self, role: Role, patterns: &[&str]) -> Vec<String> {
         let in_guest = || {
-            let path = self.tree(role)?.join("proc/sys/kernel/osrelease");
-            Some(
-                String::from_utf8(Blob::open_regular(&path).ok()?.head(256).ok()?)
-                    .ok()?
-                    .trim()
-                    .to_string(),
-            )
+            let file = Blob::open_regular(&self.tree(role)?.join("proc/sys/kernel/osrelease"));
+            Some(str::from_utf8(&file.ok()?.head(256).ok()?).ok()?.trim().to_string())
         };
         let release = if role == Role::Host { self.release.clone() } else { in_guest() };
-        release
+        patterns
             .iter()
-            .flat_map(|release| patterns.iter().map(move |pattern| pattern.replace('*', release)))
+            .filter_map(|pattern| Some(pattern.replace('*', release.as_ref()?)))
             .collect()
     }
 
@@ -153,18 +143,11 @@ impl Finder {
     pub fn module(&self, role: Role, path: &str, id: Option<BuildId>) -> Vec<Candidate> {
         let mut paths = debug_paths(id);
         if let Some(stem) = path.split(".ko").next().filter(|stem| stem.starts_with('/')) {
-            paths.extend([
-                format!("{DEBUG}{stem}.ko"),
-                format!("{DEBUG}{stem}.ko.debug"),
-                path.into(),
-            ]);
+            paths.extend(["", ".debug"].map(|ending| format!("{DEBUG}{stem}.ko{ending}")));
+            paths.push(path.into());
             // A copy may have been packed or unpacked on the way.
-            paths.extend(
-                ["", ".xz", ".zst", ".gz"]
-                    .map(|ending| format!("{stem}.ko{ending}"))
-                    .into_iter()
-                    .filter(|other| other != path),
-            );
+            let copies = ["", ".xz", ".zst", ".gz"].map(|ending| format!("{stem}.ko{ending}"));
+            paths.extend(copies.into_iter().filter(|other| other != path));
         }
         in_turn([
             self.in_tree(role, &paths),
@@ -175,11 +158,7 @@ impl Finder {
 
     pub fn program(&self, path: &str, id: Option<BuildId>) -> Vec<Candidate> {
         let paths = if path.starts_with('/') { vec![path.to_string()] } else { Vec::new() };
-        let here = self
-            .here(&paths)
-            .into_iter()
-            .map(|candidate| candidate.forced(self.search.force))
-            .collect();
+        let here = self.forced(self.here(&paths));
         in_turn([self.in_tree(Role::Host, &paths), here, self.in_cache(id, &["elf"])])
     }
 
@@ -198,7 +177,8 @@ impl Finder {
     }
 
     pub fn vdso(&self, id: Option<BuildId>, is_native: bool) -> Vec<Candidate> {
-        let ours = self.this_machine.as_ref().filter(|_| is_native).and_then(ThisMachine::vdso);
+        let ours =
+            self.this_machine.as_ref().filter(|_| is_native).and_then(|it| own_vdso(&it.root));
         let candidate = |image| {
             self.candidate("[vdso]".into(), Scope::Any, Origin::ThisMachine)
                 .holding(Blob::Memory(image))
@@ -217,18 +197,12 @@ impl Finder {
         let (mut paths, mut beside) = (debug_paths(id), Vec::new());
         if let Some(link) = link {
             let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            paths.extend([
-                format!("{folder}/{link}"),
-                format!("{folder}/.debug/{link}"),
-                format!("{DEBUG}/{folder}/{link}"),
-            ]);
-            let folders = found
-                .and_then(Path::parent)
-                .into_iter()
-                .flat_map(|folder| [folder.into(), folder.join(".debug")]);
-            beside.extend(folders.map(|folder: PathBuf| {
-                self.candidate(folder.join(link), Scope::Any, Origin::Offered)
-            }));
+            let folders = [folder.into(), format!("{folder}/.debug"), format!("{DEBUG}/{folder}")];
+            paths.extend(folders.map(|folder| format!("{folder}/{link}")));
+            if let Some(folder) = found.and_then(Path::parent) {
+                let paths = [folder.join(link), folder.join(".debug").join(link)];
+                beside.extend(paths.map(|path| self.candidate(path, Scope::Any, Origin::Offered)));
+            }
         }
         in_turn([
             beside,
@@ -240,9 +214,7 @@ impl Finder {
 
     pub fn perf_map(&self, pid: i32) -> Vec<Candidate> {
         let path = [format!("tmp/perf-{pid}.map")];
-        let here =
-            self.here(&path).into_iter().map(|candidate| candidate.forced(self.search.force));
-        self.in_tree(Role::Host, &path).into_iter().chain(here).collect()
+        in_turn([self.in_tree(Role::Host, &path), self.forced(self.here(&path))])
     }
 
     /// The last resort. A failure is added to the trials.

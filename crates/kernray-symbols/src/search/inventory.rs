@@ -9,9 +9,7 @@ use kernray_model::{BuildId, Role, module_name};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::candidate::{Candidate, Origin};
-use super::key::{Class, Key};
-use super::{Given, Scope, Search, files_under};
+use super::{Candidate, Class, Given, Key, Origin, Scope, Search, files_under};
 use crate::elf::Elf;
 use crate::file::{HEAD, Kind};
 use crate::once::racing;

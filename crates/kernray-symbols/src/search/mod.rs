@@ -1,25 +1,29 @@
 //! Where symbols may be found.
 
 mod cache;
-pub mod candidate;
+mod candidate;
 mod debuginfod;
 mod file_cache;
-pub mod finder;
+mod finder;
 mod folder;
 mod given;
-pub mod inventory;
-pub mod key;
-pub mod this_machine;
+mod inventory;
+mod key;
+mod this_machine;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 pub use self::cache::{BuildIdCache, CacheEntry};
+pub use self::candidate::{Candidate, Origin};
 pub use self::debuginfod::Debuginfod;
 use self::file_cache::FileCache;
+pub use self::finder::Finder;
 pub use self::folder::files_under;
 pub use self::given::{Given, Packed, Placement, Scope};
-use self::inventory::GivenFile;
+pub use self::inventory::{FEW_FILES, GivenFile, Inventory};
+pub use self::key::{Class, Key};
+pub use self::this_machine::{inode, own_vdso};
 
 /// Every place to look for symbols. This crate looks nowhere else.
 #[derive(Clone, Default)]

@@ -30,12 +30,8 @@ impl ThisMachine {
     fn compare(&mut self, recording: &Recording) {
         let root = &self.root;
         let setting = |name| {
-            Some(
-                fs::read_to_string(root.join("proc/sys/kernel").join(name))
-                    .ok()?
-                    .trim()
-                    .to_string(),
-            )
+            let text = fs::read_to_string(root.join("proc/sys/kernel").join(name)).ok()?;
+            Some(text.trim().to_string())
         };
         let (header, host) = (&recording.header, MachineId(0));
         let family = Arch::from_uname(std::env::consts::ARCH).map(|arch| arch.family);
@@ -62,14 +58,9 @@ impl ThisMachine {
         self.made_recording = made_recording;
         self.has_recorded_kernel = made_recording && same_kernel;
     }
-
-    /// The vdso that the kernel gave to us, which is the one that it gives to every process.
-    pub fn vdso(&self) -> Option<Vec<u8>> {
-        own_vdso(&self.root)
-    }
 }
 
-/// The vdso of this process, read through the `proc` under `root`.
+/// The vdso of this process, which is that of every other, read through the `proc` under `root`.
 pub fn own_vdso(root: &Path) -> Option<Vec<u8>> {
     let maps = fs::read_to_string(root.join("proc/self/maps")).ok()?;
     let (start, end) =

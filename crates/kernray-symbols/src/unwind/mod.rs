@@ -28,14 +28,14 @@ use crate::os::Os;
 pub struct CodeMap {
     images: Vec<(Arc<CodeImage>, Shift)>,
     /// The start of a kernel whose modules and generated code lie around it.
-    kernel: Option<(&'static dyn Os, RuntimeAddress)>,
+    kernel: Option<(&'static Os, RuntimeAddress)>,
 }
 
 impl CodeMap {
     /// Where images overlap, the first one added counts.
     pub fn add(&mut self, image: Arc<CodeImage>, shift: Shift) {
         let os = image.file().os();
-        if os.has_modules() {
+        if os.has_modules {
             self.kernel = image.address_of("_stext").map(|start| (os, shift.apply(start)));
         }
         self.images.push((image, shift));
@@ -56,7 +56,7 @@ impl CodeMap {
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
         let may_be_module = |address| {
-            self.kernel.is_some_and(|(os, text)| os.may_be_module(registers.arch, text, address))
+            self.kernel.is_some_and(|(os, text)| (os.may_be_module)(registers.arch, text, address))
         };
         let locate = |address| match self.find(address) {
             Some((image, address)) => Code::Known(image, address),

@@ -76,7 +76,7 @@ impl Tables {
             // Linux links its entry code's frames by frame pointer, in ways that no scan follows.
             // So its frame records serve better, unless their layout is in doubt.
             None => {
-                !(point.is_return && image.file().os().has_entry_frames())
+                !(point.is_return && image.file().os().has_entry_frames)
                     || cpu.is_some_and(|it| it.frame_records.len() > 1)
             }
             // Where there is a link register, tables often leave out the prologue and epilogue.

@@ -116,9 +116,7 @@ impl<'a> Walker<'a, '_> {
         match self.apply(rule, registers, roles)? {
             caller if caller.is_in_code() => Ok(caller),
             // The kernel was entered from a program that we have no file for.
-            _ if rule.is_interrupt && image.file().os().has_entry_frames() => {
-                Err(StackEnd::Complete)
-            }
+            _ if rule.is_interrupt && image.file().os().has_entry_frames => Err(StackEnd::Complete),
             caller if rule.is_interrupt => Ok(caller),
             caller if caller.is_above_stack() => Err(StackEnd::Complete),
             _ => Err(StackEnd::BadFrame),

@@ -16,12 +16,10 @@ use self::search::KernelSearch;
 use super::guest::Programs;
 use super::module::Modules;
 use super::{Binder, Binding, BoundFile, Layout, spaces};
-use crate::fit::choice::Choice;
-use crate::fit::image::{Basis, Fit, Observed};
-use crate::fit::samples::Samples;
-use crate::os::linux::Linux;
-use crate::os::{self, Os};
-use crate::search::candidate::Origin;
+use crate::fit::{Basis, Choice, Fit, Observed, Samples};
+use crate::os;
+use crate::os::linux::LINUX;
+use crate::search::Origin;
 
 pub fn bind(binder: &Binder, machine: MachineId, frames: Vec<FrameId>) -> Vec<Binding> {
     let (recording, role) = (binder.recording, binder.role(machine));
@@ -93,23 +91,23 @@ fn bind_kernel(
     rest: Vec<FrameId>,
 ) -> Vec<Binding> {
     let (role, best) = (binder.role(machine), best.as_ref());
-    let os: &dyn Os = match best {
+    let os = match best {
         Some(fit) if role != Role::Host => fit.file.os(),
-        None if role != Role::Host && binder.index.modules(machine).is_empty() => &os::Unknown,
+        None if role != Role::Host && binder.index.modules(machine).is_empty() => &os::UNKNOWN,
         // Only Linux makes a host's recordings, or a guest's maps of modules.
-        _ => &Linux,
+        _ => &LINUX,
     };
     // The modes that a host records of a guest may be stale, so the address decides.
     let text = best.and_then(text_start).or(observed.anchor.map(|anchor| anchor.address));
     let family = best.and_then(|fit| fit.file.family());
-    let split = text.filter(|_| role != Role::Host).and_then(|text| os.user_split(family, text));
+    let split = text.filter(|_| role != Role::Host).and_then(|text| (os.user_split)(family, text));
     let is_kernels = |&frame: &FrameId| {
         split.map_or(binder.may_be_kernel(frame), |split| binder.address(frame) >= split)
     };
     let (mut in_kernel, in_user): (Vec<_>, Vec<_>) = rest.into_iter().partition(is_kernels);
     let user = Binding::unknown(machine, in_user, None).in_mode(split.map(|_| Mode::User));
 
-    let name = os.kernel_name().map_or_else(|| file_name(binder, machine, best), String::from);
+    let name = os.kernel_name.map_or_else(|| file_name(binder, machine, best), String::from);
     let mut kernel = Binding::new(machine, ObjectKind::Kernel, &name, core)
         .of(&name, observed.identity.build_id)
         .in_mode(Some(Mode::Kernel));
@@ -142,7 +140,7 @@ fn text_start(kernel: &Fit) -> Option<RuntimeAddress> {
 /// unless it moves itself, and the samples there must bear it out.
 fn boot_alias(kernel: &Fit, samples: &Samples) -> Option<(Range<RuntimeAddress>, Shift)> {
     let file = &kernel.file;
-    let mut segments = file.elf.as_ref().filter(|_| !file.os().has_kaslr())?.segments.iter();
+    let mut segments = file.elf.as_ref().filter(|_| !file.os().has_kaslr)?.segments.iter();
     let segment = segments.find(|it| it.is_code && (1..it.address.0).contains(&it.physical))?;
     let alias = RuntimeAddress(segment.physical)
         ..RuntimeAddress(segment.physical.saturating_add(segment.size));

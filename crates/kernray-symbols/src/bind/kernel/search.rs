@@ -8,13 +8,8 @@ use kernray_model::{ImageKind, MachineId, Outcome, Role, Shift};
 use crate::bind::guest::{self, Programs};
 use crate::bind::{Binder, target};
 use crate::file::Kind;
-use crate::fit::Identity;
-use crate::fit::choice::Choice;
-use crate::fit::image::Observed;
-use crate::fit::samples::Samples;
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::inventory::GivenFile;
-use crate::search::key::{Class, Key};
+use crate::fit::{Choice, Identity, Observed, Samples};
+use crate::search::{Candidate, Class, GivenFile, Key, Origin};
 
 /// Old versions of perf end the kernel's map at the first module or the top of memory.
 const LONGEST_KERNEL: u64 = 128 << 20;
@@ -35,7 +30,7 @@ impl<'a> KernelSearch<'a> {
         let (choice, kallsyms) = Default::default();
         let mut search = Self { binder, role, observed, choice, kallsyms };
         if let Some(image) = binder.index.kernel(machine).filter(|_| role == Role::Target) {
-            target::consider(binder, image, &observed, &mut search.choice);
+            target::consider(&observed, target::candidates(binder, image), &mut search.choice);
         }
         let given = finder.inventory.find(role, [Class::Image, Class::Unusable].map(Key::Class));
         let offered = given.into_iter().filter(|given| search.is_offered_as_kernel(given));
@@ -61,7 +56,7 @@ impl<'a> KernelSearch<'a> {
 
     /// False if there is none left to try, or no use in trying.
     pub fn try_another_kallsyms(&mut self) -> bool {
-        let has_modules = self.choice.best.as_ref().is_none_or(|fit| fit.file.os().has_modules());
+        let has_modules = self.choice.best.as_ref().is_none_or(|fit| fit.file.os().has_modules);
         let next = self.kallsyms.next().filter(|next| has_modules && !self.adds_nothing(next));
         next.map(|next| self.try_found(next)).is_some()
     }

@@ -7,7 +7,7 @@ use kernray_model::unwind::Memory;
 use kernray_model::{BuildId, LinkAddress, RuntimeAddress, Shift};
 
 use crate::CodeImage;
-use crate::fit::code::Similarity;
+use crate::fit::Similarity;
 use crate::os::Os;
 use crate::search::Placement;
 
@@ -18,7 +18,7 @@ pub struct GuestFile {
     pub code: Arc<CodeImage>,
     /// Where the user says that it lies.
     pub given_shift: Option<Shift>,
-    pub(super) os: &'static dyn Os,
+    pub(super) os: &'static Os,
     /// What it goes by in the cache, once it is there.
     pub(super) cached_as: Option<BuildId>,
     /// A list of symbols has none.
@@ -53,7 +53,7 @@ impl GuestFile {
 
     /// Where its first byte lies, as far as that is known before it runs.
     pub fn expected_start(&self) -> RuntimeAddress {
-        let start = self.code.first_loaded().filter(|_| !self.os.has_kaslr());
+        let start = self.code.first_loaded().filter(|_| !self.os.has_kaslr);
         self.given_shift.unwrap_or_default().apply(start.unwrap_or_default())
     }
 
@@ -74,14 +74,14 @@ impl GuestFile {
         if let Some(shift) = self.given_shift {
             return Vec::from_iter(self.holds(address, shift).then_some(shift));
         }
-        let step = self.os.load_step(self.code.arch().map(|arch| arch.family));
+        let step = (self.os.load_step)(self.code.arch().map(|arch| arch.family));
         let linked = self.text.iter().flat_map(|(start, bytes)| {
             let offsets = address.0.wrapping_sub(start.0) % step..bytes.len() as u64;
             offsets.step_by(step as usize).map(|offset| LinkAddress(start.0.wrapping_add(offset)))
         });
         // A kernel runs for a moment at its physical address, which is not where it stays.
         let is_lasting = |&linked: &LinkAddress| {
-            self.os.may_run_at(Shift::NONE.apply(linked)) == self.os.may_run_at(address)
+            (self.os.may_run_at)(Shift::NONE.apply(linked)) == (self.os.may_run_at)(address)
         };
         linked.filter(is_lasting).map(|linked| Shift::between(linked, address)).collect()
     }

@@ -16,7 +16,7 @@ use self::files::Certainty;
 pub use self::files::GuestFiles;
 use self::recognise::{Recogniser, Tolerance};
 use crate::CodeMap;
-use crate::os::UPPER_HALF;
+use crate::os::{PAGE, UPPER_HALF};
 
 /// One of the [`GuestFiles`], by its index, at a place.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,14 +75,13 @@ impl LiveBindings {
     pub fn new(files: GuestFiles) -> Self {
         let expected = files.kernel().filter(|kernel| match files.certainty {
             Certainty::Booted if kernel.code_len() == 0 => true,
-            Certainty::Booted => !kernel.os.has_kaslr() || kernel.given_shift.is_some(),
+            Certainty::Booted => !kernel.os.has_kaslr || kernel.given_shift.is_some(),
             certainty => certainty == Certainty::Stated,
         });
         let expected =
             expected.map(|it| Loaded { file: 0, shift: it.given_shift.unwrap_or_default() });
-        let space_mask = files
-            .kernel()
-            .map_or(!0, |it| it.os.space_mask(&|name| it.code.address_of(name).is_some()));
+        let isolates =
+            files.kernel().and_then(|it| it.code.address_of(it.os.isolation_symbol?)).is_some();
         let mut live = Self {
             files,
             changes: Vec::new(),
@@ -94,7 +93,7 @@ impl LiveBindings {
             kernel_level: None,
             booted_cpus: FxHashSet::default(),
             may_have_moved: true,
-            space_mask,
+            space_mask: if isolates { !PAGE } else { !0 },
         };
         live.update_maps();
         live
@@ -161,7 +160,7 @@ impl LiveBindings {
             self.booted_cpus.insert(index);
             return Mode::Kernel;
         }
-        if self.files.kernel().is_some_and(|kernel| kernel.os.is_reset(address)) {
+        if self.files.kernel().is_some_and(|kernel| (kernel.os.is_reset)(address)) {
             self.booted_cpus.remove(&index);
         }
         // With nothing else to go by, the kernel is the least privileged of the privileged code.
@@ -207,7 +206,7 @@ impl LiveBindings {
             || matches!(self.files.certainty, Certainty::Presumed | Certainty::NoKernel);
         let is_new = !self.privileged.contains(&found);
 
-        if file.os.has_kaslr() && is_new && self.found_kernel.is_some() {
+        if file.os.has_kaslr && is_new && self.found_kernel.is_some() {
             // A new place means a new boot, unless just one page was mapped or copied there.
             if !file.is_all_at(address, found.shift, memory) {
                 self.may_have_moved = true;

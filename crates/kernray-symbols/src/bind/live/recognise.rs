@@ -11,8 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Loaded;
 use super::file::{Excerpt, GuestFile};
-use crate::fit::Verdict;
-use crate::fit::code::{self, Similarity};
+use crate::fit::{Similarity, Verdict, code};
 use crate::os::PAGE;
 
 /// How much is compared to confirm a place. Finding one takes a page.
@@ -125,7 +124,7 @@ impl GuestFile {
         shift: Shift,
         memory: &mut dyn Memory,
     ) -> bool {
-        self.os.patches_itself()
+        self.os.patches_itself
             || Verdict::of(code::check(self.code.file(), self.survey(address, shift, memory).sum()))
                 .is_ok()
     }

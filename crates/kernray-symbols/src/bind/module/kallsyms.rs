@@ -3,11 +3,10 @@
 use kernray_model::{LinkAddress, Reason, RuntimeAddress, Shift};
 
 use super::Module;
-use crate::fit::image::Fit;
-use crate::fit::{Evidence, Verdict};
+use crate::fit::{Evidence, Fit, Verdict};
 use crate::os::PAGE;
 use crate::rejection::{Rejection, reject};
-use crate::search::candidate::Origin;
+use crate::search::Origin;
 
 /// A kallsyms whose kernel is the recorded one.
 #[derive(Clone)]

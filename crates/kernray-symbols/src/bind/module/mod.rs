@@ -19,12 +19,8 @@ pub use self::own_file::ModuleSearch;
 use super::debug_file::Part;
 use super::{Binder, Binding, BoundFile, Layout, Symbols};
 use crate::file::{Kind, SymbolFile};
-use crate::fit::Verdict;
-use crate::fit::image::Fit;
-use crate::search::candidate::Origin;
-use crate::search::inventory::GivenFile;
-use crate::search::key::{Class, Key};
-use crate::search::{Placement, Scope};
+use crate::fit::{Fit, Verdict};
+use crate::search::{Class, GivenFile, Key, Origin, Placement, Scope};
 
 /// One loading of a module.
 #[derive(Clone)]

@@ -9,11 +9,9 @@ use super::{Kallsyms, Module, layout};
 use crate::bind::debug_file::{self, Part};
 use crate::bind::{Binder, Binding, BoundFile, Layout, kernel};
 use crate::file::SymbolFile;
-use crate::fit::samples::Coverage;
-use crate::fit::{Evidence, Identity, Strength, Subject, Verdict};
+use crate::fit::{Coverage, Evidence, Identity, Strength, Subject, Verdict};
 use crate::rejection::Rejection;
-use crate::search::candidate::{Candidate, Origin};
-use crate::search::key::{Class, Key};
+use crate::search::{Candidate, Class, Key, Origin};
 
 pub struct ModuleSearch {
     pub(super) machine: MachineId,
