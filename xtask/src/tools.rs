@@ -15,6 +15,8 @@ pub const FOR_TESTS: &[Tool] = &[
     ("cc", &["gcc"]),
     ("objcopy", &["binutils"]),
     ("clang", &["clang"]),
+    ("arm-none-eabi-gcc", &["gcc-arm-none-eabi"]),
+    ("riscv64-linux-gnu-gcc", &["gcc-riscv64-linux-gnu"]),
     ("ld.lld", &["lld"]),
     ("llvm-objcopy", &["llvm"]),
     ("gdb-multiarch", &["gdb-multiarch"]),

@@ -1,9 +1,9 @@
 /*
  * kernray's probe for kernels and firmware in C or C++. docs/probe.md is the guide.
  *
- * It needs GCC or Clang, and no library. Include it anywhere. In one file, first define
- * KERNRAY_IMPLEMENTATION and whichever of the settings below apply. Define KERNRAY_OFF for every
- * file to compile the probe out. Names that start with kr_ or KR_ are private.
+ * It needs GCC or Clang with -ffreestanding, and no library. Include it anywhere. In one file,
+ * first define KERNRAY_IMPLEMENTATION and whichever of the settings below apply. Define KERNRAY_OFF
+ * for every file to compile the probe out. Names that start with kr_ or KR_ are private.
  *
  * Setting               Default  Meaning
  * KERNRAY_CPUS          1        How many CPUs are recorded
@@ -38,6 +38,10 @@
 
 #if defined(__i386__) || defined(__x86_64__)
 #define KR_X86
+#elif defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define KR_CORTEX_M
+#elif defined(__riscv) && !defined(__riscv_32e) && (defined(__riscv_zicsr) || defined(__clang__))
+#define KR_SBI
 #endif
 
 #define KR_PLAIN __attribute__((no_instrument_function))
@@ -149,6 +153,15 @@ KR_API size_t kernray_debugcon(void *unused, const uint8_t *bytes, size_t count)
 #endif
 KR_API size_t kernray_pl011(void *address, const uint8_t *bytes, size_t count) KR_OFF(return count)
 
+/* A memory-mapped 16550, as the context of the sink below. */
+struct kernray_uart {
+    uintptr_t address;
+    bool wide; /* Its registers have 4 bytes each, instead of 1. */
+    bool fifo; /* Its FIFO is switched on, so it can take 16 bytes at a time. */
+};
+
+KR_API size_t kernray_uart16550_mmio(void *uart, const uint8_t *bytes, size_t count) KR_OFF(return count)
+
 /* Announcing. These work before the start too, and return false if the ring had no room. */
 
 enum kernray_image_kind { KERNRAY_IMAGE_KERNEL, KERNRAY_IMAGE_MODULE, KERNRAY_IMAGE_PROGRAM };
@@ -233,15 +246,78 @@ struct kernray_profile {
 KR_API void kernray_tally(struct kernray_profile *profile) KR_OFF()
 KR_API void kernray_print_profile(const struct kernray_profile *profile, void (*put)(char)) KR_OFF()
 
-#ifdef KR_X86
-/* Triggers. Both raise an NMI, and are for ring 0. After a stop, one NMI may still be on its way. */
+/* Triggers. After a stop, one interrupt may still be on its way. */
 
-/* Takes over the interval timer, to raise an NMI on all CPUs about `hz` times a second, from 19 on.
- * The I/O APIC (physical address 0xfec00000) is mapped at `io_apic`. Nothing needs acknowledging. */
+#ifdef KR_X86
+/* Takes over the interval timer (the PIT), to raise an NMI about `hz` times a second, clamped to
+ * between 19 and 20,000. The I/O APIC (physical address 0xfec00000) is mapped at `io_apic`. Nothing
+ * needs acknowledging. If the PIT does not count, the stream carries a warning.
+ *
+ * The NMI goes to this CPU, and to those that join. If KERNRAY_CPUS is above 1 and none has joined
+ * yet, it is broadcast instead. That resets a PC with a CPU that the kernel has not started. */
 KR_API struct kernray_sampling kernray_timer_nmi_start(uint32_t hz, uintptr_t io_apic)
     KR_OFF(return kernray_sampling_none())
 KR_API void kernray_timer_nmi_stop(uintptr_t io_apic) KR_OFF()
 
+/* Asks for the NMI on this CPU. The CPU that starts the timer joins before that; the others may
+ * join at any time. The local APIC is enabled and, unless it is in x2APIC mode, stays mapped at
+ * `apic` on every CPU. Returns false if the APIC id is above 254. */
+KR_API bool kernray_timer_nmi_join(uintptr_t apic) KR_OFF(return true)
+
+/* Call it in the NMI, on every CPU. The I/O APIC reaches only the CPU that started the timer; there,
+ * this passes the NMI on to the others that have joined. */
+KR_API void kernray_timer_nmi_relay(void) KR_OFF()
+#endif
+
+#ifdef KR_CORTEX_M
+/* Takes over SysTick, to raise its exception every `period` cycles, clamped to between 2,000 and
+ * 2^24. Its priority is left alone: it samples only handlers of a lower one. */
+KR_API struct kernray_sampling kernray_systick_start(uint32_t period) KR_OFF(return kernray_sampling_none())
+KR_API void kernray_systick_stop(void) KR_OFF()
+
+/* Defines `name` for the vector table. It calls `void handler(struct kernray_sample *)` with the
+ * interrupted code's address and registers. That sets `stack_end`, and records the sample. */
+#define KERNRAY_EXCEPTION_HANDLER(name, handler) \
+    KR_EXTERN KR_PLAIN __attribute__((used)) void kr_handle_##name(const struct kr_exception *); \
+    void kr_handle_##name(const struct kr_exception *kr_entry) \
+    { \
+        struct kernray_sample kr_sample; \
+        kr_fill_sample(&kr_sample, kr_entry); \
+        handler(&kr_sample); \
+    } \
+    KR_EXTERN KR_PLAIN __attribute__((naked)) void name(void); \
+    void name(void) \
+    { \
+        /* Bit 2 of EXC_RETURN tells which stack the frame is on. */ \
+        __asm__(".syntax unified\n mov r2, lr\n mrs r0, msp\n lsls r1, r2, #29\n bpl 1f\n mrs r0, psp\n" \
+                "1: mov r1, r7\n push {r0, r1, r2, lr}\n mov r0, sp\n bl kr_handle_" #name "\n" \
+                "pop {r0, r1, r2, pc}"); \
+    }
+#ifdef __cplusplus
+#define KR_EXTERN extern "C"
+#else
+#define KR_EXTERN extern
+#endif
+
+struct kr_exception {
+    const uintptr_t *frame; /* Where the CPU pushed r0 to r3, r12, lr, pc and xPSR. */
+    uintptr_t r7, exception_return;
+};
+
+/* Field by field, since an initializer may become a call of memset. */
+KR_INLINE void kr_fill_sample(struct kernray_sample *sample, const struct kr_exception *entry)
+{
+    bool has_floats = !(entry->exception_return & 1 << 4), is_padded = entry->frame[7] & 1 << 9;
+    sample->address = entry->frame[6];
+    sample->frame_pointer = entry->r7;
+    sample->link = entry->frame[5];
+    sample->stack_start = (uintptr_t)(entry->frame + (has_floats ? 26 : 8) + is_padded);
+    sample->stack_end = sample->stack_start;
+    sample->copy = sample->user = sample->idle = sample->interrupts_off = false;
+}
+#endif
+
+#if defined(KR_X86) || defined(KR_SBI)
 enum kernray_event {
     KERNRAY_EVENT_CYCLES,
     KERNRAY_EVENT_INSTRUCTIONS,
@@ -250,32 +326,52 @@ enum kernray_event {
     KERNRAY_EVENT_RAW
 };
 
-enum kernray_status { KERNRAY_OK, KERNRAY_NO_COUNTERS, KERNRAY_NO_SUCH_EVENT, KERNRAY_IN_USE };
-
-/* A performance counter of Intel or AMD, shared by all CPUs that start it.
- * This has been tested against a model of the registers, and never on hardware. */
-struct kernray_counter {
-    enum kernray_event event;
-    /* Counter 0 raises an NMI after so many events, below 2^31. With 0, counter 1 only counts. */
-    uint32_t period;
-    uint64_t raw; /* For KERNRAY_EVENT_RAW: the event's number, as in perf's rNNN. */
-    const struct kr_layout *kr_layout;
-    uintptr_t kr_apic;
+enum kernray_status {
+    KERNRAY_OK,
+    KERNRAY_NO_COUNTERS,
+    KERNRAY_NO_SUCH_EVENT,
+    KERNRAY_IN_USE,
+    KERNRAY_PERIOD_TOO_SHORT /* Below 2,000 cycles or instructions, or 32 of any other event. */
 };
 
+/* A performance counter, shared by all CPUs that start it.
+ *
+ * On x86 it is for ring 0. Counter 0 samples, by NMI, and counter 1 only counts. This has been
+ * tested against a model of the registers, and never on hardware.
+ * On RISC-V it is for supervisor mode under the SBI. Sampling needs Sscofpmf, and has cause 13. */
+struct kernray_counter {
+    enum kernray_event event;
+    uint32_t period; /* It interrupts after so many events, below 2^31. With 0, it only counts. */
+    uint64_t raw;    /* For KERNRAY_EVENT_RAW: the event's number, as in perf's rNNN. */
+#ifdef KR_X86
+    const struct kr_layout *kr_layout;
+    uintptr_t kr_apic;
+    bool take_over; /* Start even if it is running, as firmware or an earlier boot may leave it. */
+#else
+    /* One more than the SBI's index; the n of its hpmcounterN; whether it needs stopping. */
+    uintptr_t kr_index, kr_number, kr_is_ours;
+#endif
+};
+
+#ifdef KR_X86
 /* Starts it on this CPU. For sampling, the local APIC is enabled and, unless it is in x2APIC mode,
  * mapped at `apic`. */
 KR_API enum kernray_status kernray_counter_start(struct kernray_counter *counter, uintptr_t apic)
     KR_OFF(return KERNRAY_NO_COUNTERS)
+#else
+/* Starts it on this hart, and for sampling enables its interrupt in `sie`. */
+KR_API enum kernray_status kernray_counter_start(struct kernray_counter *counter)
+    KR_OFF(return KERNRAY_NO_COUNTERS)
+#endif
 
 /* For kernray_start. */
 KR_API struct kernray_sampling kernray_counter_sampling(const struct kernray_counter *counter)
     KR_OFF(return kernray_sampling_none())
 
-/* Call it in the NMI. If this counter raised it, this starts the next period and says so. */
+/* Call it in the interrupt. If this counter raised it, this starts the next period and says so. */
 KR_API bool kernray_counter_acknowledge(const struct kernray_counter *counter) KR_OFF(return false)
 
-/* This CPU's count, of which at least the low 40 bits are valid. */
+/* This CPU's count, of which at least the low 40 bits are valid on x86, and 32 on RISC-V. */
 KR_API uint64_t kernray_counter_read(const struct kernray_counter *counter) KR_OFF(return 0)
 KR_API void kernray_counter_stop(const struct kernray_counter *counter) KR_OFF()
 #endif
@@ -364,6 +460,12 @@ extern "C" {
 #define KR_WORD sizeof(uintptr_t)
 #define KR_COUNT(array) (sizeof(array) / sizeof *(array))
 #define KR_MIN(a, b) ((a) < (b) ? (a) : (b))
+
+/* In functions of their own, where none of our local variables can shadow a name of the kernel's. */
+KR_INLINE size_t kr_cpu_number(void) { return (size_t)(KERNRAY_CPU()); }
+KR_INLINE uintptr_t kr_task(void) { return (uintptr_t)(KERNRAY_TASK()); }
+KR_INLINE uintptr_t kr_space(void) { return (uintptr_t)(KERNRAY_SPACE()); }
+KR_INLINE uint64_t kr_clock(void) { return (uint64_t)(KERNRAY_NOW()); }
 
 /* ---- Atomic words ---- */
 
@@ -506,7 +608,7 @@ KR_STATIC bool kr_front(struct kr_cpu *cpu, size_t n, struct kr_record *record)
 
 /* ---- Frames, as docs/stream.md specifies them ---- */
 
-enum { KR_HEADER, KR_SAMPLE, KR_LOSS, KR_LOAD_RECORD, KR_UNLOAD, KR_TASK, KR_REGION, KR_SPAN_RECORD, KR_CALL };
+enum { KR_HEADER, KR_SAMPLE, KR_LOSS, KR_LOAD_RECORD, KR_UNLOAD, KR_TASK, KR_REGION, KR_SPAN_RECORD, KR_CALL, KR_NOTE };
 enum { KR_NOT_WALKED, KR_COMPLETE, KR_TOO_DEEP, KR_UNREADABLE, KR_BAD_FRAME, KR_COPIED = 6 };
 enum { KR_CLOCK_BITS = 28, KR_LONGEST_NAME = 128, KR_LONGEST_ID = 32, KR_LONGEST_FRAME = 832 };
 
@@ -612,6 +714,9 @@ static struct kr_probe {
     /* 0 while stopped. Otherwise KR_RUNNING, plus the low bits of the clock that are left out. */
     uintptr_t state;
     uintptr_t is_closing, announcing_cpu, dropped_calls;
+#ifdef KR_X86
+    const char *warning; /* Sent after each header. */
+#endif
     /* Whoever sets this may read the rings, and owns all that follows. */
     uintptr_t is_taken;
     bool is_begun, is_header_due;
@@ -634,13 +739,13 @@ KR_INLINE bool kr_now(uintptr_t *time)
 {
     uintptr_t state = KR_LOAD(&kr_probe.state, RELAXED);
     if (state)
-        *time = (uintptr_t)((uint64_t)(KERNRAY_NOW()) >> (state & 63));
+        *time = (uintptr_t)(kr_clock() >> (state & 63));
     return state != 0;
 }
 
 KR_INLINE struct kr_cpu *kr_this_cpu(void)
 {
-    size_t cpu = (size_t)(KERNRAY_CPU());
+    size_t cpu = kr_cpu_number();
     return cpu < KERNRAY_CPUS ? (struct kr_cpu *)&kr_cpus[cpu] : NULL;
 }
 
@@ -742,8 +847,8 @@ void kernray_record(const struct kernray_sample *sample)
         return;
     uintptr_t *rest = claim.body + KR_FIXED;
     claim.body[0] = time;
-    claim.body[1] = (uintptr_t)(KERNRAY_TASK());
-    claim.body[2] = (uintptr_t)(KERNRAY_SPACE());
+    claim.body[1] = kr_task();
+    claim.body[2] = kr_space();
     claim.body[3] = sample->address;
     if (sample->copy) {
         rest[0] = start;
@@ -852,7 +957,7 @@ KR_STATIC bool kr_post(uint32_t kind, const struct kernray_image *image, uintptr
 {
     struct kr_news news = {kind, false, 0, task, process, name, image};
     /* What KERNRAY_ANNOUNCE says has been so for some time. */
-    bool is_repeated = KR_LOAD(&kr_probe.announcing_cpu, RELAXED) == (uintptr_t)(KERNRAY_CPU()) + 1;
+    bool is_repeated = KR_LOAD(&kr_probe.announcing_cpu, RELAXED) == kr_cpu_number() + 1;
     news.has_time = kr_now(&news.time) && (kind == KR_UNLOAD || !is_repeated);
     size_t words = (kr_encode_news(&news, NULL) + KR_WORD - 1) / KR_WORD;
     struct kr_cpu *cpu = kr_this_cpu();
@@ -941,7 +1046,7 @@ KR_INLINE void kr_end(const struct kernray_span *span, size_t n)
     claim.body[0] = (uintptr_t)kr_encode_span;
     claim.body[1] = (uintptr_t)span->kr_name;
     claim.body[3] = span->kr_time;
-    claim.body[4] = (uintptr_t)(KERNRAY_TASK());
+    claim.body[4] = kr_task();
     claim.body[5] = span->kr_nesting;
     claim.body[6] = nesting;
     claim.body[7] = (uintptr_t)length;
@@ -963,7 +1068,7 @@ __attribute__((noinline)) void kernray_span_end(struct kernray_span *span)
 
 KR_STATIC __attribute__((noinline)) void kr_begin_trial(struct kernray_span *span, struct kr_cpu *cpu)
 {
-    span->kr_time = (uintptr_t)(KERNRAY_NOW());
+    span->kr_time = (uintptr_t)kr_clock();
     kr_begin(span, cpu, "");
 }
 
@@ -1161,6 +1266,15 @@ KR_STATIC void kr_encode_header(struct kr_probe *probe)
     kr_bits(frame, probe->sampling.kr_maskable ? 2 : 0, 2);
     kr_text(frame, events[probe->sampling.kr_event]);
     kr_close(frame);
+#ifdef KR_X86
+    const char *warning = KR_LOAD(&probe->warning, RELAXED);
+    if (warning) {
+        kr_open(frame, KR_NOTE);
+        kr_number(frame, 1);
+        kr_text(frame, warning);
+        kr_close(frame);
+    }
+#endif
 
     probe->headers += probe->headers != UINT32_MAX;
     if (!kr_now(&probe->header_time))
@@ -1172,7 +1286,7 @@ KR_STATIC void kr_encode_header(struct kr_probe *probe)
     if (!probe->calls_due)
         probe->calls_due = KERNRAY_CALLS;
 
-    KR_STORE(&probe->announcing_cpu, (uintptr_t)(KERNRAY_CPU()) + 1, RELAXED);
+    KR_STORE(&probe->announcing_cpu, kr_cpu_number() + 1, RELAXED);
     KERNRAY_ANNOUNCE();
     KR_STORE(&probe->announcing_cpu, 0, RELAXED);
 }
@@ -1288,6 +1402,24 @@ size_t kernray_pl011(void *address, const uint8_t *bytes, size_t count)
         return 0;
     *uart = *bytes;
     return 1;
+}
+
+enum { KR_LINE_STATUS = 5, KR_HAS_ROOM = 1 << 5, KR_FIFO_BYTES = 16 };
+
+size_t kernray_uart16550_mmio(void *context, const uint8_t *bytes, size_t count)
+{
+    const struct kernray_uart *uart = (const struct kernray_uart *)context;
+    volatile uint8_t *narrow = (volatile uint8_t *)uart->address;
+    volatile uint32_t *wide = (volatile uint32_t *)uart->address;
+    if (!((uart->wide ? wide[KR_LINE_STATUS] : narrow[KR_LINE_STATUS]) & KR_HAS_ROOM))
+        return 0;
+    count = KR_MIN(count, uart->fifo ? (size_t)KR_FIFO_BYTES : 1);
+    for (size_t i = 0; i < count; i++)
+        if (uart->wide)
+            *wide = bytes[i];
+        else
+            *narrow = bytes[i];
+    return count;
 }
 
 /* ---- Names ---- */
@@ -1483,8 +1615,44 @@ void kernray_print_profile(const struct kernray_profile *profile, void (*put)(ch
     kr_print_line(put, samples, profile->kr_unlisted, profile->kr_unlisted, "[no room for more functions]");
 }
 
+/* ---- Periods ---- */
+
+/* The handler itself takes hundreds of cycles, which count towards the next period. Some Intel
+ * cores mishandle an overflow after fewer events. */
+enum { KR_MIN_CYCLES = 2000, KR_MIN_EVENTS = 32 };
+
+#if defined(KR_X86) || defined(KR_SBI)
+KR_INLINE uint32_t kr_period(const struct kernray_counter *counter)
+{
+    return KR_MIN(counter->period, 0x7fffffffu);
+}
+
+KR_INLINE bool kr_would_livelock(const struct kernray_counter *counter)
+{
+    uint32_t min = counter->event <= KERNRAY_EVENT_INSTRUCTIONS ? KR_MIN_CYCLES : KR_MIN_EVENTS;
+    return counter->period && counter->period < min;
+}
+
+struct kernray_sampling kernray_counter_sampling(const struct kernray_counter *counter)
+{
+    int unit = counter->event == KERNRAY_EVENT_CYCLES         ? KERNRAY_UNIT_CYCLES
+               : counter->event == KERNRAY_EVENT_INSTRUCTIONS ? KERNRAY_UNIT_INSTRUCTIONS
+                                                              : KERNRAY_UNIT_EVENTS;
+    struct kernray_sampling sampling = kr_sampling(KR_COUNTER, unit, kr_period(counter), false);
+    sampling.kr_event = (uint8_t)(KR_MIN(counter->event, KERNRAY_EVENT_RAW) + 1);
+    return sampling;
+}
+#endif
+
 #ifdef KR_X86
-/* ---- The PC's ports and timer ---- */
+/* ---- The PC's ports ---- */
+
+KR_INLINE uint8_t kr_in(uintptr_t port)
+{
+    uint8_t value;
+    __asm__ volatile("inb %1, %0" : "=a"(value) : "d"((uint16_t)port));
+    return value;
+}
 
 KR_INLINE void kr_out(uintptr_t port, uint32_t value)
 {
@@ -1500,10 +1668,8 @@ KR_STATIC size_t kr_send(uintptr_t port, const uint8_t *bytes, size_t count)
 
 size_t kernray_uart16550_fifo(void *port, const uint8_t *bytes, size_t count)
 {
-    enum { LINE_STATUS = 5, HAS_ROOM = 1 << 5 };
-    uint8_t status;
-    __asm__ volatile("inb %1, %0" : "=a"(status) : "d"((uint16_t)((uintptr_t)port + LINE_STATUS)));
-    return status & HAS_ROOM ? kr_send((uintptr_t)port, bytes, KR_MIN(count, 16)) : 0;
+    bool has_room = kr_in((uintptr_t)port + KR_LINE_STATUS) & KR_HAS_ROOM;
+    return has_room ? kr_send((uintptr_t)port, bytes, KR_MIN(count, (size_t)KR_FIFO_BYTES)) : 0;
 }
 
 size_t kernray_uart16550(void *port, const uint8_t *bytes, size_t count)
@@ -1517,34 +1683,7 @@ size_t kernray_debugcon(void *unused, const uint8_t *bytes, size_t count)
     return kr_send(0xe9, bytes, count);
 }
 
-/* In an entry of either APIC. A PC has its timer at pin 2 of the I/O APIC. */
-enum { KR_AS_NMI = 4 << 8, KR_MASKED = 1 << 16, KR_TIMER_ENTRY = 0x10 + 2 * 2 };
-
-KR_STATIC void kr_write_io_apic(uintptr_t io_apic, uint32_t index, uint32_t value)
-{
-    *(volatile uint32_t *)io_apic = index;
-    *(volatile uint32_t *)(io_apic + 0x10) = value;
-}
-
-struct kernray_sampling kernray_timer_nmi_start(uint32_t hz, uintptr_t io_apic)
-{
-    enum { PIT_HZ = 1193182, PIT_COUNT = 0x40, PIT_MODE = 0x43, PERIODIC = 0x34 };
-    uint32_t divisor = hz < 19 ? 0xffff : hz > PIT_HZ / 2 ? 2 : PIT_HZ / hz;
-    kr_out(PIT_MODE, PERIODIC);
-    kr_out(PIT_COUNT, divisor);
-    kr_out(PIT_COUNT, divisor >> 8);
-    kr_write_io_apic(io_apic, KR_TIMER_ENTRY + 1, 0xffu << 24); /* To all CPUs. */
-    kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI);
-    /* A tick lasts 838.095 ns. */
-    return kr_sampling(KR_TIMER_NMI, KR_NANOSECONDS, divisor * 838 + divisor * 95 / 1000, false);
-}
-
-void kernray_timer_nmi_stop(uintptr_t io_apic)
-{
-    kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI | KR_MASKED);
-}
-
-/* ---- Intel's architectural performance counters, and AMD's core counters ---- */
+/* ---- The processor, and its local APIC. An `apic` is its address, or 0 in x2APIC mode. ---- */
 
 /* Tests put a model of the processor in the place of these four. */
 #ifndef KR_MODEL
@@ -1571,6 +1710,139 @@ KR_INLINE void kr_write_memory(uintptr_t address, uint32_t value)
 }
 #endif
 
+KR_STATIC uint32_t kr_leaf(uint32_t leaf, int index)
+{
+    uint32_t out[4];
+    kr_cpuid(leaf, out);
+    return out[index];
+}
+
+/* In an interrupt command, a local vector table entry or an I/O APIC redirection entry. */
+enum { KR_AS_NMI = 4 << 8, KR_MASKED = 1 << 16 };
+
+KR_STATIC uintptr_t kr_local_apic(uintptr_t address)
+{
+    enum { APIC_BASE = 0x1b, IS_X2APIC = 1 << 10 };
+    return kr_read_msr(APIC_BASE) & IS_X2APIC ? 0 : address;
+}
+
+KR_STATIC uint32_t kr_apic_id(uintptr_t apic)
+{
+    return apic ? *(volatile uint32_t *)(apic + 0x20) >> 24 : (uint32_t)kr_read_msr(0x802);
+}
+
+KR_STATIC void kr_send_nmi(uintptr_t apic, uint32_t id)
+{
+    enum { SEND_PENDING = 1 << 12, ASSERT = 1 << 14, NMI = (int)KR_AS_NMI | ASSERT };
+    if (!apic) {
+        kr_write_msr(0x830, (uint64_t)id << 32 | NMI);
+        return;
+    }
+    volatile uint32_t *command = (volatile uint32_t *)(apic + 0x300), *destination = command + 4;
+    /* This may have interrupted the kernel between the two writes of an IPI of its own. */
+    uint32_t saved = *destination;
+    while (*command & SEND_PENDING)
+        continue;
+    *destination = id << 24;
+    *command = NMI;
+    while (*command & SEND_PENDING)
+        continue;
+    *destination = saved;
+}
+
+/* ---- The PIT, which a PC has at pin 2 of the I/O APIC ---- */
+
+enum { KR_PIT_COUNT = 0x40, KR_PIT_MODE = 0x43, KR_TIMER_ENTRY = 0x10 + 2 * 2, KR_BROADCAST = 0xff };
+
+static struct {
+    uint32_t destination; /* The APIC id that the I/O APIC sends to. */
+    uint32_t joined[8];   /* A bitmap of APIC ids. */
+    uintptr_t apic;
+} kr_timer;
+
+KR_STATIC void kr_write_io_apic(uintptr_t io_apic, uint32_t index, uint32_t value)
+{
+    *(volatile uint32_t *)io_apic = index;
+    *(volatile uint32_t *)(io_apic + 0x10) = value;
+}
+
+KR_STATIC bool kr_has_any_joined(void)
+{
+    uint32_t any = 0;
+    for (size_t i = 0; i < KR_COUNT(kr_timer.joined); i++)
+        any |= KR_LOAD(&kr_timer.joined[i], ACQUIRE);
+    return any != 0;
+}
+
+KR_STATIC int kr_pit_count(void)
+{
+    enum { LATCH_COUNT = 0 };
+    kr_out(KR_PIT_MODE, LATCH_COUNT);
+    int low = kr_in(KR_PIT_COUNT);
+    return kr_in(KR_PIT_COUNT) << 8 | low;
+}
+
+/* A poll takes about a tick on hardware, but an emulator may fit a hundred into one. */
+KR_STATIC bool kr_is_pit_counting(void)
+{
+    for (int first = kr_pit_count(), polls = 0; polls < 10000; polls++)
+        if (kr_pit_count() != first)
+            return true;
+    return false;
+}
+
+struct kernray_sampling kernray_timer_nmi_start(uint32_t hz, uintptr_t io_apic)
+{
+    /* Much faster than 20 kHz, and the NMI handler would livelock the CPU. */
+    enum { PIT_HZ = 1193182, MIN_DIVISOR = 60, PERIODIC = 0x34 };
+    static const char dead[] = "the PIT is not counting, so the timer raises no NMI; "
+                               "turn off 8254 clock gating in the firmware, or use a performance counter";
+    uint32_t divisor = hz < 19 ? 0xffff : PIT_HZ / KR_MIN(hz, (uint32_t)PIT_HZ / MIN_DIVISOR);
+    kr_out(KR_PIT_MODE, PERIODIC);
+    kr_out(KR_PIT_COUNT, divisor);
+    kr_out(KR_PIT_COUNT, divisor >> 8);
+    KR_STORE(&kr_probe.warning, kr_is_pit_counting() ? NULL : &dead[0], RELAXED);
+    /* Nothing else reaches the other CPUs of a kernel that does not call kernray_timer_nmi_join. */
+    bool is_broadcast = KERNRAY_CPUS > 1 && !kr_has_any_joined();
+    uint32_t destination = is_broadcast ? (uint32_t)KR_BROADCAST : kr_leaf(1, 1) >> 24;
+    KR_STORE(&kr_timer.destination, destination, RELAXED);
+    kr_write_io_apic(io_apic, KR_TIMER_ENTRY + 1, destination << 24);
+    kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI);
+    /* A tick lasts 838.095 ns. */
+    return kr_sampling(KR_TIMER_NMI, KR_NANOSECONDS, divisor * 838 + divisor * 95 / 1000, false);
+}
+
+bool kernray_timer_nmi_join(uintptr_t apic)
+{
+    apic = kr_local_apic(apic);
+    uint32_t id = kr_apic_id(apic);
+    if (id >= KR_BROADCAST)
+        return false;
+    KR_STORE(&kr_timer.apic, apic, RELAXED);
+    __atomic_fetch_or(&kr_timer.joined[id / 32], 1u << id % 32, __ATOMIC_RELEASE);
+    return true;
+}
+
+void kernray_timer_nmi_relay(void)
+{
+    uint32_t first = KR_LOAD(&kr_timer.destination, RELAXED);
+    if (first == KR_BROADCAST || !kr_has_any_joined())
+        return;
+    uintptr_t apic = KR_LOAD(&kr_timer.apic, RELAXED);
+    if (kr_apic_id(apic) != first)
+        return;
+    for (uint32_t id = 0; id < KR_BROADCAST; id++)
+        if (id != first && KR_LOAD(&kr_timer.joined[id / 32], RELAXED) >> id % 32 & 1)
+            kr_send_nmi(apic, id);
+}
+
+void kernray_timer_nmi_stop(uintptr_t io_apic)
+{
+    kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI | KR_MASKED);
+}
+
+/* ---- Intel's architectural performance counters, Zhaoxin's variant, and AMD's core counters ---- */
+
 /* The bits of an event-select register, and those that a raw event may set. */
 #define KR_USER_AND_KERNEL (3ULL << 16)
 #define KR_INTERRUPT (1ULL << 20)
@@ -1589,30 +1861,42 @@ static const struct kr_layout kr_layouts[] = {
     {0xc0010000, 0xc0010004, 1, 0, 0, 0xffffffffffff},
     {0xc0010200, 0xc0010201, 2, 0, 0, 0xffffffffffff},
     {0xc0010200, 0xc0010201, 2, 0xc0000301, 0xc0000302, 0xffffffffffff},
+    {0x186, 0xc1, 1, 0x38f, 0x390, 0xffffffffffff},
 };
 
-KR_STATIC uint32_t kr_leaf(uint32_t leaf, int index)
-{
-    uint32_t out[4];
-    kr_cpuid(leaf, out);
-    return out[index];
-}
-
-KR_STATIC enum kernray_status kr_identify_intel(const struct kernray_counter *counter, int *kind, uint64_t *code)
+/* These three give the processor's index in kr_layouts, and replace a raw code by that of the event. */
+KR_STATIC enum kernray_status kr_identify_intel(enum kernray_event event, int *kind, uint64_t *code)
 {
     static const uint16_t codes[] = {0x003c, 0x00c0, 0x412e, 0x00c5}, numbers[] = {0, 1, 4, 6};
-    uint32_t about = kr_leaf(0, 0) >= 0xa ? kr_leaf(0xa, 0) : 0;
-    if (!(about & 0xff) || (about >> 8 & 0xff) < 2 || (about >> 16 & 0xff) < 40)
+    uint32_t eax = kr_leaf(0, 0) >= 0xa ? kr_leaf(0xa, 0) : 0;
+    uint32_t version = eax & 0xff, counters = eax >> 8 & 0xff, bits = eax >> 16 & 0xff, events = eax >> 24;
+    if (!version || counters < 2 || bits < 40)
         return KERNRAY_NO_COUNTERS;
-    *kind = (about & 0xff) >= 2;
-    if (counter->event >= KERNRAY_EVENT_RAW)
+    *kind = version >= 2;
+    if (event >= KERNRAY_EVENT_RAW)
         return *code & ~KR_RAW_BITS ? KERNRAY_NO_SUCH_EVENT : KERNRAY_OK;
-    uint32_t number = numbers[counter->event];
-    *code = codes[counter->event];
-    return number < about >> 24 && !(kr_leaf(0xa, 1) >> number & 1) ? KERNRAY_OK : KERNRAY_NO_SUCH_EVENT;
+    *code = codes[event];
+    return numbers[event] < events && !(kr_leaf(0xa, 1) >> numbers[event] & 1) ? KERNRAY_OK : KERNRAY_NO_SUCH_EVENT;
 }
 
-KR_STATIC enum kernray_status kr_identify_amd(const struct kernray_counter *counter, int *kind, uint64_t *code)
+/* Its registers are Intel's, but counts are loaded at full width, and the event codes are its own. */
+KR_STATIC enum kernray_status kr_identify_zhaoxin(enum kernray_event event, int *kind, uint64_t *code)
+{
+    enum { FAMILY_AND_MODEL = 0xf0ff0, ZXD = 0x107b0, ZXE = 0x307b0 };
+    static const uint16_t codes[] = {0x0082, 0x00c0, 0x051a, 0x0709};
+    uint32_t model = kr_leaf(1, 0) & FAMILY_AND_MODEL;
+    if (model != ZXD && model != ZXE)
+        return KERNRAY_NO_COUNTERS;
+    if (event < KERNRAY_EVENT_RAW)
+        *code = event == KERNRAY_EVENT_BRANCH_MISSES && model == ZXE ? 0x0029 : codes[event];
+    enum kernray_status status = kr_identify_intel(KERNRAY_EVENT_RAW, kind, code);
+    if (status == KERNRAY_OK && *kind != 1)
+        return KERNRAY_NO_COUNTERS;
+    *kind = 5;
+    return status;
+}
+
+KR_STATIC enum kernray_status kr_identify_amd(enum kernray_event event, int *kind, uint64_t *code)
 {
     static const uint16_t codes[] = {0x0076, 0x00c0, 0x077e, 0x00c3};
     uint32_t signature = kr_leaf(1, 0), last_leaf = kr_leaf(0x80000000, 0);
@@ -1622,15 +1906,10 @@ KR_STATIC enum kernray_status kr_identify_amd(const struct kernray_counter *coun
     *kind = last_leaf >= 0x80000022 && kr_leaf(0x80000022, 0) & 1         ? 4
             : last_leaf >= 0x80000001 && kr_leaf(0x80000001, 2) & 1 << 23 ? 3
                                                                           : 2;
-    if (counter->event >= KERNRAY_EVENT_RAW)
+    if (event >= KERNRAY_EVENT_RAW)
         return *code & ~(KR_RAW_BITS | 0xfULL << 32) ? KERNRAY_NO_SUCH_EVENT : KERNRAY_OK;
-    *code = counter->event == KERNRAY_EVENT_CACHE_MISSES && family >= 0x17 ? 0x0964 : codes[counter->event];
+    *code = event == KERNRAY_EVENT_CACHE_MISSES && family >= 0x17 ? 0x0964 : codes[event];
     return KERNRAY_OK;
-}
-
-KR_INLINE uint32_t kr_period(const struct kernray_counter *counter)
-{
-    return KR_MIN(counter->period, 0x7fffffffu);
 }
 
 KR_INLINE uint32_t kr_offset(const struct kernray_counter *counter, const struct kr_layout *layout)
@@ -1656,24 +1935,31 @@ KR_STATIC void kr_reload(const struct kernray_counter *counter, const struct kr_
 
 enum kernray_status kernray_counter_start(struct kernray_counter *counter, uintptr_t apic)
 {
-    enum { AUTHENTIC_AMD = 0x68747541, HYGON = 0x6f677948, APIC_BASE = 0x1b, IS_X2APIC = 1 << 10 };
-    uint32_t maker = kr_leaf(0, 1);
+    enum { AMD = 0x68747541, HYGON = 0x6f677948, CENTAUR = 0x746e6543, SHANGHAI = 0x68532020 };
+    if (kr_would_livelock(counter))
+        return KERNRAY_PERIOD_TOO_SHORT;
+    uint32_t vendor = kr_leaf(0, 1);
     uint64_t code = counter->raw;
     int kind = 0;
-    enum kernray_status status = maker == AUTHENTIC_AMD || maker == HYGON ? kr_identify_amd(counter, &kind, &code)
-                                                                          : kr_identify_intel(counter, &kind, &code);
+    enum kernray_status status =
+        vendor == AMD || vendor == HYGON          ? kr_identify_amd(counter->event, &kind, &code)
+        : vendor == CENTAUR || vendor == SHANGHAI ? kr_identify_zhaoxin(counter->event, &kind, &code)
+                                                  : kr_identify_intel(counter->event, &kind, &code);
     if (status != KERNRAY_OK)
         return status;
     const struct kr_layout *layout = &kr_layouts[kind];
     uint32_t offset = kr_offset(counter, layout);
-    if (kr_read_msr(layout->select + offset) & KR_ENABLE)
-        return KERNRAY_IN_USE;
+    if (kr_read_msr(layout->select + offset) & KR_ENABLE) {
+        if (!counter->take_over)
+            return KERNRAY_IN_USE;
+        kr_write_msr(layout->select + offset, 0);
+    }
     /* A hypervisor without counters lets their registers be written, and forgets the value. */
     kr_write_msr(layout->count + offset, 0x5a5a);
     if (kr_read_msr(layout->count + offset) != 0x5a5a)
         return KERNRAY_NO_COUNTERS;
     if (counter->period)
-        counter->kr_apic = kr_read_msr(APIC_BASE) & IS_X2APIC ? 0 : apic;
+        counter->kr_apic = kr_local_apic(apic);
     KR_STORE(&counter->kr_layout, layout, RELEASE);
     kr_reload(counter, layout);
     if (layout->global_enable)
@@ -1681,16 +1967,6 @@ enum kernray_status kernray_counter_start(struct kernray_counter *counter, uintp
     code |= KR_USER_AND_KERNEL | (counter->period ? KR_INTERRUPT : 0) | KR_ENABLE;
     kr_write_msr(layout->select + offset, code);
     return KERNRAY_OK;
-}
-
-struct kernray_sampling kernray_counter_sampling(const struct kernray_counter *counter)
-{
-    int unit = counter->event == KERNRAY_EVENT_CYCLES         ? KERNRAY_UNIT_CYCLES
-               : counter->event == KERNRAY_EVENT_INSTRUCTIONS ? KERNRAY_UNIT_INSTRUCTIONS
-                                                        : KERNRAY_UNIT_EVENTS;
-    struct kernray_sampling sampling = kr_sampling(KR_COUNTER, unit, kr_period(counter), false);
-    sampling.kr_event = (uint8_t)(KR_MIN(counter->event, KERNRAY_EVENT_RAW) + 1);
-    return sampling;
 }
 
 bool kernray_counter_acknowledge(const struct kernray_counter *counter)
@@ -1727,6 +2003,135 @@ void kernray_counter_stop(const struct kernray_counter *counter)
     kr_route(counter, KR_AS_NMI | KR_MASKED);
 }
 #endif /* KR_X86 */
+
+#ifdef KR_CORTEX_M
+/* ---- SysTick ---- */
+
+#define KR_SYSTICK ((volatile uint32_t *)0xe000e010)
+enum { KR_SYSTICK_CONTROL, KR_SYSTICK_RELOAD, KR_SYSTICK_COUNT };
+
+struct kernray_sampling kernray_systick_start(uint32_t period)
+{
+    enum { TICKING = 7 }; /* Enabled, with its exception, on the core's clock. */
+    period = period < KR_MIN_CYCLES ? (uint32_t)KR_MIN_CYCLES : KR_MIN(period, (uint32_t)1 << 24);
+    KR_SYSTICK[KR_SYSTICK_RELOAD] = period - 1;
+    KR_SYSTICK[KR_SYSTICK_COUNT] = 0;
+    KR_SYSTICK[KR_SYSTICK_CONTROL] = TICKING;
+    struct kernray_sampling sampling = kr_sampling(KR_TIMER, KERNRAY_UNIT_CYCLES, period, true);
+    sampling.kr_event = 1; /* "cycles" */
+    return sampling;
+}
+
+void kernray_systick_stop(void)
+{
+    KR_SYSTICK[KR_SYSTICK_CONTROL] = 0;
+}
+#endif
+
+#ifdef KR_SBI
+/* ---- The counters of RISC-V's SBI ---- */
+
+enum { KR_COUNT_COUNTERS, KR_DESCRIBE, KR_CONFIGURE, KR_START, KR_STOP };
+enum { KR_WITH_VALUE = 1, KR_AND_RELEASE = 1 };
+enum { KR_OVERFLOW_INTERRUPT = 1 << 13 }; /* In `sie` and `sip`. */
+
+/* Calls the PMU extension, and returns its value or -1. A 32-bit machine passes `wide` in two
+ * registers, which follow `event` if there is one. */
+KR_STATIC intptr_t kr_sbi(uintptr_t function, uintptr_t first, uintptr_t mask, uintptr_t flags,
+                          uintptr_t event, uint64_t wide)
+{
+    uintptr_t low = (uintptr_t)wide, high = KR_WORD < 8 ? (uintptr_t)(wide >> 32) : 0;
+    register uintptr_t a0 __asm__("a0") = first, a1 __asm__("a1") = mask, a2 __asm__("a2") = flags;
+    register uintptr_t a3 __asm__("a3") = event ? event : low, a4 __asm__("a4") = event ? low : high;
+    register uintptr_t a5 __asm__("a5") = high, a6 __asm__("a6") = function, a7 __asm__("a7") = 0x504d55;
+    __asm__ volatile("ecall" : "+r"(a0), "+r"(a1) : "r"(a2), "r"(a3), "r"(a4), "r"(a5), "r"(a6), "r"(a7) : "memory");
+    return a0 ? -1 : (intptr_t)(a1 & UINTPTR_MAX >> 1);
+}
+
+/* Without Sscofpmf, the bit in `sie` stays zero. Interrupts are off meanwhile, since an overflow
+ * from before may be pending. */
+KR_STATIC bool kr_can_interrupt(void)
+{
+    uintptr_t status, enabled;
+    __asm__ volatile("csrrci %0, sstatus, 2; csrrs %1, sie, %2; csrrw %1, sie, %1; csrw sstatus, %0"
+                     : "=&r"(status), "=&r"(enabled) : "r"(KR_OVERFLOW_INTERRUPT) : "memory");
+    return enabled & KR_OVERFLOW_INTERRUPT;
+}
+
+KR_STATIC bool kr_reload(const struct kernray_counter *counter, uintptr_t index)
+{
+    return kr_sbi(KR_START, index, 1, KR_WITH_VALUE, 0, -(uint64_t)kr_period(counter)) >= 0;
+}
+
+enum kernray_status kernray_counter_start(struct kernray_counter *counter)
+{
+    /* The first three are fixed. KVM hands out 0 and 2 for cycles and instructions regardless. */
+    enum { FIRST_PROGRAMMABLE = 3 };
+    static const uint32_t events[] = {1, 2, 4, 6, 2 << 16};
+    if (kr_would_livelock(counter))
+        return KERNRAY_PERIOD_TOO_SHORT;
+    intptr_t counters = kr_sbi(KR_COUNT_COUNTERS, 0, 0, 0, 0, 0);
+    uintptr_t known = KR_LOAD(&counter->kr_index, ACQUIRE);
+    if (counters <= (known ? 0 : FIRST_PROGRAMMABLE) || (counter->period && !kr_can_interrupt()))
+        return KERNRAY_NO_COUNTERS;
+    uintptr_t first = known ? known - 1 : (uintptr_t)FIRST_PROGRAMMABLE;
+    uintptr_t mask = known ? 1 : ((uintptr_t)1 << (KR_MIN(counters, 32) - FIRST_PROGRAMMABLE)) - 1;
+    bool is_raw = counter->event >= KERNRAY_EVENT_RAW;
+    intptr_t index = kr_sbi(KR_CONFIGURE, first, mask, 0, events[is_raw ? KERNRAY_EVENT_RAW : counter->event],
+                            is_raw ? counter->raw : 0);
+    if (index < 0)
+        return KERNRAY_NO_SUCH_EVENT;
+    intptr_t description = kr_sbi(KR_DESCRIBE, (uintptr_t)index, 0, 0, 0, 0);
+    if (description < 0)
+        return KERNRAY_NO_COUNTERS;
+    KR_STORE(&counter->kr_number, (uintptr_t)description % 32, RELAXED);
+    KR_STORE(&counter->kr_index, (uintptr_t)index + 1, RELEASE);
+    /* A fixed counter that was running already can count, and must go on running. */
+    if (kr_reload(counter, (uintptr_t)index))
+        KR_STORE(&counter->kr_is_ours, 1, RELAXED);
+    else if (counter->period || index >= FIRST_PROGRAMMABLE)
+        return KERNRAY_IN_USE;
+    if (counter->period)
+        __asm__ volatile("csrs sie, %0" : : "r"(KR_OVERFLOW_INTERRUPT) : "memory");
+    return KERNRAY_OK;
+}
+
+bool kernray_counter_acknowledge(const struct kernray_counter *counter)
+{
+    uintptr_t index = KR_LOAD(&counter->kr_index, ACQUIRE), pending, overflowed;
+    if (!index-- || !counter->period)
+        return false;
+    __asm__ volatile("csrrc %0, sip, %2; csrr %1, 0xda0"
+                     : "=&r"(pending), "=r"(overflowed) : "r"(KR_OVERFLOW_INTERRUPT) : "memory");
+    /* That is `scountovf`. It reads as zero under a hypervisor that traps the counters, as KVM does. */
+    bool is_hidden = !overflowed && pending & KR_OVERFLOW_INTERRUPT;
+    return (is_hidden || overflowed >> KR_LOAD(&counter->kr_number, RELAXED) & 1) &&
+           kr_sbi(KR_STOP, index, 1, 0, 0, 0) >= 0 && kr_reload(counter, index);
+}
+
+/* A CSR's number is part of the instruction. */
+#define KR_READ_1(n) case n: __asm__ volatile("fence; csrr %0, %1; fence" : "=r"(count) : "i"(0xc00 + n) : "memory"); break;
+#define KR_READ_4(n) KR_READ_1(n) KR_READ_1(n + 1) KR_READ_1(n + 2) KR_READ_1(n + 3)
+#define KR_READ_16(n) KR_READ_4(n) KR_READ_4(n + 4) KR_READ_4(n + 8) KR_READ_4(n + 12)
+
+uint64_t kernray_counter_read(const struct kernray_counter *counter)
+{
+    uintptr_t count = 0;
+    if (KR_LOAD(&counter->kr_index, ACQUIRE))
+        switch (KR_LOAD(&counter->kr_number, RELAXED)) { KR_READ_16(0) KR_READ_16(16) }
+    return count;
+}
+
+void kernray_counter_stop(const struct kernray_counter *counter)
+{
+    uintptr_t index = KR_LOAD(&counter->kr_index, ACQUIRE);
+    if (!index-- || !KR_LOAD(&counter->kr_is_ours, RELAXED))
+        return;
+    kr_sbi(KR_STOP, index, 1, KR_AND_RELEASE, 0, 0);
+    if (counter->period)
+        __asm__ volatile("csrc sie, %0; csrc sip, %0" : : "r"(KR_OVERFLOW_INTERRUPT) : "memory");
+}
+#endif
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sampling::usable_period;
+use crate::sampling::{check_period, usable_period};
 use crate::{Event, Sampling, Unavailable};
 
 macro_rules! read {
@@ -26,6 +26,8 @@ const ENABLE: u64 = 1;
 const LONG_COUNTERS: u64 = 1 << 7;
 /// In an event type: count at EL2 as well as at EL0 and EL1.
 const ALSO_AT_EL2: u64 = 1 << 27;
+/// The event counters, the cycle counter and the instruction counter.
+const ALL_COUNTERS: u64 = (1 << 33) - 1;
 
 /// A performance counter on every CPU that starts it. Make it a `static`.
 ///
@@ -51,9 +53,13 @@ impl Counter {
 
     /// Starts it on this CPU.
     ///
+    /// If the PMU was off, all other counters are reset first. A sampling counter also turns off
+    /// their interrupts in any case, since they share its line.
+    ///
     /// # Safety
     /// This and all later calls are made at EL1 or EL2.
     pub unsafe fn start(&self) -> Result<Sampling, Unavailable> {
+        check_period(self.event, self.period)?;
         // SAFETY: the caller's promise; the monitors are touched only once they are known to exist.
         unsafe {
             let has_monitors = !matches!(read!("id_aa64dfr0_el1") >> 8 & 0xf, 0 | 0xf);
@@ -74,7 +80,16 @@ impl Counter {
             let code = code.ok_or(Unavailable::NoSuchEvent)?;
             let kind = code | if read!("CurrentEL") >> 2 == 2 { ALSO_AT_EL2 } else { 0 };
 
-            // The enable bits are unknown after a reset, so they cannot tell of another user.
+            // The enable, interrupt and overflow bits are UNKNOWN at reset. So they cannot tell of
+            // another user, and a stray overflow would raise an interrupt that nobody clears.
+            let was_off = read!("pmcr_el0") & ENABLE == 0;
+            if was_off {
+                write!("pmcntenclr_el0", ALL_COUNTERS);
+            }
+            if was_off || self.period != 0 {
+                write!("pmintenclr_el1", ALL_COUNTERS);
+                write!("pmovsclr_el0", ALL_COUNTERS);
+            }
             self.is_started.store(true, Relaxed);
             self.stop();
             if self.period == 0 {

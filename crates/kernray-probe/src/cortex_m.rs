@@ -2,6 +2,7 @@
 
 use core::ptr::with_exposed_provenance_mut;
 
+use crate::sampling::MIN_CYCLES;
 use crate::stack::read;
 use crate::wire::Method;
 use crate::{Event, Meter, Sample, Sampling, Unit};
@@ -55,17 +56,18 @@ pub struct SysTick {
 }
 
 impl SysTick {
-    /// Raises its exception every `period` cycles, from 2 to 2²⁴.
+    /// Raises its exception every `period` cycles, clamped to between 2,000 and 2²⁴. Much
+    /// faster, and the handler would livelock the CPU.
     pub const fn new(period: u32) -> Self {
         let period = match period {
-            0 | 1 => 2,
+            ..MIN_CYCLES => MIN_CYCLES,
             0x100_0000.. => 0x100_0000,
             _ => period,
         };
         Self { period }
     }
 
-    /// Starts it. Its priority is the highest unless the firmware has lowered that.
+    /// Starts it. Its priority is left alone: it samples only handlers of a lower one.
     ///
     /// # Safety
     /// This is privileged code on a Cortex-M, with a handler for SysTick.

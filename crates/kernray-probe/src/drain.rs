@@ -214,6 +214,11 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
             event: event.unwrap_or_default(),
         };
         header.encode(&mut |byte| drain.buffer.push(byte));
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        if let Some(text) = crate::x86::timer::warning() {
+            let warning = wire::Note { kind: wire::NoteKind::Warning, text };
+            warning.encode(&mut |byte| drain.buffer.push(byte));
+        }
         drain.headers = drain.headers.saturating_add(1);
         drain.header_time = self.time().unwrap_or(0);
         (drain.is_header_due, drain.records_since_header) = (false, 0);

@@ -96,6 +96,10 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         if CPUS == 0 {
             return;
         }
+        #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+        if CPUS > 1 {
+            crate::x86::timer::enable_smp();
+        }
         (K::METER.enable)();
         let (mut hz, mut shift) = (K::clock_hz(), 0);
         while hz > FASTEST_CLOCK {

@@ -1,10 +1,10 @@
 //! A trigger for RISC-V kernels in supervisor mode: the SBI's counters, with Sscofpmf to sample.
 
 use core::arch::asm;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::sampling::usable_period;
+use crate::sampling::{check_period, usable_period};
 use crate::{Event, Sampling, Unavailable};
 
 const PMU_EXTENSION: usize = 0x50_4d55;
@@ -18,7 +18,7 @@ const STOP: usize = 4;
 const AND_RELEASE: usize = 1;
 
 const RAW_EVENT: usize = 2 << 16;
-/// The three before it are fixed, and cannot interrupt.
+/// The three before it are fixed. KVM hands out 0 and 2 for cycles and instructions regardless.
 const FIRST_PROGRAMMABLE: usize = 3;
 const FIRST_CSR: usize = 0xc00;
 /// In `sie` and `sip`.
@@ -36,6 +36,8 @@ pub struct Counter {
     index: AtomicUsize,
     /// The n of its `hpmcounterN`.
     number: AtomicUsize,
+    /// Not so for a fixed counter that was running already, and must go on running.
+    is_ours: AtomicBool,
 }
 
 impl Counter {
@@ -46,7 +48,8 @@ impl Counter {
 
     /// Only counts, to be [read](Self::read) around a region.
     pub const fn counting(event: Event) -> Self {
-        Self { event, period: 0, index: AtomicUsize::new(0), number: AtomicUsize::new(0) }
+        let (index, number) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { event, period: 0, index, number, is_ours: AtomicBool::new(false) }
     }
 
     /// Starts it on this hart, and for sampling enables its interrupt in `sie`.
@@ -54,6 +57,7 @@ impl Counter {
     /// # Safety
     /// This and all later calls are made in supervisor mode, under firmware with the SBI.
     pub unsafe fn start(&self) -> Result<Sampling, Unavailable> {
+        check_period(self.event, self.period)?;
         let (event, data) = match self.event {
             Event::Cycles => (1, 0),
             Event::Instructions => (2, 0),
@@ -76,8 +80,9 @@ impl Counter {
                 call(DESCRIBE, [index, 0, 0, 0, 0, 0]).ok_or(Unavailable::NoCounters)?;
             self.number.store((description & 0xfff).wrapping_sub(FIRST_CSR) % 32, Relaxed);
             self.index.store(index + 1, Release);
-            // Firmware may offer a fixed counter for counting, which is probably running already.
-            if self.reload(index).is_none() && (self.period != 0 || index >= FIRST_PROGRAMMABLE) {
+            if self.reload(index).is_some() {
+                self.is_ours.store(true, Relaxed);
+            } else if self.period != 0 || index >= FIRST_PROGRAMMABLE {
                 return Err(Unavailable::InUse);
             }
             if self.period != 0 {
@@ -91,11 +96,14 @@ impl Counter {
     #[inline]
     pub fn acknowledge(&self) -> bool {
         let Some(index) = self.index().filter(|_| self.period != 0) else { return false };
-        // SAFETY: `start` found the SBI and Sscofpmf, whose register 0xda0 lists the overflows.
+        // SAFETY: `start` found the SBI and Sscofpmf, whose `scountovf` lists the overflows.
         unsafe {
-            let overflowed: usize;
-            asm!("csrc sip, {}", "csrr {}, 0xda0", in(reg) OVERFLOW_INTERRUPT, out(reg) overflowed);
-            overflowed >> self.number.load(Relaxed) & 1 == 1
+            let (pending, overflowed): (usize, usize);
+            asm!("csrrc {}, sip, {}", out(reg) pending, in(reg) OVERFLOW_INTERRUPT);
+            asm!("csrr {}, 0xda0", out(reg) overflowed);
+            // It reads as zero under a hypervisor that traps the counters, as KVM does.
+            let is_hidden = overflowed == 0 && pending & OVERFLOW_INTERRUPT != 0;
+            (is_hidden || overflowed >> self.number.load(Relaxed) & 1 == 1)
                 && call(STOP, [index, 1, 0, 0, 0, 0]).and_then(|_| self.reload(index)).is_some()
         }
     }
@@ -136,7 +144,7 @@ impl Counter {
 
     /// Stops it on this hart.
     pub fn stop(&self) {
-        if let Some(index @ FIRST_PROGRAMMABLE..) = self.index() {
+        if let Some(index) = self.index().filter(|_| self.is_ours.load(Relaxed)) {
             // SAFETY: `start` found the SBI.
             unsafe {
                 call(STOP, [index, 1, AND_RELEASE, 0, 0, 0]);

@@ -81,6 +81,8 @@ pub enum Unavailable {
     NoSuchEvent,
     /// The counter is already running, perhaps for the firmware.
     InUse,
+    /// The period is below 2,000 cycles or instructions, or below 32 of any other event.
+    PeriodTooShort,
 }
 
 impl fmt::Display for Unavailable {
@@ -89,11 +91,27 @@ impl fmt::Display for Unavailable {
             Self::NoCounters => "this machine has no usable performance counters",
             Self::NoSuchEvent => "this machine's performance counters do not count that event",
             Self::InUse => "the performance counter is already in use",
+            Self::PeriodTooShort => "the period is so short that its interrupts would livelock",
         })
     }
 }
 
 impl core::error::Error for Unavailable {}
+
+/// The handler itself takes hundreds of cycles, which count towards the next period.
+pub(crate) const MIN_CYCLES: u32 = 2000;
+/// Some Intel cores mishandle an overflow after fewer events.
+const MIN_EVENTS: u32 = 32;
+
+/// Refuses a period that would livelock. One of 0 only counts.
+#[allow(dead_code, reason = "some processors have no counters here")]
+pub(crate) fn check_period(event: Event, period: u32) -> Result<(), Unavailable> {
+    let min = match event {
+        Event::Cycles | Event::Instructions => MIN_CYCLES,
+        _ => MIN_EVENTS,
+    };
+    if (1..min).contains(&period) { Err(Unavailable::PeriodTooShort) } else { Ok(()) }
+}
 
 /// A period that every counter can take: Intel's are loaded with 31 bits and a sign.
 #[allow(dead_code, reason = "some processors have no counters here")]

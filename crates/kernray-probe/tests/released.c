@@ -22,7 +22,9 @@ RELEASED(const char *, caller_at, const struct kernray_symtab *, uintptr_t, uint
 RELEASED(size_t, callers, uintptr_t, uintptr_t, uintptr_t, uintptr_t *, size_t);
 RELEASED(void, tally, struct kernray_profile *);
 RELEASED(void, print_profile, const struct kernray_profile *, void (*)(char));
+RELEASED(size_t, uart16550_mmio, void *, const uint8_t *, size_t);
 
+struct kernray_uart uart = {.address = 1, .wide = true, .fifo = true};
 kernray_sink *sink = kernray_pl011;
 enum kernray_unit units[] = {KERNRAY_UNIT_INSTRUCTIONS, KERNRAY_UNIT_CYCLES, KERNRAY_UNIT_EVENTS,
                              KERNRAY_UNIT_TICKS};
@@ -53,5 +55,33 @@ kernray_sink *ports[] = {kernray_uart16550, kernray_uart16550_fifo, kernray_debu
 enum kernray_event events[] = {KERNRAY_EVENT_CYCLES, KERNRAY_EVENT_INSTRUCTIONS,
                                KERNRAY_EVENT_CACHE_MISSES, KERNRAY_EVENT_BRANCH_MISSES};
 enum kernray_status statuses[] = {KERNRAY_OK, KERNRAY_NO_COUNTERS, KERNRAY_NO_SUCH_EVENT, KERNRAY_IN_USE};
+struct kernray_counter counter = {.event = KERNRAY_EVENT_RAW, .period = 1, .raw = 1};
+
+RELEASED(bool, timer_nmi_join, uintptr_t);
+RELEASED(void, timer_nmi_relay, void);
+struct kernray_counter taken_over = {.take_over = true};
+enum kernray_status too_short = KERNRAY_PERIOD_TOO_SHORT;
+#endif
+
+#ifdef __thumb__
+RELEASED(struct kernray_sampling, systick_start, uint32_t);
+RELEASED(void, systick_stop, void);
+
+void take_sample(struct kernray_sample *);
+KERNRAY_EXCEPTION_HANDLER(SysTick_Handler, take_sample)
+void (*const vector)(void) = SysTick_Handler;
+#endif
+
+#ifdef __riscv
+RELEASED(enum kernray_status, counter_start, struct kernray_counter *);
+RELEASED(struct kernray_sampling, counter_sampling, const struct kernray_counter *);
+RELEASED(bool, counter_acknowledge, const struct kernray_counter *);
+RELEASED(uint64_t, counter_read, const struct kernray_counter *);
+RELEASED(void, counter_stop, const struct kernray_counter *);
+
+enum kernray_event events[] = {KERNRAY_EVENT_CYCLES, KERNRAY_EVENT_INSTRUCTIONS,
+                               KERNRAY_EVENT_CACHE_MISSES, KERNRAY_EVENT_BRANCH_MISSES};
+enum kernray_status statuses[] = {KERNRAY_OK, KERNRAY_NO_COUNTERS, KERNRAY_NO_SUCH_EVENT, KERNRAY_IN_USE,
+                                  KERNRAY_PERIOD_TOO_SHORT};
 struct kernray_counter counter = {.event = KERNRAY_EVENT_RAW, .period = 1, .raw = 1};
 #endif

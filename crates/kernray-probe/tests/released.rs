@@ -52,6 +52,7 @@ released! {
     Sampling::counter(Event::Raw(1), 1) => Sampling;
     [Event::Cycles, Event::Instructions, Event::CacheMisses, Event::BranchMisses] => [Event; 4];
     [Unavailable::NoCounters, Unavailable::NoSuchEvent, Unavailable::InUse] => [Unavailable; 3];
+    Unavailable::PeriodTooShort => Unavailable;
     &Unavailable::InUse => &dyn core::error::Error;
 
     Sample::at(0).user(true).idle(true).interrupts_off(true) => Sample;
@@ -102,8 +103,11 @@ mod x86 {
         TimerNmi::new(199, 0) => TimerNmi;
         TimerNmi::start => unsafe fn(&TimerNmi) -> Sampling;
         TimerNmi::stop => unsafe fn(&TimerNmi);
+        TimerNmi::join => unsafe fn(usize) -> bool;
+        TimerNmi::relay => fn();
         Counter::sampling => fn(Event, u32) -> Counter;
         Counter::counting => fn(Event) -> Counter;
+        Counter::counting(Event::Cycles).take_over() => Counter;
         Counter::start => unsafe fn(&Counter, usize) -> Result<Sampling, Unavailable>;
         Counter::acknowledge => fn(&Counter) -> bool;
         Counter::read => fn(&Counter) -> u64;
@@ -113,9 +117,22 @@ mod x86 {
 
 #[test]
 fn the_header_still_has_what_was_released() {
+    compile_released_c("cc", &[]);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn the_header_still_has_the_triggers_of_other_processors() {
+    for target in ["--target=thumbv7m-none-eabi", "--target=riscv64-none-elf"] {
+        compile_released_c("clang", &[target, "-ffreestanding"]);
+    }
+}
+
+fn compile_released_c(compiler: &str, options: &[&str]) {
     for compiled_out in [None, Some("-DKERNRAY_OFF")] {
-        let mut compiler = Command::new("cc");
+        let mut compiler = Command::new(compiler);
+        compiler.args(options);
         compiler.args(["-fsyntax-only", "-Werror", "-Iinclude", "tests/released.c"]);
-        assert!(compiler.args(compiled_out).status().unwrap().success(), "{compiled_out:?}");
+        assert!(compiler.args(compiled_out).status().is_ok_and(|it| it.success()), "{compiler:?}");
     }
 }

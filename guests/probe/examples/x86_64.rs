@@ -54,6 +54,7 @@ static mut VIRTIO: VirtioMemory = VirtioMemory::new();
 
 #[unsafe(no_mangle)]
 extern "C" fn nmi(frame: &Frame) {
+    TimerNmi::relay();
     if USES_TIMER.load(Relaxed) || COUNTER.acknowledge() {
         let sample = Sample::at(frame.rip).interrupts_off(frame.rflags & 0x200 == 0);
         // SAFETY: the stacks are always mapped.
@@ -77,7 +78,11 @@ static SECOND_CPU_IS_UP: AtomicBool = AtomicBool::new(false);
 #[unsafe(no_mangle)]
 extern "C" fn second_cpu_main() -> ! {
     // SAFETY: this is ring 0, with the APIC mapped and the NMI's gate in place.
-    unsafe { COUNTER.start(LOCAL_APIC).ok() };
+    unsafe {
+        if COUNTER.start(LOCAL_APIC).is_err() {
+            TimerNmi::join(LOCAL_APIC);
+        }
+    }
     SECOND_CPU_IS_UP.store(true, Relaxed);
     loop {
         background();
@@ -104,6 +109,7 @@ extern "C" fn kernel_main() -> ! {
         COUNTER.start(LOCAL_APIC).unwrap_or_else(|why| {
             println!("guest: {why}, so the timer will do");
             USES_TIMER.store(true, Relaxed);
+            TimerNmi::join(LOCAL_APIC);
             TIMER.start()
         })
     });

@@ -1,5 +1,6 @@
 //! A model of x86's counter registers, after Intel's SDM (volume 3, "Performance Monitoring") and
-//! AMD's APM (volume 2, "Performance Monitoring Counters"). It shares no constant with the driver.
+//! AMD's APM (volume 2, "Performance Monitoring Counters"), and what Linux's driver shows of
+//! Zhaoxin's. It shares no constant with our driver.
 
 use std::cell::RefCell;
 
@@ -14,14 +15,16 @@ pub enum Chip {
     Intel(u32, u32),
     /// Its family, and whether it has PerfCtrExtCore and PerfMonV2.
     Amd(u32, bool, bool),
+    /// Its vendor string, family and model.
+    Zhaoxin(&'static [u8; 12], u32, u32),
 }
 
 #[derive(Debug)]
 pub struct Model {
     pub chip: Chip,
     pub is_x2apic: bool,
-    /// As a hypervisor that offers no counters: writes are ignored.
-    pub is_hollow: bool,
+    /// As under a hypervisor that offers no counters.
+    pub ignores_writes: bool,
     /// CPUID 0xA's EBX.
     pub missing_events: u32,
     pub select: [u64; 2],
@@ -47,7 +50,7 @@ impl Model {
         Self {
             chip,
             is_x2apic: false,
-            is_hollow: false,
+            ignores_writes: false,
             missing_events: 0,
             select: [0; 2],
             count: [0; 2],
@@ -80,14 +83,14 @@ impl Model {
             }
         }
         let is_nmi = interrupts && self.apic_entry == 0b100 << 8;
-        if is_nmi && matches!(self.chip, Chip::Intel(..)) {
+        if is_nmi && !matches!(self.chip, Chip::Amd(..)) {
             self.apic_entry |= MASKED;
         }
         is_nmi
     }
 
     fn has_globals(&self) -> bool {
-        matches!(self.chip, Chip::Intel(2.., _) | Chip::Amd(_, _, true))
+        matches!(self.chip, Chip::Intel(2.., _) | Chip::Amd(_, _, true) | Chip::Zhaoxin(..))
     }
 
     fn count_mask(&self) -> u64 {
@@ -101,6 +104,11 @@ impl Model {
             (Chip::Intel(version, bits), 0xa) => {
                 [7 << 24 | bits << 16 | 2 << 8 | version, self.missing_events, 0, 0]
             }
+            (Chip::Zhaoxin(vendor, ..), 0) => [0xd, name(vendor.first_chunk().unwrap()), 0, 0],
+            (Chip::Zhaoxin(_, family, model), 1) => {
+                [model >> 4 << 16 | family << 8 | (model & 15) << 4 | 1, 0, 0, 0]
+            }
+            (Chip::Zhaoxin(..), 0xa) => [7 << 24 | 48 << 16 | 4 << 8 | 2, 0, 0, 0],
             (Chip::Amd(..), 0) => [0xd, name(b"Auth"), name(b"cAMD"), name(b"enti")],
             (Chip::Amd(family, ..), 1) => {
                 [family.min(15) << 8 | family.saturating_sub(15) << 20, 0, 0, 0]
@@ -119,7 +127,8 @@ impl Model {
 
     fn register(&mut self, number: u32) -> Option<Register> {
         let index = |first: u32| (number - first) as usize;
-        Some(match (self.chip, number) {
+        let chip = if let Chip::Zhaoxin(..) = self.chip { Chip::Intel(2, 48) } else { self.chip };
+        Some(match (chip, number) {
             (_, 0x1b) => Register::ApicBase,
             (_, 0x834) if self.is_x2apic => Register::ApicEntry,
             (Chip::Intel(1.., _), 0x186..=0x187) => Register::Select(index(0x186)),
@@ -160,7 +169,7 @@ impl Model {
     fn write_msr(&mut self, number: u32, value: u64) {
         let is_intel = matches!(self.chip, Chip::Intel(..));
         match self.register(number) {
-            _ if self.is_hollow => {}
+            _ if self.ignores_writes => {}
             Some(Register::Select(index)) if value >> if is_intel { 32 } else { 36 } == 0 => {
                 self.select[index] = value
             }

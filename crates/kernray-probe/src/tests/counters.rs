@@ -6,7 +6,7 @@ use kernray_formats::stream::wire::{Method, Unit};
 use super::counter_model::{APIC_PAGE, Chip, MODEL, MODELLED, Model, Modelled};
 use super::script::{DRAIN, decoded, play};
 use super::twins::{C, Rust, alone, call};
-use crate::Unavailable::{self, InUse, NoCounters, NoSuchEvent};
+use crate::Unavailable::{self, InUse, NoCounters, NoSuchEvent, PeriodTooShort};
 use crate::x86::Counter;
 use crate::{Event, Sampling};
 
@@ -15,14 +15,16 @@ const SKYLAKE: Chip = Chip::Intel(4, 48);
 const K8: Chip = Chip::Amd(0xf, false, false);
 const ZEN_2: Chip = Chip::Amd(0x17, true, false);
 const ZEN_4: Chip = Chip::Amd(0x19, true, true);
+const ZXD: Chip = Chip::Zhaoxin(b"CentaurHauls", 7, 0x1b);
+const ZXE: Chip = Chip::Zhaoxin(b"  Shanghai  ", 7, 0x3b);
 
 /// Each with its code for cycles.
-const CHIPS: [(Chip, u64); 5] =
-    [(CORE_DUO, 0x3c), (SKYLAKE, 0x3c), (K8, 0x76), (ZEN_2, 0x76), (ZEN_4, 0x76)];
+const CHIPS: [(Chip, u64); 6] =
+    [(CORE_DUO, 0x3c), (SKYLAKE, 0x3c), (K8, 0x76), (ZEN_2, 0x76), (ZEN_4, 0x76), (ZXE, 0x82)];
 
 /// `struct kernray_counter`
 #[repr(C)]
-struct RawCounter(u32, u32, u64, [usize; 2]);
+struct RawCounter(u32, u32, u64, [usize; 2], bool);
 
 enum Driver<'a> {
     Rust(Counter),
@@ -40,17 +42,26 @@ impl<'a> Driver<'a> {
             Event::Raw(raw) => (4, raw),
         };
         match c {
-            Some(c) => Self::C(c, RawCounter(number, period, raw, [0; 2])),
+            Some(c) => Self::C(c, RawCounter(number, period, raw, [0; 2], false)),
             None if period == 0 => Self::Rust(Counter::counting(event)),
             None => Self::Rust(Counter::sampling(event, period)),
+        }
+    }
+
+    fn take_over(self) -> Self {
+        match self {
+            Self::Rust(counter) => Self::Rust(counter.take_over()),
+            Self::C(c, raw) => Self::C(c, RawCounter { 4: true, ..raw }),
         }
     }
 
     fn start(&mut self) -> Result<(), Unavailable> {
         match self {
             Self::Rust(counter) => counter.start_on(&MODELLED, APIC_PAGE).map(drop),
-            Self::C(c, raw) => [Ok(()), Err(NoCounters), Err(NoSuchEvent), Err(InUse)]
-                [call!(c, kernray_counter_start(&raw mut *raw, APIC_PAGE) -> u32) as usize],
+            Self::C(c, raw) => {
+                [Ok(()), Err(NoCounters), Err(NoSuchEvent), Err(InUse), Err(PeriodTooShort)]
+                    [call!(c, kernray_counter_start(&raw mut *raw, APIC_PAGE) -> u32) as usize]
+            }
         }
     }
 
@@ -111,13 +122,13 @@ fn an_nmi_comes_after_each_period_until_the_stop() {
         with_both(
             || Model::new(chip).with(|model| model.is_x2apic = is_x2apic),
             |c| {
-                let mut counter = Driver::new(c, Event::Cycles, 100);
+                let mut counter = Driver::new(c, Event::Cycles, 2000);
                 assert!(!counter.acknowledge());
                 for _restart in 0..2 {
                     counter.start().unwrap();
-                    assert_eq!(counter.nmis(cycles, 350), [100, 200, 300], "{chip:?}");
+                    assert_eq!(counter.nmis(cycles, 7000), [2000, 4000, 6000], "{chip:?}");
                     counter.stop();
-                    assert!(counter.nmis(cycles, 350).is_empty());
+                    assert!(counter.nmis(cycles, 7000).is_empty());
                 }
             },
         );
@@ -131,13 +142,13 @@ fn one_counter_samples_while_the_other_counts() {
         with_both(
             || Model::new(chip).with(|model| model.global_enable = FIXED_COUNTERS),
             |c| {
-                let mut sampler = Driver::new(c, Event::Cycles, 10);
+                let mut sampler = Driver::new(c, Event::Cycles, 2000);
                 let mut meter = Driver::new(c, Event::Instructions, 0);
                 sampler.start().and_then(|()| meter.start()).unwrap();
                 assert!(sampler.nmis(0xc0, 25).is_empty());
                 assert_eq!((meter.read(), meter.acknowledge()), (25, false));
                 meter.stop();
-                assert_eq!(sampler.nmis(cycles, 25), [10, 20]);
+                assert_eq!(sampler.nmis(cycles, 5000), [2000, 4000]);
                 assert_eq!(
                     MODEL.with_borrow(|model| model.global_enable & FIXED_COUNTERS),
                     FIXED_COUNTERS
@@ -148,7 +159,7 @@ fn one_counter_samples_while_the_other_counts() {
 }
 
 #[test]
-fn events_have_their_makers_codes() {
+fn events_have_their_vendors_codes() {
     for (chip, event, code) in [
         (SKYLAKE, Event::CacheMisses, 0x412e),
         (SKYLAKE, Event::BranchMisses, 0xc5),
@@ -157,11 +168,14 @@ fn events_have_their_makers_codes() {
         (ZEN_2, Event::CacheMisses, 0x0964),
         (ZEN_4, Event::BranchMisses, 0xc3),
         (ZEN_4, Event::Raw(0x2_0000_078f), 0x2_0000_078f),
+        (ZXD, Event::CacheMisses, 0x051a),
+        (ZXD, Event::BranchMisses, 0x0709),
+        (ZXE, Event::BranchMisses, 0x0029),
     ] {
         let test = |c: Option<&C>| {
-            let mut counter = Driver::new(c, event, 3);
+            let mut counter = Driver::new(c, event, 32);
             counter.start().unwrap();
-            assert_eq!(counter.nmis(code, 4), [3], "{event:?} on {chip:?}");
+            assert_eq!(counter.nmis(code, 40), [32], "{event:?} on {chip:?}");
         };
         with_both(|| Model::new(chip), test);
     }
@@ -180,10 +194,11 @@ fn the_longest_period_still_starts_below_zero() {
 #[test]
 fn a_counter_that_cannot_start_says_why_and_touches_nothing() {
     type Change = fn(&mut Model);
-    let cases: [(Chip, Change, Event, Unavailable); 6] = [
+    let cases: [(Chip, Change, Event, Unavailable); 7] = [
         (Chip::Intel(0, 0), |_| {}, Event::Cycles, NoCounters),
         (Chip::Amd(5, false, false), |_| {}, Event::Cycles, NoCounters),
-        (K8, |model| model.is_hollow = true, Event::Cycles, NoCounters),
+        (Chip::Zhaoxin(b"CentaurHauls", 6, 0xf), |_| {}, Event::Cycles, NoCounters),
+        (K8, |model| model.ignores_writes = true, Event::Cycles, NoCounters),
         (SKYLAKE, |model| model.missing_events = 1 << 4, Event::CacheMisses, NoSuchEvent),
         (SKYLAKE, |_| {}, Event::Raw(1 << 32), NoSuchEvent),
         (ZEN_2, |model| model.select[0] = 0x53_0076, Event::Cycles, InUse),
@@ -191,7 +206,7 @@ fn a_counter_that_cannot_start_says_why_and_touches_nothing() {
     for (chip, change, event, why) in cases {
         let test = |c: Option<&C>| {
             let (mut counter, before) =
-                (Driver::new(c, event, 10), MODEL.with_borrow(|it| it.select));
+                (Driver::new(c, event, 2000), MODEL.with_borrow(|it| it.select));
             assert_eq!(counter.start(), Err(why), "{chip:?}");
             counter.stop();
             assert_eq!((counter.acknowledge(), counter.read()), (false, 0));
@@ -202,13 +217,53 @@ fn a_counter_that_cannot_start_says_why_and_touches_nothing() {
 }
 
 #[test]
+fn a_period_that_would_livelock_is_refused() {
+    for (event, least) in [
+        (Event::Cycles, 2000),
+        (Event::Instructions, 2000),
+        (Event::CacheMisses, 32),
+        (Event::Raw(0xc4), 32),
+    ] {
+        let test = |c: Option<&C>| {
+            for period in [1, least - 1] {
+                assert_eq!(Driver::new(c, event, period).start(), Err(PeriodTooShort));
+            }
+            assert_eq!(MODEL.with_borrow(|model| model.select), [0; 2]);
+            assert_eq!(Driver::new(c, event, least).start(), Ok(()));
+        };
+        with_both(|| Model::new(SKYLAKE), test);
+    }
+}
+
+#[test]
+fn a_counter_that_was_left_running_can_be_taken_over() {
+    for (chip, cycles) in CHIPS {
+        let test = |c: Option<&C>| {
+            // An earlier boot left both running, and an overflow that nobody cleared.
+            for period in [2000, 0] {
+                Driver::new(c, Event::Instructions, period).start().unwrap();
+            }
+            (0..2500).for_each(|_| _ = MODEL.with_borrow_mut(|model| model.event(0xc0)));
+
+            let [mut sampler, mut meter] =
+                [3000, 0].map(|period| Driver::new(c, Event::Cycles, period));
+            assert_eq!([sampler.start(), meter.start()], [Err(InUse); 2]);
+            let [mut sampler, mut meter] = [sampler, meter].map(Driver::take_over);
+            sampler.start().and_then(|()| meter.start()).unwrap();
+            assert_eq!((sampler.nmis(cycles, 7000), meter.read()), (vec![3000, 6000], 7000));
+        };
+        with_both(|| Model::new(chip), test);
+    }
+}
+
+#[test]
 fn the_header_says_what_was_counted() {
     let (_alone, rust, c) = (alone(), Rust::new(), modelled_c());
     MODEL.set(Model::new(SKYLAKE));
     let sampling: Sampling =
         Counter::sampling(Event::CacheMisses, 5000).start_on(&MODELLED, APIC_PAGE).unwrap();
     rust.0.start(sampling);
-    let counter = RawCounter(2, 5000, 0, [0; 2]);
+    let counter = RawCounter(2, 5000, 0, [0; 2], false);
     // The C structure is 8 bytes of integers, which travel in one register.
     let sampling = call!(c, kernray_counter_sampling(&raw const counter) -> u64);
     call!(c, kernray_start(sampling));

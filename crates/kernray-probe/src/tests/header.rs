@@ -25,6 +25,9 @@ fn run(files: &[(&str, &str)], lines: &[&str]) -> Vec<u8> {
 fn symbols(compiler: &str, options: &str) -> String {
     const USER: &str = r#"
         #include "kernray.h"
+        #ifdef __thumb__
+        KERNRAY_EXCEPTION_HANDLER(SysTick_Handler, kernray_record)
+        #endif
         bool use(kernray_sink *sink, const struct kernray_sample *sample) {
         #ifndef __arm__
             KERNRAY_SPAN("one"); KERNRAY_SPAN("two");
@@ -55,6 +58,40 @@ fn the_header_needs_no_library() {
     ] {
         assert_eq!(symbols(compiler, "--undefined-only"), "", "{compiler}");
     }
+}
+
+/// With the options that the guide gives for each, and those that a kernel for it has anyway.
+#[test]
+#[ignore = "needs clang, and GCC for ARM and RISC-V"]
+fn each_compiler_takes_the_guides_options() {
+    const BOTH: &str = "-fno-omit-frame-pointer -mno-omit-leaf-frame-pointer";
+    for (compiler, options) in [
+        ("clang --target=x86_64-none-elf -mgeneral-regs-only", BOTH),
+        ("clang --target=aarch64-none-elf -mgeneral-regs-only", BOTH),
+        ("clang --target=thumbv8m.main-none-eabi -x c++ -fno-exceptions", BOTH),
+        ("clang --target=riscv64-none-elf -x c++ -fno-exceptions", BOTH),
+        ("cc", BOTH),
+        ("riscv64-linux-gnu-gcc -march=rv64imac -mabi=lp64", "-fno-omit-frame-pointer"),
+        ("riscv64-linux-gnu-gcc -march=rv32imac_zicsr -mabi=ilp32", "-fno-omit-frame-pointer"),
+        ("arm-none-eabi-gcc -mcpu=cortex-m4 -mfloat-abi=hard", "-g"),
+    ] {
+        assert!(include_str!("../../../../docs/probe.md").contains(&format!("| `{options}` |")));
+        assert_eq!(symbols(&format!("{compiler} -O2 {options}"), "--undefined-only"), "");
+    }
+}
+
+#[test]
+fn the_headers_variables_do_not_shadow_the_kernels_names() {
+    const KERNEL: &str = r#"
+        unsigned cpu(void), time(void), sample(void), span(void);
+        #define KERNRAY_IMPLEMENTATION
+        #define KERNRAY_CPU() cpu()
+        #define KERNRAY_NOW() time()
+        #define KERNRAY_TASK() span()
+        #define KERNRAY_SPACE() sample()
+        #include "kernray.h"
+    "#;
+    run(&[("kernel.c", KERNEL)], &["cc -ffreestanding -fsyntax-only kernel.c"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Devices that are busy, which QEMU's never are. Plain memory stands in for their registers.
 
+use super::twins::{C, alone, call};
 use crate::Sink;
 use crate::sink::{Pl011, Uart16550, VirtioConsole, VirtioMemory};
 
@@ -38,6 +39,40 @@ fn a_serial_port_takes_only_what_it_has_room_for() {
     registers.set(0x14, 0x20);
     registers.set(0x18, 0);
     assert_eq!((taken(), registers.get(0)), ([1, 16, 1], 7));
+}
+
+#[test]
+fn both_drivers_of_a_memory_mapped_16550_agree() {
+    /// `struct kernray_uart`
+    #[repr(C)]
+    struct RawUart(usize, bool, bool);
+
+    let (_alone, c) = (alone(), C::new());
+    let bytes: [u8; 20] = std::array::from_fn(|index| index as u8 + 1);
+    for (width, fifo, burst) in [(1, false, 1), (1, true, 16), (4, false, 1), (4, true, 16)] {
+        let in_rust = |address| {
+            // SAFETY: the registers are there for ever.
+            let uart = unsafe { Uart16550::mmio(address, width) };
+            if fifo { uart.with_fifo() } else { uart }.write(&bytes)
+        };
+        let in_c = |address| {
+            let uart = RawUart(address, width == 4, fifo);
+            call!(c, kernray_uart16550_mmio(&raw const uart, bytes.as_ptr(), bytes.len()) -> usize)
+        };
+        for write in [&in_rust as &dyn Fn(usize) -> usize, &in_c] {
+            let registers = Memory::new([0u32; 8]);
+            registers.set(0, u32::MAX);
+            assert_eq!((write(registers.0), registers.get(0)), (0, u32::MAX));
+            // The line status is register 5.
+            if width == 1 {
+                registers.set(4, 0x20 << 8)
+            } else {
+                registers.set(20, 0x20)
+            }
+            let untouched = if width == 1 { !0xff } else { 0 };
+            assert_eq!((write(registers.0), registers.get(0)), (burst, untouched | burst as u32));
+        }
+    }
 }
 
 #[test]

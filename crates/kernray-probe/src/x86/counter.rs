@@ -1,14 +1,15 @@
-//! Intel's architectural performance counters, and AMD's core counters.
+//! Intel's architectural performance counters, Zhaoxin's variant of them, and AMD's core counters.
 
 use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
+use super::apic::{AS_NMI, COUNTER_ENTRY, LocalApic, MASKED};
 use super::machine::{Machine, Processor};
-use crate::sampling::usable_period;
+use crate::sampling::{check_period, usable_period};
 use crate::{Event, Sampling, Unavailable};
 
-// The bits of an event-select register, which both makers share.
+// The bits of an event-select register, which all vendors share.
 const USER_AND_KERNEL: u64 = 3 << 16;
 const INTERRUPT: u64 = 1 << 20;
 const ENABLE: u64 = 1 << 22;
@@ -16,13 +17,10 @@ const ENABLE: u64 = 1 << 22;
 const RAW_BITS: u64 = 0xff84_ffff;
 const AMD_HIGH_EVENT_BITS: u64 = 0xf << 32;
 
-const APIC_BASE: u32 = 0x1b;
-const IS_X2APIC: u64 = 1 << 10;
-/// The local APIC's entry for the counters, in its page and as an MSR.
-const APIC_ENTRY: usize = 0x340;
-const X2APIC_ENTRY: u32 = 0x834;
-const AS_NMI: u32 = 4 << 8;
-const MASKED: u32 = 1 << 16;
+// In CPUID's signature: family 7, models 0x1b and 0x3b.
+const FAMILY_AND_MODEL: u32 = 0xf_0ff0;
+const ZHAOXIN_ZXD: u32 = 0x1_07b0;
+const ZHAOXIN_ZXE: u32 = 0x3_07b0;
 
 /// A performance counter on every CPU that starts it. Make it a `static`.
 ///
@@ -32,9 +30,10 @@ pub struct Counter {
     event: Event,
     /// 0 if it only counts.
     period: u32,
+    take_over: bool,
     /// An index into `LAYOUTS`; past its end until a CPU has started.
     layout: AtomicU8,
-    /// 0 in x2APIC mode.
+    /// A [`LocalApic`].
     apic: AtomicUsize,
 }
 
@@ -59,12 +58,13 @@ const AMD: Layout = Layout {
     loadable: (1 << 48) - 1,
     global: None,
 };
-const LAYOUTS: [Layout; 5] = [
+const LAYOUTS: [Layout; 6] = [
     INTEL,
     Layout { global: Some((0x38f, 0x390)), ..INTEL },
     Layout { select: 0xc001_0000, count: 0xc001_0004, stride: 1, ..AMD },
     AMD,
     Layout { global: Some((0xc000_0301, 0xc000_0302)), ..AMD },
+    Layout { global: Some((0x38f, 0x390)), loadable: (1 << 48) - 1, ..INTEL },
 ];
 
 impl Counter {
@@ -75,7 +75,14 @@ impl Counter {
 
     /// Only counts, to be [read](Self::read) around a region. It uses counter 1.
     pub const fn counting(event: Event) -> Self {
-        Self { event, period: 0, layout: AtomicU8::new(u8::MAX), apic: AtomicUsize::new(0) }
+        let (layout, apic) = (AtomicU8::new(u8::MAX), AtomicUsize::new(0));
+        Self { event, period: 0, take_over: false, layout, apic }
+    }
+
+    /// Starts even if the counter is running, where it would otherwise be
+    /// [`InUse`](Unavailable::InUse). Firmware or an earlier boot may have left it so.
+    pub const fn take_over(self) -> Self {
+        Self { take_over: true, ..self }
     }
 
     /// Starts it on this CPU.
@@ -118,11 +125,15 @@ impl Counter {
         cpu: &impl Machine,
         apic: usize,
     ) -> Result<Sampling, Unavailable> {
+        check_period(self.event, self.period)?;
         let (kind, event) = identify(cpu, self.event)?;
         let layout = LAYOUTS.get(usize::from(kind)).ok_or(Unavailable::NoCounters)?;
         let (select, count) = self.registers(layout);
         if cpu.read_msr(select) & ENABLE != 0 {
-            return Err(Unavailable::InUse);
+            if !self.take_over {
+                return Err(Unavailable::InUse);
+            }
+            cpu.write_msr(select, 0);
         }
         // A hypervisor without counters lets their registers be written, and forgets the value.
         cpu.write_msr(count, 0x5a5a);
@@ -131,8 +142,7 @@ impl Counter {
         }
         let is_sampling = self.period != 0;
         if is_sampling {
-            self.apic
-                .store(if cpu.read_msr(APIC_BASE) & IS_X2APIC == 0 { apic } else { 0 }, Relaxed);
+            self.apic.store(LocalApic::new(cpu, apic).0, Relaxed);
         }
         self.layout.store(kind, Release);
         self.reload(cpu, layout);
@@ -181,10 +191,8 @@ impl Counter {
     }
 
     fn route(&self, cpu: &impl Machine, entry: u32) {
-        match self.apic.load(Relaxed) {
-            _ if self.period == 0 => {}
-            0 => cpu.write_msr(X2APIC_ENTRY, entry.into()),
-            apic => cpu.write_memory(apic + APIC_ENTRY, entry),
+        if self.period != 0 {
+            LocalApic(self.apic.load(Relaxed)).write(cpu, COUNTER_ENTRY, entry);
         }
     }
 
@@ -205,17 +213,18 @@ impl Counter {
 
 /// The processor's index in `LAYOUTS`, and its code for the event.
 fn identify(cpu: &impl Machine, event: Event) -> Result<(u8, u64), Unavailable> {
-    let [leaves, maker, ..] = cpu.cpuid(0);
-    match &maker.to_le_bytes() {
+    let [leaves, vendor, ..] = cpu.cpuid(0);
+    match &vendor.to_le_bytes() {
         b"Auth" | b"Hygo" => identify_amd(cpu, event),
-        _ if leaves >= 0xa => identify_intel(cpu, event),
-        _ => Err(Unavailable::NoCounters),
+        _ if leaves < 0xa => Err(Unavailable::NoCounters),
+        b"Cent" | b"  Sh" => identify_zhaoxin(cpu, event),
+        _ => identify_intel(cpu, event),
     }
 }
 
 fn identify_intel(cpu: &impl Machine, event: Event) -> Result<(u8, u64), Unavailable> {
-    let [about, missing, ..] = cpu.cpuid(0xa);
-    let [version, counters, bits, events] = about.to_le_bytes();
+    let [eax, missing, ..] = cpu.cpuid(0xa);
+    let [version, counters, bits, events] = eax.to_le_bytes();
     if version == 0 || counters < 2 || bits < 40 {
         return Err(Unavailable::NoCounters);
     }
@@ -233,6 +242,26 @@ fn identify_intel(cpu: &impl Machine, event: Event) -> Result<(u8, u64), Unavail
         Event::Raw(_) => return Err(Unavailable::NoSuchEvent),
     };
     Ok(((version >= 2).into(), code))
+}
+
+/// Its registers are Intel's, but counts are loaded at full width, and the event codes are its own.
+fn identify_zhaoxin(cpu: &impl Machine, event: Event) -> Result<(u8, u64), Unavailable> {
+    let branch_misses = match cpu.cpuid(1)[0] & FAMILY_AND_MODEL {
+        ZHAOXIN_ZXD => 0x0709,
+        ZHAOXIN_ZXE => 0x0029,
+        _ => return Err(Unavailable::NoCounters),
+    };
+    let code = match event {
+        Event::Cycles => 0x0082,
+        Event::Instructions => 0x00c0,
+        Event::CacheMisses => 0x051a,
+        Event::BranchMisses => branch_misses,
+        Event::Raw(code) => code,
+    };
+    match identify_intel(cpu, Event::Raw(code))? {
+        (1, code) => Ok((5, code)),
+        _ => Err(Unavailable::NoCounters),
+    }
 }
 
 fn identify_amd(cpu: &impl Machine, event: Event) -> Result<(u8, u64), Unavailable> {

@@ -18,6 +18,12 @@ impl Processor {
     pub unsafe fn new() -> Self {
         Self(())
     }
+
+    #[inline]
+    pub fn read_memory(&self, address: usize) -> u32 {
+        // SAFETY: promised to `new`.
+        unsafe { core::ptr::with_exposed_provenance::<u32>(address).read_volatile() }
+    }
 }
 
 impl Machine for Processor {

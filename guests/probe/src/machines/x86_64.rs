@@ -40,15 +40,17 @@ pub fn hpet() -> u64 {
     unsafe { ((HPET + 0xf0) as *const u64).read_volatile() }
 }
 
+/// Any further CPUs stay where the firmware parked them.
 pub fn start_second_cpu() {
-    const TO_OTHERS: u32 = 0xc_4000;
+    const ASSERT: u32 = 0x4000;
     const INIT: u32 = 0x500;
     const START_AT_0X8000: u32 = 0x608;
     // SAFETY: these enable the local APIC and send its messages; the boot code is at 0x8000.
     unsafe {
         write_register(LOCAL_APIC + 0xf0, 0x1ffu32);
-        write_register(LOCAL_APIC + 0x300, TO_OTHERS | INIT);
-        write_register(LOCAL_APIC + 0x300, TO_OTHERS | START_AT_0X8000);
+        write_register(LOCAL_APIC + 0x310, 1u32 << 24);
+        write_register(LOCAL_APIC + 0x300, ASSERT | INIT);
+        write_register(LOCAL_APIC + 0x300, ASSERT | START_AT_0X8000);
     }
 }
 

@@ -10,10 +10,11 @@ use crate::support::{Lab, Outcome, Stacks, assert_line, assert_share, downloaded
 
 const X86_64: &str = "qemu-system-x86_64 -icount shift=4";
 const ARM64: &str = "qemu-system-aarch64 -M virt -cpu max -icount shift=3";
+const RISCV64: &str = "qemu-system-riscv64 -M virt -cpu rv64,sscofpmf=true -icount shift=0";
 const CORTEX_M: &str = "qemu-system-arm -M mps2-an385 -icount shift=4";
 
 // Each sends the stream to the file `line`.
-const SERIAL: &str = "-serial file:line";
+pub const SERIAL: &str = "-serial file:line";
 const VIRTCONSOLE: &str =
     "-serial file:log -chardev file,id=line,path=line -device virtconsole,chardev=line";
 
@@ -21,7 +22,7 @@ const VIRTCONSOLE: &str =
 const RUST: &str = "guests::workload::";
 
 /// A folder with one of `guests/probe/Makefile`'s kernels as `kernel.elf`.
-fn lab(name: &str) -> Lab {
+pub fn lab(name: &str) -> Lab {
     static MAKING: Mutex<()> = Mutex::new(());
     let _alone = MAKING.lock().unwrap_or_else(PoisonError::into_inner);
     let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guests/probe");
@@ -32,7 +33,7 @@ fn lab(name: &str) -> Lab {
     Lab::empty().with("kernel.elf", fs::read(kernel).unwrap())
 }
 
-fn boot(lab: &Lab, qemu: &[&str]) {
+pub fn boot(lab: &Lab, qemu: &[&str]) {
     let line = qemu.join(" ") + " -accel tcg -nic none -display none -no-reboot -kernel kernel.elf";
     let (program, options) = line.split_once(' ').unwrap();
     Outcome::of(&mut lab.command(program, options)).success();
@@ -177,10 +178,7 @@ fn arm64_drives_both_versions_of_virtio_mmio() {
 fn riscv64_samples_by_counter_and_then_profiles_itself() {
     let lab = lab("riscv64");
     lab.output("symtab --embed kernel.elf");
-    let text = record(
-        &lab,
-        &["qemu-system-riscv64 -M virt -cpu rv64,sscofpmf=true -icount shift=0", SERIAL],
-    );
+    let text = record(&lab, &[RISCV64, SERIAL]);
     assert_known_shares(&stacks(&lab, ""), RUST);
     assert_printed_shares(&text, RUST);
     assert_line(&text, &["  0x", " kernel_main+0x"]);
@@ -196,6 +194,7 @@ fn a_machine_without_counters_says_so() {
     for (name, qemu) in [
         ("arm64", "qemu-system-aarch64 -M virt -cpu cortex-a57,pmu=off"),
         ("riscv64", "qemu-system-riscv64 -M virt -cpu rv64,sscofpmf=false"),
+        ("riscv64-clang", "qemu-system-riscv64 -M virt -cpu rv64,sscofpmf=false"),
     ] {
         let lab = lab(name);
         boot(&lab, &[qemu, SERIAL]);
@@ -214,6 +213,26 @@ fn cortex_m_gives_the_same_shares_walked_and_copied() {
     for task in ["walked", "copied"] {
         assert_known_shares(&stacks(&lab, &format!("--comms {task}")), RUST);
     }
+}
+
+#[test]
+#[ignore = "needs QEMU, clang and GCC for ARM"]
+fn cortex_m_in_c_samples_by_systick_under_each_compiler() {
+    for compiler in ["clang", "gcc"] {
+        let lab = lab(&format!("cortex_m-{compiler}"));
+        record(&lab, &[CORTEX_M, SERIAL]);
+        assert_known_shares(&stacks(&lab, ""), "");
+        assert_eq!(lab.report("").json["events"][0]["name"], "cycles");
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU and clang"]
+fn riscv64_in_c_samples_by_counter_into_a_memory_mapped_16550() {
+    let lab = lab("riscv64-clang");
+    record(&lab, &[RISCV64, SERIAL]);
+    assert_known_shares(&stacks(&lab, ""), "");
+    assert_eq!(lab.report("").json["events"][0]["name"], "cycles");
 }
 
 /// That the first one links shows that it cannot panic.

@@ -3,6 +3,7 @@
 mod host;
 mod kernels;
 mod symtab;
+mod triggers;
 
 use serde_json::Value;
 
