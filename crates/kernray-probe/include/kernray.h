@@ -230,7 +230,7 @@ KR_API size_t kernray_callers(uintptr_t frame_pointer, uintptr_t stack_start, ui
 
 struct kernray_profile_row {
     uintptr_t kr_start;
-    uint32_t kr_own, kr_total, kr_latest;
+    uint32_t kr_self, kr_total, kr_latest;
 };
 
 /* A profile by function, for a kernel with no host. All but the first three start as zero. */
@@ -473,7 +473,7 @@ KR_INLINE uint64_t kr_clock(void) { return (uint64_t)(KERNRAY_NOW()); }
 #define KR_STORE(word, value, order) __atomic_store_n(word, value, __ATOMIC_##order)
 
 #if !defined(__ARM_ARCH_6M__) && (!defined(__riscv) || defined(__riscv_atomic))
-KR_INLINE bool kr_replace(uintptr_t *word, uintptr_t old, uintptr_t value)
+KR_INLINE bool kr_compare_and_swap(uintptr_t *word, uintptr_t old, uintptr_t value)
 {
     return __atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
@@ -490,7 +490,7 @@ KR_INLINE uintptr_t kr_add(uintptr_t *word, uintptr_t amount)
 #define KR_LOAD(word, order) __extension__({ uintptr_t kr = *(volatile uintptr_t *)(word); KR_BARRIER; kr; })
 #define KR_STORE(word, value, order) __extension__({ KR_BARRIER; *(volatile uintptr_t *)(word) = (value); })
 
-KR_INLINE bool kr_replace(uintptr_t *word, uintptr_t old, uintptr_t value)
+KR_INLINE bool kr_compare_and_swap(uintptr_t *word, uintptr_t old, uintptr_t value)
 {
     uintptr_t mask;
 #ifdef __arm__
@@ -514,14 +514,14 @@ KR_INLINE uintptr_t kr_add(uintptr_t *word, uintptr_t amount)
     uintptr_t old;
     do
         old = KR_LOAD(word, RELAXED);
-    while (!kr_replace(word, old, old + amount));
+    while (!kr_compare_and_swap(word, old, old + amount));
     return old;
 }
 #endif
 
 /* ---- The ring ----
  *
- * A writer claims words by moving `head`, fills them, and last of all sets the first, which is zero
+ * A writer reserves words by moving `head`, fills them, and last of all sets the first, which is zero
  * until then. So one that interrupts another just takes the next words. The reader zeroes what it
  * has read. A record never wraps: one with tag 0 pads out the end of the ring. */
 
@@ -533,7 +533,7 @@ struct kr_cpu {
     uintptr_t dropped[2], nesting, head, tail;
 };
 
-struct kr_room {
+struct kr_reservation {
     uintptr_t *body, size, end;
 };
 
@@ -547,22 +547,23 @@ KR_INLINE uintptr_t *kr_words(struct kr_cpu *cpu)
     return (uintptr_t *)(cpu + 1);
 }
 
-/* Claims a body of `size` words in a ring of `n`, if that then holds no more than `limit`. */
-KR_INLINE bool kr_claim(struct kr_cpu *cpu, size_t n, size_t size, size_t limit, struct kr_room *claim)
+/* Reserves a body of `size` words in a ring of `n`, if that then holds no more than `limit`. */
+KR_INLINE bool kr_reserve(struct kr_cpu *cpu, size_t n, size_t size, size_t limit,
+                          struct kr_reservation *reservation)
 {
     for (;;) {
         uintptr_t head = KR_LOAD(&cpu->head, RELAXED), at = head % n, end = head + size + 1;
         bool fits = at + size < n;
-        /* Signed, since `tail` may have passed a `head` that is out of date. */
+        /* Signed, since `tail` may have passed a stale `head`. */
         if ((intptr_t)(end - KR_LOAD(&cpu->tail, ACQUIRE)) > (intptr_t)limit)
             return false;
         /* Padding is shorter than the record, so there is room for it. */
-        if (!kr_replace(&cpu->head, head, fits ? end : head + n - at))
+        if (!kr_compare_and_swap(&cpu->head, head, fits ? end : head + n - at))
             continue;
         if (fits) {
-            claim->body = kr_words(cpu) + at + 1;
-            claim->size = size;
-            claim->end = end;
+            reservation->body = kr_words(cpu) + at + 1;
+            reservation->size = size;
+            reservation->end = end;
             return true;
         }
         KR_STORE(kr_words(cpu) + at, n - at, RELEASE);
@@ -570,20 +571,21 @@ KR_INLINE bool kr_claim(struct kr_cpu *cpu, size_t n, size_t size, size_t limit,
 }
 
 /* Leaves an eighth of the ring, so that announcements get through a flood of samples. */
-KR_INLINE bool kr_claim_or_drop(struct kr_cpu *cpu, size_t n, int what, size_t size, struct kr_room *claim)
+KR_INLINE bool kr_reserve_or_drop(struct kr_cpu *cpu, size_t n, int what, size_t size,
+                                  struct kr_reservation *reservation)
 {
-    if (kr_claim(cpu, n, size, n - n / 8, claim))
+    if (kr_reserve(cpu, n, size, n - n / 8, reservation))
         return true;
     kr_add(&cpu->dropped[what], 1);
     return false;
 }
 
 /* Words past `used` are untouched, and are given back unless another record already follows. */
-KR_INLINE void kr_commit(struct kr_cpu *cpu, const struct kr_room *claim, uintptr_t tag, size_t used)
+KR_INLINE void kr_commit(struct kr_cpu *cpu, const struct kr_reservation *reservation, uintptr_t tag, size_t used)
 {
-    uintptr_t spare = claim->size - used;
-    bool shrinks = spare && kr_replace(&cpu->head, claim->end, claim->end - spare);
-    KR_STORE(claim->body - 1, tag << 16 | used << 8 | ((shrinks ? used : claim->size) + 1), RELEASE);
+    uintptr_t spare = reservation->size - used;
+    bool shrinks = spare && kr_compare_and_swap(&cpu->head, reservation->end, reservation->end - spare);
+    KR_STORE(reservation->body - 1, tag << 16 | used << 8 | ((shrinks ? used : reservation->size) + 1), RELEASE);
 }
 
 KR_STATIC void kr_pop(struct kr_cpu *cpu, size_t n)
@@ -597,10 +599,10 @@ KR_STATIC void kr_pop(struct kr_cpu *cpu, size_t n)
 KR_STATIC bool kr_front(struct kr_cpu *cpu, size_t n, struct kr_record *record)
 {
     for (;; kr_pop(cpu, n)) {
-        uintptr_t *place = kr_words(cpu) + (cpu->tail & (n - 1)), first = KR_LOAD(place, ACQUIRE);
+        uintptr_t *start = kr_words(cpu) + (cpu->tail & (n - 1)), first = KR_LOAD(start, ACQUIRE);
         record->tag = first >> 16;
         record->size = first >> 8 & 0xff;
-        record->body = place + 1;
+        record->body = start + 1;
         if (!first || record->tag)
             return first != 0;
     }
@@ -610,7 +612,7 @@ KR_STATIC bool kr_front(struct kr_cpu *cpu, size_t n, struct kr_record *record)
 
 enum { KR_HEADER, KR_SAMPLE, KR_LOSS, KR_LOAD_RECORD, KR_UNLOAD, KR_TASK, KR_REGION, KR_SPAN_RECORD, KR_CALL, KR_NOTE };
 enum { KR_NOT_WALKED, KR_COMPLETE, KR_TOO_DEEP, KR_UNREADABLE, KR_BAD_FRAME, KR_COPIED = 6 };
-enum { KR_CLOCK_BITS = 28, KR_LONGEST_NAME = 128, KR_LONGEST_ID = 32, KR_LONGEST_FRAME = 832 };
+enum { KR_CLOCK_BITS = 28, KR_MAX_NAME_BYTES = 128, KR_MAX_BUILD_ID_BYTES = 32, KR_MAX_FRAME_BYTES = 832 };
 
 struct kr_frame {
     uint8_t *bytes; /* NULL only to count them. */
@@ -672,7 +674,7 @@ KR_STATIC void kr_bytes(struct kr_frame *frame, const void *bytes, size_t count)
 KR_STATIC size_t kr_length(const char *name)
 {
     size_t length = 0;
-    while (name && length < KR_LONGEST_NAME && name[length])
+    while (name && length < KR_MAX_NAME_BYTES && name[length])
         length++;
     while (length && (name[length] & 0xc0) == 0x80)
         length--;
@@ -711,14 +713,14 @@ KR_STATIC void kr_close(struct kr_frame *frame)
 enum { KR_RUNNING = 64 };
 
 static struct kr_probe {
-    /* 0 while stopped. Otherwise KR_RUNNING, plus the low bits of the clock that are left out. */
+    /* 0 while stopped. Otherwise KR_RUNNING, plus the right shift that scales the clock. */
     uintptr_t state;
     uintptr_t is_closing, announcing_cpu, dropped_calls;
 #ifdef KR_X86
     const char *warning; /* Sent after each header. */
 #endif
-    /* Whoever sets this may read the rings, and owns all that follows. */
-    uintptr_t is_taken;
+    /* A try-lock for reading the rings, which guards all that follows. */
+    uintptr_t is_locked;
     bool is_begun, is_header_due;
     struct kernray_sampling sampling;
     uint32_t clock_hz, headers, records_since_header;
@@ -726,7 +728,7 @@ static struct kr_probe {
     size_t totals_due, calls_due, next_cpu, regions_described, bytes_taken;
     uint64_t sent[KERNRAY_CPUS][2];
     struct kr_frame frame;
-    uint8_t buffer[KR_LONGEST_FRAME];
+    uint8_t buffer[KR_MAX_FRAME_BYTES];
 } kr_probe;
 
 static struct kr_cpu_with_ring {
@@ -755,13 +757,13 @@ void kernray_start(struct kernray_sampling sampling)
     uintptr_t shift = 0;
     for (; hz > 1 << 20; hz >>= 1)
         shift++;
-    while (!kr_replace(&kr_probe.is_taken, 0, 1))
+    while (!kr_compare_and_swap(&kr_probe.is_locked, 0, 1))
         continue;
     kr_probe.sampling = sampling;
     kr_probe.clock_hz = (uint32_t)hz;
     kr_probe.frame.bytes = kr_probe.buffer;
     kr_probe.is_begun = kr_probe.is_header_due = true;
-    KR_STORE(&kr_probe.is_taken, 0, RELEASE);
+    KR_STORE(&kr_probe.is_locked, 0, RELEASE);
     KR_STORE(&kr_probe.state, KR_RUNNING + shift, RELAXED);
 }
 
@@ -810,7 +812,7 @@ KR_STATIC size_t kr_until_zero(const uintptr_t *callers, size_t most)
     return count;
 }
 
-/* A return address without its Thumb bit or its signature. */
+/* A return address with its Thumb bit or its pointer-authentication bits stripped. */
 KR_INLINE uintptr_t kr_plain(uintptr_t address)
 {
 #if defined(__arm__)
@@ -835,33 +837,33 @@ void kernray_record(const struct kernray_sample *sample)
 {
     uintptr_t time, start = sample->stack_start, end = sample->stack_end, why = KR_NOT_WALKED;
     struct kr_cpu *cpu;
-    struct kr_room claim;
+    struct kr_reservation reservation;
     if (!kr_now(&time) || !(cpu = kr_this_cpu()))
         return;
-    size_t room = start || end ? KR_MIN(KERNRAY_DEPTH, KERNRAY_WORDS / 4) : 0;
+    size_t words = start || end ? KR_MIN(KERNRAY_DEPTH, KERNRAY_WORDS / 4) : 0;
     if (sample->copy) {
         size_t bytes = start % KR_WORD || end < start ? 0 : KR_MIN(end - start, 512);
-        room = 3 + KR_MIN(bytes / KR_WORD, KERNRAY_WORDS / 4);
+        words = 3 + KR_MIN(bytes / KR_WORD, KERNRAY_WORDS / 4);
     }
-    if (!kr_claim_or_drop(cpu, KERNRAY_WORDS, KR_SAMPLES, KR_FIXED + room, &claim))
+    if (!kr_reserve_or_drop(cpu, KERNRAY_WORDS, KR_SAMPLES, KR_FIXED + words, &reservation))
         return;
-    uintptr_t *rest = claim.body + KR_FIXED;
-    claim.body[0] = time;
-    claim.body[1] = kr_task();
-    claim.body[2] = kr_space();
-    claim.body[3] = sample->address;
+    uintptr_t *rest = reservation.body + KR_FIXED;
+    reservation.body[0] = time;
+    reservation.body[1] = kr_task();
+    reservation.body[2] = kr_space();
+    reservation.body[3] = sample->address;
     if (sample->copy) {
         rest[0] = start;
         rest[1] = sample->frame_pointer;
         rest[2] = sample->link;
-        for (size_t i = 3; i < room; i++)
+        for (size_t i = 3; i < words; i++)
             rest[i] = ((const volatile uintptr_t *)start)[i - 3];
         why = KR_COPIED;
     } else if (start || end) {
-        room = kr_walk(sample->frame_pointer, start, end, rest, room, &why);
+        words = kr_walk(sample->frame_pointer, start, end, rest, words, &why);
     }
     int flags = sample->user * KR_USER | sample->idle * KR_IDLE | sample->interrupts_off * KR_INTERRUPTS_OFF;
-    kr_commit(cpu, &claim, KR_TAG_SAMPLE | (uintptr_t)flags | why << KR_END_SHIFT, KR_FIXED + room);
+    kr_commit(cpu, &reservation, KR_TAG_SAMPLE | (uintptr_t)flags | why << KR_END_SHIFT, KR_FIXED + words);
 }
 
 KR_STATIC size_t kr_caller_count(const struct kr_record *sample)
@@ -913,7 +915,7 @@ KR_STATIC void kr_encode_sample(struct kr_frame *frame, const struct kr_record *
 
 /* ---- Announcements are rare, so they are encoded at once, and padded with zeros. ---- */
 
-struct kr_news {
+struct kr_announcement {
     uint32_t kind;
     bool has_time;
     uintptr_t time, task, process;
@@ -921,67 +923,67 @@ struct kr_news {
     const struct kernray_image *image;
 };
 
-KR_STATIC size_t kr_encode_news(const struct kr_news *news, void *bytes)
+KR_STATIC size_t kr_encode_announcement(const struct kr_announcement *announcement, void *bytes)
 {
-    const struct kernray_image *image = news->image;
+    const struct kernray_image *image = announcement->image;
     struct kr_frame frame;
     frame.bytes = (uint8_t *)bytes;
     frame.length = 0;
-    kr_open(&frame, news->kind);
-    if (news->kind == KR_LOAD_RECORD)
+    kr_open(&frame, announcement->kind);
+    if (announcement->kind == KR_LOAD_RECORD)
         kr_number(&frame, (uint64_t)image->kind);
-    kr_bits(&frame, news->has_time, 1);
-    kr_time(&frame, news->has_time ? news->time : 0);
+    kr_bits(&frame, announcement->has_time, 1);
+    kr_time(&frame, announcement->has_time ? announcement->time : 0);
     if (image) {
         kr_number(&frame, image->space);
         kr_address(&frame, image->start);
     } else {
-        kr_number(&frame, news->task);
-        kr_number(&frame, news->process);
+        kr_number(&frame, announcement->task);
+        kr_number(&frame, announcement->process);
     }
-    if (news->kind == KR_LOAD_RECORD) {
+    if (announcement->kind == KR_LOAD_RECORD) {
         kr_number(&frame, image->end > image->start ? image->end - image->start : 0);
         kr_bits(&frame, image->has_shift, 1);
         kr_address(&frame, image->has_shift ? (uint64_t)(int64_t)image->shift : 0);
         kr_number(&frame, image->build_id_size != 0);
-        kr_bytes(&frame, image->build_id, KR_MIN(image->build_id_size, (size_t)KR_LONGEST_ID));
+        kr_bytes(&frame, image->build_id, KR_MIN(image->build_id_size, (size_t)KR_MAX_BUILD_ID_BYTES));
     }
-    if (news->kind != KR_UNLOAD)
-        kr_text(&frame, news->name);
+    if (announcement->kind != KR_UNLOAD)
+        kr_text(&frame, announcement->name);
     kr_close(&frame);
     return frame.length;
 }
 
-KR_STATIC bool kr_post(uint32_t kind, const struct kernray_image *image, uintptr_t task, uintptr_t process,
+KR_STATIC bool kr_enqueue(uint32_t kind, const struct kernray_image *image, uintptr_t task, uintptr_t process,
                        const char *name)
 {
-    struct kr_news news = {kind, false, 0, task, process, name, image};
-    /* What KERNRAY_ANNOUNCE says has been so for some time. */
+    struct kr_announcement announcement = {kind, false, 0, task, process, name, image};
+    /* KERNRAY_ANNOUNCE repeats changes that happened earlier. */
     bool is_repeated = KR_LOAD(&kr_probe.announcing_cpu, RELAXED) == kr_cpu_number() + 1;
-    news.has_time = kr_now(&news.time) && (kind == KR_UNLOAD || !is_repeated);
-    size_t words = (kr_encode_news(&news, NULL) + KR_WORD - 1) / KR_WORD;
+    announcement.has_time = kr_now(&announcement.time) && (kind == KR_UNLOAD || !is_repeated);
+    size_t words = (kr_encode_announcement(&announcement, NULL) + KR_WORD - 1) / KR_WORD;
     struct kr_cpu *cpu = kr_this_cpu();
-    struct kr_room claim;
-    if (!cpu || !kr_claim(cpu, KERNRAY_WORDS, words, KERNRAY_WORDS, &claim))
+    struct kr_reservation reservation;
+    if (!cpu || !kr_reserve(cpu, KERNRAY_WORDS, words, KERNRAY_WORDS, &reservation))
         return false;
-    kr_encode_news(&news, claim.body);
-    kr_commit(cpu, &claim, KR_TAG_FRAME, words);
+    kr_encode_announcement(&announcement, reservation.body);
+    kr_commit(cpu, &reservation, KR_TAG_FRAME, words);
     return true;
 }
 
 bool kernray_loaded(const struct kernray_image *image)
 {
-    return kr_post(KR_LOAD_RECORD, image, 0, 0, image->name);
+    return kr_enqueue(KR_LOAD_RECORD, image, 0, 0, image->name);
 }
 
 bool kernray_unloaded(const struct kernray_image *image)
 {
-    return kr_post(KR_UNLOAD, image, 0, 0, NULL);
+    return kr_enqueue(KR_UNLOAD, image, 0, 0, NULL);
 }
 
 bool kernray_name_task(uintptr_t task, uintptr_t process, const char *name)
 {
-    return kr_post(KR_TASK, NULL, task, process, name);
+    return kr_enqueue(KR_TASK, NULL, task, process, name);
 }
 
 /* ---- Timed regions ---- */
@@ -1036,26 +1038,26 @@ KR_INLINE void kr_begin(struct kernray_span *span, struct kr_cpu *cpu, const cha
 KR_INLINE void kr_end(const struct kernray_span *span, size_t n)
 {
     struct kr_cpu *cpu = span->kr_cpu;
-    struct kr_room claim;
+    struct kr_reservation reservation;
     if (!cpu)
         return;
     uint64_t length = ((uint64_t)(KERNRAY_METER()) - span->kr_start) & UINT64_MAX >> (64 - KERNRAY_METER_BITS);
     uintptr_t nesting = kr_add(&cpu->nesting, UINTPTR_MAX);
-    if (!kr_claim_or_drop(cpu, n, KR_SPANS, KR_SPAN_BODY, &claim))
+    if (!kr_reserve_or_drop(cpu, n, KR_SPANS, KR_SPAN_BODY, &reservation))
         return;
-    claim.body[0] = (uintptr_t)kr_encode_span;
-    claim.body[1] = (uintptr_t)span->kr_name;
-    claim.body[3] = span->kr_time;
-    claim.body[4] = kr_task();
-    claim.body[5] = span->kr_nesting;
-    claim.body[6] = nesting;
-    claim.body[7] = (uintptr_t)length;
+    reservation.body[0] = (uintptr_t)kr_encode_span;
+    reservation.body[1] = (uintptr_t)span->kr_name;
+    reservation.body[3] = span->kr_time;
+    reservation.body[4] = kr_task();
+    reservation.body[5] = span->kr_nesting;
+    reservation.body[6] = nesting;
+    reservation.body[7] = (uintptr_t)length;
     if (KR_WORD < 8)
-        claim.body[8] = (uintptr_t)(length >> 32);
-    kr_commit(cpu, &claim, KR_TAG_SPAN, KR_SPAN_BODY);
+        reservation.body[8] = (uintptr_t)(length >> 32);
+    kr_commit(cpu, &reservation, KR_TAG_SPAN, KR_SPAN_BODY);
 }
 
-/* Never inlined, so that they cost the same everywhere, and the same as their twins below. */
+/* Never inlined, so that they cost the same everywhere, and the same as in the calibration. */
 __attribute__((noinline)) void kernray_span_begin(struct kernray_span *span, const char *name)
 {
     kr_begin(span, kr_now(&span->kr_time) ? kr_this_cpu() : NULL, name);
@@ -1066,13 +1068,13 @@ __attribute__((noinline)) void kernray_span_end(struct kernray_span *span)
     kr_end(span, KERNRAY_WORDS);
 }
 
-KR_STATIC __attribute__((noinline)) void kr_begin_trial(struct kernray_span *span, struct kr_cpu *cpu)
+KR_STATIC __attribute__((noinline)) void kr_begin_calibration(struct kernray_span *span, struct kr_cpu *cpu)
 {
     span->kr_time = (uintptr_t)kr_clock();
     kr_begin(span, cpu, "");
 }
 
-KR_STATIC __attribute__((noinline)) void kr_end_trial(struct kernray_span *span)
+KR_STATIC __attribute__((noinline)) void kr_end_calibration(struct kernray_span *span)
 {
     kr_end(span, KR_SCRATCH_WORDS);
 }
@@ -1082,7 +1084,7 @@ KR_INLINE uint64_t kr_span_length(const uintptr_t *body)
     return (uint64_t)body[8] << 32 | body[7];
 }
 
-/* The least of many real spans, in a ring of their own, so as never to take out too much. */
+/* The minimum of many real spans, in a ring of their own, never overestimates the overhead. */
 KR_STATIC uint64_t kr_shortest_span(bool has_inner)
 {
     static struct {
@@ -1095,13 +1097,13 @@ KR_STATIC uint64_t kr_shortest_span(bool has_inner)
         struct kernray_span outer, inner;
         struct kr_record record;
         if (has_inner) {
-            kr_begin_trial(&outer, cpu);
-            kr_begin_trial(&inner, cpu);
-            kr_end_trial(&inner);
-            kr_end_trial(&outer);
+            kr_begin_calibration(&outer, cpu);
+            kr_begin_calibration(&inner, cpu);
+            kr_end_calibration(&inner);
+            kr_end_calibration(&outer);
         } else {
-            kr_begin_trial(&outer, cpu);
-            kr_end_trial(&outer);
+            kr_begin_calibration(&outer, cpu);
+            kr_end_calibration(&outer);
         }
         for (; kr_front(cpu, KR_SCRATCH_WORDS, &record); kr_pop(cpu, KR_SCRATCH_WORDS))
             last = kr_span_length(record.body);
@@ -1154,7 +1156,7 @@ KR_STATIC void kr_encode_span(struct kr_frame *frame, const uintptr_t *body, siz
 }
 #endif
 
-/* ---- Call counts. Each key is set once, by whoever comes first, so nobody waits. ---- */
+/* ---- Call counts. Lock-free open addressing: each key is set once, by compare-and-swap. ---- */
 
 #if KERNRAY_CALLS
 /* `caller` is complemented, so that 0 can mean "free" though a caller may be unknown. */
@@ -1162,10 +1164,10 @@ static struct kr_slot {
     uintptr_t function, caller, count;
 } kr_slots[KERNRAY_CALLS];
 
-KR_INLINE bool kr_holds(uintptr_t *word, uintptr_t key)
+KR_INLINE bool kr_try_key(uintptr_t *word, uintptr_t key)
 {
     uintptr_t held = KR_LOAD(word, RELAXED);
-    return held ? held == key : kr_replace(word, 0, key) || KR_LOAD(word, RELAXED) == key;
+    return held ? held == key : kr_compare_and_swap(word, 0, key) || KR_LOAD(word, RELAXED) == key;
 }
 
 void kernray_count_call(uintptr_t function, uintptr_t caller)
@@ -1176,7 +1178,7 @@ void kernray_count_call(uintptr_t function, uintptr_t caller)
     size_t start = (size_t)((uint64_t)hash * KERNRAY_CALLS >> 32);
     for (size_t i = start; i < start + 16; i++) {
         struct kr_slot *slot = &kr_slots[i % KERNRAY_CALLS];
-        if (kr_holds(&slot->function, function) && kr_holds(&slot->caller, ~caller)) {
+        if (kr_try_key(&slot->function, function) && kr_try_key(&slot->caller, ~caller)) {
             kr_add(&slot->count, 1);
             return;
         }
@@ -1257,7 +1259,7 @@ KR_STATIC void kr_encode_header(struct kr_probe *probe)
     kr_bits(frame, __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__, 1);
     kr_number(frame, 0);
     kr_number(frame, probe->headers);
-    kr_bytes(frame, KERNRAY_BUILD_ID, KR_MIN(id_size, (size_t)KR_LONGEST_ID));
+    kr_bytes(frame, KERNRAY_BUILD_ID, KR_MIN(id_size, (size_t)KR_MAX_BUILD_ID_BYTES));
     kr_number(frame, probe->clock_hz);
     kr_number(frame, probe->clock_hz ? KR_CLOCK_BITS : 0);
     kr_number(frame, probe->sampling.kr_method);
@@ -1291,7 +1293,7 @@ KR_STATIC void kr_encode_header(struct kr_probe *probe)
     KR_STORE(&probe->announcing_cpu, 0, RELAXED);
 }
 
-/* There are two for each CPU, and one more for the calls. */
+/* A loss record: each CPU has one for samples and one for spans, and the calls have one. */
 KR_STATIC void kr_encode_total(struct kr_probe *probe, size_t cpu, size_t what)
 {
     bool is_calls = cpu == KERNRAY_CPUS;
@@ -1307,7 +1309,7 @@ KR_STATIC void kr_encode_total(struct kr_probe *probe, size_t cpu, size_t what)
     kr_close(&probe->frame);
 }
 
-/* Takes one from the next CPU in turn that has any. */
+/* Encodes one record, taking the CPUs round-robin. */
 KR_STATIC bool kr_encode_record(struct kr_probe *probe)
 {
     for (size_t tries = 0; tries < KERNRAY_CPUS; tries++) {
@@ -1331,7 +1333,7 @@ KR_STATIC bool kr_encode_record(struct kr_probe *probe)
     return false;
 }
 
-/* Does the most urgent thing, which may leave the buffer empty. Returns false if there is none. */
+/* Encodes the pending item of highest priority, perhaps as no bytes. Returns false if there is none. */
 KR_STATIC bool kr_encode_next(struct kr_probe *probe)
 {
     if (probe->is_header_due) {
@@ -1362,9 +1364,9 @@ KR_STATIC bool kr_is_time_for_header(const struct kr_probe *probe)
         return false;
     if (!probe->clock_hz)
         return probe->records_since_header >= 1024;
-    /* Something else goes between two headers, so that they cannot fill a slow line. */
-    bool has_news = probe->records_since_header || (KERNRAY_CALLS != 0 && !probe->calls_due);
-    return has_news && time - probe->header_time >= probe->clock_hz;
+    /* No two headers in a row, or they could saturate a slow line. */
+    bool has_sent_more = probe->records_since_header || (KERNRAY_CALLS != 0 && !probe->calls_due);
+    return has_sent_more && time - probe->header_time >= probe->clock_hz;
 }
 
 KR_STATIC bool kr_empty_buffer(struct kr_probe *probe, kernray_sink *sink, void *context)
@@ -1383,14 +1385,14 @@ bool kernray_drain(kernray_sink *sink, void *context)
 {
     struct kr_probe *probe = &kr_probe;
     bool is_empty = false;
-    if (!kr_replace(&probe->is_taken, 0, 1))
+    if (!kr_compare_and_swap(&probe->is_locked, 0, 1))
         return false;
     probe->is_header_due |= kr_is_time_for_header(probe);
     /* Bounded, in case records arrive as fast as they leave. */
     size_t frames_left = KERNRAY_CPUS * KERNRAY_WORDS + KERNRAY_CALLS;
     while (!is_empty && kr_empty_buffer(probe, sink, context) && frames_left--)
         is_empty = !probe->is_begun || !kr_encode_next(probe);
-    KR_STORE(&probe->is_taken, 0, RELEASE);
+    KR_STORE(&probe->is_locked, 0, RELEASE);
     return is_empty;
 }
 
@@ -1518,7 +1520,7 @@ KR_STATIC void kr_tally_sample(struct kernray_profile *profile, const struct kr_
     if (!kernray_function_at(profile->symtab, address, &offset))
         profile->kr_unknown++;
     else if ((row = kr_count(profile, address - offset)) != NULL)
-        row->kr_own++;
+        row->kr_self++;
     else
         profile->kr_unlisted++;
     for (size_t i = 0, callers = kr_caller_count(sample); i < callers; i++) {
@@ -1530,7 +1532,7 @@ KR_STATIC void kr_tally_sample(struct kernray_profile *profile, const struct kr_
 
 void kernray_tally(struct kernray_profile *profile)
 {
-    if (!kr_replace(&kr_probe.is_taken, 0, 1))
+    if (!kr_compare_and_swap(&kr_probe.is_locked, 0, 1))
         return;
     profile->kr_dropped = 0;
     for (size_t number = 0; number < KERNRAY_CPUS; number++) {
@@ -1543,7 +1545,7 @@ void kernray_tally(struct kernray_profile *profile)
         }
         profile->kr_dropped += KR_LOAD(&cpu->dropped[KR_SAMPLES], RELAXED);
     }
-    KR_STORE(&kr_probe.is_taken, 0, RELEASE);
+    KR_STORE(&kr_probe.is_locked, 0, RELEASE);
 }
 
 KR_STATIC void kr_print(void (*put)(char), const char *text)
@@ -1566,7 +1568,7 @@ KR_STATIC void kr_print_number(void (*put)(char), uintptr_t value, int width, co
     kr_print(put, then);
 }
 
-/* Counts up to the answer, since a 64-bit division would need a library. */
+/* Divides by repeated subtraction, since a 64-bit division would need libgcc. */
 KR_STATIC void kr_print_share(void (*put)(char), uint32_t count, uint32_t samples)
 {
     uint32_t tenths = 0;
@@ -1576,20 +1578,20 @@ KR_STATIC void kr_print_share(void (*put)(char), uint32_t count, uint32_t sample
     kr_print_number(put, tenths % 10, 0, "%");
 }
 
-KR_STATIC void kr_print_line(void (*put)(char), uint32_t samples, uint32_t own, uint32_t total, const char *name)
+KR_STATIC void kr_print_line(void (*put)(char), uint32_t samples, uint32_t leaf, uint32_t total, const char *name)
 {
     if (!total)
         return;
-    kr_print_share(put, own, samples);
+    kr_print_share(put, leaf, samples);
     kr_print_share(put, total, samples);
-    kr_print_number(put, own, 9, "  ");
+    kr_print_number(put, leaf, 9, "  ");
     kr_print(put, name);
     put('\n');
 }
 
 KR_STATIC bool kr_ranks_before(const struct kernray_profile_row *a, const struct kernray_profile_row *b)
 {
-    return a->kr_own != b->kr_own       ? a->kr_own > b->kr_own
+    return a->kr_self != b->kr_self       ? a->kr_self > b->kr_self
            : a->kr_total != b->kr_total ? a->kr_total > b->kr_total
                                         : a->kr_start < b->kr_start;
 }
@@ -1599,7 +1601,7 @@ void kernray_print_profile(const struct kernray_profile *profile, void (*put)(ch
     uint32_t samples = profile->kr_samples;
     kr_print_number(put, samples, 0, " samples, ");
     kr_print_number(put, profile->kr_dropped, 0, " dropped\n   Self  Total  Samples  Function\n");
-    /* With no memory to sort in, each line is the first of those that come after the last. */
+    /* Selection sort, which needs no memory: each line is the best that ranks after the last. */
     for (const struct kernray_profile_row *last = NULL, *next = NULL;; last = next, next = NULL) {
         for (size_t i = 0; i < profile->row_count; i++) {
             const struct kernray_profile_row *row = &profile->rows[i];
@@ -1609,7 +1611,7 @@ void kernray_print_profile(const struct kernray_profile *profile, void (*put)(ch
         if (!next)
             break;
         const char *name = kernray_function_at(profile->symtab, next->kr_start, NULL);
-        kr_print_line(put, samples, next->kr_own, next->kr_total, name);
+        kr_print_line(put, samples, next->kr_self, next->kr_total, name);
     }
     kr_print_line(put, samples, profile->kr_unknown, profile->kr_unknown, "[unknown]");
     kr_print_line(put, samples, profile->kr_unlisted, profile->kr_unlisted, "[no room for more functions]");
@@ -1954,7 +1956,7 @@ enum kernray_status kernray_counter_start(struct kernray_counter *counter, uintp
             return KERNRAY_IN_USE;
         kr_write_msr(layout->select + offset, 0);
     }
-    /* A hypervisor without counters lets their registers be written, and forgets the value. */
+    /* A hypervisor without counters ignores writes to their registers. */
     kr_write_msr(layout->count + offset, 0x5a5a);
     if (kr_read_msr(layout->count + offset) != 0x5a5a)
         return KERNRAY_NO_COUNTERS;
@@ -1978,7 +1980,7 @@ bool kernray_counter_acknowledge(const struct kernray_counter *counter)
     /* The count starts below zero, and every counter has at least 40 bits. */
     if (!(selected & KR_ENABLE) || kr_read_msr(layout->count) >> 39 & 1)
         return false;
-    /* KVM takes up a new count only when the counter is enabled. */
+    /* KVM latches a new count only when the counter is enabled. */
     kr_write_msr(layout->select, selected & ~KR_ENABLE);
     kr_reload(counter, layout);
     kr_write_msr(layout->select, selected);

@@ -3,7 +3,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::drain::{shortened, shortened_id};
+use crate::drain::{truncated, truncated_id};
 use crate::probe::{tag, wire_time};
 use crate::stack::WORD;
 use crate::wire::{self, Identity, ImageKind, Out};
@@ -19,7 +19,7 @@ impl<'a> Image<'a> {
         Self(wire::Load {
             start: addresses.start as u64,
             size: addresses.len() as u64,
-            name: shortened(name),
+            name: truncated(name),
             ..wire::Load::default()
         })
     }
@@ -44,7 +44,7 @@ impl<'a> Image<'a> {
     /// Its GNU build id.
     pub fn build_id(self, id: &'a [u8]) -> Self {
         let identity =
-            if id.is_empty() { Identity::None } else { Identity::BuildId(shortened_id(id)) };
+            if id.is_empty() { Identity::None } else { Identity::BuildId(truncated_id(id)) };
         Self(wire::Load { identity, ..self.0 })
     }
 }
@@ -56,52 +56,53 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
     /// Announces an image, which replaces any that it overlaps.
     pub fn loaded(&self, image: &Image) -> bool {
         let load = wire::Load { time: self.time_of_change(), ..image.0 };
-        self.post(&|out| load.encode(out))
+        self.enqueue(&|out| load.encode(out))
     }
 
     /// Announces that an image is gone.
     pub fn unloaded(&self, image: &Image) -> bool {
         let wire::Load { space, start, .. } = image.0;
         let unload = wire::Unload { time: self.time().map(wire_time), space, start };
-        self.post(&|out| unload.encode(out))
+        self.enqueue(&|out| unload.encode(out))
     }
 
     /// Names what [`Kernel::task`] calls `task`: a thread of `process`, or of none if that is 0.
     pub fn name_task(&self, task: usize, process: usize, name: &str) -> bool {
         let (task, process) = (task as u64, process as u64);
-        let task = wire::Task { time: self.time_of_change(), task, process, name: shortened(name) };
-        self.post(&|out| task.encode(out))
+        let task = wire::Task { time: self.time_of_change(), task, process, name: truncated(name) };
+        self.enqueue(&|out| task.encode(out))
     }
 
-    /// `None` for what [`Kernel::announce`] says, which has been so for some time.
+    /// `None` inside [`Kernel::announce`], which repeats changes that happened earlier.
     fn time_of_change(&self) -> Option<u64> {
         let is_repeated = || self.reader.announcing_cpu.load(Relaxed) == K::cpu().wrapping_add(1);
         self.time().filter(|_| !is_repeated()).map(wire_time)
     }
 
-    /// Queues a frame, padded with zeros, which no frame holds.
+    /// Queues a frame, padded with zeros, which never occur in a frame.
     #[inline]
-    pub(crate) fn post(&self, encode: &dyn Fn(Out)) -> bool {
+    pub(crate) fn enqueue(&self, encode: &dyn Fn(Out)) -> bool {
         if CPUS == 0 {
             return true;
         }
         let mut length = 0usize;
         encode(&mut |_| length += 1);
         let words = length.div_ceil(WORD);
-        let Some(claim) = self.cpus.get(K::cpu()).and_then(|cpu| cpu.ring.claim(words, WORDS))
+        let Some(reservation) =
+            self.cpus.get(K::cpu()).and_then(|cpu| cpu.ring.reserve(words, WORDS))
         else {
             return false;
         };
         let mut at = 0;
         encode(&mut |byte| {
-            if let Some(word) = claim.body.get(at / WORD) {
+            if let Some(word) = reservation.body.get(at / WORD) {
                 let mut bytes = word.load(Relaxed).to_ne_bytes();
                 bytes[at % WORD] = byte;
                 word.store(usize::from_ne_bytes(bytes), Relaxed);
             }
             at += 1;
         });
-        claim.commit(tag::FRAME, words);
+        reservation.commit(tag::FRAME, words);
         true
     }
 }

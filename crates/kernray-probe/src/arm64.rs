@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::sampling::{check_period, usable_period};
+use crate::sampling::{check_period, clamp_period};
 use crate::{Event, Sampling, Unavailable};
 
 macro_rules! read {
@@ -43,7 +43,7 @@ pub struct Counter {
 impl Counter {
     /// Interrupts after every `period` events, which must be below 2³¹. It uses counter 0.
     pub const fn sampling(event: Event, period: u32) -> Self {
-        Self { period: usable_period(period), ..Self::counting(event) }
+        Self { period: clamp_period(period), ..Self::counting(event) }
     }
 
     /// Only counts, to be [read](Self::read) around a region. It uses counter 1.

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// Stores `new` if the word holds `old`, and says whether it did.
 #[inline(always)]
-pub fn replace(word: &Word, old: usize, new: usize) -> bool {
+pub fn compare_and_swap(word: &Word, old: usize, new: usize) -> bool {
     #[cfg(target_has_atomic = "ptr")]
     return word.compare_exchange(old, new, Acquire, Relaxed).is_ok();
     #[cfg(not(target_has_atomic = "ptr"))]

@@ -2,19 +2,19 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::atomic::{Word, add, replace};
+use crate::atomic::{Word, add, compare_and_swap};
 use crate::stack::plain;
 use crate::{Kernel, Probe, wire};
 
 /// How many slots are tried before a call is dropped.
-const TRIES: usize = 16;
+const MAX_PROBES: usize = 16;
 
 pub(crate) struct CallTable<const N: usize> {
     slots: [Slot; N],
     pub dropped: Word,
 }
 
-/// Each key is set once, by whoever comes first, so nobody waits and no pair gets two slots.
+/// Lock-free open addressing: each key is set once, by compare-and-swap.
 struct Slot {
     function: Word,
     /// Complemented, so that 0 can mean "free" though a caller may be unknown.
@@ -31,15 +31,16 @@ impl<const N: usize> CallTable<N> {
 
     #[inline(always)]
     fn count(&self, function: usize, caller: usize) {
-        let holds = |word: &Word, key| match word.load(Relaxed) {
-            0 => replace(word, 0, key) || word.load(Relaxed) == key,
+        let try_key = |word: &Word, key| match word.load(Relaxed) {
+            0 => compare_and_swap(word, 0, key) || word.load(Relaxed) == key,
             other => other == key,
         };
         let hash = (function as u32 ^ (caller as u32).rotate_left(16)).wrapping_mul(0x9e37_79b1);
         let start = (u64::from(hash) << N.trailing_zeros() >> 32) as usize;
-        let mut slots = (start..start + TRIES).filter_map(|index| self.slots.get(index & (N - 1)));
+        let mut slots =
+            (start..start + MAX_PROBES).filter_map(|index| self.slots.get(index & (N - 1)));
         let slot =
-            slots.find(|slot| holds(&slot.function, function) && holds(&slot.caller, !caller));
+            slots.find(|slot| try_key(&slot.function, function) && try_key(&slot.caller, !caller));
         add(slot.map_or(&self.dropped, |slot| &slot.count), 1);
     }
 

@@ -4,9 +4,9 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use crate::atomic::{Word, replace};
-use crate::probe::{CLOCK_BITS, as_bytes, settled, tag};
-use crate::sample::{MOST_STACK_BYTES, Stored};
+use crate::atomic::{Word, compare_and_swap};
+use crate::probe::{CLOCK_BITS, as_bytes, committed_body, tag};
+use crate::sample::{MAX_COPIED_BYTES, StoredSample};
 use crate::span::Regions;
 use crate::wire::{self, Counted};
 use crate::{Kernel, Probe, Sampling, Sink};
@@ -14,11 +14,11 @@ use crate::{Kernel, Probe, Sampling, Sink};
 /// How often the header is repeated if there is no clock.
 const RECORDS_PER_HEADER: u32 = 1024;
 
-const LONGEST_NAME: usize = 128;
-const LONGEST_BUILD_ID: usize = 32;
-const LONGEST_FRAME: usize = 832;
-const _: () = assert!(wire::Sample::max_len(64, 0, 0) <= LONGEST_FRAME);
-const _: () = assert!(wire::Sample::max_len(0, 3, MOST_STACK_BYTES) <= LONGEST_FRAME);
+const MAX_NAME_BYTES: usize = 128;
+const MAX_BUILD_ID_BYTES: usize = 32;
+const MAX_FRAME_BYTES: usize = 832;
+const _: () = assert!(wire::Sample::max_len(64, 0, 0) <= MAX_FRAME_BYTES);
+const _: () = assert!(wire::Sample::max_len(0, 3, MAX_COPIED_BYTES) <= MAX_FRAME_BYTES);
 
 /// ELF's number for this processor.
 const MACHINE: u16 = match () {
@@ -31,10 +31,10 @@ const MACHINE: u16 = match () {
     () => 0,
 };
 
-/// The right to read the rings, which one caller has at a time.
+/// The rings' one consumer, behind a try-lock.
 #[repr(C)]
 pub(crate) struct Reader<const CPUS: usize> {
-    is_taken: Word,
+    is_locked: Word,
     /// The probe has stopped, and the last totals are still to be sent.
     pub is_closing: AtomicBool,
     /// One more than the CPU that is in [`Kernel::announce`]; else 0.
@@ -42,7 +42,7 @@ pub(crate) struct Reader<const CPUS: usize> {
     drain: UnsafeCell<Drain<CPUS>>,
 }
 
-// SAFETY: `drain` is reached only through `with`, which lets in one caller at a time.
+// SAFETY: `drain` is reached only through `try_lock`, which excludes all other callers.
 unsafe impl<const CPUS: usize> Sync for Reader<CPUS> {}
 
 #[repr(C)]
@@ -69,13 +69,13 @@ pub(crate) struct Drain<const CPUS: usize> {
 pub(crate) struct Buffer {
     taken: usize,
     filled: usize,
-    bytes: [u8; LONGEST_FRAME],
+    bytes: [u8; MAX_FRAME_BYTES],
 }
 
 impl Buffer {
     pub fn push(&mut self, byte: u8) {
-        if let Some(place) = self.bytes.get_mut(self.filled) {
-            *place = byte;
+        if let Some(slot) = self.bytes.get_mut(self.filled) {
+            *slot = byte;
             self.filled += 1;
         }
     }
@@ -108,22 +108,22 @@ impl<const CPUS: usize> Reader<CPUS> {
             next_cpu: 0,
             sent: [[0; 2]; CPUS],
             regions: Regions::new(),
-            buffer: Buffer { taken: 0, filled: 0, bytes: [0; LONGEST_FRAME] },
+            buffer: Buffer { taken: 0, filled: 0, bytes: [0; MAX_FRAME_BYTES] },
         };
         Self {
-            is_taken: Word::new(0),
+            is_locked: Word::new(0),
             is_closing: AtomicBool::new(false),
             announcing_cpu: Word::new(0),
             drain: UnsafeCell::new(drain),
         }
     }
 
-    /// `None` if somebody else is reading.
-    pub fn with<T>(&self, read: impl FnOnce(&mut Drain<CPUS>) -> T) -> Option<T> {
-        replace(&self.is_taken, 0, 1).then(|| {
-            // SAFETY: `is_taken` keeps all others out until it is cleared below.
+    /// `None` if it is locked already.
+    pub fn try_lock<T>(&self, read: impl FnOnce(&mut Drain<CPUS>) -> T) -> Option<T> {
+        compare_and_swap(&self.is_locked, 0, 1).then(|| {
+            // SAFETY: `is_locked` keeps all others out until it is cleared below.
             let result = read(unsafe { &mut *self.drain.get() });
-            self.is_taken.store(0, Release);
+            self.is_locked.store(0, Release);
             result
         })
     }
@@ -141,7 +141,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
 {
     /// Sends as much as the sink takes without waiting, and returns whether that was everything.
     ///
-    /// Call it often from any one place or from many, such as the idle loop. It returns `false` at
+    /// Call it often from one caller or from many, such as the idle loop. It returns `false` at
     /// once while another call is in progress.
     pub fn drain(&self, sink: &mut (impl Sink + ?Sized)) -> bool {
         let send = |drain: &mut Drain<CPUS>| {
@@ -159,7 +159,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
             };
             sink.flush() && is_empty
         };
-        CPUS == 0 || self.reader.with(send) == Some(true)
+        CPUS == 0 || self.reader.try_lock(send) == Some(true)
     }
 
     fn is_time_for_header(&self, drain: &Drain<CPUS>) -> bool {
@@ -167,12 +167,12 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         if drain.clock_hz == 0 {
             return drain.records_since_header >= RECORDS_PER_HEADER;
         }
-        // Something else goes between two headers, so that they cannot fill a slow line.
-        let has_news = drain.records_since_header > 0 || CALLS > 0 && drain.calls_due == 0;
-        has_news && time.wrapping_sub(drain.header_time) >= drain.clock_hz as usize
+        // No two headers in a row, or they could saturate a slow line.
+        let has_sent_more = drain.records_since_header > 0 || CALLS > 0 && drain.calls_due == 0;
+        has_sent_more && time.wrapping_sub(drain.header_time) >= drain.clock_hz as usize
     }
 
-    /// Does the most urgent thing, which may leave the buffer empty. `false` if there is none.
+    /// Encodes the pending item of highest priority, perhaps as no bytes. `false` if there is none.
     fn encode_next(&self, drain: &mut Drain<CPUS>) -> bool {
         if drain.is_header_due {
             self.encode_header(drain);
@@ -203,7 +203,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
             big_endian: cfg!(target_endian = "big"),
             boot_id: 0,
             serial: drain.headers,
-            build_id: shortened_id(K::build_id()),
+            build_id: truncated_id(K::build_id()),
             clock_hz: drain.clock_hz.into(),
             clock_bits: if drain.clock_hz == 0 { 0 } else { CLOCK_BITS },
             method,
@@ -233,7 +233,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         self.reader.announcing_cpu.store(0, Relaxed);
     }
 
-    /// There are two for each CPU, and one more for the calls.
+    /// A loss record: each CPU has one for samples and one for spans, and the calls have one.
     fn encode_total(&self, drain: &mut Drain<CPUS>) {
         let (cpu, kind) = (drain.totals_due / 2, drain.totals_due % 2);
         let (cpu, what, sent, dropped) = match self.cpus.get(cpu).zip(drain.sent.get(cpu)) {
@@ -249,7 +249,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         }
     }
 
-    /// Takes one from the next CPU in turn, if that has any.
+    /// Encodes one record, taking the CPUs round-robin.
     fn encode_record(&self, drain: &mut Drain<CPUS>) -> bool {
         let cpu = drain.next_cpu;
         drain.next_cpu = if cpu + 1 < CPUS { cpu + 1 } else { 0 };
@@ -257,14 +257,14 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
             return false;
         };
         let Some((tag, body)) = state.ring.front() else { return false };
-        let (body, buffer) = (settled(body), &mut drain.buffer);
+        let (body, buffer) = (committed_body(body), &mut drain.buffer);
         let mut next = |what: Counted| {
             let sent = &mut sent[what as usize % 2];
             core::mem::replace(sent, *sent + 1) as u32
         };
         match tag & tag::KIND {
             tag::SAMPLE => {
-                if let Some(sample) = Stored::new(tag, body) {
+                if let Some(sample) = StoredSample::new(tag, body) {
                     sample
                         .encode(cpu as u32, next(Counted::Samples), &mut |byte| buffer.push(byte));
                 }
@@ -282,11 +282,11 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
     }
 }
 
-/// As much of a name as a frame has room for.
-pub(crate) fn shortened(name: &str) -> &str {
-    (0..=name.len().min(LONGEST_NAME)).rev().find_map(|end| name.get(..end)).unwrap_or_default()
+/// Truncated to what a frame has room for, at a character boundary.
+pub(crate) fn truncated(name: &str) -> &str {
+    (0..=name.len().min(MAX_NAME_BYTES)).rev().find_map(|end| name.get(..end)).unwrap_or_default()
 }
 
-pub(crate) fn shortened_id(id: &[u8]) -> &[u8] {
-    id.get(..LONGEST_BUILD_ID).unwrap_or(id)
+pub(crate) fn truncated_id(id: &[u8]) -> &[u8] {
+    id.get(..MAX_BUILD_ID_BYTES).unwrap_or(id)
 }

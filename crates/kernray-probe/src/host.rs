@@ -55,7 +55,7 @@ impl<const THREADS: usize> Kernel for Host<THREADS> {
 
     fn meter_hz() -> u64 {
         static HZ: OnceLock<u64> = OnceLock::new();
-        // The closest of a few tries, in case the thread is preempted between the two clocks.
+        // The tightest of a few brackets, in case the thread is preempted between the two clocks.
         let both = || {
             let one = |_| (Self::now(), Meter::CYCLES.read(), Self::now());
             let best = (0..8).map(one).min_by_key(|(before, _, after)| after - before);

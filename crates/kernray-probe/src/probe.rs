@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::atomic::{Word, add};
 use crate::calls::CallTable;
 use crate::drain::Reader;
-use crate::ring::{Claim, Ring};
+use crate::ring::{Reservation, Ring};
 use crate::wire::Counted;
 use crate::{Kernel, Sampling};
 
@@ -18,7 +18,7 @@ use crate::{Kernel, Sampling};
 ///
 /// With `CPUS` at 0 the probe is compiled out, and leaves neither code nor data.
 pub struct Probe<K, const CPUS: usize = 1, const WORDS: usize = 4096, const CALLS: usize = 0> {
-    /// 0 while stopped. Otherwise `RUNNING`, plus the low bits of the clock that are left out.
+    /// 0 while stopped. Otherwise `RUNNING`, plus the right shift that scales the clock.
     pub(crate) state: Word,
     pub(crate) reader: Reader<CPUS>,
     pub(crate) cpus: [Cpu<WORDS>; CPUS],
@@ -30,7 +30,7 @@ pub(crate) const RUNNING: usize = 64;
 
 /// A time has this many bits on the wire, and ticks no faster than this, so wraps take minutes.
 pub(crate) const CLOCK_BITS: u8 = 28;
-const FASTEST_CLOCK: u64 = 1 << 20;
+const MAX_CLOCK_HZ: u64 = 1 << 20;
 
 /// The low bits of a record's tag say what it is.
 pub(crate) mod tag {
@@ -40,7 +40,7 @@ pub(crate) mod tag {
     pub const FRAME: usize = 3;
 }
 
-/// Aligned so that no two CPUs write to one cache line.
+/// Aligned to a cache line, against false sharing.
 #[cfg_attr(not(target_arch = "arm"), repr(align(64)))]
 #[repr(C)]
 pub(crate) struct Cpu<const WORDS: usize> {
@@ -60,12 +60,12 @@ impl<const WORDS: usize> Cpu<WORDS> {
 
     /// Leaves an eighth of the ring, so that announcements get through a flood of samples.
     #[inline(always)]
-    pub fn claim(&self, what: Counted, body: usize) -> Option<Claim<'_>> {
-        let claim = self.ring.claim(body, WORDS - WORDS / 8);
-        if let (None, Some(dropped)) = (&claim, self.dropped.get(what as usize)) {
+    pub fn reserve(&self, what: Counted, body: usize) -> Option<Reservation<'_>> {
+        let reservation = self.ring.reserve(body, WORDS - WORDS / 8);
+        if let (None, Some(dropped)) = (&reservation, self.dropped.get(what as usize)) {
             add(dropped, 1);
         }
-        claim
+        reservation
     }
 }
 
@@ -102,10 +102,10 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         }
         (K::METER.enable)();
         let (mut hz, mut shift) = (K::clock_hz(), 0);
-        while hz > FASTEST_CLOCK {
+        while hz > MAX_CLOCK_HZ {
             (hz, shift) = (hz >> 1, shift + 1);
         }
-        while self.reader.with(|drain| drain.begin(sampling, hz as u32)).is_none() {
+        while self.reader.try_lock(|drain| drain.begin(sampling, hz as u32)).is_none() {
             core::hint::spin_loop();
         }
         self.state.store(RUNNING + shift, Relaxed);
@@ -138,7 +138,7 @@ pub(crate) fn wire_time(time: usize) -> u64 {
 }
 
 /// The body of a record that [`Ring::front`] gave.
-pub(crate) fn settled(body: &[Word]) -> &[usize] {
+pub(crate) fn committed_body(body: &[Word]) -> &[usize] {
     // SAFETY: the two types are laid out alike. Only `Ring::pop` writes to a committed record, and
     // the one reader is done with the body before it calls that.
     unsafe { core::slice::from_raw_parts(body.as_ptr().cast(), body.len()) }
@@ -149,7 +149,7 @@ pub(crate) fn as_bytes(words: &[usize]) -> &[u8] {
     unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), size_of_val(words)) }
 }
 
-/// Stores the values at the start of a claim.
+/// Stores the values at the start of a reservation.
 #[inline(always)]
 pub(crate) fn fill<const N: usize>(body: &[Word], values: [usize; N]) {
     for (word, value) in body.iter().zip(values) {

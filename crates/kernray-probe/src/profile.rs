@@ -4,8 +4,8 @@ use core::cmp::Reverse;
 use core::fmt;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::probe::{settled, tag};
-use crate::sample::Stored;
+use crate::probe::{committed_body, tag};
+use crate::sample::StoredSample;
 use crate::wire::Counted;
 use crate::{Function, Kernel, Probe, Symtab};
 
@@ -24,7 +24,7 @@ pub struct Profile<'a, const FUNCTIONS: usize = 256> {
 #[derive(Clone, Copy)]
 struct Row {
     start: usize,
-    own: u32,
+    leaf: u32,
     /// 0 in a free row.
     total: u32,
     /// The last sample that was added to `total`, so that recursion counts once.
@@ -34,15 +34,15 @@ struct Row {
 impl<'a, const FUNCTIONS: usize> Profile<'a, FUNCTIONS> {
     /// An empty profile.
     pub const fn new(symtab: Symtab<'a>) -> Self {
-        let rows = [Row { start: 0, own: 0, total: 0, latest: 0 }; FUNCTIONS];
+        let rows = [Row { start: 0, leaf: 0, total: 0, latest: 0 }; FUNCTIONS];
         Self { symtab, rows, samples: 0, unknown: 0, unlisted: 0, dropped: 0 }
     }
 
-    fn add(&mut self, sample: &Stored) {
+    fn add(&mut self, sample: &StoredSample) {
         let Some(samples) = self.samples.checked_add(1) else { return };
         self.samples = samples;
         match self.symtab.function_at(sample.address()).map(|function| self.count(function)) {
-            Some(Some(row)) => row.own += 1,
+            Some(Some(row)) => row.leaf += 1,
             Some(None) => self.unlisted += 1,
             None => self.unknown += 1,
         }
@@ -58,18 +58,18 @@ impl<'a, const FUNCTIONS: usize> Profile<'a, FUNCTIONS> {
         let row =
             after.iter_mut().chain(before).find(|row| row.total == 0 || row.start == start)?;
         if row.latest != self.samples {
-            *row = Row { start, own: row.own, total: row.total + 1, latest: self.samples };
+            *row = Row { start, leaf: row.leaf, total: row.total + 1, latest: self.samples };
         }
         Some(row)
     }
 
-    fn line(&self, f: &mut fmt::Formatter, own: u32, total: u32, name: &str) -> fmt::Result {
-        for count in [own, total] {
+    fn line(&self, f: &mut fmt::Formatter, leaf: u32, total: u32, name: &str) -> fmt::Result {
+        for count in [leaf, total] {
             let samples = u64::from(self.samples).max(1);
             let tenths = (u64::from(count) * 1000 + samples / 2) / samples;
             write!(f, "{:4}.{}%", tenths / 10, tenths % 10)?;
         }
-        writeln!(f, "{own:9}  {name}")
+        writeln!(f, "{leaf:9}  {name}")
     }
 }
 
@@ -77,13 +77,13 @@ impl<const FUNCTIONS: usize> fmt::Display for Profile<'_, FUNCTIONS> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{} samples, {} dropped", self.samples, self.dropped)?;
         writeln!(f, "   Self  Total  Samples  Function")?;
-        // With no memory to sort in, each line is the first of those that come after the last.
+        // Selection sort, which needs no memory: each line is the best that ranks after the last.
         let ranks = self.rows.iter().filter(|row| row.total > 0);
-        let ranks = ranks.map(|row| (Reverse(row.own), Reverse(row.total), row.start));
+        let ranks = ranks.map(|row| (Reverse(row.leaf), Reverse(row.total), row.start));
         let mut last = None;
         while let Some(rank) = ranks.clone().filter(|&rank| Some(rank) > last).min() {
-            let (Reverse(own), Reverse(total), start) = rank;
-            self.line(f, own, total, self.symtab.function_at(start).map_or("", |it| it.name))?;
+            let (Reverse(leaf), Reverse(total), start) = rank;
+            self.line(f, leaf, total, self.symtab.function_at(start).map_or("", |it| it.name))?;
             last = Some(rank);
         }
         let rest = [(self.unknown, "[unknown]"), (self.unlisted, "[no room for more functions]")];
@@ -101,12 +101,12 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
         if CPUS == 0 {
             return;
         }
-        self.reader.with(|_| {
+        self.reader.try_lock(|_| {
             profile.dropped = 0;
             for cpu in &self.cpus {
                 for (tag, body) in core::iter::from_fn(|| cpu.ring.front()).take(WORDS) {
                     if tag & tag::KIND == tag::SAMPLE
-                        && let Some(sample) = Stored::new(tag, settled(body))
+                        && let Some(sample) = StoredSample::new(tag, committed_body(body))
                     {
                         profile.add(&sample);
                     }

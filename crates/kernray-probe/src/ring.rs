@@ -1,12 +1,12 @@
-//! A queue of records for any number of writers, which never wait, and one reader.
+//! A lock-free ring buffer of records, for many producers and one consumer.
 //!
-//! A writer claims words by moving `head`, fills them, and last of all sets the first, which is
+//! A writer reserves words by moving `head`, fills them, and last of all sets the first, which is
 //! zero until then. So one that interrupts another just takes the next words. The reader zeroes
 //! what it has read. A record never wraps: one with tag 0 pads out the end of the array.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::atomic::{Word, replace};
+use super::atomic::{Word, compare_and_swap};
 
 /// `N` is a power of two. `head` and `tail` count words, and wrap only as a `usize` does.
 pub struct Ring<const N: usize> {
@@ -15,8 +15,8 @@ pub struct Ring<const N: usize> {
     pub(super) words: [Word; N],
 }
 
-/// Room for one record, which holds up the reader until it is committed.
-pub struct Claim<'a> {
+/// Room for one record, which blocks the reader until it is committed.
+pub struct Reservation<'a> {
     head: &'a Word,
     end: usize,
     first: &'a Word,
@@ -30,23 +30,23 @@ const fn first_word(tag: usize, used: usize, length: usize) -> usize {
 }
 
 impl<const N: usize> Ring<N> {
-    /// Claims a body of up to 254 words, if the ring then holds no more than `limit`.
+    /// Reserves a body of up to 254 words, if the ring then holds no more than `limit`.
     #[inline(always)]
-    pub fn claim(&self, body: usize, limit: usize) -> Option<Claim<'_>> {
+    pub fn reserve(&self, body: usize, limit: usize) -> Option<Reservation<'_>> {
         let length = body + 1;
         loop {
             let head = self.head.load(Relaxed);
             let at = head % N;
             let end = head.wrapping_add(length);
-            // Signed, since `tail` may have passed a `head` that is out of date.
+            // Signed, since `tail` may have passed a stale `head`.
             if end.wrapping_sub(self.tail.load(Acquire)) as isize > limit as isize {
                 return None;
             }
             if let Some([first, body @ ..]) = self.words.get(at..at + length) {
-                if replace(&self.head, head, end) {
-                    return Some(Claim { head: &self.head, end, first, body });
+                if compare_and_swap(&self.head, head, end) {
+                    return Some(Reservation { head: &self.head, end, first, body });
                 }
-            } else if replace(&self.head, head, head.wrapping_add(N - at)) {
+            } else if compare_and_swap(&self.head, head, head.wrapping_add(N - at)) {
                 // Padding is shorter than the record, so there was room for it.
                 self.words[at].store(first_word(0, 0, N - at), Release);
             }
@@ -79,13 +79,14 @@ impl<const N: usize> Ring<N> {
     }
 }
 
-impl Claim<'_> {
+impl Reservation<'_> {
     /// Hands over a record whose body is the first `used` words; the rest must be untouched.
     #[inline(always)]
     pub fn commit(self, tag: usize, used: usize) {
         // The rest can be given back unless another record already follows.
         let spare = self.body.len() - used;
-        let shrinks = spare > 0 && replace(self.head, self.end, self.end.wrapping_sub(spare));
+        let shrinks =
+            spare > 0 && compare_and_swap(self.head, self.end, self.end.wrapping_sub(spare));
         let body = if shrinks { used } else { self.body.len() };
         self.first.store(first_word(tag, used, body + 1), Release);
     }

@@ -4,7 +4,7 @@ use core::arch::asm;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::sampling::{check_period, usable_period};
+use crate::sampling::{check_period, clamp_period};
 use crate::{Event, Sampling, Unavailable};
 
 const PMU_EXTENSION: usize = 0x50_4d55;
@@ -43,7 +43,7 @@ pub struct Counter {
 impl Counter {
     /// Interrupts after every `period` events, which must be below 2³¹.
     pub const fn sampling(event: Event, period: u32) -> Self {
-        Self { period: usable_period(period), ..Self::counting(event) }
+        Self { period: clamp_period(period), ..Self::counting(event) }
     }
 
     /// Only counts, to be [read](Self::read) around a region.

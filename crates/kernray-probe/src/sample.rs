@@ -8,7 +8,7 @@ use crate::stack::{WORD, plain, read};
 use crate::wire::{self, Caller, Counted, Mode, Out, StackEnd, State};
 use crate::{Callers, Kernel, Probe};
 
-pub(crate) const MOST_STACK_BYTES: usize = 512;
+pub(crate) const MAX_COPIED_BYTES: usize = 512;
 
 // The tag holds these, and above them how the stack ends.
 const USER: usize = 1 << 2;
@@ -91,7 +91,7 @@ impl Sample {
     #[inline(always)]
     pub unsafe fn copy(self, frame_pointer: usize, link: usize, stack: Range<usize>) -> Self {
         let bytes = if stack.start.is_multiple_of(WORD) { stack.len() } else { 0 };
-        let words = bytes.min(MOST_STACK_BYTES) / WORD;
+        let words = bytes.min(MAX_COPIED_BYTES) / WORD;
         Self { stack: Stack::Copy { registers: [stack.start, frame_pointer, link], words }, ..self }
     }
 
@@ -112,15 +112,15 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
     pub fn sample(&self, sample: Sample) {
         let Some(time) = self.time() else { return };
         let Some(cpu) = self.cpus.get(K::cpu()) else { return };
-        let room = match sample.stack {
+        let max_words = match sample.stack {
             Stack::None => 0,
             Stack::Walk(_) => K::DEPTH.min(WORDS / 4),
             Stack::Copy { registers, words } => registers.len() + words.min(WORDS / 4),
         };
-        let Some(claim) = cpu.claim(Counted::Samples, FIXED + room) else { return };
-        fill(claim.body, [time, K::task(), K::space(), sample.address]);
+        let Some(reservation) = cpu.reserve(Counted::Samples, FIXED + max_words) else { return };
+        fill(reservation.body, [time, K::task(), K::space(), sample.address]);
 
-        let rest = claim.body.get(FIXED..).unwrap_or_default();
+        let rest = reservation.body.get(FIXED..).unwrap_or_default();
         let (used, end) = match sample.stack {
             Stack::None => (0, StackEnd::NotWalked),
             Stack::Walk(mut callers) => {
@@ -131,7 +131,7 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
                     word.store(address, Relaxed);
                     used += 1;
                 }
-                (used, callers.end(used == room))
+                (used, callers.end(used == max_words))
             }
             Stack::Copy { registers, .. } => {
                 fill(rest, registers);
@@ -139,15 +139,15 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
                     // SAFETY: `copy` was promised at least this many aligned, readable words.
                     word.store(unsafe { read(registers[0] + index * WORD) }, Relaxed);
                 }
-                (room, StackEnd::Copied)
+                (max_words, StackEnd::Copied)
             }
         };
-        claim.commit(tag::SAMPLE | sample.flags | (end as usize) << END_SHIFT, FIXED + used);
+        reservation.commit(tag::SAMPLE | sample.flags | (end as usize) << END_SHIFT, FIXED + used);
     }
 }
 
 /// A sample as the ring has it.
-pub(crate) struct Stored<'a> {
+pub(crate) struct StoredSample<'a> {
     tag: usize,
     fixed: &'a [usize; FIXED],
     end: StackEnd,
@@ -155,7 +155,7 @@ pub(crate) struct Stored<'a> {
     copied: &'a [usize],
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredSample<'a> {
     pub fn new(tag: usize, body: &'a [usize]) -> Option<Self> {
         let (fixed, rest) = body.split_first_chunk()?;
         let end = StackEnd::from_code((tag >> END_SHIFT) as u64)?;

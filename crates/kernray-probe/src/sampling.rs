@@ -115,7 +115,7 @@ pub(crate) fn check_period(event: Event, period: u32) -> Result<(), Unavailable>
 
 /// A period that every counter can take: Intel's are loaded with 31 bits and a sign.
 #[allow(dead_code, reason = "some processors have no counters here")]
-pub(crate) const fn usable_period(period: u32) -> u32 {
+pub(crate) const fn clamp_period(period: u32) -> u32 {
     match period {
         0 => 1,
         0x8000_0000.. => 0x7fff_ffff,

@@ -4,8 +4,8 @@ use core::hint::black_box;
 use core::marker::PhantomData;
 
 use crate::atomic::{Word, add};
-use crate::drain::{Buffer, shortened};
-use crate::probe::{Cpu, RUNNING, fill, settled, tag, time, wire_time};
+use crate::drain::{Buffer, truncated};
+use crate::probe::{Cpu, RUNNING, committed_body, fill, tag, time, wire_time};
 use crate::wire::{self, Counted};
 use crate::{Kernel, Probe};
 
@@ -67,19 +67,19 @@ impl<K: Kernel, const WORDS: usize> Drop for Span<'_, K, WORDS> {
         let Some(Open { cpu, name, time, nesting, start }) = self.open else { return };
         let length = K::METER.read().wrapping_sub(start) & u64::MAX >> (64 - K::METER.bits);
         let nesting_after = add(&cpu.nesting, usize::MAX);
-        let Some(claim) = cpu.claim(Counted::Spans, BODY) else { return };
+        let Some(reservation) = cpu.reserve(Counted::Spans, BODY) else { return };
         // The record carries its encoder, so that a kernel without spans does not link that.
         let encoder = encode::<K> as Encoder as usize;
         let (text, bytes) = (name.as_ptr().expose_provenance(), name.len());
         let task = K::task();
         fill(
-            claim.body,
+            reservation.body,
             [encoder, text, bytes, time, task, nesting, nesting_after, length as usize],
         );
         if usize::BITS < 64 {
-            fill(claim.body.get(BODY - 1..).unwrap_or_default(), [(length >> 32) as usize]);
+            fill(reservation.body.get(BODY - 1..).unwrap_or_default(), [(length >> 32) as usize]);
         }
-        claim.commit(tag::SPAN, BODY);
+        reservation.commit(tag::SPAN, BODY);
     }
 }
 
@@ -114,14 +114,14 @@ impl Regions {
         encoder(self, body, cpu, sequence, out);
     }
 
-    /// Measures real spans, in a ring of their own. The least is kept, so as never to take too much.
+    /// Measures real spans, in a ring of their own. The minimum never overestimates the overhead.
     fn calibrate<K: Kernel>(&mut self) {
         let scratch = Scratch { state: Word::new(RUNNING), cpu: Cpu::new() };
         let cpu = &scratch.cpu;
         let last_length = || {
             let mut last = u64::MAX;
             while let Some((_, body)) = cpu.ring.front() {
-                last = settled(body).first_chunk().map_or(last, length_of);
+                last = committed_body(body).first_chunk().map_or(last, length_of);
                 cpu.ring.pop();
             }
             last
@@ -138,7 +138,7 @@ impl Regions {
     }
 }
 
-/// Stands in for a probe. Its trials are whole functions, so that no work is lifted out of them.
+/// Stands in for a probe. Each measurement is a whole function, so that no work is hoisted out.
 struct Scratch {
     state: Word,
     cpu: Cpu<32>,
@@ -148,7 +148,7 @@ impl Scratch {
     #[inline(always)]
     fn span<K: Kernel>(&self) -> Span<'_, K, 32> {
         match time::<K>(&self.state) {
-            Some(time) if K::cpu() != usize::MAX => Span::open(&self.cpu, "trial", time),
+            Some(time) if K::cpu() != usize::MAX => Span::open(&self.cpu, "calibration", time),
             _ => Span::NONE,
         }
     }
@@ -176,7 +176,7 @@ fn encode<K: Kernel>(
 ) {
     let &[_, text, bytes, time, task, before, after, ..] = body;
     // SAFETY: `Span::drop` took these two from a `&'static str`.
-    let name = shortened(unsafe {
+    let name = truncated(unsafe {
         let text = core::ptr::with_exposed_provenance(text);
         str::from_utf8_unchecked(core::slice::from_raw_parts(text, bytes))
     });

@@ -79,7 +79,7 @@ pub(crate) unsafe fn read(address: usize) -> usize {
     unsafe { core::ptr::with_exposed_provenance::<usize>(address).read_volatile() }
 }
 
-/// A return address without its Thumb bit or its signature.
+/// A return address with its Thumb bit or its pointer-authentication bits stripped.
 #[inline(always)]
 pub(crate) fn plain(address: usize) -> usize {
     #[cfg(target_arch = "aarch64")]

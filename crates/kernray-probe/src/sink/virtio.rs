@@ -7,7 +7,7 @@ use super::{Registers, Sink, at};
 const PAGE: usize = 4096;
 
 // The memory has the legacy layout of a queue, which suits every transport, and then the buffer.
-const MOST_ENTRIES: u32 = 128;
+const MAX_ENTRIES: u32 = 128;
 const DESCRIPTOR_BYTES: usize = 16;
 const USED: usize = PAGE;
 const BUFFER: usize = 2 * PAGE;
@@ -15,8 +15,8 @@ const BUFFER: usize = 2 * PAGE;
 const TRANSMIT_QUEUE: u32 = 1;
 const NO_INTERRUPTS: u16 = 1;
 
-// The device's status, as it grows.
-const FOUND: u32 = 1 | 2;
+// Bits of the device status.
+const ACKNOWLEDGE_AND_DRIVER: u32 = 1 | 2;
 const FEATURES_OK: u32 = 8;
 const DRIVER_OK: u32 = 4;
 
@@ -70,12 +70,12 @@ impl VirtioConsole {
             let device = Registers::Ports(ports as u16 & !3);
             let (features, page, size, queue, doorbell, status) = (4, 8, 12, 14, 16, 18);
             device.write(status, 1, 0);
-            device.write(status, 1, FOUND);
+            device.write(status, 1, ACKNOWLEDGE_AND_DRIVER);
             device.write(features, 4, 0);
             device.write(queue, 2, TRANSMIT_QUEUE);
             let console = Self::new(device, (doorbell, 2), device.read(size, 2), memory, physical)?;
             device.write(page, 4, u32::try_from(physical / PAGE as u64).ok()?);
-            device.write(status, 1, FOUND | DRIVER_OK);
+            device.write(status, 1, ACKNOWLEDGE_AND_DRIVER | DRIVER_OK);
             Some(console)
         }
     }
@@ -92,14 +92,18 @@ impl VirtioConsole {
         unsafe {
             let (read, write) = (|at| device.read(at, 4), |at, value| device.write(at, 4, value));
             let (magic, version, kind, features, features_word) = (0, 4, 8, 0x20, 0x24);
-            let (queue, most_entries, size, doorbell, status) = (0x30, 0x34, 0x38, 0x50, 0x70);
+            let (queue, max_entries, size, doorbell, status) = (0x30, 0x34, 0x38, 0x50, 0x70);
             if read(magic) != u32::from_le_bytes(*b"virt") || read(kind) != CONSOLE {
                 return None;
             }
             let is_legacy = read(version) == 1;
-            let agreed = if is_legacy { FOUND } else { FOUND | FEATURES_OK };
+            let agreed = if is_legacy {
+                ACKNOWLEDGE_AND_DRIVER
+            } else {
+                ACKNOWLEDGE_AND_DRIVER | FEATURES_OK
+            };
             write(status, 0);
-            write(status, FOUND);
+            write(status, ACKNOWLEDGE_AND_DRIVER);
             if !is_legacy {
                 // Feature 32: the device follows version 1.
                 write(features_word, 1);
@@ -107,7 +111,7 @@ impl VirtioConsole {
                 write(status, agreed);
             }
             write(queue, TRANSMIT_QUEUE);
-            let entries = read(most_entries).min(MOST_ENTRIES);
+            let entries = read(max_entries).min(MAX_ENTRIES);
             let console = Self::new(device, (doorbell, 4), entries, memory, physical)?;
             write(size, entries);
             if is_legacy {
@@ -139,7 +143,7 @@ impl VirtioConsole {
         memory: *mut VirtioMemory,
         physical: u64,
     ) -> Option<Self> {
-        if !(1..=MOST_ENTRIES).contains(&entries) {
+        if !(1..=MAX_ENTRIES).contains(&entries) {
             return None;
         }
         let available = entries as usize * DESCRIPTOR_BYTES;

@@ -12,7 +12,7 @@ mod atomic {
 
     pub use loom::sync::atomic::AtomicUsize as Word;
 
-    pub fn replace(word: &Word, old: usize, new: usize) -> bool {
+    pub fn compare_and_swap(word: &Word, old: usize, new: usize) -> bool {
         word.compare_exchange(old, new, Acquire, Relaxed).is_ok()
     }
 }
@@ -31,10 +31,13 @@ fn ring(position: usize) -> Arc<Ring<WORDS>> {
 
 /// Claims two words and uses one, which gets ten times the tag.
 fn write(ring: &Ring<WORDS>, tag: usize) -> Option<usize> {
-    let claim = ring.claim(2, WORDS)?;
-    assert!(claim.body.iter().all(|word| word.load(Relaxed) == 0), "the words are still in use");
-    claim.body[0].store(tag * 10, Relaxed);
-    claim.commit(tag, 1);
+    let reservation = ring.reserve(2, WORDS)?;
+    assert!(
+        reservation.body.iter().all(|word| word.load(Relaxed) == 0),
+        "the words are still in use"
+    );
+    reservation.body[0].store(tag * 10, Relaxed);
+    reservation.commit(tag, 1);
     Some(tag)
 }
 

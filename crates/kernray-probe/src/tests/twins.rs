@@ -311,11 +311,11 @@ impl Twin for C {
     fn announce(&self, it: &AnImage, is_loaded: bool) -> bool {
         #[repr(C)]
         struct RawImage(u32, *const c_char, [usize; 3], bool, isize, *const u8, usize);
-        let place = [it.start, it.start + it.size, if it.kind == 2 { 7 } else { 0 }];
+        let addresses = [it.start, it.start + it.size, if it.kind == 2 { 7 } else { 0 }];
         let id = if it.build_id.is_empty() { null() } else { it.build_id.as_ptr() };
         let (has_shift, shift) = (it.shift.is_some(), it.shift.unwrap_or(0));
         let image =
-            RawImage(it.kind, it.name.as_ptr(), place, has_shift, shift, id, it.build_id.len());
+            RawImage(it.kind, it.name.as_ptr(), addresses, has_shift, shift, id, it.build_id.len());
         match is_loaded {
             true => call!(self, kernray_loaded(&raw const image) -> bool),
             false => call!(self, kernray_unloaded(&raw const image) -> bool),

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU8, AtomicUsize};
 
 use super::apic::{AS_NMI, COUNTER_ENTRY, LocalApic, MASKED};
 use super::machine::{Machine, Processor};
-use crate::sampling::{check_period, usable_period};
+use crate::sampling::{check_period, clamp_period};
 use crate::{Event, Sampling, Unavailable};
 
 // The bits of an event-select register, which all vendors share.
@@ -70,7 +70,7 @@ const LAYOUTS: [Layout; 6] = [
 impl Counter {
     /// Raises an NMI after every `period` events, which must be below 2³¹. It uses counter 0.
     pub const fn sampling(event: Event, period: u32) -> Self {
-        Self { period: usable_period(period), ..Self::counting(event) }
+        Self { period: clamp_period(period), ..Self::counting(event) }
     }
 
     /// Only counts, to be [read](Self::read) around a region. It uses counter 1.
@@ -135,7 +135,7 @@ impl Counter {
             }
             cpu.write_msr(select, 0);
         }
-        // A hypervisor without counters lets their registers be written, and forgets the value.
+        // A hypervisor without counters ignores writes to their registers.
         cpu.write_msr(count, 0x5a5a);
         if cpu.read_msr(count) != 0x5a5a {
             return Err(Unavailable::NoCounters);
@@ -162,7 +162,7 @@ impl Counter {
         if selected & ENABLE == 0 || cpu.read_msr(count) & 1 << 39 != 0 {
             return false;
         }
-        // KVM takes up a new count only when the counter is enabled.
+        // KVM latches a new count only when the counter is enabled.
         cpu.write_msr(select, selected & !ENABLE);
         self.reload(cpu, layout);
         cpu.write_msr(select, selected);
