@@ -17,8 +17,8 @@ KERNRAY_EXCEPTION_HANDLER(SysTick_Handler, take_sample)
 
 void kernel_main(void)
 {
-    kernray_start(kernray_systick_start(12503));
-    for (int round = 0; round < 40; round++) {
+    kernray_start(kernray_systick_start(25013));
+    for (int round = 0; round < 100; round++) {
         work();
         kernray_drain(try_write, NULL);
     }

@@ -11,13 +11,14 @@
 static struct kernray_counter cycles = {.event = KERNRAY_EVENT_CYCLES, .period = 50021};
 static struct kernray_uart uart = {.address = VIRT_UART, .fifo = true};
 
-void interrupt(uintptr_t sepc, uintptr_t s0)
+void interrupt(uintptr_t sepc, uintptr_t s0, uintptr_t ra)
 {
     if (!kernray_counter_acknowledge(&cycles))
         return;
     kernray_record(&(struct kernray_sample){
         .address = sepc,
         .frame_pointer = s0,
+        .link = ra,
         .stack_start = (uintptr_t)stack_bottom,
         .stack_end = (uintptr_t)stack_top,
     });

@@ -1760,6 +1760,7 @@ static struct {
     uint32_t destination; /* The APIC id that the I/O APIC sends to. */
     uint32_t joined[8];   /* A bitmap of APIC ids. */
     uintptr_t apic;
+    bool is_running;
 } kr_timer;
 
 KR_STATIC void kr_write_io_apic(uintptr_t io_apic, uint32_t index, uint32_t value)
@@ -1810,6 +1811,7 @@ struct kernray_sampling kernray_timer_nmi_start(uint32_t hz, uintptr_t io_apic)
     KR_STORE(&kr_timer.destination, destination, RELAXED);
     kr_write_io_apic(io_apic, KR_TIMER_ENTRY + 1, destination << 24);
     kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI);
+    KR_STORE(&kr_timer.is_running, true, RELAXED);
     /* A tick lasts 838.095 ns. */
     return kr_sampling(KR_TIMER_NMI, KR_NANOSECONDS, divisor * 838 + divisor * 95 / 1000, false);
 }
@@ -1828,7 +1830,7 @@ bool kernray_timer_nmi_join(uintptr_t apic)
 void kernray_timer_nmi_relay(void)
 {
     uint32_t first = KR_LOAD(&kr_timer.destination, RELAXED);
-    if (first == KR_BROADCAST || !kr_has_any_joined())
+    if (!KR_LOAD(&kr_timer.is_running, RELAXED) || first == KR_BROADCAST || !kr_has_any_joined())
         return;
     uintptr_t apic = KR_LOAD(&kr_timer.apic, RELAXED);
     if (kr_apic_id(apic) != first)
@@ -1840,6 +1842,7 @@ void kernray_timer_nmi_relay(void)
 
 void kernray_timer_nmi_stop(uintptr_t io_apic)
 {
+    KR_STORE(&kr_timer.is_running, false, RELAXED);
     kr_write_io_apic(io_apic, KR_TIMER_ENTRY, KR_AS_NMI | KR_MASKED);
 }
 

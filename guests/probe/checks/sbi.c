@@ -9,9 +9,9 @@ static struct kernray_counter too_short = {.event = KERNRAY_EVENT_CYCLES, .perio
 static struct kernray_counter meter = {.event = KERNRAY_EVENT_INSTRUCTIONS};
 static volatile unsigned overflow_count;
 
-void interrupt(uintptr_t sepc, uintptr_t s0)
+void interrupt(uintptr_t sepc, uintptr_t s0, uintptr_t ra)
 {
-    (void)sepc, (void)s0;
+    (void)sepc, (void)s0, (void)ra;
     overflow_count += kernray_counter_acknowledge(&cycles);
 }
 

@@ -102,7 +102,7 @@ impl TimerNmi {
     /// there, this passes the NMI on to the others that have joined.
     pub fn relay() {
         let first = DESTINATION.load(Relaxed);
-        if first == BROADCAST || !has_any_joined() {
+        if IO_APIC.load(Relaxed) == 0 || first == BROADCAST || !has_any_joined() {
             return;
         }
         // SAFETY: `join` was promised the local APIC.

@@ -12,7 +12,8 @@ __attribute__((section(".boot"))) void *const vectors[16] = {second_stack_top, _
 /* Threads run on the process stack, as under most real-time kernels. */
 __attribute__((naked)) void _start(void)
 {
-    __asm__("ldr r0, =stack_top; msr psp, r0; movs r0, #2; msr control, r0; isb\n"
+    __asm__(".cfi_undefined lr\n"
+            "ldr r0, =stack_top; msr psp, r0; movs r0, #2; msr control, r0; isb\n"
             "movs r7, #0; bl enable_uart; bl kernel_main");
 }
 

@@ -12,7 +12,7 @@ void work(void);
 
 #ifdef __riscv
 #define VIRT_UART 0x10000000
-void interrupt(uintptr_t sepc, uintptr_t s0);
+void interrupt(uintptr_t sepc, uintptr_t s0, uintptr_t ra);
 #else
 /* Takes a byte if the serial port has room, and returns how many it took. */
 size_t try_write(void *unused, const uint8_t *bytes, size_t count);

@@ -11,7 +11,7 @@ __asm__(".pushsection .boot, \"ax\"\n"
         ".balign 4\n"
         "interrupt_entry: addi sp, sp, -256\n"
         ".irp n, " SAVED "\n sd x\\n, 8 * \\n(sp)\n .endr\n"
-        "csrr a0, sepc; mv a1, s0; call interrupt\n"
+        "csrr a0, sepc; mv a1, s0; mv a2, ra; call interrupt\n"
         ".irp n, " SAVED "\n ld x\\n, 8 * \\n(sp)\n .endr\n"
         "addi sp, sp, 256; sret\n"
         ".popsection");
