@@ -1,17 +1,12 @@
-//! A unit's table of lines, and the files that it numbers.
+//! A unit's line program, and the files that it numbers.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use gimli::{DebuggingInformationEntry, DwAt, IncompleteLineProgram};
+use gimli::DwAt;
 use kernray_model::Line;
-use rustc_hash::FxHashMap;
 
 use super::Result;
-use super::sections::Slice;
-use super::unit::{Unit, Value};
-
-type Program<'a> = IncompleteLineProgram<Slice<'a>>;
+use super::unit::{Die, Unit, Value};
 
 /// A line in one of a unit's files. Line 0 is for code that belongs to none.
 #[derive(Clone, Copy, Default)]
@@ -21,8 +16,8 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn of(entry: &DebuggingInformationEntry<Slice>, file: DwAt, line: DwAt) -> Self {
-        let number = |name| match entry.attr_value(name)? {
+    pub fn of(die: &Die, file: DwAt, line: DwAt) -> Self {
+        let number = |name| match die.attr_value(name)? {
             Value::FileIndex(index) => Some(index),
             other => other.udata_value(),
         };
@@ -30,27 +25,11 @@ impl Position {
     }
 }
 
-/// Which of the sorted `addresses` lie in a range.
-pub fn within(addresses: &[u64], range: Range<u64>) -> Range<usize> {
-    let first = addresses.partition_point(|&address| address < range.start);
-    first..first + addresses[first..].iter().take_while(|&&address| address < range.end).count()
-}
-
-pub struct Lines<'u, 'a> {
-    unit: &'u Unit<'a>,
-    program: Option<Program<'u>>,
-    paths: FxHashMap<u64, Option<Arc<str>>>,
-}
-
-impl<'u, 'a> Lines<'u, 'a> {
-    pub fn new(unit: &'u Unit<'a>, program: Option<Program<'u>>) -> Self {
-        Self { unit, program, paths: FxHashMap::default() }
-    }
-
+impl Unit<'_> {
     /// Runs the program once. Of several rows at one address, the last is the instruction's.
-    pub fn find(&self, addresses: &[u64]) -> Result<Vec<Position>> {
+    pub fn rows_at(&self, addresses: &[u64]) -> Result<Vec<Position>> {
         let mut found = vec![Position::default(); addresses.len()];
-        let Some(program) = &self.program else { return Ok(found) };
+        let Some(program) = &self.unit.line_program else { return Ok(found) };
         let mut rows = program.clone().rows();
         // Inside a sequence: the last row, and the first of the addresses that are still ahead.
         let mut last: Option<(Position, usize)> = None;
@@ -63,7 +42,7 @@ impl<'u, 'a> Lines<'u, 'a> {
                     }
                     next
                 }
-                None if row.address() == 0 && !self.unit.has_code_at_zero => addresses.len(),
+                None if row.address() == 0 && !self.file.has_code_at_zero => addresses.len(),
                 None => addresses.partition_point(|&address| address < row.address()),
             };
             let line = row.line().map_or(0, u64::from);
@@ -73,26 +52,23 @@ impl<'u, 'a> Lines<'u, 'a> {
         Ok(found)
     }
 
-    pub fn line(&mut self, position: Position) -> Option<Line> {
+    pub fn line(&self, position: Position) -> Option<Line> {
         let number = u32::try_from(position.line).ok().filter(|&number| number > 0)?;
         Some(Line { file: self.path(position.file?)?, number })
     }
 
-    pub fn path(&mut self, index: u64) -> Option<Arc<str>> {
-        let (unit, header) = (self.unit, self.program.as_ref()?.header());
+    pub fn path(&self, index: u64) -> Option<Arc<str>> {
         let read = || {
+            let header = self.unit.line_program.as_ref()?.header();
             let file = header.file(index)?;
-            let built_in = unit.unit.comp_dir.map(|folder| folder.to_string_lossy());
             // Folder 0 is the one that it was built in.
             let folder = file.directory(header).filter(|_| file.directory_index() > 0);
-            let folder = folder.map(|folder| unit.text(folder)).transpose().ok()?;
-            let name = unit.text(file.path_name()).ok()?;
-            Some(
-                joined(built_in.as_deref().into_iter().chain(folder.as_deref()).chain([&*name]))
-                    .into(),
-            )
+            let parts = [self.unit.comp_dir.map(Value::String), folder, Some(file.path_name())];
+            let parts: Result<Vec<_>> =
+                parts.into_iter().flatten().map(|it| self.text(it)).collect();
+            Some(joined(parts.ok()?.iter().map(String::as_str)).into())
         };
-        self.paths.entry(index).or_insert_with(read).clone()
+        self.paths.borrow_mut().entry(index).or_insert_with(read).clone()
     }
 }
 

@@ -5,9 +5,9 @@
 //! addresses, and dropped. The `addr2line` crate wants whole sections, and keeps all that it parses.
 
 mod index;
+mod inlines;
 mod lines;
 mod origin;
-mod scopes;
 mod sections;
 mod unit;
 
@@ -18,10 +18,9 @@ use kernray_model::{Line, LinkAddress, Note};
 use rayon::prelude::*;
 
 use self::index::Index;
-use self::lines::Lines;
-use self::origin::{Entry, Inquiry};
+use self::origin::Origin;
 use self::sections::Sections;
-use self::unit::Unit;
+use self::unit::{InfoOffset, Unit};
 use crate::elf::Elf;
 
 /// What the compiler says about one instruction.
@@ -36,20 +35,20 @@ pub struct SourceLocation {
 /// An inlined function. Its copies in different units are equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inlined {
-    /// As the linker would have it.
+    /// Its linkage name, if it has one.
     pub name: String,
     pub declared: Option<Line>,
 }
 
 /// What is wrong with a file's DWARF.
 #[derive(Clone, Debug)]
-pub enum Flaw {
+pub enum DwarfError {
     Damaged(String),
     /// It needs something that we do not have. Continues a sentence whose subject is the file.
     Incomplete(String),
 }
 
-type Result<T> = std::result::Result<T, Flaw>;
+type Result<T> = std::result::Result<T, DwarfError>;
 
 pub struct Dwarf {
     sections: Sections,
@@ -60,12 +59,8 @@ pub struct Dwarf {
     has_code_at_zero: bool,
 }
 
-/// An instruction's inlined calls, innermost first, before the functions have their names.
-#[derive(Default)]
-struct Draft {
-    calls: Vec<(Entry, Option<Line>)>,
-    line: Option<Line>,
-}
+/// A [`SourceLocation`] whose inlined functions are still references to their abstract origins.
+type RawLocation = (Vec<(InfoOffset, Option<Line>)>, Option<Line>);
 
 impl Dwarf {
     pub fn is_in(elf: &Elf) -> bool {
@@ -79,80 +74,70 @@ impl Dwarf {
             sections::supplement(path, elf).as_ref().map(Sections::read).transpose()?;
         let has_code_at_zero =
             elf.sections.iter().any(|section| section.is_code() && section.address.0 == 0);
-        let index = Index::of_table(&sections, has_code_at_zero);
+        let index = Index::of_aranges(&sections, has_code_at_zero);
         Ok(Self { sections, supplement, index, has_code_at_zero })
     }
 
-    /// A location for each address, and the first flaw that left any of them empty.
-    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
-        let mut flaw = None;
+    /// A location for each address, and the first error that left any of them empty.
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<DwarfError>) {
+        let mut first_error = None;
+        let mut fail = |error| _ = first_error.get_or_insert(error);
         let mut queries = Vec::new();
-        for (position, address) in addresses.iter().enumerate() {
-            match self.index.unit_at(self, address.0) {
-                Ok(unit) => queries.extend(unit.map(|unit| (unit, address.0, position))),
-                Err(error) => flaw = flaw.or(Some(error)),
+        for (index, address) in addresses.iter().enumerate() {
+            match self.unit_at(address.0) {
+                Ok(unit) => queries.extend(unit.map(|unit| (unit, address.0, index))),
+                Err(error) => fail(error),
             }
         }
         queries.sort_unstable();
-        let by_unit: Vec<_> = queries.chunk_by(|a, b| a.0 == b.0).collect();
-        let read = |queries: &&[(u64, u64, usize)]| {
-            let addresses: Vec<u64> = queries.iter().map(|query| query.1).collect();
-            self.with_unit(false, queries[0].0, |unit| {
-                unit.with_lines(|lines| draft(unit, lines, &addresses))
-            })
+        let read = |queries: &[(u64, u64, usize)]| {
+            let (addresses, indices): (Vec<_>, Vec<_>) =
+                queries.iter().map(|&(_, address, index)| (address, index)).unzip();
+            let unit = InfoOffset::own(queries[0].0);
+            Ok((indices, self.with_unit(unit, |unit| locate_in(unit, &addresses))?))
         };
-        let results: Vec<_> = by_unit.par_iter().map(read).collect();
+        let results: Vec<_> = queries.par_chunk_by(|a, b| a.0 == b.0).map(read).collect();
 
-        let (mut drafts, mut inquiries) = (Vec::new(), Vec::new());
-        for (queries, result) in by_unit.into_iter().zip(results) {
-            match result {
-                Ok((of_unit, begun)) => {
-                    drafts.extend(queries.iter().map(|query| query.2).zip(of_unit));
-                    inquiries.extend(begun);
-                }
-                Err(error) => flaw = flaw.or(Some(error)),
-            }
+        let (mut raw, mut origins) = (Vec::new(), Vec::new());
+        for (indices, of_unit) in results.into_iter().flat_map(|it| it.map_err(&mut fail)) {
+            raw.extend(indices.into_iter().zip(of_unit.0));
+            origins.extend(of_unit.1);
         }
-        let functions = origin::conclude(self, inquiries);
+        let functions = origin::resolve(self, origins);
         let mut locations = vec![SourceLocation::default(); addresses.len()];
-        for (position, Draft { calls, line }) in drafts {
-            let name = |(entry, line)| Ok((functions[&entry].clone()?, line));
+        for (index, (calls, line)) in raw {
+            let name = |(origin, line)| Ok((functions[&origin].clone()?, line));
             match calls.into_iter().map(name).collect() {
-                Ok(inlined) => locations[position] = SourceLocation { inlined, line },
-                Err(error) => flaw = flaw.or(Some(error)),
+                Ok(inlined) => locations[index] = SourceLocation { inlined, line },
+                Err(error) => fail(error),
             }
         }
-        (locations, flaw)
+        (locations, first_error)
     }
 }
 
-/// `addresses` are sorted.
-fn draft(unit: &Unit, lines: &mut Lines, addresses: &[u64]) -> Result<(Vec<Draft>, Vec<Inquiry>)> {
+/// `addresses` are sorted. Also starts to read the abstract origins, while the unit is at hand.
+fn locate_in(unit: &Unit, addresses: &[u64]) -> Result<(Vec<RawLocation>, Vec<Origin>)> {
     if unit.is_skeleton() {
-        return Err(Flaw::Incomplete(
+        return Err(DwarfError::Incomplete(
             "has its debug information in .dwo files, which are not read".into(),
         ));
     }
-    let scopes = scopes::find(unit, addresses)?;
-    let rows = lines.find(addresses)?;
-    let mut origins = Vec::new();
-    let draft = |(position, row)| {
-        let mut draft = Draft { calls: Vec::new(), line: lines.line(row) };
-        for call in scopes.calls_at(position) {
-            let inside = std::mem::replace(&mut draft.line, lines.line(call.position));
-            draft.calls.push((call.origin, inside));
+    let (mut locations, mut origins) = (Vec::new(), Vec::new());
+    for (chain, row) in inlines::find(unit, addresses)?.iter().zip(unit.rows_at(addresses)?) {
+        let (mut calls, mut line) = (Vec::new(), unit.line(row));
+        for call in chain.iter() {
+            calls.push((call.origin, std::mem::replace(&mut line, call.line.clone())));
             origins.push(call.origin);
         }
-        draft
-    };
-    let drafts = rows.into_iter().enumerate().map(draft).collect();
+        locations.push((calls, line));
+    }
     origins.sort_unstable();
     origins.dedup();
-    let begin = |origin| Inquiry::about(origin).pursue(unit, lines);
-    Ok((drafts, origins.into_iter().map(begin).collect()))
+    Ok((locations, origins.into_iter().map(|die| Origin::new(die, unit)).collect()))
 }
 
-impl Flaw {
+impl DwarfError {
     pub fn note(&self, path: &Path) -> Note {
         let (code, fault, fix) = match self {
             Self::Damaged(cause) => (
@@ -172,13 +157,13 @@ impl Flaw {
     }
 }
 
-impl From<gimli::Error> for Flaw {
+impl From<gimli::Error> for DwarfError {
     fn from(error: gimli::Error) -> Self {
         Self::Damaged(error.to_string())
     }
 }
 
-impl From<std::io::Error> for Flaw {
+impl From<std::io::Error> for DwarfError {
     fn from(error: std::io::Error) -> Self {
         Self::Damaged(error.to_string())
     }

@@ -1,5 +1,5 @@
-//! Names an inlined function. Its entry may refer to others for that, and after link-time
-//! optimisation or `dwz` they are in other units.
+//! Names an inlined function from its abstract origin. That DIE may refer to others, and after
+//! link-time optimisation or `dwz` they are in other units.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,113 +9,92 @@ use kernray_model::Line;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::lines::{Lines, Position};
-use super::unit::Unit;
-use super::{Dwarf, Flaw, Inlined, Result};
+use super::lines::Position;
+use super::unit::{InfoOffset, Unit};
+use super::{Dwarf, DwarfError, Inlined, Result};
 
 /// Real chains of references are two or three long. A longer one is a loop.
-const MOST_STEPS: u8 = 16;
+const MOST_REFERENCES: u8 = 16;
 
-/// The place of an entry in `.debug_info`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Entry {
-    pub in_supplement: bool,
-    pub offset: u64,
-}
-
-/// What is known so far about one function.
-pub struct Inquiry {
-    subject: Entry,
-    /// The entry to read next; none at the end.
-    next: Result<Option<Entry>>,
-    steps: u8,
+/// An abstract origin, with the attributes gathered so far along its chain of references.
+pub struct Origin {
+    die: InfoOffset,
+    /// The DIE to read next; none at the end.
+    next: Result<Option<InfoOffset>>,
+    references: u8,
     linkage_name: Option<String>,
     name: Option<String>,
     file: Option<Arc<str>>,
     line: Option<u32>,
 }
 
-impl Inquiry {
-    pub fn about(subject: Entry) -> Self {
-        let next = Ok(Some(subject));
-        Self { subject, next, steps: 0, linkage_name: None, name: None, file: None, line: None }
+impl Origin {
+    /// Reads as much of it as is in `unit`.
+    pub fn new(die: InfoOffset, unit: &Unit) -> Self {
+        let (next, (linkage_name, name, file, line)) = (Ok(Some(die)), Default::default());
+        let mut origin = Self { die, next, references: 0, linkage_name, name, file, line };
+        origin.follow(unit);
+        origin
     }
 
-    /// Follows the references as far as they stay in this unit.
-    pub fn pursue(mut self, unit: &Unit, lines: &mut Lines) -> Self {
+    fn follow(&mut self, unit: &Unit) {
         while let Ok(Some(next)) = self.next
-            && let Some(offset) = unit.own(next)
+            && let Some(offset) = unit.offset_of(next)
         {
-            self.next = self.read(unit, lines, offset);
+            self.next = self.read(unit, offset);
         }
-        self
     }
 
-    fn read(
-        &mut self,
-        unit: &Unit,
-        lines: &mut Lines,
-        offset: gimli::UnitOffset,
-    ) -> Result<Option<Entry>> {
-        self.steps += 1;
-        if self.steps > MOST_STEPS {
-            return Err(Flaw::Damaged("its entries refer to each other in a loop".into()));
+    fn read(&mut self, unit: &Unit, offset: gimli::UnitOffset) -> Result<Option<InfoOffset>> {
+        self.references += 1;
+        if self.references > MOST_REFERENCES {
+            return Err(DwarfError::Damaged("its entries refer to each other in a loop".into()));
         }
-        let entry = unit.unit.entry(offset)?;
-        let either = |one, other| entry.attr_value(one).or_else(|| entry.attr_value(other));
+        let die = unit.unit.entry(offset)?;
+        let either = |one, other| die.attr_value(one).or_else(|| die.attr_value(other));
         let text = |value: Option<_>| value.map(|value| unit.text(value)).transpose();
         let linkage_name = text(either(dw::DW_AT_linkage_name, dw::DW_AT_MIPS_linkage_name))?;
         self.linkage_name = self.linkage_name.take().or(linkage_name);
-        self.name = self.name.take().or(text(entry.attr_value(dw::DW_AT_name))?);
+        self.name = self.name.take().or(text(die.attr_value(dw::DW_AT_name))?);
         // A definition states only what differs from its declaration.
-        let Position { file, line } =
-            Position::of(&entry, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
-        self.file = self.file.take().or_else(|| lines.path(file?));
+        let Position { file, line } = Position::of(&die, dw::DW_AT_decl_file, dw::DW_AT_decl_line);
+        self.file = self.file.take().or_else(|| unit.path(file?));
         self.line = self.line.or(line.try_into().ok().filter(|&line| line > 0));
         let next = either(dw::DW_AT_abstract_origin, dw::DW_AT_specification);
         Ok(next.and_then(|next| unit.referred_to(next)))
     }
 
-    fn answer(self) -> Result<Arc<Inlined>> {
+    fn finish(self) -> Result<Arc<Inlined>> {
         if self.next?.is_some() {
-            return Err(Flaw::Damaged("an entry refers to one that is not there".into()));
+            return Err(DwarfError::Damaged("an entry refers to one that is not there".into()));
         }
-        let nameless = || Flaw::Damaged("an inlined function has no name".into());
+        let nameless = || DwarfError::Damaged("an inlined function has no name".into());
         let name = self.linkage_name.or(self.name).ok_or_else(nameless)?;
         let declared = self.file.zip(self.line).map(|(file, number)| Line { file, number });
         Ok(Arc::new(Inlined { name, declared }))
     }
 }
 
-/// Finishes the inquiries in rounds, each of which reads a unit once for all that lead into it.
-pub fn conclude(dwarf: &Dwarf, mut open: Vec<Inquiry>) -> FxHashMap<Entry, Result<Arc<Inlined>>> {
-    let mut answers = FxHashMap::default();
-    for round in 0..=MOST_STEPS {
+/// Follows references into other units in rounds, each of which reads a unit only once.
+pub fn resolve(dwarf: &Dwarf, mut all: Vec<Origin>) -> FxHashMap<InfoOffset, Result<Arc<Inlined>>> {
+    for _ in 0..MOST_REFERENCES {
         let mut by_unit = BTreeMap::<_, Vec<_>>::new();
-        for inquiry in open {
-            let subject = inquiry.subject;
-            match inquiry.next {
-                Ok(Some(next)) if round < MOST_STEPS => match dwarf.index.unit_of(dwarf, next) {
-                    Ok(unit) => {
-                        by_unit.entry((next.in_supplement, unit)).or_default().push(inquiry)
-                    }
-                    Err(flaw) => _ = answers.insert(subject, Err(flaw)),
-                },
-                _ => _ = answers.insert(subject, inquiry.answer()),
+        for origin in &mut all {
+            let Ok(Some(next)) = origin.next else { continue };
+            match dwarf.unit_of(next) {
+                Ok(unit) => by_unit.entry(unit).or_default().push(origin),
+                Err(error) => origin.next = Err(error),
             }
         }
-        let pursue = |((in_supplement, offset), mut inquiries): (_, Vec<Inquiry>)| {
-            let pursued = dwarf.with_unit(in_supplement, offset, |unit| {
-                unit.with_lines(|lines| {
-                    Ok(inquiries.drain(..).map(|inquiry| inquiry.pursue(unit, lines)).collect())
-                })
+        by_unit.into_par_iter().for_each(|(unit, mut origins)| {
+            let followed = dwarf.with_unit(unit, |unit| {
+                origins.iter_mut().for_each(|origin| origin.follow(unit));
+                Ok(())
             });
-            pursued.unwrap_or_else(|flaw| {
-                inquiries.iter_mut().for_each(|inquiry| inquiry.next = Err(flaw.clone()));
-                inquiries
-            })
-        };
-        open = by_unit.into_par_iter().flat_map_iter(pursue).collect();
+            if let Err(error) = followed {
+                origins.into_iter().for_each(|origin| origin.next = Err(error.clone()));
+            }
+        });
     }
-    answers
+    all.into_iter().map(|origin| (origin.die, origin.finish())).collect()
 }

@@ -1,58 +1,91 @@
 //! One compilation unit, read by itself.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, DebugLineOffset, constants as dw};
+use rustc_hash::FxHashMap;
 
-use super::lines::Lines;
-use super::origin::Entry;
 use super::sections::{Sections, Slice};
-use super::{Dwarf, Flaw, Result};
+use super::{Dwarf, DwarfError, Result};
 
 pub type Value<'a> = AttributeValue<Slice<'a>>;
+pub type Die<'a> = gimli::DebuggingInformationEntry<Slice<'a>>;
+
+/// Where a unit or a DIE starts in `.debug_info`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InfoOffset {
+    in_supplement: bool,
+    offset: u64,
+}
+
+impl InfoOffset {
+    pub fn own(offset: u64) -> Self {
+        Self { in_supplement: false, offset }
+    }
+}
 
 /// Its header takes it to be at offset 0, since it is all that gimli is shown of `.debug_info`.
 pub struct Unit<'a> {
-    pub dwarf: gimli::Dwarf<Slice<'a>>,
+    pub file: &'a Dwarf,
+    dwarf: gimli::Dwarf<Slice<'a>>,
     pub unit: gimli::Unit<Slice<'a>>,
     /// Types hold no code in C, so they need no search.
     pub is_c: bool,
-    pub has_code_at_zero: bool,
-    sections: &'a Sections,
-    in_supplement: bool,
-    offset: u64,
+    /// The line program's files that were asked for, by index.
+    pub paths: RefCell<FxHashMap<u64, Option<Arc<str>>>>,
+    start: InfoOffset,
     line_offset: Option<u64>,
 }
 
 impl Dwarf {
-    pub(super) fn sections_of(&self, in_supplement: bool) -> Result<&Sections> {
-        if in_supplement {
+    fn sections_of(&self, at: InfoOffset) -> Result<&Sections> {
+        if at.in_supplement {
             self.supplement.as_ref().ok_or_else(lacks_supplement)
         } else {
             Ok(&self.sections)
         }
     }
 
+    /// The start of the unit that holds a DIE.
+    pub(super) fn unit_of(&self, die: InfoOffset) -> Result<InfoOffset> {
+        let starts = self.sections_of(die)?.info.offsets();
+        let before = &starts[..starts.partition_point(|&start| start <= die.offset)];
+        let offset = *before.last().ok_or(gimli::Error::OffsetOutOfBounds(die.offset))?;
+        Ok(InfoOffset { offset, ..die })
+    }
+
+    /// Reads a unit and its line program, for as long as `work` runs.
     pub(super) fn with_unit<T>(
         &self,
-        in_supplement: bool,
-        offset: u64,
+        start: InfoOffset,
         work: impl FnOnce(&Unit) -> Result<T>,
     ) -> Result<T> {
-        let bytes = self.sections_of(in_supplement)?.info.unit(offset)?;
-        work(&Unit::parse(self, in_supplement, offset, &bytes)?)
+        let sections = self.sections_of(start)?;
+        let (info, line) = (sections.info.unit(start.offset)?, &mut Vec::new());
+        let mut unit = Unit::parse(self, start, &info)?;
+        if let Some(offset) = unit.line_offset {
+            *line = sections.line.unit(offset)?;
+            let line = gimli::DebugLine::new(line, sections.endian);
+            let program = line.program(DebugLineOffset(0), unit.unit.address_size(), None, None);
+            unit.unit.line_program = Some(program?);
+        }
+        work(&unit)
     }
 }
 
-fn lacks_supplement() -> Flaw {
-    Flaw::Incomplete("needs the file that its .gnu_debugaltlink names, which was not found".into())
+fn lacks_supplement() -> DwarfError {
+    DwarfError::Incomplete(
+        "needs the file that its .gnu_debugaltlink names, which was not found".into(),
+    )
 }
 
 impl<'a> Unit<'a> {
     /// Does the work of `gimli::Unit::new`, which would need all of `.debug_line`.
-    pub fn parse(of: &'a Dwarf, in_supplement: bool, offset: u64, bytes: &'a [u8]) -> Result<Self> {
-        let sections = of.sections_of(in_supplement)?;
-        let dwarf = sections.shared(of.supplement.as_ref());
+    pub fn parse(file: &'a Dwarf, start: InfoOffset, bytes: &'a [u8]) -> Result<Self> {
+        let sections = file.sections_of(start)?;
+        let dwarf = sections.shared(file.supplement.as_ref());
         let header =
             gimli::DebugInfo::new(bytes, sections.endian).header_from_offset(DebugInfoOffset(0))?;
         let mut unit = gimli::Unit {
@@ -89,17 +122,7 @@ impl<'a> Unit<'a> {
         if let Some(low) = root.attr_value(dw::DW_AT_low_pc) {
             unit.low_pc = dwarf.attr_address(&unit, low)?.unwrap_or(0);
         }
-        let has_code_at_zero = of.has_code_at_zero;
-        Ok(Self {
-            dwarf,
-            unit,
-            is_c,
-            has_code_at_zero,
-            sections,
-            in_supplement,
-            offset,
-            line_offset,
-        })
+        Ok(Self { file, dwarf, unit, is_c, paths: RefCell::default(), start, line_offset })
     }
 
     /// Whether all but its lines were left in a `.dwo` file.
@@ -107,58 +130,38 @@ impl<'a> Unit<'a> {
         self.unit.dwo_id.is_some() || matches!(self.unit.type_(), gimli::UnitType::Skeleton(_))
     }
 
-    /// Runs `work` with the unit's table of lines.
-    pub fn with_lines<T>(&self, work: impl FnOnce(&mut Lines) -> Result<T>) -> Result<T> {
-        let bytes = self.line_offset.map(|offset| self.sections.line.unit(offset)).transpose()?;
-        let program = bytes.as_deref().map(|bytes| {
-            let section = gimli::DebugLine::new(bytes, self.sections.endian);
-            section.program(DebugLineOffset(0), self.unit.address_size(), None, None)
-        });
-        work(&mut Lines::new(self, program.transpose()?))
+    pub fn text(&self, value: Value<'a>) -> Result<String> {
+        if matches!(value, Value::DebugStrRefSup(_)) && self.file.supplement.is_none() {
+            return Err(lacks_supplement());
+        }
+        Ok(self.dwarf.attr_string(&self.unit, value)?.to_string_lossy().into())
     }
 
-    pub fn text(&self, value: Value) -> Result<String> {
-        let Self { dwarf, unit, .. } = self;
-        let text = match value {
-            Value::String(text) => text,
-            Value::DebugStrRef(at) => dwarf.string(at)?,
-            Value::DebugLineStrRef(at) => dwarf.line_string(at)?,
-            Value::DebugStrOffsetsIndex(index) => {
-                dwarf.string(dwarf.string_offset(unit, index)?)?
+    /// The DIE that an attribute refers to.
+    pub fn referred_to(&self, value: Value) -> Option<InfoOffset> {
+        let start = self.start;
+        Some(match value {
+            Value::UnitRef(at) => {
+                InfoOffset { offset: start.offset.checked_add(at.0 as u64)?, ..start }
             }
-            Value::DebugStrRefSup(at) => dwarf.sup().ok_or_else(lacks_supplement)?.string(at)?,
-            _ => return Err(gimli::Error::ExpectedStringAttributeValue.into()),
-        };
-        Ok(text.to_string_lossy().into())
-    }
-
-    /// The entry that an attribute refers to.
-    pub fn referred_to(&self, value: Value) -> Option<Entry> {
-        let (in_supplement, offset) = match value {
-            Value::UnitRef(at) => (self.in_supplement, self.offset.checked_add(at.0 as u64)?),
-            Value::DebugInfoRef(at) => (self.in_supplement, at.0 as u64),
-            Value::DebugInfoRefSup(at) => (true, at.0 as u64),
+            Value::DebugInfoRef(at) => InfoOffset { offset: at.0 as u64, ..start },
+            Value::DebugInfoRefSup(at) => InfoOffset { offset: at.0 as u64, in_supplement: true },
             _ => return None,
-        };
-        Some(Entry { in_supplement, offset })
+        })
     }
 
-    /// Where an entry is in this unit, if it is.
-    pub fn own(&self, entry: Entry) -> Option<gimli::UnitOffset> {
-        let offset = gimli::UnitOffset(entry.offset.checked_sub(self.offset)?.try_into().ok()?);
-        (entry.in_supplement == self.in_supplement && offset.is_in_bounds(&self.unit))
+    /// Where a DIE is in this unit, if it is.
+    pub fn offset_of(&self, die: InfoOffset) -> Option<gimli::UnitOffset> {
+        let offset = gimli::UnitOffset(die.offset.checked_sub(self.start.offset)?.try_into().ok()?);
+        (die.in_supplement == self.start.in_supplement && offset.is_in_bounds(&self.unit))
             .then_some(offset)
     }
 
-    /// Visits the stretches of code that an entry covers.
-    pub fn each_range(
-        &self,
-        entry: &gimli::DebuggingInformationEntry<Slice<'a>>,
-        mut visit: impl FnMut(Range<u64>),
-    ) -> Result<()> {
-        let mut ranges = self.dwarf.die_ranges(&self.unit, entry)?;
+    /// Visits the ranges of code that a DIE covers.
+    pub fn each_range(&self, die: &Die<'a>, mut visit: impl FnMut(Range<u64>)) -> Result<()> {
+        let mut ranges = self.dwarf.die_ranges(&self.unit, die)?;
         while let Some(range) = ranges.next()? {
-            if range.begin < range.end && (range.begin > 0 || self.has_code_at_zero) {
+            if range.begin < range.end && (range.begin > 0 || self.file.has_code_at_zero) {
                 visit(range.begin..range.end);
             }
         }

@@ -6,7 +6,7 @@ use kernray_model::LinkAddress;
 use rustc_hash::FxHashMap;
 
 use super::SymbolFile;
-use crate::dwarf::{Flaw, SourceLocation};
+use crate::dwarf::{DwarfError, SourceLocation};
 use crate::table::SymbolTable;
 
 /// Beyond so many, the locations that were not just asked for are forgotten.
@@ -19,7 +19,7 @@ pub struct Memo(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     locations: FxHashMap<LinkAddress, SourceLocation>,
-    flaw: Option<Flaw>,
+    error: Option<DwarfError>,
     /// The file's functions together with those of this debug file.
     joined: Option<(Weak<SymbolFile>, Arc<SymbolTable>)>,
 }
@@ -29,8 +29,8 @@ impl Memo {
     pub fn locate(
         &self,
         addresses: &[LinkAddress],
-        read: impl FnOnce(&[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>),
-    ) -> (Vec<SourceLocation>, Option<Flaw>) {
+        read: impl FnOnce(&[LinkAddress]) -> (Vec<SourceLocation>, Option<DwarfError>),
+    ) -> (Vec<SourceLocation>, Option<DwarfError>) {
         let mut found = FxHashMap::default();
         let mut new = Vec::new();
         let known = self.known();
@@ -41,7 +41,7 @@ impl Memo {
             }
         }
         drop(known);
-        let (locations, flaw) = read(&new);
+        let (locations, error) = read(&new);
         found.extend(new.into_iter().zip(locations));
         let answers = addresses.iter().map(|address| found[address].clone()).collect();
 
@@ -50,8 +50,8 @@ impl Memo {
             known.locations.clear();
         }
         known.locations.extend(found);
-        known.flaw = known.flaw.take().or(flaw);
-        (answers, known.flaw.clone())
+        known.error = known.error.take().or(error);
+        (answers, known.error.clone())
     }
 
     pub fn joined(

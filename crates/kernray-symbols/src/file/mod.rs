@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 pub use self::kind::{HEAD, Kind};
 use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
-use crate::dwarf::{Dwarf, Flaw, SourceLocation};
+use crate::dwarf::{Dwarf, DwarfError, SourceLocation};
 use crate::elf::{Elf, Section};
 use crate::once::racing;
 use crate::os::linux::LINUX;
@@ -45,7 +45,7 @@ pub struct SymbolFile {
     table: OnceLock<SymbolTable>,
     regions: OnceLock<Vec<Range<LinkAddress>>>,
     modules: OnceLock<FxHashMap<String, Range<LinkAddress>>>,
-    dwarf: OnceLock<Result<Dwarf, Flaw>>,
+    dwarf: OnceLock<Result<Dwarf, DwarfError>>,
     memo: Option<Memo>,
 }
 
@@ -101,14 +101,17 @@ impl SymbolFile {
 
     /// What this file's DWARF says about each address, and any flaw that left some without an
     /// answer. Ask for many at once: each call reads the units that it needs anew.
-    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
+    pub fn locate(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<DwarfError>) {
         match &self.memo {
             Some(memo) => memo.locate(addresses, |new| self.read_locations(new)),
             None => self.read_locations(addresses),
         }
     }
 
-    fn read_locations(&self, addresses: &[LinkAddress]) -> (Vec<SourceLocation>, Option<Flaw>) {
+    fn read_locations(
+        &self,
+        addresses: &[LinkAddress],
+    ) -> (Vec<SourceLocation>, Option<DwarfError>) {
         let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf) && !addresses.is_empty());
         let open = |elf| racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref();
         match elf.map(open).transpose() {
