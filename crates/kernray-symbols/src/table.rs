@@ -198,17 +198,11 @@ impl SymbolTable {
     /// Like [`Self::find`], for a caller who knows that the code goes on as far as this address:
     /// the last function of a module or file counts too, though nothing says where it ends.
     pub fn find_last(&self, address: LinkAddress) -> Option<Hit<'_>> {
-        let interval = self.intervals[self
-            .intervals
-            .partition_point(|interval| interval.start <= address.0)
-            .checked_sub(1)?];
-        let start = self.symbols[interval.symbol as usize].address;
-        let hit = Hit {
-            table: self,
-            symbol: interval.symbol as usize,
-            start: LinkAddress(start),
-            offset: address.0 - start,
-        };
+        let next = self.intervals.partition_point(|interval| interval.start <= address.0);
+        let interval = self.intervals[..next].last()?;
+        let symbol = interval.symbol as usize;
+        let start = LinkAddress(self.symbols[symbol].address);
+        let hit = Hit { table: self, symbol, start, offset: address.0 - start.0 };
         (address.0 - interval.start < u64::from(interval.len)).then_some(hit)
     }
 

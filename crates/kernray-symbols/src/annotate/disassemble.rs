@@ -31,7 +31,8 @@ pub fn function(image: &CodeImage, range: Range<LinkAddress>) -> Vec<Decoded> {
     };
     let content = ContentMap::of(image.elves());
     let references = image.elves().find_map(|elf| References::within(elf, &range));
-    let namer = Namer { image, range: range.clone(), references: references.unwrap_or_default() };
+    let printer =
+        Printer { image, range: range.clone(), references: references.unwrap_or_default() };
     let engines = [false, true].map(|is_thumb| {
         let mut engine = (Isa::of(arch, is_thumb).disassembler)(image.is_big_endian())?;
         engine.set_detail(true).ok().map(|()| engine)
@@ -44,8 +45,8 @@ pub fn function(image: &CodeImage, range: Range<LinkAddress>) -> Vec<Decoded> {
         let is_thumb = content == Content::Thumb;
         let isa = Isa::of(arch, is_thumb);
         let engine = engines[usize::from(is_thumb)].as_ref().filter(|_| content != Content::Data);
-        let spelled = engine.and_then(|engine| spell(engine, rest, address));
-        let (len, mnemonic, operands, is_branch) = spelled.unwrap_or_else(|| {
+        let text = engine.and_then(|engine| decode(engine, rest, address));
+        let (len, mnemonic, operands, is_branch) = text.unwrap_or_else(|| {
             // Data, or an instruction that is newer than the disassembler.
             let bytes = rest.iter().take((isa.instruction_len)(rest));
             let bytes: Vec<_> = bytes.map(|byte| format!("{byte:#04x}")).collect();
@@ -53,14 +54,18 @@ pub fn function(image: &CodeImage, range: Range<LinkAddress>) -> Vec<Decoded> {
         });
         let bytes = &rest[..len];
         let instruction = Disassembled { address, bytes, previous, mnemonic, operands, is_branch };
-        decoded.push(namer.name((isa.branch_target)(&instruction), instruction));
+        decoded.push(printer.print((isa.branch_target)(&instruction), instruction));
         (previous, rest) = rest.split_at(len);
     }
     decoded
 }
 
 /// An instruction's length, mnemonic and operands, and whether it is a branch.
-fn spell(engine: &Capstone, code: &[u8], at: LinkAddress) -> Option<(usize, String, String, bool)> {
+fn decode(
+    engine: &Capstone,
+    code: &[u8],
+    at: LinkAddress,
+) -> Option<(usize, String, String, bool)> {
     // Unlike the other calls, this one remembers a Thumb `it` from one instruction to the next.
     let mut instructions = engine.disasm_iter(code, at.0).ok()?;
     let instruction = instructions.next()?;
@@ -76,21 +81,21 @@ fn is_unmarked_branch(mnemonic: &str) -> bool {
     mnemonic.starts_with('j') || ["b", "bl", "bras", "brasl", "brct", "brctg"].contains(&mnemonic)
 }
 
-struct Namer<'a> {
+struct Printer<'a> {
     image: &'a CodeImage,
     range: Range<LinkAddress>,
     references: References,
 }
 
-impl Namer<'_> {
+impl Printer<'_> {
     /// `encoded` is a branch's target as its bytes have it, which a relocation overrides.
-    fn name(&self, encoded: Option<BranchTarget>, instruction: Disassembled) -> Decoded {
+    fn print(&self, encoded: Option<BranchTarget>, instruction: Disassembled) -> Decoded {
         let Disassembled { address, bytes, previous, mnemonic, mut operands, .. } = instruction;
         let len = bytes.len() as u64;
         let lead =
             if encoded.as_ref().is_some_and(|it| it.is_split) { previous.len() as u64 } else { 0 };
         let first = LinkAddress(address.0.wrapping_sub(lead));
-        let encoded = encoded.map(|target| Referent::Code(target.address));
+        let encoded = encoded.map(|target| target.address);
         let mut target = None;
         match (encoded.is_some(), self.references.of(first, lead + len, encoded)) {
             (true, Some(referent)) => {
@@ -106,7 +111,7 @@ impl Namer<'_> {
         Decoded { address, len, text, target }
     }
 
-    /// How to spell a target, and the function that it is in if that is another.
+    /// How to print a target, and the function that it is in if that is another.
     fn label(&self, referent: &Referent) -> (String, Option<String>) {
         let (name, offset) = match *referent {
             Referent::Named(ref name) => (name.clone(), 0),

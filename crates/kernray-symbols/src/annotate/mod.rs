@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use kernray_model::query::{Filter, Weight};
 use kernray_model::{
-    Annotation, EventId, FrameId, FunctionId, Instruction, Interner, LinkAddress, Note, Profile,
+    Annotation, EventId, FrameId, FunctionId, Instruction, Line, LinkAddress, Note, Profile,
     SourceLine,
 };
 
@@ -78,17 +78,17 @@ impl<'a> Annotator<'a> {
             real_functions.iter().flat_map(|real| instructions(real, code.as_deref()));
         annotation.instructions = instructions.collect();
         if let Some(dwarf) = code.as_ref().and_then(|code| code.bound.dwarf()) {
-            let (locations, flaw) =
+            let (locations, note) =
                 dwarf.locate(annotation.instructions.iter().map(|it| it.address));
             self.add_lines(&mut annotation, locations);
-            annotation.notes.extend(flaw);
+            annotation.notes.extend(note);
         }
         for instruction in &mut annotation.instructions {
             let address = instruction.address;
             instruction.address = code.as_ref().map_or(address, |it| it.bound.file.stated(address));
         }
         annotation.weight = annotation.instructions.iter().map(|it| it.weight).sum();
-        annotation.notes.extend(self.lacks(&annotation, code.as_deref()));
+        annotation.notes.extend(self.notes_on_missing(&annotation, code.as_deref()));
         annotation
     }
 
@@ -126,9 +126,9 @@ impl<'a> Annotator<'a> {
     /// Also drops the instructions around the copies of an inlined function.
     fn add_lines(&mut self, annotation: &mut Annotation, locations: Vec<SourceLocation>) {
         let subject = &self.profile.names.functions[annotation.function];
-        let mut lines = Interner::default();
+        let (mut weights, mut keys) = (BTreeMap::<_, Weight>::new(), Vec::new());
         let mut locations = locations.into_iter();
-        annotation.instructions.retain_mut(|instruction| {
+        annotation.instructions.retain(|instruction| {
             let SourceLocation { inlined, line } = locations.next().unwrap_or_default();
             let is_subject = |raw: &String| *raw == subject.name || subject.aliases.contains(raw);
             let depth = inlined.iter().position(|(function, _)| is_subject(&function.name));
@@ -138,34 +138,31 @@ impl<'a> Annotator<'a> {
                 None => (None, line),
             };
             let name = name.filter(|_| depth != Some(0));
-            instruction.line = depth.and(line).map(|line| lines.intern((line, name)));
-            depth.is_some() || instruction.weight.samples > 0
+            let key = depth.and(line).map(|line| (line, name));
+            if let Some(key) = &key {
+                *weights.entry(key.clone()).or_default() += instruction.weight;
+            }
+            let is_kept = depth.is_some() || instruction.weight.samples > 0;
+            keys.extend(is_kept.then_some(key));
+            is_kept
         });
 
-        let mut weights = vec![Weight::default(); lines.len()];
-        for Instruction { line, weight, .. } in &annotation.instructions {
-            line.iter().for_each(|&line| weights[line] += *weight);
+        let ranked: BTreeSet<_> = weights.iter().map(|(key, &it)| (Reverse(it), key)).collect();
+        let ranks: BTreeMap<_, _> = ranked.iter().map(|it| it.1).zip(0..).collect();
+        for (instruction, key) in annotation.instructions.iter_mut().zip(keys) {
+            instruction.line = key.map(|key| ranks[&key]);
         }
-        let mut ranked: Vec<_> = lines.into_values().into_iter().enumerate().collect();
-        ranked.sort_by(|(a, first), (b, second)| {
-            (Reverse(weights[*a]), first).cmp(&(Reverse(weights[*b]), second))
-        });
-        let mut ranks = vec![0; ranked.len()];
-        for (rank, (index, (line, name))) in ranked.into_iter().enumerate() {
-            ranks[index] = rank;
-            annotation.lines.push(SourceLine {
-                inlined: name.map(|name| self.style.spell(vec![name.as_bytes()]).0),
-                text: self.source.line(&line),
-                line,
-                weight: weights[index],
-            });
-        }
-        for instruction in &mut annotation.instructions {
-            instruction.line = instruction.line.map(|index| ranks[index]);
-        }
+        let source_line =
+            |(Reverse(weight), (line, name)): (_, &(Line, Option<String>))| SourceLine {
+                inlined: name.as_ref().map(|name| self.style.spell(vec![name.as_bytes()]).0),
+                text: self.source.line(line),
+                line: line.clone(),
+                weight,
+            };
+        annotation.lines = ranked.into_iter().map(source_line).collect();
     }
 
-    fn lacks(&self, annotation: &Annotation, code: Option<&ObjectCode>) -> Vec<Note> {
+    fn notes_on_missing(&self, annotation: &Annotation, code: Option<&ObjectCode>) -> Vec<Note> {
         let names = &self.profile.names;
         let object = &names.objects[names.functions[annotation.function].object].name;
         let mut notes = Vec::new();

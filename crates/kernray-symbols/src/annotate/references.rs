@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernray_model::LinkAddress;
-use object::elf;
 
 use crate::demangle::demangle;
 use crate::elf::{Elf, Section};
@@ -28,41 +27,37 @@ enum Reference {
 
 impl References {
     pub fn within(file: &Elf, range: &Range<LinkAddress>) -> Option<Self> {
-        let holds = |section: &Section| {
-            file.is_relocatable && section.is_code() && section.range().contains(&range.start)
-        };
-        let index = file.sections.iter().position(holds)?;
-        let table = file.sections.iter().find(|table| {
-            matches!(table.kind, elf::SHT_REL | elf::SHT_RELA) && table.info == index
-        })?;
-        let mut symbols = Vec::new();
-        file.each_symbol(file.sections.get(table.link)?, |symbol| {
-            let name = String::from_utf8_lossy(symbol.name).into_owned();
-            symbols.push((name, symbol.section, symbol.value));
+        let holds =
+            |section: &&Section| section.is_code() && section.range().contains(&range.start);
+        let section = file.sections.iter().find(holds)?;
+        let table = file.relocation_table(section)?;
+        let symbols = file.map_symbols(file.sections.get(table.link)?, |symbol| {
+            let name = String::from_utf8_lossy(symbol.name);
+            if !name.is_empty() && !name.starts_with(".L") {
+                return Some(Referent::Named(name.into()));
+            }
+            let section = symbol.section.filter(|section| !section.name.is_empty())?;
+            let code = section.is_code().then_some(Referent::Code(LinkAddress(symbol.value)));
+            code.or_else(|| Some(Referent::Named(section.name.clone())))
         })?;
         let mut references = BTreeMap::new();
         for relocation in file.relocations(table)? {
-            let field = LinkAddress(file.sections[index].address.0.wrapping_add(relocation.offset));
-            let Some((name, section, value)) =
-                symbols.get(relocation.symbol).filter(|_| range.contains(&field))
-            else {
-                continue;
-            };
-            let is_label = name.is_empty() || name.starts_with(".L");
-            let named = |name: &str| Reference::To(Referent::Named(name.into()));
-            let reference = match file.sections.get(*section).filter(|it| !it.name.is_empty()) {
-                _ if !is_label => named(&demangle(name).unwrap_or_else(|| name.clone())),
-                Some(section) if section.is_code() => {
-                    let symbol = section.address.0.wrapping_add(*value);
-                    let target = symbol.wrapping_add_signed(file.isa().branch_bias);
-                    let target = |addend| LinkAddress(target.wrapping_add_signed(addend));
-                    match relocation.addend {
-                        Some(addend) => Reference::To(Referent::Code(target(addend))),
-                        None => Reference::InPlaceAddend(symbol.wrapping_sub(field.0)),
-                    }
+            let field = LinkAddress(section.address.0.wrapping_add(relocation.offset));
+            let symbol = symbols.get(relocation.symbol).filter(|_| range.contains(&field));
+            let reference = match (symbol.cloned().flatten(), relocation.addend) {
+                (None, _) => continue,
+                (Some(Referent::Named(name)), _) => {
+                    Reference::To(Referent::Named(demangle(&name).unwrap_or(name)))
                 }
-                Some(section) => named(&section.name),
-                None => continue,
+                (Some(Referent::Code(symbol)), Some(addend)) => {
+                    let distance = addend.wrapping_add(file.isa().branch_bias);
+                    Reference::To(Referent::Code(LinkAddress(
+                        symbol.0.wrapping_add_signed(distance),
+                    )))
+                }
+                (Some(Referent::Code(symbol)), None) => {
+                    Reference::InPlaceAddend(symbol.0.wrapping_sub(field.0))
+                }
             };
             references.entry(field).or_insert(reference);
         }
@@ -72,17 +67,15 @@ impl References {
     /// What an instruction refers to. `encoded` is a branch's target as its bytes have it.
     pub fn of(
         &self,
-        address: LinkAddress,
+        start: LinkAddress,
         len: u64,
-        encoded: Option<Referent>,
+        encoded: Option<LinkAddress>,
     ) -> Option<Referent> {
-        let mut inside = self.0.range(address..LinkAddress(address.0.saturating_add(len)));
-        match (inside.next(), encoded) {
-            (Some((_, Reference::To(referent))), _) => Some(referent.clone()),
-            (Some((_, &Reference::InPlaceAddend(distance))), Some(Referent::Code(encoded))) => {
-                Some(Referent::Code(LinkAddress(encoded.0.wrapping_add(distance))))
-            }
-            (_, encoded) => encoded,
-        }
+        let distance = match self.0.range(start..LinkAddress(start.0.saturating_add(len))).next() {
+            Some((_, Reference::To(referent))) => return Some(referent.clone()),
+            Some((_, &Reference::InPlaceAddend(distance))) => distance,
+            None => 0,
+        };
+        Some(Referent::Code(LinkAddress(encoded?.0.wrapping_add(distance))))
     }
 }

@@ -4,6 +4,7 @@ use kernray_model::{Family, LinkAddress};
 use object::elf;
 
 use super::Elf;
+use super::symbols::ElfSymbol;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
@@ -28,32 +29,27 @@ impl ContentMap {
             if file.entry.0 & 1 == 1 {
                 map.usual = Content::Thumb;
             }
-            map.add(file);
+            let visit = |symbol: ElfSymbol| map.changes.extend(change_at(symbol));
+            file.symbol_table().and_then(|table| file.map_symbols(table, visit));
         }
         map.changes.sort_by_key(|&(address, _)| address);
         map
-    }
-
-    fn add(&mut self, file: &Elf) -> Option<()> {
-        file.each_symbol(file.symbol_table()?, |symbol| {
-            let Some(section) = file.sections.get(symbol.section).filter(|it| it.is_code()) else {
-                return;
-            };
-            let content = match symbol.name.split(|&byte| byte == b'.').next() {
-                Some(b"$a" | b"$x") => Content::Code,
-                Some(b"$t") => Content::Thumb,
-                Some(b"$d") => Content::Data,
-                _ if symbol.kind != elf::STT_FUNC => return,
-                _ if symbol.value & 1 == 1 => Content::Thumb,
-                _ => Content::Code,
-            };
-            let base = if file.is_relocatable { section.address.0 } else { 0 };
-            self.changes.push((LinkAddress(base.wrapping_add(symbol.value) & !1), content));
-        })
     }
 
     pub fn at(&self, address: LinkAddress) -> Content {
         let before = &self.changes[..self.changes.partition_point(|change| change.0 <= address)];
         before.last().map_or(self.usual, |&(_, content)| content)
     }
+}
+
+fn change_at(symbol: ElfSymbol) -> Option<(LinkAddress, Content)> {
+    let content = match symbol.name.split(|&byte| byte == b'.').next()? {
+        b"$a" | b"$x" => Content::Code,
+        b"$t" => Content::Thumb,
+        b"$d" => Content::Data,
+        _ if symbol.kind != elf::STT_FUNC => return None,
+        _ if symbol.value & 1 == 1 => Content::Thumb,
+        _ => Content::Code,
+    };
+    symbol.section?.is_code().then_some((LinkAddress(symbol.value & !1), content))
 }

@@ -134,10 +134,8 @@ impl Elf {
             .iter()
             .any(|section| [".note.ABI-tag", ".gnu.version_r"].contains(&&*section.name));
         let is_hosted = needs_a_library || of_type(elf::PT_INTERP).next().is_some();
-        let (bits, family) = (
-            if header.is_type_64() { 64 } else { 32 },
-            Family::from_elf_machine(header.e_machine(endian).0),
-        );
+        let bits = if header.is_type_64() { 64 } else { 32 };
+        let family = Family::from_elf_machine(header.e_machine(endian).0);
         let segments = of_type(elf::PT_LOAD).map(segment).collect();
         let entry = LinkAddress(header.e_entry(endian).into());
         drop(cache);
@@ -171,6 +169,10 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name)
     }
 
+    fn section_of_kind(&self, kind: elf::SectionType) -> Option<&Section> {
+        self.sections.iter().find(|section| section.kind == kind)
+    }
+
     /// `None` in a split debug file, which keeps only the section's header.
     pub fn data(&self, section: &Section) -> Option<Vec<u8>> {
         (section.kind != elf::SHT_NOBITS)
@@ -198,7 +200,7 @@ impl Elf {
     }
 
     pub fn has_full_symbols(&self) -> bool {
-        self.sections.iter().any(|section| section.kind == elf::SHT_SYMTAB)
+        self.section_of_kind(elf::SHT_SYMTAB).is_some()
     }
 
     /// A split debug file has the addresses of its program, but not the offsets.
@@ -248,14 +250,8 @@ fn lay_out(sections: &mut [Section]) {
 }
 
 fn build_id_in<H: FileHeader>(endian: H::Endian, notes: NoteIterator<H>) -> Option<BuildId> {
-    let mut notes = notes.map_while(Result::ok);
-    BuildId::new(
-        notes
-            .find(|note| {
-                note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
-            })?
-            .desc(),
-    )
+    let mut gnu = notes.map_while(Result::ok).filter(|note| note.name() == elf::ELF_NOTE_GNU);
+    BuildId::new(gnu.find(|note| note.n_type(endian) == elf::NT_GNU_BUILD_ID)?.desc())
 }
 
 /// The build id of an ELF file, read without its symbols.

@@ -11,10 +11,9 @@ use crate::table::{SymbolBinding, TableBuilder};
 impl Elf {
     pub fn add_plt_entries(&self, builder: &mut TableBuilder) -> Option<()> {
         let slots = self.relocations(self.section(".rela.plt").or(self.section(".rel.plt"))?)?;
-        let mut imports = Vec::new();
-        if let Some(table) = self.sections.iter().find(|section| section.kind == elf::SHT_DYNSYM) {
-            self.each_symbol(table, |symbol| imports.push(symbol.name.to_vec()));
-        }
+        let table = self.section_of_kind(elf::SHT_DYNSYM);
+        let imports = table.and_then(|it| self.map_symbols(it, |symbol| symbol.name.to_vec()));
+        let imports = imports.unwrap_or_default();
         let mut add = |address: u64, size: u64, slot: &Relocation| {
             let name = match imports.get(slot.symbol).filter(|name| !name.is_empty()) {
                 Some(name) => [name, &b"@plt"[..]].concat(),

@@ -1,6 +1,6 @@
 //! Relocations, and what the linker would have made of a module's debug sections.
 
-use object::read::elf::{Rel, Rela};
+use object::read::elf::Crel;
 use object::{Endian, Endianness, elf};
 
 use super::{Elf, Section};
@@ -16,55 +16,48 @@ pub struct Relocation {
 
 impl Elf {
     pub fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
-        fn plain<R: Rel<Endian = Endianness>>(
-            endian: Endianness,
-            data: &[u8],
-        ) -> Option<Vec<Relocation>> {
-            let read = |r: &R| Relocation {
-                offset: r.r_offset(endian).into(),
-                symbol: r.r_sym(endian) as usize,
-                kind: r.r_type(endian),
-                addend: None,
-            };
-            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
+        fn read<R: object::Pod>(data: &[u8], widen: impl Fn(&R) -> Crel) -> Option<Vec<Crel>> {
+            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(widen).collect())
         }
-        fn with_addends<R: Rela<Endian = Endianness>>(
-            endian: Endianness,
-            data: &[u8],
-        ) -> Option<Vec<Relocation>> {
-            let read = |r: &R| Relocation {
-                offset: r.r_offset(endian).into(),
-                symbol: r.r_sym(endian, false) as usize,
-                kind: r.r_type(endian, false),
-                addend: Some(r.r_addend(endian).into()),
-            };
-            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(read).collect())
-        }
-        let read = match (section.kind, self.bits) {
-            (elf::SHT_RELA, 64) => with_addends::<elf::Rela64<Endianness>>,
-            (elf::SHT_RELA, _) => with_addends::<elf::Rela32<Endianness>>,
-            (elf::SHT_REL, 64) => plain::<elf::Rel64<Endianness>>,
-            (elf::SHT_REL, _) => plain::<elf::Rel32<Endianness>>,
-            _ => return None,
+        let (data, endian) = (self.uncompressed(section)?, self.endian);
+        let all = match (section.kind, self.bits) {
+            (elf::SHT_RELA, 64) => {
+                read::<elf::Rela64<_>>(&data, |r| Crel::from_rela(r, endian, false))
+            }
+            (elf::SHT_RELA, _) => {
+                read::<elf::Rela32<_>>(&data, |r| Crel::from_rela(r, endian, false))
+            }
+            (elf::SHT_REL, 64) => read::<elf::Rel64<_>>(&data, |r| Crel::from_rel(r, endian)),
+            (elf::SHT_REL, _) => read::<elf::Rel32<_>>(&data, |r| Crel::from_rel(r, endian)),
+            _ => None,
         };
-        read(self.endian, &self.uncompressed(section)?)
+        let relocation = |r: Crel| Relocation {
+            offset: r.r_offset,
+            symbol: r.r_sym as usize,
+            kind: r.r_type,
+            addend: (section.kind == elf::SHT_RELA).then_some(r.r_addend),
+        };
+        Some(all?.into_iter().map(relocation).collect())
+    }
+
+    /// The table of a section's relocations, in a relocatable file.
+    pub fn relocation_table(&self, section: &Section) -> Option<&Section> {
+        let is_its = |table: &&Section| {
+            matches!(table.kind, elf::SHT_REL | elf::SHT_RELA)
+                && self.sections.get(table.info).is_some_and(|target| std::ptr::eq(target, section))
+        };
+        self.sections.iter().find(is_its).filter(|_| self.is_relocatable)
     }
 
     /// Fills in a debug section's `bytes` for the addresses that we gave the sections. Only a
     /// relocatable file needs it. An error continues a sentence whose subject is the file.
     pub fn relocate(&self, section: &Section, bytes: &mut [u8]) -> Result<(), String> {
-        let is_its = |table: &&Section| {
-            matches!(table.kind, elf::SHT_REL | elf::SHT_RELA)
-                && self.sections.get(table.info).is_some_and(|target| std::ptr::eq(target, section))
-        };
-        let Some(table) = self.sections.iter().find(is_its).filter(|_| self.is_relocatable) else {
-            return Ok(());
-        };
+        let Some(table) = self.relocation_table(section) else { return Ok(()) };
         let damaged = || format!("has damaged relocations in {}", table.name);
-        let values = self.symbol_values(table).ok_or_else(damaged)?;
-        for Relocation { offset, symbol, kind, addend } in
-            self.relocations(table).ok_or_else(damaged)?
-        {
+        let symbols = self.sections.get(table.link);
+        let values = symbols.and_then(|symbols| self.map_symbols(symbols, |symbol| symbol.value));
+        let (values, relocations) = values.zip(self.relocations(table)).ok_or_else(damaged)?;
+        for Relocation { offset, symbol, kind, addend } in relocations {
             let action =
                 if kind.0 == 0 { Some(Operation::NONE) } else { (self.isa().relocation)(kind) };
             let (operation, field) = action.ok_or_else(|| {
@@ -87,15 +80,6 @@ impl Elf {
             rest.and_then(|rest| field.update(rest, self.endian, update)).ok_or_else(damaged)?;
         }
         Ok(())
-    }
-
-    fn symbol_values(&self, relocations: &Section) -> Option<Vec<u64>> {
-        let mut values = Vec::new();
-        self.each_symbol(self.sections.get(relocations.link)?, |symbol| {
-            let base = self.sections.get(symbol.section).map_or(0, |section| section.address.0);
-            values.push(base.wrapping_add(symbol.value));
-        })?;
-        Some(values)
     }
 }
 

@@ -14,11 +14,13 @@ const MOST_SHARING: usize = 16;
 /// One entry of a symbol table, of either class.
 pub struct ElfSymbol<'a> {
     pub name: &'a [u8],
+    /// In a relocatable file, from the address that we gave its section.
     pub value: u64,
     pub size: u64,
     pub kind: elf::SymbolType,
     pub binding: elf::SymbolBind,
-    pub section: usize,
+    pub is_defined: bool,
+    pub section: Option<&'a Section>,
 }
 
 impl Elf {
@@ -27,9 +29,7 @@ impl Elf {
         let descriptors =
             self.section(".opd").filter(|_| !self.is_relocatable).and_then(|opd| self.data(opd));
         if let Some(table) = self.symbol_table() {
-            self.each_symbol(table, |symbol| {
-                _ = self.add_symbol(builder, symbol, descriptors.as_deref())
-            });
+            self.map_symbols(table, |it| _ = self.add_symbol(builder, it, descriptors.as_deref()));
         }
         for section in self.sections.iter().filter(|section| section.is_code()) {
             builder.add_other(section.range().end.0, b"");
@@ -38,13 +38,12 @@ impl Elf {
 
     /// The full one, or else that of the dynamic linker.
     pub fn symbol_table(&self) -> Option<&Section> {
-        let table = |kind| self.sections.iter().find(|section| section.kind == kind);
-        table(elf::SHT_SYMTAB).or_else(|| table(elf::SHT_DYNSYM))
+        self.section_of_kind(elf::SHT_SYMTAB).or_else(|| self.section_of_kind(elf::SHT_DYNSYM))
     }
 
     pub fn has_damaged_symbols(&self) -> bool {
-        let table = self.sections.iter().find(|section| section.kind == elf::SHT_SYMTAB);
-        table.is_some_and(|table| self.each_symbol(table, |_| {}).is_none())
+        self.section_of_kind(elf::SHT_SYMTAB)
+            .is_some_and(|it| self.map_symbols(it, |_| {}).is_none())
     }
 
     /// The symbols that were stripped, packed into a section as a small compressed ELF.
@@ -60,17 +59,10 @@ impl Elf {
         descriptors: Option<&[u8]>,
     ) -> Option<()> {
         let ElfSymbol { name, mut value, mut size, kind, .. } = symbol;
-        let Some(section) = self
-            .sections
-            .get(symbol.section)
-            .filter(|section| section.flags.contains(elf::SHF_ALLOC))
-        else {
-            builder.add_absolute(value, if symbol.section == 0 { b"" } else { name });
+        let Some(section) = symbol.section.filter(|it| it.flags.contains(elf::SHF_ALLOC)) else {
+            builder.add_absolute(value, if symbol.is_defined { name } else { b"" });
             return None;
         };
-        if self.is_relocatable {
-            value = value.wrapping_add(section.address.0);
-        }
         let is_function = matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
         if is_function && section.name == ".opd" {
             let descriptor =
@@ -105,36 +97,43 @@ impl Elf {
         Some(())
     }
 
-    /// Visits the entries of a symbol table in order.
-    pub fn each_symbol(&self, table: &Section, visit: impl FnMut(ElfSymbol)) -> Option<()> {
-        let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
+    /// Maps the entries of a symbol table in order.
+    pub fn map_symbols<T>(
+        &self,
+        table: &Section,
+        map: impl FnMut(ElfSymbol) -> T,
+    ) -> Option<Vec<T>> {
         if self.bits == 64 {
-            each::<elf::Sym64<Endianness>>(self.endian, &entries, &names, visit)
+            self.map_symbols_as::<elf::Sym64<Endianness>, T>(table, map)
         } else {
-            each::<elf::Sym32<Endianness>>(self.endian, &entries, &names, visit)
+            self.map_symbols_as::<elf::Sym32<Endianness>, T>(table, map)
         }
     }
-}
 
-fn each<S: Sym<Endian = Endianness>>(
-    endian: Endianness,
-    entries: &[u8],
-    names: &[u8],
-    mut visit: impl FnMut(ElfSymbol),
-) -> Option<()> {
-    let mut allowance = (entries.len() + names.len()).saturating_mul(MOST_SHARING);
-    for symbol in object::pod::slice_from_all_bytes::<S>(entries).ok()? {
-        let name = names.get(symbol.st_name(endian) as usize..).unwrap_or_default();
-        let name = &name[..memchr::memchr(0, name).unwrap_or(name.len())];
-        allowance = allowance.checked_sub(name.len())?;
-        visit(ElfSymbol {
-            name,
-            value: symbol.st_value(endian).into(),
-            size: symbol.st_size(endian).into(),
-            kind: symbol.st_type(),
-            binding: symbol.st_bind(),
-            section: symbol.st_shndx(endian).0.into(),
-        });
+    fn map_symbols_as<S: Sym<Endian = Endianness>, T>(
+        &self,
+        table: &Section,
+        mut map: impl FnMut(ElfSymbol) -> T,
+    ) -> Option<Vec<T>> {
+        let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
+        let mut allowance = (entries.len() + names.len()).saturating_mul(MOST_SHARING);
+        let read = |symbol: &S| {
+            let name = names.get(symbol.st_name(self.endian) as usize..).unwrap_or_default();
+            let name = &name[..memchr::memchr(0, name).unwrap_or(name.len())];
+            allowance = allowance.checked_sub(name.len())?;
+            let index = usize::from(symbol.st_shndx(self.endian).0);
+            let section = self.sections.get(index);
+            let base = section.filter(|_| self.is_relocatable).map_or(0, |it| it.address.0);
+            Some(map(ElfSymbol {
+                name,
+                value: base.wrapping_add(symbol.st_value(self.endian).into()),
+                size: symbol.st_size(self.endian).into(),
+                kind: symbol.st_type(),
+                binding: symbol.st_bind(),
+                is_defined: index != 0,
+                section,
+            }))
+        };
+        object::pod::slice_from_all_bytes(&entries).ok()?.iter().map(read).collect()
     }
-    Some(())
 }

@@ -68,13 +68,11 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
     let elf = File::parse(&*unpacked).ok();
     let (symbols, layout) = kallsyms::read(&unpacked, elf.as_ref())?;
     let family = match &elf {
-        Some(File::Elf32(elf)) => {
-            Family::from_elf_machine(elf.elf_header().e_machine.get(elf.endian()).0)
+        // `e_machine` is at the same offset in both classes.
+        Some(_) => {
+            layout.number(&unpacked, 18, 2).and_then(|it| Family::from_elf_machine(it as u16))
         }
-        Some(File::Elf64(elf)) => {
-            Family::from_elf_machine(elf.elf_header().e_machine.get(elf.endian()).0)
-        }
-        _ => [Container::detect(&unpacked), outer].into_iter().find_map(|it| it?.family()),
+        None => [Container::detect(&unpacked), outer].into_iter().find_map(|it| it?.family()),
     };
     let build_id =
         elf.and_then(|elf| elf.build_id().ok()?).or_else(|| identity::build_id(&unpacked));

@@ -4,7 +4,7 @@
 //! own code holds such numbers too; those fail within a few bytes. Every decoder here stops at the
 //! end of one stream, as more of the image follows it.
 
-use std::io::{self, Read};
+use std::io::Read;
 
 use kernray_files::Compression;
 
@@ -26,8 +26,8 @@ pub fn kernel_in(image: &[u8]) -> Result<Vec<u8>, Error> {
         let result = codec.decode(&image[at..], &mut output, allowance);
         allowance = allowance.checked_sub(output.len()).ok_or(Error::TooLarge)?;
         match result {
-            Ok(()) if identity::release(&output).is_some() => return Ok(output),
-            Err(_) if output.len() >= CONVINCING && error == Error::NoKernel => {
+            Some(()) if identity::release(&output).is_some() => return Ok(output),
+            None if output.len() >= CONVINCING && error == Error::NoKernel => {
                 error = Error::Damaged(codec.name());
             }
             _ => {}
@@ -77,20 +77,20 @@ impl Codec {
     }
 
     /// Stops early once `output` is longer than `limit`.
-    fn decode(self, input: &[u8], output: &mut Vec<u8>, limit: usize) -> io::Result<()> {
+    fn decode(self, input: &[u8], output: &mut Vec<u8>, limit: usize) -> Option<()> {
         use lzma_rust2::{LzmaReader, XzReader};
         let decoder: Box<dyn Read> = match self {
             Self::Gzip => Box::new(flate2::bufread::GzDecoder::new(input)),
             Self::Xz => Box::new(XzReader::new_mem_limit(input, false, MOST_DICTIONARY_KIB)),
-            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input)?.single_frame()),
-            Self::Lzma => Box::new(LzmaReader::new_mem_limit(input, MOST_DICTIONARY_KIB, None)?),
-            Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(input)),
-            Self::Lz4 => return lz4(input, output, limit).ok_or(io::ErrorKind::InvalidData.into()),
-            Self::Lzo => {
-                return lzop(input, output, limit).ok_or(io::ErrorKind::InvalidData.into());
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(input).ok()?.single_frame()),
+            Self::Lzma => {
+                Box::new(LzmaReader::new_mem_limit(input, MOST_DICTIONARY_KIB, None).ok()?)
             }
+            Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(input)),
+            Self::Lz4 => return lz4(input, output, limit),
+            Self::Lzo => return lzop(input, output, limit),
         };
-        decoder.take(limit as u64 + 1).read_to_end(output).map(drop)
+        decoder.take(limit as u64 + 1).read_to_end(output).ok().map(drop)
     }
 }
 
