@@ -3,7 +3,7 @@ use std::fmt;
 /// A GNU build id, as perf keeps it: at most 20 bytes. A file with none goes by its hash.
 ///
 /// Old versions of perf pad short ids with zeros, so trailing zeros do not count in comparisons.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct BuildId {
     bytes: [u8; 20],
     len: u8,
@@ -60,11 +60,5 @@ impl std::hash::Hash for BuildId {
 impl fmt::Display for BuildId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
-impl fmt::Debug for BuildId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

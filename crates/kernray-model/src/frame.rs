@@ -1,7 +1,12 @@
+use strum::{IntoStaticStr, VariantArray};
+
 use crate::{FileOffset, ImageId, MachineId, RuntimeAddress};
 
 /// The privilege level that code ran at.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     Kernel,
     User,
@@ -12,17 +17,8 @@ pub enum Mode {
 }
 
 impl Mode {
-    pub const ALL: [Self; 5] =
-        [Self::Kernel, Self::User, Self::Hypervisor, Self::Firmware, Self::Unknown];
-
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Kernel => "kernel",
-            Self::User => "user",
-            Self::Hypervisor => "hypervisor",
-            Self::Firmware => "firmware",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 

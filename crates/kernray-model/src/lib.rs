@@ -32,10 +32,7 @@ pub use annotation::{Annotation, Instruction, SourceLine};
 pub use arch::{Arch, Family};
 pub use build_id::BuildId;
 pub use frame::{Frame, Location, Mode};
-pub use ids::{
-    CallersId, CommId, EventId, FrameId, FunctionId, ImageId, InlineChainId, MachineId, ObjectId,
-    RegionId, TaskId,
-};
+pub use ids::*;
 pub use image::{Anchor, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
 pub use jagged::Jagged;

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use crate::{
     BuildId, FrameId, FunctionId, InlineChainId, Jagged, LinkAddress, MachineId, Mode, Note,
-    ObjectId, Source, Trial,
+    ObjectId, Outcome, Source, Trial,
 };
 
 /// What a recording's addresses mean. Every frame has a name with its source, or a reason.
@@ -74,7 +74,10 @@ pub struct Object {
 impl Object {
     /// Where its names came from.
     pub fn source(&self) -> Option<(&Trial, &Source)> {
-        self.trials.iter().find_map(|trial| Some((trial, trial.source()?)))
+        self.trials.iter().find_map(|trial| match &trial.outcome {
+            Outcome::Used(source) => Some((trial, source)),
+            _ => None,
+        })
     }
 }
 
@@ -117,7 +120,8 @@ pub struct Line {
 }
 
 /// Why an address has no name, or a file was not used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     NoSymbols,
     Unreadable,
@@ -137,20 +141,6 @@ pub enum Reason {
 impl Reason {
     /// A stable word for scripts to match; also the code of the note that explains it.
     pub fn code(self) -> &'static str {
-        match self {
-            Self::NoSymbols => "no-symbols",
-            Self::Unreadable => "unreadable",
-            Self::StubSymbols => "stub-symbols",
-            Self::AddressesHidden => "addresses-hidden",
-            Self::WrongArchitecture => "wrong-architecture",
-            Self::WrongBuild => "wrong-build",
-            Self::WrongBoot => "wrong-boot",
-            Self::ModuleChanged => "module-changed",
-            Self::OffsetUnknown => "offset-unknown",
-            Self::Ambiguous => "ambiguous",
-            Self::Stripped => "stripped",
-            Self::OutsideSymbols => "outside-symbols",
-            Self::Unmapped => "unmapped",
-        }
+        self.into()
     }
 }

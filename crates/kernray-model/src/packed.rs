@@ -1,29 +1,27 @@
-use std::cmp::Ordering;
+use strum::VariantArray;
 
 use crate::{FileOffset, Frame, ImageId, Location, MachineId, Mode, RuntimeAddress};
 
 /// A [`Frame`] as one number, which stays in registers, is quick to hash, and sorts as the frame does.
 ///
 /// From the top: 26 bits of machine, 2 for the kind of location, 32 of image, 64 of address or
-/// offset, 3 of mode, and 1 for a return address. Two words need less alignment than one `u128`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PackedFrame {
-    high: u64,
-    low: u64,
-}
+/// offset, 3 of mode, and 1 for a return address. A `u128`'s own alignment would waste memory.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(8))]
+pub struct PackedFrame(u128);
 
 impl PackedFrame {
     #[inline(always)]
     pub fn unpack(self) -> Frame {
-        let Self { high, low } = self;
-        let (image, number) = (ImageId((high >> 4) as u32), high << 60 | low >> 4);
-        let location = match high >> 36 & 3 {
+        let Self(bits) = self;
+        let (image, number) = (ImageId((bits >> 68) as u32), (bits >> 4) as u64);
+        let location = match bits >> 100 & 3 {
             0 => Location::Absolute(RuntimeAddress(number)),
             1 => Location::Loaded(image, RuntimeAddress(number)),
             _ => Location::File(image, FileOffset(number)),
         };
-        let mode = Mode::ALL.get((low >> 1 & 7) as usize).copied().unwrap_or_default();
-        Frame { machine: MachineId((high >> 38) as u32), location, mode, is_return: low & 1 == 1 }
+        let mode = Mode::VARIANTS.get((bits >> 1 & 7) as usize).copied().unwrap_or_default();
+        Frame { machine: MachineId((bits >> 102) as u32), location, mode, is_return: bits & 1 == 1 }
     }
 }
 
@@ -35,24 +33,7 @@ impl From<Frame> for PackedFrame {
             Location::Loaded(image, address) => (1, image, address.0),
             Location::File(image, offset) => (2, image, offset.0),
         };
-        Self {
-            high: u64::from(machine.0) << 38 | kind << 36 | u64::from(image) << 4 | number >> 60,
-            low: number << 4 | (mode as u64) << 1 | u64::from(is_return),
-        }
-    }
-}
-
-impl Ord for PackedFrame {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        let whole = |it: &Self| u128::from(it.high) << 64 | u128::from(it.low);
-        whole(self).cmp(&whole(other))
-    }
-}
-
-impl PartialOrd for PackedFrame {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
+        let high = u128::from(machine.0) << 102 | kind << 100 | u128::from(image) << 68;
+        Self(high | u128::from(number) << 4 | (mode as u128) << 1 | u128::from(is_return))
     }
 }

@@ -33,10 +33,6 @@ impl Trial {
         Self { path: "the recording".into(), given: false, outcome: Outcome::Used(source) }
     }
 
-    pub fn source(&self) -> Option<&Source> {
-        if let Outcome::Used(source) = &self.outcome { Some(source) } else { None }
-    }
-
     pub fn rejection(&self) -> Option<(Reason, &str)> {
         let Outcome::Rejected { reason, evidence } = &self.outcome else { return None };
         Some((*reason, evidence))
@@ -58,7 +54,8 @@ pub struct Source {
 }
 
 /// From least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Trust {
     /// It does not fit, but the user insisted.
     Forced,
@@ -70,10 +67,6 @@ pub enum Trust {
 
 impl Trust {
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Forced => "forced",
-            Self::Plausible => "plausible",
-            Self::Verified => "verified",
-        }
+        self.into()
     }
 }

@@ -65,23 +65,15 @@ impl fmt::Display for Machine {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     Host,
     /// A guest, known by the process id of its VMM.
+    #[strum(to_string = "guest/{0}")]
     Guest(i32),
     /// A machine that was sampled by itself, from outside or by the probe.
     Target,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Host => f.write_str("host"),
-            Self::Guest(pid) => write!(f, "guest/{pid}"),
-            Self::Target => f.write_str("target"),
-        }
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,17 +2,17 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 /// `1,234,567`
 pub fn grouped(number: u64) -> String {
-    let digits = number.to_string();
-    let mut text = String::new();
-    for (index, digit) in digits.chars().enumerate() {
-        if index > 0 && (digits.len() - index).is_multiple_of(3) {
-            text.push(',');
-        }
-        text.push(digit);
-    }
-    text
+    number.to_string().as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
+}
+
+/// `a, b, and 3 more`
+pub fn first_few(items: &[impl std::fmt::Display], most: usize) -> String {
+    let list = items.iter().take(most).join(", ");
+    if items.len() > most { format!("{list}, and {} more", items.len() - most) } else { list }
 }
 
 /// `1 sample`, `2,000 addresses`

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use kernray_model::query::Weight;
 use kernray_model::words::counted;
 use kernray_model::{Annotation, Instruction, Profile, SourceLine};
@@ -40,10 +41,8 @@ impl Listing<'_> {
     /// The text's lines of sampled instructions, hottest first, counted from its end.
     pub fn hottest_lines(&self) -> Vec<usize> {
         let code = if self.annotation.has_code() { self.code() } else { Vec::new() };
-        let mut hot: Vec<_> = code.into_iter().rev().map(|(_, weight)| weight).zip(0..).collect();
-        hot.retain(|(weight, _)| weight.samples > 0);
-        hot.sort_unstable();
-        hot.into_iter().rev().map(|(_, line)| line).collect()
+        let weights = code.into_iter().rev().map(|(_, weight)| weight).zip(0..);
+        weights.filter(|it| it.0.samples > 0).sorted().rev().map(|(_, line)| line).collect()
     }
 
     fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -54,14 +53,9 @@ impl Listing<'_> {
         if recording.machines.len() > 1 {
             title += &format!(" of {}", recording.machines[object.machine].role);
         }
-        writeln!(
-            out,
-            "{}: {}, {:.2}% of {}\n",
-            self.look.paint(Tone::Strong, &escaped(&title)),
-            counted(weight.samples, "sample"),
-            weight.percent_of(whole),
-            escaped(&recording.events[event].name)
-        )
+        let (title, share) = (self.look.paint_name(Tone::Strong, &title), weight.percent_of(whole));
+        let (samples, event) = (counted(weight.samples, "sample"), &recording.events[event].name);
+        writeln!(out, "{title}: {samples}, {share:.2}% of {}\n", escaped(event))
     }
 
     fn write_hot_lines(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
@@ -80,17 +74,11 @@ impl Listing<'_> {
     }
 
     fn write_hot_instructions(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
-        let mut hot: Vec<_> =
-            self.annotation.instructions.iter().filter(|it| it.weight.samples > 0).collect();
-        hot.sort_by_key(|instruction| std::cmp::Reverse(instruction.weight));
-        hot.truncate(most);
-        let mut columns = vec![
-            self.shares(hot.iter().map(|it| it.weight)),
-            Column::numbers(
-                "Offset",
-                hot.iter().map(|it| (format!("+{:#x}", it.offset), Tone::Faint)),
-            ),
-        ];
+        let hot = self.annotation.instructions.iter().filter(|it| it.weight.samples > 0);
+        let hot = hot.sorted_by_key(|it| std::cmp::Reverse(it.weight)).take(most).collect_vec();
+        let offsets = hot.iter().map(|it| (format!("+{:#x}", it.offset), Tone::Faint));
+        let mut columns =
+            vec![self.shares(hot.iter().map(|it| it.weight)), Column::numbers("Offset", offsets)];
         if self.annotation.has_code() {
             let texts = hot.iter().map(|it| (it.text.clone().unwrap_or_default(), Tone::Plain));
             columns.push(Column::names("Instruction", texts));
@@ -106,9 +94,9 @@ impl Listing<'_> {
         for (line, run) in self.annotation.runs() {
             let Instruction { within, address, offset, .. } = run[0];
             if host.replace(within) != Some(within) {
-                let name = escaped(&self.profile.names.functions[within].name);
-                let start = address.0.wrapping_sub(offset);
-                let heading = format!("{} at {start:#x}", look.paint(Tone::Strong, &name));
+                let name =
+                    look.paint_name(Tone::Strong, &self.profile.names.functions[within].name);
+                let heading = format!("{name} at {:#x}", address.0.wrapping_sub(offset));
                 lines.extend([String::new(), heading].map(|text| (text, Weight::default())));
             }
             if let Some(line) = line {
@@ -116,23 +104,15 @@ impl Listing<'_> {
                 location.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
                 let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
                 let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
-                let location = escaped(&location);
-                let text = format!(
-                    "{share}  {}{}",
-                    look.paint(Tone::Advice, &location),
-                    text.unwrap_or_default()
-                );
+                let location = look.paint_name(Tone::Advice, &location);
+                let text = format!("{share}  {location}{}", text.unwrap_or_default());
                 lines.push((text, Weight::default()));
             }
             for Instruction { offset, text, weight, .. } in run {
                 let offset = format!("{:>room$}", format!("+{offset:#x}"));
                 let text = escaped(text.as_deref().unwrap_or("?"));
-                let text = format!(
-                    "{}      {}  {text}",
-                    self.share(*weight),
-                    look.paint(Tone::Faint, &offset)
-                );
-                lines.push((text, *weight));
+                let (share, offset) = (self.share(*weight), look.paint(Tone::Faint, &offset));
+                lines.push((format!("{share}      {offset}  {text}"), *weight));
             }
         }
         lines
@@ -154,10 +134,8 @@ impl Listing<'_> {
     }
 
     fn shares(&self, weights: impl Iterator<Item = Weight>) -> Column {
-        Column::numbers(
-            if self.counts { "Samples" } else { "Share" },
-            weights.map(|it| self.cell(it)),
-        )
+        let heading = if self.counts { "Samples" } else { "Share" };
+        Column::numbers(heading, weights.map(|it| self.cell(it)))
     }
 }
 

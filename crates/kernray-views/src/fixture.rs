@@ -7,14 +7,10 @@ use kernray_model::*;
 /// One program's stacks, outermost first, with their counts. `?` is a frame with no name, and
 /// `f+g` is one where `g` is inlined into `f`.
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
+    let cycles = Event { name: "cycles".into(), unit: "events", has_stacks: true, method: None };
     let mut recording = Recording {
         machines: vec![Machine { role: Role::Host, name: None, arch: None }],
-        events: vec![Event {
-            name: "cycles".into(),
-            unit: "events",
-            has_stacks: true,
-            method: None,
-        }],
+        events: vec![cycles],
         comms: vec!["sh".into()],
         tasks: vec![Task::default()],
         ..Recording::default()

@@ -64,16 +64,13 @@ impl Words {
         let of_frame = |frame: &SymbolizedFrame| {
             frame.function.map_or(objects[frame.object.index()], |id| functions[id.index()])
         };
+        let leaves = names.inline_chains.iter().map(|frames| rank[of_frame(&frames[0])[1]]);
         Self {
             texts: sorted.into_iter().map(|(text, _)| text).collect(),
             machines: machines.into_iter().map(|id| rank[id]).collect(),
             comms: comms.into_iter().map(|id| rank[id]).collect(),
             callers: names.inline_chains.map(|frame| rank[of_frame(frame)[0]]),
-            leaves: names
-                .inline_chains
-                .iter()
-                .map(|frames| rank[of_frame(&frames[0])[1]])
-                .collect(),
+            leaves: leaves.collect(),
         }
     }
 

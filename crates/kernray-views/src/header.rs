@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use itertools::Itertools;
 use kernray_model::Recording;
 use serde_json::Value;
 
@@ -28,10 +29,9 @@ pub(crate) fn json(recording: &Recording) -> Value {
 
 pub(crate) fn facts(recording: &Recording) -> Vec<(&'static str, String)> {
     let Recording { header, machines, events, .. } = recording;
-    let machines: Vec<_> = machines.iter().map(|machine| machine.to_string()).collect();
-    let events: Vec<_> = events.iter().map(|event| event.name.as_str()).collect();
+    let events = events.iter().map(|event| &event.name).join(", ");
     let mut facts = header.facts.clone();
-    facts.extend([("machines", machines.join(", ")), ("events", events.join(", "))]);
+    facts.extend([("machines", machines.iter().join(", ")), ("events", events)]);
     if let Some(span) = &header.span {
         let (start, end) = (*span.start() as f64 / 1e9, *span.end() as f64 / 1e9);
         facts.push(("sampled", format!("{start:.6} s to {end:.6} s")));

@@ -33,7 +33,7 @@ pub fn write_about(
 pub fn note(note: &Note) -> Value {
     json!({
         "code": note.code,
-        "severity": note.severity.name(),
+        "severity": note.severity.to_string(),
         "samples": note.samples,
         "message": note.message,
         "fix": note.fix,

@@ -1,7 +1,7 @@
 //! How things are spelled in more than one view. Nothing here is escaped yet.
 
 use kernray_model::query::Cell;
-use kernray_model::{FunctionId, Line, Names, ObjectId, Profile, Reason, Source, Trial};
+use kernray_model::{FunctionId, Line, Names, ObjectId, Profile, Reason};
 use rustc_hash::FxHashMap;
 
 pub fn function(names: &Names, function: Result<FunctionId, Reason>) -> String {
@@ -49,10 +49,4 @@ pub fn cell(profile: &Profile, cell: &Cell) -> Option<String> {
         Cell::Sym(_, function) => names.functions[function.ok()?].name.clone(),
         Cell::Srcline(at) => line(at.as_ref()?),
     })
-}
-
-/// `vmlinux (ELF, verified: the build id matches)`
-pub fn source(trial: &Trial, source: &Source) -> String {
-    let Source { kind, trust, evidence, .. } = source;
-    format!("{} ({kind}, {}: {evidence})", trial.path.display(), trust.name())
 }

@@ -105,9 +105,9 @@ impl<'a> Printer<'a> {
         text.extend_from_slice(self.events[sample.event.index()].as_bytes());
         if has_chain {
             text.push(b'\n');
-            self.recording
-                .stack(sample.stack)
-                .for_each(|it| text.extend_from_slice(self.lines(it)));
+            for frame in self.recording.stack(sample.stack) {
+                text.extend_from_slice(self.lines(frame));
+            }
         } else {
             text.push(b' ');
             push_number::<16>(text, sample.address.0, 16, b' ');
@@ -156,10 +156,7 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
     let block = |first: usize| {
         let (mut block, mut text) = (Jagged::default(), Vec::new());
         for frame in (first..recording.frames.len()).take(BLOCK).map(FrameId::from) {
-            names
-                .symbolized(frame)
-                .iter()
-                .for_each(|symbolized| push_line(&mut text, frame, symbolized));
+            names.symbolized(frame).iter().for_each(|it| push_line(&mut text, frame, it));
             block.push(text.drain(..));
         }
         block
@@ -171,13 +168,10 @@ fn chain_lines(profile: &Profile) -> Vec<Jagged<u8>> {
 fn push_number<const BASE: u64>(text: &mut Vec<u8>, mut number: u64, width: usize, padding: u8) {
     let mut digits = [padding; 20];
     let mut start = digits.len();
-    loop {
+    while number > 0 || start == digits.len() {
         start -= 1;
         digits[start] = b"0123456789abcdef"[(number % BASE) as usize];
         number /= BASE;
-        if number == 0 {
-            break;
-        }
     }
     text.extend_from_slice(&digits[start.min(digits.len() - width)..]);
 }

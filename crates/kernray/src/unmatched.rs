@@ -1,8 +1,8 @@
 //! Says which part of a filter matches nothing, and what might have been meant.
 
-use std::collections::BTreeSet;
-
+use itertools::Itertools;
 use kernray_model::query::Filter;
+use kernray_model::words::first_few;
 use kernray_model::{Note, Profile, Sample};
 
 const CODE: &str = "no-match";
@@ -13,16 +13,16 @@ const NEAR_ENOUGH: f64 = 0.8;
 pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     let Profile { recording, names } = profile;
     let mut notes = Vec::new();
+    let frames = || names.inline_chains.items().iter();
     let matches_a_frame = |filter: Filter| {
         let selection = filter.select(profile);
-        names.inline_chains.items().iter().any(|frame| selection.has_frame(frame))
+        frames().any(|frame| selection.has_frame(frame))
     };
     let matches_a_sample = |filter: Filter| {
         let selection = filter.select(profile);
         recording.samples.iter().any(|sample| selection.has_context(sample))
             || selection.spans().next().is_some()
     };
-    let frames = || names.inline_chains.items().iter();
 
     for wanted in &filter.dsos {
         if !matches_a_frame(Filter { dsos: vec![wanted.clone()], ..Filter::default() }) {
@@ -77,15 +77,10 @@ fn nearest<'a>(wanted: &str, names: impl Iterator<Item = &'a str>, least: f64) -
         true => 1.0,
         false => strsim::jaro_winkler(wanted, name.trim_matches(['[', ']'])),
     };
-    let distinct: BTreeSet<_> = names.collect();
-    let mut near: Vec<_> = distinct.into_iter().map(|name| (likeness(name), name)).collect();
-    near.retain(|&(likeness, _)| likeness >= least);
-    near.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let mut list: Vec<_> = near.iter().take(MOST_NAMES).map(|&(_, name)| name.to_owned()).collect();
-    if near.len() > MOST_NAMES {
-        list.push(format!("and {} more", near.len() - MOST_NAMES));
-    }
-    (!list.is_empty()).then(|| list.join(", "))
+    let near = names.unique().map(|name| (likeness(name), name)).filter(|it| it.0 >= least);
+    let near = near.sorted_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    let near = near.map(|(_, name)| name).collect_vec();
+    (!near.is_empty()).then(|| first_few(&near, MOST_NAMES))
 }
 
 #[cfg(test)]

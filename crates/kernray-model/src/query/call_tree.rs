@@ -21,7 +21,7 @@ pub enum NodeKey {
 }
 
 /// The kind of code, which decides its colour.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Category {
     Kernel,
     Module,
@@ -31,6 +31,7 @@ pub enum Category {
     GuestUser,
     Unknown,
     /// No code, but the machine or command that ran it.
+    #[default]
     Group,
 }
 

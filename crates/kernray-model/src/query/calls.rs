@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::Filter;
 use crate::words::counted;
 use crate::{FrameId, FunctionId, Note, ObjectId, Profile, Reason};
@@ -27,40 +29,30 @@ impl CallCounts {
         let (Profile { recording, names }, selection) = (profile, filter.select(profile));
         // Inlined functions are never called.
         let real = |frame: FrameId| names.symbolized(frame).last().unwrap_or(names.leaf(frame));
-        let callable = |frame: FrameId| Callable {
-            object: real(frame).object,
-            function: real(frame)
-                .function
-                .map_err(|why| (why, recording.frames[frame].location.number())),
+        let callable = |id: FrameId| {
+            let unnamed = |why| (why, recording.frames[id].location.number());
+            Callable { object: real(id).object, function: real(id).function.map_err(unnamed) }
         };
         let mut counts = BTreeMap::<_, BTreeMap<_, u64>>::new();
-        for calls in
-            recording.calls.iter().filter(|calls| selection.has_frame(real(calls.function)))
-        {
+        for calls in recording.calls.iter().filter(|it| selection.has_frame(real(it.function))) {
             let count = counts.entry(callable(calls.function)).or_default();
             let count = count.entry(calls.caller.map(callable)).or_default();
             *count = count.saturating_add(calls.count);
         }
         let called = counts.into_iter().map(|(function, callers)| {
-            let mut callers: Vec<_> = callers.into_iter().collect();
-            callers.sort_by_key(|&(_, count)| Reverse(count));
+            let callers = callers.into_iter().sorted_by_key(|&(_, n)| Reverse(n)).collect_vec();
             let count = callers.iter().map(|&(_, count)| count).fold(0, u64::saturating_add);
             Self { function, count, callers }
         });
-        let mut called: Vec<_> = called.collect();
-        called.sort_by_key(|called| Reverse(called.count));
-        called
+        called.sorted_by_key(|called| Reverse(called.count)).collect()
     }
 
     /// One for each reason why called functions have no name.
     pub fn notes(all: &[Self]) -> impl Iterator<Item = Note> {
-        let mut unnamed = BTreeMap::<Reason, u64>::new();
-        for (reason, _) in all.iter().filter_map(|called| called.function.function.err()) {
-            *unnamed.entry(reason).or_default() += 1;
-        }
-        unnamed.into_iter().map(|(reason, count)| {
+        let reasons = all.iter().filter_map(|called| Some(called.function.function.err()?.0));
+        reasons.sorted().dedup_with_count().map(|(count, reason)| {
             let verb = if count == 1 { "has" } else { "have" };
-            let message = format!("{} {verb} no name", counted(count, "called function"));
+            let message = format!("{} {verb} no name", counted(count as u64, "called function"));
             Note::warning(reason.code(), message)
                 .fix("give the file that ran with `--symbols-from FILE`; `kernray explain` says what was tried")
         })

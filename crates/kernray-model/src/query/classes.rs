@@ -25,9 +25,7 @@ impl Classes {
         let asked: FxHashSet<_> = rows.iter().flat_map(|row| &row.cells).collect();
         let is_asked: Vec<_> =
             self.cells.iter().map(|cells| cells.iter().all(|cell| asked.contains(cell))).collect();
-        let any_is_asked = |classes: &[Option<u32>]| {
-            classes.iter().flatten().any(|&class| is_asked[class as usize])
-        };
-        self.by_chain.iter().map(any_is_asked).collect()
+        let counts = |class: &u32| is_asked[*class as usize];
+        self.by_chain.iter().map(|classes| classes.iter().flatten().any(counts)).collect()
     }
 }

@@ -20,14 +20,11 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// What a reader must keep for this filter to work.
-    pub fn needs(&self) -> Detail {
-        Detail {
-            comms: !self.comms.is_empty(),
-            threads: !self.pids.is_empty() || !self.tids.is_empty(),
-            cpus: !self.cpus.is_empty(),
-            ..Detail::default()
-        }
+    /// Adds what a reader must keep for this filter to work.
+    pub fn require(&self, detail: &mut Detail) {
+        detail.comms |= !self.comms.is_empty();
+        detail.threads |= !self.pids.is_empty() || !self.tids.is_empty();
+        detail.cpus |= !self.cpus.is_empty();
     }
 
     /// Matches the names once, so that testing a sample compares no strings.

@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use super::{Cell, StackSum, Weight};
 use crate::{FunctionId, Interner, Jagged, ObjectId, Profile, Reason};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
     /// Callers above what they call. perf's word for this order is "caller".
+    #[default]
     Down,
     /// Functions above their callers. perf's word is "callee".
     Up,
@@ -53,6 +54,8 @@ struct Path<'a> {
     weight: Weight,
 }
 
+type Paths<'a> = Vec<Path<'a>>;
+
 pub(super) struct GraphBuilder<'a> {
     profile: &'a Profile,
     sums: &'a [StackSum],
@@ -95,7 +98,7 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Only branches that will be shown are ever built: that is what makes call graphs cheap.
-    fn build(&self, paths: Vec<Path>, whole: Weight) -> Vec<Branch> {
+    fn build(&self, paths: Paths, whole: Weight) -> Vec<Branch> {
         let mut tree = Vec::new();
         let mut pending = self.fork(paths, 0, whole);
         while let Some((branch, paths)) = pending.pop() {
@@ -108,13 +111,8 @@ impl<'a> GraphBuilder<'a> {
     }
 
     /// Groups paths by their next node, lightest first.
-    fn fork<'p>(
-        &self,
-        paths: Vec<Path<'p>>,
-        depth: usize,
-        whole: Weight,
-    ) -> Vec<(Branch, Vec<Path<'p>>)> {
-        let mut groups = FxHashMap::<u32, Vec<Path>>::default();
+    fn fork<'p>(&self, paths: Paths<'p>, depth: usize, whole: Weight) -> Vec<(Branch, Paths<'p>)> {
+        let mut groups = FxHashMap::<u32, Paths>::default();
         for path in paths {
             let step = match self.graph.direction {
                 Direction::Up => path.nodes.split_first(),
@@ -124,7 +122,7 @@ impl<'a> GraphBuilder<'a> {
                 groups.entry(node).or_default().push(Path { nodes, ..path });
             }
         }
-        let branch = |(node, paths): (u32, Vec<Path<'p>>)| {
+        let branch = |(node, paths): (u32, Paths<'p>)| {
             let (object, function) = self.nodes[node as usize];
             let weight: Weight = paths.iter().map(|path| path.weight).sum();
             let shown = weight.percent_of(whole) >= self.graph.least_percent;

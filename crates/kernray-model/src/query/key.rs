@@ -6,7 +6,8 @@ use crate::{
 };
 
 /// Something to group rows by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Key {
     Machine,
     Mode,
@@ -34,31 +35,9 @@ pub enum Cell {
 }
 
 impl Key {
-    pub const ALL: [Self; 9] = [
-        Self::Machine,
-        Self::Mode,
-        Self::Comm,
-        Self::Pid,
-        Self::Tid,
-        Self::Cpu,
-        Self::Dso,
-        Self::Sym,
-        Self::Srcline,
-    ];
-
     /// Its spelling in `--sort`, JSON and CSV.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Machine => "machine",
-            Self::Mode => "mode",
-            Self::Comm => "comm",
-            Self::Pid => "pid",
-            Self::Tid => "tid",
-            Self::Cpu => "cpu",
-            Self::Dso => "dso",
-            Self::Sym => "sym",
-            Self::Srcline => "srcline",
-        }
+        self.into()
     }
 
     /// Adds what a reader must keep to group by this key.
@@ -106,12 +85,8 @@ impl Cell {
         let names = &profile.names;
         let object = |id: ObjectId| {
             let object = &names.objects[id];
-            Some((
-                &object.name,
-                &object.path,
-                object.machine,
-                object.build_id.as_ref().map(BuildId::bytes),
-            ))
+            let build_id = object.build_id.as_ref().map(BuildId::bytes);
+            Some((&object.name, &object.path, object.machine, build_id))
         };
         match self {
             Self::Machine(Role::Host | Role::Target) | Self::Srcline(None) => ("", -1, None),

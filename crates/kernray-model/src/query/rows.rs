@@ -67,11 +67,10 @@ impl<'a> Rows<'a> {
         for (stack, rows) in (0..).zip(self.reached.iter()) {
             for (depth, &row) in (0..).zip(rows) {
                 let Some(&Some(index)) = indices.get(row as usize) else { continue };
-                match lists[index].last_mut() {
+                let list = &mut lists[index];
+                match list.last_mut() {
                     Some(last) if last.stack == stack => last.outermost = depth,
-                    _ => {
-                        lists[index].push(Occurrence { stack, innermost: depth, outermost: depth })
-                    }
+                    _ => list.push(Occurrence { stack, innermost: depth, outermost: depth }),
                 }
             }
         }

@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use itertools::Itertools;
+
 use super::Filter;
 use crate::words::counted;
 use crate::{Note, Profile, Region, RegionId};
@@ -57,15 +59,13 @@ impl Timing {
         for span in selection.spans() {
             lengths[span.region.index()].push(span.length);
         }
-        let timings = lengths.into_iter().enumerate();
-        let mut timings: Vec<_> =
-            timings.filter_map(|(id, all)| Self::of(id.into(), all)).collect();
+        let timings =
+            lengths.into_iter().enumerate().filter_map(|(id, all)| Self::of(id.into(), all));
         let time = |timing: &Self| {
             let total = timing.total as f64;
             recording.regions[timing.region].nanoseconds(total).unwrap_or(total)
         };
-        timings.sort_by(|a, b| time(b).total_cmp(&time(a)));
-        timings
+        timings.sorted_by(|a, b| time(b).total_cmp(&time(a))).collect()
     }
 
     /// `lengths` are in the order in which they were measured.
@@ -96,10 +96,6 @@ impl Timing {
         })
     }
 
-    pub fn mean(&self) -> f64 {
-        self.total as f64 / self.count as f64
-    }
-
     pub fn notes(&self, region: &Region) -> impl Iterator<Item = Note> {
         let (name, spell) = (&region.name, |length: u64| region.spell(length as f64));
         let unstable =
@@ -120,14 +116,10 @@ impl Timing {
             Instability::WideInterval => unstable("its median is not known to within 5%".into())
                 .fix("run it more often"),
         });
-        let is_too_short = self.median < region.overhead;
-        let too_short = is_too_short.then(|| {
+        let too_short = (self.median < region.overhead).then(|| {
             let cost = spell(region.overhead);
-            Note::info(
-                "short-region",
-                format!("{name} takes less than the {cost} that timing it does"),
-            )
-            .fix("time many passes in one region, and divide")
+            let message = format!("{name} takes less than the {cost} that timing it does");
+            Note::info("short-region", message).fix("time many passes in one region, and divide")
         });
         instability.into_iter().chain(too_short)
     }

@@ -7,6 +7,7 @@ pub const BATCH: usize = 256;
 
 /// A hash map that keeps its entries in the order in which they came, and is too large for the
 /// processor's cache. It takes keys in batches, so that it can prefetch them.
+#[derive(Default)]
 pub struct BatchedMap<K, V> {
     entries: Vec<(K, V)>,
     /// At most half full, with linear probing. A slot has one more than an entry's index in the
@@ -15,20 +16,14 @@ pub struct BatchedMap<K, V> {
     mask: u32,
 }
 
-impl<K, V> Default for BatchedMap<K, V> {
-    fn default() -> Self {
-        Self { entries: Vec::new(), slots: Vec::new(), mask: 0 }
-    }
-}
-
 impl<K: Hash + Eq + Copy, V: Default + Copy> BatchedMap<K, V> {
-    /// Calls `visit` for each of at most [`BATCH`] items, with the index and value of its key.
+    /// Calls `visit` with the position of each of at most [`BATCH`] items, and its key's index and value.
     #[inline]
     pub fn find_all<T>(
         &mut self,
         batch: &[T],
         key: impl Fn(&T) -> &K,
-        mut visit: impl FnMut(&T, u32, &mut V),
+        mut visit: impl FnMut(usize, u32, &mut V),
     ) {
         if self.slots.len() < 2 * (self.entries.len() + BATCH) {
             self.grow();
@@ -50,9 +45,9 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> BatchedMap<K, V> {
                 std::hint::black_box(*likely);
             }
         }
-        for (item, hashed) in batch.iter().zip(hashes) {
+        for (at, (item, hashed)) in batch.iter().zip(hashes).enumerate() {
             let index = self.find(key(item), hashed);
-            visit(item, index as u32, &mut self.entries[index].1);
+            visit(at, index as u32, &mut self.entries[index].1);
         }
     }
 

@@ -19,11 +19,8 @@ pub struct Callers {
 
 impl Default for Callers {
     fn default() -> Self {
-        Self {
-            frames: Interner::default(),
-            lists: [[]].into_iter().collect(),
-            index: HashTable::new(),
-        }
+        let (frames, index) = Default::default();
+        Self { frames, lists: [[]].into_iter().collect(), index }
     }
 }
 

@@ -28,15 +28,10 @@ impl SampleList {
     }
 
     fn flush(&mut self) {
-        let mut next = self.samples.len() - self.pending.len();
-        self.leaves.find_all(
-            &self.pending,
-            |leaf| leaf,
-            |_, index, ()| {
-                self.samples[next].stack.leaf = FrameId(index);
-                next += 1;
-            },
-        );
+        let start = self.samples.len() - self.pending.len();
+        let samples = &mut self.samples[start..];
+        let number = |at: usize, index, _: &mut ()| samples[at].stack.leaf = FrameId(index);
+        self.leaves.find_all(&self.pending, |leaf| leaf, number);
         self.pending.clear();
     }
 
@@ -49,7 +44,8 @@ impl SampleList {
         }
         self.samples.reserve_exact(other.samples.len());
         drain_all(other.samples, |mut sample| {
-            (sample.task, sample.stack.callers) = remap.of(sample.task, sample.stack.callers);
+            sample.task = remap.tasks[sample.task.index()];
+            sample.stack.callers = remap.callers[sample.stack.callers.index()];
             sample.stack.leaf = leaves[sample.stack.leaf.index()];
             self.samples.push(sample);
         });

@@ -113,12 +113,6 @@ struct IdRemap {
     callers: Vec<CallersId>,
 }
 
-impl IdRemap {
-    fn of(&self, task: TaskId, callers: CallersId) -> (TaskId, CallersId) {
-        (self.tasks[task.index()], self.callers[callers.index()])
-    }
-}
-
 /// Takes the items in no particular order, and frees their memory as it goes.
 fn drain_all<T>(mut items: Vec<T>, mut take: impl FnMut(T)) {
     const PORTION: usize = 1 << 15;
@@ -134,6 +128,7 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use strum::VariantArray;
 
     use super::*;
     use crate::{FileOffset, ImageId, Location, MachineId, Mode, RuntimeAddress};
@@ -148,7 +143,12 @@ mod tests {
                     Location::Loaded(ImageId(image), RuntimeAddress(number)),
                     Location::File(ImageId(image), FileOffset(number)),
                 ][kind as usize];
-                Frame { machine: MachineId(machine), location, mode: Mode::ALL[mode], is_return }
+                Frame {
+                    machine: MachineId(machine),
+                    location,
+                    mode: Mode::VARIANTS[mode],
+                    is_return,
+                }
             },
         )
     }

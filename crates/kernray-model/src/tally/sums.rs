@@ -9,7 +9,7 @@ use super::{IdRemap, Numbering, drain_all};
 use crate::query::Weight;
 use crate::{CallersId, EventId, PackedFrame, Sample, Stack, TaskId};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Key {
     leaf: PackedFrame,
     callers: CallersId,
@@ -48,7 +48,7 @@ impl Sums {
     }
 
     fn flush(&mut self) {
-        self.table.find_all(&self.pending, |it| &it.0, |it, _, sum| *sum += it.1);
+        self.table.find_all(&self.pending, |it| &it.0, |at, _, sum| *sum += self.pending[at].1);
         self.pending.clear();
     }
 
@@ -63,7 +63,8 @@ impl Sums {
 
     pub fn absorb(&mut self, other: Self, remap: &IdRemap) {
         drain_all(other.into_entries(), |(key, weight)| {
-            let (task, callers) = remap.of(key.task, key.callers);
+            let (task, callers) =
+                (remap.tasks[key.task.index()], remap.callers[key.callers.index()]);
             self.push(Key { task, callers, ..key }, weight);
         });
     }

@@ -41,7 +41,7 @@ impl Functions<'_> {
         let largest = weighed.iter().map(|(_, change)| change.size.abs()).fold(0.0, f64::max);
         let tiles = rects.iter().zip(weighed).map(|(rect, (values, change))| {
             let [before, after] = values.map(|value| text::value(value, self.unit()));
-            let (Change { size, error }, verdict) = (change, change.verdict().name());
+            let (Change { size, error }, verdict) = (change, change.verdict());
             let figures = format!("{before} to {after}: {size:+.2}% ±{error:.2}, {verdict}");
             Tile { rect, colour: colour(change, largest), figures }
         });

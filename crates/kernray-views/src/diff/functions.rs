@@ -33,13 +33,8 @@ impl<'a> Functions<'a> {
             (Confidence::bonferroni(rows.len()), self.sides.map(Side::whole));
         let row = |(subject, parts): (_, [Moments; 2])| {
             let (values, change) = self.estimate_change(confidence, parts, wholes);
-            Row {
-                subject,
-                counts: parts.map(|part| part.samples),
-                values: values.map(Some),
-                unit: self.unit(),
-                change: Some(change),
-            }
+            let (counts, values) = (parts.map(|part| part.samples), values.map(Some));
+            Row { subject, counts, values, unit: self.unit(), change: Some(change) }
         };
         let measure = if self.absolute { Measure::Amount } else { Measure::Share };
         Comparison::new(self.sides, measure, self.keys, rows.into_iter().map(row).collect())

@@ -7,16 +7,12 @@ use crate::json;
 
 impl Comparison<'_> {
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let measure = match self.measure {
-            Measure::Share => "share",
-            Measure::Amount => "amount",
-            Measure::Median => "median",
-        };
+        let measure = self.measure.to_string().into();
         let [before, after] = self.sides.map(|side| self.json_side(side));
         let rows: Value = self.rows.iter().map(|row| self.json_row(row)).collect();
         json::write(
             out,
-            [("measure", measure.into()), ("before", before), ("after", after), ("rows", rows)],
+            [("measure", measure), ("before", before), ("after", after), ("rows", rows)],
         )
     }
 
@@ -48,7 +44,7 @@ impl Comparison<'_> {
         }
         value["change"] = row.change.map(|change| change.size).into();
         value["error"] = row.change.map(|change| change.error).into();
-        value["verdict"] = row.verdict().name().into();
+        value["verdict"] = row.verdict().to_string().into();
         value
     }
 }

@@ -30,7 +30,8 @@ pub struct Side<'a> {
 /// Before, and after.
 pub type Sides<'a> = [Side<'a>; 2];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Measure {
     /// Of the recording. It changes by percentage points.
     Share,

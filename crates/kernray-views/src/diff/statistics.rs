@@ -124,7 +124,8 @@ pub struct Change {
     pub error: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Grew,
     Shrank,
@@ -151,18 +152,6 @@ impl Change {
             size if size > self.error => Verdict::Grew,
             size if -size > self.error => Verdict::Shrank,
             _ => Verdict::Noise,
-        }
-    }
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Grew => "grew",
-            Self::Shrank => "shrank",
-            Self::Noise => "noise",
-            Self::Added => "added",
-            Self::Removed => "removed",
         }
     }
 }

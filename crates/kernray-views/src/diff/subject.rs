@@ -1,8 +1,9 @@
 //! What counts as the same code in two recordings.
 
+use itertools::Itertools;
 use kernray_model::query::{Key, NodeKey};
 use kernray_model::{Machine, Object, ObjectKind, Profile, Reason, Role};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{Side, Sides};
 use crate::flame::Label;
@@ -54,14 +55,11 @@ impl<'a> Labeller<'a> {
         let [machines, later_machines] = [profile, after].map(|it| machine_names(sides, it));
         let is_kernel = |object: &&Object| object.kind == ObjectKind::Kernel;
         // A machine's kernel is the same whatever its file is called, and goes by its later name.
-        let mut only_kernels = FxHashMap::default();
-        for kernel in after.names.objects.iter().filter(is_kernel) {
-            let entry = only_kernels.entry(&later_machines[kernel.machine.index()]);
-            entry.and_modify(|name| *name = None).or_insert(Some(&*kernel.name));
-        }
-        let name = |object: &'a Object| {
-            let later = only_kernels.get(&machines[object.machine.index()]).copied().flatten();
-            later.filter(|_| is_kernel(&object)).unwrap_or(&object.name)
+        let kernels = after.names.objects.iter().filter(is_kernel);
+        let kernels = kernels.into_group_map_by(|it| &later_machines[it.machine.index()]);
+        let name = |object: &'a Object| match kernels.get(&machines[object.machine.index()]) {
+            Some(later) if later.len() == 1 && is_kernel(&object) => &*later[0].name,
+            _ => &object.name,
         };
         Self { profile, objects: profile.names.objects.iter().map(name).collect(), machines }
     }

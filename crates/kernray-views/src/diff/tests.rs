@@ -54,7 +54,7 @@ fn sides(profiles: &[Profile; 2]) -> Sides<'_> {
 
 fn changes(comparison: &Comparison) -> Vec<String> {
     let changed = comparison.rows.iter().filter(|row| row.verdict() != Verdict::Noise);
-    changed.map(|row| format!("{} {}", row.subject.title(), row.verdict().name())).collect()
+    changed.map(|row| format!("{} {}", row.subject.title(), row.verdict())).collect()
 }
 
 fn in_functions(profiles: &[Profile; 2], absolute: bool) -> Vec<String> {

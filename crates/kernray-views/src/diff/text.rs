@@ -62,7 +62,7 @@ impl Comparison<'_> {
             Column::numbers("After", side(1)),
             Column::numbers("Change", cells(&|it| Some(format!("{:+.2}%", it.change?.size)), true)),
             Column::numbers("Error", cells(&error, false)),
-            Column::names("Verdict", cells(&|row| Some(row.verdict().name().into()), true)),
+            Column::names("Verdict", cells(&|row| Some(row.verdict().to_string()), true)),
         ];
         columns.extend(self.keys.iter().map(|&key| {
             let heading = if is_timed { "Region" } else { report::heading(key) };

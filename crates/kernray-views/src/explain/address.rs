@@ -2,9 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_model::{
-    FrameId, LinkAddress, Location, Mapping, Profile, Reason, RuntimeAddress, SymbolizedFrame,
-};
+use kernray_model::{FrameId, LinkAddress, Location, Mapping, Profile, Reason, RuntimeAddress};
 use serde_json::{Value, json};
 
 use super::provenance::{self, FieldWriter};
@@ -26,7 +24,7 @@ pub struct Derivation<'a> {
 impl Derivation<'_> {
     pub fn write_text(&self, out: &mut dyn Write, verbose: bool, look: Look) -> io::Result<()> {
         for it in self.interpretations {
-            self.write_interpretation(&mut FieldWriter { out, look, verbose }, it)?;
+            self.write_one(&mut FieldWriter { out, look, verbose }, it)?;
         }
         // The notes are about the whole recording; only those on the same fault can help here.
         let reason = |it: &Interpretation| self.profile.names.leaf(it.frame).function.err();
@@ -43,11 +41,7 @@ impl Derivation<'_> {
         crate::json::write_about(out, self.profile, body)
     }
 
-    fn write_interpretation(
-        &self,
-        fields: &mut FieldWriter,
-        it: &Interpretation,
-    ) -> io::Result<()> {
+    fn write_one(&self, fields: &mut FieldWriter, it: &Interpretation) -> io::Result<()> {
         let Profile { recording, names } = self.profile;
         let (frame, leaf) = (recording.frames[it.frame], names.leaf(it.frame));
         let (role, object) = (recording.machines[frame.machine].role, &names.objects[leaf.object]);
@@ -67,33 +61,27 @@ impl Derivation<'_> {
             fields.field("linked at", Tone::Faint, &address.to_string())?;
         }
         for symbolized in names.symbolized(it.frame) {
-            self.write_frame(fields, symbolized, names.offset(it.frame))?;
+            let function = match symbolized.function {
+                Ok(id) => &names.functions[id],
+                Err(reason) => {
+                    fields.field("unnamed", Tone::Doubtful, reason.code())?;
+                    continue;
+                }
+            };
+            if function.inlined {
+                fields.field("inlined", Tone::Strong, &function.name)?;
+            } else {
+                let name = format!("{}+{:#x}", function.name, names.offset(it.frame));
+                fields.field("function", Tone::Strong, &name)?;
+            }
+            if !function.aliases.is_empty() {
+                fields.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
+            }
+            if let Some(line) = &symbolized.line {
+                fields.field("  line", Tone::Faint, &label::line(line))?;
+            }
         }
         writeln!(fields.out)
-    }
-
-    fn write_frame(
-        &self,
-        fields: &mut FieldWriter,
-        symbolized: &SymbolizedFrame,
-        offset: u64,
-    ) -> io::Result<()> {
-        let function = match symbolized.function {
-            Ok(id) => &self.profile.names.functions[id],
-            Err(reason) => return fields.field("unnamed", Tone::Doubtful, reason.code()),
-        };
-        if function.inlined {
-            fields.field("inlined", Tone::Strong, &function.name)?;
-        } else {
-            fields.field("function", Tone::Strong, &format!("{}+{offset:#x}", function.name))?;
-        }
-        if !function.aliases.is_empty() {
-            fields.field("  aliases", Tone::Faint, &function.aliases.join(", "))?;
-        }
-        symbolized
-            .line
-            .iter()
-            .try_for_each(|line| fields.field("  line", Tone::Faint, &label::line(line)))
     }
 
     fn json(&self, it: &Interpretation) -> Value {
@@ -104,15 +92,12 @@ impl Derivation<'_> {
         let mapping = it.mapping.as_ref().map(|Mapping { range, pid, .. }| {
             json!({ "start": range.start.to_string(), "end": range.end.to_string(), "pid": pid })
         });
-        let file_offset = match frame.location {
-            Location::File(_, offset) => Some(offset.to_string()),
-            _ => None,
-        };
+        let is_in_file = matches!(frame.location, Location::File(..));
         let mut value = json!({
             "machine": recording.machines[frame.machine].role.to_string(),
             "dso": object.name,
             "mapping": mapping,
-            "file_offset": file_offset,
+            "file_offset": is_in_file.then(|| format!("{:#x}", frame.location.number())),
             "link_address": self.link_address(it).map(|address| address.to_string()),
             "sym": function.map(|function| &function.name),
             "offset": function.map(|_| names.offset(it.frame)),
@@ -127,11 +112,9 @@ impl Derivation<'_> {
 
     fn link_address(&self, it: &Interpretation) -> Option<LinkAddress> {
         let names = &self.profile.names;
-        let real = names.symbolized(it.frame).last()?;
+        let (real, offset) = (names.symbolized(it.frame).last()?, names.offset(it.frame));
         match real.function {
-            Ok(id) => Some(LinkAddress(
-                names.functions[id].address.0.wrapping_add(names.offset(it.frame)),
-            )),
+            Ok(id) => Some(LinkAddress(names.functions[id].address.0.wrapping_add(offset))),
             Err(_) => Some(names.objects[real.object].source()?.1.shift?.undo(self.address)),
         }
     }

@@ -11,6 +11,7 @@ mod text;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use kernray_model::query::Filter;
 use kernray_model::{Machine, Object, Profile, Reason};
 
@@ -63,12 +64,11 @@ impl<'a> Explanation<'a> {
                 *coverage.unnamed.entry(reason).or_default() += samples;
             }
         }
-        let mut coverages: Vec<_> = coverages.into_values().collect();
-        coverages.sort_by_key(|s| {
-            (Reverse((s.unnamed_samples(), s.samples)), &s.object.name, &s.object.path)
-        });
+        let order = |it: &Coverage<'a>| {
+            (Reverse((it.unnamed_samples(), it.samples)), &it.object.name, &it.object.path)
+        };
         let mut machines: Vec<_> = recording.machines.iter().map(|m| (m, Vec::new())).collect();
-        for coverage in coverages {
+        for coverage in coverages.into_values().sorted_by_key(order) {
             machines[coverage.object.machine.index()].1.push(coverage);
         }
         machines.retain(|(_, objects)| !objects.is_empty());

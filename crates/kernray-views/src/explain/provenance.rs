@@ -55,10 +55,8 @@ impl FieldWriter<'_> {
                 }
                 let title = format!("  {}", source.trust.name());
                 self.field(&title, Tone::of_trust(source.trust), &source.evidence)?;
-                match source.shift.filter(|shift| shift.0 != 0) {
-                    Some(shift) => self.field("  shift", Tone::Faint, &shift.to_string()),
-                    None => Ok(()),
-                }
+                let Some(shift) = source.shift.filter(|shift| shift.0 != 0) else { return Ok(()) };
+                self.field("  shift", Tone::Faint, &shift.to_string())
             }
             Outcome::Spare => {
                 self.field("spare", Tone::Faint, &format!("{path} (fits, but was not needed)"))

@@ -6,7 +6,7 @@ use kernray_model::{FunctionId, Note, ObjectId, Profile, Reason};
 
 use super::provenance::FieldWriter;
 use crate::notes;
-use crate::text::{Look, Tone, escaped};
+use crate::text::{Look, Tone};
 
 /// A row of a whole object has no `function`.
 pub fn write_row(
@@ -29,9 +29,8 @@ pub fn write_row(
         writeln!(out)?;
     }
 
-    let heading =
-        format!("{} on {}", escaped(&object.name), recording.machines[object.machine].role);
-    writeln!(out, "{}", look.paint(Tone::Strong, &heading))?;
+    let heading = format!("{} on {}", object.name, recording.machines[object.machine].role);
+    writeln!(out, "{}", look.paint_name(Tone::Strong, &heading))?;
     let mut fields = FieldWriter { out, look, verbose: true };
     match function.map(|function| function.map(|id| &names.functions[id])) {
         Some(Ok(function)) if function.inlined => {

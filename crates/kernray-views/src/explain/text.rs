@@ -14,13 +14,8 @@ impl Explanation<'_> {
         for (machine, objects) in &self.machines {
             let (unnamed, samples) = unnamed_and_all(objects);
             let arch = machine.arch.map_or(String::new(), |arch| format!(" ({arch})"));
-            let role = escaped(&machine.to_string()).into_owned();
-            writeln!(
-                out,
-                "{}{arch}: {}\n",
-                look.paint(Tone::Strong, &role),
-                summary(samples, unnamed)
-            )?;
+            let role = look.paint_name(Tone::Strong, &machine.to_string());
+            writeln!(out, "{role}{arch}: {}\n", summary(samples, unnamed))?;
 
             let (full, brief): (Vec<_>, Vec<_>) =
                 objects.iter().partition(|coverage| verbose || !coverage.needs_no_details());
@@ -49,8 +44,7 @@ impl Coverage<'_> {
     }
 
     fn write_in_full(&self, fields: &mut FieldWriter) -> io::Result<()> {
-        let name = escaped(&self.object.name);
-        let name = fields.look.paint(Tone::Strong, &name);
+        let name = fields.look.paint_name(Tone::Strong, &self.object.name);
         writeln!(fields.out, "  {name}: {}", summary(self.samples, self.unnamed_samples()))?;
         for (reason, &samples) in &self.unnamed {
             let whose = if samples == 0 { "callers".into() } else { counted(samples, "sample") };

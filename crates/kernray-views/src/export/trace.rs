@@ -65,11 +65,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         for (span, start, length) in nested(recording, &spans) {
             text.clear();
             let head = &heads[span.region.index()];
-            write!(
-                text,
-                r#"{head}{},"cpu":{}}},"pid":{pid},"tid":{tid},"ts":"#,
-                span.length, span.task.cpu
-            )?;
+            let (count, cpu) = (span.length, span.task.cpu);
+            write!(text, r#"{head}{count},"cpu":{cpu}}},"pid":{pid},"tid":{tid},"ts":"#)?;
             push_thousandths(&mut text, start);
             text.extend_from_slice(br#","dur":"#);
             push_thousandths(&mut text, length);
@@ -104,10 +101,10 @@ fn nested<'a>(recording: &Recording, spans: &[&'a Span]) -> Vec<(&'a Span, u64, 
     outermost.reverse();
     let mut waiting = outermost;
     while let Some(at) = waiting.pop() {
-        let (Slice { span, start, length, .. }, inner) = (&slices[at], slices[at].inner.clone());
-        drawn.push((*span, *start, *length));
-        let (start, end) = (*start, start + length);
-        fit(&mut slices, &inner, start, end);
+        let Slice { span, start, length, .. } = slices[at];
+        let inner = std::mem::take(&mut slices[at].inner);
+        drawn.push((span, start, length));
+        fit(&mut slices, &inner, start, start + length);
         waiting.extend(inner.iter().rev());
     }
     drawn

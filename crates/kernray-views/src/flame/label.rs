@@ -20,7 +20,7 @@ pub const LEGEND: [(&str, Colour); 8] = [
 ];
 
 /// Not escaped yet.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Label {
     pub name: String,
     /// These two are empty for a group.
@@ -33,13 +33,7 @@ pub struct Label {
 
 impl Label {
     pub fn of(key: NodeKey, Profile { recording, names }: &Profile) -> Self {
-        let group = |name| Self {
-            name,
-            object: String::new(),
-            machine: String::new(),
-            category: Category::Group,
-            reason: None,
-        };
+        let group = |name| Self { name, ..Self::default() };
         match key {
             NodeKey::Root => group("all".into()),
             NodeKey::Machine(id) => group(recording.machines[id].role.to_string()),

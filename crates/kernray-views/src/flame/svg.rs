@@ -118,18 +118,9 @@ impl Tile<'_> {
 
 /// Someone else's text, as the content of an element of XML or HTML.
 pub fn markup(text: &str) -> String {
-    let mut safe = String::new();
-    for c in escaped(text).chars() {
-        match c {
-            '&' => safe.push_str("&amp;"),
-            '<' => safe.push_str("&lt;"),
-            '>' => safe.push_str("&gt;"),
-            // XML has no way to spell these.
-            '\u{fffe}' | '\u{ffff}' => safe.extend(c.escape_default()),
-            _ => safe.push(c),
-        }
-    }
-    safe
+    let safe = escaped(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    // XML has no way to spell these.
+    safe.replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
 }
 
 #[cfg(test)]

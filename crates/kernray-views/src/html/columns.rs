@@ -5,7 +5,7 @@ use crate::export::push_varint;
 /// Numbers of one kind stand together, which compresses far better than records do.
 #[derive(Default)]
 pub struct Columns {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     count: usize,
 }
 
@@ -23,9 +23,5 @@ impl Columns {
     pub fn push_deltas(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
         let mut last = 0;
         self.push(numbers.map(|number| number - std::mem::replace(&mut last, number)))
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
     }
 }

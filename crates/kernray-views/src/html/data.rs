@@ -92,14 +92,8 @@ fn function(key: NodeKey, profile: &Profile, notes: &[&Note]) -> Value {
         }
         _ => None,
     };
-    json!([
-        label.name,
-        label.object,
-        label.machine,
-        label.category as u8,
-        label.colour().to_string(),
-        note
-    ])
+    let colour = label.colour().to_string();
+    json!([label.name, label.object, label.machine, label.category as u8, colour, note])
 }
 
 /// The samples of one CPU that fell in one slot of time and on one leaf.

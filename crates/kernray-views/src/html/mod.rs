@@ -53,7 +53,7 @@ impl Page<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (outline, columns) = data::gather(self)?;
         let outline = serde_json::to_vec(&outline)?;
-        let (outline, columns) = rayon::join(|| packed(&outline), || packed(columns.bytes()));
+        let (outline, columns) = rayon::join(|| packed(&outline), || packed(&columns.bytes));
         let (outline, columns) = (outline?, columns?);
         let mut pieces = PAGE.split("<!--@");
         out.write_all(pieces.next().unwrap_or_default().as_bytes())?;

@@ -2,13 +2,13 @@ use std::io::{self, Write};
 
 use kernray_model::query::{Cell, Key, Row, Table, Weight};
 use kernray_model::words::{counted, grouped};
-use kernray_model::{FunctionId, Interner, Mode, Names, ObjectId, Outcome, Reason};
+use kernray_model::{FunctionId, Interner, Mode, Names, ObjectId, Outcome, Reason, Source};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Report, function_of, object_of, tree};
 use crate::label::MachineNames;
-use crate::text::{Column, Grid, Look, Tone, escaped};
+use crate::text::{Column, Grid, Look, Tone};
 use crate::{header, label};
 
 /// The mode that each function ran in; unknown if there were several.
@@ -27,26 +27,18 @@ impl Report<'_> {
         let percent = 100.0 * unnamed as f64 / all.max(1) as f64;
         let (part, whole) = (grouped(unnamed), grouped(all));
         let share = format!("Unnamed: {percent:.2}% of samples ({part} of {whole})");
-        writeln!(
-            out,
-            "{}",
-            look.paint(if unnamed > 0 { Tone::Doubtful } else { Tone::Faint }, &share)
-        )
+        let tone = if unnamed > 0 { Tone::Doubtful } else { Tone::Faint };
+        writeln!(out, "{}", look.paint(tone, &share))
     }
 
     fn write_table(&self, out: &mut dyn Write, table: &Table, look: Look) -> io::Result<()> {
         let event = &self.profile.recording.events[table.event];
         let (samples, amount) = (table.whole.samples, amount(table.whole.period, event.unit));
-        let name = escaped(&event.name);
-        let name = look.paint(Tone::Strong, &name);
+        let name = look.paint_name(Tone::Strong, &event.name);
         let amount = if event.unit == "samples" { String::new() } else { format!(", {amount}") };
         let method = event.method.map(|method| format!(", taken {}", method.phrase));
-        writeln!(
-            out,
-            "{name}: {}{amount}{}\n",
-            counted(samples, "sample"),
-            method.unwrap_or_default()
-        )?;
+        let (samples, method) = (counted(samples, "sample"), method.unwrap_or_default());
+        writeln!(out, "{name}: {samples}{amount}{method}\n")?;
         if table.rows.is_empty() {
             return Ok(());
         }
@@ -56,9 +48,8 @@ impl Report<'_> {
         let add_row = |mut text: Vec<u8>, (index, row): (usize, &Row)| {
             writeln!(text, "{}", grid.row(index))?;
             tree::write(&mut text, &self.profile.names, &row.branches, table.whole, look)?;
-            text.extend(
-                (!row.branches.is_empty() && index + 1 < table.rows.len()).then_some(b'\n'),
-            );
+            let is_set_apart = !row.branches.is_empty() && index + 1 < table.rows.len();
+            text.extend(is_set_apart.then_some(b'\n'));
             Ok(text)
         };
         let texts = table.rows.par_iter().enumerate().try_fold(Vec::new, add_row);
@@ -160,7 +151,9 @@ impl Report<'_> {
             _ => None,
         });
         match (object.source(), rejected) {
-            (Some((trial, source)), _) => label::source(trial, source),
+            (Some((trial, Source { kind, trust, evidence, .. })), _) => {
+                format!("{} ({kind}, {}: {evidence})", trial.path.display(), trust.name())
+            }
             (None, Some((path, evidence))) => format!("none: {path} {evidence}"),
             (None, None) => "none found".into(),
         }

@@ -35,11 +35,8 @@ pub(super) fn write(
     whole: Weight,
     look: Look,
 ) -> io::Result<()> {
-    let look = Look { width: look.width.map(|width| width.saturating_sub(MARGIN.len())), ..look };
-    let drawn = draw(names, branches, whole, look);
-    drawn
-        .iter()
-        .try_for_each(|TreeLine { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
+    let mut drawn = draw(names, branches, whole, look.narrowed(MARGIN.len())).into_iter();
+    drawn.try_for_each(|TreeLine { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
 }
 
 pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Vec<TreeLine> {
@@ -51,8 +48,8 @@ pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Ve
     while let Some(branch) = branches.get(index) {
         let position = positions[index];
         path.truncate(branch.depth);
-        let mut lines = path.iter().map(|position| position.below()).collect::<String>();
-        lines += position.beside();
+        let mut lines = path.iter().map(|position| position.guides().1).collect::<String>();
+        lines += position.guides().0;
 
         let is_same_flow = |at: usize| {
             positions.get(at) == Some(&Position::Only)
@@ -86,19 +83,12 @@ pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Ve
 }
 
 impl Position {
-    fn beside(self) -> &'static str {
+    /// The guides beside a branch, and those below it.
+    fn guides(self) -> (&'static str, &'static str) {
         match self {
-            Self::Only => "",
-            Self::Earlier => "├──",
-            Self::Last => "└──",
-        }
-    }
-
-    fn below(self) -> &'static str {
-        match self {
-            Self::Only => "",
-            Self::Earlier => "│  ",
-            Self::Last => "   ",
+            Self::Only => ("", ""),
+            Self::Earlier => ("├──", "│  "),
+            Self::Last => ("└──", "   "),
         }
     }
 }
@@ -112,11 +102,8 @@ fn positions(branches: &[Branch]) -> Vec<Position> {
         if let Some(sibling) = sibling {
             positions[sibling] = Position::Earlier;
         }
-        positions.push(if sibling.is_some() || branch.depth == 0 {
-            Position::Last
-        } else {
-            Position::Only
-        });
+        let is_only = sibling.is_none() && branch.depth > 0;
+        positions.push(if is_only { Position::Only } else { Position::Last });
         latest.truncate(branch.depth);
         latest.push(index);
     }

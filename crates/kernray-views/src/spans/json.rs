@@ -29,7 +29,7 @@ impl Spans<'_> {
             "median": timing.median,
             "p99": timing.p99,
             "max": timing.max,
-            "mean": timing.mean(),
+            "mean": timing.total as f64 / timing.count as f64,
             "median_interval": timing.interval.as_ref().map(|it| [it.start(), it.end()]),
             "stable": stable,
             "histogram": timing.histogram.iter().map(bin).collect::<Value>(),

@@ -27,9 +27,8 @@ impl<'a> Spans<'a> {
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
         if timings.is_empty() && calls.is_empty() {
-            notes.push(
-                Note::warning(NO_MATCH, "no span or call matches the filters").fix("leave one out"),
-            );
+            let note = Note::warning(NO_MATCH, "no span or call matches the filters");
+            notes.push(note.fix("leave one out"));
         }
         notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
         Self { profile, timings, calls, notes }

@@ -6,7 +6,7 @@ use kernray_model::words::grouped;
 
 use super::Spans;
 use crate::label;
-use crate::text::{Column, Grid, Look, Tone, escaped};
+use crate::text::{Column, Grid, Look, Tone};
 
 const LONGEST_BAR: u64 = 40;
 
@@ -77,10 +77,10 @@ impl Spans<'_> {
     }
 
     fn name(&self, callable: Callable) -> String {
-        let name = label::function(&self.profile.names, callable.function.map_err(|(why, _)| why));
-        callable
-            .function
-            .map_or_else(|(_, address)| format!("{address:#x} {name}"), |_| name.clone())
+        match callable.function {
+            Ok(id) => label::function(&self.profile.names, Ok(id)),
+            Err((reason, address)) => format!("{address:#x} {}", label::unnamed(reason)),
+        }
     }
 }
 
@@ -103,8 +103,8 @@ fn write_histogram(
         0 => String::new(),
         overhead => format!(", less an overhead of {}", grouped(overhead)),
     };
-    let name = escaped(&region.name);
-    writeln!(out, "\n{} in {}{overhead}", look.paint(Tone::Strong, &name), region.unit)?;
+    let name = look.paint_name(Tone::Strong, &region.name);
+    writeln!(out, "\n{name} in {}{overhead}", region.unit)?;
     let bars = || timing.histogram.iter();
     let most = bars().map(|bar| bar.count).max().unwrap_or(1);
     let drawn = |count: u64| "#".repeat((count * LONGEST_BAR).div_ceil(most) as usize);

@@ -1,4 +1,7 @@
 use std::borrow::Cow;
+use std::iter::once;
+
+use itertools::Either::{Left, Right};
 
 /// Spells out whatever in someone else's text could steer a terminal, break a line or reorder it.
 pub fn escaped(text: &str) -> Cow<'_, str> {
@@ -6,15 +9,8 @@ pub fn escaped(text: &str) -> Cow<'_, str> {
     if is_plain || !text.contains(steers) {
         return text.into();
     }
-    let mut safe = String::new();
-    for c in text.chars() {
-        if steers(c) {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
-    }
-    safe.into()
+    let spell = |c: char| if steers(c) { Left(c.escape_default()) } else { Right(once(c)) };
+    text.chars().flat_map(spell).collect()
 }
 
 fn steers(c: char) -> bool {

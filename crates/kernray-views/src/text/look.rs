@@ -9,15 +9,16 @@ pub struct Look {
     pub colour: bool,
 }
 
+/// Each has the number of its SGR escape sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tone {
-    Plain,
-    Strong,
-    Faint,
-    Hot,
-    Good,
-    Doubtful,
-    Advice,
+    Plain = 0,
+    Strong = 1,
+    Faint = 2,
+    Hot = 31,
+    Good = 32,
+    Doubtful = 33,
+    Advice = 36,
 }
 
 impl Tone {
@@ -41,16 +42,18 @@ impl Tone {
 
 impl Look {
     pub fn paint(self, tone: Tone, text: &str) -> Cow<'_, str> {
-        let code = match tone {
-            _ if !self.colour || text.is_empty() => return text.into(),
-            Tone::Plain => return text.into(),
-            Tone::Strong => 1,
-            Tone::Faint => 2,
-            Tone::Hot => 31,
-            Tone::Good => 32,
-            Tone::Doubtful => 33,
-            Tone::Advice => 36,
-        };
-        format!("\x1b[{code}m{text}\x1b[0m").into()
+        if !self.colour || text.is_empty() || tone == Tone::Plain {
+            return text.into();
+        }
+        format!("\x1b[{}m{text}\x1b[0m", tone as u8).into()
+    }
+
+    /// The same for someone else's text, which is escaped first.
+    pub fn paint_name(self, tone: Tone, text: &str) -> String {
+        self.paint(tone, &super::escaped(text)).into()
+    }
+
+    pub fn narrowed(self, by: usize) -> Self {
+        Self { width: self.width.map(|width| width.saturating_sub(by)), ..self }
     }
 }

@@ -1,15 +1,16 @@
-use kernray_model::query::{Direction, Graph, Query, Table};
+use kernray_model::query::{Direction, Query, Table};
 use kernray_model::{EventId, Profile};
-use kernray_views::Look;
+
 use rustc_hash::FxHashSet;
 
 use super::Setup;
 use super::cursor::Cursor;
-use super::outline::{Id, Outline};
+use super::outline::Id;
 use super::zoom::Zoom;
 use crate::options::table::keys;
 
 /// All that the user chose. It outlasts a live profile.
+#[derive(Default)]
 pub struct Choices {
     pub event: EventId,
     pub children: bool,
@@ -27,8 +28,9 @@ pub struct Choices {
     pub message: Option<String>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Default, PartialEq, Eq)]
 pub enum Liveness {
+    #[default]
     Recorded,
     Live,
     Frozen,
@@ -37,24 +39,9 @@ pub enum Liveness {
 
 impl Choices {
     pub fn new(setup: &Setup, is_live: bool) -> Self {
-        Self {
-            event: EventId(0),
-            children: setup.query.children,
-            direction: setup.graph.direction,
-            zooms: Vec::new(),
-            is_relative: false,
-            search: String::new(),
-            is_typing: false,
-            open: FxHashSet::default(),
-            cursor: Cursor::default(),
-            followed: None,
-            liveness: if is_live { Liveness::Live } else { Liveness::Recorded },
-            message: None,
-        }
-    }
-
-    pub fn end(&mut self, why: String) {
-        self.liveness = Liveness::Ended(why);
+        let (children, direction) = (setup.query.children, setup.graph.direction);
+        let liveness = if is_live { Liveness::Live } else { Liveness::Recorded };
+        Self { children, direction, liveness, ..Self::default() }
     }
 
     /// The chosen event's table, and all the events that have one.
@@ -66,17 +53,5 @@ impl Choices {
         let events: Vec<_> = tables.iter().map(|table| table.event).collect();
         let chosen = events.iter().position(|&event| event == self.event).unwrap_or(0);
         (query, tables.into_iter().nth(chosen).unwrap_or_default(), events)
-    }
-
-    pub fn outline<'a>(
-        &self,
-        profile: &'a Profile,
-        setup: &Setup,
-        query: Query,
-        table: Table,
-        look: Look,
-    ) -> Outline<'a> {
-        let graph = Graph { direction: self.direction, ..setup.graph };
-        Outline::new(profile, setup, query, table, graph, self.is_relative, look)
     }
 }

@@ -76,7 +76,7 @@ fn list(
 }
 
 fn draw_page(frame: &mut Frame, area: Rect, bottom: Rect, page: &mut Page, look: Look) {
-    let (has_stops, lines) = (page.has_stops(), &page.lines);
+    let (has_stops, lines) = (!page.stops.is_empty(), &page.lines);
     list(frame, area, &mut page.cursor, lines.len(), has_stops, |index| lines[index].clone());
     let keys = [
         Some(("q", "back")),
@@ -95,9 +95,8 @@ fn draw_menu(frame: &mut Frame, over: Rect, menu: &mut Menu) {
     let border = Block::bordered().padding(Padding::horizontal(1));
     frame.render_widget(Clear, area);
     frame.render_widget(&border, area);
-    list(frame, border.inner(area), &mut menu.cursor, lines.len(), true, |index| {
-        lines[index].clone()
-    });
+    let line = |index: usize| lines[index].clone();
+    list(frame, border.inner(area), &mut menu.cursor, lines.len(), true, line);
 }
 
 /// The right side gives way where both do not fit.
@@ -116,11 +115,8 @@ fn title(Session { profile, outline, events, choices, .. }: &Session) -> String 
         return "No samples".into();
     };
     let name = &profile.recording.events[outline.table.event].name;
-    let which = if events.len() > 1 {
-        format!(" (event {} of {})", index + 1, events.len())
-    } else {
-        String::new()
-    };
+    let which = format!(" (event {} of {})", index + 1, events.len());
+    let which = if events.len() > 1 { &which } else { "" };
     let noun = if choices.liveness == Liveness::Recorded { "sample" } else { "recent sample" };
     format!("{name}{which}: {}", counted(outline.all.samples, noun))
 }
@@ -141,19 +137,14 @@ fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
         Liveness::Live => format!(" {} ", look.paint(Tone::Good, "live")),
         Liveness::Frozen => format!(" {} ", look.paint(Tone::Doubtful, "frozen")),
         Liveness::Ended(why) => {
-            format!(" {} ", look.paint(Tone::Doubtful, &format!("{}:", escaped(why))))
+            format!(" {} ", look.paint_name(Tone::Doubtful, &format!("{why}:")))
         }
     };
-    let title = escaped(&setup.title);
-    text += &faint(&title);
-    for zoom in &choices.zooms {
-        text.extend([faint(" › "), look.paint(Tone::Advice, &escaped(&zoom.to_string()))]);
-    }
-    if !choices.search.is_empty() {
-        text.extend([
-            faint(" › "),
-            look.paint(Tone::Advice, &format!("/{}", escaped(&choices.search))),
-        ]);
+    text += &look.paint_name(Tone::Faint, &setup.title);
+    let search = (!choices.search.is_empty()).then(|| format!("/{}", choices.search));
+    for step in choices.zooms.iter().map(|zoom| zoom.to_string()).chain(search) {
+        text += &faint(" › ");
+        text += &look.paint_name(Tone::Advice, &step);
     }
     if outline.table.selected != outline.all {
         let share = outline.table.selected.percent_of(outline.all);
@@ -188,27 +179,22 @@ fn remark(session: &Session) -> String {
     let Session { profile, outline, choices, look, .. } = session;
     let about_line = || {
         let line = session.line()?;
-        Some(match outline.function(line) {
-            Some(Err(reason)) => (
-                Tone::Doubtful,
-                format!("No name ({}): w says why, and how to fix it", reason.code()),
-            ),
-            _ => {
-                let (trial, source) = profile.names.objects[outline.object(line)?].source()?;
-                let (path, trust) = (trial.path.display(), source.trust.name());
-                (Tone::Faint, format!("Named from {path} ({}, {trust})", source.kind))
-            }
-        })
+        if let Some(Err(reason)) = outline.function(line) {
+            let text = format!("No name ({}): w says why, and how to fix it", reason.code());
+            return Some((Tone::Doubtful, text));
+        }
+        let (trial, source) = profile.names.objects[outline.object(line)?].source()?;
+        let (path, trust) = (trial.path.display(), source.trust.name());
+        Some((Tone::Faint, format!("Named from {path} ({}, {trust})", source.kind)))
     };
     let remark =
         choices.message.clone().map(|message| (Tone::Doubtful, message)).or_else(about_line);
-    remark.map_or(String::new(), |(tone, text)| format!(" {}", look.paint(tone, &escaped(&text))))
+    remark.map_or(String::new(), |(tone, text)| format!(" {}", look.paint_name(tone, &text)))
 }
 
 /// Those worth showing, the most useful first.
-fn keys(
-    Session { profile, outline, choices, events, .. }: &Session,
-) -> Vec<(&'static str, &'static str)> {
+fn keys(session: &Session) -> Vec<(&'static str, &'static str)> {
+    let Session { profile, outline, choices, events, .. } = session;
     let is_narrowed = !choices.zooms.is_empty() || !choices.search.is_empty();
     let turn = if choices.direction == Direction::Up { "callees" } else { "callers" };
     let keys = [

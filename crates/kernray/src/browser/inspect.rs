@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use kernray_model::query::{Cell, Key, Query};
+use kernray_model::query::{Cell, Key, Query, Row};
 use kernray_symbols::Annotator;
 use kernray_views::annotate::Listing;
 use kernray_views::{explain, header, notes};
@@ -25,18 +25,16 @@ impl Session<'_> {
     }
 
     pub fn show_findings(&mut self) {
-        match &self.profile.notes()[..] {
-            [] => self.say("There are no warnings or notes"),
-            all => {
-                self.show_text("Findings", &written(|out| notes::write_all(out, all, self.look)))
-            }
+        let all = self.profile.notes();
+        if all.is_empty() {
+            return self.say("There are no warnings or notes");
         }
+        self.show_text("Findings", &written(|out| notes::write_all(out, &all, self.look)));
     }
 
     pub fn explain(&mut self) {
-        let Some(line) = self.line() else { return self.show_findings() };
-        let (Some(object), function) = (self.outline.object(line), self.outline.function(line))
-        else {
+        let about = |line| Some((self.outline.object(line)?, self.outline.function(line)));
+        let Some((object, function)) = self.line().and_then(about) else {
             return self.show_findings();
         };
         let title = match function {
@@ -62,9 +60,7 @@ impl Session<'_> {
             &annotator.with_source_from(&setup.roots).annotate(function, outline.table.event);
         let listing =
             Listing { profile, annotation, counts: setup.table.show_nr_samples, look: *look };
-        let lacks = written(|out| {
-            notes::write_all(out, &annotation.notes.iter().collect::<Vec<_>>(), *look)
-        });
+        let lacks = written(|out| notes::write_all(out, &Vec::from_iter(&annotation.notes), *look));
         let text = written(|out| listing.write_text(out));
         let page = Page::new("Annotation", &lacks, &text, listing.hottest_lines());
         (self.overlay, self.choices.message) = (Some(Overlay::Page(page)), None);
@@ -84,13 +80,11 @@ impl Session<'_> {
             None => offer("Findings (W)", Action::Findings),
         }
         for level in [Level::Machine, Level::Object, Level::Thread] {
+            let toggle = Item::Act(Action::Zoom(level));
             if let Some(zoom) = self.choices.zooms.iter().find(|zoom| zoom.level() == level) {
-                items.push((format!("Zoom out of {zoom}"), Item::Act(Action::Zoom(level))));
+                items.push((format!("Zoom out of {zoom}"), toggle));
             } else if level == Level::Thread {
-                items.push((
-                    "Zoom to a thread or command (t)".into(),
-                    Item::Act(Action::Zoom(level)),
-                ));
+                items.push(("Zoom to a thread or command (t)".into(), toggle));
             } else if level != Level::Machine || self.profile.recording.machines.len() > 1 {
                 items.extend(self.zooms(level).into_iter().map(zoom_item));
             }
@@ -117,14 +111,12 @@ impl Session<'_> {
         let object = self.line().and_then(|line| self.outline.object(line));
         let object = object.map(|id| &self.profile.names.objects[id]);
         let machine = object.map(|object| self.profile.recording.machines[object.machine].role);
+        let role = |cell: &Cell| if let Cell::Machine(role) = *cell { Some(role) } else { None };
         let zoom = match level {
             Level::Kernel => Some(Zoom::Kernel),
-            Level::Machine => machine.map(Zoom::Machine).or_else(|| {
-                self.cells().iter().find_map(|cell| match cell {
-                    Cell::Machine(role) => Some(Zoom::Machine(*role)),
-                    _ => None,
-                })
-            }),
+            Level::Machine => {
+                machine.or_else(|| self.cells().iter().find_map(role)).map(Zoom::Machine)
+            }
             Level::Object => object.zip(machine).map(|(object, machine)| Zoom::Object {
                 machine,
                 name: object.name.clone(),
@@ -146,15 +138,13 @@ impl Session<'_> {
             }
         }
         let tables = query.run(self.profile).into_iter().filter(|table| table.event == shown.event);
-        let threads = tables.flat_map(|table| table.rows).filter_map(|row| {
-            let &[Cell::Comm(comm), Cell::Number(tid @ 0..)] =
-                row.cells.strip_prefix(self.cells())?
-            else {
-                return None;
-            };
-            Some((comm, tid, row.total.percent_of(shown.whole)))
-        });
-        let threads: Vec<_> = threads.collect();
+        let thread = |row: Row| match *row.cells.strip_prefix(self.cells())? {
+            [Cell::Comm(comm), Cell::Number(tid @ 0..)] => {
+                Some((comm, tid, row.total.percent_of(shown.whole)))
+            }
+            _ => None,
+        };
+        let threads: Vec<_> = tables.flat_map(|table| table.rows).filter_map(thread).collect();
         let mut tasks = recording.samples.iter().map(|sample| recording.task(sample));
         let command = threads.first().filter(|&&(comm, tid, _)| {
             self.cells().contains(&Cell::Comm(comm))

@@ -24,12 +24,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
 use std::{env, thread};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use kernray_model::query::{Graph, Query};
 use kernray_model::{Detail, Profile};
 use kernray_symbols::{Bindings, SourceRoot, Style};
 
-use self::choices::Choices;
+use self::choices::{Choices, Liveness};
 use self::session::{Request, Session};
 use self::terminal::{Event, Terminal};
 use crate::options::TableOptions;
@@ -78,28 +78,21 @@ struct Snapshot {
     bindings: Bindings,
 }
 
-enum Update {
-    Snapshot(Box<Snapshot>),
-    /// No more will come, for this reason.
-    End(String),
-}
-
 impl Browser {
     pub fn open() -> Result<Self> {
-        Ok(Self { terminal: Terminal::open()?, zero: None })
+        let terminal = Terminal::open().context("cannot use the terminal; try --stdio")?;
+        Ok(Self { terminal, zero: None })
     }
 
     /// Runs `supply` on a thread of its own. If it returns why it ended, the last profile stays on
     /// the screen; if it fails, so does the browser.
     pub fn follow(&mut self, supply: impl FnOnce(&Feed) -> Result<String> + Send + 'static) {
-        let feed = Feed {
-            sender: self.terminal.sender(),
-            zero: self.zero.get_or_insert_default().clone(),
-        };
+        let zero = self.zero.get_or_insert_default().clone();
+        let feed = Feed { sender: self.terminal.sender.clone(), zero };
         thread::spawn(move || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| supply(&feed)));
             _ = feed.sender.send(match outcome {
-                Ok(Ok(why)) => Event::Update(Update::End(why)),
+                Ok(Ok(why)) => Event::End(why),
                 Ok(Err(error)) => Event::Failure(error),
                 Err(_) => Event::Failure(anyhow!("the view could not be refreshed")),
             });
@@ -145,8 +138,8 @@ impl Browser {
                     }
                     None => {}
                 },
-                Event::Update(Update::Snapshot(snapshot)) => next = Some(snapshot),
-                Event::Update(Update::End(why)) => session.choices.end(why),
+                Event::Snapshot(snapshot) => next = Some(snapshot),
+                Event::End(why) => session.choices.liveness = Liveness::Ended(why),
                 _ => session.fit_screen(),
             }
         }
@@ -157,9 +150,7 @@ impl Browser {
 impl Feed {
     /// `bindings` are those that gave the profile's names.
     pub fn show(&self, profile: Profile, bindings: Bindings) {
-        _ = self
-            .sender
-            .send(Event::Update(Update::Snapshot(Snapshot { profile, bindings }.into())));
+        _ = self.sender.send(Event::Snapshot(Snapshot { profile, bindings }.into()));
     }
 
     /// Whether the user has asked, since the last call, to forget the samples so far.

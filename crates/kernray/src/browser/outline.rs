@@ -10,6 +10,7 @@ use kernray_views::{Grid, Look, label};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Setup;
+use super::choices::Choices;
 
 /// The columns before a row, and before a tree.
 const GUTTER: usize = 2;
@@ -62,19 +63,19 @@ impl<'a> Outline<'a> {
     pub fn new(
         profile: &'a Profile,
         setup: &Setup,
+        choices: &Choices,
         query: Query,
         mut table: Table,
-        graph: Graph,
-        is_relative: bool,
         look: Look,
     ) -> Self {
         let all = table.whole;
-        if is_relative {
+        let graph = Graph { direction: choices.direction, ..setup.graph };
+        if choices.is_relative {
             table.whole = table.selected;
         }
         let (counts, sources) = (setup.table.show_nr_samples, setup.table.verbose);
         let report = Report { profile, query: &query, tables: &[], counts, sources, header: false };
-        let (grid, _) = report.grid(&table, narrowed(look, GUTTER));
+        let (grid, _) = report.grid(&table, look.narrowed(GUTTER));
         let id = |row: &Row| row.cells.iter().fold(0, |id, cell| extend(profile, id, cell));
         let ids = table.rows.iter().map(id).collect();
         let event = profile.recording.events.get(table.event.index());
@@ -103,17 +104,11 @@ impl<'a> Outline<'a> {
     fn matches(&self, row: usize, search: &str) -> bool {
         let holds = |text: &String| text.to_lowercase().contains(search);
         let (row, names) = (&self.table.rows[row], &self.profile.names);
-        match report::function_of(row) {
-            Some(function) => {
-                holds(&label::function(names, function))
-                    || function.is_ok_and(|id| names.functions[id].aliases.iter().any(holds))
-            }
-            None => row
-                .cells
-                .iter()
-                .filter_map(|cell| label::cell(self.profile, cell))
-                .any(|text| holds(&text)),
-        }
+        let Some(function) = report::function_of(row) else {
+            return row.cells.iter().any(|cell| label::cell(self.profile, cell).iter().any(holds));
+        };
+        holds(&label::function(names, function))
+            || function.is_ok_and(|id| names.functions[id].aliases.iter().any(holds))
     }
 
     fn lay_out_tree(&mut self, row: usize, open: &FxHashSet<Id>) {
@@ -128,7 +123,7 @@ impl<'a> Outline<'a> {
         };
         let nodes: Vec<_> = self.trees[&row].iter().filter(is_shown).collect();
         let branches: Vec<_> = nodes.iter().map(|node| node.branch.clone()).collect();
-        let look = narrowed(self.look, MARGIN + 1);
+        let look = self.look.narrowed(MARGIN + 1);
         for drawn in tree::draw(&self.profile.names, &branches, self.table.whole, look) {
             let Node { branch, id, can_open } = nodes[drawn.index];
             let is_open = can_open.then(|| open.contains(id));
@@ -216,10 +211,6 @@ impl<'a> Outline<'a> {
             Some((_, drawn)) => format!("{:MARGIN$}{}{mark}{}", "", drawn.guides, drawn.text),
         }
     }
-}
-
-fn narrowed(look: Look, by: usize) -> Look {
-    Look { width: look.width.map(|width| width.saturating_sub(by)), ..look }
 }
 
 fn nodes(profile: &Profile, row: Id, branches: Vec<Branch>) -> Vec<Node> {

@@ -34,7 +34,7 @@ pub struct Page {
     pub lines: Vec<Line<'static>>,
     pub cursor: Cursor,
     /// The lines that Tab visits, in order, counted from the end. With any, there is a cursor.
-    stops: Vec<usize>,
+    pub stops: Vec<usize>,
 }
 
 impl Page {
@@ -47,10 +47,6 @@ impl Page {
         page
     }
 
-    pub fn has_stops(&self) -> bool {
-        !self.stops.is_empty()
-    }
-
     pub fn fit_screen(&mut self) {
         let width = draw::size().width.into();
         let prose = self.prose.iter().flat_map(|line| wrapped(line, width));
@@ -58,7 +54,7 @@ impl Page {
     }
 
     pub fn step(&mut self, step: Step) {
-        let step_or_scroll = if self.has_stops() { Cursor::step } else { Cursor::scroll };
+        let step_or_scroll = if self.stops.is_empty() { Cursor::scroll } else { Cursor::step };
         step_or_scroll(&mut self.cursor, step, self.lines.len());
     }
 

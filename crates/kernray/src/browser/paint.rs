@@ -25,8 +25,7 @@ fn style(code: &str) -> Style {
 pub fn wrapped(line: &Line, width: usize) -> Vec<Line<'static>> {
     const INDENT: &str = "      ";
     let indent = if width > 4 * INDENT.len() { INDENT } else { "" };
-    let mut lines = vec![Line::default()];
-    let mut used = 0;
+    let (mut lines, mut last, mut used) = (Vec::new(), Line::default(), 0);
     for span in &line.spans {
         for word in span.content.split_inclusive(' ') {
             let mut needed = Span::raw(word.trim_end()).width();
@@ -37,16 +36,15 @@ pub fn wrapped(line: &Line, width: usize) -> Vec<Line<'static>> {
                     needed = letter.width();
                 }
                 if needed > 0 && used + needed > width {
-                    lines.push(indent.into());
+                    lines.push(std::mem::replace(&mut last, indent.into()));
                     used = indent.len();
                 }
                 (used, needed) = (used + letter.width(), 0);
-                if let Some(last) = lines.last_mut() {
-                    last.push_span(letter);
-                }
+                last.push_span(letter);
             }
         }
     }
+    lines.push(last);
     lines
 }
 

@@ -44,7 +44,7 @@ impl<'a> Session<'a> {
     ) -> Self {
         let look = look();
         let (query, table, events) = choices.run(profile, setup);
-        let outline = choices.outline(profile, setup, query, table, look);
+        let outline = Outline::new(profile, setup, &choices, query, table, look);
         let mut session =
             Self { profile, bindings, setup, choices, outline, events, overlay: None, look };
         session.lay_out();
@@ -84,7 +84,7 @@ impl<'a> Session<'a> {
             return None;
         }
         match (Action::of(key)?, &mut self.overlay) {
-            (Action::Quit, _) | (Action::Close, None) => return Some(Request::Quit),
+            (Action::Quit, _) => return Some(Request::Quit),
             (action, None) => return self.act(action),
             (Action::Move(step), Some(Overlay::Page(page))) => page.step(step),
             (Action::Move(step), Some(Overlay::Menu(menu))) => {
@@ -288,33 +288,29 @@ impl<'a> Session<'a> {
         self.choices.cursor.at = 0;
         choose(&mut self.choices);
         let (query, table, events) = self.choices.run(self.profile, self.setup);
-        self.outline = self.choices.outline(self.profile, self.setup, query, table, self.look);
+        self.outline =
+            Outline::new(self.profile, self.setup, &self.choices, query, table, self.look);
         self.events = events;
         self.lay_out();
     }
 
     /// Makes a choice that only shows the same table in another way.
     fn redraw(&mut self, choose: impl FnOnce(&mut Choices)) {
-        let (line, row) = self.position();
-        choose(&mut self.choices);
-        let table = Table { whole: self.outline.all, ..std::mem::take(&mut self.outline.table) };
-        let query = self.outline.query.clone();
-        self.outline = self.choices.outline(self.profile, self.setup, query, table, self.look);
-        self.return_to(line, row);
+        self.in_place(|Self { profile, setup, choices, outline, look, .. }| {
+            choose(choices);
+            let table = Table { whole: outline.all, ..std::mem::take(&mut outline.table) };
+            *outline = Outline::new(profile, setup, choices, outline.query.clone(), table, *look);
+        });
     }
 
     fn refold(&mut self, fold: impl FnOnce(&mut FxHashSet<Id>)) {
-        let (line, row) = self.position();
-        fold(&mut self.choices.open);
-        self.return_to(line, row);
+        self.in_place(|session| fold(&mut session.choices.open));
     }
 
-    /// The cursor's line, and its row.
-    fn position(&self) -> (Option<Id>, Option<Id>) {
-        self.line().map(|line| (line.id, self.outline.row_id(line))).unzip()
-    }
-
-    fn return_to(&mut self, line: Option<Id>, row: Option<Id>) {
+    /// The cursor stays on its line through the change, or else on that line's row.
+    fn in_place(&mut self, change: impl FnOnce(&mut Self)) {
+        let (line, row) = self.line().map(|line| (line.id, self.outline.row_id(line))).unzip();
+        change(self);
         self.choices.followed = row;
         self.lay_out();
         self.follow(line);

@@ -15,7 +15,7 @@ use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::crossterm::terminal::{self, ClearType};
 use ratatui::crossterm::{cursor, execute, style};
 
-use super::Update;
+use super::Snapshot;
 use super::signals::{self, Signal};
 use crate::exit::Signalled;
 
@@ -25,7 +25,9 @@ static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 pub enum Event {
     Key(KeyEvent),
     Redraw,
-    Update(Update),
+    Snapshot(Box<Snapshot>),
+    /// No more snapshots will come, for this reason.
+    End(String),
     Signal(Signal),
     Failure(anyhow::Error),
 }
@@ -33,7 +35,7 @@ pub enum Event {
 pub struct Terminal {
     /// Never dropped: ratatui would complain of a terminal that is gone, to that terminal.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
-    sender: SyncSender<Event>,
+    pub sender: SyncSender<Event>,
     events: Receiver<Event>,
     /// Taken from `events` to see whether there was one.
     peeked: Option<Event>,
@@ -41,11 +43,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub fn open() -> Result<Self> {
-        Self::try_open().context("cannot use the terminal; try --stdio")
-    }
-
-    fn try_open() -> io::Result<Self> {
+    pub fn open() -> io::Result<Self> {
         let backend = CrosstermBackend::new(BufWriter::with_capacity(64 << 10, io::stdout()));
         let screen = ManuallyDrop::new(ratatui::Terminal::new(backend)?);
         // Bounded, so that profiles do not pile up behind a terminal that has stalled.
@@ -58,10 +56,10 @@ impl Terminal {
             give_back();
             report_panic(panic);
         }));
-        let sender = terminal.sender();
+        let sender = terminal.sender.clone();
         signals::forward(move |signal| _ = sender.send(Event::Signal(signal)))?;
         take()?;
-        let (sender, is_open) = (terminal.sender(), terminal.is_open.clone());
+        let (sender, is_open) = (terminal.sender.clone(), terminal.is_open.clone());
         thread::spawn(move || {
             if let Err(error) = forward_keys(&sender, &is_open) {
                 let error = anyhow::Error::from(error).context("cannot read the keyboard");
@@ -69,10 +67,6 @@ impl Terminal {
             }
         });
         Ok(terminal)
-    }
-
-    pub fn sender(&self) -> SyncSender<Event> {
-        self.sender.clone()
     }
 
     /// Does nothing while events wait, so that a held key never queues up behind drawing.
@@ -87,22 +81,17 @@ impl Terminal {
     /// Waits for an event. Signals and failures are dealt with here, and never returned as events.
     pub fn next(&mut self) -> Result<Event> {
         let event = self.peeked.take().map_or_else(|| self.events.recv(), Ok)?;
+        let is_control = |key: KeyEvent, letter| {
+            (key.code, key.modifiers) == (KeyCode::Char(letter), KeyModifiers::CONTROL)
+        };
         match event {
             Event::Failure(error) => Err(error),
             Event::Signal(Signal::End(number)) => Err(Signalled(number).into()),
             Event::Signal(Signal::Stop) => self.step_out(signals::stop_process),
             // Whoever had the terminal meanwhile may have left it in any state.
             Event::Signal(Signal::Continue) => self.step_out(|| {}),
-            Event::Key(KeyEvent {
-                code: KeyCode::Char('z'),
-                modifiers: KeyModifiers::CONTROL,
-                ..
-            }) => self.step_out(signals::stop_job),
-            Event::Key(KeyEvent {
-                code: KeyCode::Char('l'),
-                modifiers: KeyModifiers::CONTROL,
-                ..
-            }) => self.step_out(|| {}),
+            Event::Key(key) if is_control(key, 'z') => self.step_out(signals::stop_job),
+            Event::Key(key) if is_control(key, 'l') => self.step_out(|| {}),
             event => Ok(event),
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use kernray_model::query::Filter;
 use kernray_model::{Mode, Role};
+use strum::VariantArray;
 
 /// There is at most one zoom of each level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,7 @@ impl Zoom {
             Self::Command(command) => filter.comms = vec![command.clone()],
             Self::Thread { tid, .. } => filter.tids = vec![*tid],
             Self::Kernel => {
-                filter.hidden_modes.extend(Mode::ALL.iter().filter(|&&mode| mode != Mode::Kernel));
+                filter.hidden_modes.extend(Mode::VARIANTS.iter().filter(|&&it| it != Mode::Kernel));
             }
         }
     }

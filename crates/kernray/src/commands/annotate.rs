@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use itertools::Itertools;
 use kernray_model::query::Filter;
 use kernray_model::{Annotation, EventId, FunctionId, Profile};
 use kernray_symbols::Annotator;
@@ -60,21 +61,14 @@ impl Annotate {
         if annotations.is_empty() {
             self.verbosity.show(&profile.notes());
             let similar = unmatched::similar_functions(profile, &self.function);
-            let hint = similar.map_or("`kernray report` lists those that have".into(), |names| {
-                format!("similar names are {names}")
-            });
+            let hint = similar.map(|names| format!("similar names are {names}"));
+            let hint = hint.as_deref().unwrap_or("`kernray report` lists those that have");
             bail!("no function called {} has samples; {hint}", self.function);
         }
         annotations.sort_by_key(|annotation| (annotation.event, Reverse(annotation.weight)));
 
-        let mut notes = Vec::new();
-        for note in
-            annotations.iter().flat_map(|annotation| &annotation.notes).chain(profile.notes())
-        {
-            if !notes.contains(&note) {
-                notes.push(note);
-            }
-        }
+        let notes = annotations.iter().flat_map(|annotation| &annotation.notes);
+        let notes = notes.chain(profile.notes()).unique().collect_vec();
         output::to_stdout(|out| match self.format {
             Format::Json => annotate::write_json(out, profile, &annotations),
             Format::Text => annotations.iter().enumerate().try_for_each(|(index, annotation)| {

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
 use kernray_model::query::Key;
+use kernray_model::words::first_few;
 use kernray_model::{Detail, EventId, Note, Profile};
 use kernray_symbols::{Given, Scope};
 use kernray_views::diff::{Comparison, Functions, Side, Sides};
@@ -152,13 +153,8 @@ impl Diff {
         // The error depends on each sample's period, so none may be summed as it is read.
         let stacks = self.children || self.format == Format::Svg;
         let detail = Detail { stacks, timeline: true, ..Detail::default() };
-        let needs = Needs {
-            detail,
-            lines: false,
-            callers: self.children,
-            symbols: symbols.into(),
-            code: false,
-        };
+        let (callers, symbols) = (self.children, symbols.into());
+        let needs = Needs { detail, callers, symbols, ..Needs::default() };
         let profile = self.profile.load(input, needs)?;
         match &profile.recording {
             recording if self.regions && recording.spans.is_empty() => {
@@ -192,14 +188,11 @@ impl Diff {
 
     fn check_growth(&self, comparison: &Comparison) -> Result<()> {
         let Some(limit) = self.fail_above else { return Ok(()) };
-        let mut grown = comparison.grown_above(limit);
+        let grown = comparison.grown_above(limit);
         if grown.is_empty() {
             return Ok(());
         }
-        if let more @ 1.. = grown.len().saturating_sub(FEW) {
-            grown.splice(FEW.., [format!("and {more} more")]);
-        }
-        let grown = grown.join(", ");
+        let grown = first_few(&grown, FEW);
         Err(Failure::Check(format!("failing under --fail-above {limit}: {grown}")).into())
     }
 }

@@ -112,10 +112,8 @@ fn add_frames(
     let mut found: Vec<(Frame, Option<&Mapping>)> = Vec::new();
     for mapping in mappings.iter().filter(holds) {
         let mode = if mapping.pid.is_some() { Mode::User } else { Mode::Kernel };
-        found.push((
-            frame(images[mapping.image].machine, mapping.location(address), mode),
-            Some(mapping),
-        ));
+        let machine = images[mapping.image].machine;
+        found.push((frame(machine, mapping.location(address), mode), Some(mapping)));
     }
     for machine in (0..machines.len()).map(Into::into) {
         if !found.iter().any(|(frame, _)| frame.machine == machine && frame.mode == Mode::Kernel) {

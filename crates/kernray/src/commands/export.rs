@@ -8,6 +8,7 @@ use kernray_symbols::{SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
 
+use self::Format::{Firefox, Folded, Html, Parquet, Pprof, Svg, Trace};
 use crate::exit::usage;
 use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, path};
 use crate::output;
@@ -62,18 +63,10 @@ impl Format {
     fn detail(self) -> Detail {
         let stacks = Detail { stacks: true, comms: true, ..Detail::default() };
         match self {
-            Self::Folded | Self::Svg | Self::Pprof => stacks,
-            Self::Html | Self::Firefox | Self::Parquet => Detail { timeline: true, ..stacks },
-            Self::Trace => Detail { stacks: false, ..stacks },
+            Folded | Svg | Pprof => stacks,
+            Html | Firefox | Parquet => Detail { timeline: true, ..stacks },
+            Trace => Detail { stacks: false, ..stacks },
         }
-    }
-
-    fn has_lines(self) -> bool {
-        matches!(self, Self::Html | Self::Pprof | Self::Firefox | Self::Parquet)
-    }
-
-    fn is_binary(self) -> bool {
-        matches!(self, Self::Pprof | Self::Parquet)
     }
 }
 
@@ -87,36 +80,37 @@ impl Export {
         }
         let title = Path::new(&input.name).file_name().unwrap_or_default();
         let title = &title.to_string_lossy().into_owned();
-        let (detail, lines) = (self.format.detail(), self.format.has_lines());
+        let (detail, lines) =
+            (self.format.detail(), matches!(self.format, Html | Pprof | Firefox | Parquet));
         let profile = self.profile.load(input, Needs { detail, lines, ..Needs::default() })?;
         let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
         let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
         let one_event = || event.unwrap_or_else(|| first_event(recording));
-        if self.format == Format::Trace {
+        if self.format == Trace {
             check_regions(recording, title)?;
         }
         let selection = &filter.select(profile);
         output::to_file(self.output.as_deref(), |out| match self.format {
-            Format::Folded => folded::write(out, selection, one_event()),
-            Format::Svg => flame::write_svg(out, selection, one_event(), title),
-            Format::Html => html::Page { profile, filter, event, title, source }.write(out),
-            Format::Pprof => pprof::write(out, selection, one_event()),
-            Format::Firefox => firefox::write(out, selection, one_event()),
-            Format::Trace => trace::write(out, selection),
-            Format::Parquet => parquet::write(out, selection, event),
+            Folded => folded::write(out, selection, one_event()),
+            Svg => flame::write_svg(out, selection, one_event(), title),
+            Html => html::Page { profile, filter, event, title, source }.write(out),
+            Pprof => pprof::write(out, selection, one_event()),
+            Firefox => firefox::write(out, selection, one_event()),
+            Trace => trace::write(out, selection),
+            Parquet => parquet::write(out, selection, event),
         })?;
         self.verbosity.show(&profile.notes());
         self.profile.symbols.strict.judge(profile.notes())
     }
 
     fn check(&self) -> Result<()> {
-        if self.format.is_binary() {
+        if matches!(self.format, Pprof | Parquet) {
             output::refuse_terminal(self.output.as_deref())?;
         }
-        if self.format != Format::Html && !self.source.roots()?.is_empty() {
+        if self.format != Html && !self.source.roots()?.is_empty() {
             return Err(usage("only `--format html` holds source; leave out --source-from"));
         }
-        if self.format == Format::Trace && self.event.is_some() {
+        if self.format == Trace && self.event.is_some() {
             return Err(usage("timed regions belong to no event; leave out --event"));
         }
         Ok(())
@@ -144,10 +138,9 @@ fn source_text(roots: &[SourceRoot]) -> impl Fn(&Line) -> Option<String> + use<>
 
 fn first_event(recording: &Recording) -> EventId {
     let sampled = event::sampled(recording);
-    if let [first, others @ ..] = &sampled[..]
-        && !others.is_empty()
-    {
-        let (first, others) = (&recording.events[*first].name, event::list(recording, others));
+    if sampled.len() > 1 {
+        let (first, others) =
+            (&recording.events[sampled[0]].name, event::list(recording, &sampled[1..]));
         output::say(&format!(
             "exporting {first}; `--event EVENT` chooses from the others: {others}"
         ));

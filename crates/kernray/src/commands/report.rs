@@ -126,11 +126,8 @@ impl Report {
         let (profile, bindings) =
             self.load(input, Detail { stacks, ..browser::detail() }, &query, true)?;
         let (table, style) = (&self.table, self.profile.style.style());
-        Browser::open()?.run(
-            profile,
-            &bindings,
-            &Setup { title, query, graph, has_read_stacks: stacks, table, style, roots },
-        )?;
+        let setup = Setup { title, query, graph, has_read_stacks: stacks, table, style, roots };
+        Browser::open()?.run(profile, &bindings, &setup)?;
         self.conclude(profile)
     }
 

@@ -1,6 +1,7 @@
 //! Finds the event that `--event` names.
 
 use anyhow::Result;
+use itertools::Itertools;
 use kernray_model::{EventId, Recording};
 
 use crate::exit::usage;
@@ -11,7 +12,7 @@ pub fn sampled(recording: &Recording) -> Vec<EventId> {
 }
 
 pub fn list(recording: &Recording, events: &[EventId]) -> String {
-    events.iter().map(|&event| &*recording.events[event].name).collect::<Vec<_>>().join(", ")
+    events.iter().map(|&event| &*recording.events[event].name).join(", ")
 }
 
 /// `cycles` also stands for `cycles:ppp` and `cycles/freq=99/`.

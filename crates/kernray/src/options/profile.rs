@@ -59,15 +59,9 @@ impl<I: Args> ProfileOptions<I> {
     pub fn bind(&self, input: Input, needs: Needs) -> Result<(&'static Profile, Bindings)> {
         let Needs { detail, lines, callers, code, symbols } = needs;
         let filter = self.filter.filter();
-        let filtered = filter.needs();
-        let detail = Detail {
-            comms: detail.comms || filtered.comms,
-            threads: detail.threads || filtered.threads,
-            cpus: detail.cpus || filtered.cpus,
-            guest_code: self.symbols.guest_code,
-            times: self.filter.times(&input)?,
-            ..detail
-        };
+        let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
+        let mut detail = Detail { guest_code, times, ..detail };
+        filter.require(&mut detail);
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
         let (recording, mut bindings) = input.bind(&detail, search)?;

@@ -30,10 +30,7 @@ impl SourceOptions {
 /// A path that exists as it stands is just that path.
 fn root(argument: &Path) -> SourceRoot {
     let whole = path::expand_home(argument);
-    match argument.to_str().and_then(|text| text.split_once('=')).filter(|_| !whole.exists()) {
-        Some((old, new)) => {
-            SourceRoot { old: Some(old.into()), folder: path::expand_home(new.as_ref()) }
-        }
-        None => SourceRoot { old: None, folder: whole },
-    }
+    let parts = argument.to_str().and_then(|text| text.split_once('=')).filter(|_| !whole.exists());
+    let folder = parts.map_or(whole, |(_, new)| path::expand_home(new.as_ref()));
+    SourceRoot { old: parts.map(|(old, _)| old.into()), folder }
 }

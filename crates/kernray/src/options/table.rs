@@ -2,13 +2,15 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
+use itertools::Itertools;
 use kernray_model::query::{Filter, Key, Query};
+use strum::VariantArray;
 
 #[derive(Args)]
 pub struct TableOptions {
     /// What to group rows by [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
-    #[arg(value_parser = key_parser(&Key::ALL))]
+    #[arg(value_parser = key_parser(Key::VARIANTS))]
     pub sort: Vec<Key>,
 
     /// Also show each row's total with its callees (the default for text)
@@ -48,24 +50,17 @@ impl TableOptions {
 /// Each machine has its own objects and functions, so rows of those must say whose they are.
 pub fn keys(asked: &[Key], machines: usize) -> Vec<Key> {
     let asked = if asked.is_empty() { &[Key::Comm, Key::Dso, Key::Sym] } else { asked };
-    let mut keys = Vec::new();
+
     let is_ambiguous = machines > 1 && asked.iter().any(|key| matches!(key, Key::Dso | Key::Sym));
-    if is_ambiguous && !asked.contains(&Key::Machine) {
-        keys.push(Key::Machine);
-    }
-    for key in asked {
-        if !keys.contains(key) {
-            keys.push(*key);
-        }
-    }
-    keys
+    let machine = (is_ambiguous && !asked.contains(&Key::Machine)).then_some(Key::Machine);
+    machine.iter().chain(asked).copied().unique().collect()
 }
 
 pub fn key_parser(keys: &'static [Key]) -> impl TypedValueParser<Value = Key> {
     let spelling =
         |key: Key| PossibleValue::new(key.name()).aliases((key == Key::Sym).then_some("symbol"));
     PossibleValuesParser::new(keys.iter().copied().map(spelling)).try_map(move |word| {
-        Key::ALL.into_iter().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
+        keys.iter().copied().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
     })
 }
 

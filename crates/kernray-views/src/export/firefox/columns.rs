@@ -26,18 +26,22 @@ pub fn write_column<T>(
     out.write_all(&text)
 }
 
-/// Writes a column with one value throughout.
-pub fn write_constant(out: &mut dyn Write, name: &str, value: &str, rows: usize) -> io::Result<()> {
-    write_column(out, name, 0..rows, |text, _| text.extend_from_slice(value.as_bytes()))
-}
-
-pub fn push_integer(text: &mut Vec<u8>, number: impl itoa::Integer) {
-    text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-pub fn push_optional(text: &mut Vec<u8>, number: Option<impl itoa::Integer>) {
-    match number {
-        Some(number) => push_integer(text, number),
+/// Writes a column of numbers, in which `None` is null.
+pub fn write_numbers<N: itoa::Integer>(
+    out: &mut dyn Write,
+    name: &str,
+    numbers: impl IntoIterator<Item = Option<N>>,
+) -> io::Result<()> {
+    write_column(out, name, numbers, |text, number| match number {
+        Some(number) => text.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
         None => text.extend_from_slice(b"null"),
+    })
+}
+
+/// Ends a table with columns that have one value throughout, and its length.
+pub fn end_table(out: &mut dyn Write, constants: &[(&str, &str)], rows: usize) -> io::Result<()> {
+    for (name, value) in constants {
+        write_column(out, name, 0..rows, |text, _| text.extend_from_slice(value.as_bytes()))?;
     }
+    write!(out, r#""length":{rows}}},"#)
 }

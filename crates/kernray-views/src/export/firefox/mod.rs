@@ -5,13 +5,15 @@ mod tables;
 
 use std::io::{self, Write};
 
+use indexmap::IndexMap;
+use itertools::Itertools;
 use kernray_model::query::Selection;
-use kernray_model::{CommId, EventId, Interner, MachineId, Profile, Recording, Role, Sample, Task};
+use kernray_model::{CommId, EventId, MachineId, Profile, Recording, Role, Sample, Task};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
 
-use self::columns::{push_integer, write_column};
+use self::columns::{write_column, write_numbers};
 use self::tables::{CATEGORIES, Tables};
 use super::{push_thousandths, when};
 use crate::text::escaped;
@@ -39,11 +41,8 @@ struct TrackKey {
     comm: CommId,
 }
 
-struct Track {
-    owner: TrackKey,
-    /// Indices of samples, in time order; never empty.
-    samples: Vec<u32>,
-}
+/// Each track's samples by their indices, in time order; never none.
+type Tracks = IndexMap<TrackKey, Vec<u32>, FxBuildHasher>;
 
 /// The recording must have been read with a timeline.
 pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::Result<()> {
@@ -64,28 +63,22 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
         None => u64::from(index) * 1000,
     };
 
-    let thread = |(track, about): (&Track, String)| -> io::Result<Vec<u8>> {
+    let thread = |(track, about): (&Vec<u32>, String)| -> io::Result<Vec<u8>> {
         let mut text = br#"{"samples":{"#.to_vec();
-        let indices = track.samples.iter().copied();
-        write_column(
-            &mut text,
-            "stack",
-            indices.clone().map(|it| nodes[it as usize]),
-            push_integer,
-        )?;
+        let indices = track.iter().copied();
+        write_numbers(&mut text, "stack", indices.clone().map(|it| Some(nodes[it as usize])))?;
         let gaps = indices
             .map(microseconds)
             .scan(0, |before, time| Some(time.saturating_sub(std::mem::replace(before, time))));
         write_column(&mut text, "timeDeltas", gaps, push_thousandths)?;
-        let length = track.samples.len();
+        let length = track.len();
         write!(text, r#""weight":null,"weightType":"samples","length":{length}}},{about}}}"#)?;
         Ok(text)
     };
     write!(out, r#"{{"threads":["#)?;
-    let mut described = tracks.iter().zip(describe(profile, &tracks)).peekable();
     let mut separator = "";
-    while described.peek().is_some() {
-        let batch: Vec<_> = described.by_ref().take(BATCH).collect();
+    for batch in &tracks.values().zip(describe(profile, &tracks)).chunks(BATCH) {
+        let batch: Vec<_> = batch.collect();
         for text in batch.into_par_iter().map(thread).collect::<io::Result<Vec<_>>>()? {
             out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
             out.write_all(&text)?;
@@ -96,12 +89,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
     writeln!(out, r#""meta":{}}}"#, meta(profile, event, interval(&tracks, &microseconds)))
 }
 
-fn tracks<'a>(
-    recording: &Recording,
-    samples: impl Iterator<Item = (usize, &'a Sample)>,
-) -> Vec<Track> {
-    let (mut owners, mut tracks) = (Interner::default(), Vec::new());
-    let mut latest = None;
+fn tracks<'a>(recording: &Recording, samples: impl Iterator<Item = (usize, &'a Sample)>) -> Tracks {
+    let (mut tracks, mut latest) = (Tracks::default(), None);
     for (index, sample) in samples {
         // Looking at each sample's frame would mostly miss the cache.
         let is_alone = recording.machines.len() == 1;
@@ -111,23 +100,22 @@ fn tracks<'a>(
             let Task { comm, pid, tid, cpu, .. } = *recording.task(sample);
             // Each CPU has an idle thread of its own, and all are numbered 0.
             let owner = TrackKey { machine, pid, tid, cpu: if tid <= 0 { cpu } else { -1 }, comm };
-            let number = owners.intern(owner);
-            if number == tracks.len() {
-                tracks.push(Track { owner, samples: Vec::new() });
-            }
+            let entry = tracks.entry(owner);
+            let number = entry.index();
+            entry.or_default();
             (key, number)
         });
         latest = Some((key, number));
-        tracks[number].samples.push(index as u32);
+        tracks[number].push(index as u32);
     }
     tracks
 }
 
 /// The fields that each thread has beside its samples.
-fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = String> {
+fn describe(profile: &Profile, tracks: &Tracks) -> impl Iterator<Item = String> {
     let recording = &profile.recording;
     // The viewer wants at most one main thread in a process, and no two threads with one id.
-    let owners = tracks.iter().map(|track| track.owner);
+    let owners = tracks.keys().copied();
     let leaders = owners.clone().filter(|owner| owner.pid > 0 && owner.tid == owner.pid);
     let leaders: FxHashMap<_, _> = leaders.map(|it| ((it.machine, it.pid), it)).collect();
     let mut uses = FxHashMap::<i32, u32>::default();
@@ -153,12 +141,11 @@ fn describe(profile: &Profile, tracks: &[Track]) -> impl Iterator<Item = String>
 
 /// The median microseconds between two samples of the busiest track, which is how wide the viewer
 /// draws one.
-fn interval(tracks: &[Track], microseconds: &dyn Fn(u32) -> u64) -> u64 {
-    let busiest = tracks.iter().map(|track| &track.samples[..]).max_by_key(|all| all.len());
+fn interval(tracks: &Tracks, microseconds: &dyn Fn(u32) -> u64) -> u64 {
+    let busiest = tracks.values().map(Vec::as_slice).max_by_key(|all| all.len());
     let pairs = busiest.unwrap_or_default().windows(2).take(10_000);
     let gap = |pair: &[u32]| microseconds(pair[1]).saturating_sub(microseconds(pair[0]));
-    let mut gaps: Vec<_> = pairs.map(gap).collect();
-    gaps.sort_unstable();
+    let gaps = pairs.map(gap).sorted_unstable().collect_vec();
     gaps.get(gaps.len() / 2).map_or(1000, |&gap| gap.max(1))
 }
 

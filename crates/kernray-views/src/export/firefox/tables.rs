@@ -2,14 +2,15 @@
 
 use std::io::{self, Write};
 
+use indexmap::IndexMap;
 use kernray_model::{
     FunctionId, InlineChainId, Interner, Mode, ObjectId, ObjectKind, Profile, Reason, Role, Stack,
     SymbolizedFrame,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde_json::{Value, json};
 
-use super::columns::{push_integer, push_optional, write_column, write_constant};
+use super::columns::{end_table, write_numbers};
 use crate::export::{Strings, function_name, gnu_build_id};
 use crate::text::escaped;
 
@@ -36,8 +37,7 @@ pub struct Tables<'a> {
     /// An inline chain has a row for each of its functions, outermost first.
     frames: Vec<FrameRow>,
     first_row_of_chain: Vec<u32>,
-    functions: Vec<FunctionRow>,
-    row_of_function: FxHashMap<(ObjectId, Result<FunctionId, Reason>), u32>,
+    functions: IndexMap<(ObjectId, Result<FunctionId, Reason>), FunctionRow, FxBuildHasher>,
     objects: Interner<ObjectId>,
     /// The strings that name source files.
     sources: Interner<usize>,
@@ -68,8 +68,7 @@ impl<'a> Tables<'a> {
             node_of_callers: vec![NONE; profile.recording.callers.len()],
             frames: Vec::new(),
             first_row_of_chain: vec![NONE; profile.names.inline_chains.len()],
-            functions: Vec::new(),
-            row_of_function: FxHashMap::default(),
+            functions: IndexMap::default(),
             objects: Interner::default(),
             sources: Interner::default(),
             strings: Strings::default(),
@@ -92,10 +91,8 @@ impl<'a> Tables<'a> {
 
     #[inline]
     fn callee(&mut self, caller: u32, chain: InlineChainId) -> u32 {
-        self.callees
-            .get(&(caller, chain))
-            .copied()
-            .unwrap_or_else(|| self.add_callee(caller, chain))
+        let known = self.callees.get(&(caller, chain)).copied();
+        known.unwrap_or_else(|| self.add_callee(caller, chain))
     }
 
     fn add_callee(&mut self, caller: u32, chain: InlineChainId) -> u32 {
@@ -123,31 +120,24 @@ impl<'a> Tables<'a> {
                 });
                 let line = line.map(|line| line.number);
                 let outer_function = *outermost.get_or_insert(function);
-                self.frames.push(FrameRow {
-                    function,
-                    outer_function,
-                    inline_depth,
-                    category,
-                    line,
-                });
+                let row = FrameRow { function, outer_function, inline_depth, category, line };
+                self.frames.push(row);
             }
         }
         self.first_row_of_chain[chain.index()]
     }
 
     fn function(&mut self, frame: &SymbolizedFrame) -> u32 {
-        let row =
-            *self.row_of_function.entry((frame.object, frame.function)).or_insert_with(|| {
-                let name = self.strings.id(&function_name(&self.profile.names, frame));
-                let object = self.objects.intern(frame.object);
-                self.functions.push(FunctionRow { name, object, source: None });
-                self.functions.len() as u32 - 1
-            });
-        if let (source @ None, Some(line)) = (&mut self.functions[row as usize].source, &frame.line)
-        {
-            *source = Some(self.sources.intern(self.strings.id(&line.file)));
+        let entry = self.functions.entry((frame.object, frame.function));
+        let index = entry.index() as u32;
+        let row = entry.or_insert_with(|| {
+            let name = self.strings.id(&function_name(&self.profile.names, frame));
+            FunctionRow { name, object: self.objects.intern(frame.object), source: None }
+        });
+        if let (None, Some(line)) = (row.source, &frame.line) {
+            row.source = Some(self.sources.intern(self.strings.id(&line.file)));
         }
-        row
+        index
     }
 
     /// Writes the profile's fields `libs` and `shared`.
@@ -161,45 +151,36 @@ impl<'a> Tables<'a> {
             })
         });
         write!(out, r#""libs":{},"shared":{{"stackTable":{{"#, libs.collect::<Value>())?;
-        let nodes = self.nodes.iter();
-        write_column(out, "frame", nodes.clone().map(|node| node.0), push_integer)?;
-        let callers = nodes.map(|node| Some(node.1).filter(|&caller| caller != NONE));
-        write_column(out, "prefix", callers, push_optional)?;
+        let nodes = || self.nodes.iter();
+        write_numbers(out, "frame", nodes().map(|node| Some(node.0)))?;
+        write_numbers(out, "prefix", nodes().map(|node| (node.1 != NONE).then_some(node.1)))?;
+        end_table(out, &[], self.nodes.len())?;
 
-        write!(out, r#""length":{}}},"frameTable":{{"#, self.nodes.len())?;
+        write!(out, r#""frameTable":{{"#)?;
         let frames = || self.frames.iter();
-        write_column(out, "func", frames().map(|row| row.function), push_integer)?;
-        write_column(out, "nativeSymbol", frames().map(|row| row.outer_function), push_integer)?;
-        write_column(out, "inlineDepth", frames().map(|row| row.inline_depth), push_integer)?;
-        write_column(out, "category", frames().map(|row| row.category), push_integer)?;
-        write_column(out, "line", frames().map(|row| row.line), push_optional)?;
-        for (name, value) in
-            [("address", "-1"), ("subcategory", "0"), ("innerWindowID", "0"), ("column", "null")]
-        {
-            write_constant(out, name, value, self.frames.len())?;
-        }
+        write_numbers(out, "func", frames().map(|row| Some(row.function)))?;
+        write_numbers(out, "nativeSymbol", frames().map(|row| Some(row.outer_function)))?;
+        write_numbers(out, "inlineDepth", frames().map(|row| Some(row.inline_depth)))?;
+        write_numbers(out, "category", frames().map(|row| Some(row.category)))?;
+        write_numbers(out, "line", frames().map(|row| row.line))?;
+        let unused =
+            [("address", "-1"), ("subcategory", "0"), ("innerWindowID", "0"), ("column", "null")];
+        end_table(out, &unused, self.frames.len())?;
 
-        write!(out, r#""length":{}}},"funcTable":{{"#, self.frames.len())?;
-        let functions = || self.functions.iter();
-        write_column(out, "name", functions().map(|row| row.name), push_integer)?;
-        write_column(out, "resource", functions().map(|row| row.object), push_integer)?;
-        write_column(out, "source", functions().map(|row| row.source), push_optional)?;
-        for (name, value) in [
-            ("isJS", "false"),
-            ("relevantForJS", "false"),
-            ("lineNumber", "null"),
-            ("columnNumber", "null"),
-        ] {
-            write_constant(out, name, value, self.functions.len())?;
-        }
+        write!(out, r#""funcTable":{{"#)?;
+        let functions = || self.functions.values();
+        write_numbers(out, "name", functions().map(|row| Some(row.name)))?;
+        write_numbers(out, "resource", functions().map(|row| Some(row.object)))?;
+        write_numbers(out, "source", functions().map(|row| row.source))?;
+        let native = [("isJS", "false"), ("relevantForJS", "false")];
+        let unused = [("lineNumber", "null"), ("columnNumber", "null")];
+        end_table(out, &[native, unused].concat(), self.functions.len())?;
 
         // Each function doubles as a symbol.
-        write!(out, r#""length":{}}},"nativeSymbols":{{"#, self.functions.len())?;
-        write_column(out, "name", functions().map(|row| row.name), push_integer)?;
-        write_column(out, "libIndex", functions().map(|row| row.object), push_integer)?;
-        write_constant(out, "address", "0", self.functions.len())?;
-        write_constant(out, "functionSize", "null", self.functions.len())?;
-        write!(out, r#""length":{}}},"#, self.functions.len())?;
+        write!(out, r#""nativeSymbols":{{"#)?;
+        write_numbers(out, "name", functions().map(|row| Some(row.name)))?;
+        write_numbers(out, "libIndex", functions().map(|row| Some(row.object)))?;
+        end_table(out, &[("address", "0"), ("functionSize", "null")], self.functions.len())?;
 
         const LIBRARY: u8 = 1;
         let names: Vec<_> = objects.map(|object| self.strings.id(&object.name)).collect();

@@ -56,13 +56,9 @@ impl Column<'_> {
     /// Its part of the flattened tree of fields.
     pub fn schema(&self) -> Vec<Value> {
         let leaf = |kind, repetition, name, converted_type: Option<i32>| {
-            let fields = [(1, I32(kind)), (3, I32(repetition)), (4, Text(name))];
-            Struct(
-                fields
-                    .into_iter()
-                    .chain(converted_type.map(|converted_type| (6, I32(converted_type))))
-                    .collect(),
-            )
+            let mut fields = vec![(1, I32(kind)), (3, I32(repetition)), (4, Text(name))];
+            fields.extend(converted_type.map(|it| (6, I32(it))));
+            Struct(fields)
         };
         let name = self.name;
         match self.cells {
@@ -150,9 +146,8 @@ impl Chunk {
 }
 
 fn size(count: usize) -> io::Result<Value> {
-    i32::try_from(count)
-        .map(I32)
-        .map_err(|_| io::Error::other("the stacks are too deep for Parquet"))
+    let count = i32::try_from(count).or(Err("the stacks are too deep for Parquet"));
+    count.map(I32).map_err(io::Error::other)
 }
 
 /// Returns the number of distinct texts and their page, and writes each text's index in it.
@@ -202,10 +197,7 @@ impl Flags {
             push_varint(&mut runs, (count as u64) << 1);
             runs.push(flag.into());
         }
-        if runs.is_empty() {
-            runs
-        } else {
-            [&(runs.len() as u32).to_le_bytes(), &runs[..]].concat()
-        }
+        let length = (runs.len() as u32).to_le_bytes();
+        if runs.is_empty() { runs } else { [&length, &runs[..]].concat() }
     }
 }

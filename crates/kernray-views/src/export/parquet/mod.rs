@@ -37,11 +37,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: Option<EventId>)
             offset += chunk.bytes.len();
             size += chunk.uncompressed as i64;
         }
-        groups.push(Struct(vec![
-            (1, List(described)),
-            (2, I64(size)),
-            (3, I64(rows.len() as i64)),
-        ]));
+        let count = rows.len() as i64;
+        groups.push(Struct(vec![(1, List(described)), (2, I64(size)), (3, I64(count))]));
     }
 
     let mut bytes = Vec::new();

@@ -6,9 +6,11 @@ use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use itertools::Itertools;
 use kernray_model::query::{Selection, StackSum, Weight};
 use kernray_model::{Event, EventId, FrameId, Interner, Mode, ObjectId, Profile};
 use rayon::prelude::*;
+use strum::VariantArray;
 
 use self::protobuf::Message;
 use super::{Strings, function_name, gnu_build_id, when};
@@ -43,15 +45,15 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
     let mut writer = Writer { profile, message: Message::default(), strings: Strings::default() };
     writer.strings.id("");
     let has_periods = writer.header(event, samples.iter().map(|sample| sample.weight).sum());
-    let labels = writer.labels();
+    let [machines, modes, comms] = writer.labels();
     for sample in &samples {
         let (leaf, weight) = (sample.stack.leaf, sample.weight);
         let values = [weight.samples].into_iter().chain(has_periods.then_some(weight.period));
         writer.message.message(SAMPLE, |message| {
             message.numbers(1, stack(sample)).numbers(2, values.map(signed));
-            message.0.extend(&labels.machines[recording.frames[leaf].machine.index()].0);
-            message.0.extend(&labels.modes[profile.names.leaf(leaf).mode as usize].0);
-            message.0.extend(&labels.comms[recording.tasks[sample.task].comm.index()].0);
+            message.0.extend(&machines[recording.frames[leaf].machine.index()].0);
+            message.0.extend(&modes[profile.names.leaf(leaf).mode as usize].0);
+            message.0.extend(&comms[recording.tasks[sample.task].comm.index()].0);
         });
     }
     writer.code(&frames);
@@ -64,20 +66,13 @@ fn used_frames(profile: &Profile, samples: &[StackSum]) -> Vec<FrameId> {
     for sample in samples {
         recording.stack(sample.stack).for_each(|frame| is_used[frame.index()] = true);
     }
-    (0..is_used.len()).filter(|&at| is_used[at]).map(Into::into).collect()
+    is_used.into_iter().positions(|is_used| is_used).map(Into::into).collect()
 }
 
 struct Writer<'a> {
     profile: &'a Profile,
     message: Message,
     strings: Strings,
-}
-
-/// Each as a field of a sample, ready to be copied.
-struct Labels {
-    machines: Vec<Message>,
-    modes: Vec<Message>,
-    comms: Vec<Message>,
 }
 
 impl Writer<'_> {
@@ -110,7 +105,8 @@ impl Writer<'_> {
         self.message.message(field, |message| _ = message.number(1, name).number(2, unit));
     }
 
-    fn labels(&mut self) -> Labels {
+    /// Of machines, modes and commands: each as a field of a sample, ready to be copied.
+    fn labels(&mut self) -> [Vec<Message>; 3] {
         let recording = &self.profile.recording;
         let mut label = |key, value: &str| {
             let (key, value, mut field) =
@@ -121,11 +117,11 @@ impl Writer<'_> {
             field
         };
         let machines = recording.machines.iter();
-        Labels {
-            machines: machines.map(|machine| label("machine", &machine.role.to_string())).collect(),
-            modes: Mode::ALL.map(|mode| label("mode", mode.name())).into(),
-            comms: recording.comms.iter().map(|comm| label("comm", comm)).collect(),
-        }
+        [
+            machines.map(|machine| label("machine", &machine.role.to_string())).collect(),
+            Mode::VARIANTS.iter().map(|mode| label("mode", mode.name())).collect(),
+            recording.comms.iter().map(|comm| label("comm", comm)).collect(),
+        ]
     }
 
     /// A location for each frame, and the functions and mappings that they are in.
