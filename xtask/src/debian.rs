@@ -16,7 +16,7 @@ pub struct Download {
     suite: &'static str,
     /// `None` for this machine's.
     architecture: Option<&'static str>,
-    /// What they depend on comes with them. None names a build, since the archive drops old ones.
+    /// What they depend on comes with them. Few name a build, since the archive drops old ones.
     packages: &'static [&'static str],
     /// Each gets a script in `run/` that starts it with the libraries of its own suite.
     programs: &'static [&'static str],
@@ -45,6 +45,17 @@ pub const ARM64_KERNEL: Download = without_programs(
 );
 pub const NEW_KERNEL: Download =
     without_programs("kernel-new-amd64", "sid", "amd64", &["linux-image-cloud-amd64"]);
+/// The nearest relatives of the example's kernel, which are the hardest to tell from it.
+pub const OTHER_KERNELS: Download = without_programs(
+    "kernels-other-amd64",
+    "bookworm",
+    "amd64",
+    &[
+        "linux-image-6.1.0-57-cloud-amd64",
+        "linux-image-6.1.0-58-cloud-amd64",
+        "linux-image-6.1.0-59-amd64",
+    ],
+);
 pub const BUSYBOX: Download =
     without_programs("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
 

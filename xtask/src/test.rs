@@ -14,6 +14,7 @@ const SLOW_DOWNLOADS: &[Download] = &[
     debian::ARMHF_KERNEL,
     debian::ARM64_KERNEL,
     debian::NEW_KERNEL,
+    debian::OTHER_KERNELS,
     debian::BUSYBOX,
 ];
 

@@ -15,7 +15,6 @@ use super::samples::{Sampled, Samples};
 use crate::search::{Candidate, Origin, Scope};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/host-and-guests");
-const RELEASE: &str = "6.1.0-59-cloud-amd64";
 const LINKED: u64 = 0xffff_ffff_8100_0000;
 
 fn candidate(path: PathBuf) -> Arc<Candidate> {
@@ -98,39 +97,63 @@ fn many_samples_find_the_offset_and_few_never_guess() {
 }
 
 mod slow {
-    use super::*;
+    use std::{env, fs};
 
-    /// Every x86-64 kernel among the downloads but the example's own.
+    use rayon::prelude::*;
+
+    use super::*;
+    use crate::search::files_under;
+
+    const ROUNDS: usize = 300;
+
     fn other_builds() -> Vec<PathBuf> {
-        let downloads = std::env::var_os("KERNRAY_DOWNLOADS").expect("`cargo xtask test` sets it");
-        let inside = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
-        let finder = inside(downloads.into()).flat_map(|package| {
-            let releases = inside(package.path().join("usr/lib/modules")).map(|it| it.path());
-            releases.chain([package.path().join("boot")])
-        });
-        let is_other = |path: &PathBuf| {
-            let path = path.to_string_lossy();
-            path.contains("/vmlinuz") && path.contains("amd64") && !path.contains(RELEASE)
-        };
-        finder.flat_map(inside).map(|it| it.path()).filter(is_other).collect()
+        let downloads = PathBuf::from(env::var_os("KERNRAY_DOWNLOADS").expect("xtask sets it"));
+        let files =
+            ["kernels-other-amd64", "kernel-new-amd64"].map(|it| files_under(&downloads.join(it)));
+        let is_kernel =
+            |path: &PathBuf| path.to_string_lossy().contains("/vmlinuz") && !path.is_symlink();
+        files.into_iter().flatten().filter(is_kernel).collect()
     }
 
-    /// The figures in docs/symbols.md; `--nocapture` shows them.
+    /// The percentages in a row of the manual's table.
+    fn published(row: &str) -> Vec<f64> {
+        let manual = fs::read_to_string(Path::new(EXAMPLE).join("../../docs/symbols.md")).unwrap();
+        let cells =
+            manual.lines().find_map(|line| line.strip_prefix(&format!("| {row} |"))).unwrap();
+        cells.split('|').filter_map(|cell| cell.trim().strip_suffix('%')?.parse().ok()).collect()
+    }
+
+    /// For each column of that table.
+    fn measure(file: &Arc<Candidate>) -> Vec<Outcomes> {
+        // A file that cannot be read would be refused every time.
+        assert!(file.file().unwrap().table().len() > 10_000);
+        let row = [10, 30, 100, 300, 1000].par_iter().map(|&samples| trials(file, samples, ROUNDS));
+        let row = row.collect();
+        println!("{}: {row:?}", file.given.path.display());
+        row
+    }
+
+    #[test]
+    #[ignore = "takes minutes"]
+    fn the_right_build_is_found_as_often_as_the_manual_says() {
+        let outcomes = measure(&another_boot());
+        let percent = |count: usize| (100.0 * count as f64 / ROUNDS as f64).round();
+        let (found, wrong): (Vec<_>, Vec<_>) =
+            outcomes.iter().map(|it| (percent(it.right), it.wrong as f64)).unzip();
+        assert_eq!(found, published("Right build: offset found"));
+        assert_eq!(wrong, published("Right build: wrong offset taken"));
+    }
+
     #[test]
     #[ignore = "needs Debian's kernels"]
-    fn rates_of_inference() {
-        const ROUNDS: usize = if cfg!(debug_assertions) { 12 } else { 300 };
-        let others = other_builds();
-        assert!(!others.is_empty());
-        let (mut wrong, mut all) = (0, 0);
-        for file in std::iter::once(another_boot()).chain(others.into_iter().map(candidate)) {
-            for samples in [10, 30, 100, 300, 1000] {
-                let outcomes = trials(&file, samples, ROUNDS);
-                let name = file.given.path.display();
-                println!("{name}, {samples} samples: {outcomes:?}");
-                (wrong, all) = (wrong + outcomes.wrong, all + ROUNDS);
-            }
+    fn a_wrong_build_is_accepted_as_seldom_as_the_manual_says() {
+        let rows: Vec<_> = other_builds().into_iter().map(|it| measure(&candidate(it))).collect();
+        let most = published("Wrong build: accepted");
+        assert_eq!((rows.len(), most.len()), (4, 5));
+        for (column, most) in most.into_iter().enumerate() {
+            let wrong: usize = rows.iter().map(|row| row[column].wrong).sum();
+            let percent = 100.0 * wrong as f64 / (rows.len() * ROUNDS) as f64;
+            assert!((10.0 * percent).round() <= 10.0 * most, "column {column}: {percent}%");
         }
-        assert!(50 * wrong < all, "{wrong} of {all} gave wrong names");
     }
 }
