@@ -8,6 +8,7 @@ mod code;
 mod debug_file;
 mod guest;
 mod index;
+mod inode;
 mod jit;
 mod kernel;
 pub mod live;
@@ -79,7 +80,8 @@ impl Bindings {
     /// Unwinding adds frames, so all but a verified image must be weighed again after it.
     pub fn reconsider(&mut self) {
         let is_verified = |it: &Binding| {
-            it.object.source().is_some_and(|(_, source)| source.trust == Trust::Verified)
+            it.notes.is_empty()
+                && it.object.source().is_some_and(|(_, source)| source.trust == Trust::Verified)
         };
         self.bound()
             .retain(|unit, it| matches!(unit, Unit::Image(..)) && it.iter().all(is_verified));

@@ -4,9 +4,11 @@ use std::fs;
 use std::sync::Arc;
 
 use kernray_model::{
-    FileOffset, FrameId, Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role, Trial,
+    BuildId, FileOffset, FrameId, Image, ImageKind, MachineId, ObjectKind, Outcome, Reason, Role,
+    Trial,
 };
 
+use super::inode::{OtherFile, doubt, other_file};
 use super::{Binder, Binding, BoundFile, Layout};
 use crate::elf::{Elf, Segment};
 use crate::file::SymbolFile;
@@ -16,17 +18,20 @@ use crate::rejection::{Rejection, reject};
 use crate::search::{Candidate, Class, Key, Origin, inode};
 
 pub fn bind(binder: &Binder, machine: MachineId, image: &Image, frames: &[FrameId]) -> Binding {
+    let other_file = other_file(binder, image);
+    let refuted = image.build_id.filter(|_| other_file == Some(OtherFile::Replaced));
+    let image = &Image { build_id: image.build_id.filter(|_| refuted.is_none()), ..image.clone() };
     let kind = if image.kind == ImageKind::Vdso { ObjectKind::Vdso } else { ObjectKind::Program };
     let mut binding =
         Binding::new(machine, kind, image.file_name(), Vec::new()).of(&image.path, image.build_id);
-    let identity = Identity {
-        arch: binder.recording.machines[image.machine].arch,
-        build_id: image.build_id,
-        ..Identity::default()
-    };
-    let search = ProgramSearch { binder, image, frames, identity };
+    let arch = binder.recording.machines[image.machine].arch;
+    let identity = Identity { arch, build_id: image.build_id, ..Identity::default() };
+    let search = ProgramSearch { binder, image, frames, identity, refuted };
     if let Some(bound) = search.run(&mut binding.object.trials) {
         binding.set_file(bound);
+        binding
+            .notes
+            .extend((other_file == Some(OtherFile::Elsewhere)).then(|| doubt(&image.path)));
     }
     binding
 }
@@ -36,6 +41,8 @@ struct ProgramSearch<'a> {
     image: &'a Image,
     frames: &'a [FrameId],
     identity: Identity<'a>,
+    /// The build that perf named, and that did not run.
+    refuted: Option<BuildId>,
 }
 
 impl<'a> ProgramSearch<'a> {
@@ -117,6 +124,12 @@ impl<'a> ProgramSearch<'a> {
     }
 
     fn identify(&self, candidate: &Candidate) -> Result<Verdict, Rejection> {
+        if self.refuted.is_some() && candidate.file()?.build_id == self.refuted {
+            return reject(
+                Reason::WrongBuild,
+                "replaced the file that ran while it was being recorded",
+            );
+        }
         let here = self.binder.finder.this_machine.as_ref();
         let Some(here) = here.filter(|_| candidate.origin == Origin::ThisMachine) else {
             let verdict = self.identity.check(candidate)?;

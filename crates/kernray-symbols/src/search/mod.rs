@@ -23,7 +23,7 @@ pub use self::folder::files_under;
 pub use self::given::{Given, Packed, Placement, Scope};
 pub use self::inventory::{FEW_FILES, GivenFile, Inventory};
 pub use self::key::{Class, Key};
-pub use self::this_machine::{inode, own_vdso};
+pub use self::this_machine::{inode, own_vdso, status_changed};
 
 /// Every place to look for symbols. This crate looks nowhere else.
 #[derive(Clone, Default)]

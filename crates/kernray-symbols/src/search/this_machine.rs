@@ -3,6 +3,7 @@
 use std::fs::{self, File, Metadata};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use kernray_files::under;
 use kernray_model::{Arch, BuildId, ImageKind, MachineId, Recording};
@@ -80,4 +81,19 @@ pub fn inode(file: &Metadata) -> Option<u64> {
 #[cfg(not(unix))]
 pub fn inode(_: &Metadata) -> Option<u64> {
     None
+}
+
+/// When a file was last written or renamed.
+pub fn status_changed(file: &Metadata) -> Option<SystemTime> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let since = std::time::Duration::new(
+            file.ctime().try_into().ok()?,
+            file.ctime_nsec().try_into().ok()?,
+        );
+        SystemTime::UNIX_EPOCH.checked_add(since)
+    }
+    #[cfg(not(unix))]
+    file.modified().ok()
 }

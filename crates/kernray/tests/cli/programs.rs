@@ -1,6 +1,8 @@
 //! Where the symbols of a program are found.
 
 use std::fs;
+#[cfg(target_os = "linux")]
+use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
@@ -39,6 +41,32 @@ fn at_its_recorded_path() {
     let path = lab.path("libwork.so").display().to_string();
     lab.write("perf.data", recording(&path).build_id(HOST, mode::USER, &path, BUILD).file());
     assert_eq!(lab.report("").by("dso,sym"), ALL);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_inode_that_was_mapped_outweighs_a_build_id_that_was_read_later() {
+    let lab = Lab::empty().with("libwork.so", library().build_id(BUILD).file());
+    let path = lab.path("libwork.so").display().to_string();
+    let own = std::os::unix::fs::MetadataExt::ino(&fs::metadata(&path).unwrap());
+    let record = |inode, seconds_later| {
+        let mut data = PerfData::new(X86_64).recorded_here();
+        data.inode = inode;
+        data.exec(PID, "app").map(PID, &path, LOADED..LOADED + 0x1000, TEXT_OFFSET);
+        data.sample(in_user(LOADED + 0x10)).build_id(HOST, mode::USER, &path, BUILD);
+        lab.write("perf.data", data.file());
+        let written = SystemTime::now() + Duration::from_secs(seconds_later);
+        fs::File::open(lab.path("perf.data")).unwrap().set_modified(written).unwrap();
+    };
+    record(own, 1);
+    assert_eq!(lab.report("").names(), ["exported: 1"]);
+    record(own + 1, 1);
+    for options in ["", "--symbols-from libwork.so"] {
+        assert_eq!(lab.report(options).names(), ["(wrong-build): 1"], "{options}");
+    }
+    // It was there long before, as a host's file is when a container's runs.
+    record(own + 1, 3600);
+    assert_eq!(lab.report("").note("other-inode")["severity"], "warning");
 }
 
 #[test]
