@@ -43,6 +43,16 @@ fn any_compression_and_either_spelling() {
 }
 
 #[test]
+fn a_kallsyms_is_in_doubt_if_a_module_may_have_been_replaced_since() {
+    let lab = Lab::new(&recording(PATH)).with("kallsyms", kallsyms(MODULES));
+    assert!(lab.report("--kallsyms kallsyms").warnings().is_empty());
+    lab.write("perf.data", recording(PATH).exec(77, "rmmod").file());
+    let report = lab.report("--kallsyms kallsyms");
+    assert_eq!(report.by("dso,sym"), NAMES);
+    assert!(report.fix("module-changed").contains("kernray record"));
+}
+
+#[test]
 fn found_under_symfs() {
     let lab = Lab::new(recording(PATH).build_id(HOST, mode::KERNEL, PATH, BUILD))
         .with(&format!("root{PATH}"), hda().build_id(BUILD).file());

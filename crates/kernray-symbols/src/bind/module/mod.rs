@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kernray_model::{
-    BuildId, FrameId, Image, ImageId, MachineId, Mode, Note, ObjectKind, Reason, RuntimeAddress,
-    UNKNOWN_MODULE, module_name,
+    BuildId, FrameId, Image, ImageId, MachineId, Mode, Note, ObjectKind, Reason, Role,
+    RuntimeAddress, UNKNOWN_MODULE, module_name,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -219,21 +219,23 @@ impl<'a> Modules<'a> {
             ModuleSearch { machine: self.machine, module, kallsyms, load_lists: loads.clone() };
         // If another module took its place, its own file would misname that one's samples.
         let is_safe = fitting.is_some() || !was_replaced || self.binder.finder.search.force;
-        if is_safe
-            && search.run(self.binder, &mut binding, self.binder.needs_dwarf.then_some(Part::Dwarf))
-        {
-            // A recorder that saved lists saw modules come and go, so its maps are always right.
-            if fitting.is_none() && saved.is_none() {
-                binding.notes.extend(self.doubt(&search.module));
-            }
-        } else if let Some((list, verdict)) = fitting.or(forced) {
+        let wanted = self.binder.needs_dwarf.then_some(Part::Dwarf);
+        let has_own_file = is_safe && search.run(self.binder, &mut binding, wanted);
+        if let Some((list, verdict)) = fitting.or(forced).filter(|_| !has_own_file) {
             bind_kallsyms(&mut binding, &search.module, list, &verdict);
-            binding.deferred = search.kallsyms.is_some().then(|| search.into());
         }
+        // A recorder that saved lists saw modules come and go, so its maps are always right.
+        if binding.file().is_some() && binding.object.kind == ObjectKind::Module && saved.is_none()
+        {
+            binding.notes.extend(self.doubt(&search));
+        }
+        binding.deferred = (!has_own_file && search.kallsyms.is_some()).then(|| search.into());
         binding
     }
 
-    fn doubt(&self, module: &Module) -> Option<Note> {
+    fn doubt(&self, ModuleSearch { module, kallsyms, .. }: &ModuleSearch) -> Option<Note> {
+        // The commands are the host's.
+        (self.binder.role(self.machine) == Role::Host).then_some(())?;
         let mut comms = self.binder.recording.comms.iter();
         let unloader = || comms.find(|comm| ["rmmod", "modprobe"].contains(&comm.as_str()));
         let message = format!(
@@ -241,7 +243,10 @@ impl<'a> Modules<'a> {
             (*self.unloader.get_or_init(unloader))?,
             module.name
         );
-        let fix = "to check, add the /proc/kallsyms of the same boot with `--kallsyms FILE`";
+        let fix = match kallsyms {
+            None => "to check, add the /proc/kallsyms of the same boot with `--kallsyms FILE`",
+            Some(_) => "record with `kernray record`, which follows modules as they come and go",
+        };
         Some(Note::warning(Reason::ModuleChanged.code(), message).fix(fix))
     }
 }
