@@ -39,7 +39,7 @@ pub fn notes(binder: &Binder, names: &Names) -> Vec<Note> {
     let (mut notes, mut blamed) = (Vec::new(), FxHashSet::default());
     for group in grouped(names, unnamed) {
         blamed.extend(group.rejected_file().map(|(path, _)| path));
-        notes.push(group.note(binder));
+        notes.push(group.note(binder, names));
     }
     notes.extend((in_firmware > 0).then(|| firmware(in_firmware)));
     notes.extend(unused_files(binder, names, blamed));
@@ -106,7 +106,7 @@ impl<'a> Unnamed<'a> {
             .filter(|_| self.reason != Reason::NoSymbols)
     }
 
-    fn note(&self, binder: &Binder) -> Note {
+    fn note(&self, binder: &Binder, names: &Names) -> Note {
         let object = self.objects[0];
         let source =
             object.source().map(|(trial, _)| trial.path.display().to_string()).unwrap_or_default();
@@ -158,7 +158,7 @@ impl<'a> Unnamed<'a> {
         let severity = if is_stray { Severity::Info } else { Severity::Warning };
         Note { severity, objects: self.ids.clone(), ..Note::info(self.reason.code(), message) }
             .samples(self.samples)
-            .fix(fixes::fix(binder, self))
+            .fix(fixes::fix(binder, names, self))
     }
 }
 

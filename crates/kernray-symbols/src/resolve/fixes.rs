@@ -1,14 +1,16 @@
 //! What to run or fetch for samples that have no name. Commands and options stand in backquotes.
 
 use kernray_model::words::shell_word;
-use kernray_model::{Object, ObjectKind, Reason, Role};
+use kernray_model::{Names, Object, ObjectKind, Outcome, Reason, Role};
 
 use super::findings::Unnamed;
 use crate::bind::Binder;
+use crate::os::linux::LINUX;
+use crate::search::{Class, GivenFile, Key};
 
-pub fn fix(binder: &Binder, unnamed: &Unnamed) -> String {
+pub fn fix(binder: &Binder, names: &Names, unnamed: &Unnamed) -> String {
     let object = unnamed.objects[0];
-    let advisor = Advisor { binder, role: binder.role(object.machine) };
+    let advisor = Advisor::new(binder, names, object);
     if advisor.role == Role::Target
         && let Some(fix) = advisor.target(unnamed)
     {
@@ -23,6 +25,16 @@ pub fn fix(binder: &Binder, unnamed: &Unnamed) -> String {
         (ObjectKind::Module, Reason::ModuleChanged) => {
             "record again, and load or unload no module until it is done".into()
         }
+        (ObjectKind::Module, Reason::OffsetUnknown) => format!(
+            "{}; or save `sudo grep -r . /sys/module/{}/sections` there, and add `{}`",
+            advisor.kallsyms(),
+            shell_word(object.name.trim_matches(['[', ']'])),
+            advisor.option("FILE")
+        ),
+        (ObjectKind::Module, _) if has_been_given(object, &module_file(object)) => format!(
+            "{}; or give the module's file of the build that ran, unstripped",
+            advisor.kallsyms()
+        ),
         (ObjectKind::Module, _) => format!(
             "{}; or give the module's own file, `{}`",
             advisor.kallsyms(),
@@ -30,6 +42,10 @@ pub fn fix(binder: &Binder, unnamed: &Unnamed) -> String {
         ),
         (ObjectKind::Unknown, Reason::Ambiguous) => "give only the program that was running".into(),
         (ObjectKind::Unknown, _) if advisor.role == Role::Host => advisor.kallsyms(),
+        (ObjectKind::Unknown, _) if unnamed.is_stray_kernel && !advisor.may_be_linux => format!(
+            "give the ELF file of the firmware or module that ran there with `{}`, and @ADDRESS after it if it was moved",
+            advisor.option("FILE")
+        ),
         (ObjectKind::Unknown, _) if unnamed.is_stray_kernel => format!(
             "for Linux's modules, {}; for other code, give its ELF file with `{}`",
             advisor.kallsyms(),
@@ -62,9 +78,35 @@ pub fn fix(binder: &Binder, unnamed: &Unnamed) -> String {
 struct Advisor<'a> {
     binder: &'a Binder<'a>,
     role: Role,
+    may_be_linux: bool,
+    /// The user has said where some file lay.
+    has_placement: bool,
 }
 
-impl Advisor<'_> {
+impl<'a> Advisor<'a> {
+    fn new(binder: &'a Binder, names: &Names, object: &Object) -> Self {
+        let role = binder.role(object.machine);
+        let given = binder.finder.inventory.find(role, [Key::Class(Class::Image)]);
+        let is_linux = |it: &&GivenFile| it.candidate.file().is_ok_and(|file| file.os().is_known());
+        let is_kernel =
+            |it: &&Object| it.machine == object.machine && it.kind == ObjectKind::Kernel;
+        let may_be_linux = match names.objects.iter().find(is_kernel) {
+            Some(kernel) if Some(&*kernel.name) == LINUX.kernel_name => true,
+            Some(kernel) if kernel.source().is_some() => false,
+            _ => role == Role::Host || given.is_empty() || given.iter().any(is_linux),
+        };
+        let has_placement = given.iter().any(|it| it.candidate.given.placement.is_some());
+        Self { binder, role, may_be_linux, has_placement }
+    }
+
+    fn or_kallsyms(&self) -> String {
+        if self.may_be_linux {
+            format!("; or for Linux, {}", self.kallsyms())
+        } else {
+            String::new()
+        }
+    }
+
     fn name(&self) -> String {
         match (self.role, &self.binder.recording.header.hostname) {
             (Role::Host, _) if self.binder.finder.made_here() => "this machine".into(),
@@ -107,18 +149,28 @@ impl Advisor<'_> {
             (Reason::Ambiguous, _) => {
                 format!("say which file is this guest's, with `{}`", self.option("KERNEL"))
             }
+            (Reason::OffsetUnknown, _) if self.has_placement => format!(
+                "check the place that you gave: @ADDRESS is where the first loaded byte lies, and @+N how far it moved{}",
+                self.or_kallsyms()
+            ),
             (Reason::OffsetUnknown, _) => format!(
-                "say where the kernel was loaded, with `{}`; for Linux, {}",
+                "say where the kernel was loaded, with `{}`{}",
                 self.option("KERNEL@ADDRESS"),
-                self.kallsyms()
+                self.or_kallsyms()
             ),
             (Reason::AddressesHidden, _) => self.kallsyms(),
+            (Reason::WrongBuild, Role::Guest(_)) => {
+                format!(
+                    "give the kernel of the build that ran, with `{image}`{}",
+                    self.or_kallsyms()
+                )
+            }
             (_, Role::Host) => {
                 format!("{}; or give the kernel from its /boot, `{image}`", self.kallsyms())
             }
             _ => format!(
-                "give the guest's kernel (ELF, vmlinuz or nm output) with `{image}`; or for Linux, {}",
-                self.kallsyms()
+                "give the guest's kernel (ELF, vmlinuz or nm output) with `{image}`{}",
+                self.or_kallsyms()
             ),
         }
     }
@@ -153,21 +205,33 @@ impl Advisor<'_> {
     fn program(&self, object: &Object, reason: Reason) -> String {
         let option = self.option(file_name(object));
         let build = object.build_id.map(|id| format!(" (build id {id})")).unwrap_or_default();
+        let search = &self.binder.finder.search;
         match reason {
             Reason::Stripped | Reason::OutsideSymbols => {
+                let server = ", set DEBUGINFOD_URLS to its distribution's server,";
+                let server = if search.debuginfod.is_none() { server } else { "" };
                 format!(
-                    "install its debug symbols, set DEBUGINFOD_URLS to its distribution's server, or give an unstripped copy with `{option}`"
+                    "install its debug symbols{server} or give an unstripped copy with `{option}`"
                 )
             }
             _ if self.binder.finder.made_here() => format!(
                 "give the file as it was when recorded{build} with `{option}`, or record again"
             ),
+            _ if search.symfs.is_some() => {
+                format!("copy it{build} from {} and add `{option}`", self.name())
+            }
             _ => format!(
                 "copy it{build} from {} and add `{option}`, or give a copy of that machine's files with `--symfs FOLDER`",
                 self.name()
             ),
         }
     }
+}
+
+/// Whether the user gave a file of this name, and it was of no use.
+fn has_been_given(object: &Object, name: &str) -> bool {
+    let mut given = object.trials.iter().filter(|it| it.given && it.path.ends_with(name));
+    given.any(|trial| !matches!(trial.outcome, Outcome::Missing))
 }
 
 fn file_name(object: &Object) -> &str {

@@ -82,6 +82,20 @@ fn a_module_without_symbols() {
 }
 
 #[test]
+fn a_module_that_was_given_and_cannot_be_placed() {
+    let mut data = PerfData::new(ARM64);
+    data.module_map("[m]", MODULES..MODULES + 0x1000).samples(3, in_kernel(MODULES + 0x188));
+    let ko =
+        Elf::relocatable(ARM64).code(".plt", 0, 1).code(".text", 0, 0x100).function("f", 0, 0x100);
+    let lab = Lab::new(&data).with("m.ko", ko.file());
+    let report = lab.report("--symbols-from m.ko");
+    let fix = report.fix("offset-unknown");
+    assert!(fix.contains("/sys/module/m/sections") && !fix.contains("m.ko"), "{fix}");
+    lab.write("FILE", format!("/sys/module/m/sections/.text:{:#x}\n", MODULES + 0x180));
+    assert_eq!(pasting(&lab, &format!("--symbols-from m.ko {}", options(fix)[1])), ["f: 3"]);
+}
+
+#[test]
 fn a_program_whose_name_the_shell_would_split() {
     let lab =
         Lab::new(PerfData::new(X86_64).start(PID, "/opt/my app").sample(in_user(in_function(0))));
