@@ -1,5 +1,6 @@
 use std::ops::Range;
 
+use crate::unwind::Memory;
 use crate::{BuildId, FileOffset, ImageId, Location, MachineId, ObjectKind, RuntimeAddress, Shift};
 
 /// A piece of code as the recording describes it.
@@ -55,6 +56,26 @@ pub enum ImageKind {
 pub struct Anchor {
     pub symbol: String,
     pub address: RuntimeAddress,
+}
+
+/// Code as it was seen in a guest's memory.
+#[derive(Clone, Debug, Hash)]
+pub struct Excerpt {
+    pub start: RuntimeAddress,
+    pub bytes: Vec<u8>,
+}
+
+impl Excerpt {
+    /// The aligned block of `len` bytes around an address.
+    pub fn read(memory: &mut dyn Memory, address: RuntimeAddress, len: u64) -> Option<Self> {
+        let (start, mut bytes) =
+            (RuntimeAddress(address.0 - address.0 % len), vec![0; len as usize]);
+        memory.read(start, &mut bytes).ok().map(|()| Self { start, bytes })
+    }
+
+    pub fn range(&self) -> Range<RuntimeAddress> {
+        self.start..RuntimeAddress(self.start.0.saturating_add(self.bytes.len() as u64))
+    }
 }
 
 impl Image {

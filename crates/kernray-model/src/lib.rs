@@ -33,7 +33,7 @@ pub use arch::{Arch, Family};
 pub use build_id::BuildId;
 pub use frame::{Frame, Location, Mode};
 pub use ids::*;
-pub use image::{Anchor, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
+pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
 pub use jagged::Jagged;
 pub use names::{

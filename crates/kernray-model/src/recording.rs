@@ -2,11 +2,11 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Arch, Calls, EventId, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping, Note, Region,
-    Sample, Span, Stack, Task,
+    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping,
+    Note, Region, Sample, Span, Stack, Task,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -17,6 +17,8 @@ pub struct Recording {
     pub events: Vec<Event>,
     pub images: Vec<Image>,
     pub mappings: Vec<Mapping>,
+    /// The privileged code that each machine was seen to run, in order of time.
+    pub code: FxHashMap<MachineId, Vec<Excerpt>>,
     pub comms: Vec<String>,
     pub frames: Vec<Frame>,
     /// For each [`CallersId`](crate::CallersId), innermost first.

@@ -4,12 +4,12 @@ use std::io::Write;
 use std::ops::Range;
 
 use kernray_formats::stream::wire::{
-    self, Header, ImageKind, Link, Load, NoteKind, Sample, State, Unload,
+    self, Code, Header, ImageKind, Link, Load, NoteKind, Sample, State, Unload,
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
 use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
-use kernray_model::{Mode, RuntimeAddress};
+use kernray_model::{Excerpt, Mode, RuntimeAddress};
 use kernray_symbols::live::{Change, LiveBindings, Loaded};
 
 use super::panic::PanicWatch;
@@ -88,6 +88,9 @@ impl<'a> Recorder<'a> {
                 }
                 _ => {}
             }
+            if mode != Mode::User {
+                self.note_code(space, registers.pc, &callers, memory);
+            }
         } else if !self.is_kernel_announced {
             self.announce_kernel()?;
         }
@@ -115,6 +118,22 @@ impl<'a> Recorder<'a> {
             return self.bindings.code_in(space).unwind(registers, memory, callers);
         }
         end
+    }
+
+    fn note_code(
+        &mut self,
+        space: u64,
+        pc: RuntimeAddress,
+        callers: &[Caller],
+        memory: &mut dyn Memory,
+    ) {
+        // A false caller may be a device's address, and reading there would disturb the guest.
+        let is_known = |&address: &_| self.bindings.shared_code().find(address).is_some();
+        let privileged = callers.iter().take_while(|it| !self.bindings.is_in_user_mode(space, it));
+        let addresses: Vec<_> = privileged.map(|caller| caller.address).filter(is_known).collect();
+        for address in std::iter::once(pc).chain(addresses) {
+            self.bindings.note_code(address, memory);
+        }
     }
 
     fn link(&self, space: u64, mode: Mode, callers: &[Caller]) -> Vec<wire::Caller> {
@@ -184,12 +203,10 @@ impl<'a> Recorder<'a> {
                     self.boot_time = method_time;
                     self.writer.set_header(&self.header).map_err(Error::Output)?;
                 }
-                Change::OtherBuild(file) => {
-                    let path = self.bindings.files.all[file].code.path().display();
-                    self.bindings.files.warnings.push(format!(
-                        "the guest's code differs from {path}, so names may be wrong; unless it \
-                         patches itself, check that the disk or ISO that it boots has this build"
-                    ));
+                Change::Code(Excerpt { start, bytes }) => {
+                    self.writer
+                        .code(&Code { start: start.0, bytes: &bytes })
+                        .map_err(Error::Output)?;
                 }
             }
         }

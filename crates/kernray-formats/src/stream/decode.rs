@@ -3,9 +3,9 @@
 use super::bits::Bits;
 use super::split::body;
 use super::wire::{
-    Caller, Calls, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC, Method,
-    Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit, Unload,
-    VERSION,
+    Caller, Calls, Code, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC,
+    Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit,
+    Unload, VERSION,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ pub enum Record<'a> {
     Span(Span),
     Calls(Calls),
     Note(Note<'a>),
+    Code(Code<'a>),
     /// From a later writer, and to be passed over.
     Unknown,
 }
@@ -88,6 +89,9 @@ impl Decoder {
                 caller: bits.address(),
                 count: bits.number(),
             }),
+            Kind::Code => {
+                Record::Code(Code { start: bits.address(), bytes: bits.bytes(&mut self.bytes)? })
+            }
             Kind::Note => Record::Note(Note {
                 kind: NoteKind::from_code(bits.number()).unwrap_or_default(),
                 text: bits.text(&mut self.text)?,

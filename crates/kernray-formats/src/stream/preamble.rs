@@ -51,6 +51,8 @@ impl Preamble {
                 self.replace(Subject::Task(task.task), 0, frame);
             }
             Record::Note(_) => self.keep(frame.into()),
+            // Half of the room is left for what matters more.
+            Record::Code(_) if self.permanent.len() < MAX_FRAMES / 2 => self.keep(frame.into()),
             _ => {}
         }
     }

@@ -99,6 +99,7 @@ fn encode(records: &[Record]) -> Vec<u8> {
             Record::Span(span) => span.encode(out),
             Record::Calls(calls) => calls.encode(out),
             Record::Note(note) => note.encode(out),
+            Record::Code(code) => code.encode(out),
             Record::OtherVersion(_) | Record::Unknown => unreachable!(),
         }
     }

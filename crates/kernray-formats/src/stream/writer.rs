@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::wire::{
-    Caller, Header, Load, MAX_STACK_BYTES, Note, NoteKind, Out, Sample, StackEnd, Task, Unload,
+    Caller, Code, Header, Load, MAX_STACK_BYTES, Note, NoteKind, Out, Sample, StackEnd, Task,
+    Unload,
 };
 
 const SAMPLES_PER_HEADER: u64 = 1024;
@@ -83,6 +84,10 @@ impl<W: Write> Writer<W> {
 
     pub fn task(&mut self, task: &Task) -> io::Result<()> {
         self.append(|out| task.encode(out))
+    }
+
+    pub fn code(&mut self, code: &Code) -> io::Result<()> {
+        self.append(|out| code.encode(out))
     }
 
     pub fn note(&mut self, kind: NoteKind, text: &str) -> io::Result<()> {

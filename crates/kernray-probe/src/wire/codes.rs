@@ -34,6 +34,7 @@ codes! {
         Span = 7,
         Calls = 8,
         Note = 9,
+        Code = 10,
     }
 }
 

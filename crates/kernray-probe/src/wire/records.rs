@@ -378,3 +378,19 @@ impl Note<'_> {
         frame.end();
     }
 }
+
+/// Privileged code as it lay in memory while it ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Code<'a> {
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Code<'_> {
+    pub fn encode(&self, out: Out) {
+        let mut frame = Frame::start(out, Kind::Code);
+        frame.address(self.start);
+        frame.bytes(self.bytes);
+        frame.end();
+    }
+}

@@ -29,7 +29,7 @@ pub fn fit(binder: &Binder, role: Role, observed: &Observed, choice: &mut Choice
         !(may_be_hosts && is_hosts) && candidate.file().is_ok_and(|file| !file.os().is_known())
     };
     let identity = Identity { arch: observed.identity.arch, ..Identity::default() };
-    let as_program = Observed::new(identity, observed.samples);
+    let as_program = Observed { code: observed.code, ..Observed::new(identity, observed.samples) };
     let (mut fits, mut misfits) = (Vec::new(), Vec::new());
     let given = binder.finder.inventory.find(role, [Key::Standalone]);
     for GivenFile { candidate, .. } in given.into_iter().filter(is_meant) {

@@ -3,9 +3,10 @@
 use kernray_model::words::{counted, grouped};
 use kernray_model::{Reason, RuntimeAddress};
 
+use super::code::{CONVINCING, Comparison};
 use super::image::{Basis, Fit, Observed};
 use super::samples::{Coverage, DECISIVE};
-use super::{Evidence, Strength, Subject};
+use super::{Evidence, Strength, Subject, offset};
 use crate::file::SymbolFile;
 use crate::rejection::Rejection;
 
@@ -17,9 +18,9 @@ const REFUTING_LOG_ODDS: f64 = -14.0;
 pub type Check = fn(&Observed, &Fit) -> Option<Evidence>;
 
 /// An objection from one of these rules out a place, and another may still fit.
-pub const OF_PLACE: &[Check] = &[basis, strays, gaps, hits, placeholder];
+pub const OF_PLACE: &[Check] = &[basis, code, strays, gaps, hits, placeholder, rivals];
 /// Inference has compared the gaps at every place.
-pub const OF_INFERRED_PLACE: &[Check] = &[basis, hits];
+pub const OF_INFERRED_PLACE: &[Check] = &[basis, code, hits];
 
 /// perf measures its map of the kernel to the end of the text or, since 6.8, of the data.
 pub fn length(observed: &Observed, file: &SymbolFile) -> Option<Evidence> {
@@ -49,10 +50,28 @@ fn basis(observed: &Observed, fit: &Fit) -> Option<Evidence> {
         }
         (Basis::Recorded, _) => "placed as the recording says".into(),
         (Basis::Given, _) => "placed as given".into(),
+        (Basis::Code, _) => "placed by its code".into(),
         (Basis::Inferred, _) => "placed by the samples".into(),
         (Basis::AsLinked | Basis::Anchor, _) => "at its own addresses".into(),
     };
     Some(Evidence::supports(Subject::Place, fit.place.strength, text))
+}
+
+/// The code that was seen in the guest.
+fn code(_: &Observed, fit: &Fit) -> Option<Evidence> {
+    let Comparison { alike, similarity, ref foreign, earlier } = fit.code;
+    let (unlike, all) = (foreign.len() - earlier, foreign.len() - earlier + alike);
+    let tolerated = if fit.file.os().patches_itself { all / 4 } else { all / 20 };
+    let blocks = counted(all as u64, "sampled block");
+    if unlike > tolerated {
+        let text = format!("is of another build: the guest ran other code in {unlike} of {blocks}");
+        return Some(Evidence::other_build(Strength::Code, text));
+    }
+    // Another build can differ by as little as a patch does.
+    let is_proof = unlike == 0 && similarity.is_exact() && similarity.same >= CONVINCING;
+    let strength = if is_proof { Strength::Code } else { Strength::Hint };
+    let text = format!("it has the guest's code in {alike} of {blocks}");
+    (alike > 0).then(|| Evidence::supports(Subject::Both, strength, text))
 }
 
 /// Samples that lie where only the image can, and yet outside it.
@@ -98,6 +117,16 @@ fn placeholder(observed: &Observed, fit: &Fit) -> Option<Evidence> {
             )
         },
     )
+}
+
+/// Such an image may also overlap the place that it was moved to. The samples beyond its end tell.
+fn rivals(observed: &Observed, fit: &Fit) -> Option<Evidence> {
+    let is_open = fit.start()? < PLACEHOLDER && !fit.place.is_fixed() && fit.code.alike == 0;
+    let is_decided = fit.clustering.is_some_and(|it| it.log_odds >= DECISIVE);
+    (is_open && !is_decided && offset::is_outdone(observed, &fit.file, fit.shift())).then(|| {
+        let why = misfit(fit, "at another offset more of the samples lie in its functions");
+        Evidence::refutes(Subject::Place, Strength::Hint, why)
+    })
 }
 
 /// Whether the samples cluster at function entries, as they do in the right build.

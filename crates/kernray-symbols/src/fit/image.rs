@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use kernray_model::{Anchor, Family, RuntimeAddress, Shift};
+use kernray_model::{Anchor, Excerpt, Family, Reason, RuntimeAddress, Shift};
 
+use super::code::{Comparison, Text};
 use super::samples::{Clustering, Coverage, DECISIVE, Samples};
 use super::{Evidence, Identity, Strength, Verdict, checks, offset};
+use crate::CodeImage;
 use crate::file::{Kind, SymbolFile};
 use crate::rejection::Rejection;
 use crate::search::{Candidate, Placement};
@@ -16,6 +18,8 @@ use crate::table::Hit;
 pub struct Observed<'a> {
     pub identity: Identity<'a>,
     pub samples: &'a Samples,
+    /// What was seen in the guest's memory, in order of time.
+    pub code: &'a [Excerpt],
     pub anchor: Option<&'a Anchor>,
     /// The distance from the anchor to the end of the text or the data.
     pub length: Option<u64>,
@@ -41,6 +45,7 @@ pub enum Basis {
     Anchor,
     Recorded,
     AsLinked,
+    Code,
     Inferred,
 }
 
@@ -53,6 +58,7 @@ pub struct Fit {
     pub verdict: Verdict,
     pub coverage: Coverage,
     pub clustering: Option<Clustering>,
+    pub code: Comparison,
 }
 
 impl Place {
@@ -98,22 +104,24 @@ impl Fit {
         self.file.regions().iter().map(|region| self.shift().apply(region.start)).min()
     }
 
-    /// Under KASLR another boot's kernel may overlap this one's enough to pass the checks.
+    /// Whether no other place needs a look. Under KASLR another boot's kernel may overlap this
+    /// one's enough to pass the checks.
     fn is_confirmed(&self) -> bool {
-        !self.file.os().has_kaslr || self.clustering.is_some_and(|it| it.log_odds >= DECISIVE)
+        let by_samples = self.clustering.map(|it| it.log_odds >= DECISIVE);
+        self.code.alike > 0 || by_samples.unwrap_or(!self.file.os().has_kaslr)
     }
 }
 
 impl<'a> Observed<'a> {
     pub fn new(identity: Identity<'a>, samples: &'a Samples) -> Self {
-        let (anchor, length, recorded) = (None, None, None);
         Self {
             identity,
             samples,
-            anchor,
-            length,
+            code: &[],
+            anchor: None,
+            length: None,
             anchor_is_certain: false,
-            recorded,
+            recorded: None,
             may_infer: false,
         }
     }
@@ -122,10 +130,21 @@ impl<'a> Observed<'a> {
         let (file, verdict) = (candidate.file()?, self.identity.check(candidate)?);
         file.require_functions()?;
         let verdict = verdict.with(checks::length(self, file))?;
+        let text = (!self.code.is_empty()).then(|| Text::of(&CodeImage::new(file.clone(), None)));
         let try_place = |place: Place, checks: &[checks::Check]| {
-            let fit = self.measure(candidate, place, verdict.clone())?;
+            let mut fit = self.measure(candidate, place, verdict.clone())?;
+            fit.code =
+                text.as_ref().map(|it| it.compare_all(self.code, place.shift)).unwrap_or_default();
             let evidence: Vec<_> = checks.iter().filter_map(|check| check(self, &fit)).collect();
             fit.with(evidence)
+        };
+        let infer = || {
+            let (os, step) = (file.os(), (file.os().load_step)(self.family_of(file)));
+            let place = match text.as_ref().and_then(|text| text.locate(self.code, step, os)) {
+                Some(shift) => Place { shift, basis: Basis::Code, strength: Strength::Hint },
+                None => offset::infer(self, file, verdict.is_verified())?,
+            };
+            try_place(place, checks::OF_INFERRED_PLACE)
         };
 
         let (first, second) = self.places(candidate, file, &verdict);
@@ -135,12 +154,12 @@ impl<'a> Observed<'a> {
                 fit = try_place(second, checks::OF_PLACE);
             }
             if self.may_infer && !fit.as_ref().is_ok_and(Fit::is_confirmed) {
-                let inferred = offset::infer(self, file, verdict.is_verified())
-                    .and_then(|place| try_place(place, checks::OF_INFERRED_PLACE));
-                fit = match (fit, inferred) {
-                    (Ok(fit), Ok(it)) if it.shift() == fit.shift() || !it.is_confirmed() => Ok(fit),
-                    (Ok(fit), Err(_)) => Ok(fit),
-                    (_, inferred) => inferred,
+                fit = match (fit, infer()) {
+                    (Ok(fit), Ok(it)) if it.shift() != fit.shift() && it.is_confirmed() => Ok(it),
+                    (Ok(fit), _) => Ok(fit),
+                    // That its code is nowhere says more than that no offset was found.
+                    (Err(why), Err(_)) if why.reason == Reason::WrongBuild => Err(why),
+                    (Err(_), inferred) => inferred,
                 };
             }
         }
@@ -195,7 +214,8 @@ impl<'a> Observed<'a> {
         // The test is slow, and could not outweigh a build id and an anchor.
         let is_proved = verdict.is_verified() && place.basis == Basis::Anchor && place.is_fixed();
         let clustering = (!is_proved).then(|| self.samples.clustering(file.table(), place.shift));
-        Ok(Fit { candidate, file, place, verdict, coverage, clustering: clustering.flatten() })
+        let (clustering, code) = (clustering.flatten(), Comparison::default());
+        Ok(Fit { candidate, file, place, verdict, coverage, clustering, code })
     }
 
     pub fn family_of(&self, file: &SymbolFile) -> Option<Family> {

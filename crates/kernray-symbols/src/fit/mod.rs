@@ -5,7 +5,7 @@
 
 mod checks;
 mod choice;
-pub mod code;
+mod code;
 mod identity;
 mod image;
 mod offset;
@@ -15,7 +15,7 @@ mod tests;
 mod verdict;
 
 pub use self::choice::{Choice, agree};
-pub use self::code::Similarity;
+pub use self::code::{CONVINCING, Similarity, Text};
 pub use self::identity::Identity;
 pub use self::image::{Basis, Fit, Observed};
 pub use self::samples::{Coverage, Sampled, Samples};

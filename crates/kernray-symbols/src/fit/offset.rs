@@ -7,7 +7,7 @@ use kernray_model::{Reason, Shift};
 
 use super::Strength;
 use super::image::{Basis, Observed, Place};
-use super::samples::{DECISIVE, Samples};
+use super::samples::{Coverage, DECISIVE, Samples};
 use crate::file::SymbolFile;
 use crate::rejection::{Rejection, reject};
 
@@ -30,18 +30,9 @@ pub fn infer(
     let refuse = |why: String| {
         reject(Reason::OffsetUnknown, format!("does not fit where it was linked, and {why}"))
     };
-    let all = samples.filter(|sampled| sampled.in_kernel > 0);
-    let some = Samples(
-        all.0.iter().step_by(all.0.len().div_ceil(MOST_ADDRESSES).max(1)).copied().collect(),
-    );
-    let (table, regions) = (file.table(), file.regions());
-
-    let coverages = shifts(file, &some, (os.load_step)(observed.family_of(file)))
-        .into_iter()
-        .map(|shift| (shift, some.coverage(table, regions, shift)));
-    let mut contenders: Vec<_> = coverages
-        .filter(|(_, coverage)| coverage.hits >= LEAST_ADDRESSES && !coverage.has_many_gaps())
-        .collect();
+    let (all, table) = (samples.filter(|sampled| sampled.in_kernel > 0), file.table());
+    let some = thinned(&all);
+    let mut contenders = contenders(observed, file, &some);
     let most = contenders.iter().map(|(_, coverage)| coverage.hits).max().unwrap_or(0);
     contenders.retain(|(_, coverage)| 10 * coverage.hits >= 9 * most);
     // Modules may hold most of the samples. A kernel without any must explain most itself.
@@ -82,6 +73,25 @@ pub fn infer(
         )),
         _ => undecided(),
     }
+}
+
+/// Whether another shift puts clearly more of the samples in functions than this one does.
+pub fn is_outdone(observed: &Observed, file: &SymbolFile, shift: Shift) -> bool {
+    let some = thinned(&observed.samples.filter(|sampled| sampled.in_kernel > 0));
+    let hits = some.coverage(file.table(), file.regions(), shift).hits;
+    let is_more = |others: usize| others >= hits + LEAST_ADDRESSES && 19 * others > 20 * hits;
+    is_more(some.0.len()) && contenders(observed, file, &some).iter().any(|it| is_more(it.1.hits))
+}
+
+fn thinned(all: &Samples) -> Samples {
+    Samples(all.0.iter().step_by(all.0.len().div_ceil(MOST_ADDRESSES).max(1)).copied().collect())
+}
+
+/// The shifts that the gaps do not rule out.
+fn contenders(observed: &Observed, file: &SymbolFile, some: &Samples) -> Vec<(Shift, Coverage)> {
+    let shifts = shifts(file, some, (file.os().load_step)(observed.family_of(file))).into_iter();
+    let all = shifts.map(|shift| (shift, some.coverage(file.table(), file.regions(), shift)));
+    all.filter(|(_, it)| it.hits >= LEAST_ADDRESSES && !it.has_many_gaps()).collect()
 }
 
 /// Every aligned shift that puts one of a spread of the addresses inside the code.

@@ -32,6 +32,7 @@ mod naming;
 #[cfg(target_os = "linux")]
 mod paths;
 mod peers;
+mod places;
 mod plugin;
 mod probe;
 mod programs;

@@ -1,6 +1,8 @@
 //! The first pass: everything that gives the samples their meaning, wherever in the stream it is.
 
-use kernray_model::{Arch, BuildId, ImageId, Interner, MachineId, Recording};
+use kernray_model::{
+    Arch, BuildId, Excerpt, ImageId, Interner, MachineId, Recording, RuntimeAddress,
+};
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
@@ -18,6 +20,7 @@ pub struct Boot {
     /// Becomes `spaces` when the pass ends.
     loads: Loads,
     pub spaces: Spaces,
+    code: Vec<Excerpt>,
     pub regions: FxHashMap<u64, RegionDefinition>,
     /// Each task's names, in the order in which it had them.
     tasks: FxHashMap<u64, Vec<TaskName>>,
@@ -124,6 +127,9 @@ impl Metadata {
                     .insert(id, RegionDefinition { name, unit, hz, overhead, inner_overhead });
             }
             Record::Note(note) => _ = self.notes.intern((note.kind, note.text.into())),
+            Record::Code(wire::Code { start, bytes }) => {
+                boot.code.push(Excerpt { start: RuntimeAddress(start), bytes: bytes.into() })
+            }
             Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
         }
     }
@@ -136,6 +142,9 @@ impl Metadata {
             end = boot.nanoseconds(boot.ticks);
             (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel.image());
             boot.spaces = std::mem::take(&mut boot.loads).replay(boot.machine, &mut registry);
+        }
+        for boot in &mut self.boots {
+            recording.code.entry(boot.machine).or_default().append(&mut boot.code);
         }
     }
 }

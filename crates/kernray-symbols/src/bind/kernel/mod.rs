@@ -16,7 +16,7 @@ use self::search::KernelSearch;
 use super::guest::Programs;
 use super::module::Modules;
 use super::{Binder, Binding, BoundFile, Layout, spaces};
-use crate::fit::{Basis, Choice, Fit, Observed, Samples};
+use crate::fit::{Basis, Choice, Fit, Observed, Samples, Similarity};
 use crate::os;
 use crate::os::linux::LINUX;
 use crate::search::Origin;
@@ -79,6 +79,7 @@ fn is_core(binder: &Binder, kernel: &Fit, programs: &Programs, id: FrameId) -> b
     // Where a program lies over the kernel, only the recorded mode tells them apart.
     (kernel.contains(address) || is_after_last_call())
         && !(frame.mode == Mode::User && programs.hold(address))
+        && (kernel.file.os().patches_itself || !kernel.code.is_foreign(address))
 }
 
 /// `core` lies in the kernel's image, and `rest` in nothing that is known.
@@ -121,7 +122,7 @@ fn bind_kernel(
         bound.layout = Layout::Sections(vec![(alias, shift), (elsewhere, fit.shift())]);
     }
     kernel.set_fit(fit, bound);
-    kernel.notes.extend(inferred(role, fit));
+    kernel.notes.extend([inferred(role, fit), patched(fit)].into_iter().flatten());
     let reason = match fit.shift() {
         _ if !fit.file.table().has_modules() => Reason::NoSymbols,
         Shift::NONE => Reason::OutsideSymbols,
@@ -170,4 +171,17 @@ fn inferred(role: Role, fit: &Fit) -> Option<Note> {
         format!("to state the offset yourself, give `--symbols-from {}`", shell_word(&option));
     (fit.place.basis == Basis::Inferred)
         .then(|| Note::info("offset-inferred", message).samples(fit.coverage.samples).fix(fix))
+}
+
+/// A little of any kernel's code may be patched, or be data.
+fn patched(fit: &Fit) -> Option<Note> {
+    let Similarity { same, different } = fit.code.similarity;
+    (different > same / 50 && !fit.file.os().patches_itself).then(|| {
+        let path = fit.file.path.display();
+        Note::warning(
+            "code-differs",
+            format!("the guest's code differs from {path}, so names may be wrong"),
+        )
+        .fix("unless it patches itself, check that the disk or ISO that it boots has this build")
+    })
 }

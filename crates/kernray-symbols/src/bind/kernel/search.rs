@@ -150,7 +150,8 @@ pub fn observed<'a>(binder: &Binder<'a>, machine: MachineId, samples: &'a Sample
                 .filter(|&length| !ends_at_a_module && (1..LONGEST_KERNEL).contains(&length))
         });
     let recorded = image.and_then(target::placement);
-    let observed = Observed::new(identity(binder, machine), samples);
+    let code = recording.code.get(&machine).map_or(&[][..], Vec::as_slice);
+    let observed = Observed { code, ..Observed::new(identity(binder, machine), samples) };
     Observed { anchor, length, anchor_is_certain: is_host, recorded, may_infer: true, ..observed }
 }
 

@@ -74,7 +74,7 @@ impl GuestFiles {
         let signs = self.all.iter().enumerate().map(|(index, file)| Signs {
             // A vmlinux has the lines and inlined functions that a bootable image lacks.
             is_running: index < named
-                && file.code_len() > 0
+                && file.text.len() > 0
                 && running.is_some_and(|id| file.code.build_id() == Some(id)),
             is_stated: booted == Some(index),
             ..Signs::of(file.code.file())
@@ -84,7 +84,7 @@ impl GuestFiles {
         let kernel = &self.all[0];
         self.certainty = match booted {
             Some(_) => Certainty::Booted,
-            None if kernel.given_shift.is_some() || kernel.code_len() == 0 => Certainty::Stated,
+            None if kernel.given_shift.is_some() || kernel.text.len() == 0 => Certainty::Stated,
             None => Certainty::Presumed,
         };
         // A second file of one kernel would only make its code ambiguous.
@@ -93,7 +93,7 @@ impl GuestFiles {
     }
 
     fn add_folder(&mut self, folder: &Path) {
-        let mut code_len: usize = self.all.iter().map(GuestFile::code_len).sum();
+        let mut code_len: usize = self.all.iter().map(|file| file.text.len()).sum();
         for (visited, path) in files_under(folder).enumerate() {
             if self.all.len() >= MOST_FILES || code_len > MOST_CODE || visited >= MOST_VISITED {
                 return self.warnings.push(format!(
@@ -102,9 +102,9 @@ impl GuestFiles {
                 ));
             }
             if let Some(file) = open_elf(&path).map(|code| GuestFile::new(code, None))
-                && !self.all.iter().any(|known| known.has_same_code(&file))
+                && !self.all.iter().any(|known| known.text == file.text)
             {
-                code_len += file.code_len();
+                code_len += file.text.len();
                 self.all.push(file);
             }
         }

@@ -1,5 +1,6 @@
 //! The bindings of a running guest, which follow the code in its memory.
 
+mod code_log;
 mod file;
 mod files;
 mod recognise;
@@ -8,9 +9,10 @@ use std::ops::Range;
 
 use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory};
-use kernray_model::{Mode, RuntimeAddress, Shift};
+use kernray_model::{Excerpt, Mode, RuntimeAddress, Shift};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::code_log::CodeLog;
 use self::file::GuestFile;
 use self::files::Certainty;
 pub use self::files::GuestFiles;
@@ -34,13 +36,14 @@ pub enum Change {
     Program(u64, Loaded, Range<RuntimeAddress>),
     ProgramGone(u64, Range<RuntimeAddress>),
     Rebooted,
-    OtherBuild(usize),
+    Code(Excerpt),
 }
 
 pub struct LiveBindings {
     pub files: GuestFiles,
     pub changes: Vec<Change>,
     recogniser: Recogniser,
+    code_log: CodeLog,
     /// What all address spaces share. Until the kernel is found, this is where it is expected.
     privileged: Vec<Loaded>,
     shared_code: CodeMap,
@@ -74,7 +77,7 @@ struct Program {
 impl LiveBindings {
     pub fn new(files: GuestFiles) -> Self {
         let expected = files.kernel().filter(|kernel| match files.certainty {
-            Certainty::Booted if kernel.code_len() == 0 => true,
+            Certainty::Booted if kernel.text.len() == 0 => true,
             Certainty::Booted => !kernel.os.has_kaslr || kernel.given_shift.is_some(),
             certainty => certainty == Certainty::Stated,
         });
@@ -86,6 +89,7 @@ impl LiveBindings {
             files,
             changes: Vec::new(),
             recogniser: Recogniser::default(),
+            code_log: CodeLog::default(),
             privileged: Vec::from_iter(expected),
             shared_code: CodeMap::default(),
             spaces: FxHashMap::default(),
@@ -175,10 +179,17 @@ impl LiveBindings {
         }
     }
 
+    /// Keeps the privileged code at an address as evidence, unless the VMM loaded the very file.
+    pub fn note_code(&mut self, address: RuntimeAddress, memory: &mut dyn Memory) {
+        if self.files.certainty != Certainty::Booted {
+            self.changes.extend(self.code_log.visit(address, memory).map(Change::Code));
+        }
+    }
+
     /// Firmware and boot loaders have a kernel's privilege, but run before it, and below where
     /// kernels put themselves or in the ROM just under 4 GiB.
     fn is_booting(&self, cpu: u32, address: RuntimeAddress) -> bool {
-        let is_awaited = |it: &GuestFile| it.code_len() > 0 && !it.holds(address, Shift::NONE);
+        let is_awaited = |it: &GuestFile| it.text.len() > 0 && !it.holds(address, Shift::NONE);
         !self.booted_cpus.contains(&cpu)
             && matches!(address.0, ..0xc000_0000 | 0xff00_0000..=0xffff_ffff)
             && self.files.kernel().is_some_and(is_awaited)
@@ -195,7 +206,7 @@ impl LiveBindings {
         }
         let files = &self.files.all;
         let found = match expected {
-            Some(loaded) if files[loaded.file].code_len() == 0 => expected,
+            Some(loaded) if files[loaded.file].text.len() == 0 => expected,
             _ => self.recogniser.identify(files, address, expected, Tolerance::Patched, memory),
         };
         self.may_have_moved = found.is_none();
@@ -214,13 +225,10 @@ impl LiveBindings {
             }
             self.changes.push(Change::Rebooted);
             self.found_kernel = None;
+            self.code_log = CodeLog::default();
             self.spaces.clear();
         }
         if is_kernel && self.found_kernel.is_none() {
-            let is_doubtful = self.files.certainty != Certainty::Booted;
-            if is_doubtful && !file.is_same_build(address, found.shift, memory) {
-                self.changes.push(Change::OtherBuild(found.file));
-            }
             self.found_kernel = Some(found.file);
             self.privileged.retain(|loaded| loaded.file != found.file);
             self.privileged.push(found);

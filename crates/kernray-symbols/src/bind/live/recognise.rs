@@ -6,19 +6,18 @@
 use std::hash::BuildHasher;
 
 use kernray_model::unwind::Memory;
-use kernray_model::{RuntimeAddress, Shift};
+use kernray_model::{Excerpt, RuntimeAddress, Shift};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Loaded;
-use super::file::{Excerpt, GuestFile};
-use crate::fit::{Similarity, Verdict, code};
+use super::file::GuestFile;
+use crate::fit::{CONVINCING, Similarity};
 use crate::os::PAGE;
 
 /// How much is compared to confirm a place. Finding one takes a page.
 const BLOCK: u64 = 256;
-/// Fewer equal bytes could be chance, where a file was linked and anywhere else.
+/// Fewer equal bytes could be chance, even where a file was linked.
 const LEAST_IN_PLACE: usize = 8;
-const LEAST_ELSEWHERE: usize = 64;
 const SURVEYED_PAGES: u64 = 16;
 const MOST_UNKNOWN: usize = 1 << 16;
 
@@ -51,7 +50,7 @@ impl Recogniser {
         memory: &mut dyn Memory,
     ) -> Option<Loaded> {
         let Some(block) = Excerpt::read(memory, address, BLOCK) else { return expected };
-        let compare = |it: &Loaded, excerpt| files[it.file].compare(excerpt, it.shift);
+        let compare = |it: &Loaded, excerpt| files[it.file].text.compare(excerpt, it.shift);
         let fits = |loaded: &Loaded| tolerance.allows(compare(loaded, &block));
         let hash = FxBuildHasher.hash_one((&block, tolerance));
         if expected.as_ref().is_some_and(fits) || self.unknown.contains(&hash) {
@@ -82,7 +81,7 @@ fn best(
 ) -> Option<Loaded> {
     let is_convincing = |&(Loaded { file, shift }, similarity): &(Loaded, Similarity)| {
         let is_in_place = shift == files[file].given_shift.unwrap_or(Shift::NONE);
-        let least = if is_in_place { LEAST_IN_PLACE } else { LEAST_ELSEWHERE };
+        let least = if is_in_place { LEAST_IN_PLACE } else { CONVINCING };
         tolerance.allows(similarity) && similarity.same >= least
     };
     let fits: Vec<_> = fits.filter(is_convincing).collect();
@@ -91,7 +90,7 @@ fn best(
     let mut tied = fits.iter().filter(|(_, it)| score(it) == top).map(|&(loaded, _)| loaded);
     let first = tied.next()?;
     let is_copy = |other: Loaded| {
-        other.shift == first.shift && files[other.file].has_same_code(&files[first.file])
+        other.shift == first.shift && files[other.file].text == files[first.file].text
     };
     tied.all(is_copy).then_some(first)
 }
@@ -104,7 +103,8 @@ impl GuestFile {
         shift: Shift,
         memory: &mut dyn Memory,
     ) -> bool {
-        Excerpt::read(memory, address, BLOCK).is_some_and(|it| self.compare(&it, shift).is_exact())
+        Excerpt::read(memory, address, BLOCK)
+            .is_some_and(|it| self.text.compare(&it, shift).is_exact())
     }
 
     /// Whether most of a kernel lies at a shift, and not just the page of `address`.
@@ -114,32 +114,13 @@ impl GuestFile {
         shift: Shift,
         memory: &mut dyn Memory,
     ) -> bool {
-        let alike = self.survey(address, shift, memory).filter(|it| it.is_alike());
-        alike.count() as u64 >= SURVEYED_PAGES / 4
-    }
-
-    pub(super) fn is_same_build(
-        &self,
-        address: RuntimeAddress,
-        shift: Shift,
-        memory: &mut dyn Memory,
-    ) -> bool {
-        self.os.patches_itself
-            || Verdict::of(code::check(self.code.file(), self.survey(address, shift, memory).sum()))
-                .is_ok()
-    }
-
-    /// Compares pages from all over the code around an address, as far as they can be read.
-    fn survey(
-        &self,
-        address: RuntimeAddress,
-        shift: Shift,
-        memory: &mut dyn Memory,
-    ) -> impl Iterator<Item = Similarity> {
         let extent = self.extent_around(address, shift);
         let step = (extent.end.0.saturating_sub(extent.start.0) / SURVEYED_PAGES).max(PAGE);
         let pages = (extent.start.0..extent.end.0).step_by(step as usize).map(RuntimeAddress);
-        let pages = pages.filter(move |&address| self.holds(address, shift));
-        pages.filter_map(move |it| Some(self.compare(&Excerpt::read(memory, it, PAGE)?, shift)))
+        let pages = pages
+            .filter(|&it| self.holds(it, shift))
+            .filter_map(|it| Excerpt::read(memory, it, PAGE));
+        let alike = pages.filter(|page| self.text.compare(page, shift).is_alike());
+        alike.count() as u64 >= SURVEYED_PAGES / 4
     }
 }

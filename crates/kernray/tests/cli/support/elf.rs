@@ -1,4 +1,4 @@
-//! ELF files that have sections and symbols, and no code.
+//! ELF files that have sections and symbols.
 
 use super::{BuildId, Bytes, Target};
 
@@ -74,6 +74,10 @@ impl Elf {
 
     pub fn code(self, name: &str, address: u64, size: u64) -> Self {
         self.section(name, PROGBITS, CODE, address, vec![0; size as usize])
+    }
+
+    pub fn instructions(self, address: u64, content: Vec<u8>) -> Self {
+        self.section(".text", PROGBITS, CODE, address, content)
     }
 
     pub fn data(self, name: &str, address: u64, content: Vec<u8>) -> Self {

@@ -67,7 +67,10 @@ fn the_symbols_of_another_build_are_refused_and_the_right_ones_can_come_later() 
     let qemu = flatten(&lab);
     let outcome = lab.run(&format!("{VM} -F 2000 --symbols-from stale.elf -- {qemu}"));
     assert_line(&outcome.stderr, &["stale.elf", "build"]);
-    assert_eq!(Stacks::of(&lab, "").through("scramble"), 0);
+    for options in ["", "--symbols-from stale.elf"] {
+        let names = lab.report(options).counts("sym");
+        assert!(names.keys().all(|name| name.starts_with(['(', '['])), "{options}: {names:?}");
+    }
 
     lab.output(&format!("{VM} -F 2000 -- {qemu}"));
     let stacks = Stacks::of(&lab, "--symbols-from kernel.elf");
