@@ -1,6 +1,7 @@
 //! `cargo xtask test`
 
 use std::env;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
@@ -39,6 +40,9 @@ pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     }
     firefox_profiler::fetch()?;
     if *slow {
+        if !Path::new("/usr/share/ovmf").exists() {
+            tools::install(&["ovmf"])?;
+        }
         portable::run()?;
         for board in [cross::Board::Armhf, cross::Board::Arm64] {
             cross::run(&cross::Options { board, debug: true })?;

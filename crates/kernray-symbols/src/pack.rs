@@ -9,6 +9,7 @@ use kernray_model::{Interner, Object, ObjectKind, Recording, Role, Source, Trust
 use rustc_hash::FxHashMap;
 
 use crate::bind::Bindings;
+use crate::file::pe;
 use crate::search::{Given, Packed, Placement, Scope, Search, inode, own_vdso};
 
 /// `bindings` must have outlived naming. A file comes once for each machine that
@@ -103,8 +104,10 @@ impl<'a> Opener<'a> {
     fn open(&mut self, path: &'a Path, owner: Role) -> io::Result<Packed> {
         let here = self.search.this_machine.as_deref().filter(|_| path == Path::new("[vdso]"));
         let read = || {
-            here.and_then(own_vdso)
-                .map_or_else(|| Blob::open_regular(path), |it| Ok(Blob::Memory(it)))
+            here.and_then(own_vdso).map_or_else(
+                || io::Result::Ok(pe::as_elf(path, Blob::open_regular(path)?)?),
+                |it| Ok(Blob::Memory(it)),
+            )
         };
         let (contents, inode) = match self.opened.entry(path) {
             Entry::Occupied(known) => known.get().clone(),

@@ -20,6 +20,12 @@ impl From<io::Error> for Rejection {
     }
 }
 
+impl From<Rejection> for io::Error {
+    fn from(why: Rejection) -> Self {
+        Self::other(format!("it {}", why.evidence))
+    }
+}
+
 impl From<object::Error> for Rejection {
     fn from(error: object::Error) -> Self {
         Self {

@@ -6,6 +6,7 @@ mod linker_map;
 mod list;
 mod load_addresses;
 mod memo;
+pub mod pe;
 mod perf_map;
 mod read;
 pub mod text;

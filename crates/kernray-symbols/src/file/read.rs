@@ -6,7 +6,7 @@ use kernray_files::Blob;
 use kernray_model::Reason;
 
 use super::load_addresses::LoadAddresses;
-use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, perf_map, text};
+use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, pe, perf_map, text};
 use crate::elf::Elf;
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
@@ -14,7 +14,7 @@ use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
 impl SymbolFile {
     /// `blob` is what `path` holds.
     pub fn read(path: &Path, blob: Blob) -> Result<Self, Rejection> {
-        let blob = blob.decompressed()?;
+        let blob = pe::as_elf(path, blob.decompressed()?)?;
         let mut file = Self { path: path.into(), ..Self::default() };
         let head = blob.head(HEAD)?;
         match Kind::of(&head) {
@@ -28,6 +28,11 @@ impl SymbolFile {
             }
             _ if head.starts_with(b"PERFILE2") => {
                 return reject(Reason::Unreadable, "is a recording, not a symbol file");
+            }
+            _ if pe::looks_like(&head) => {
+                let evidence = "has no symbols, and no PDB or map of its build is beside it";
+                file.read_kernel_image(&blob.into_bytes()?)
+                    .or(reject(Reason::Stripped, evidence))?
             }
             // A raw kernel has no signature on some architectures.
             None if text::decode(head).contains(&0) => {

@@ -9,11 +9,10 @@ use std::os::unix::fs::symlink as link_folder;
 use std::os::windows::fs::symlink_dir as link_folder;
 use std::path::{Component, Path, PathBuf};
 
-use kernray_files::Blob;
 use kernray_model::BuildId;
 
 use super::{Candidate, Origin, Scope};
-use crate::file::Kind;
+use crate::file::{Kind, pe};
 
 const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -75,9 +74,7 @@ impl BuildIdCache<'_> {
 
     fn store(&self, path: &Path, may_hash: bool) -> io::Result<CacheEntry> {
         let candidate = Candidate::at(path.into(), Scope::Any, Origin::Named);
-        let file = candidate
-            .file()
-            .map_err(|rejection| io::Error::other(format!("it {}", rejection.evidence)))?;
+        let file = candidate.file()?;
         let no_id = || {
             io::Error::other(
                 "it has no build id to file it under; give it with --symbols-from instead",
@@ -105,7 +102,7 @@ impl BuildIdCache<'_> {
             fs::remove_file(&link).ok();
             link_folder(Path::new("../..").join(folder), &link)?;
         }
-        let contents: Blob = candidate.open()?.decompressed()?;
+        let contents = pe::as_elf(&candidate.given.path, candidate.open()?.decompressed()?)?;
         // A smaller file of the same build is a stripped one, and must not displace the whole.
         let stored = link.join(kind);
         if kind == "kallsyms" || !stored.metadata().is_ok_and(|old| old.len() >= contents.len()) {

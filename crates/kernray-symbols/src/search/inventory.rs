@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Candidate, Class, Given, Key, Origin, Scope, Search, files_under};
 use crate::elf::Elf;
-use crate::file::{HEAD, Kind};
+use crate::file::{HEAD, Kind, pe};
 use crate::once::racing;
 
 /// A file stays open once it is used, and a process may begin with room for only 256.
@@ -151,6 +151,9 @@ fn classify_by_head(path: &Path) -> Option<(Class, Option<BuildId>)> {
             .take(HEAD)
             .read_to_end(&mut head)
             .ok()?;
+    }
+    if pe::looks_like(&head) && name.to_lowercase().ends_with(".efi") {
+        return Some((Class::Image, None));
     }
     let class = match Kind::of(&head)? {
         Kind::Elf => {

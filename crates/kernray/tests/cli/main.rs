@@ -49,6 +49,7 @@ mod support;
 mod targets;
 #[cfg(target_os = "linux")]
 mod top;
+mod uefi;
 mod views;
 mod vm;
 mod web;

@@ -1,7 +1,8 @@
-//! Symbols from the map file of GNU ld or LLVM's lld (`-Map`).
+//! Symbols from the map file of GNU ld or LLVM's lld (`-Map`), or of a linker for PE files.
 
 mod gnu;
 mod lld;
+pub mod msvc;
 #[cfg(test)]
 mod tests;
 
@@ -21,13 +22,14 @@ pub struct MapSymbol {
 /// Whether a file's first 4 KiB are those of a map.
 pub fn looks_like(head: &str) -> bool {
     let first = first_line(head);
-    gnu::is_heading(first) || lld::number_columns(first).is_some()
+    gnu::is_heading(first) || lld::number_columns(first).is_some() || msvc::looks_like(head)
 }
 
 /// The symbols in order of address. Lines that cannot be understood are skipped.
 pub fn parse(text: &str) -> Vec<MapSymbol> {
     let map = match lld::number_columns(first_line(text)) {
         Some(columns) => lld::parse(text, columns),
+        None if msvc::looks_like(text) => return msvc::parse(text),
         None => gnu::parse(text),
     };
     map.into_symbols()
