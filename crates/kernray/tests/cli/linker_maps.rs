@@ -77,3 +77,20 @@ fn without_its_heading_a_map_is_not_taken_for_a_list_of_another_kind() {
     assert_eq!(outcome.status, Some(1), "{}", outcome.stdout);
     assert_line(&outcome.stderr, &["k.map was not used"]);
 }
+
+#[test]
+fn functions_that_run_from_ram_are_told_from_the_data_around_them() {
+    let source = "int ramfunc_calls = 1;
+        __attribute__((section(\".data.ramfunc\"))) void among_data(void) { ramfunc_calls++; }
+        __attribute__((section(\".time_critical.f\"))) void apart(void) { ramfunc_calls--; }";
+    let script = "SECTIONS { .data 0x200000 : { *(.data.ramfunc) . = 0x100; *(.time_critical*) \
+                  . = 0x200; *(.data*) } }";
+    let lab = Lab::empty().with("k.c", source).with("k.ld", script);
+    let run = |program, arguments| Outcome::of(&mut lab.command(program, arguments)).success();
+    run("cc", "-c -fno-pic -fno-asynchronous-unwind-tables -fdata-sections k.c");
+    run("ld", "-T k.ld -e apart -Map k.map -o k.elf k.o");
+    assert_eq!(
+        lab.output("symbolize --symbols-from k.map 200004 200104 200200"),
+        "200004  among_data+0x4\n200104  apart+0x4\n200200  [unnamed: outside-symbols]\n"
+    );
+}

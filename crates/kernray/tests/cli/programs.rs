@@ -196,3 +196,20 @@ fn a_perf_map_in_tmp_names_only_a_recording_of_this_machine() {
     assert_eq!(Lab::new(&jit(pid).recorded_here()).report("").by("dso,sym"), JIT_NAMES);
     assert_eq!(Lab::new(&jit(pid)).report("").unnamed(), 3);
 }
+
+#[test]
+fn a_perf_map_is_not_taken_for_the_output_of_nm() {
+    for (start, size, name) in [
+        (LOADED, "b", "py::run:/app/main.py"),
+        (0xf7fc_1000, "c", "py::<module>:<frozen site>"),
+        (LOADED, "f", "stub"),
+        (LOADED, "40", "f"),
+        (LOADED, "0x0000000000000040", "I demo.Main.size()"),
+    ] {
+        let mut data = PerfData::new(X86_64);
+        data.exec(77, "python").map(77, "//anon", start..start + 0x1000, 0);
+        let lab = Lab::new(data.sample(in_user(start + 4).of(77)));
+        lab.write("maps/perf-77.map", format!("{start:x} {size} {name}\n"));
+        assert_eq!(lab.report("--symbols-from maps").names(), [format!("{name}: 1")]);
+    }
+}

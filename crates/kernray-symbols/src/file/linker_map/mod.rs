@@ -104,15 +104,27 @@ impl<'a> Section<'a> {
 
 /// Maps show no section flags, so the name decides. `None` for a name that is not conventional.
 fn holds_code(section: &str) -> Option<bool> {
+    // To have code copied to RAM without a linker script of one's own, it is put among the data.
+    if section.strip_prefix(".data.").and_then(|it| it.split('.').next()).is_some_and(is_ram_code) {
+        return Some(true);
+    }
     // The first conventional part counts: `.init.text`, `.text.data` and `.rodata.text` all occur.
     let by_part = section.split('.').find_map(|part| match part {
-        "text" | "ltext" | "plt" | "iplt" | "ramfunc" | "RamFunc" | "iram1" => Some(true),
+        "text" | "ltext" | "plt" | "iplt" => Some(true),
         "data" | "rodata" | "bss" | "sdata" | "srodata" | "sbss" | "tdata" | "tbss" | "COMMON" => {
             Some(false)
         }
-        _ => None,
+        _ => is_ram_code(part).then_some(true),
     });
     by_part.or(matches!(section, ".init" | ".fini").then_some(true))
+}
+
+/// What vendors' SDKs call the sections of functions that run from RAM.
+fn is_ram_code(part: &str) -> bool {
+    const NAMES: &str = "ramfunc ramfuncs ramfunction ramfunctions ramcode ramtext coderam iram1 \
+        itcmtext timecritical fastrun highcode codequickaccess";
+    let letters = || part.bytes().filter(|&byte| byte != b'_').map(|it| it.to_ascii_lowercase());
+    NAMES.split(' ').any(|name| name.bytes().eq(letters()))
 }
 
 /// A linker script's `name = value`, perhaps within `PROVIDE (…)` or the like.
