@@ -13,7 +13,7 @@ use super::change::Map;
 use super::features::BuildIdRecord;
 use super::history::HOST;
 
-const KERNEL: &str = "[kernel.kallsyms]";
+pub const KERNEL: &str = "[kernel.kallsyms]";
 /// How the names of memory that no file backs begin.
 const ANONYMOUS: [&str; 8] =
     ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "/memfd:", "[anon", "[heap]", "[stack"];
@@ -51,16 +51,15 @@ impl Images {
         is_64_bit_host: bool,
     ) -> (ImageId, Option<FileOffset>) {
         let path = map.path.trim_end_matches(" (deleted)");
-        let (kind, path, offset) =
-            if path.is_empty() || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix)) {
-                (ImageKind::Anonymous { pid: map.pid, born: started }, "[anon]", None)
-            } else if path == "[vdso]" {
-                let is_compat = is_64_bit_host && map.range.end.0 <= 1 << 32;
-                (ImageKind::Vdso, if is_compat { "[vdso32]" } else { path }, Some(FileOffset(0)))
-            } else {
-                let offset = FileOffset(map.offset);
-                (ImageKind::Program { inode: map.inode, offset }, path, Some(offset))
-            };
+        let (kind, path, offset) = if is_anonymous(path) {
+            (ImageKind::Anonymous { pid: map.pid, born: started }, "[anon]", None)
+        } else if path == "[vdso]" {
+            let is_compat = is_64_bit_host && map.range.end.0 <= 1 << 32;
+            (ImageKind::Vdso, if is_compat { "[vdso32]" } else { path }, Some(FileOffset(0)))
+        } else {
+            let offset = FileOffset(map.offset);
+            (ImageKind::Program { inode: map.inode, offset }, path, Some(offset))
+        };
         (self.intern(HOST, kind, path, map.build_id, &map.range), offset)
     }
 
@@ -184,6 +183,11 @@ impl Images {
                 .fix("to choose a module's file yourself, add `--symbols-from MODULE.ko`")
         })
     }
+}
+
+pub fn is_anonymous(path: &str) -> bool {
+    let is_scratch_file = path.contains("/libhugetlbfs.tmp.");
+    path.is_empty() || is_scratch_file || ANONYMOUS.iter().any(|prefix| path.starts_with(prefix))
 }
 
 fn is_kernel(path: &str) -> bool {

@@ -117,3 +117,52 @@ fn a_bpf_program_replaced_by_another() {
         ["[bpf] bpf_prog_first: 3", "[bpf] bpf_prog_second: 2"]
     );
 }
+
+const HUGE: u64 = 2 << 20;
+
+/// Its functions begin its first three huge pages.
+fn large_library() -> Lab {
+    let elf = Elf::shared(X86_64).code(".text", HUGE, 3 * HUGE);
+    let elf =
+        (1..).zip(["a", "b", "c"]).fold(elf, |elf, (n, name)| elf.function(name, n * HUGE, 0x80));
+    Lab::empty().with("root/lib/large.so", elf.file())
+}
+
+#[test]
+fn a_program_that_maps_a_copy_over_its_own_text_keeps_its_names() {
+    let mut data = PerfData::new(X86_64);
+    data.start(PID, "/bin/one").map(PID, "//anon", TEXT..TEXT + 0x1000, 0);
+    assert_eq!(report(data.sample(in_user(in_function(1)))).names(), ["one_b: 1"]);
+}
+
+#[test]
+fn a_librarys_text_in_huge_pages_keeps_its_names() {
+    let page = |n: u64| 0x7f00_0000_0000 + n * HUGE;
+    let (file, copy) = ("/lib/large.so", "/anon_hugepage (deleted)");
+    // As it is made, and then as `/proc/PID/maps` shows it, with the file before it or after.
+    for maps in
+        [[(file, 0..3), (copy, 1..2)], [(file, 0..1), (copy, 1..2)], [(copy, 0..2), (file, 2..3)]]
+    {
+        let (mut data, lab) = (PerfData::new(X86_64), large_library());
+        data.start(PID, "/bin/one");
+        for (path, pages) in maps {
+            data.map(
+                PID,
+                path,
+                page(pages.start)..page(pages.end),
+                TEXT_OFFSET + pages.start * HUGE,
+            );
+        }
+        lab.write("perf.data", data.sample(in_user(page(1) + 0x10)).file());
+        assert_eq!(lab.report("--symfs root").names(), ["b: 1"]);
+    }
+}
+
+#[test]
+fn jit_code_where_a_closed_library_lay_does_not_get_its_names() {
+    let (mut data, lab, start) = (PerfData::new(X86_64), large_library(), 0x7f00_0000_0000);
+    data.start(PID, "/bin/one").map(PID, "/lib/large.so", start..start + 3 * HUGE, TEXT_OFFSET);
+    data.map(PID, "//anon", start..start + 0x1000, 0).sample(in_user(start + 0x10));
+    lab.write("perf.data", data.file());
+    assert_eq!(lab.report("--symfs root").by("dso,sym"), ["[anon] (no-symbols): 1"]);
+}

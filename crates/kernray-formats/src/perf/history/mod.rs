@@ -1,5 +1,6 @@
 //! Who ran what at any time, for any thread to ask.
 
+mod huge_text;
 mod replay;
 
 use std::cell::Cell;

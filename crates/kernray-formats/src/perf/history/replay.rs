@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use kernray_model::{Arch, ImageId, Interner, Machine, MachineId, Mapping, Role, RuntimeAddress};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{HOST, History, Process};
+use super::{HOST, History, Process, huge_text};
 use crate::address_space::Builder;
 use crate::perf::abi::misc;
 use crate::perf::change::{Change, Map};
 use crate::perf::features::Features;
-use crate::perf::images::Images;
+use crate::perf::images::{Images, is_anonymous};
 
 impl History {
     pub fn replay(
@@ -81,6 +81,8 @@ struct Replay {
     /// Processes that have exited, and those that have not mapped anything since an exec.
     exited: FxHashSet<i32>,
     loading: FxHashSet<usize>,
+    /// The first file that each process mapped, unless that is a library.
+    executables: FxHashMap<usize, ImageId>,
 }
 
 impl Replay {
@@ -145,17 +147,37 @@ impl Replay {
     fn map_user(&mut self, time: u64, map: &Map) {
         let index = self.current(map.pid).unwrap_or_else(|| self.start_process(map.pid, 0, None));
         let process = &mut self.processes[index];
-        if self.loading.remove(&index) {
+        let has_execed = self.loading.remove(&index);
+        if has_execed {
             process.inherits_until = time;
+        }
+        let (mappings, executable) =
+            (&self.history.mappings, self.executables.get(&index).copied());
+        let layout = huge_text::Layout { space: &process.space, mappings, executable };
+        if is_anonymous(&map.path)
+            && let Some(original) = layout.original_of(&map.range)
+        {
+            return self.add_to_process(index, time, original);
         }
         let is_64_bit = self.history.machines[HOST].arch.is_some_and(|arch| arch.bits == 64);
         let (image, offset) = self.images.of_user_map(map, process.started, is_64_bit);
+        let is_first = has_execed || process.parent.is_none() && process.space.is_empty();
+        if is_first && !map.path.contains(".so") {
+            self.executables.insert(index, image);
+        }
         let mapping = Mapping { image, pid: Some(map.pid), range: map.range.clone(), offset };
+        for mapping in layout.copy_before(&mapping).into_iter().chain([mapping]) {
+            self.add_to_process(index, time, mapping);
+        }
+    }
+
+    fn add_to_process(&mut self, index: usize, time: u64, mapping: Mapping) {
+        let (space, mappings) = (&mut self.processes[index].space, &mut self.history.mappings);
         // A JIT compiler announces the same memory each time that it changes its protection.
-        let (mappings, start) = (&mut self.history.mappings, map.range.start);
-        let known = process.space.covering(&map.range).map(|index| &mappings[index as usize]);
+        let known = space.covering(&mapping.range).map(|index| &mappings[index as usize]);
+        let start = mapping.range.start;
         if known.is_none_or(|known| known.location(start) != mapping.location(start)) {
-            process.space.map(map.range.clone(), time, Some(mappings.len() as u32));
+            space.map(mapping.range.clone(), time, Some(mappings.len() as u32));
             mappings.push(mapping);
         }
     }
