@@ -80,7 +80,8 @@ impl Losses {
                 counted(self.trace_bytes, "byte")
             );
             let fix = "turn it into samples first: `perf inject --itrace=i100usg --strip -i perf.data -o samples.data`";
-            notes.push(Note::info("trace-not-decoded", message).fix(fix));
+            let note = if read == 0 { Note::warning } else { Note::info };
+            notes.push(note("trace-not-decoded", message).fix(fix));
         }
         notes
     }

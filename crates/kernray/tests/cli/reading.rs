@@ -196,3 +196,17 @@ fn a_loss_is_counted_once() {
     assert_eq!(report.note("lost-samples")["samples"], 12);
     assert_eq!(report.samples(), 50);
 }
+
+#[test]
+fn a_recording_of_nothing_but_a_hardware_trace_says_how_to_decode_it() {
+    const AUXTRACE: u32 = 71;
+    let mut data = PerfData::new(ARM64);
+    data.push(AUXTRACE, 0, ARM64.bytes().u64s(&[64, 0, 0, 0, 0]));
+    data.records.push(vec![0; 64]);
+    let outcome = Lab::new(&data).run("report");
+    assert_eq!(outcome.status, Some(1));
+    assert_line(
+        &outcome.stderr,
+        &["no samples", "64 bytes of hardware trace", "perf inject --itrace"],
+    );
+}
