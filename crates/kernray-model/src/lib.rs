@@ -43,7 +43,9 @@ pub use note::{Note, Severity};
 pub use packed::PackedFrame;
 pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recent::Recent;
-pub use recording::{Detail, Event, Header, Machine, Method, Recording, Role};
+pub use recording::{
+    Detail, Event, Header, ListedFunction, ListedFunctions, Machine, Method, Recording, Role,
+};
 pub use sample::{Sample, Stack, Task};
 pub use tally::Tally;
 pub use timing::{Calls, Region, Span};

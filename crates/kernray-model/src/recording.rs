@@ -1,5 +1,6 @@
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +20,7 @@ pub struct Recording {
     pub mappings: Vec<Mapping>,
     /// The privileged code that each machine was seen to run, in order of time.
     pub code: FxHashMap<MachineId, Vec<Excerpt>>,
+    pub listed_functions: ListedFunctions,
     pub comms: Vec<String>,
     pub frames: Vec<Frame>,
     /// For each [`CallersId`](crate::CallersId), innermost first.
@@ -33,6 +35,17 @@ pub struct Recording {
     pub spans: Vec<Span>,
     pub calls: Vec<Calls>,
     pub notes: Vec<Note>,
+}
+
+/// The functions that a recorder found samples in, by the paths of their images.
+pub type ListedFunctions = Arc<FxHashMap<String, Vec<ListedFunction>>>;
+
+#[derive(Default)]
+pub struct ListedFunction {
+    /// As the image's frames have it: a file offset in a program, else a run-time address.
+    pub start: u64,
+    pub size: u64,
+    pub name: String,
 }
 
 /// What a recording says about how it was made.

@@ -94,6 +94,12 @@ impl Attrs {
         self.list.push(attr);
     }
 
+    pub fn add_id(&mut self, index: usize, id: u64) {
+        if index < self.list.len() {
+            self.by_id.insert(id, index);
+        }
+    }
+
     pub fn list(&self) -> &[Attr] {
         &self.list
     }

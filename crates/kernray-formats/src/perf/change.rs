@@ -6,6 +6,7 @@ use kernray_model::{BuildId, RuntimeAddress};
 
 use super::abi::{kind, misc};
 use super::record::Record;
+use super::simpleperf;
 
 pub enum Change {
     Map(Map),
@@ -32,7 +33,7 @@ impl Change {
         Some(match header.kind {
             kind::MMAP | kind::MMAP2 if header.misc & misc::MMAP_DATA == 0 => {
                 let (pid, _tid) = (body.i32()?, body.i32()?);
-                let (range, offset) = (range(body.u64()?, body.u64()?), body.u64()?);
+                let (range, mut offset) = (range(body.u64()?, body.u64()?), body.u64()?);
                 let (mut inode, mut build_id) = (None, None);
                 if header.kind == kind::MMAP2 {
                     let identity = body.take(24)?;
@@ -42,7 +43,10 @@ impl Change {
                         inode =
                             body.endian().cursor(&identity[8..]).u64().filter(|&inode| inode != 0);
                     }
-                    let _protection_and_flags = body.u64()?;
+                    let (protection, _flags) = (body.u32()?, body.u32()?);
+                    if protection & simpleperf::JIT_SYMFILE != 0 {
+                        offset = range.start.0;
+                    }
                 }
                 let (cpumode, path) = (header.cpumode(), body.c_string());
                 Self::Map(Map { cpumode, pid, range, offset, path, inode, build_id })

@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::abi::{feature, misc};
 use super::cursor::{Cursor, Endian};
+use super::simpleperf;
 
 #[derive(Default)]
 pub struct Features {
@@ -14,6 +15,7 @@ pub struct Features {
     pub event_names: Vec<String>,
     pub tracepoint_names: FxHashMap<u64, String>,
     pub build_ids: Vec<BuildIdRecord>,
+    pub simpleperf_files: Vec<simpleperf::File>,
     pub notes: Vec<Note>,
 }
 
@@ -31,6 +33,10 @@ impl Features {
             feature::TRACING_DATA => return self.add_tracepoints(body.rest()),
             feature::BUILD_ID => return self.add_build_ids(body),
             feature::EVENT_NAMES => return self.add_event_names(body),
+            simpleperf::FILES | simpleperf::FILES_2 => {
+                self.simpleperf_files.extend(simpleperf::files(number, body));
+                return Some(());
+            }
             feature::HOSTNAME => {
                 ("hostname", self.header.hostname.insert(body.sized_string()?).clone())
             }

@@ -7,6 +7,7 @@ use kernray_files::Blob;
 use super::abi::feature;
 use super::attr::{Attr, Attrs};
 use super::cursor::{Cursor, Endian};
+use super::simpleperf::{FILES, FILES_2};
 use crate::Error;
 
 const PIPE_HEADER_SIZE: u64 = 16;
@@ -108,7 +109,7 @@ impl Layout {
                 .filter(|section| section.end <= blob.len())
             {
                 None => self.truncation = Some(Truncation::CutInFeatures),
-                Some(section) if number <= feature::EVENT_NAMES => {
+                Some(section) if matches!(number, 0..=feature::EVENT_NAMES | FILES | FILES_2) => {
                     self.features.extend(read(blob, &section).map(|bytes| (number, bytes)));
                 }
                 Some(_) => {}

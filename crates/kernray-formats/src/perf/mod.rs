@@ -1,4 +1,4 @@
-//! Reads perf.data, from perf 3.2 on, in its file, pipe and directory forms.
+//! Reads perf.data, from perf 3.2 on, in its file, pipe and directory forms, and simpleperf's.
 //!
 //! [`PerfData::open`] walks the records once and replays everything that is no sample into a
 //! history. [`PerfData::read`] then decodes the samples in parallel against that history.
@@ -21,6 +21,7 @@ mod loss;
 mod record;
 mod sample;
 mod scan;
+mod simpleperf;
 mod skim;
 mod stack;
 mod walk;
@@ -28,7 +29,7 @@ pub mod write;
 
 use kernray_files::{Allowance, Blob};
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Event, Recording};
+use kernray_model::{Detail, Event, ListedFunctions, Recording};
 
 use self::features::Features;
 use self::history::History;
@@ -40,6 +41,7 @@ use crate::{Error, Progress, sniff};
 pub struct PerfData {
     scan: Scan,
     history: History,
+    listed_functions: ListedFunctions,
 }
 
 impl PerfData {
@@ -91,7 +93,9 @@ impl PerfData {
                 history.machines[guest].name = Some(name.clone());
             }
         }
-        Ok(Self { scan, history })
+        let files = std::mem::take(&mut scan.features.simpleperf_files);
+        let listed_functions = simpleperf::functions(files, &history);
+        Ok(Self { scan, history, listed_functions })
     }
 
     /// The symbol files that `kernray record` saved inside it.
@@ -101,13 +105,14 @@ impl PerfData {
 
     /// The recording without its samples.
     pub fn outline(&self) -> Recording {
-        let Self { scan, history } = self;
+        let Self { scan, history, listed_functions } = self;
         Recording {
             header: scan.features.header.clone(),
             machines: history.machines.clone(),
             events: self.events(),
             images: history.images.clone(),
             mappings: history.mappings.clone(),
+            listed_functions: listed_functions.clone(),
             comms: history.comms.clone(),
             notes: [&scan.features.notes[..], &history.notes].concat(),
             ..Recording::default()

@@ -2,6 +2,7 @@
 
 use super::abi::{kind, misc};
 use super::cursor::{Cursor, Endian};
+use super::simpleperf;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RecordHeader {
@@ -35,6 +36,7 @@ impl RecordHeader {
             kind::MMAP..=kind::CALLCHAIN_DEFERRED => self.size >= 8 && self.size.is_multiple_of(8),
             kind::FINISHED_ROUND | kind::FINISHED_INIT => self.size == 8,
             kind::ATTR..=kind::COMPRESSED2 => self.size > 8,
+            simpleperf::kind::KALLSYMS..=simpleperf::kind::LAST => self.size >= 8,
             _ => false,
         }
     }
@@ -43,7 +45,8 @@ impl RecordHeader {
     #[inline]
     pub fn trailing(self, mut body: Cursor) -> u64 {
         match self.kind {
-            kind::TRACING_DATA => body.u32().map_or(0, u64::from),
+            // simpleperf once had the data inside this record.
+            kind::TRACING_DATA if self.size <= 16 => body.u32().map_or(0, u64::from),
             kind::AUXTRACE => body.u64().unwrap_or(0),
             _ => 0,
         }

@@ -6,21 +6,22 @@ use std::io;
 use std::ops::Range;
 
 use kernray_files::{Allowance, Blob};
-use kernray_model::Jagged;
+use kernray_model::{Jagged, Role};
 use rustc_hash::FxHashMap;
 
 use super::abi::kind;
 use super::attr::{Attr, Attrs};
 use super::change::Change;
-use super::cursor::Endian;
+use super::cursor::{Cursor, Endian};
 use super::extra::{self, Extras};
 use super::features::Features;
 use super::inflate::Inflater;
 use super::loss::Losses;
 use super::record::{Record, RecordHeader};
-use super::skim;
 use super::walk::{Step, Walker};
+use super::{simpleperf, skim};
 use crate::Progress;
+use crate::bundle::Label;
 
 /// Small enough to leave most of the processor's cache to the sums.
 const CHUNK_SIZE: u64 = 32 << 10;
@@ -52,6 +53,8 @@ pub struct Scan {
     pub renamed_events: FxHashMap<usize, String>,
     pub losses: Losses,
     pub extras: Extras,
+    /// The parts so far of a record that simpleperf has split.
+    split_record: Vec<u8>,
     allowance: Allowance,
 }
 
@@ -86,6 +89,7 @@ impl Scan {
             renamed_events,
             losses,
             extras: Extras::default(),
+            split_record: Vec::new(),
             allowance,
         }
     }
@@ -179,9 +183,12 @@ impl Scan {
             }
             kind::FEATURE => self.features.add(body.u64()?, body)?,
             kind::BUILD_ID => self.features.add_build_id(record.header.misc, body)?,
-            kind::TRACING_DATA => {
+            kind::TRACING_DATA if record.header.size <= 16 => {
                 let data = blob.read(record.end(), record.header.trailing(body)).ok()?;
                 self.features.add_tracepoints(&data)?;
+            }
+            kind::TRACING_DATA | simpleperf::kind::KALLSYMS.. => {
+                self.add_simpleperf_record(record.header.kind, body)?
             }
             kind::EVENT_TYPE if body.rest().starts_with(extra::SIGNATURE) => {
                 body.take(extra::SIGNATURE.len() as u64)?;
@@ -204,6 +211,39 @@ impl Scan {
                 self.losses.add_record(record)?
             }
             _ => self.changes.push((self.time_of(record), Change::parse(record)?)),
+        }
+        Some(())
+    }
+
+    fn add_simpleperf_record(&mut self, record_kind: u32, mut body: Cursor) -> Option<()> {
+        match record_kind {
+            simpleperf::kind::SPLIT => self.split_record.extend(body.rest()),
+            simpleperf::kind::SPLIT_END => {
+                let whole = std::mem::take(&mut self.split_record);
+                let inner = RecordHeader::parse(self.endian, &whole)?.kind;
+                if ![simpleperf::kind::SPLIT, simpleperf::kind::SPLIT_END].contains(&inner) {
+                    self.add_simpleperf_record(
+                        inner,
+                        self.endian.cursor(&whole[RecordHeader::SIZE..]),
+                    );
+                }
+            }
+            kind::TRACING_DATA | simpleperf::kind::TRACING_DATA => {
+                self.features.add_tracepoints(body.rest().get(4..)?)?
+            }
+            simpleperf::kind::KALLSYMS => {
+                let len = body.u32()?;
+                let (path, machine) = ("kallsyms".into(), Role::Host.to_string());
+                let label = Label { path, machine, is_kernel: true, ..Label::default() };
+                let list = body.take(len.into()).filter(|list| !list.is_empty())?;
+                self.extras.files.push((label, Blob::Memory(list.into())));
+            }
+            simpleperf::kind::EVENT_IDS => {
+                for _ in 0..body.u64()? {
+                    self.attrs.add_id(body.u64()?.try_into().ok()?, body.u64()?);
+                }
+            }
+            _ => {}
         }
         Some(())
     }

@@ -11,6 +11,7 @@ mod index;
 mod inode;
 mod jit;
 mod kernel;
+mod listed;
 pub mod live;
 mod module;
 mod offers;
@@ -155,6 +156,7 @@ impl<'a> Binder<'a> {
                 vec![Binding { frames, ..binding }]
             }
         };
+        bindings.iter_mut().for_each(|binding| listed::fall_back(self.recording, binding));
         if self.needs_dwarf {
             bindings.par_iter_mut().for_each(|binding| debug_file::attach(self, binding));
         }

@@ -12,6 +12,10 @@ use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
 
 impl SymbolFile {
+    pub fn listing(path: &Path, table: SymbolTable) -> Self {
+        Self { path: path.into(), table: table.into(), ..Self::default() }
+    }
+
     /// `blob` is what `path` holds.
     pub fn read(path: &Path, blob: Blob) -> Result<Self, Rejection> {
         let blob = pe::as_elf(path, blob.decompressed()?)?;

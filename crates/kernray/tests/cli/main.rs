@@ -42,6 +42,7 @@ mod record;
 mod saved_symbols;
 #[cfg(target_os = "linux")]
 mod shrinking;
+mod simpleperf;
 mod source;
 mod spans;
 mod streams;
