@@ -23,12 +23,34 @@ pub enum Blob {
 impl Blob {
     /// Opens a path that the user named, which may be a pipe.
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_or(path, Self::collect)
+    }
+
+    /// The same for a symbol file, which unlike a recording cannot be of any size.
+    pub fn open_symbols(path: &Path) -> io::Result<Self> {
+        Self::open_or(path, |mut pipe| {
+            let mut head = Vec::new();
+            (&mut pipe).take(4).read_to_end(&mut head)?;
+            let limit = if head == b"\x7fELF" { MAX_READ } else { MAX_PSEUDO_FILE };
+            let blob = Self::collect(head.chain(pipe).take(limit + 1))?;
+            if blob.len() > limit {
+                let message = format!(
+                    "it goes on for over {} MiB; if it has an end, save it as a file first",
+                    limit >> 20
+                );
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+            }
+            Ok(blob)
+        })
+    }
+
+    fn open_or(path: &Path, collect: impl FnOnce(File) -> io::Result<Self>) -> io::Result<Self> {
         let file = File::open(path)?;
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.len() > PAGE {
             Ok(Self::File { file: file.into(), start: 0, len: metadata.len() })
         } else {
-            Self::collect(file)
+            collect(file)
         }
     }
 

@@ -90,7 +90,10 @@ impl<R: Read> Read for Limited<R> {
         let read = self.inner.read(buffer).map_err(|error| {
             let message = match error.kind() {
                 io::ErrorKind::UnexpectedEof => "its compressed data is cut; copy it again".into(),
-                io::ErrorKind::OutOfMemory => {
+                // zstd tells that its window is past the limit only in words.
+                kind if kind == io::ErrorKind::OutOfMemory
+                    || error.to_string().contains("requires too much memory") =>
+                {
                     "it needs too much memory to decompress; decompress it first".into()
                 }
                 _ => format!("its compressed data cannot be read ({error})"),

@@ -37,7 +37,7 @@ pub struct OpenError {
 impl CodeImage {
     /// Opens a symbol file of any kind. One without code, such as a list, gives only functions.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
-        let read = || Self::read(path, Blob::open(path)?);
+        let read = || Self::read(path, Blob::open_symbols(path)?);
         read().map_err(|why| OpenError { path: path.into(), evidence: why.evidence })
     }
 

@@ -112,7 +112,7 @@ impl Candidate {
     pub fn open(&self) -> io::Result<Blob> {
         match &self.contents {
             Some(contents) => Ok(contents.clone()),
-            None if self.origin == Origin::Named => Blob::open(&self.given.path),
+            None if self.origin == Origin::Named => Blob::open_symbols(&self.given.path),
             None => Blob::open_regular(&self.given.path),
         }
     }

@@ -104,6 +104,24 @@ fn a_dictionary_of_gigabytes() {
 }
 
 #[test]
+fn a_zstd_window_of_half_a_gigabyte() {
+    let mut file = zeros(0);
+    file[5] = (29 - 10) << 3;
+    assert_refused(&file, &["too much memory", "decompress it first"]);
+}
+
+#[test]
+fn a_line_or_a_symbol_list_that_never_ends() {
+    let lab = Lab::empty().with("list", LINUX.kallsyms());
+    let line = capped(&lab, "symbolize --symbols-from list < /dev/zero");
+    assert_eq!(line.status, Some(1));
+    assert_line(&line.stderr, &["standard input", "line of over 4 MiB"]);
+    let list = capped(&lab, "symbolize --symbols-from /dev/zero 1000");
+    assert_eq!(list.status, Some(1));
+    assert_line(&list.stderr, &["/dev/zero", "over 256 MiB"]);
+}
+
+#[test]
 fn a_sparse_file_has_room_for_any_false_length() {
     let mut file = one_sample().file();
     let size_of_the_events = 32..40;

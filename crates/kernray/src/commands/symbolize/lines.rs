@@ -8,7 +8,8 @@ use kernray_files::text;
 
 const CHUNK: usize = 1 << 20;
 /// Bounds what is held in memory, and with it a batch.
-const MOST_CHUNKS: usize = 8;
+const MAX_CHUNKS: usize = 8;
+const MAX_LINE: usize = 4 << 20;
 
 pub struct Batches {
     chunks: Receiver<io::Result<Vec<u8>>>,
@@ -19,7 +20,7 @@ pub struct Batches {
 impl Batches {
     /// Reading starts at once, beside whatever the caller does next.
     pub fn of_standard_input() -> Self {
-        let (sender, chunks) = mpsc::sync_channel(MOST_CHUNKS);
+        let (sender, chunks) = mpsc::sync_channel(MAX_CHUNKS);
         std::thread::spawn(move || send_chunks(&sender).map_err(|error| sender.send(Err(error))));
         Self { chunks, pending: Vec::new() }
     }
@@ -38,11 +39,18 @@ impl Iterator for Batches {
     type Item = io::Result<Vec<Vec<u8>>>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if self.pending.len() > MAX_LINE {
+            return Some(Err(io::Error::other(format!(
+                "it has a line of over {} MiB, the most that kernray reads; \
+                 if it is a list, put each address on a line of its own",
+                MAX_LINE >> 20
+            ))));
+        }
         let Ok(first) = self.chunks.recv() else {
             return (!self.pending.is_empty()).then(|| Ok(vec![std::mem::take(&mut self.pending)]));
         };
         let mut lines = Vec::new();
-        for chunk in [first].into_iter().chain(self.chunks.try_iter().take(MOST_CHUNKS)) {
+        for chunk in [first].into_iter().chain(self.chunks.try_iter().take(MAX_CHUNKS)) {
             let chunk = match chunk {
                 Ok(chunk) => chunk,
                 Err(error) => return Some(Err(error)),
@@ -55,6 +63,9 @@ impl Iterator for Batches {
                 self.pending.push(byte);
                 if byte == b'\n' {
                     lines.push(std::mem::take(&mut self.pending));
+                } else if self.pending.len() > MAX_LINE {
+                    // The lines before it are answered, and the next call fails.
+                    return Some(Ok(lines));
                 }
             }
         }

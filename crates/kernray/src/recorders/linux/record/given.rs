@@ -35,7 +35,7 @@ impl GivenSymbols {
             let notes = root.and_then(|root| fs::read(root.join("sys/kernel/notes")).ok());
             let build_id = notes.and_then(|notes| build_id_in_notes(&notes));
             let is_forced = self.search.force;
-            Blob::open(&path)
+            Blob::open_symbols(&path)
                 .and_then(|contents| {
                     save(&Packed { build_id, is_forced, ..Packed::new(given, contents) }, batch)
                 })
