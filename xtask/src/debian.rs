@@ -81,6 +81,8 @@ pub const QEMU_10: Download = Download {
     ],
 };
 
+pub const NEW_QEMU: Download = Download { name: "qemu-new", suite: "sid", ..QEMU_10 };
+
 /// The readers of two exports. Go's toolchain has `pprof` as a program that needs no library.
 pub const GO: Download = Download {
     name: "go",

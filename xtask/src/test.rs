@@ -8,8 +8,14 @@ use anyhow::{Context, Result};
 use crate::debian::{self, Download};
 use crate::{bare_metal, cross, downloads, firefox_profiler, portable, process, tools, web};
 
-const DOWNLOADS: &[Download] =
-    &[debian::CLOUD_KERNEL, debian::NEW_PERF, debian::QEMU_10, debian::GO, debian::DUCKDB];
+const DOWNLOADS: &[Download] = &[
+    debian::CLOUD_KERNEL,
+    debian::NEW_PERF,
+    debian::QEMU_10,
+    debian::NEW_QEMU,
+    debian::GO,
+    debian::DUCKDB,
+];
 const SLOW_DOWNLOADS: &[Download] = &[
     debian::DEBUG_KERNEL,
     debian::ARMHF_KERNEL,

@@ -26,6 +26,7 @@ pub const FOR_TESTS: &[Tool] = &[
     ("qemu-system-arm", &["qemu-system-arm"]),
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("qemu-riscv64", &["qemu-user"]),
+    ("openocd", &["openocd"]),
     ("dwz", &["dwz"]),
     ("debuginfod", &["debuginfod"]),
     ("ss", &["iproute2"]),

@@ -6,7 +6,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{mem, ptr};
 
 use crate::block::Block;
-use crate::qemu::{Access, CoreApi, Cpu, Handle, PluginId};
+use crate::events::Events;
+use crate::qemu::{Access, CoreApi, Cpu, Handle};
 use crate::socket;
 use crate::wire::{BlockCount, Report};
 
@@ -20,7 +21,7 @@ static COUNTS: [OnceLock<Box<Counts>>; MAX_CPUS] = [const { OnceLock::new() }; M
 /// One CPU's runs since its last report. Only that CPU changes them, and it takes no lock for a
 /// block that has a slot. They are atomic so that any thread can read them as QEMU exits.
 #[repr(align(128))]
-struct Counts {
+pub struct Counts {
     instructions: AtomicU64,
     slots: Box<[Slot]>,
     /// What blocks had counted when they lost their slot.
@@ -33,20 +34,23 @@ struct Slot {
     runs: AtomicU64,
 }
 
-pub fn install(id: PluginId, qemu: &CoreApi) {
-    // SAFETY: these are meant to be called while a plugin is installed.
-    unsafe {
-        (qemu.on_translation)(id, translate);
-        (qemu.on_exit)(id, exit, 0);
+impl Events for Counts {
+    fn translate(handle: Handle) {
+        let Some(qemu) = CoreApi::get() else { return };
+        // SAFETY: `handle` is being translated, and the block lives for ever.
+        unsafe {
+            let Some(block) = Block::of(qemu.addresses(handle)) else { return };
+            (qemu.on_exec)(handle, run, Access::None, block);
+        }
     }
-}
 
-extern "C" fn translate(_: PluginId, handle: Handle) {
-    let Some(qemu) = CoreApi::get() else { return };
-    // SAFETY: `handle` is being translated, and the block lives for ever.
-    unsafe {
-        let Some(block) = Block::of(qemu.addresses(handle)) else { return };
-        (qemu.on_exec)(handle, run, Access::None, block);
+    fn exit() {
+        for (cpu, counts) in (0..).zip(&COUNTS) {
+            if let Some(counts) = counts.get() {
+                counts.report(cpu);
+            }
+        }
+        socket::close();
     }
 }
 
@@ -64,15 +68,6 @@ extern "C" fn run(cpu: Cpu, block: &'static Block) {
     if instructions >= REPORT_EVERY {
         counts.report(cpu);
     }
-}
-
-extern "C" fn exit(_: PluginId, _: usize) {
-    for (cpu, counts) in (0..).zip(&COUNTS) {
-        if let Some(counts) = counts.get() {
-            counts.report(cpu);
-        }
-    }
-    socket::close();
 }
 
 impl Counts {

@@ -4,13 +4,21 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering};
 use std::{mem, ptr, slice};
 
 use crate::block::Block;
 
 pub type PluginId = u64;
 pub type Cpu = c_uint;
+
+/// The first fields of `qemu_info_t`.
+#[repr(C)]
+pub struct Info {
+    pub target: *const c_char,
+    min_version: c_int,
+    /// Of the plugin interface.
+    pub version: c_int,
+}
 
 /// An opaque pointer of QEMU's.
 #[derive(Clone, Copy)]
@@ -80,12 +88,32 @@ macro_rules! functions {
 }
 
 functions! {
-    /// What every QEMU with plugins has.
-    CoreApi {
+    /// Up to QEMU 11.0.
+    EventApi {
         pub on_translation = c"qemu_plugin_register_vcpu_tb_trans_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Handle)),
+        pub on_cpu_init = c"qemu_plugin_register_vcpu_init_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Cpu)),
         pub on_exit = c"qemu_plugin_register_atexit_cb":
             unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, usize), usize),
+    }
+}
+
+functions! {
+    /// The same functions from QEMU 11.1 on.
+    EventApiWithUserData {
+        pub on_translation = c"qemu_plugin_register_vcpu_tb_trans_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(Handle, usize), usize),
+        pub on_cpu_init = c"qemu_plugin_register_vcpu_init_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(Cpu, usize), usize),
+        pub on_exit = c"qemu_plugin_register_atexit_cb":
+            unsafe extern "C" fn(PluginId, extern "C" fn(usize), usize),
+    }
+}
+
+functions! {
+    /// What every QEMU with plugins has.
+    CoreApi {
         pub on_exec = c"qemu_plugin_register_vcpu_tb_exec_cb":
             unsafe extern "C" fn(Handle, ExecCallback, Access, &'static Block),
         length = c"qemu_plugin_tb_n_insns": unsafe extern "C" fn(Handle) -> usize,
@@ -97,8 +125,6 @@ functions! {
 functions! {
     /// What QEMU has since 9.2 for looking into a CPU.
     InspectionApi {
-        pub on_cpu_init = c"qemu_plugin_register_vcpu_init_cb":
-            unsafe extern "C" fn(PluginId, extern "C" fn(PluginId, Cpu)),
         pub new_scoreboard = c"qemu_plugin_scoreboard_new": unsafe extern "C" fn(usize) -> Handle,
         pub get = c"qemu_plugin_u64_get": unsafe extern "C" fn(CpuCounter, Cpu) -> u64,
         pub set = c"qemu_plugin_u64_set": unsafe extern "C" fn(CpuCounter, Cpu, u64),
@@ -191,23 +217,8 @@ impl StoppedCpu {
     }
 }
 
-/// QEMU reads this before it calls the plugin. Up to 8.2 it takes at most 1, and since 9.0 at
-/// least 2, so the value is chosen as the library is loaded.
-#[unsafe(export_name = "qemu_plugin_version")]
-static VERSION: AtomicI32 = AtomicI32::new(1);
-
-#[used]
-#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-static ON_LOAD: extern "C" fn() = choose_version;
-
-extern "C" fn choose_version() {
-    let version: c_int = if lookup(c"qemu_plugin_scoreboard_new").is_some() { 2 } else { 1 };
-    VERSION.store(version, Ordering::Relaxed);
-}
-
 /// A symbol of the running program or of the libraries that it was linked with.
-fn lookup(name: &CStr) -> Option<*mut c_void> {
+pub fn lookup(name: &CStr) -> Option<*mut c_void> {
     const RTLD_LAZY: c_int = 1;
     unsafe extern "C" {
         fn dlopen(file: *const c_char, flags: c_int) -> *mut c_void;

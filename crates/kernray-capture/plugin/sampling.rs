@@ -10,9 +10,9 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::block::Block;
+use crate::events::Events;
 use crate::qemu::{
-    Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, PluginId,
-    StoppedCpu,
+    Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu,
 };
 use crate::socket;
 use crate::wire::{Channel, Report, Request, Stop, little_endian};
@@ -24,7 +24,7 @@ const PAGE: u64 = 4096;
 
 static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 
-struct Sampler {
+pub struct Sampler {
     core: &'static CoreApi,
     qemu: &'static InspectionApi,
     counter: CpuCounter,
@@ -39,30 +39,30 @@ struct CpuState {
     wanted: Option<Vec<Handle>>,
 }
 
-pub fn install(id: PluginId, core: &'static CoreApi, qemu: &'static InspectionApi, period: u64) {
-    // SAFETY: these are meant to be called while a plugin is installed.
-    unsafe {
-        let counter = CpuCounter { scoreboard: (qemu.new_scoreboard)(size_of::<u64>()), offset: 0 };
-        SAMPLER.get_or_init(|| Sampler { core, qemu, counter, period, cpus: Mutex::default() });
-        (qemu.on_cpu_init)(id, init_cpu);
-        (core.on_translation)(id, translate);
+impl Events for Sampler {
+    fn translate(handle: Handle) {
+        let Some(&Sampler { core, qemu, counter, .. }) = SAMPLER.get() else { return };
+        // SAFETY: `handle` is being translated, and the block lives for ever.
+        unsafe {
+            let Some(block) = Block::of(core.addresses(handle)) else { return };
+            (qemu.inline_on_exec)(handle, Operation::Add, counter, block.length());
+            (qemu.on_exec_if)(
+                handle,
+                on_sample,
+                Access::Reads,
+                Comparison::Above,
+                counter,
+                DUE,
+                block,
+            );
+        }
     }
-}
 
-/// QEMU holds its own lock here, which a sampled CPU may need: taking ours could deadlock.
-extern "C" fn init_cpu(_: PluginId, cpu: Cpu) {
-    let Some(sampler) = SAMPLER.get() else { return };
-    // SAFETY: QEMU has made room for this CPU's counter before this callback.
-    unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.sample_point(cpu, 0)) };
-}
-
-extern "C" fn translate(_: PluginId, handle: Handle) {
-    let Some(&Sampler { core, qemu, counter, .. }) = SAMPLER.get() else { return };
-    // SAFETY: `handle` is being translated, and the block lives for ever.
-    unsafe {
-        let Some(block) = Block::of(core.addresses(handle)) else { return };
-        (qemu.inline_on_exec)(handle, Operation::Add, counter, block.length());
-        (qemu.on_exec_if)(handle, on_sample, Access::Reads, Comparison::Above, counter, DUE, block);
+    /// QEMU holds its own lock here, which a sampled CPU may need: taking ours could deadlock.
+    fn init_cpu(cpu: Cpu) {
+        let Some(sampler) = SAMPLER.get() else { return };
+        // SAFETY: QEMU has made room for this CPU's counter before this callback.
+        unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.sample_point(cpu, 0)) };
     }
 }
 
@@ -91,6 +91,13 @@ extern "C" fn on_sample(cpu: Cpu, block: &'static Block) {
 }
 
 impl Sampler {
+    pub fn prepare(core: &'static CoreApi, qemu: &'static InspectionApi, period: u64) {
+        // SAFETY: a scoreboard may be made at any time.
+        let scoreboard = unsafe { (qemu.new_scoreboard)(size_of::<u64>()) };
+        let counter = CpuCounter { scoreboard, offset: 0 };
+        SAMPLER.get_or_init(|| Self { core, qemu, counter, period, cpus: Mutex::default() });
+    }
+
     /// How many instructions run before a CPU's `nth` sample. This is stratified sampling with a
     /// fixed seed: one instruction from each period, so there is no lockstep, and runs repeat.
     fn sample_point(&self, cpu: Cpu, nth: u64) -> u64 {

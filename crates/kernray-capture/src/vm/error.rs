@@ -14,7 +14,7 @@ pub enum Error {
     Socket(#[source] io::Error),
     #[error("cannot run {program}")]
     Spawn { program: String, source: io::Error },
-    #[error("{program} ended before the guest began ({status})")]
+    #[error("{program} failed to start: it ended before the guest began ({status})")]
     EndedEarly { program: String, status: ExitStatus },
     #[error(
         "{0} did not connect to kernray; if it is a script, have it pass its arguments on to \

@@ -74,6 +74,14 @@ pub struct Outcome {
     pub end: End,
     pub samples: u64,
     pub elapsed: Duration,
-    /// For how long a sample usually stopped the guest, if the method stops it.
-    pub median_pause: Option<Duration>,
+    /// `None` if the method does not stop the guest.
+    pub pauses: Option<Pauses>,
+}
+
+/// For how long samples stopped the guest, from each interrupt to its resumption.
+#[derive(Clone, Copy, Debug)]
+pub struct Pauses {
+    pub median: Duration,
+    /// Of the run's time.
+    pub percent: f64,
 }

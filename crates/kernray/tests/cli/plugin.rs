@@ -1,4 +1,4 @@
-//! `kernray vm` with the plugin method: counts under the installed QEMU, stacks under QEMU 10.
+//! `kernray vm` with the plugin method: counts under the installed QEMU, stacks under later ones.
 
 use serde_json::Value;
 
@@ -14,6 +14,10 @@ fn sample(lab: &Lab, options: &str, qemu: &str) -> Outcome {
     let outcome = lab.run(&format!("vm {options} -- {qemu}"));
     assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
     outcome
+}
+
+fn every_qemu(board: Board) -> [String; 3] {
+    [board.qemu(), board.qemu_10(), board.newest_qemu()]
 }
 
 fn event(lab: &Lab) -> Value {
@@ -84,9 +88,9 @@ fn a_straight_line_is_sampled_all_along_under_its_callers() {
     assert_share(in_first_half as u64, offsets.len() as u64, 0.5);
 }
 
-fn finds_the_known_stacks(board: Board, variant: &str) -> Lab {
+fn finds_the_known_stacks(board: Board, variant: &str, qemu: fn(Board) -> String) -> Lab {
     let lab = board.lab(variant);
-    sample(&lab, "--method plugin -F 5000", &format!("{} {REPEATABLE}", board.qemu_10()));
+    sample(&lab, "--method plugin -F 5000", &format!("{} {REPEATABLE}", qemu(board)));
     let stacks = Stacks::of(&lab, "");
     assert_mixed(&stacks);
     assert_work_shares(&stacks);
@@ -94,21 +98,23 @@ fn finds_the_known_stacks(board: Board, variant: &str) -> Lab {
 }
 
 macro_rules! stacks_on {
-    ($($test:ident: $board:ident $variant:literal,)*) => {$(
+    ($($test:ident: $board:ident $variant:literal $qemu:ident,)*) => {$(
         #[test]
-        #[ignore = "needs QEMU 10, clang and lld"]
+        #[ignore = "needs QEMU 10 and the newest, clang and lld"]
         fn $test() {
-            finds_the_known_stacks(Board::$board, $variant);
+            finds_the_known_stacks(Board::$board, $variant, Board::$qemu);
         }
     )*};
 }
 
 stacks_on! {
-    stacks_on_x86_64: X86_64 "cfi",
-    stacks_on_i386: I386 "fp",
-    stacks_on_arm64: ARM64 "fp",
-    stacks_on_arm: ARM "exidx",
-    stacks_on_cortex_m: CORTEX_M "cfi",
+    stacks_on_x86_64: X86_64 "cfi" qemu_10,
+    stacks_on_i386: I386 "fp" qemu_10,
+    stacks_on_arm64: ARM64 "fp" qemu_10,
+    stacks_on_arm: ARM "exidx" qemu_10,
+    stacks_on_cortex_m: CORTEX_M "cfi" qemu_10,
+    stacks_on_x86_64_with_the_newest_qemu: X86_64 "fp" newest_qemu,
+    stacks_on_arm64_with_the_newest_qemu: ARM64 "cfi" newest_qemu,
 }
 
 /// The samples of each program in user mode, by command, when these programs are given.
@@ -144,7 +150,7 @@ fn a_program_that_was_not_given_does_not_get_the_name_of_a_similar_one() {
 #[test]
 #[ignore = "needs QEMU 10, clang and lld"]
 fn two_runs_with_interrupts_give_the_same_stacks() {
-    let run = || finds_the_known_stacks(Board::RISCV64, "cfi").stacks("");
+    let run = || finds_the_known_stacks(Board::RISCV64, "cfi", Board::qemu_10).stacks("");
     assert_eq!(run(), run());
 }
 
@@ -160,9 +166,9 @@ fn two_runs_with_interrupts_give_the_same_counts() {
 }
 
 #[test]
-#[ignore = "needs QEMU 7.2 and 10, clang and lld"]
+#[ignore = "needs QEMU 7.2, 10 and the newest, clang and lld"]
 fn each_cpu_is_sampled_until_the_time_is_up() {
-    for qemu in [Board::RISCV64.qemu(), Board::RISCV64.qemu_10()] {
+    for qemu in every_qemu(Board::RISCV64) {
         let lab = Board::RISCV64.lab("endless");
         sample(&lab, "--method plugin --duration 2", &format!("{qemu} -smp 2"));
         for cpu in [0, 1] {
@@ -173,13 +179,51 @@ fn each_cpu_is_sampled_until_the_time_is_up() {
 }
 
 #[test]
-#[ignore = "needs QEMU 7.2 and 10, clang and lld"]
+#[ignore = "needs QEMU 7.2, 10 and the newest, clang and lld"]
 fn auto_takes_the_plugin_only_where_it_gives_stacks() {
-    for (qemu, is_plugin) in [(Board::ARM64.qemu(), false), (Board::ARM64.qemu_10(), true)] {
+    for (qemu, is_plugin) in every_qemu(Board::ARM64).into_iter().zip([false, true, true]) {
         let lab = Board::ARM64.lab("endless");
-        sample(&lab, "--duration 2", &qemu);
+        let said = sample(&lab, "--duration 2", &qemu).stderr;
+        assert_eq!(said.contains("through GDB, since a plugin gets call stacks only"), !is_plugin);
         assert_eq!(event(&lab)["unit"] == "instructions", is_plugin, "{qemu}");
         assert!(Stacks::of(&lab, "").through("kernel_main;work") > 0, "{qemu}");
+    }
+}
+
+/// Writes a shell script that runs the installed QEMU, and returns a command line with it.
+fn wrapped(lab: &Lab, name: &str, before: &str) -> String {
+    lab.write(name, format!("#!/bin/sh\n{before}\nexec {} \"$@\"\n", Board::RISCV64.program));
+    Outcome::of(&mut lab.command("chmod", &format!("+x {name}"))).success();
+    Board::RISCV64.qemu().replacen(Board::RISCV64.program, &format!("./{name}"), 1)
+}
+
+#[test]
+#[ignore = "needs QEMU, clang and lld"]
+fn auto_says_why_it_falls_back_and_the_recording_keeps_it() {
+    let lab = Board::RISCV64.lab("endless");
+    let refuse = r#"case "$*" in *-plugin*) echo Could not load plugin: too old >&2; exit 1; esac"#;
+    let refusing = wrapped(&lab, "qemu-system-future", refuse);
+    let script = wrapped(&lab, "run.sh", "");
+    for (qemu, why) in [(&refusing, "Could not load plugin: too old"), (&script, "may be a script")]
+    {
+        assert_line(&sample(&lab, "--duration 1", qemu).stderr, &["through GDB, since", why]);
+        assert_line(&lab.output("explain"), &["through GDB, since", why]);
+    }
+    let outcome = lab.run(&format!("vm --method plugin -- {refusing}"));
+    assert_line(&outcome.stderr, &["cannot load the plugin", "--method gdb"]);
+}
+
+#[test]
+#[ignore = "needs QEMU 7.2, 10 and the newest"]
+fn a_qemu_that_fails_to_start_is_reported_as_that() {
+    let lab = Lab::empty();
+    // It refuses an option before it loads a plugin, and misses the kernel afterwards.
+    for qemu in every_qemu(Board::RISCV64).iter().flat_map(|it| [it.clone(), format!("{it} -no")]) {
+        for method in ["auto", "plugin"] {
+            let outcome = lab.run(&format!("vm --method {method} -- {qemu}"));
+            assert_line(&outcome.stderr, &["failed to start", "exit status: 1"]);
+            assert!(outcome.status == Some(1) && !outcome.stderr.contains("plugin"), "{outcome:?}");
+        }
     }
 }
 

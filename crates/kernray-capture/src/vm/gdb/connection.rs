@@ -23,13 +23,15 @@ pub struct Connection {
     /// An acknowledgement goes out with the next request, which saves a write. A stray one would
     /// stop QEMU, which takes any byte for an interrupt while the guest runs.
     is_ack_owed: bool,
+    /// Until `QStartNoAckMode`.
+    pub uses_acks: bool,
     pub timeout: Duration,
 }
 
 impl Connection {
     pub fn new(socket: impl Into<OwnedFd>) -> Self {
         let (socket, decoder, pending) = (socket.into().into(), Decoder::default(), Vec::new());
-        Self { socket, decoder, pending, is_ack_owed: false, timeout: TIMEOUT }
+        Self { socket, decoder, pending, is_ack_owed: false, uses_acks: true, timeout: TIMEOUT }
     }
 
     /// `address` is `HOST:PORT`, `:PORT` for this machine, or the path of a socket.
@@ -75,7 +77,7 @@ impl Connection {
         loop {
             let packet = self.decoder.next().map_err(|bytes| bad_reply("a request", &bytes))?;
             if packet.is_some() || is_late {
-                self.is_ack_owed |= packet.is_some();
+                self.is_ack_owed |= packet.is_some() && self.uses_acks;
                 return Ok(packet);
             }
             let left = deadline.saturating_duration_since(Instant::now());

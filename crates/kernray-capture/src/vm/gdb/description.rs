@@ -63,14 +63,33 @@ impl Description {
 
     fn add(&mut self, name: &str, bits: u16, number: Option<u16>) {
         let next = self.registers.last().map_or(0, |last| last.number + 1);
-        let (name, bytes) = (name.to_ascii_lowercase(), usize::from(bits / 8));
+        let (name, bytes) = (name.to_ascii_lowercase(), usize::from(bits.div_ceil(8)));
         self.registers.push(Register { name, number: number.map_or(next, u32::from), bytes });
     }
 
-    /// What GDB takes a stub to have that does not say.
-    pub fn assume(&mut self, arch: Arch) {
+    /// Takes the registers to be in GDB's default order, and returns whose they are. `general_len`
+    /// is the number of bytes that `g` gives.
+    pub fn assume(&mut self, arch: Arch, general_len: usize) -> Arch {
+        // A 64-bit Bochs has 64-bit registers whatever it runs. In gdbsx the last seven are too.
+        const BOCHS: usize = 17 * 8 + 7 * 4;
+        const GDBSX: usize = 24 * 8;
+        let arch = if (arch, general_len) == (Arch::I386, BOCHS) { Arch::X86_64 } else { arch };
         for &(names, bits) in arch.cpu().map_or(&[][..], |cpu| cpu.gdb_order) {
+            let bits = if (arch, general_len) == (Arch::X86_64, GDBSX) { 64 } else { bits };
             names.iter().for_each(|name| self.add(name, bits, None));
+        }
+        arch
+    }
+
+    /// probe-rs and Renode call RISC-V's registers `x0` to `x31`, and others go by the ABI's names.
+    pub fn name_numbered_registers(&mut self, fallback: Option<Arch>) {
+        let arch = self.architecture.as_deref().map_or(fallback, Arch::from_uname);
+        let general = arch.and_then(Arch::cpu).map_or(&[][..], |cpu| cpu.general);
+        for register in self.registers.iter_mut().filter(|_| general.first() == Some(&"zero")) {
+            let number = register.name.strip_prefix('x').and_then(|it| it.parse::<usize>().ok());
+            if let Some(&name) = number.and_then(|number| general.get(number)) {
+                register.name = name.into();
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod description;
 mod layout;
 mod memory;
 mod packet;
+mod quirk;
 mod sampler;
 mod schedule;
 mod stub;
@@ -20,8 +21,9 @@ const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// From closing the stub's connection to QEMU's exit.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Starts QEMU and samples it from its first instruction. It is gone when this returns.
-pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
+/// Starts QEMU and samples it from its first instruction. It is gone when this returns. `note` is
+/// for the user and the recording, once QEMU has started.
+pub fn launch(command: &QemuCommand, session: Session, note: Option<&str>) -> Result<Outcome> {
     if let Some(option) = ["s", "gdb"].into_iter().find(|option| command.has(option)) {
         return Err(Error::Usage(format!(
             "QEMU has one GDB stub, which kernray needs; leave out -{option}, \
@@ -41,7 +43,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
     drop(listener);
 
     let mut exit = || qemu.exit_within(EXIT_TIMEOUT);
-    match sampler::run(connection, session) {
+    match sampler::run(connection, session, note) {
         Ok(outcome @ Outcome { end: End::Failed(Error::Disconnected), .. }) => {
             Ok(Outcome { end: exit().map_or(outcome.end, End::Exited), ..outcome })
         }
@@ -54,7 +56,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
 
 /// Samples the machine behind a stub at `HOST:PORT` or a socket's path, and leaves it running.
 pub fn attach(address: &str, session: Session) -> Result<Outcome> {
-    let mut outcome = sampler::run(Connection::connect(address)?, session)?;
+    let mut outcome = sampler::run(Connection::connect(address)?, session, None)?;
     if matches!(outcome.end, End::Failed(Error::Disconnected)) {
         outcome.end = End::GuestEnded;
     }

@@ -7,16 +7,20 @@ use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 
 use super::connection::Connection;
 use super::memory::{RemoteMemory, Window};
+use super::quirk::Quirk;
 use super::schedule::Schedule;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use super::target::Target;
-use crate::vm::{Cpu, End, Limits, Outcome, Recorder, Result, Session};
+use crate::vm::{Cpu, End, Limits, Outcome, Pauses, Recorder, Result, Session};
 
 /// How often the limits are checked between samples.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A halt counts as permanent after so many samples in a row.
 const HALT_THRESHOLD: u64 = 50;
+
+/// A target that is stopped for more of the time than this gets a warning.
+const MAX_STOPPED_PERCENT: f64 = 10.0;
 
 // What QEMU means by its other signals.
 const POWERED_OFF: u8 = 3;
@@ -43,7 +47,7 @@ enum StackWindow {
     Prefetched(Window),
 }
 
-pub fn run(connection: Connection, session: Session) -> Result<Outcome> {
+pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Result<Outcome> {
     let mut stub = Stub::new(connection);
     let target = Target::handshake(&mut stub, session.guest.arch())?;
     let limits = session.limits;
@@ -55,7 +59,9 @@ pub fn run(connection: Connection, session: Session) -> Result<Outcome> {
         block_bias: target.is_emulated,
         ..header_for(target.layout.arch)
     };
-    let recorder = Recorder::new(session, header)?;
+    let mut recorder = Recorder::new(session, header)?;
+    let notes = [note.map(|text| (NoteKind::Info, text)), target.quirk.map(Quirk::note)];
+    notes.into_iter().flatten().try_for_each(|(kind, text)| recorder.note(kind, text))?;
     let start = Instant::now();
     let (schedule, stacks) =
         (Schedule::new(period, start), vec![StackWindow::Unknown; target.selectors.len()]);
@@ -63,16 +69,28 @@ pub fn run(connection: Connection, session: Session) -> Result<Outcome> {
         Sampler { stub, target, recorder, schedule, start, stacks, halted_samples: 0 };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
+    let elapsed = start.elapsed();
     if let Some(rate) = sampler.schedule.rate_if_behind() {
         let text = format!(
-            "only {rate:.0} of {} samples a second could be taken, so times are too short \
+            "only {rate:.*} of {} samples a second could be taken, so times are too short \
              and shares may be skewed; lower -F, or give the host less to do",
+            usize::from(rate < 10.0),
             limits.frequency
         );
         sampler.recorder.note(NoteKind::Warning, &text)?;
     }
-    let (elapsed, median_pause) = (start.elapsed(), sampler.schedule.median_pause());
-    Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, median_pause })
+    let pauses = sampler.schedule.pauses(elapsed);
+    // QEMU stops its guest's clock too. A board's timers and devices run on.
+    if let Some(Pauses { percent, .. }) = pauses.filter(|_| !sampler.stub.is_qemu)
+        && percent > MAX_STOPPED_PERCENT
+    {
+        let text = format!(
+            "sampling kept the target stopped for {percent:.0}% of the time, which may change what \
+             it does; lower -F, or build kernray's probe into it, which does not stop it"
+        );
+        sampler.recorder.note(NoteKind::Warning, &text)?;
+    }
+    Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, pauses })
 }
 
 impl Sampler<'_> {
@@ -95,6 +113,7 @@ impl Sampler<'_> {
                     let text = "the guest is paused; sampling goes on when it does";
                     self.recorder.note(NoteKind::Info, text)?;
                 }
+                Some(SIGINT) if self.target.quirk == Some(Quirk::Gdbsx) => _ = self.sample()?,
                 Some(signal) => return self.explain_stop(signal).map(|()| End::GuestEnded),
             }
         }

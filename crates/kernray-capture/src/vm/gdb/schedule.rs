@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// In a shorter run, one hiccup of the host would decide the rate.
+use crate::vm::Pauses;
+
+/// In a run with neither so many samples nor this length, one hiccup of the host decides the rate.
 const MIN_SAMPLES: u64 = 100;
+const MIN_DURATION: Duration = Duration::from_secs(1);
 /// Sampling has fallen behind if it reaches less than this fraction of its rate.
 const MIN_RATE_RATIO: f64 = 0.8;
 
@@ -42,8 +45,8 @@ impl Schedule {
     /// The samples a second, if those were clearly fewer than asked for.
     pub fn rate_if_behind(&self) -> Option<f64> {
         let all = self.due - self.start;
-        let is_short =
-            self.intervals >= MIN_SAMPLES && all - self.delay < all.mul_f64(MIN_RATE_RATIO);
+        let is_long_enough = self.intervals >= MIN_SAMPLES || all >= MIN_DURATION;
+        let is_short = is_long_enough && all - self.delay < all.mul_f64(MIN_RATE_RATIO);
         is_short.then(|| self.intervals as f64 / all.as_secs_f64())
     }
 
@@ -51,13 +54,16 @@ impl Schedule {
         *self.pauses.entry(pause.as_micros()).or_default() += 1;
     }
 
-    pub fn median_pause(&self) -> Option<Duration> {
+    pub fn pauses(&self, elapsed: Duration) -> Option<Pauses> {
         let (all, mut seen) = (self.pauses.values().sum::<u64>(), 0);
         let (&micros, _) = self.pauses.iter().find(|&(_, count)| {
             seen += count;
             2 * seen >= all
         })?;
-        Some(Duration::from_micros(micros as u64))
+        let total: u128 =
+            self.pauses.iter().map(|(micros, &count)| micros * u128::from(count)).sum();
+        let percent = 100.0 * total as f64 / elapsed.as_micros() as f64;
+        Some(Pauses { median: Duration::from_micros(micros as u64), percent })
     }
 }
 
@@ -91,6 +97,8 @@ mod tests {
         };
         assert_eq!(rate_with(4, 1000), None);
         assert_eq!(rate_with(40, 5), None);
+        // Few samples, but each so slow that no hiccup explains it.
+        assert!((3.0..4.0).contains(&rate_with(300, 10).unwrap()));
         // Each pause is followed by a quarter of a period: one sample in 42.5 ms.
         assert!((23.0..24.0).contains(&rate_with(40, 1000).unwrap()));
     }
@@ -101,6 +109,7 @@ mod tests {
         [90_000, 100, 120]
             .into_iter()
             .for_each(|it| schedule.paused_for(Duration::from_micros(it)));
-        assert_eq!(schedule.median_pause(), Some(Duration::from_micros(120)));
+        let Pauses { median, percent } = schedule.pauses(Duration::from_micros(902_200)).unwrap();
+        assert_eq!((median, percent), (Duration::from_micros(120), 10.0));
     }
 }

@@ -34,13 +34,15 @@ pub struct Stub {
     pub is_qemu: bool,
     /// The process id, if the stub uses the multiprocess extension.
     pub process: Option<String>,
+    /// The request that resumes every CPU.
+    pub resume: &'static str,
     state: State,
 }
 
 impl Stub {
     /// A stub stops its machine when a debugger connects.
     pub fn new(connection: Connection) -> Self {
-        Self { connection, is_qemu: false, process: None, state: State::Stopped }
+        Self { connection, is_qemu: false, process: None, resume: "c", state: State::Stopped }
     }
 
     pub fn ask(&mut self, request: &str) -> Result<Vec<u8>> {
@@ -78,7 +80,7 @@ impl Stub {
     }
 
     pub fn resume(&mut self) -> Result<()> {
-        self.connection.queue("c");
+        self.connection.queue(self.resume);
         self.state = State::Running;
         self.connection.flush()
     }
@@ -105,7 +107,9 @@ impl Stub {
     /// Stops the machine and asks it `requests`, of which there is at least one.
     pub fn pause(&mut self, requests: &[String]) -> Result<Pause> {
         const REQUEST: &str = "an interrupt";
-        self.state = State::Stopped;
+        if std::mem::replace(&mut self.state, State::Stopped) == State::Stopped {
+            return self.ask_all(requests).map(Pause::Stopped);
+        }
         self.connection.queue_interrupt();
         if !self.is_qemu {
             let packet =
@@ -136,26 +140,43 @@ impl Stub {
         }
     }
 
+    /// Behind OpenOCD and probe-rs, `D` leaves a target stopped, while every stub lets a running
+    /// one run on when the connection closes. So `D` is only for QEMU, and as the last resort.
     fn detach(&mut self) -> Result<()> {
         self.connection.timeout = Duration::from_secs(1);
         match self.state {
             State::PausedByUser => return Ok(()),
             State::Running if self.is_qemu => return Ok(()),
-            State::Running => {
-                self.connection.queue_interrupt();
-                self.connection.reply("an interrupt", |packet| signal(packet).is_some()).ok();
+            State::Stopped if self.is_qemu => {}
+            State::Running | State::Stopped => {
+                if self.state == State::Stopped {
+                    self.resume()?;
+                }
+                if self.keeps_running() {
+                    return Ok(());
+                }
             }
-            State::Stopped => {}
         }
         // Sent even to a stalled stub, which will read it when it recovers.
         let request = self.process.as_ref().map_or("D".into(), |process| format!("D;{process}"));
         self.connection.queue(&request);
         if self.connection.reply("D", |packet| matches!(packet, b"OK" | b""))?.is_empty() {
-            self.connection.queue("c");
+            self.connection.queue(self.resume);
         } else if !self.is_qemu {
             self.connection.acknowledge();
         }
         self.connection.flush()
+    }
+
+    /// Waiting also takes in the stub's acknowledgement: unread, it would make the close a reset.
+    fn keeps_running(&mut self) -> bool {
+        let deadline = Instant::now() + Duration::from_millis(200);
+        while Instant::now() < deadline {
+            if !matches!(self.wait(deadline), Ok(None)) {
+                return false;
+            }
+        }
+        true
     }
 }
 

@@ -1,11 +1,16 @@
 //! The target behind a stub: its CPUs, its registers, and the requests that read them.
 
+use std::collections::BTreeMap;
+
 use kernray_model::Arch;
+use quick_xml::Reader;
+use quick_xml::events::Event;
 
 use super::connection::{TIMEOUT, bad_reply};
 use super::description::Description;
 use super::layout::Layout;
 use super::packet::{from_hex, unescape};
+use super::quirk::Quirk;
 use super::stub::{Stub, signal};
 use crate::vm::{Cpu, Error, Result};
 
@@ -22,6 +27,7 @@ pub struct Target {
     pub is_emulated: bool,
     /// All that a sample asks: for each CPU its selector, its registers, and whether it is halted.
     pub requests: Vec<String>,
+    pub quirk: Option<Quirk>,
     reports_halted: bool,
 }
 
@@ -39,8 +45,26 @@ impl Target {
         signal(&state).ok_or_else(|| bad_reply("?", &state))?;
         stub.is_qemu = stub.ask("qqemu.sstepbits")?.starts_with(b"ENABLE=");
         let is_emulated = stub.is_qemu && stub.monitor("info jit")?.contains("TB count");
+        // pyOCD writes an acknowledgement by itself, and Nagle's algorithm then delays its reply.
+        if !stub.is_qemu && feature("QStartNoAckMode+").is_some() {
+            stub.connection.uses_acks = stub.ask("QStartNoAckMode")? != b"OK";
+        }
+        // To the gdbstub crate, a bare `c` resumes one thread, which most of its users cannot do.
+        if !stub.is_qemu && text(stub.ask("vCont?")?).split(';').any(|action| action == "c") {
+            stub.resume = "vCont;c";
+        }
 
-        let threads = threads(stub)?;
+        let (mut threads, mut quirk) = threads(stub)?;
+        if threads.is_empty() && feature("qXfer:threads:read+").is_some() {
+            threads = cores(&fetch(stub, "threads:read:", &mut { MAX_DESCRIPTION_LEN })?);
+        }
+        if let Some(first) = threads.first().filter(|_| !stub.is_qemu) {
+            let name = from_hex(&stub.ask(&format!("qThreadExtraInfo,{first}"))?);
+            if name.is_some_and(|name| name.starts_with(b"Vcpu ID: ")) {
+                quirk = Some(Quirk::Firecracker);
+                threads.truncate(1);
+            }
+        }
         let process = threads.first().and_then(|id| id.strip_prefix('p')?.split('.').next());
         stub.process = process.map(String::from);
         let layout = layout(stub, feature("qXfer:features:read+").is_some(), fallback)?;
@@ -54,7 +78,7 @@ impl Target {
             requests.extend(selector.iter().chain(&layout.requests).cloned());
             requests.extend(reports_halted.then(|| format!("qThreadExtraInfo,{}", threads[index])));
         }
-        Ok(Self { layout, selectors, max_read, is_emulated, requests, reports_halted })
+        Ok(Self { layout, selectors, max_read, is_emulated, requests, quirk, reports_halted })
     }
 
     /// `replies` are those to the requests.
@@ -78,31 +102,53 @@ fn text(bytes: Vec<u8>) -> String {
 }
 
 /// A stub for a whole machine calls its CPUs threads.
-fn threads(stub: &mut Stub) -> Result<Vec<String>> {
-    let is_id = |id: &str| {
-        (1..40).contains(&id.len()) && id.chars().all(|c| c.is_ascii_hexdigit() || "p.".contains(c))
-    };
+fn threads(stub: &mut Stub) -> Result<(Vec<String>, Option<Quirk>)> {
     let (mut threads, mut request) = (Vec::new(), "qfThreadInfo");
     loop {
         let reply = text(stub.ask(request)?);
-        let Some(ids) = reply.strip_prefix('m') else { return Ok(threads) };
+        let Some(ids) = reply.strip_prefix('m') else { return Ok((threads, None)) };
+        // gdbsx ends its list within the first reply.
+        let (ids, is_gdbsx) = ids.strip_suffix('l').map_or((ids, false), |ids| (ids, true));
         threads.extend(ids.split(',').map(String::from));
         if !ids.split(',').all(is_id) || threads.len() > MAX_CPUS {
             return Err(bad_reply(request, reply.as_bytes()));
         }
+        if is_gdbsx {
+            return Ok((threads, Some(Quirk::Gdbsx)));
+        }
         request = "qsThreadInfo";
     }
+}
+
+fn is_id(id: &str) -> bool {
+    (1..40).contains(&id.len()) && id.chars().all(|c| c.is_ascii_hexdigit() || "p.".contains(c))
+}
+
+/// One thread of each core in a thread list, which is all that Renode has. pyOCD lists an RTOS's
+/// tasks there, on one core or none.
+fn cores(list: &str) -> Vec<String> {
+    let (mut reader, mut cores) = (Reader::from_str(list), BTreeMap::new());
+    while let Some(event) = reader.read_event().ok().filter(|event| *event != Event::Eof) {
+        let (Event::Start(tag) | Event::Empty(tag)) = event else { continue };
+        let attribute = |name| Some(text(tag.try_get_attribute(name).ok()??.value.into()));
+        let core = attribute("core").and_then(|core| core.parse::<u32>().ok());
+        cores.extend(core.zip(attribute("id").filter(|id| is_id(id))));
+    }
+    cores.into_values().take(MAX_CPUS).collect()
 }
 
 fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result<Layout> {
     let mut description = Description::default();
     if is_described {
         let mut budget = MAX_DESCRIPTION_LEN;
-        description.read("target.xml", &mut |file| fetch(stub, file, &mut budget))?;
+        description.read("target.xml", &mut |file| {
+            fetch(stub, &format!("features:read:{file}"), &mut budget)
+        })?;
     }
+    description.name_numbered_registers(fallback);
     let is_undescribed = description.registers.is_empty() && description.architecture.is_none();
     let arch = description.arch().or(fallback.filter(|_| is_undescribed));
-    let Some(arch) = arch.filter(|arch| arch.cpu().is_some()) else {
+    let Some(mut arch) = arch.filter(|arch| arch.cpu().is_some()) else {
         return Err(Error::Unsupported(match description.architecture {
             Some(name) => format!("the machine is {name}; kernray samples x86, ARM and RISC-V"),
             None => "the GDB stub does not say that its machine is x86, ARM or RISC-V; \
@@ -110,17 +156,20 @@ fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result
                 .into(),
         }));
     };
+    let general_len = stub.ask("g")?.len();
     if description.registers.is_empty() {
-        description.assume(arch);
+        arch = description.assume(arch, general_len / 2);
     }
-    Ok(Layout::new(arch, description, stub.ask("g")?.len()))
+    let mut layout = Layout::new(arch, description, general_len);
+    layout.has_32_bit_kernel = fallback == Some(Arch::I386);
+    Ok(layout)
 }
 
-/// A file of the target description. One that the stub lacks is empty.
-fn fetch(stub: &mut Stub, file: &str, budget: &mut usize) -> Result<String> {
+/// An XML file by `qXfer`. One that the stub lacks is empty.
+fn fetch(stub: &mut Stub, object: &str, budget: &mut usize) -> Result<String> {
     let mut contents = Vec::new();
     loop {
-        let request = format!("qXfer:features:read:{file}:{:x},fff", contents.len());
+        let request = format!("qXfer:{object}:{:x},fff", contents.len());
         let reply = stub.ask(&request)?;
         // Short replies cost a minimum, so that an endless description is refused within seconds.
         let left = budget.checked_sub(reply.len().max(256));

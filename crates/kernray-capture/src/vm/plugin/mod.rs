@@ -34,25 +34,74 @@ pub const DEFAULT_FREQUENCY: u32 = 1000;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Whether the plugin would give stacks for this command. QEMU is started without a machine to find
-/// out; any other program is not, since a script may do anything with its arguments. A
-/// `-readconfig` file may name an accelerator.
-pub fn gives_stacks(command: &QemuCommand) -> bool {
-    let trial = || {
+const NO_STACKS: &str = "This QEMU lets a plugin count instructions but not read registers, so \
+    there are no call stacks. QEMU 9.2 or later gives them, as does `--method gdb`.";
+
+/// Why the plugin would give no stacks for this command, if it would not. It continues "since".
+pub fn obstacle(command: &QemuCommand) -> Option<String> {
+    if let Some(name) = accelerator(command) {
+        return Some(format!("the plugin needs emulation, and this command asks for {name}"));
+    }
+    if command.has("readconfig") {
+        return Some(
+            "-readconfig may ask for an accelerator; if not, say `--method plugin`".into(),
+        );
+    }
+    let name = command.name();
+    match try_loading(command) {
+        None => Some(format!(
+            "{name} may be a script, which is not started twice to try the plugin; if it passes \
+             its arguments on to QEMU's emulator, say `--method plugin`"
+        )),
+        Some(Err(why)) => Some(format!("{name} cannot load the plugin: {why}")),
+        Some(Ok(hello)) if !hello.has_stacks => Some(
+            "a plugin gets call stacks only from QEMU 9.2 on; `--method plugin` counts \
+             instructions without them"
+                .into(),
+        ),
+        Some(Ok(hello)) => {
+            let has_stacks = arch_of(&hello).is_ok_and(|arch| arch.cpu().is_some());
+            (!has_stacks).then(|| "the plugin gives no call stacks on this machine".into())
+        }
+    }
+}
+
+/// Starts QEMU without a machine, and returns the plugin's greeting or else the complaint. `None`
+/// for any other program, since a script may do anything with its arguments.
+fn try_loading(command: &QemuCommand) -> Option<Result<Hello, String>> {
+    if !command.name().starts_with("qemu-system-") {
+        return None;
+    }
+    let log = tempfile::NamedTempFile::new().or_else(|_| tempfile::NamedTempFile::new_in("/tmp"));
+    let greet = || {
         let arguments = "-machine none -nodefaults -nic none -display none".split(' ');
         let trial = QemuCommand {
             program: command.program.clone(),
             arguments: arguments.map(Into::into).collect(),
-            log: Some(tempfile::tempfile().ok()?),
+            log: log.as_ref().ok().and_then(|log| log.reopen().ok()),
         };
-        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, &AtomicBool::new(false)).ok()?;
-        let hello: Hello = Channel::new(&stream).receive().ok()?;
-        Some(hello.has_stacks && arch_of(&hello).ok()?.cpu().is_some())
+        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, &AtomicBool::new(false))?;
+        Channel::new(&stream).receive().map_err(Error::Plugin)
     };
-    command.name().starts_with("qemu-system-")
-        && accelerator(command).is_none()
-        && !command.has("readconfig")
-        && trial().unwrap_or(false)
+    Some(greet().map_err(|error| {
+        let said = log.as_ref().ok().and_then(|log| fs::read_to_string(log).ok());
+        said.and_then(|text| Some(text.lines().next_back()?.into())).unwrap_or(error.to_string())
+    }))
+}
+
+/// QEMU ends before the plugin's greeting both for a bad option and for a plugin that it refuses.
+fn blame(command: &QemuCommand, error: Error) -> Error {
+    const FIX: &str = "use `--method gdb`, or set TMPDIR to a folder where programs may run";
+    if !matches!(error, Error::EndedEarly { .. }) {
+        return error;
+    }
+    match try_loading(command) {
+        Some(Err(why)) if why.contains("plugin") => {
+            Error::Unsupported(format!("{} cannot load the plugin; {FIX}", command.name()))
+        }
+        Some(_) => error,
+        None => Error::Unsupported(format!("{error}; if it could not load the plugin, {FIX}")),
+    }
 }
 
 /// Starts QEMU and samples it.
@@ -65,7 +114,8 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
     }
     let limits = session.limits;
     let period = (NOMINAL_SPEED / u64::from(limits.frequency.max(1))).max(1);
-    let (mut qemu, stream) = start(command, period, limits.interrupted)?;
+    let (mut qemu, stream) =
+        start(command, period, limits.interrupted).map_err(|error| blame(command, error))?;
     let mut channel = Channel::new(&stream);
     let hello: Hello = channel.receive().map_err(Error::Plugin)?;
     let arch = arch_of(&hello)?;
@@ -76,12 +126,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
         ..header_for(arch)
     };
     let mut recorder = Recorder::new(session, header)?;
-    if !hello.has_stacks {
-        let text = "This QEMU lets a plugin count instructions but not read registers, so there \
-                    are no call stacks. QEMU 9.2 or later gives them, as does `--method gdb`.";
-        recorder.note(NoteKind::Info, text)?;
-    }
-
+    let mut has_started = false;
     let (start, has_failed) = (Instant::now(), AtomicBool::new(false));
     let end = thread::scope(|scope| {
         // The plugin must be served until QEMU exits, so another thread enforces the limits.
@@ -90,14 +135,22 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
             stream.shutdown(Shutdown::Read).ok();
             end
         });
-        let served = serve(&mut channel, &mut recorder, arch, period, start);
+        has_started = matches!(channel.receive(), Ok(Report::Started {}));
+        let mut served = Ok(());
+        if has_started && !hello.has_stacks {
+            served = recorder.note(NoteKind::Info, NO_STACKS);
+        }
+        served = served.and_then(|()| serve(&mut channel, &mut recorder, arch, period, start));
         has_failed.store(served.is_err(), Ordering::Relaxed);
         stream.shutdown(Shutdown::Both).ok();
         let end = watcher.join().unwrap_or(End::Interrupted);
         served.map_or_else(End::Failed, |()| end)
     });
+    if let (false, End::Exited(status)) = (has_started, &end) {
+        return Err(Error::EndedEarly { program: command.name(), status: *status });
+    }
     let elapsed = start.elapsed();
-    Ok(Outcome { end, samples: recorder.finish()?, elapsed, median_pause: None })
+    Ok(Outcome { end, samples: recorder.finish()?, elapsed, pauses: None })
 }
 
 fn start(
@@ -118,13 +171,7 @@ fn start(
     let (file, socket) = (path.display().to_string().replace(',', ",,"), listener.address());
     let plugin = format!("file={file},socket={socket},period={period}");
     let mut qemu = command.start(&["-plugin", &plugin])?;
-    let stream = listener.accept(&mut qemu, interrupted).map_err(|error| match error {
-        Error::EndedEarly { program, status } => Error::Unsupported(format!(
-            "{program} ended before the guest began ({status}); if it could not load the plugin, \
-             use `--method gdb`, or set TMPDIR to a folder where programs may run"
-        )),
-        error => error,
-    })?;
+    let stream = listener.accept(&mut qemu, interrupted)?;
     Ok((qemu, stream))
 }
 
@@ -158,7 +205,7 @@ fn serve(
                 let due = counts.add(cpu, &blocks, &|address| recorder.function_at(address));
                 due.into_iter().try_for_each(|sample| sample.record(recorder, arch, now()))?;
             }
-            Report::Memory { .. } => {}
+            Report::Started {} | Report::Memory { .. } => {}
         }
         recorder.flush()?;
     }

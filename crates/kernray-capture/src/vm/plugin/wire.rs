@@ -55,6 +55,8 @@ message! {
 message! {
     /// From the plugin.
     enum Report {
+        /// The guest is about to run its first instruction.
+        Started {} = b'B',
         /// Comes before a CPU's first stop, and is answered by [`Request::Choose`].
         Registers { cpu: u32, names: Vec<Vec<u8>> } = b'R',
         /// The CPU waits until [`Request::Resume`].

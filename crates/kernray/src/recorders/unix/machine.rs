@@ -30,6 +30,8 @@ pub enum Method {
 /// A machine that is ready to be sampled.
 pub struct VirtualMachine {
     method: Method,
+    /// Why `auto` did not take the plugin.
+    fallback: Option<String>,
     connection: Connection,
     guest: GuestFiles,
 }
@@ -58,8 +60,15 @@ impl VirtualMachine {
             if let Connection::Qemu(command) = &connection { Some(command) } else { None };
         let loaded = command.map(QemuCommand::loaded_files).unwrap_or_default();
         let guest = GuestFiles::open(&loaded, search).map_err(|error| usage(error.to_string()))?;
-        let is_plugin_best = method == Method::Auto && command.is_some_and(plugin::gives_stacks);
-        Ok(Self { method: if is_plugin_best { Method::Plugin } else { method }, connection, guest })
+        let (method, fallback) = match command
+            .filter(|_| method == Method::Auto)
+            .map(plugin::obstacle)
+        {
+            Some(None) => (Method::Plugin, None),
+            Some(Some(why)) => (Method::Gdb, Some(format!("sampling through GDB, since {why}"))),
+            None => (method, None),
+        };
+        Ok(Self { method, fallback, connection, guest })
     }
 
     /// What the user presses to end the run.
@@ -89,7 +98,9 @@ impl VirtualMachine {
             Connection::Qemu(command) if self.method == Method::Plugin => {
                 plugin::launch(&QemuCommand { log, ..command }, session)
             }
-            Connection::Qemu(command) => gdb::launch(&QemuCommand { log, ..command }, session),
+            Connection::Qemu(command) => {
+                gdb::launch(&QemuCommand { log, ..command }, session, self.fallback.as_deref())
+            }
         };
         outcome.map_err(failure)
     }

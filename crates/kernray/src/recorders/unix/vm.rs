@@ -3,7 +3,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use kernray_capture::vm::{End, Limits, Outcome};
+use kernray_capture::vm::{End, Limits, Outcome, Pauses};
 use kernray_model::words::counted;
 
 use super::machine::{MAX_FREQUENCY, Method, VirtualMachine};
@@ -57,7 +57,7 @@ impl Vm {
                 machine.quit_keys()
             ));
         }
-        let Outcome { end, samples, elapsed, median_pause } =
+        let Outcome { end, samples, elapsed, pauses } =
             machine.sample(journal, limits, None, &output::say)?;
         match end {
             End::TimeUp | End::Interrupted => {}
@@ -72,7 +72,9 @@ impl Vm {
             );
         }
         let (samples, seconds) = (counted(samples, "sample"), elapsed.as_secs_f64());
-        let pause = median_pause.map(|it| format!(" (median pause {} µs)", it.as_micros()));
+        let pause = pauses.map(|Pauses { median, percent }| {
+            format!(" (median pause {} µs, stopped {percent:.1}% of the time)", median.as_micros())
+        });
         let pause = pause.unwrap_or_default();
         output::say(&format!("wrote {samples} from {seconds:.1} s to {}{pause}", path.display()));
         // A pipe cannot be read back.

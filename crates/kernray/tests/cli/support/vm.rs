@@ -44,6 +44,11 @@ impl Board {
     pub fn qemu_10(self) -> String {
         format!("{}/{}", downloaded("qemu-10/run").display(), self.qemu())
     }
+
+    /// The same with Debian's newest QEMU.
+    pub fn newest_qemu(self) -> String {
+        format!("{}/{}", downloaded("qemu-new/run").display(), self.qemu())
+    }
 }
 
 /// Makes a file of `guests/Makefile`, and returns its path.

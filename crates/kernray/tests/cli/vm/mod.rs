@@ -2,6 +2,8 @@
 
 mod endings;
 mod files;
+mod gdbstub_crate;
+mod openocd;
 mod slow;
 pub mod stacks;
 mod stubs;

@@ -152,6 +152,12 @@ fn each_of_two_cpus_has_its_own_stacks() {
 }
 
 #[test]
+#[ignore = "needs the newest QEMU, clang and lld"]
+fn the_newest_qemu_gives_the_same_stacks() {
+    assert_mixed(&profile(&Board::ARM64.lab("cfi"), &format!("-- {}", Board::ARM64.newest_qemu())));
+}
+
+#[test]
 #[ignore = "needs QEMU 10, clang and lld"]
 fn a_32_bit_kernel_on_a_64_bit_machine_of_qemu_10() {
     let board = Board { program: Board::X86_64.program, ..Board::I386 };
