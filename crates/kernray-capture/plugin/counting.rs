@@ -1,7 +1,7 @@
 //! Counts every run of every block, for a QEMU that does not let a plugin look into a CPU.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{mem, ptr};
 
@@ -16,6 +16,8 @@ const SLOTS: usize = 1 << 15;
 /// A CPU reports after this many instructions, so that a QEMU that is killed loses few.
 const REPORT_EVERY: u64 = 1 << 24;
 
+/// Whether there are programs to tell apart.
+pub static SENDS_CODE: AtomicBool = AtomicBool::new(false);
 static COUNTS: [OnceLock<Box<Counts>>; MAX_CPUS] = [const { OnceLock::new() }; MAX_CPUS];
 
 /// One CPU's runs since its last report. Only that CPU changes them, and it takes no lock for a
@@ -39,7 +41,8 @@ impl Events for Counts {
         let Some(qemu) = CoreApi::get() else { return };
         // SAFETY: `handle` is being translated, and the block lives for ever.
         unsafe {
-            let Some(block) = Block::of(qemu.addresses(handle)) else { return };
+            let code = if SENDS_CODE.load(Relaxed) { qemu.code(handle) } else { Vec::new() };
+            let Some(block) = Block::of(qemu.addresses(handle), code) else { return };
             (qemu.on_exec)(handle, run, Access::None, block);
         }
     }
@@ -94,6 +97,10 @@ impl Slot {
         // SAFETY: it is null, or a block, and those live for ever.
         let block = unsafe { self.block.load(Acquire).as_ref()? };
         let count = self.runs.swap(0, Relaxed);
-        (count > 0).then_some(BlockCount { count, addresses: block.addresses.into() })
+        (count > 0).then(|| BlockCount {
+            count,
+            addresses: block.addresses.into(),
+            code: block.code.clone(),
+        })
     }
 }

@@ -17,6 +17,7 @@ mod wire;
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering;
 use std::{io, slice};
 
 use counting::Counts;
@@ -24,7 +25,7 @@ use qemu::{CoreApi, Info, InspectionApi, PluginId};
 use sampling::Sampler;
 use wire::Hello;
 
-/// Called by QEMU, with the arguments `socket=PATH` and `period=INSTRUCTIONS`.
+/// Called by QEMU, with the arguments `socket=PATH`, `period=INSTRUCTIONS` and `code=true|false`.
 ///
 /// # Safety
 ///
@@ -52,6 +53,7 @@ fn install(id: PluginId, version: c_int, target: &[u8], arguments: &[&[u8]]) -> 
     let (Some(socket), Some(period @ 1..)) = (value("socket="), period) else {
         return Err(io::Error::other("it needs a socket and a period"));
     };
+    counting::SENDS_CODE.store(value("code=") == Some(b"true"), Ordering::Relaxed);
     let subscribed = CoreApi::get().and_then(|core| match InspectionApi::get() {
         Some(inspection) => {
             Sampler::prepare(core, inspection, period);

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::{mem, ptr, slice};
 
 use crate::block::Block;
+use crate::wire::CODE_LEN;
 
 pub type PluginId = u64;
 pub type Cpu = c_uint;
@@ -119,6 +120,7 @@ functions! {
         length = c"qemu_plugin_tb_n_insns": unsafe extern "C" fn(Handle) -> usize,
         instruction = c"qemu_plugin_tb_get_insn": unsafe extern "C" fn(Handle, usize) -> Handle,
         address = c"qemu_plugin_insn_vaddr": unsafe extern "C" fn(Handle) -> u64,
+        host_address = c"qemu_plugin_insn_haddr": unsafe extern "C" fn(Handle) -> *const u8,
     }
 }
 
@@ -146,6 +148,26 @@ functions! {
 }
 
 impl CoreApi {
+    /// The aligned bytes around the block's start, or none if it is not in RAM or is in the upper
+    /// half, where no program is.
+    ///
+    /// # Safety
+    ///
+    /// `block` is being translated.
+    pub unsafe fn code(&self, block: Handle) -> Vec<u8> {
+        // SAFETY: a block has an instruction. The bytes are read only if they are aligned on the
+        // host too, and so lie in that instruction's page. Other CPUs may be writing to it.
+        unsafe {
+            let first = (self.instruction)(block, 0);
+            let (address, host) = ((self.address)(first), (self.host_address)(first));
+            let offset = address as usize % CODE_LEN;
+            if host.is_null() || host.addr() % CODE_LEN != offset || address >> 63 == 1 {
+                return Vec::new();
+            }
+            (0..CODE_LEN).map(|index| host.sub(offset).add(index).read_volatile()).collect()
+        }
+    }
+
     /// The address of each instruction.
     ///
     /// # Safety

@@ -44,7 +44,7 @@ impl Events for Sampler {
         let Some(&Sampler { core, qemu, counter, .. }) = SAMPLER.get() else { return };
         // SAFETY: `handle` is being translated, and the block lives for ever.
         unsafe {
-            let Some(block) = Block::of(core.addresses(handle)) else { return };
+            let Some(block) = Block::of(core.addresses(handle), Vec::new()) else { return };
             (qemu.inline_on_exec)(handle, Operation::Add, counter, block.length());
             (qemu.on_exec_if)(
                 handle,

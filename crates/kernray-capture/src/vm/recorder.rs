@@ -223,9 +223,18 @@ impl<'a> Recorder<'a> {
         self.writer.load(&load).map_err(Error::Output)
     }
 
-    /// The run-time extent of the kernel's function at an address.
-    pub fn function_at(&self, address: RuntimeAddress) -> Option<Range<RuntimeAddress>> {
-        self.bindings.function_at(address)
+    /// The run-time extent of the function at an address: the kernel's, if `space` is 0.
+    pub fn function_at(
+        &self,
+        space: u64,
+        address: RuntimeAddress,
+    ) -> Option<Range<RuntimeAddress>> {
+        self.bindings.function_at(space, address)
+    }
+
+    /// See [`LiveBindings::space_by_code`].
+    pub fn space_by_code(&mut self, address: RuntimeAddress, code: &mut dyn Memory) -> Option<u64> {
+        self.bindings.space_by_code(address, code)
     }
 
     /// The name of the kernel's function at an address.

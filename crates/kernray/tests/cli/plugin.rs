@@ -148,6 +148,25 @@ fn a_program_that_was_not_given_does_not_get_the_name_of_a_similar_one() {
 }
 
 #[test]
+#[ignore = "needs QEMU 7.2, clang and lld"]
+fn an_older_qemu_tells_programs_apart_by_their_code() {
+    let lab = Board::X86_64.lab("cfi");
+    let qemu = format!("{} {REPEATABLE}", Board::X86_64.qemu());
+    let [ping, pong] = ["ping.elf", "pong.elf"].map(|name| built(name).display().to_string());
+    let instructions = |options: &str| {
+        sample(&lab, &format!("--method plugin --symbols-from {ping} {options}"), &qemu);
+        let report = lab.report("");
+        let mut programs = report.rows().filter(|row| row["sym"] == "ping" || row["sym"] == "pong");
+        assert!(programs.all(|row| row["mode"] == "user"), "{}", report.json);
+        ["ping", "pong"].map(|name| sum(&report, "period", Some(name)))
+    };
+    // Each runs 100 times. A turn of its loop is two instructions, and there are a few around it.
+    let both = instructions(&format!("--symbols-from {pong}"));
+    assert_eq!(both.map(|count| count / 100 / 2 / 10_000), [80, 40], "{both:?}");
+    assert_eq!(instructions(""), [both[0], 0]);
+}
+
+#[test]
 #[ignore = "needs QEMU 10, clang and lld"]
 fn two_runs_with_interrupts_give_the_same_stacks() {
     let run = || finds_the_known_stacks(Board::RISCV64, "cfi", Board::qemu_10).stacks("");

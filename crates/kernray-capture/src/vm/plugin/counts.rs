@@ -8,18 +8,19 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernray_model::Mode;
-use kernray_model::unwind::Registers;
+use kernray_model::unwind::{CopiedStack, Registers};
 use kernray_model::{Arch, RuntimeAddress};
+use rustc_hash::FxHashMap;
 
-use super::wire::BlockCount;
+use super::wire::{BlockCount, CODE_LEN};
 use crate::vm::{Cpu, Recorder, Result};
 
 pub struct Counts {
     period: u64,
-    /// The end of each function that has run, by its start.
-    functions: BTreeMap<RuntimeAddress, RuntimeAddress>,
+    /// The end of each function that has run, by its address space and start.
+    functions: BTreeMap<(u64, RuntimeAddress), RuntimeAddress>,
     /// The instructions that no sample stands for yet.
-    remainders: BTreeMap<(u32, Bucket), WeightedSample>,
+    remainders: BTreeMap<(u32, u64, Bucket), WeightedSample>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +34,8 @@ enum Bucket {
 #[derive(Clone, Copy, Debug)]
 pub struct WeightedSample {
     cpu: u32,
+    /// 0 unless it is in a program.
+    space: u64,
     address: RuntimeAddress,
     instructions: u64,
     is_known: bool,
@@ -49,21 +52,21 @@ impl Counts {
     pub fn add(
         &mut self,
         cpu: u32,
-        blocks: &[BlockCount],
+        space: u64,
+        block: &BlockCount,
         function_at: FunctionAt,
     ) -> Vec<WeightedSample> {
         let mut due = Vec::new();
-        for BlockCount { count, addresses } in blocks {
-            for address in addresses.iter().copied().map(RuntimeAddress) {
-                let bucket = self.bucket_of(address, function_at);
-                let is_known = matches!(bucket, Bucket::Function(_));
-                let sample = WeightedSample { cpu, address, instructions: self.period, is_known };
-                let rest = self.remainders.entry((cpu, bucket));
-                let rest = rest.or_insert(WeightedSample { instructions: 0, ..sample });
-                let total = rest.instructions + count;
-                due.extend((0..total / self.period).map(|_| sample));
-                rest.instructions = total % self.period;
-            }
+        for address in block.addresses.iter().copied().map(RuntimeAddress) {
+            let bucket = self.bucket_of(space, address, function_at);
+            let is_known = matches!(bucket, Bucket::Function(_));
+            let sample =
+                WeightedSample { cpu, space, address, instructions: self.period, is_known };
+            let rest = self.remainders.entry((cpu, space, bucket));
+            let rest = rest.or_insert(WeightedSample { instructions: 0, ..sample });
+            let total = rest.instructions + block.count;
+            due.extend((0..total / self.period).map(|_| sample));
+            rest.instructions = total % self.period;
         }
         due
     }
@@ -72,24 +75,58 @@ impl Counts {
         self.remainders.into_values().filter(|sample| sample.instructions > 0)
     }
 
-    fn bucket_of(&mut self, address: RuntimeAddress, function_at: FunctionAt) -> Bucket {
-        if let Some((&start, &end)) = self.functions.range(..=address).next_back()
+    fn bucket_of(
+        &mut self,
+        space: u64,
+        address: RuntimeAddress,
+        function_at: FunctionAt,
+    ) -> Bucket {
+        if let Some((&(_, start), &end)) =
+            self.functions.range((space, RuntimeAddress(0))..=(space, address)).next_back()
             && address < end
         {
             return Bucket::Function(start);
         }
         function_at(address).map_or(Bucket::Unknown, |function| {
-            self.functions.insert(function.start, function.end);
+            self.functions.insert((space, function.start), function.end);
             Bucket::Function(function.start)
         })
     }
 }
 
+/// Tells which program a block is in by its code, as this QEMU shows no page tables.
+#[derive(Default)]
+pub struct Programs {
+    /// By the code and its address.
+    spaces: FxHashMap<(Vec<u8>, RuntimeAddress), u64>,
+}
+
+impl Programs {
+    /// The address space that stands for the block's program, or 0.
+    pub fn space_of(&mut self, block: &BlockCount, recorder: &mut Recorder) -> u64 {
+        let Some(&address) = block.addresses.first().filter(|_| !block.code.is_empty()) else {
+            return 0;
+        };
+        let start = RuntimeAddress(address - address % CODE_LEN as u64);
+        let code = &mut CopiedStack { start, bytes: &block.code };
+        let space = self.spaces.entry((block.code.clone(), RuntimeAddress(address)));
+        *space.or_insert_with(|| recorder.space_by_code(RuntimeAddress(address), code).unwrap_or(0))
+    }
+}
+
 impl WeightedSample {
     pub fn record(self, recorder: &mut Recorder, arch: Arch, time: u64) -> Result<()> {
-        let mode = if self.is_known { Mode::Kernel } else { Mode::Unknown };
+        let mode = match (self.space, self.is_known) {
+            (1.., _) => Mode::User,
+            (0, true) => Mode::Kernel,
+            (0, false) => Mode::Unknown,
+        };
         let cpu = Cpu::at(self.cpu, Registers::new(arch, self.address));
-        recorder.sample(&Cpu { mode, weight: self.instructions, ..cpu }, time, None)
+        recorder.sample(
+            &Cpu { mode, space: self.space, weight: self.instructions, ..cpu },
+            time,
+            None,
+        )
     }
 }
 
@@ -100,36 +137,40 @@ mod tests {
 
     use super::*;
 
-    proptest! {
-            #![proptest_config(ProptestConfig {
-                rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-                failure_persistence: None,
-                ..ProptestConfig::default()
-            })]
+    /// Functions are 16 bytes long.
+    fn function_at(RuntimeAddress(address): RuntimeAddress) -> Option<Range<RuntimeAddress>> {
+        Some(RuntimeAddress(address & !15)..RuntimeAddress((address | 15) + 1))
+    }
 
-            /// Functions are 16 bytes long, and blocks run on from one into the next.
-            #[test]
-            fn weights_add_up_to_each_functions_count(
-                period in 50..500u64,
-                blocks in vec((0..2u32, 0..100u64, 1..40u64, 1..200u64), 0..30),
-            ) {
-                let (mut counts, mut samples) = (Counts::new(period), Vec::new());
-                let mut expected = BTreeMap::new();
-                for (cpu, start, length, count) in blocks {
-                    let addresses: Vec<_> = (start..start + length).collect();
-                    for address in &addresses {
-                        *expected.entry((cpu, address / 16)).or_insert(0) += count;
-                    }
-                    let runs = BlockCount { count, addresses };
-                    let function_at = |RuntimeAddress(at)| Some(RuntimeAddress(at & !15)..RuntimeAddress((at | 15) + 1));
-    samples.extend(counts.add(cpu, &[runs], &function_at));
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        /// Blocks run on from one function into the next.
+        #[test]
+        fn weights_add_up_to_each_functions_count(
+            period in 50..500u64,
+            blocks in vec((0..2u32, 0..2u64, 0..100u64, 1..40u64, 1..200u64), 0..30),
+        ) {
+            let (mut counts, mut samples) = (Counts::new(period), Vec::new());
+            let mut expected = BTreeMap::new();
+            for (cpu, space, start, length, count) in blocks {
+                let addresses: Vec<_> = (start..start + length).collect();
+                for address in &addresses {
+                    *expected.entry((cpu, space, address / 16)).or_insert(0) += count;
                 }
-                samples.extend(counts.remainders());
-                for (key, count) in expected {
-                    let own = samples.iter().filter(|sample| (sample.cpu, sample.address.0 / 16) == key);
-                    prop_assert_eq!(own.clone().map(|sample| sample.instructions).sum::<u64>(), count);
-                    prop_assert_eq!(own.count() as u64, count.div_ceil(period));
-                }
+                let block = BlockCount { count, addresses, code: Vec::new() };
+                samples.extend(counts.add(cpu, space, &block, &function_at));
+            }
+            samples.extend(counts.remainders());
+            for (key, count) in expected {
+                let own = samples.iter().filter(|it| (it.cpu, it.space, it.address.0 / 16) == key);
+                prop_assert_eq!(own.clone().map(|sample| sample.instructions).sum::<u64>(), count);
+                prop_assert_eq!(own.count() as u64, count.div_ceil(period));
             }
         }
+    }
 }

@@ -18,7 +18,7 @@ use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 use kernray_model::Arch;
 
-use self::counts::Counts;
+use self::counts::{Counts, Programs};
 use self::stops::Stops;
 use self::wire::{Channel, Hello, Report};
 use super::{
@@ -80,7 +80,7 @@ fn try_loading(command: &QemuCommand) -> Option<Result<Hello, String>> {
             arguments: arguments.map(Into::into).collect(),
             log: log.as_ref().ok().and_then(|log| log.reopen().ok()),
         };
-        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, &AtomicBool::new(false))?;
+        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, false, &AtomicBool::new(false))?;
         Channel::new(&stream).receive().map_err(Error::Plugin)
     };
     Some(greet().map_err(|error| {
@@ -115,7 +115,8 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
     let limits = session.limits;
     let period = (NOMINAL_SPEED / u64::from(limits.frequency.max(1))).max(1);
     let (mut qemu, stream) =
-        start(command, period, limits.interrupted).map_err(|error| blame(command, error))?;
+        start(command, period, session.guest.has_programs(), limits.interrupted)
+            .map_err(|error| blame(command, error))?;
     let mut channel = Channel::new(&stream);
     let hello: Hello = channel.receive().map_err(Error::Plugin)?;
     let arch = arch_of(&hello)?;
@@ -156,6 +157,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
 fn start(
     command: &QemuCommand,
     period: u64,
+    has_programs: bool,
     interrupted: &AtomicBool,
 ) -> Result<(Qemu, UnixStream)> {
     if LIBRARY.is_empty() {
@@ -169,7 +171,7 @@ fn start(
     let path = listener.folder().join("kernray-plugin.so");
     fs::write(&path, LIBRARY).map_err(Error::Socket)?;
     let (file, socket) = (path.display().to_string().replace(',', ",,"), listener.address());
-    let plugin = format!("file={file},socket={socket},period={period}");
+    let plugin = format!("file={file},socket={socket},period={period},code={has_programs}");
     let mut qemu = command.start(&["-plugin", &plugin])?;
     let stream = listener.accept(&mut qemu, interrupted)?;
     Ok((qemu, stream))
@@ -196,14 +198,18 @@ fn serve(
     start: Instant,
 ) -> Result<()> {
     let (mut stops, mut counts) = (Stops::new(arch), Counts::new(period));
+    let mut programs = Programs::default();
     let now = || start.elapsed().as_nanos() as u64;
     while let Ok(report) = channel.receive() {
         match report {
             Report::Registers { cpu, names } => stops.choose(channel, cpu, &names),
             Report::Stop { stop } => stops.record(channel, recorder, &stop, now())?,
             Report::Counts { cpu, blocks } => {
-                let due = counts.add(cpu, &blocks, &|address| recorder.function_at(address));
-                due.into_iter().try_for_each(|sample| sample.record(recorder, arch, now()))?;
+                for block in &blocks {
+                    let space = programs.space_of(block, recorder);
+                    let due = counts.add(cpu, space, block, &|at| recorder.function_at(space, at));
+                    due.into_iter().try_for_each(|sample| sample.record(recorder, arch, now()))?;
+                }
             }
             Report::Started {} | Report::Memory { .. } => {}
         }

@@ -3,6 +3,9 @@
 
 use std::io::{self, BufReader, Read, Write};
 
+/// As much as it takes to recognise a program.
+pub const CODE_LEN: usize = 256;
+
 /// Declares a message, which goes on the wire as its fields in order, after a variant's tag.
 macro_rules! message {
     ($(#[$doc:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $type:ty,)* }) => {
@@ -87,6 +90,8 @@ message! {
         count: u64,
         /// Of each instruction in the block.
         addresses: Vec<u64>,
+        /// The aligned [`CODE_LEN`] bytes around the first, as it was translated; or none.
+        code: Vec<u8>,
     }
 }
 

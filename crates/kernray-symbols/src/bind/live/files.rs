@@ -119,6 +119,10 @@ impl GuestFiles {
         matches!(self.certainty, Certainty::Booted | Certainty::Stated)
     }
 
+    pub fn has_programs(&self) -> bool {
+        self.all.len() > usize::from(self.kernel().is_some())
+    }
+
     pub fn arch(&self) -> Option<Arch> {
         self.all.first()?.code.arch()
     }

@@ -136,12 +136,35 @@ impl LiveBindings {
         self.spaces.contains_key(&space)
     }
 
-    /// The extent of the kernel's function at an address. The kernel need not have been seen yet.
-    pub fn function_at(&self, address: RuntimeAddress) -> Option<Range<RuntimeAddress>> {
+    /// For a method that sees code but no page tables: any file but the kernel is taken for a
+    /// program, and gets a made-up address space for each address that it is loaded at.
+    pub fn space_by_code(&mut self, address: RuntimeAddress, code: &mut dyn Memory) -> Option<u64> {
+        let files = &self.files.all;
+        let loaded = self.recogniser.identify(files, address, None, Tolerance::Exact, code)?;
+        if loaded.file == 0 && self.files.kernel().is_some() {
+            return None;
+        }
+        let extent = files[loaded.file].extent_around(address, loaded.shift);
+        let is_its = |space: &&u64| self.program_at(**space, address) == Some(loaded);
+        if let Some(&space) = self.spaces.keys().find(is_its) {
+            return Some(space);
+        }
+        let space = (self.spaces.len() as u64 + 1) << 16;
+        self.change_programs(space, |_| false, Some(Program { loaded, extent, seen_at: address }));
+        Some(space)
+    }
+
+    /// The extent of the function at an address. The kernel need not have been seen yet.
+    pub fn function_at(
+        &self,
+        space: u64,
+        address: RuntimeAddress,
+    ) -> Option<Range<RuntimeAddress>> {
         let expected = || {
             Some(Loaded { file: 0, shift: self.files.kernel()?.given_shift.unwrap_or_default() })
         };
-        let Loaded { file, shift } = self.privileged_at(address).or_else(expected)?;
+        let Loaded { file, shift } =
+            self.program_at(space, address).or(self.privileged_at(address)).or_else(expected)?;
         let (_, extent) = self.files.all[file].code.function_at(shift.undo(address))?;
         Some(shift.apply(extent.start)..shift.apply(extent.end))
     }
