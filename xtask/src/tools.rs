@@ -29,6 +29,7 @@ pub const FOR_TESTS: &[Tool] = &[
     ("openocd", &["openocd"]),
     ("dwz", &["dwz"]),
     ("debuginfod", &["debuginfod"]),
+    ("openssl", &["openssl"]),
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),
     ("chromium", &["chromium"]),

@@ -9,9 +9,11 @@ use std::os::unix::fs::symlink as link_folder;
 use std::os::windows::fs::symlink_dir as link_folder;
 use std::path::{Component, Path, PathBuf};
 
+use kernray_files::Blob;
 use kernray_model::BuildId;
 
 use super::{Candidate, Origin, Scope};
+use crate::elf::build_id_of;
 use crate::file::{Kind, pe};
 
 const KERNEL: &str = "[kernel.kallsyms]";
@@ -91,24 +93,36 @@ impl BuildIdCache<'_> {
             Some(elf) if elf.is_debug_only() => (path.canonicalize()?, "debug"),
             _ => (path.canonicalize()?, "elf"),
         };
+        let contents = pe::as_elf(&candidate.given.path, candidate.open()?.decompressed()?)?;
+        self.put(&path, build_id, kind, &contents)?;
+        Ok(CacheEntry { build_id, path })
+    }
+
+    /// Saves a program that ran at `path`, which may mean nothing on this machine.
+    pub fn keep_program(&self, path: &Path, build_id: BuildId, contents: &Blob) -> io::Result<()> {
+        self.put(path, build_id, "elf", contents)
+    }
+
+    fn put(&self, path: &Path, build_id: BuildId, kind: &str, contents: &Blob) -> io::Result<()> {
         // A program and its debug file share the folder of whichever came first.
         let link = self.link(build_id);
-        if !self.behind(&link).is_some_and(|folder| folder.is_dir()) {
+        let is_linked = || self.behind(&link).is_some_and(|folder| folder.is_dir());
+        if !is_linked() {
             let inside: PathBuf =
                 path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
             let folder = inside.join(build_id.to_string());
             fs::create_dir_all(self.0.join(&folder))?;
             fs::create_dir_all(link.parent().unwrap_or(self.0))?;
             fs::remove_file(&link).ok();
-            link_folder(Path::new("../..").join(folder), &link)?;
+            // Another run may be adding the same file.
+            link_folder(Path::new("../..").join(folder), &link)
+                .or_else(|error| if is_linked() { Ok(()) } else { Err(error) })?;
         }
-        let contents = pe::as_elf(&candidate.given.path, candidate.open()?.decompressed()?)?;
-        // A smaller file of the same build is a stripped one, and must not displace the whole.
         let stored = link.join(kind);
-        if kind == "kallsyms" || !stored.metadata().is_ok_and(|old| old.len() >= contents.len()) {
+        if kind == "kallsyms" || !is_as_good(&stored, contents).unwrap_or(false) {
             kernray_files::replace_own(&stored, |out| io::copy(&mut contents.reader(), out))?;
         }
-        Ok(CacheEntry { build_id, path })
+        Ok(())
     }
 
     pub fn list(&self) -> Vec<CacheEntry> {
@@ -141,13 +155,52 @@ impl BuildIdCache<'_> {
         entries.retain(|entry| {
             id.map_or(entry.path == wanted || entry.path == path, |id| id == entry.build_id)
         });
+        self.delete(entries)
+    }
+
+    /// Removes every build that was added from `path`, or with `None` every entry.
+    pub fn purge(&self, path: Option<&Path>) -> io::Result<Vec<CacheEntry>> {
+        let mut entries = self.list();
+        if let Some(path) = path {
+            let absolute = std::path::absolute(path)?;
+            let spellings = [path.into(), path.canonicalize().unwrap_or_default(), absolute];
+            entries.retain(|entry| spellings.contains(&entry.path));
+        }
+        self.delete(entries)
+    }
+
+    fn delete(&self, entries: Vec<CacheEntry>) -> io::Result<Vec<CacheEntry>> {
         for entry in &entries {
             let link = self.link(entry.build_id);
             if let Some(target) = self.behind(&link) {
-                if target.is_dir() { fs::remove_dir_all(target)? } else { fs::remove_file(target)? }
+                if target.is_dir() {
+                    fs::remove_dir_all(&target)?
+                } else {
+                    fs::remove_file(&target)?
+                }
+                // `.build-id` still holds the link, so this stops short of the cache itself.
+                target.ancestors().skip(1).try_for_each(fs::remove_dir).ok();
             }
             fs::remove_file(link)?;
         }
         Ok(entries)
     }
+}
+
+/// Whether a cached copy can be read, and has all that `new` has. A larger file of the same build
+/// is the unstripped one.
+fn is_as_good(cached: &Path, new: &Blob) -> io::Result<bool> {
+    const CHUNK: u64 = 1 << 20;
+    let cached = Blob::open_regular(cached)?;
+    if cached.len() != new.len() {
+        let is_same_build = |id| Some(id) == build_id_of(new.clone());
+        return Ok(cached.len() > new.len() && build_id_of(cached).is_some_and(is_same_build));
+    }
+    for offset in (0..new.len()).step_by(CHUNK as usize) {
+        let len = CHUNK.min(new.len() - offset);
+        if cached.read(offset, len)? != new.read(offset, len)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

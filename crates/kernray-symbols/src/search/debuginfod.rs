@@ -1,38 +1,49 @@
 //! Fetches debug files by build id, into the cache that other debuginfod clients share.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use kernray_files::Blob;
 use kernray_model::BuildId;
-use ureq::tls::TlsConfig;
+use percent_encoding::percent_decode_str;
+use ureq::tls::{RootCerts, TlsConfig};
 
 /// How long a server's "not found" is remembered, as an empty file.
 const MISS_LIFE: Duration = Duration::from_secs(600);
 /// A download that falls below this many bytes in each time-out is given up.
 const LEAST_PROGRESS: u64 = 100 << 10;
+/// `ima:enforcing` demands signed files from the servers that follow it, up to the next `ima:` tag.
+const UNVERIFIABLE: &str = "ima:enforcing demands a check of signatures that kernray cannot make; \
+    fetch the file with `debuginfod-find`, or put ima:ignore before that server";
 
 #[derive(Clone, Debug)]
 pub struct Debuginfod {
     urls: Vec<String>,
     cache: PathBuf,
     timeout: Duration,
-    /// Servers that failed, with how. Each costs one time-out, not one for each object.
+    /// Servers that failed or may not be asked, and why. Each costs one time-out, not one for each object.
     down: Arc<Mutex<Vec<(String, String)>>>,
 }
 
 impl Debuginfod {
     /// `urls` is the value of `DEBUGINFOD_URLS`. `None` if it names no server.
     pub fn new(urls: &str, cache: PathBuf, timeout: Duration) -> Option<Self> {
-        let urls: Vec<String> = urls
-            .split_whitespace()
-            .filter(|url| url.contains("://"))
-            .map(|url| url.trim_end_matches('/').into())
-            .collect();
-        (!urls.is_empty()).then(|| Self { urls, cache, timeout, down: Arc::default() })
+        let (mut servers, mut down, mut is_enforcing) = (Vec::new(), Vec::new(), false);
+        for word in urls.split_whitespace() {
+            if let Some(policy) = word.strip_prefix("ima:") {
+                is_enforcing = policy == "enforcing";
+            } else if word.contains("://") {
+                let url = word.trim_end_matches('/').to_string();
+                down.extend(is_enforcing.then(|| (url.clone(), UNVERIFIABLE.into())));
+                servers.push(url);
+            }
+        }
+        let down = Arc::new(Mutex::new(down));
+        (!servers.is_empty()).then_some(Self { urls: servers, cache, timeout, down })
     }
 
     pub(crate) fn path(&self, id: BuildId, kind: &str) -> PathBuf {
@@ -44,11 +55,12 @@ impl Debuginfod {
         let path = self.path(id, kind);
         let not_found = || format!("is not on {}", self.urls.join(" or "));
         match fs::metadata(&path) {
-            Ok(cached) if cached.len() > 0 => return Ok(()),
+            Ok(cached) if cached.len() > 0 && File::open(&path).is_ok() => return Ok(()),
             Ok(miss)
-                if miss
-                    .modified()
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFE)) =>
+                if miss.len() == 0
+                    && miss
+                        .modified()
+                        .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFE)) =>
             {
                 return Err(not_found());
             }
@@ -59,7 +71,12 @@ impl Debuginfod {
             if down().iter().any(|(failed, _)| failed == url) {
                 continue;
             }
-            match self.download(format!("{url}/buildid/{id}/{kind}"), &path) {
+            let file = format!("{url}/buildid/{id}/{kind}");
+            let fetched = match file.strip_prefix("file://") {
+                Some(local) => copy(local, &path),
+                None => self.download(file, &path),
+            };
+            match fetched {
                 Ok(()) => return Ok(()),
                 Err(ureq::Error::StatusCode(404)) => {}
                 Err(error) => down().push((url.clone(), error.to_string())),
@@ -77,7 +94,12 @@ impl Debuginfod {
         #[allow(deprecated, reason = "the post-quantum provider takes minutes to build")]
         let ring = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(ring).build())
+            .tls_config(
+                TlsConfig::builder()
+                    .root_certs(RootCerts::PlatformVerifier)
+                    .unversioned_rustls_crypto_provider(ring)
+                    .build(),
+            )
             .timeout_resolve(limit)
             .timeout_connect(limit)
             .timeout_recv_response(limit);
@@ -111,6 +133,16 @@ impl Debuginfod {
                 }
             }
         })?)
+    }
+}
+
+/// `url` is what follows `file://`: an empty host or `localhost`, and a path.
+fn copy(url: &str, path: &Path) -> Result<(), ureq::Error> {
+    let source =
+        percent_decode_str(url.strip_prefix("localhost").unwrap_or(url)).decode_utf8_lossy();
+    match Blob::open_regular(Path::new(&*source)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ureq::Error::StatusCode(404)),
+        opened => Ok(save(path, |out| io::copy(&mut opened?.reader(), out).map(drop))?),
     }
 }
 

@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use kernray_model::words::counted;
 use kernray_symbols::{BuildIdCache, CacheEntry};
 use kernray_views::escaped;
 
@@ -20,6 +21,14 @@ pub struct BuildidCache {
     /// Remove entries, named by their file or their build id
     #[arg(short, long, group = "action", value_name = "FILE|ID,...", value_delimiter = ',', value_parser = path::parser())]
     remove: Vec<PathBuf>,
+
+    /// Remove every build that was added from these paths
+    #[arg(short, long, group = "action", value_name = "FILE,...", value_delimiter = ',', value_parser = path::parser())]
+    purge: Vec<PathBuf>,
+
+    /// Remove every entry
+    #[arg(short = 'P', long, group = "action")]
+    purge_all: bool,
 
     /// List every entry
     #[arg(short, long, group = "action")]
@@ -43,10 +52,10 @@ impl BuildidCache {
                 cache.add(file).with_context(|| format!("cannot add {}", file.display()))?;
             output::say(&format!("added {}", line(&entry)));
         }
-        for wanted in &self.remove {
-            let removed = cache
-                .remove(wanted)
-                .with_context(|| format!("cannot remove {}", wanted.display()))?;
+        let removals = self.remove.iter().map(|wanted| (wanted, cache.remove(wanted)));
+        let purges = self.purge.iter().map(|path| (path, cache.purge(Some(path))));
+        for (wanted, removed) in removals.chain(purges) {
+            let removed = removed.with_context(|| format!("cannot remove {}", wanted.display()))?;
             if removed.is_empty() {
                 bail!(
                     "{} is not in {}; `--list` shows what is",
@@ -55,6 +64,12 @@ impl BuildidCache {
                 );
             }
             removed.iter().for_each(|entry| output::say(&format!("removed {}", line(entry))));
+        }
+        if self.purge_all {
+            let removed =
+                cache.purge(None).with_context(|| format!("cannot empty {}", folder.display()))?;
+            let builds = counted(removed.len() as u64, "build");
+            output::say(&format!("removed {builds} from {}", folder.display()));
         }
         let entries = if self.list { cache.list() } else { Vec::new() };
         output::to_stdout(|out| {

@@ -32,6 +32,31 @@ fn adding_listing_and_removing() {
 }
 
 #[test]
+fn purging_takes_every_build_of_a_path_or_all() {
+    let lab = lab().with("other", program(&["main"]).build_id([7; 20]).file());
+    lab.output("buildid-cache --add build/app,other");
+    lab.write("build/app", program(&["main"]).build_id(OTHER_BUILD).file());
+    lab.output("buildid-cache --add build/app");
+    let left = lab.output("buildid-cache --purge build/app --list");
+    assert!(left.lines().count() == 1 && left.contains("other"), "{left}");
+    assert_eq!(lab.output("buildid-cache --purge-all --list"), "");
+    assert_eq!(lab.path("home/.debug").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_damaged_copy_is_replaced() {
+    let lab = lab();
+    let id = hex(&BUILD);
+    for damaged in [vec![0; app().len()], vec![0; 2 * app().len()], app()[..100].into()] {
+        lab.output("buildid-cache --add build/app");
+        lab.write(&format!("home/.debug/.build-id/{}/{}/elf", &id[..2], &id[2..]), damaged);
+        assert_eq!(lab.report("").unnamed(), 1);
+        lab.output("buildid-cache --add build/app");
+        assert_eq!(lab.report("").names(), ["main: 1"]);
+    }
+}
+
+#[test]
 fn a_file_without_a_build_id_is_refused() {
     let outcome = lab().with("bare", program(&["main"]).file()).run("buildid-cache --add bare");
     assert_eq!(outcome.status, Some(1));
@@ -123,4 +148,53 @@ fn a_server_that_never_answers_costs_one_time_out() {
     assert_line(&Outcome::of(&mut explain).success(), &[&url, "timeout"]);
     silent.set_nonblocking(true).unwrap();
     assert_eq!(silent.incoming().map_while(Result::ok).count(), 1);
+}
+
+fn with_served_app() -> Lab {
+    lab().with(&format!("served files/buildid/{}/executable", hex(&BUILD)), app())
+}
+
+fn explain_with(lab: &Lab, variables: &[(&str, &str)]) -> String {
+    Outcome::of(lab.kernray("explain").envs(variables.iter().copied())).success()
+}
+
+#[test]
+#[cfg(unix)]
+fn a_folder_can_be_a_server_unless_signatures_are_demanded_of_it() {
+    let lab = with_served_app();
+    let url = format!("file://{}/", lab.path("served%20files").display());
+    let explained = explain_with(&lab, &[("DEBUGINFOD_URLS", &format!("ima:enforcing {url}"))]);
+    assert_line(&explained, &["ima:enforcing", "debuginfod-find"]);
+    assert!(!lab.path("home/.cache").exists(), "not even a miss may be left for other clients");
+
+    let urls = format!("ima:enforcing file:///signed ima:ignore file:///missing {url}");
+    let mut report = lab.kernray("report --format json");
+    let report = Report::parse(&Outcome::of(report.env("DEBUGINFOD_URLS", urls)).success());
+    assert_eq!(report.names(), ["main: 1"]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs openssl"]
+fn the_systems_certificates_are_trusted_and_no_others() {
+    let lab = with_served_app();
+    let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    for arguments in [
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        "-subj /CN=server -keyout key.pem -out server.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ] {
+        Outcome::of(&mut lab.command("openssl", &format!("{certificate} {arguments}"))).success();
+    }
+    let serve = "s_server -WWW -accept 127.0.0.1:0 -cert ../server.pem -key ../key.pem";
+    let mut serve = lab.command("openssl", serve);
+    let _server = Running::start(&lab, "server", serve.current_dir(lab.path("served files")));
+    let url = wait_for("the server", || {
+        let said = fs::read_to_string(lab.path("server.out")).ok()?;
+        Some(format!("https://{}", said.lines().find_map(|line| line.strip_prefix("ACCEPT "))?))
+    });
+    assert_line(&explain_with(&lab, &[("DEBUGINFOD_URLS", &url)]), &[&url, "certificate"]);
+    explain_with(&lab, &[("DEBUGINFOD_URLS", &url), ("SSL_CERT_FILE", "ca.pem")]);
+    let fetched = format!("home/.cache/debuginfod_client/{}/executable", hex(&BUILD));
+    assert!(fs::read(lab.path(&fetched)).unwrap() == app());
 }
