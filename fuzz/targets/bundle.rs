@@ -15,8 +15,10 @@ libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
 
 fn open(bytes: Vec<u8>) -> Option<()> {
     let allowance = &mut Allowance::of(bytes.len() as u64);
-    let (archive, is_cut) = Blob::Memory(bytes).decompressed_up_to_a_cut().ok()?;
-    let Bundle { parts, symbols, .. } =
+    let stored = Blob::Memory(bytes);
+    let salvaged = || Some((Bundle::salvage(&stored)?.0, false));
+    let (archive, is_cut) = stored.clone().decompressed_up_to_a_cut().ok().or_else(salvaged)?;
+    let (Bundle { parts, symbols, .. }, _) =
         Bundle::read(&archive, is_cut || archive.len() % 2 == 1, allowance).ok()?;
     let ((_, main), others) = parts.split_first()?;
     recording::perf_data(main.clone(), others.into(), symbols.clone())

@@ -1,11 +1,12 @@
 //! A bundle: a recording and its symbol files in one zstd-compressed tar archive.
 //!
 //! The manifest comes first, then the recording's parts and the symbol files in its order. No name
-//! in a bundle is ever used as a path on disk.
+//! in a bundle is ever used as a path on disk. Each member is a zstd frame with its own checksum, so
+//! that damage to one leaves no doubt about those before it.
 
-use std::io::{self, Write};
+use std::io::{self, BufReader, Read, Write};
 
-use kernray_files::{Allowance, Blob};
+use kernray_files::{Allowance, Blob, Compression, Spool};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,7 @@ use crate::Error;
 const MANIFEST: &str = "kernray-bundle.json";
 const VERSION: u32 = 1;
 const MAX_MANIFEST: u64 = 16 << 20;
+const TAR_BLOCK: u64 = 512;
 const MAX_FILES: usize = 65_536;
 
 pub struct Bundle {
@@ -73,8 +75,37 @@ impl Bundle {
         head.starts_with(MANIFEST.as_bytes())
     }
 
-    /// Of an archive that is known to be cut, this gives what is left.
-    pub fn read(archive: &Blob, is_cut: bool, allowance: &mut Allowance) -> Result<Self, Error> {
+    /// Of a bundle that fails to decompress, the archive up to the last checksum that holds, or else
+    /// to the end of the recording. The flag says whether a checksum covers the recording.
+    pub fn salvage(stored: &Blob) -> Option<(Blob, bool)> {
+        let (mut input, limit) =
+            (BufReader::new(stored.reader()), Compression::limit(stored.len()));
+        let (mut spool, mut verified) = (Spool::default(), 0);
+        loop {
+            let frame = zstd::Decoder::with_buffer(&mut input).ok()?.single_frame();
+            match io::copy(&mut frame.take(limit - verified), &mut spool) {
+                Ok(1..) if spool.position() < limit => verified = spool.position(),
+                _ => break,
+            }
+        }
+        let decoded = spool.finish().ok()?;
+        Self::recognise(&decoded.head(TAR_BLOCK).ok()?).then_some(())?;
+        let mut archive = tar::Archive::new(decoded.reader());
+        let mut members = archive.entries_with_seek().ok()?.raw(true);
+        let json = members.next()?.ok()?.take(MAX_MANIFEST);
+        let Manifest { recording, .. } = serde_json::from_reader(BufReader::new(json)).ok()?;
+        let last = members.nth(recording.len().checked_sub(1)?)?.ok()?;
+        let end = last.raw_file_position().checked_add(last.size())?;
+        Some((decoded.slice(0, verified.max(end)).ok()?, verified >= end))
+    }
+
+    /// Also returns how many symbol files are missing. The recording must be whole, unless the
+    /// archive is known to be cut.
+    pub fn read(
+        archive: &Blob,
+        is_cut: bool,
+        allowance: &mut Allowance,
+    ) -> Result<(Self, usize), Error> {
         let damaged = |offset| Error::Damaged { offset, what: "the bundle is cut or malformed" };
         let mut members = Vec::new();
         let (mut end, mut cut_member) = (0, None);
@@ -99,11 +130,11 @@ impl Bundle {
             serde_json::from_slice(&json).map_err(|_| damaged(0))?;
         Error::at_most(MAX_FILES, symbols.len(), "files")?;
         let mut bundle = Self { written, parts: Vec::new(), symbols: Vec::new() };
-        let what_is_left = |bundle| if is_cut { Ok(bundle) } else { Err(damaged(end)) };
+        let listed = symbols.len();
         for name in recording {
             // Half a recording is still one, while half a list of symbols would give wrong names.
             let Some(part) = members.next().or_else(|| cut_member.take().filter(|_| is_cut)) else {
-                return what_is_left(bundle);
+                return if is_cut { Ok((bundle, listed)) } else { Err(damaged(end)) };
             };
             bundle.parts.push((name, part));
         }
@@ -116,10 +147,11 @@ impl Bundle {
                 }
                 None => members.next(),
             };
-            let Some(contents) = contents else { return what_is_left(bundle) };
+            let Some(contents) = contents else { break };
             bundle.symbols.push((label, contents));
         }
-        Ok(bundle)
+        let missing = listed - bundle.symbols.len();
+        Ok((bundle, missing))
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -134,15 +166,15 @@ impl Bundle {
             recording: self.parts.iter().map(|(name, _)| name.clone()).collect(),
             symbols: list.collect(),
         };
-        let mut compressor = zstd::Encoder::new(out, 0)?;
-        compressor.include_checksum(true)?;
-        let mut archive = tar::Builder::new(compressor);
         let mut add = |name: String, contents: &Blob| {
             let mut header = tar::Header::new_gnu();
             header.set_size(contents.len());
             header.set_mode(0o600);
             header.set_mtime(self.written);
-            archive.append_data(&mut header, name, contents.reader())
+            header.set_path(name)?;
+            header.set_cksum();
+            let padding = zeros(contents.len().next_multiple_of(TAR_BLOCK) - contents.len());
+            write_frame(header.as_bytes().chain(contents.reader()).chain(padding), out)
         };
         add(MANIFEST.into(), &Blob::Memory(serde_json::to_vec_pretty(&manifest)?))?;
         for (name, contents) in &self.parts {
@@ -153,8 +185,19 @@ impl Bundle {
                 add(format!("symbols/{index}-{}", plain_name(&label.path)), contents)?;
             }
         }
-        archive.into_inner()?.finish().map(drop)
+        write_frame(zeros(2 * TAR_BLOCK), out)
     }
+}
+
+fn zeros(len: u64) -> impl Read {
+    io::repeat(0).take(len)
+}
+
+fn write_frame(mut contents: impl Read, out: &mut dyn Write) -> io::Result<()> {
+    let mut compressor = zstd::Encoder::new(out, 0)?;
+    compressor.include_checksum(true)?;
+    io::copy(&mut contents, &mut compressor)?;
+    compressor.finish().map(drop)
 }
 
 /// A member's name, for people who unpack the archive. It must fit into one tar header.

@@ -6,6 +6,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use kernray_files::Allowance;
 use kernray_formats::bundle::Bundle;
+use kernray_model::Note;
+use kernray_model::words::counted;
 
 use super::{Contents, label};
 
@@ -15,12 +17,23 @@ pub fn unpack(
     stored: Contents,
     is_cut: bool,
     allowance: &mut Allowance,
+    notes: &mut Vec<Note>,
 ) -> Result<Contents> {
     let [(_, archive)] = &stored.parts[..] else { return Ok(stored) };
     if !Bundle::recognise(&archive.head(512)?) {
         return Ok(stored);
     }
-    let Bundle { written, parts, symbols } = Bundle::read(archive, is_cut, allowance)?;
+    let (Bundle { written, parts, symbols }, missing) = Bundle::read(archive, is_cut, allowance)?;
+    if missing > 0 && !is_cut {
+        let message = format!(
+            "the bundle is damaged, which costs {}",
+            counted(missing as u64, "symbol file")
+        );
+        notes.push(
+            Note::warning("saved-symbols-unreadable", message)
+                .fix("copy it again, or give the files yourself"),
+        );
+    }
     let packed = symbols.into_iter().filter_map(|(label, file)| label::unpack(name, label, file));
     let written = UNIX_EPOCH.checked_add(Duration::from_secs(written)).unwrap_or(stored.written);
     Ok(Contents { parts, written, packed: packed.collect() })

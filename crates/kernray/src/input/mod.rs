@@ -15,7 +15,7 @@ use kernray_files::{Allowance, Blob};
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Recording, Role, Severity};
+use kernray_model::{Detail, Note, Recording, Role, Severity};
 use kernray_symbols::{Bindings, Packed, Search, Unwinder};
 
 use self::unwrapped::Unwrapped;
@@ -51,8 +51,8 @@ pub struct Input {
     pub name: String,
     pub contents: Contents,
     reader: Box<dyn Reader>,
-    /// It is compressed as a whole, and that is cut.
-    is_cut: bool,
+    /// On damage to what holds the recording.
+    notes: Vec<Note>,
 }
 
 /// A recording as it is stored.
@@ -77,7 +77,7 @@ impl Input {
         let name = if is_stdin { "standard input".into() } else { path.display().to_string() };
         let stored = if is_stdin { None } else { modified(path) };
         let open = |progress: &Progress| {
-            let Unwrapped { parts, is_cut, mut allowance } = match () {
+            let Unwrapped { parts, is_cut, mut notes, mut allowance } = match () {
                 () if is_stdin => Unwrapped::file(Blob::collect(io::stdin().lock())?)?,
                 () if path.is_dir() => Unwrapped::folder(perf::parts_of_folder(path)?),
                 () => Unwrapped::file(Blob::open(path)?)?,
@@ -87,7 +87,7 @@ impl Input {
                 written: stored.unwrap_or_else(SystemTime::now),
                 packed: Vec::new(),
             };
-            let mut contents = bundle::unpack(&name, loose, is_cut, &mut allowance)?;
+            let mut contents = bundle::unpack(&name, loose, is_cut, &mut allowance, &mut notes)?;
             if let (Dialect::Managarm, [(part, _)]) = (dialect, &mut contents.parts[..]) {
                 *part = MANAGARM_PART.into();
             }
@@ -95,17 +95,17 @@ impl Input {
             for file in contents.packed.iter().chain(&reader.saved_symbols(&name)) {
                 allowance.spend_on(&file.contents)?;
             }
-            anyhow::Ok(Self { name: name.clone(), contents, reader, is_cut })
+            anyhow::Ok(Self { name: name.clone(), contents, reader, notes })
         };
         watched("Opening", open).with_context(|| name.clone())
     }
 
     /// A recording that was just made, and lies in no file.
     pub fn in_memory(name: &str, bytes: Vec<u8>) -> Result<Self> {
-        let Unwrapped { parts, is_cut, allowance } = Unwrapped::file(Blob::Memory(bytes))?;
+        let Unwrapped { parts, notes, allowance, .. } = Unwrapped::file(Blob::Memory(bytes))?;
         let reader = by_content(&parts, allowance, &Progress::default())?;
         let contents = Contents { parts, written: SystemTime::now(), packed: Vec::new() };
-        Ok(Self { name: name.into(), contents, reader, is_cut })
+        Ok(Self { name: name.into(), contents, reader, notes })
     }
 
     /// The symbols that the recorder saved inside it. [`Contents::packed`] lie beside it.
@@ -167,7 +167,7 @@ impl Input {
 
     fn dated(&self, mut recording: Recording) -> Recording {
         recording.header.written = Some(self.contents.written);
-        recording.notes.extend(self.is_cut.then(unwrapped::cut));
+        recording.notes.extend(self.notes.iter().cloned());
         recording
     }
 }

@@ -135,6 +135,46 @@ fn a_cut_bundle_is_one_clear_error() {
     }
 }
 
+/// Where each of its zstd frames ends: the manifest, the recording, the symbol files, tar's end.
+fn frame_ends(bundle: &[u8]) -> Vec<usize> {
+    let next = |&end: &usize| {
+        Some(end + zstd::zstd_safe::find_frame_compressed_size(&bundle[end..]).ok()?)
+    };
+    std::iter::successors(Some(0), next).skip(1).collect()
+}
+
+#[test]
+fn damage_to_the_symbols_costs_no_sample_and_gives_no_wrong_name() {
+    let whole = bundle();
+    let ends = frame_ends(&whole);
+    for at in (ends[1]..ends[ends.len() - 2]).step_by(37) {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x55;
+        let report = Lab::empty().with("b", damaged).report("b");
+        assert_eq!(report.samples(), 10, "byte {at}");
+        let rows = report.by("machine,dso,sym");
+        assert!(rows.iter().all(|row| row.contains('(') || ALL.contains(&&**row)), "{rows:?}");
+        let is_told = |note: &serde_json::Value| note["fix"].to_string().contains("copy it again");
+        assert!(rows == ALL || report.notes().any(is_told), "byte {at}");
+    }
+}
+
+/// The first release wrote one frame, with one checksum for all.
+#[test]
+fn a_bundle_with_one_bad_checksum_gives_its_samples_with_a_warning() {
+    let mut archive = zstd::decode_all(&bundle()[..]).unwrap();
+    archive.resize(1 << 20, 0);
+    let mut encoder = zstd::Encoder::new(Vec::new(), 0).unwrap();
+    encoder.include_checksum(true).unwrap();
+    std::io::copy(&mut &archive[..], &mut encoder).unwrap();
+    let mut damaged = encoder.finish().unwrap();
+    *damaged.last_mut().unwrap() ^= 1;
+    let report = Lab::empty().with("b", damaged).report("b");
+    assert_eq!((report.samples(), report.unnamed()), (10, 10));
+    report.note("damaged");
+    report.note("saved-symbols-unreadable");
+}
+
 #[test]
 fn a_later_version_asks_for_a_newer_kernray() {
     let archive = zstd::decode_all(&bundle()[..]).unwrap();
