@@ -5,5 +5,7 @@
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod listen;
+pub mod process;
+pub mod signals;
 mod tcp;
 pub mod vm;

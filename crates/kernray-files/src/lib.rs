@@ -5,6 +5,7 @@
 
 mod blob;
 mod compression;
+mod lock;
 mod open_limit;
 mod output;
 mod replace;

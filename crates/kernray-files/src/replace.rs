@@ -2,9 +2,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
+use crate::lock::lock;
 use crate::same::resolved;
 
-/// Writes a path that the user named, atomically. A link is followed.
+/// Writes a path that the user named, atomically. A link is followed, and a recording that is still
+/// being written is refused.
 pub fn replace<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
@@ -13,7 +17,9 @@ pub fn replace<T>(
         // A device or pipe, such as /dev/stdout, cannot be renamed over.
         return buffered(&File::create(path)?, write);
     }
-    replace_own(&resolved(path)?, write)
+    // Before the work, and again after it, since a recorder may have begun meanwhile.
+    lock(path)?;
+    replace_own(&resolved(path)?, |out| write(out).and_then(|result| lock(path).map(|_| result)))
 }
 
 /// The same in a folder of ours, where a link or FIFO in the way is replaced like any file.
@@ -24,14 +30,17 @@ pub fn replace_own<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
 ) -> io::Result<T> {
-    let temporary =
-        tempfile::NamedTempFile::with_prefix_in(".kernray-", path.parent().unwrap_or(path))?;
+    let temporary = temporary_beside(path)?;
     let result = buffered(temporary.as_file(), write)?;
     if let Some(existing) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) {
         temporary.as_file().set_permissions(existing.permissions())?;
     }
     temporary.persist(path)?;
     Ok(result)
+}
+
+pub(crate) fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    NamedTempFile::with_prefix_in(".kernray-", path.parent().unwrap_or(path))
 }
 
 fn buffered<T>(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {

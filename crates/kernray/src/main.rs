@@ -11,6 +11,7 @@ mod output;
 mod packaging;
 mod progress;
 mod recorders;
+mod relay;
 #[cfg(all(test, target_os = "linux"))]
 mod released;
 mod unmatched;
@@ -30,10 +31,13 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    exit::status(match packaging::requested() {
+    recorders::prepare();
+    let status = exit::status(match packaging::requested() {
         Some(folder) => packaging::write(Cli::command(), &folder),
         None => Cli::parse().command.run(),
-    })
+    });
+    output::finish();
+    status
 }
 
 #[cfg(test)]

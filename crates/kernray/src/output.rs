@@ -3,12 +3,17 @@
 use std::env;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use kernray_model::Note;
 use kernray_views::{Look, escaped, notes};
 
 use crate::exit::usage;
+use crate::relay::Relay;
+
+/// What standard error goes through while a recorder runs.
+static STDERR: OnceLock<Mutex<Relay>> = OnceLock::new();
 
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
@@ -22,9 +27,29 @@ pub fn to_file(
 ) -> Result<()> {
     match path.filter(|&path| path != Path::new("-")) {
         Some(path) => kernray_files::replace(path, write)
-            .with_context(|| format!("cannot write {}", path.display())),
+            .with_context(|| format!("cannot write {}", path.display()))
+            .inspect(|()| say_who_can_read(path)),
         None => to_stdout(write),
     }
+}
+
+/// Under sudo, a new file is of no use to the user who asked for it.
+pub fn say_who_can_read(path: &Path) {
+    #[cfg(unix)]
+    if let Ok(user) = env::var("SUDO_USER")
+        && let Ok(file) = path.metadata()
+    {
+        use std::os::unix::fs::MetadataExt;
+
+        use kernray_model::words::shell_word;
+        if user != "root" && file.is_file() && file.uid() == 0 && file.mode() & 0o044 == 0 {
+            let path = path.to_string_lossy();
+            let chown = format!("sudo chown {} {}", shell_word(&user), shell_word(&path));
+            say(&format!("only root can read {path}; read it with sudo too, or run `{chown}`"));
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = path;
 }
 
 /// For a result that is not text, with `path` as for [`to_file`].
@@ -51,7 +76,7 @@ fn has_colour(stream: &impl IsTerminal) -> bool {
 
 /// One line on standard error. If that cannot be written, there is nowhere left to complain.
 pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "kernray: {}", escaped(message));
+    to_stderr(|out, _| writeln!(out, "kernray: {}", escaped(message)));
 }
 
 /// The most important notes, or all of them, on standard error.
@@ -62,5 +87,22 @@ pub fn show_notes(notes: &[&Note], all: bool) {
 
 pub fn to_stderr(write: impl FnOnce(&mut dyn Write, Look) -> io::Result<()>) {
     let look = Look { width: None, colour: has_colour(&io::stderr()) };
-    let _ = write(&mut BufWriter::new(io::stderr()), look);
+    let mut text = Vec::new();
+    write(&mut text, look).ok();
+    match STDERR.get() {
+        Some(relay) => relay.lock().unwrap_or_else(PoisonError::into_inner).offer(&text),
+        None => _ = io::stderr().write_all(&text),
+    }
+}
+
+/// From now on, writing to standard error never blocks.
+pub fn relay_stderr() {
+    STDERR.get_or_init(|| Relay::new(io::stderr()).into());
+}
+
+/// Waits until standard error has been written.
+pub fn finish() {
+    if let Some(relay) = STDERR.get() {
+        relay.lock().unwrap_or_else(PoisonError::into_inner).flush().ok();
+    }
 }

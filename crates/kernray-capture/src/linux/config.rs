@@ -6,6 +6,7 @@ use kernray_formats::perf::abi::{field, flag, read};
 use kernray_formats::perf::write::EventAttr;
 use kernray_model::Note;
 
+use super::tracepoint::Tracepoint;
 use super::{Error, Event, sys};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
@@ -147,8 +148,15 @@ impl Config {
             Target::Everything => 0,
         };
         attr.period_or_frequency = match self.rate_of(event) {
-            // With a period in each sample, a software event would be sampled at every hit.
-            Rate::Period(period) => period,
+            // With this field, the kernel samples a software event or tracepoint once at every hit,
+            // and gives the hit's own weight. Without it, there is a sample for each period.
+            Rate::Period(period) => {
+                let is_every_hit = |it: &Tracepoint| period == 1 || it.counts_nanoseconds;
+                if event.tracepoint.as_ref().is_some_and(is_every_hit) {
+                    attr.fields |= field::PERIOD;
+                }
+                period
+            }
             Rate::Frequency(frequency) => {
                 attr.flags |= flag::FREQ;
                 attr.fields |= field::PERIOD;
@@ -163,6 +171,10 @@ impl Config {
         }
         if self.stacks.is_some() {
             attr.fields |= field::CALLCHAIN;
+            // Newer kernels refuse a call chain to an ordinary user unless both are excluded.
+            if attr.is(flag::EXCLUDE_KERNEL) {
+                attr.flags |= flag::EXCLUDE_CALLCHAIN_KERNEL;
+            }
         }
         if let Some(Stacks::Dwarf(bytes)) = self.stacks {
             attr.fields |= field::REGS_USER | field::STACK_USER;
@@ -174,6 +186,10 @@ impl Config {
         }
         if is_first {
             attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
+            // perf unwinds a copied stack only if it has the programs' other maps too.
+            if attr.fields & field::STACK_USER != 0 {
+                attr.flags |= flag::MMAP_DATA;
+            }
             let newer = [flag::KSYMBOL, flag::BUILD_ID];
             attr.flags |= newer.into_iter().filter(|&flag| is_supported(flag, 0)).sum::<u64>();
         }

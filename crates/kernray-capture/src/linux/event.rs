@@ -39,7 +39,9 @@ impl Event {
             in_terms ^= c == '/';
             c == ',' && !in_terms
         };
-        list.split(ends_event).map(Self::parse).collect()
+        let cores = pmu::of_hybrid_cores();
+        let spellings = list.split(ends_event).flat_map(|it| for_each_core(it, &cores));
+        spellings.map(|spelling| Self::parse(&spelling)).collect()
     }
 
     fn parse(spelling: &str) -> Result<Self, Error> {
@@ -75,7 +77,7 @@ impl Event {
     fn generic(name: &str) -> Option<Self> {
         let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
         let known = event_name::generic().find(|(known, ..)| known == name);
-        let raw = || Some((RAW, u64::from_str_radix(name.strip_prefix('r')?, 16).ok()?));
+        let raw = || Some((RAW, pmu::raw_code(name)?));
         let (kind, config) = known.map(|(_, kind, config)| (kind, config)).or_else(raw)?;
         Some(Self::of(kind, config))
     }
@@ -109,6 +111,17 @@ impl Event {
         let precision = if has('P') { 3 } else { self.modifiers.matches('p').count().min(3) };
         let idle = if has('I') { flag::EXCLUDE_IDLE } else { 0 };
         others(&LEVELS) | others(&MACHINES) | idle | (precision as u64) << flag::PRECISE_SHIFT
+    }
+}
+
+/// On a hybrid processor the raw type opens only on the big cores. As in perf, a raw event becomes
+/// one event for each kind of core, since the same code may count different things on them.
+fn for_each_core(spelling: &str, cores: &[String]) -> Vec<String> {
+    let (code, modifiers) = spelling.split_once(':').unwrap_or((spelling, ""));
+    let raw = pmu::raw_code(code).map(|_| format!("{code}/{modifiers}"));
+    match raw.as_deref().or(spelling.strip_prefix("cpu/")).filter(|_| !cores.is_empty()) {
+        Some(terms) => cores.iter().map(|core| format!("{core}/{terms}")).collect(),
+        None => vec![spelling.into()],
     }
 }
 

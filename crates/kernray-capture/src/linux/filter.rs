@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use kernray_formats::perf::abi::{flag, kind, misc};
-use kernray_formats::perf::write::{Batch, RawRecord, RecordedEvent};
+use kernray_formats::perf::write::{Batch, RawRecord};
 use kernray_model::Note;
 use kernray_model::words::counted;
-use rustc_hash::FxHashMap;
 
 use super::guests;
+use super::samples::{Sample, SampleParser};
 
 /// The flags that hold whether or not the kernel honours them.
 pub const ENFORCED: u64 = flag::EXCLUDE_USER
@@ -29,17 +29,13 @@ pub struct Totals {
 
 pub struct RecordFilter {
     pub totals: Totals,
-    /// The flags of the only event, or else of each by its ids.
-    only: Option<u64>,
-    by_id: FxHashMap<u64, u64>,
+    parser: SampleParser,
     guests: BTreeSet<i32>,
 }
 
 impl RecordFilter {
-    pub fn new(events: &[RecordedEvent]) -> Self {
-        let ids = events.iter().flat_map(|it| it.ids.iter().map(|&id| (id, it.attr.flags)));
-        let only = if let [event] = events { Some(event.attr.flags) } else { None };
-        Self { totals: Totals::default(), only, by_id: ids.collect(), guests: BTreeSet::new() }
+    pub fn new(parser: SampleParser) -> Self {
+        Self { totals: Totals::default(), parser, guests: BTreeSet::new() }
     }
 
     /// Filters the records of `batch` from the offset `start` on, and names each new guest.
@@ -73,11 +69,7 @@ impl RecordFilter {
     }
 
     fn accept_sample(&mut self, sample: RawRecord, new_guests: &mut Vec<i32>) -> Option<bool> {
-        let (flags, task) = match self.only {
-            Some(flags) => (flags, sample.word(1)?),
-            None => (*self.by_id.get(&u64::from_ne_bytes(sample.word(0)?))?, sample.word(2)?),
-        };
-        let pid = i32::from_ne_bytes(*task.first_chunk()?);
+        let Sample { flags, pid, .. } = self.parser.parse(sample)?;
         let idle = if pid == 0 { flag::EXCLUDE_IDLE } else { 0 };
         let excluded_by = match sample.misc & misc::CPUMODE {
             misc::KERNEL => flag::EXCLUDE_HOST | flag::EXCLUDE_KERNEL | idle,

@@ -67,7 +67,7 @@ impl LiveSampler {
         }
         if tasks.len() > self.max_tasks {
             let mut running = self.description.batch();
-            tasks::describe(&Target::Everything, &mut running);
+            tasks::describe(&Target::Everything, false, &mut running);
             (self.max_tasks, self.tasks) = (max_len(&running.records), running.records);
         }
         file

@@ -13,12 +13,13 @@ mod kernel;
 mod live;
 mod modules;
 mod pmu;
+mod programs;
 mod ring;
 mod sampler;
+mod samples;
 mod sys;
 mod tasks;
 mod tracepoint;
-mod workload;
 
 pub use rustix::param::page_size;
 
@@ -27,7 +28,6 @@ pub use self::event::Event;
 pub use self::filter::Totals;
 pub use self::live::LiveSampler;
 pub use self::sampler::Sampler;
-pub use self::workload::Workload;
 
 /// Each message ends in what to do about it.
 #[derive(Debug, thiserror::Error)]

@@ -12,6 +12,16 @@ pub fn event(pmu: &str, terms: &str) -> Result<Event, Error> {
     described_in(&Path::new(PMUS).join(pmu), terms)
 }
 
+/// A hybrid Intel processor has no PMU `cpu`, but one for each kind of core, such as `cpu_atom`.
+pub fn of_hybrid_cores() -> Vec<String> {
+    let pmus = Path::new(PMUS).read_dir().into_iter().flatten().flatten();
+    let with_cpus = pmus.filter(|pmu| pmu.path().join("cpus").exists());
+    let mut names: Vec<_> = with_cpus.filter_map(|it| it.file_name().into_string().ok()).collect();
+    names.retain(|name| name.starts_with("cpu_"));
+    names.sort();
+    names
+}
+
 fn described_in(pmu: &Path, terms: &str) -> Result<Event, Error> {
     let kind = text(pmu.join("type")).and_then(|kind| kind.parse().ok()).ok_or_else(|| {
         let name = pmu.file_name().unwrap_or_default().display();
@@ -19,7 +29,8 @@ fn described_in(pmu: &Path, terms: &str) -> Result<Event, Error> {
     })?;
     let mut config = [0; 3];
     for term in terms.split(',').filter(|term| !term.is_empty()) {
-        let spelled_out = text(pmu.join("events").join(term)).unwrap_or_else(|| term.into());
+        let raw = || raw_code(term).map(|code| format!("config={code}"));
+        let spelled_out = text(pmu.join("events").join(term)).or_else(raw).unwrap_or(term.into());
         spelled_out.split(',').try_for_each(|term| set(pmu, term, &mut config)).ok_or_else(|| {
             Error::Usage(format!(
                 "`{term}` is no event, or no term with a value that fits; see {}/{{events,format}}",
@@ -29,6 +40,11 @@ fn described_in(pmu: &Path, terms: &str) -> Result<Event, Error> {
     }
     let cpus = text(pmu.join("cpus")).and_then(|list| number_list(&list));
     Ok(Event { kind, config, cpus, ..Event::default() })
+}
+
+/// The number in `rHEX`.
+pub fn raw_code(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.strip_prefix('r')?, 16).ok()
 }
 
 /// A term's format, such as `config:0-7,32-35`, says which bits take its value, lowest first.

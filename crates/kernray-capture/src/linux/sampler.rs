@@ -1,4 +1,5 @@
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use kernray_formats::perf::abi::flag;
@@ -8,6 +9,8 @@ use kernray_model::Note;
 use super::counters::Counters;
 use super::filter::{RecordFilter, Totals};
 use super::modules::Modules;
+use super::programs::Programs;
+use super::samples::SampleParser;
 use super::{Config, Error, Target, advice, kernel, tasks, tracepoint};
 
 /// The most that a killed recording lacks, and the longest time between two polls of the modules.
@@ -23,6 +26,7 @@ pub struct Sampler {
     counters: Counters,
     filter: RecordFilter,
     modules: Option<Modules>,
+    programs: Option<Programs>,
 }
 
 impl Sampler {
@@ -46,8 +50,21 @@ impl Sampler {
             tracing_data: tracepoint::tracing_data(tracepoints),
             ..Description::default()
         };
-        let filter = RecordFilter::new(&counters.events);
-        Ok(Self { description, notes, target: config.target, counters, filter, modules: None })
+        let filter = RecordFilter::new(SampleParser::new(&counters.events));
+        Ok(Self {
+            description,
+            notes,
+            target: config.target,
+            counters,
+            filter,
+            modules: None,
+            programs: None,
+        })
+    }
+
+    /// Has the sampled programs copied: into the build-id cache, or else into the recording.
+    pub fn keep_programs(&mut self, cache: Option<PathBuf>) {
+        self.programs = Some(Programs::new(SampleParser::new(&self.description.events), cache));
     }
 
     /// Whether every event has at least one of these flags.
@@ -89,7 +106,9 @@ impl Sampler {
             self.counters.enable()?;
         }
         let mut batch = self.description.batch();
-        tasks::describe(&self.target, &mut batch);
+        let with_data_maps = self.description.events.iter().any(|it| it.attr.is(flag::MMAP_DATA));
+        tasks::describe(&self.target, with_data_maps, &mut batch);
+        self.programs.iter_mut().for_each(|programs| programs.observe(&mut batch, 0));
         Ok(batch)
     }
 
@@ -104,6 +123,7 @@ impl Sampler {
         let start = batch.records.len();
         self.counters.drain(&mut batch.records);
         self.filter.apply(batch, start);
+        self.programs.iter_mut().for_each(|programs| programs.observe(batch, start));
         if batch.records.len() > start {
             batch.finish_round();
         }
@@ -124,6 +144,11 @@ impl Sampler {
         let lost = losses.map(|(_, lost)| lost).sum();
         self.filter.totals.lost = self.filter.totals.lost.max(lost);
         Ok(())
+    }
+
+    /// Waits for the programs that are still being copied, and says which could not be.
+    pub fn finish_programs(&mut self, batch: &mut Batch) -> Option<Note> {
+        self.programs.take()?.finish(batch)
     }
 
     pub fn totals(&self) -> Totals {

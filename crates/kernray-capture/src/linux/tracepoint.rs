@@ -12,6 +12,8 @@ const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 #[derive(Clone, Debug)]
 pub struct Tracepoint {
     pub id: u64,
+    /// Each hit adds a duration to the event's count, and not 1.
+    pub counts_nanoseconds: bool,
     system: String,
     format: String,
     /// The folder that holds every system.
@@ -41,7 +43,8 @@ impl Tracepoint {
         })?;
         let id = format.lines().find_map(|line| line.strip_prefix("ID: ")?.parse().ok());
         let id = id.ok_or_else(|| Error::Refused(format!("{system}:{name} has no id")))?;
-        Ok(Self { id, system: system.into(), format, events })
+        let counts_nanoseconds = system == "sched" && name.starts_with("sched_stat_");
+        Ok(Self { id, counts_nanoseconds, system: system.into(), format, events })
     }
 }
 

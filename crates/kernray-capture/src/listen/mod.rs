@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kernray_formats::stream::Health;
 use kernray_symbols::Search;
@@ -33,7 +33,6 @@ pub struct Session<'a> {
     pub channel: Option<Channel>,
     /// The target's files, and the cache to save them in.
     pub search: &'a Search,
-    pub duration: Option<Duration>,
     pub interrupted: &'a AtomicBool,
 }
 
@@ -65,15 +64,11 @@ enum Delivery {
     Message(String),
 }
 
-/// Runs until the channel ends, the time is up or the user interrupts.
+/// Runs until the channel ends or `interrupted` is set.
 pub fn listen(session: Session, out: &mut dyn Write, watch: &mut dyn FnMut(Update)) -> Outcome {
-    let Session { source, channel, search, duration, interrupted } = session;
-    let (start, abandoned) = (Instant::now(), &AtomicBool::new(false));
-    let is_over = move || {
-        interrupted.load(Relaxed)
-            || abandoned.load(Relaxed)
-            || duration.is_some_and(|duration| start.elapsed() >= duration)
-    };
+    let Session { source, channel, search, interrupted } = session;
+    let abandoned = &AtomicBool::new(false);
+    let is_over = move || interrupted.load(Relaxed) || abandoned.load(Relaxed);
     let mut receiver = Receiver::new(search);
     let result = thread::scope(|scope| {
         let (sender, deliveries) = mpsc::sync_channel(MAX_QUEUED);

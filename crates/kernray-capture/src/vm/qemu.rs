@@ -2,24 +2,22 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use tempfile::TempDir;
 
 use super::{Error, Result};
+use crate::process::{Supervised, Supervisor};
 
 /// For QEMU to start on a busy machine.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// For QEMU to write out its disks and restore the terminal.
-const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The command line that the user gave.
@@ -83,7 +81,7 @@ impl QemuCommand {
         files.filter(|path| path.is_file()).collect()
     }
 
-    /// QEMU is ended when the calling thread ends, however that happens.
+    /// QEMU ends with us, even behind a wrapper script.
     pub(super) fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
         let failure = |source: io::Error| match source.kind() {
             io::ErrorKind::NotFound => Error::Usage(format!(
@@ -98,15 +96,9 @@ impl QemuCommand {
             let copy = || log.try_clone().map_err(failure);
             command.stdin(Stdio::null()).stdout(copy()?).stderr(copy()?);
         }
-        #[cfg(target_os = "linux")]
-        {
-            let end_with_us =
-                || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?);
-            // SAFETY: between fork and exec it makes one system call, and neither locks nor allocates.
-            unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, end_with_us) };
-        }
         let terminal = tcgetattr(io::stdin()).ok().filter(|_| self.log.is_none());
-        Ok(Qemu { child: command.spawn().map_err(failure)?, name: self.name(), terminal })
+        let child = Supervisor::start().spawn(&mut command).map_err(failure)?;
+        Ok(Qemu { child, name: self.name(), terminal })
     }
 }
 
@@ -118,7 +110,7 @@ fn is_option(word: &OsStr, option: &str) -> bool {
 
 /// A running QEMU. Dropping it ends it.
 pub struct Qemu {
-    child: Child,
+    child: Supervised,
     name: String,
     /// Its settings before QEMU changed them.
     terminal: Option<Termios>,
@@ -127,30 +119,20 @@ pub struct Qemu {
 impl Qemu {
     /// `None` if it still runs after so long.
     pub fn exit_within(&mut self, timeout: Duration) -> Option<ExitStatus> {
-        let start = Instant::now();
-        loop {
-            match self.child.try_wait() {
-                Ok(None) if start.elapsed() < timeout => thread::sleep(POLL_INTERVAL),
-                status => return status.ok().flatten(),
-            }
-        }
+        self.child.wait(timeout)
     }
 
     /// SIGTERM, and then SIGKILL.
     pub fn end(&mut self) {
-        if self.exit_within(Duration::ZERO).is_none() {
-            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
-            if self.exit_within(QUIT_TIMEOUT).is_none() {
-                self.child.kill().and_then(|()| self.child.wait()).ok();
-            }
-        }
+        self.child.end();
     }
 }
 
 impl Drop for Qemu {
     fn drop(&mut self) {
         self.end();
-        let has_crashed = self.exit_within(Duration::ZERO).is_some_and(|it| it.code().is_none());
+        // A wrapper script passes a fatal signal on as a status above 128.
+        let has_crashed = self.child.status().is_some_and(|it| it.code().is_none_or(|it| it > 128));
         if let Some(settings) = self.terminal.as_ref().filter(|_| has_crashed) {
             tcsetattr(io::stdin(), OptionalActions::Now, settings).ok();
         }

@@ -93,9 +93,11 @@ pub mod flag {
     pub const PRECISE: u64 = 3 << PRECISE_SHIFT;
     /// Where the two bits of `precise_ip` begin.
     pub const PRECISE_SHIFT: u32 = 15;
+    pub const MMAP_DATA: u64 = 1 << 17;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_HOST: u64 = 1 << 19;
     pub const EXCLUDE_GUEST: u64 = 1 << 20;
+    pub const EXCLUDE_CALLCHAIN_KERNEL: u64 = 1 << 21;
     pub const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;

@@ -13,15 +13,16 @@ pub enum Signal {
 mod platform {
     use std::{io, mem, ptr, thread};
 
+    use kernray_capture::signals::was_ignored;
     use libc::{SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
     use signal_hook::iterator::Signals;
 
     use super::Signal;
 
     pub fn forward(deliver: impl Fn(Signal) + Send + 'static) -> io::Result<()> {
-        let mut signals = Signals::new([
-            SIGTSTP, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2,
-        ])?;
+        let wanted = [SIGTSTP, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2];
+        let wanted = wanted.into_iter().filter(|&signal| !was_ignored(signal));
+        let mut signals = Signals::new(wanted.chain([SIGCONT]))?;
         thread::spawn(move || {
             for number in &mut signals {
                 deliver(match number {

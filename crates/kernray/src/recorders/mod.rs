@@ -16,3 +16,12 @@ pub use self::absent::{NeedsUnix as Listen, NeedsUnix as Vm};
 pub use self::linux::{Record, Top};
 #[cfg(unix)]
 pub use self::unix::{Listen, Vm};
+
+/// What every command needs of the system before it begins.
+pub fn prepare() {
+    #[cfg(unix)]
+    {
+        kernray_capture::process::watchdog::run_if_requested();
+        unix::interrupt::survive_size_limit();
+    }
+}

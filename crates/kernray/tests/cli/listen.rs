@@ -241,3 +241,56 @@ fn what_goes_wrong_is_explained_and_the_earlier_recording_stays() {
     }
     assert_eq!(fs::read(lab.path("profile.kray")).unwrap(), b"earlier");
 }
+
+#[test]
+fn a_target_that_sends_only_its_header_displaces_no_recording() {
+    let lab = lab().with("log", Kray::new(probe_header()).bytes);
+    let lab = lab.with("profile.kray", "earlier").with("profile.kray.old", "earliest");
+    assert_line(&lab.run("listen log").stderr, &["only its header"]);
+    assert_eq!(fs::read(lab.path("profile.kray")).unwrap(), b"earlier");
+    assert_eq!(fs::read(lab.path("profile.kray.old")).unwrap(), b"earliest");
+}
+
+fn chatter() -> String {
+    "some text on the console\nKRAY 0 100110\n".repeat(10_000)
+}
+
+#[test]
+fn a_stalled_reader_of_the_text_stops_neither_the_saving_nor_the_ending() {
+    for options in ["", "--duration 0.5"] {
+        let (lab, (_unread, pipe)) = (lab().with("log", chatter()), full_pipe());
+        let mut command = lab.kernray(&format!("listen log {options}"));
+        let mut child = command.stdout(pipe.try_clone().unwrap()).stderr(pipe).spawn().unwrap();
+        if options.is_empty() {
+            let report = || lab.run("report --stdio").stdout;
+            wait_for("every sample", || report().contains("10,000 samples").then_some(()));
+            kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        }
+        assert!(wait_for("the end", || child.try_wait().unwrap()).code().is_some());
+    }
+}
+
+#[test]
+fn a_late_reader_gets_all_of_the_text() {
+    let lab = lab().with("log", chatter());
+    let child = lab.kernray("listen log").stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+    let is_saved =
+        || fs::read(lab.path("profile.kray")).is_ok_and(|it| it.len() >= chatter().len());
+    wait_for("the recording", || is_saved().then_some(()));
+    assert!(child.unwrap().wait_with_output().unwrap().stdout == chatter().as_bytes());
+}
+
+#[test]
+fn a_limit_on_file_sizes_is_reported_and_the_first_samples_remain() {
+    let lab = lab().with("log", chatter());
+    let limited = |arguments| {
+        let script = format!("ulimit -f 8; exec $0 {arguments}");
+        Outcome::of(lab.command("sh", "-c").args([&script, env!("CARGO_BIN_EXE_kernray")]))
+    };
+    for arguments in ["listen log", "script log > text"] {
+        let outcome = limited(arguments);
+        assert_eq!(outcome.status, Some(1), "{arguments}");
+        assert_line(&outcome.stderr, &["cannot write", "File too large"]);
+    }
+    assert!(lab.report("").samples() > 100);
+}

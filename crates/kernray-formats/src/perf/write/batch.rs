@@ -58,6 +58,16 @@ impl Batch {
 
     pub fn map(&mut self, map: &CodeMap) {
         const READ_EXECUTE: u32 = 5;
+        self.mmap2(map, 0, READ_EXECUTE);
+    }
+
+    /// A range that is not executable. perf finds a program's unwinding tables through those.
+    pub fn data_map(&mut self, map: &CodeMap) {
+        const READ: u32 = 1;
+        self.mmap2(map, misc::MMAP_DATA, READ);
+    }
+
+    fn mmap2(&mut self, map: &CodeMap, misc: u16, protection: u32) {
         const PRIVATE: u32 = 2;
         let &CodeMap { pid, time, ref range, offset, inode, .. } = map;
         let len = range.end.saturating_sub(range.start);
@@ -69,8 +79,8 @@ impl Batch {
             }
             None => (start.words(&[0, inode, 0]), 0),
         };
-        let fields = fields.u32(READ_EXECUTE).u32(PRIVATE).c_string(map.path);
-        self.add(kind::MMAP2, map.cpumode | flags, fields, time, 0);
+        let fields = fields.u32(protection).u32(PRIVATE).c_string(map.path);
+        self.add(kind::MMAP2, map.cpumode | misc | flags, fields, time, 0);
     }
 
     /// Names a thread that was running before the recording began.

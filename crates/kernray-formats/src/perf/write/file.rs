@@ -8,26 +8,33 @@ use crate::perf::abi::kind;
 /// Even bytes that do not shrink must fit into one record.
 const MAX_UNCOMPRESSED: usize = 60 << 10;
 
-/// Writes a recording that is sound after every batch, whatever then happens to the recorder.
+pub enum Sink {
+    /// It must be empty.
+    File(File),
+    /// Or anything else that cannot seek.
+    Pipe(Box<dyn Write>),
+}
+
+/// Writes a recording that is valid after every batch, whatever then happens to the recorder.
 pub struct Writer {
-    file: File,
+    sink: Sink,
     description: Description,
-    /// `None` for a pipe, or anything else that cannot be gone back in.
-    records_start: Option<u64>,
+    records_start: u64,
     /// Of the head and the whole records.
     len: u64,
     compressor: Option<zstd::Encoder<'static, Vec<u8>>>,
 }
 
 impl Writer {
-    /// `file` must be empty unless `is_pipe`.
-    pub fn new(mut file: File, is_pipe: bool, description: Description) -> io::Result<Self> {
-        let head = if is_pipe { description.pipe_head()? } else { description.file_head(0, &[]) };
-        file.write_all(&head)?;
+    pub fn new(mut sink: Sink, description: Description) -> io::Result<Self> {
+        let (out, head): (&mut dyn Write, _) = match &mut sink {
+            Sink::File(file) => (file, description.file_head(0, &[])),
+            Sink::Pipe(pipe) => (pipe, description.pipe_head()?),
+        };
+        out.write_all(&head)?;
         let compressor = description.compression_level.map(|it| zstd::Encoder::new(Vec::new(), it));
         let (len, compressor) = (head.len() as u64, compressor.transpose()?);
-        let records_start = (!is_pipe).then_some(len);
-        let mut writer = Self { file, description, records_start, len, compressor };
+        let mut writer = Self { sink, description, records_start: len, len, compressor };
         writer.append(&writer.description.start())?;
         Ok(writer)
     }
@@ -54,30 +61,29 @@ impl Writer {
         if records.is_empty() {
             return Ok(());
         }
-        let outcome = self.file.write_all(records);
-        let Some(start) = self.records_start else {
-            self.len += records.len() as u64;
-            return outcome;
+        let file = match &mut self.sink {
+            Sink::File(file) => file,
+            Sink::Pipe(pipe) => {
+                return pipe.write_all(records).inspect(|()| self.len += records.len() as u64);
+            }
         };
+        let outcome = file.write_all(records);
         self.len += match outcome {
             Ok(()) => records.len() as u64,
             Err(_) => {
-                let written = &records[..(self.file.stream_position()? - self.len) as usize];
+                let written = &records[..(file.stream_position()? - self.len) as usize];
                 RawRecord::split(written).map(|record| record.bytes.len() as u64).sum()
             }
         };
-        outcome.and(self.write_at(RECORDS_SIZE_AT, &(self.len - start).to_ne_bytes()))
-    }
-
-    fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.seek(SeekFrom::Start(offset))?;
-        self.file.write_all(bytes)?;
-        self.file.seek(SeekFrom::Start(self.len)).map(drop)
+        file.seek(SeekFrom::Start(RECORDS_SIZE_AT))?;
+        let sized = file.write_all(&(self.len - self.records_start).to_ne_bytes());
+        file.seek(SeekFrom::Start(self.len))?;
+        outcome.and(sized)
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
         self.append(&self.description.end())?;
-        let Some(start) = self.records_start else { return Ok(()) };
+        let Sink::File(file) = &mut self.sink else { return Ok(()) };
         let features = self.description.features();
         let (mut table, mut sections) = (Fields::default(), Vec::<u8>::new());
         for (_, bytes) in &features {
@@ -85,7 +91,8 @@ impl Writer {
             table = table.u64(offset).u64(bytes.len() as u64);
             sections.extend(bytes);
         }
-        self.file.write_all(&table.bytes(&sections).0)?;
-        self.write_at(0, &self.description.file_head(self.len - start, &features))
+        file.write_all(&table.bytes(&sections).0)?;
+        file.rewind()?;
+        file.write_all(&self.description.file_head(self.len - self.records_start, &features))
     }
 }

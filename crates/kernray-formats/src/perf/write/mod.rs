@@ -10,7 +10,7 @@ mod tests;
 pub use self::attr::EventAttr;
 pub use self::batch::{Batch, CodeMap, compress};
 pub use self::description::{Description, Host, RecordedEvent};
-pub use self::file::Writer;
+pub use self::file::{Sink, Writer};
 
 use super::cursor::Endian;
 use super::record::RecordHeader;

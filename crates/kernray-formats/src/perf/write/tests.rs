@@ -24,7 +24,9 @@ fn add_sample(batch: &mut Batch, cpumode: u16, address: u64, time: u64) {
 /// The file before it is finished, and after.
 fn written(description: Description, is_pipe: bool, batches: &[Batch]) -> [Vec<u8>; 2] {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut writer = Writer::new(file.reopen().unwrap(), is_pipe, description).unwrap();
+    let out = file.reopen().unwrap();
+    let sink = if is_pipe { Sink::Pipe(Box::new(out)) } else { Sink::File(out) };
+    let mut writer = Writer::new(sink, description).unwrap();
     batches.iter().for_each(|batch| writer.write(batch).unwrap());
     let unfinished = std::fs::read(file.path()).unwrap();
     writer.finish().unwrap();

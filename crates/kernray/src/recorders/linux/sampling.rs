@@ -8,8 +8,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use kernray_capture::linux::{
-    Config, Error, Event, Exclusions, Rate, Sampler, Stacks, Target, Workload, page_size,
+    Config, Error, Event, Exclusions, Rate, Sampler, Stacks, Target, page_size,
 };
+use kernray_capture::process::{Supervised, Supervisor};
 
 use crate::exit::usage;
 use crate::options::KvmOptions;
@@ -113,10 +114,11 @@ impl SamplingOptions {
         }
     }
 
-    /// The command must then be started from this same thread.
-    pub fn open(&self) -> Result<Sampler> {
-        let open = || Sampler::open(&self.config()?, !self.command.is_empty());
-        open().map_err(|error| match error {
+    /// With a supervisor if there is a command, which must then be started from this same thread.
+    pub fn open(&self) -> Result<(Sampler, Option<Supervisor>)> {
+        let supervisor = (!self.command.is_empty()).then(Supervisor::start);
+        let sampler = self.config().and_then(|config| Sampler::open(&config, supervisor.is_some()));
+        sampler.map(|sampler| (sampler, supervisor)).map_err(|error| match error {
             Error::Usage(message) => usage(message),
             other => other.into(),
         })
@@ -151,12 +153,18 @@ impl SamplingOptions {
     }
 
     /// `prepare` may redirect the command's input and output.
-    pub fn start_command(&self, prepare: impl FnOnce(&mut Command)) -> Result<Option<Workload>> {
-        let Some((program, arguments)) = self.command.split_first() else { return Ok(None) };
+    pub fn start_command(
+        &self,
+        supervisor: Option<Supervisor>,
+        prepare: impl FnOnce(&mut Command),
+    ) -> Result<Option<Supervised>> {
+        let (Some(supervisor), [program, arguments @ ..]) = (supervisor, &self.command[..]) else {
+            return Ok(None);
+        };
         let mut command = Command::new(program);
         prepare(command.args(arguments));
         let name = program.display();
-        match Workload::start(&mut command) {
+        match supervisor.spawn(&mut command) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(usage(format!("{name}: no such program; for one in this folder, write ./NAME")))
             }

@@ -8,11 +8,13 @@ use kernray_formats::stream::Health;
 use kernray_model::words::{counted, grouped};
 
 use crate::output;
+use crate::relay::Relay;
 
 const REDRAW: Duration = Duration::from_millis(200);
 
 /// The kernel's text, with a line of progress below it on a terminal.
 pub struct Console {
+    stdout: Relay,
     shows_progress: bool,
     shares_screen: bool,
     /// The kernel's last line is unfinished, and must not be drawn over.
@@ -26,6 +28,7 @@ impl Console {
     pub fn new() -> Self {
         let start = Instant::now();
         Self {
+            stdout: Relay::new(io::stdout()),
             shows_progress: io::stderr().is_terminal(),
             shares_screen: io::stdout().is_terminal(),
             is_mid_line: false,
@@ -35,7 +38,7 @@ impl Console {
         }
     }
 
-    /// The recording matters more than the screen, so a failure to print ends nothing.
+    /// The recording matters more than the screen, so this neither fails nor blocks.
     pub fn show(&mut self, update: Update) {
         match update {
             Update::Text(text) => {
@@ -43,8 +46,7 @@ impl Console {
                     self.erase();
                     self.is_mid_line = !text.trim_end_matches('\r').ends_with('\n');
                 }
-                let mut out = io::stdout();
-                out.write_all(text.as_bytes()).and_then(|()| out.flush()).ok();
+                self.stdout.offer(text.as_bytes());
             }
             Update::Message(message) => {
                 self.clear_line();
@@ -68,21 +70,30 @@ impl Console {
         if health.bad_frames() > 0 {
             line += &format!(", {}", counted(health.bad_frames(), "bad frame"));
         }
-        write!(io::stderr(), "\r{line}\x1b[K").ok();
+        output::to_stderr(|out, _| write!(out, "\r{line}\x1b[K"));
         (self.is_drawn, self.next_draw) = (true, Instant::now() + REDRAW);
     }
 
     fn erase(&mut self) {
         if std::mem::take(&mut self.is_drawn) {
-            write!(io::stderr(), "\r\x1b[K").ok();
+            output::to_stderr(|out, _| write!(out, "\r\x1b[K"));
+        }
+    }
+
+    /// Waits until the text has been read.
+    pub fn finish(mut self) {
+        let has_stalled = self.stdout.flush().is_err_and(|it| it.kind() == io::ErrorKind::TimedOut);
+        self.clear_line();
+        if has_stalled || self.stdout.dropped > 0 {
+            output::say("standard output fell behind and lacks some text; the recording has it");
         }
     }
 
     /// Leaves the cursor at the start of an empty line.
-    pub fn clear_line(&mut self) {
+    fn clear_line(&mut self) {
         self.erase();
         if std::mem::take(&mut self.is_mid_line) {
-            writeln!(io::stderr()).ok();
+            output::to_stderr(|out, _| writeln!(out));
         }
     }
 }

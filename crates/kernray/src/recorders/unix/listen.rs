@@ -1,4 +1,6 @@
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -33,9 +35,9 @@ impl Listen {
     pub fn run(self) -> Result<()> {
         let search = self.target.search()?;
         let name = self.target.output.display();
-        let mut out = self.target.output_file()?;
         path::require_other(&self.target.output, &self.source, path::ANOTHER_OUTPUT)?;
-        let interrupted = &*interrupt::catch()?;
+        let mut out = self.target.output_file()?;
+        let interrupted = &interrupt::catch()?;
         let (source, channel) = self.channel.open(&self.source)?;
         let baud = channel
             .as_ref()
@@ -45,20 +47,26 @@ impl Listen {
         let speed = baud.map(|baud| format!(" at {baud} baud")).unwrap_or_default();
         output::say(&format!("{doing} {}{speed}", source.address));
 
-        let session = Session {
-            source: &source,
-            channel,
-            search: &search,
-            duration: self.target.duration,
-            interrupted,
-        };
+        if let Some(duration) = self.target.duration {
+            let interrupted = interrupted.clone();
+            thread::spawn(move || {
+                thread::sleep(duration);
+                interrupted.store(true, Relaxed);
+            });
+        }
+        let session = Session { source: &source, channel, search: &search, interrupted };
         let mut console = Console::new();
-        let outcome = listen::listen(session, &mut out, &mut |update| console.show(update));
-        console.clear_line();
+        let mut outcome = listen::listen(session, &mut out, &mut |update| console.show(update));
+        // A last line of text without its end is a sample that only now has been counted.
+        if outcome.failure.is_none() && outcome.health.has_data() {
+            outcome.failure = out.commit().err().map(Failure::Writing);
+        }
+        drop(out);
+        console.finish();
 
         match &outcome.failure {
             Some(Failure::Writing(error)) => {
-                bail!("cannot write {name}: {error}; what it holds so far can be read")
+                bail!("cannot write {name}: {error}; the samples that were written can be read")
             }
             Some(Failure::Reading(error)) => {
                 output::say(&format!("cannot read {} any further: {error}", source.address))
@@ -75,6 +83,7 @@ impl Listen {
         let symbols = if search.given.is_empty() { " --symbols-from KERNEL" } else { "" };
         let next = format!("kernray {command} {}{symbols}", shell_word(&file));
         output::say(&format!("wrote {} to {name}; see `{next}`", totals(health)));
+        output::say_who_can_read(&self.target.output);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod channel;
 mod console;
+pub mod destination;
 pub mod interrupt;
 mod listen;
 pub mod machine;

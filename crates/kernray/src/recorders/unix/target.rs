@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use kernray_files::OutputFile;
 use kernray_symbols::{Given, Scope, Search};
 
+use super::destination::StreamOutput;
 use crate::exit::usage;
 use crate::options::{FileOptions, STREAM_FILE, given, path};
 
@@ -39,12 +39,11 @@ impl TargetOptions {
         FileOptions::new(self.symbols_from.clone(), self.buildid_dir.clone()).search()
     }
 
-    pub fn output_file(&self) -> Result<OutputFile> {
+    pub fn output_file(&self) -> Result<StreamOutput> {
         if self.output == Path::new("-") {
             return Err(usage("standard output is the target's console; give -o a file or a pipe"));
         }
-        OutputFile::new(&self.output)
-            .with_context(|| format!("cannot write {}", self.output.display()))
+        StreamOutput::open(&self.output)
     }
 }
 

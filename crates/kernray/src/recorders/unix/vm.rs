@@ -77,6 +77,7 @@ impl Vm {
         });
         let pause = pause.unwrap_or_default();
         output::say(&format!("wrote {samples} from {seconds:.1} s to {}{pause}", path.display()));
+        output::say_who_can_read(path);
         // A pipe cannot be read back.
         if path.is_file() { summary::show(path, &search) } else { Ok(()) }
     }

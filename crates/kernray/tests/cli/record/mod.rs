@@ -1,6 +1,9 @@
 //! `record` on this machine. Only the tests' own processes are ever sampled here.
 
+mod endings;
+mod events;
 mod machine;
+mod programs;
 mod slow;
 
 use std::fs;
@@ -27,6 +30,12 @@ fn with_shares(options: &str) -> Lab {
 
 fn shell(lab: &Lab, script: &str) -> Outcome {
     Outcome::of(lab.command("sh", "-c").arg(script).env("kernray", KERNRAY))
+}
+
+/// Runs a copy of kernray as an ordinary user, who is given the lab.
+fn as_nobody(lab: &Lab, arguments: &str) -> Outcome {
+    let setpriv = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+    shell(lab, &format!("cp $kernray kernray; chown 65534 . home; {setpriv} ./kernray {arguments}"))
 }
 
 #[track_caller]
@@ -158,7 +167,7 @@ fn modes_can_be_left_out() {
     // The kernel gives this event the host's samples all the same.
     let outcome = lab.run("kvm --guest record -e cpu-clock ./shares 1");
     assert_eq!(outcome.status, Some(1));
-    assert_line(&outcome.stderr, &["perf.data.guest holds no samples", "no KVM guest"]);
+    assert_line(&outcome.stderr, &["no samples were taken for perf.data.guest", "no KVM guest"]);
 }
 
 #[test]
@@ -204,7 +213,7 @@ fn a_killed_recording_has_its_symbols() {
 #[ignore = "needs the right to sample the kernel"]
 fn a_recording_that_runs_out_of_room_has_its_symbols() {
     let lab = with_shares("");
-    lab.run(&format!("{RECORD} true"));
+    lab.output(&format!("{RECORD} ./shares 1"));
     let blocks = fs::metadata(lab.path("perf.data")).unwrap().len() / 512 + 40;
     let outcome = shell(&lab, &format!("ulimit -f {blocks}; $kernray {RECORD} ./shares 600"));
     assert_line(&outcome.stderr, &["cannot write perf.data", "can be read"]);
@@ -233,7 +242,7 @@ fn given_files_and_folders_are_saved() {
     for given in ["symbols/shares", "symbols"] {
         let lab = with_shares("-Wl,--build-id");
         shell(&lab, "mkdir symbols; cp shares symbols").success();
-        lab.output(&format!("{RECORD} --symbols-from {given} ./shares 1"));
+        lab.output(&format!("{RECORD} -N --symbols-from {given} ./shares 1"));
         shell(&lab, "rm -r symbols shares").success();
         assert!(lab.report("").counts("sym").contains_key("heavy"), "{given}");
     }

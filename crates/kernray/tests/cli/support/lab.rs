@@ -59,6 +59,17 @@ impl Lab {
         command.args(arguments.split_whitespace()).current_dir(&self.folder).stdin(Stdio::null());
         command.env_clear().env("HOME", self.path("home"));
         command.env("PATH", std::env::var_os("PATH").unwrap());
+        // The tests may run under `nohup` or in the background, and kernray would honour that.
+        #[cfg(unix)]
+        // SAFETY: between fork and exec this calls only `signal`, which is async-signal-safe.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+                Ok(())
+            })
+        };
         command
     }
 

@@ -48,6 +48,16 @@ impl Drop for Running {
     }
 }
 
+/// A pipe whose reader has stalled, so that the next write to it blocks.
+#[cfg(unix)]
+pub fn full_pipe() -> (std::io::PipeReader, std::io::PipeWriter) {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    rustix::io::ioctl_fionbio(&writer, true).unwrap();
+    while std::io::Write::write(&mut writer, &[0; 512]).is_ok() {}
+    rustix::io::ioctl_fionbio(&writer, false).unwrap();
+    (reader, writer)
+}
+
 pub fn send(signal: &str, pid: &str) {
     Outcome::of(Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, signal, pid])).success();
 }

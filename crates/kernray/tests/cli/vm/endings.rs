@@ -148,6 +148,34 @@ fn qemu_ends_with_kernray_and_the_samples_remain() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs QEMU, clang and lld"]
+fn qemu_ends_with_kernray_behind_a_wrapper_script() {
+    for signal in ["TERM", "KILL"] {
+        let lab = BOARD.lab("endless").with("wrapper", "\"$@\"; echo QEMU has ended");
+        let command = format!("{VM} -- sh wrapper {} -pidfile pid", BOARD.qemu());
+        let kernray = sampling(&lab, lab.kernray(&command));
+        assert!(lab.path("pid").exists());
+        kernray.signal(signal);
+        kernray.finish();
+        wait_for("QEMU's end", || (!lab.path("pid").exists()).then_some(()));
+    }
+}
+
+#[test]
+#[ignore = "needs QEMU, clang and lld"]
+fn a_qemu_that_fails_to_start_displaces_no_recording() {
+    let lab = BOARD.lab("endless").with("profile.kray", "earlier");
+    let lab = lab.with("profile.kray.old", "earliest");
+    for method in ["gdb", "plugin"] {
+        let command = format!("vm --method {method} -- {} -device no-such-thing", BOARD.qemu());
+        assert_eq!(lab.run(&command).status, Some(1));
+        assert_eq!(std::fs::read(lab.path("profile.kray")).unwrap(), b"earlier");
+        assert_eq!(std::fs::read(lab.path("profile.kray.old")).unwrap(), b"earliest");
+    }
+}
+
+#[test]
 #[ignore = "needs QEMU, clang and lld"]
 fn the_samples_outlive_qemu() {
     let (lab, kernray, _monitor) = launched();

@@ -1,31 +1,33 @@
 mod given;
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsFd;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, value_parser};
-use kernray_capture::linux::{Sampler, Totals, Workload};
+use kernray_capture::linux::{Sampler, Totals};
+use kernray_capture::process::Supervised;
 use kernray_files::OutputFile;
-use kernray_formats::perf::write::Writer;
+use kernray_formats::perf::write::{Batch, Sink, Writer};
 use kernray_model::Note;
 use kernray_model::words::counted;
-use signal_hook::consts::{SIGCHLD, SIGXFSZ};
+use signal_hook::consts::SIGCHLD;
 
 use self::given::GivenSymbols;
 use super::sampling::SamplingOptions;
 use crate::options::{KvmOptions, PERF_FILE, SymbolOptions, path};
 use crate::output;
+use crate::recorders::unix::destination::Destination;
 use crate::recorders::unix::interrupt;
+use crate::relay::Relay;
 
 /// Sample this Linux machine and its KVM guests into a perf.data
 ///
 /// The symbols of the kernel and its modules are saved inside the recording, as are any that are
-/// given here, so it can be read anywhere with no options. perf reads it too.
+/// given here, so it can be read anywhere with no options. perf reads it too. The sampled
+/// programs are copied into the build-id cache.
 #[derive(Args)]
 // To `perf record`, -k is the clock.
 #[command(mut_arg("vmlinux", |it| it.short(None)))]
@@ -39,6 +41,10 @@ pub struct Record {
     #[arg(short = 'z', long, value_name = "LEVEL", value_parser = value_parser!(i32).range(1..=22))]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     compression_level: Option<i32>,
+
+    /// Keep no copies of the sampled programs
+    #[arg(short = 'N', long)]
+    no_buildid_cache: bool,
 
     #[command(flatten)]
     sampling: SamplingOptions,
@@ -62,20 +68,28 @@ impl Record {
         let cannot_write = || format!("cannot write {name}");
         output::refuse_terminal(Some(path))?;
         let mut given = GivenSymbols::new(&self.symbols)?;
-        let file = (!to_stdout).then(|| OutputFile::new(path)).transpose();
-        let file = file.with_context(cannot_write)?;
 
-        let mut sampler = self.sampling.open()?;
+        let (mut sampler, supervisor) = self.sampling.open()?;
         sampler.description.compression_level = self.compression_level;
         sampler.description.command =
             std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
+        if !self.no_buildid_cache {
+            sampler.keep_programs(self.symbols.search()?.cache);
+        }
         let mut symbols = sampler.describe_kernel();
         given.save_files(&mut symbols)?;
-        show(&sampler.notes);
-
-        let interrupted = catch_signals()?;
         let running = sampler.start()?;
-        let mut command = self.sampling.start_command(|command| {
+        let destination = if to_stdout {
+            Destination::Pipe(Relay::new(io::stdout()))
+        } else {
+            Destination::open(path)?
+        };
+
+        let interrupted = interrupt::catch()?;
+        // The command's end must wake us.
+        signal_hook::flag::register(SIGCHLD, Arc::default()).context("cannot catch signals")?;
+        show(&sampler.notes);
+        let mut command = self.sampling.start_command(supervisor, |command| {
             if to_stdout {
                 command.stdout(io::stderr());
             }
@@ -84,43 +98,42 @@ impl Record {
             output::say("recording; press Ctrl-C to stop");
         }
 
-        // An earlier recording is rotated only now, when nothing else can go wrong.
-        let mut writer = open(file, &sampler)
-            .and_then(|mut writer| writer.write(&symbols).map(|()| writer))
-            .and_then(|mut writer| writer.write(&running).map(|()| writer))
-            .with_context(cannot_write)?;
-        drop((symbols, running));
-        let outcome = write_samples(&mut sampler, &mut writer, &mut command, &interrupted)
-            .and_then(|()| {
-                let mut last = sampler.description.batch();
-                given.save_used(path, &mut last);
-                writer.write(&last).and_then(|()| writer.finish())
-            });
-        if let Some(command) = &mut command {
-            let status = command.end().map(|status| format!("the command ended ({status})"));
-            output::say(status.as_deref().unwrap_or("the command is still running"));
+        let mut out =
+            Output::start(destination, &sampler, [symbols, running]).with_context(cannot_write)?;
+        let outcome = out.record(&mut sampler, &mut command, &interrupted);
+        command.into_iter().for_each(end);
+        let mut last = sampler.description.batch();
+        let mut notes = Vec::from_iter(sampler.finish_programs(&mut last));
+        let totals = sampler.totals();
+        if totals.samples == 0 && outcome.is_ok() {
+            // A pipe's reader still gets a whole recording.
+            out.writer.finish().ok();
+            bail!("no samples were taken for {name}: {}", why_empty(&sampler));
         }
+        let outcome = outcome.and_then(|()| {
+            given.save_used(path, &mut last);
+            out.writer.write(&last).and_then(|()| out.writer.finish())
+        });
 
-        let (totals, megabytes) = (sampler.totals(), writer.bytes_written() as f64 / 1e6);
-        if let Err(error) = outcome {
-            let is_broken_pipe = error.kind() == io::ErrorKind::BrokenPipe;
-            let error = anyhow::Error::from(error).context(cannot_write());
-            if is_broken_pipe || totals.samples == 0 {
-                return Err(error);
+        let megabytes = out.writer.bytes_written() as f64 / 1e6;
+        match outcome {
+            Ok(()) => {
+                output::say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)))
             }
-            let message = format!("{error:#}; the first {megabytes:.1} MB can be read");
-            let fix = "make room, write elsewhere with `-o`, or compress with `-z`";
-            return self.conclude(&sampler, Some(Note::warning("truncated", message).fix(fix)));
+            Err(error) if is_readers_fault(&error) || !out.has_samples => {
+                return Err(error).with_context(cannot_write);
+            }
+            Err(error) => {
+                let message =
+                    format!("{}: {error}; the first {megabytes:.1} MB can be read", cannot_write());
+                let fix = "make room, write elsewhere with `-o`, or compress with `-z`";
+                notes.push(Note::warning("truncated", message).fix(fix));
+            }
         }
-        if totals.samples == 0 {
-            bail!("{name} holds no samples: {}", why_empty(&sampler));
+        if out.file.is_some() {
+            output::say_who_can_read(path);
         }
-        output::say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)));
-        self.conclude(&sampler, None)
-    }
-
-    fn conclude(&self, sampler: &Sampler, failure: Option<Note>) -> Result<()> {
-        let notes: Vec<Note> = failure.into_iter().chain(sampler.totals().notes()).collect();
+        notes.extend(totals.notes());
         show(&notes);
         self.symbols.strict.judge(sampler.notes.iter().chain(&notes))
     }
@@ -130,45 +143,72 @@ fn show(notes: &[Note]) {
     output::show_notes(&notes.iter().collect::<Vec<_>>(), true);
 }
 
-/// The command's end must wake us, and a limit on file sizes must fail the write and not kill us.
-fn catch_signals() -> Result<Arc<AtomicBool>> {
-    for signal in [SIGCHLD, SIGXFSZ] {
-        signal_hook::flag::register(signal, Arc::default()).context("cannot catch signals")?;
+fn is_readers_fault(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::TimedOut)
+}
+
+fn end(mut command: Supervised) {
+    let (had_exited, ended) = (command.status().is_some(), command.end());
+    match command.status() {
+        Some(status) => output::say(&format!("the command ended ({status})")),
+        None => output::say("the command is still running"),
     }
-    interrupt::catch()
+    if had_exited && ended > 0 {
+        output::say(&format!("ended the processes that it left running ({ended})"));
+    }
 }
 
-/// With no file, writes to standard output.
-fn open(file: Option<OutputFile>, sampler: &Sampler) -> io::Result<Writer> {
-    let (file, is_pipe) = match file.map(OutputFile::into_file).transpose()? {
-        Some(file) => file.metadata().map(|metadata| (file, !metadata.is_file()))?,
-        None => (File::from(io::stdout().as_fd().try_clone_to_owned()?), true),
-    };
-    Writer::new(file, is_pipe, sampler.description.clone())
+struct Output {
+    writer: Writer,
+    /// `None` for a pipe.
+    file: Option<OutputFile>,
+    has_samples: bool,
 }
 
-/// Writes what is sampled, until there is a reason to stop.
-fn write_samples(
-    sampler: &mut Sampler,
-    writer: &mut Writer,
-    command: &mut Option<Workload>,
-    interrupted: &AtomicBool,
-) -> io::Result<()> {
-    let mut batch = sampler.description.batch();
-    let mut is_over = |sampler: &Sampler| {
-        let has_exited = command.as_mut().map(|command| command.status().is_some());
-        interrupted.load(Relaxed) || has_exited.unwrap_or_else(|| sampler.has_ended())
-    };
-    while !is_over(sampler) {
-        sampler.collect(&mut batch);
-        writer.write(&batch)?;
-        batch.clear();
-        if !is_over(sampler) {
-            sampler.wait();
+impl Output {
+    fn start(destination: Destination, sampler: &Sampler, first: [Batch; 2]) -> io::Result<Self> {
+        let (sink, file) = match destination {
+            Destination::File(output) => (Sink::File(output.file.try_clone()?), Some(output)),
+            Destination::Pipe(relay) => (Sink::Pipe(Box::new(relay)), None),
+        };
+        let mut writer = Writer::new(sink, sampler.description.clone())?;
+        first.iter().try_for_each(|batch| writer.write(batch))?;
+        Ok(Self { writer, file, has_samples: false })
+    }
+
+    /// Writes what is sampled, until there is a reason to stop.
+    fn record(
+        &mut self,
+        sampler: &mut Sampler,
+        command: &mut Option<Supervised>,
+        interrupted: &AtomicBool,
+    ) -> io::Result<()> {
+        let mut batch = sampler.description.batch();
+        let mut is_over = |sampler: &Sampler| {
+            let has_exited = command.as_mut().map(|command| command.status().is_some());
+            interrupted.load(Relaxed) || has_exited.unwrap_or_else(|| sampler.has_ended())
+        };
+        while !is_over(sampler) {
+            sampler.collect(&mut batch);
+            self.write(&batch, sampler.totals())?;
+            batch.clear();
+            if !is_over(sampler) {
+                sampler.wait();
+            }
         }
+        sampler.stop(&mut batch)?;
+        self.write(&batch, sampler.totals())
     }
-    sampler.stop(&mut batch)?;
-    writer.write(&batch)
+
+    /// The earlier recording is rotated once this one holds a sample.
+    fn write(&mut self, batch: &Batch, totals: Totals) -> io::Result<()> {
+        self.writer.write(batch)?;
+        if totals.samples > 0 {
+            self.file.iter_mut().try_for_each(OutputFile::commit)?;
+            self.has_samples = true;
+        }
+        Ok(())
+    }
 }
 
 fn summary(Totals { samples, guest_samples, .. }: Totals) -> String {

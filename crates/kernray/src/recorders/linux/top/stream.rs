@@ -57,8 +57,7 @@ impl StreamSource {
     /// The kernel's text is not shown.
     pub fn of_channel(source: listen::Source, channel: Option<Channel>, search: Search) -> Self {
         Self::start(move |mut sink, interrupted| {
-            let session =
-                Session { source: &source, channel, search: &search, duration: None, interrupted };
+            let session = Session { source: &source, channel, search: &search, interrupted };
             let name = &source.address;
             Ok(match listen::listen(session, &mut sink, &mut |_| {}).failure {
                 Some(Failure::Reading(error) | Failure::Writing(error)) => {

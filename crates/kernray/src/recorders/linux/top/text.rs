@@ -1,15 +1,16 @@
 //! `top --stdio`: the first rows of the text report, again and again.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kernray_model::Profile;
 use kernray_views::report::Report;
 
 use super::watch::Watch;
 use crate::options::TableOptions;
 use crate::recorders::unix::interrupt;
+use crate::relay::Relay;
 use crate::{browser, output};
 
 const DEFAULT_ROWS: usize = 20;
@@ -24,11 +25,12 @@ pub fn print(
     rows: Option<usize>,
 ) -> Result<Option<Profile>> {
     let interrupted = interrupt::catch()?;
-    let mut last = None;
+    let (mut stdout, mut last) = (Relay::new(io::stdout()), None);
     loop {
         let end = watch.wait(|| interrupted.load(Relaxed))?;
         if let Some((profile, _)) = watch.profile()? {
-            print_one(&profile, &watch, options, rows)?;
+            let text = render(&profile, &watch, options, rows)?;
+            stdout.write_all(&text).context("cannot write to standard output")?;
             last = Some(profile);
         }
         if let Some(why) = end {
@@ -41,12 +43,12 @@ pub fn print(
     }
 }
 
-fn print_one(
+fn render(
     profile: &Profile,
     watch: &Watch,
     options: &TableOptions,
     rows: Option<usize>,
-) -> Result<()> {
+) -> io::Result<Vec<u8>> {
     let has_stacks = profile.recording.events.iter().any(|event| event.has_stacks);
     let query =
         options.query(profile.recording.machines.len(), has_stacks, watch.refresh.filter.clone());
@@ -60,10 +62,9 @@ fn print_one(
     }
     let (counts, sources) = (options.show_nr_samples, options.verbose);
     let report = Report { profile, query: &query, tables: &tables, counts, sources, header: false };
-    output::to_stdout(|out| {
-        let (before, after) = if screen.is_some() { (CLEAR, "") } else { ("", "\n") };
-        out.write_all(before.as_bytes())?;
-        report.write_text(out, output::look())?;
-        out.write_all(after.as_bytes())
-    })
+    let (before, after) = if screen.is_some() { (CLEAR, "") } else { ("", "\n") };
+    let mut text = Vec::from(before);
+    report.write_text(&mut text, output::look())?;
+    text.extend(after.bytes());
+    Ok(text)
 }

@@ -3,7 +3,8 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use kernray_capture::linux::{LiveSampler, Workload};
+use kernray_capture::linux::LiveSampler;
+use kernray_capture::process::Supervised;
 use kernray_model::Note;
 
 use super::watch::Source;
@@ -15,17 +16,17 @@ pub struct ThisMachine {
     /// Where the configuration could not be honoured.
     notes: Vec<Note>,
     live: LiveSampler,
-    command: Option<Workload>,
+    command: Option<Supervised>,
 }
 
 impl ThisMachine {
     /// The command gets no terminal, since a live view has that.
     pub fn start(options: &SamplingOptions) -> Result<Self> {
-        let mut sampler = options.open()?;
+        let (mut sampler, supervisor) = options.open()?;
         let kernel = sampler.describe_kernel();
         let notes = std::mem::take(&mut sampler.notes);
         let live = LiveSampler::start(sampler, kernel)?;
-        let command = options.start_command(|command| {
+        let command = options.start_command(supervisor, |command| {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         })?;
         Ok(Self { notes, live, command })
@@ -42,7 +43,7 @@ impl Source for ThisMachine {
     }
 
     fn end(&mut self) -> Result<Option<String>> {
-        Ok(match self.command.as_mut().and_then(Workload::status) {
+        Ok(match self.command.as_mut().and_then(Supervised::status) {
             Some(status) => Some(format!("the command ended ({status})")),
             None => self.live.has_ended().then(|| "the processes have ended".into()),
         })
