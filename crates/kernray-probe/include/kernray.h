@@ -122,7 +122,7 @@ KR_API void kernray_stop(void) KR_OFF()
 struct kernray_sample {
     uintptr_t address;       /* The interrupted instruction. */
     uintptr_t frame_pointer; /* It may hold any value. In Thumb code it is r7. */
-    uintptr_t link;          /* The link register, if there is one and `copy` is set. */
+    uintptr_t link;          /* The link register, for `copy` and for GCC's leaves on RISC-V; else 0. */
     /* All of this must be readable without a fault. With both 0, no callers are recorded. */
     uintptr_t stack_start, stack_end;
     /* Instead of walking frame pointers, keep up to 512 bytes, and a quarter of the ring, for
@@ -784,17 +784,29 @@ enum { KR_USER = 4, KR_IDLE = 8, KR_INTERRUPTS_OFF = 16, KR_END_SHIFT = 8, KR_FI
 #define KR_RECORD_BELOW 0
 #endif
 
-KR_INLINE size_t kr_walk(uintptr_t frame_pointer, uintptr_t start, uintptr_t end, uintptr_t *callers,
-                         size_t most, uintptr_t *why)
+KR_INLINE size_t kr_walk(uintptr_t frame_pointer, uintptr_t link, uintptr_t start, uintptr_t end,
+                         uintptr_t *callers, size_t most, uintptr_t *why)
 {
     uintptr_t record = frame_pointer - KR_RECORD_BELOW, floor = start ? start - 1 : 0;
     uintptr_t highest = end - KR_MIN(end, 2 * KR_WORD);
     size_t count = 0;
     for (; count < most && record > floor && record <= highest && record % KR_WORD == 0; count++) {
         const volatile uintptr_t *saved = (const volatile uintptr_t *)record;
+        uintptr_t above = saved[0], address = saved[1];
+#ifdef __riscv
+        /* GCC's leaves save only the frame pointer, and where the return address belongs. */
+        if (count == 0 && address > record && address <= end) {
+            if (!link)
+                break;
+            above = address;
+            address = link;
+        }
+#else
+        (void)link;
+#endif
         floor = record;
-        record = saved[0] - KR_RECORD_BELOW;
-        callers[count] = saved[1];
+        record = above - KR_RECORD_BELOW;
+        callers[count] = address;
     }
     *why = record + KR_RECORD_BELOW == 0 ? KR_COMPLETE
            : record > highest            ? KR_UNREADABLE
@@ -827,7 +839,7 @@ size_t kernray_callers(uintptr_t frame_pointer, uintptr_t stack_start, uintptr_t
                        uintptr_t *callers, size_t most)
 {
     uintptr_t why;
-    size_t count = kr_until_zero(callers, kr_walk(frame_pointer, stack_start, stack_end, callers, most, &why));
+    size_t count = kr_until_zero(callers, kr_walk(frame_pointer, 0, stack_start, stack_end, callers, most, &why));
     for (size_t i = 0; i < count; i++)
         callers[i] = kr_plain(callers[i]);
     return count;
@@ -860,7 +872,7 @@ void kernray_record(const struct kernray_sample *sample)
             rest[i] = ((const volatile uintptr_t *)start)[i - 3];
         why = KR_COPIED;
     } else if (start || end) {
-        words = kr_walk(sample->frame_pointer, start, end, rest, words, &why);
+        words = kr_walk(sample->frame_pointer, sample->link, start, end, rest, words, &why);
     }
     int flags = sample->user * KR_USER | sample->idle * KR_IDLE | sample->interrupts_off * KR_INTERRUPTS_OFF;
     kr_commit(cpu, &reservation, KR_TAG_SAMPLE | (uintptr_t)flags | why << KR_END_SHIFT, KR_FIXED + words);

@@ -46,6 +46,11 @@ impl Callers {
         }
         // SAFETY: both words are aligned and inside the stack that `new` was promised.
         let (frame_pointer, address) = unsafe { (read(record), read(record + WORD)) };
+        // GCC's leaves save only the frame pointer, and where the return address belongs.
+        let is_risc_v = cfg!(any(target_arch = "riscv32", target_arch = "riscv64"));
+        if is_risc_v && address > record && address.wrapping_sub(2 * WORD) <= self.highest {
+            return None;
+        }
         self.floor = record;
         self.record = frame_pointer.wrapping_sub(RECORD_BELOW);
         Some(address)

@@ -2,6 +2,7 @@
 
 mod host;
 mod kernels;
+mod leaves;
 mod symtab;
 mod triggers;
 
