@@ -131,7 +131,7 @@ impl StackEnd {
             Self::Unreadable => "at stack memory that could not be read",
             Self::NoFile => "in code whose file is not at hand",
             Self::NoUnwindInfo => "in code with neither unwind tables nor frame pointers",
-            Self::BadFrame => "at a return address that is not in any code",
+            Self::BadFrame => "at a return address that no fitting call precedes",
             Self::Loop => "at a frame that leads back to itself",
             Self::TooDeep => "at the most frames that kernray follows",
         }

@@ -46,8 +46,16 @@ impl Locator<'_> {
         let sampled = Context { machine, mode };
         let (mut context, mut is_return) = (sampled, false);
         let (mut words, mut may_defer) = (chain.iter(), true);
-        while let Some(word) = words.next().map(|&word| endian.u64(word)) {
+        let mut interrupted = RuntimeAddress(0);
+        while let Some(mut word) = words.next().map(|&word| endian.u64(word)) {
             if word < marker::LOWEST {
+                if !is_return {
+                    interrupted = RuntimeAddress(word);
+                } else if context.mode != Mode::User
+                    && let Some(arch) = self.arch()
+                {
+                    word = arch.strip_pointer_auth_near(RuntimeAddress(word), interrupted).0;
+                }
                 // A chain begins with the leaf again, or with where the interrupt skidded to.
                 let repeats_leaf = !is_return && context == sampled && callers.is_empty();
                 if !repeats_leaf && word != 0 {
@@ -98,7 +106,7 @@ impl Locator<'_> {
         context.frame(address, mapping, is_return)
     }
 
-    /// The address with its pointer-authentication bits stripped, and what lay there.
+    /// The address, with a program's pointer-authentication bits stripped, and what lay there.
     // Unless inlined, it returns its result through memory, at several times the cost.
     #[inline(always)]
     fn find(
@@ -112,29 +120,30 @@ impl Locator<'_> {
         if in_process {
             let address = RuntimeAddress(address);
             match history.in_process(self.thread, address, self.time) {
-                None if is_return && self.is_arm64() => self.find_signed(address),
+                None if is_return && self.arch().is_some_and(Arch::has_pointer_auth) => {
+                    self.find_signed(address)
+                }
                 mapping => (address, mapping),
             }
         } else if machine != HOST || mode == Mode::Kernel {
             // A guest's recorded mode may be stale, so all of its addresses are tried as the kernel's.
-            let is_signed = is_return && address >> 48 != 0xffff && self.is_arm64();
-            let address = RuntimeAddress(if is_signed { address | 0xffff << 48 } else { address });
+            let address = RuntimeAddress(address);
             (address, history.in_kernel(machine, address, self.time))
         } else {
             (RuntimeAddress(address), None)
         }
     }
 
-    fn is_arm64(&self) -> bool {
-        self.history.machines[HOST].arch == Some(Arch::ARM64)
+    fn arch(&self) -> Option<Arch> {
+        self.history.machines[HOST].arch
     }
 
-    /// On arm64 a return address may carry a signature above its 48 or 39 bits of address.
     #[cold]
     fn find_signed(&self, signed: RuntimeAddress) -> (RuntimeAddress, Option<&Mapping>) {
-        let stripped = [48, 39].map(|width| RuntimeAddress(signed.0 & ((1 << width) - 1)));
-        let found = stripped.map(|it| (it, self.history.in_process(self.thread, it, self.time)));
-        found.into_iter().find(|(_, mapping)| mapping.is_some()).unwrap_or((signed, None))
+        let mut stripped =
+            self.arch().into_iter().flat_map(|it| it.strip_linux_pointer_auth(signed));
+        let find = |it| Some((it, Some(self.history.in_process(self.thread, it, self.time)?)));
+        stripped.find_map(find).unwrap_or((signed, None))
     }
 
     pub fn location_in_process(&self, address: RuntimeAddress) -> Location {

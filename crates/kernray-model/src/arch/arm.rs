@@ -50,7 +50,7 @@ const ARM: CpuSpec = CpuSpec {
     thumb_roles: Some(RegisterRoles { stack: SP, frame: 7, link: Some(LR) }),
     frame_records: &[FrameRecord::USUAL, APCS_RECORD, GCC_RECORD],
     signal_frame: None,
-    signed_above: &[],
+    has_pointer_auth: false,
 };
 
 const ARM64: CpuSpec = CpuSpec {
@@ -68,10 +68,10 @@ const ARM64: CpuSpec = CpuSpec {
     // mov x8, #139; svc #0. The registers follow `siginfo_t`, `ucontext_t`'s head and an address.
     signal_frame: Some(SignalFrame {
         trampoline: b"\x68\x11\x80\xd2\x01\x00\x00\xd4",
-        registers: 128 + 176 + 8,
-        pc: 128 + 176 + 8 + 8 * 32,
+        offset: 128 + 176 + 8,
+        register: |index| (index <= 32).then_some(index),
     }),
-    signed_above: &[48, 47, 42, 39, 36],
+    has_pointer_auth: true,
 };
 
 // Bits of CPSR.

@@ -28,10 +28,10 @@ pub struct CpuSpec {
     pub thumb_roles: Option<RegisterRoles>,
     /// The layouts that compilers use, the likeliest first.
     pub frame_records: &'static [FrameRecord],
-    /// Linux's, where its trampoline has no call-frame information.
+    /// Linux's, where its trampoline may have no call-frame information.
     pub signal_frame: Option<SignalFrame>,
-    /// The sizes of address space above which pointer authentication signs a return address.
-    pub signed_above: &'static [u32],
+    /// Return addresses may be signed in their upper bits.
+    pub has_pointer_auth: bool,
 }
 
 /// The registers that hold a stack together.
@@ -54,9 +54,10 @@ pub struct FrameRecord {
 pub struct SignalFrame {
     /// The code that a handler returns to, which calls `rt_sigreturn`.
     pub trampoline: &'static [u8],
-    /// The offsets from the stack pointer of register 0, which the others follow, and of the pc.
-    pub registers: i64,
-    pub pc: i64,
+    /// Of the saved registers, from the stack pointer.
+    pub offset: i64,
+    /// The number of the register with an index among them.
+    pub register: fn(u8) -> Option<u8>,
 }
 
 /// What a CPU's registers say about it.

@@ -7,6 +7,7 @@ pub mod arm;
 mod cpu;
 mod linux;
 mod others;
+mod pointer_auth;
 mod riscv;
 mod x86;
 
@@ -122,18 +123,6 @@ impl Arch {
     #[inline]
     pub fn has_thumb(self) -> bool {
         self.cpu().is_some_and(|cpu| cpu.thumb_roles.is_some())
-    }
-
-    /// What a signed return address may have been, for each size of address space from the widest.
-    /// Empty on an architecture without pointer authentication.
-    pub fn strip_pointer_auth(
-        self,
-        signed: RuntimeAddress,
-    ) -> impl Iterator<Item = RuntimeAddress> + Clone {
-        // Signing leaves bit 55, which tells the half of the address space.
-        let fill = if signed.0 >> 55 & 1 == 1 { !0 } else { 0 };
-        let widths = self.cpu().map_or(&[][..], |cpu| cpu.signed_above).iter();
-        widths.map(move |width| RuntimeAddress(signed.0 & !(!0 << width) | fill << width))
     }
 }
 

@@ -36,7 +36,7 @@ const RV32: CpuSpec = CpuSpec {
     thumb_roles: None,
     frame_records: &[FrameRecord { caller_frame: -2, return_address: -1, cfa: 0 }],
     signal_frame: None,
-    signed_above: &[],
+    has_pointer_auth: false,
 };
 
 const RV64: CpuSpec = CpuSpec {
@@ -45,8 +45,8 @@ const RV64: CpuSpec = CpuSpec {
     // li a7, 139; ecall. The registers follow `siginfo_t` and `ucontext_t`'s head, with pc for x0.
     signal_frame: Some(SignalFrame {
         trampoline: b"\x93\x08\xb0\x08\x73\x00\x00\x00",
-        registers: 128 + 176,
-        pc: 128 + 176,
+        offset: 128 + 176,
+        register: RV32.from_perf,
     }),
     ..RV32
 };

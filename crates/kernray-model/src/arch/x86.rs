@@ -37,7 +37,7 @@ const I386: CpuSpec = CpuSpec {
     thumb_roles: None,
     frame_records: &[FrameRecord::USUAL],
     signal_frame: None,
-    signed_above: &[],
+    has_pointer_auth: false,
 };
 
 const X86_64: CpuSpec = CpuSpec {
@@ -56,6 +56,16 @@ const X86_64: CpuSpec = CpuSpec {
     },
     pc: 16,
     roles: RegisterRoles { stack: 7, frame: 6, link: None },
+    // mov $15, %rax; syscall. The registers follow `ucontext_t`'s head.
+    signal_frame: Some(SignalFrame {
+        trampoline: b"\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05",
+        offset: 40,
+        register: |index| {
+            [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16]
+                .get(usize::from(index))
+                .copied()
+        },
+    }),
     ..I386
 };
 

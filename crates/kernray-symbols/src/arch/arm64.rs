@@ -5,8 +5,8 @@ use super::*;
 
 pub const A64: Isa = Isa {
     decode: Some(decode),
-    // eret
-    trap_returns: &[0xd69f_03e0],
+    call_lens: &[4],
+    trap_frame: None,
     instruction_len: |_| 4,
     disassembler: |_| capstone(capstone::Arch::ARM64, Mode::Arm),
     branch_target: spelled_target,
@@ -72,12 +72,14 @@ fn flow(bits: Bits) -> Flow {
     let distance = |lowest, len| 4 * bits.signed(&[(lowest, len)]);
     match bits.field(24, 8) {
         0x14..=0x17 => Flow::Jump(distance(0, 26)),
-        0x94..=0x97 => Flow::Call,
+        0x94..=0x97 => Flow::Call(Some(distance(0, 26))),
         0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => Flow::Branch(distance(5, 19)),
         0x36 | 0x37 | 0xb6 | 0xb7 => Flow::Branch(distance(5, 14)),
         0xd6 | 0xd7 => match bits.field(21, 3) {
             0 => Flow::Indirect,
-            1 => Flow::Call,
+            1 => Flow::Call(None),
+            2 => Flow::Return,
+            4 => Flow::TrapReturn,
             _ => Flow::Stop,
         },
         // brk and udf

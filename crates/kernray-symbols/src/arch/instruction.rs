@@ -13,10 +13,24 @@ pub struct Instruction {
 /// Registers go by their DWARF numbers.
 #[derive(Clone, Copy)]
 pub enum Effect {
-    Add { to: u8, from: u8, amount: i32 },
-    Store { register: u8, base: u8, offset: i32 },
-    Load { register: u8, base: u8, offset: i32 },
+    Add {
+        to: u8,
+        from: u8,
+        amount: i32,
+    },
+    Store {
+        register: u8,
+        base: u8,
+        offset: i32,
+    },
+    Load {
+        register: u8,
+        base: u8,
+        offset: i32,
+    },
     Clobber(u8),
+    /// A change of mode uncovers the interrupted code's own copy of a register.
+    SwitchBank(u8),
 }
 
 /// Distances count from the instruction's first byte.
@@ -24,11 +38,15 @@ pub enum Effect {
 pub enum Flow {
     #[default]
     Next,
-    Call,
+    /// `None` if the target is in a register or in memory.
+    Call(Option<i32>),
     Branch(i32),
     Jump(i32),
     Indirect,
-    /// A return, or a trap.
+    Return,
+    /// From an interrupt or an exception.
+    TrapReturn,
+    /// A breakpoint, or an undefined instruction.
     Stop,
 }
 
@@ -53,6 +71,13 @@ impl Transfer {
 impl Instruction {
     pub fn of_len(len: usize) -> Self {
         Self { len, ..Self::default() }
+    }
+
+    /// Whether it runs under no condition. `pending` counts down what an `it` still covers.
+    pub fn is_certain(&self, pending: &mut u8) -> bool {
+        let is_covered = *pending > 0;
+        *pending = self.makes_conditional.max(pending.saturating_sub(1));
+        !is_covered && !self.is_conditional
     }
 
     pub fn add(&mut self, to: u8, from: u8, amount: i32) {

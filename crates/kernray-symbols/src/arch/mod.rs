@@ -10,6 +10,7 @@ mod riscv;
 mod x86;
 
 use capstone::{Capstone, Mode};
+use kernray_model::unwind::Registers;
 use kernray_model::{Arch, Family, LinkAddress};
 use object::elf;
 
@@ -19,8 +20,10 @@ use self::instruction::Instruction;
 pub struct Isa {
     /// For the unwinder. `None` leaves it to tables and frame pointers.
     pub decode: Option<Decode>,
-    /// The instructions that return from a trap, where calls use a link register.
-    pub trap_returns: &'static [u32],
+    /// The lengths that a call can have. Where several readings fit, the first counts.
+    pub call_lens: &'static [usize],
+    /// Where the CPU pushes a frame in a return address's stead when it takes a trap.
+    pub trap_frame: Option<ReadTrapFrame>,
     /// Of an instruction that the disassembler does not know.
     pub instruction_len: fn(&[u8]) -> usize,
     pub disassembler: fn(is_big_endian: bool) -> Option<Capstone>,
@@ -35,6 +38,10 @@ pub struct Isa {
 }
 
 pub type Decode = fn(&[u8]) -> Option<Instruction>;
+
+/// Makes a handler's registers those of the interrupted code, if the words at an address, which it
+/// gets by their index, are such a frame.
+type ReadTrapFrame = fn(Registers, u64, &mut dyn FnMut(u64) -> Option<u64>) -> Option<Registers>;
 
 /// An instruction as the disassembler spells it.
 pub struct Disassembled<'a> {
@@ -101,7 +108,8 @@ impl Isa {
     /// Assumes nothing: only names are found.
     pub const UNKNOWN: Self = Self {
         decode: None,
-        trap_returns: &[],
+        call_lens: &[],
+        trap_frame: None,
         instruction_len: |_| 4,
         disassembler: |_| None,
         branch_target: spelled_target,

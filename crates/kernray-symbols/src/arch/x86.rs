@@ -5,7 +5,9 @@ use super::*;
 
 pub const I386: Isa = Isa {
     decode: Some(|code| decode(code, false)),
-    trap_returns: &[],
+    // A direct call comes last, as its opcode is also a common displacement.
+    call_lens: &[2, 3, 4, 6, 7, 5],
+    trap_frame: Some(trap_frame),
     instruction_len: |_| 1,
     disassembler: |_| disassembler(Mode::Mode32),
     branch_target: spelled_target,
@@ -48,6 +50,23 @@ fn plt_slot(stub: &[u8]) -> Option<i64> {
     let code = code.strip_prefix(b"\xf2").unwrap_or(code);
     let (distance, rest) = code.strip_prefix(b"\xff\x25")?.split_first_chunk()?;
     Some((stub.len() - rest.len()) as i64 + i64::from(i32::from_le_bytes(*distance)))
+}
+
+/// The frame that `iret` pops, told by a selector and by the fixed bits of the flags.
+fn trap_frame(
+    mut registers: Registers,
+    start: u64,
+    word: &mut dyn FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
+    const FIXED_FLAGS: u64 = !0 << 22 | 1 << 15 | 1 << 5 | 1 << 3 | 1 << 1;
+    let selector = word(1).filter(|selector| (8..=0xffff).contains(selector))?;
+    word(2).filter(|flags| flags & FIXED_FLAGS == 1 << 1)?;
+    // i386 pushes the stack pointer only when it leaves another ring.
+    let has_stack = registers.arch.bits == 64 || selector & 3 != 0;
+    let stack = if has_stack { word(3)? } else { start.wrapping_add(12) };
+    registers.set(registers.arch.cpu()?.roles.stack, stack);
+    registers.pc.0 = word(0)?;
+    Some(registers)
 }
 
 /// The DWARF numbers of x86-64's first registers. Those of i386 follow the encoding.
@@ -116,13 +135,15 @@ fn decode(code: &[u8], is_64: bool) -> Option<Instruction> {
         (0, 0xb8..=0xbf, _) => it.clobber(register(opcode, REX_B)),
         // A call to the next instruction only fetches its address.
         (0, 0xe8, _) if constant == 0 && !is_64 => it.add(sp, sp, -word),
-        (0, 0xe8, _) | (0, 0xff, 2) => it.flow = Flow::Call,
+        (0, 0xe8, _) => it.flow = Flow::Call(Some(distance)),
+        (0, 0x9a, _) | (0, 0xff, 2 | 3) => it.flow = Flow::Call(None),
         (0, 0x70..=0x7f | 0xe0..=0xe3, _) | (1, 0x80..=0x8f, _) => it.flow = Flow::Branch(distance),
         (0, 0xe9 | 0xeb, _) => it.flow = Flow::Jump(distance),
-        (0, 0xff, 4) => it.flow = Flow::Indirect,
-        (0, 0xc2 | 0xc3 | 0xca..=0xcc | 0xcf | 0xea, _) | (0, 0xff, 5) | (1, 0x07 | 0x0b, _) => {
-            it.flow = Flow::Stop;
-        }
+        (0, 0xea, _) | (0, 0xff, 4 | 5) => it.flow = Flow::Indirect,
+        (0, 0xc2 | 0xc3 | 0xca | 0xcb, _) => it.flow = Flow::Return,
+        // iret, sysret and sysexit
+        (0, 0xcf, _) | (1, 0x07 | 0x35, _) => it.flow = Flow::TrapReturn,
+        (0, 0xcc, _) | (1, 0x0b, _) => it.flow = Flow::Stop,
         _ => {}
     }
     Some(it)

@@ -38,7 +38,7 @@ impl Cfi {
                 cpu,
                 word: elf.bits / 8,
                 // Only arm64 has pointer authentication, and the opcode that goes with it.
-                vendor: if cpu.signed_above.is_empty() { Vendor::Default } else { Vendor::AArch64 },
+                vendor: if cpu.has_pointer_auth { Vendor::AArch64 } else { Vendor::Default },
                 bases: BaseAddresses::default().set_eh_frame(section.address.0),
                 functions: Vec::new(),
             };

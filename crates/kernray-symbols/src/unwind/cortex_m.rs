@@ -10,10 +10,14 @@ const PUSHED: [u8; 6] = [0, 1, 2, 3, 12, LR];
 
 // The bits of EXC_RETURN, the value that a handler gets in place of a return address.
 const ON_PROCESS_STACK: u64 = 1 << 2;
+const TO_THREAD: u64 = 1 << 3;
 const WITHOUT_FLOATS: u64 = 1 << 4;
 const WITHOUT_CALLEE_SAVED: u64 = 1 << 5;
-/// In the pushed status register: a word of padding aligns the frame.
+// The bits of the pushed status register.
+const EXCEPTION_NUMBER: u64 = 0x1ff;
+/// A word of padding aligns the frame.
 const PADDED: u64 = 1 << 9;
+const THUMB: u64 = 1 << 24;
 
 pub fn is_exception_return(registers: &Registers) -> bool {
     registers.pc.0 >= 0xffff_ff80 && registers.arch.has_thumb()
@@ -30,13 +34,18 @@ pub fn interrupted(handler: &Registers, words: &mut Words) -> Result<Registers, 
     let stack = words.wrap(stack.ok_or(StackEnd::Unreadable)?);
     let frame = stack + if has(WITHOUT_CALLEE_SAVED) { 0 } else { 0x28 };
 
+    // A task may start with such a value in its link register, and no frame.
+    let status = words.word(frame + 0x1c)?;
+    if status & THUMB == 0 || has(TO_THREAD) != (status & EXCEPTION_NUMBER == 0) {
+        return Err(StackEnd::BadFrame);
+    }
     let mut thread = *handler;
     for (register, address) in PUSHED.into_iter().zip((frame..).step_by(4)) {
         thread.set(register, words.word(address)?);
     }
     thread.pc = RuntimeAddress(words.word(frame + 0x18)? & !1);
     thread.is_thumb = true;
-    let padding = if words.word(frame + 0x1c)? & PADDED == 0 { 0 } else { 4 };
+    let padding = if status & PADDED == 0 { 0 } else { 4 };
     thread.set(SP, frame + padding + if has(WITHOUT_FLOATS) { 0x20 } else { 0x68 });
     Ok(thread)
 }

@@ -2,11 +2,14 @@
 //!
 //! Each source of knowledge, be it a table or the code itself, is turned into the same kind of
 //! [`rule`] for one address. [`rules`] ranks and caches them, and [`walk`] follows them.
+//! A caller counts only once [`frame`] has proved it by its call.
 
+mod calls;
 mod cfi;
 mod cortex_m;
 mod exidx;
 mod expression;
+mod frame;
 mod orc;
 mod rule;
 mod rules;
@@ -18,8 +21,9 @@ use std::sync::Arc;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
+pub(crate) use self::frame::Code;
 pub(crate) use self::rules::Rules;
-pub(crate) use self::walk::{Code, walk};
+pub(crate) use self::walk::walk;
 use crate::CodeImage;
 use crate::os::Os;
 

@@ -1,7 +1,7 @@
 //! How to get from one frame's registers to its caller's.
 
 use kernray_model::RuntimeAddress;
-use kernray_model::arch::{FrameRecord, RegisterRoles, SignalFrame};
+use kernray_model::arch::{CpuSpec, FrameRecord, RegisterRoles, SignalFrame};
 use kernray_model::unwind::{Memory, Registers, StackEnd};
 
 use super::expression;
@@ -83,16 +83,12 @@ impl Rule {
         )
     }
 
-    pub fn of_signal_frame(frame: &SignalFrame, stack_pointer: u8, word: u8) -> Self {
-        let offsets = (frame.registers..).step_by(word.into());
-        Self {
-            cfa: Value::Sum(Base::Register(stack_pointer), 0),
-            pc: Value::At(Base::Cfa, frame.pc),
-            restored: (0..Registers::COUNT)
-                .zip(offsets.map(|at| Value::At(Base::Cfa, at)))
-                .collect(),
-            is_interrupt: true,
-        }
+    pub fn of_signal_frame(frame: &SignalFrame, cpu: &CpuSpec, word: u8) -> Option<Self> {
+        let slots = (frame.offset..).step_by(word.into()).map(|at| Value::At(Base::Cfa, at));
+        let restored: Vec<_> = (0..).map_while(frame.register).zip(slots).collect();
+        let pc = restored.iter().find(|(register, _)| *register == cpu.pc)?.1.clone();
+        let cfa = Value::Sum(Base::Register(cpu.roles.stack), 0);
+        Some(Self { cfa, pc, restored, is_interrupt: true })
     }
 
     /// Whether it is of the kind that an ordinary function has.

@@ -1,36 +1,27 @@
 //! Follows rules from frame to frame.
 
+use kernray_model::RuntimeAddress;
 use kernray_model::arch::RegisterRoles;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
-use kernray_model::{LinkAddress, RuntimeAddress};
 
 use super::cortex_m;
+use super::frame::{Code, Frame, Locate};
 use super::rule::{Base, Rule, Value, Words};
-use super::rules::{CodePoint, is_entry_point};
-use crate::CodeImage;
-use crate::os::PAGE;
+use crate::arch::Isa;
 
 const MOST_FRAMES: usize = 512;
 const LARGEST_FRAME: u64 = 1 << 20;
 
-/// What lies at an address.
-#[derive(Clone, Copy)]
-pub enum Code<'a> {
-    Known(&'a CodeImage, LinkAddress),
-    WithoutFile,
-    Unmapped,
-}
-
 /// Appends the callers of `registers.pc`, innermost first.
-pub fn walk<'a>(
+pub fn walk(
     registers: &Registers,
     memory: &mut dyn Memory,
-    locate: &dyn Fn(RuntimeAddress) -> Code<'a>,
+    locate: Locate,
     callers: &mut Vec<Caller>,
 ) -> StackEnd {
     let words = Words { memory, size: registers.arch.bits / 8, is_big_endian: false };
     let mut walker = Walker { words, locate };
-    let mut frame = walker.frame(*registers, false);
+    let mut frame = Frame::new(*registers, false, locate);
     // A loop has a step that does not go up the stack. So has a switch of stacks, but only once.
     let mut descents = Vec::new();
     for _ in 0..MOST_FRAMES {
@@ -38,6 +29,9 @@ pub fn walk<'a>(
             Ok(caller) => caller,
             // An entry point in C has the tables of an ordinary function, but no caller.
             Err(_) if frame.is_entry_point() => return StackEnd::Complete,
+            Err(StackEnd::BadFrame | StackEnd::NoUnwindInfo) if frame.never_returns() => {
+                return StackEnd::Complete;
+            }
             Err(end) => return end,
         };
         let (pc, stack) = (caller.registers.pc, caller.registers.stack_pointer());
@@ -48,151 +42,160 @@ pub fn walk<'a>(
             }
             descents.push((pc, stack));
         }
-        if !cortex_m::is_exception_return(&caller.registers) {
-            callers.push(Caller { address: pc, is_return: caller.is_return });
-        }
+        callers.push(Caller { address: pc, is_return: caller.is_return });
         frame = caller;
     }
     StackEnd::TooDeep
 }
 
-struct Frame<'a> {
-    registers: Registers,
-    is_return: bool,
-    /// Its frame pointer came out of a frame record, so it is not a general register in other use.
-    is_chained: bool,
-    code: Code<'a>,
-}
-
-impl Frame<'_> {
-    fn is_entry_point(&self) -> bool {
-        matches!(self.code, Code::Known(image, at) if self.is_return && is_entry_point(image, at))
-    }
-
-    /// A trap handler is jumped to on a fresh stack, with any junk for a return address.
-    fn is_above_stack(&self) -> bool {
-        self.registers.stack_pointer().is_some_and(|top| top.0.is_multiple_of(PAGE))
-    }
-
-    fn is_in_code(&self) -> bool {
-        !matches!(self.code, Code::Unmapped) || cortex_m::is_exception_return(&self.registers)
-    }
-}
-
 struct Walker<'a, 'b> {
     words: Words<'b>,
-    locate: &'b dyn Fn(RuntimeAddress) -> Code<'a>,
+    locate: Locate<'a, 'b>,
 }
 
 impl<'a> Walker<'a, '_> {
     fn step(&mut self, frame: &Frame<'a>) -> Result<Frame<'a>, StackEnd> {
-        let Frame { ref registers, is_return, code, .. } = *frame;
-        let (arch, is_thumb) = (registers.arch, registers.is_thumb);
-        let roles = RegisterRoles::of(arch, is_thumb).ok_or(StackEnd::NoUnwindInfo)?;
+        let registers = &frame.registers;
+        let roles = RegisterRoles::of(registers.arch, registers.is_thumb);
+        let roles = roles.ok_or(StackEnd::NoUnwindInfo)?;
         if cortex_m::is_exception_return(registers) {
-            let thread = cortex_m::interrupted(registers, &mut self.words)?;
-            return Ok(self.frame(thread, false));
+            return self.leave_exception(registers);
         }
-        let Code::Known(image, address) = code else {
-            return self.guess(frame, roles).ok_or(StackEnd::NoFile);
-        };
-        self.words.is_big_endian = image.is_big_endian();
-        let rules = image.rules.at(image, arch, CodePoint { address, is_return, is_thumb });
+        let Some(code) = &frame.known else { return self.guess(frame, roles, StackEnd::NoFile) };
+        self.words.is_big_endian = code.image.is_big_endian();
 
-        let by_code = rules.from_code.as_ref().map(|rule| self.apply(rule, registers, roles));
+        let by_code =
+            code.info.from_code.as_ref().map(|rule| (rule, self.follow(rule, frame, roles)));
         let failure = match by_code {
-            Some(Ok(caller)) if caller.is_in_code() => return Ok(caller),
-            Some(Ok(caller)) if caller.is_above_stack() => StackEnd::Complete,
-            Some(Err(StackEnd::Truncated)) => return Err(StackEnd::Truncated),
-            Some(Err(StackEnd::Complete)) => StackEnd::Complete,
-            _ if registers.get(roles.frame) == Some(0) && is_return => StackEnd::Complete,
+            Some((rule, Ok(caller))) if caller.is_in_code || !rule.is_interrupt => {
+                return Ok(caller);
+            }
+            Some((_, Err(StackEnd::Truncated))) => return Err(StackEnd::Truncated),
+            Some((_, Err(StackEnd::Complete))) => StackEnd::Complete,
+            _ if registers.get(roles.frame) == Some(0) && frame.is_return => StackEnd::Complete,
             _ => StackEnd::NoUnwindInfo,
         };
-        let Some(rule) = &rules.from_table else {
-            let caller = self.guess(frame, roles);
-            let is_last = caller.is_none() && self.is_at_empty_record(frame, roles);
-            return caller.ok_or(if is_last { StackEnd::Complete } else { failure });
-        };
-        match self.apply(rule, registers, roles)? {
-            caller if caller.is_in_code() => Ok(caller),
+        let Some(rule) = &code.info.from_table else { return self.guess(frame, roles, failure) };
+        match self.follow(rule, frame, roles) {
             // The kernel was entered from a program that we have no file for.
-            _ if rule.is_interrupt && image.file().os().has_entry_frames => Err(StackEnd::Complete),
-            caller if rule.is_interrupt => Ok(caller),
-            caller if caller.is_above_stack() => Err(StackEnd::Complete),
-            _ => Err(StackEnd::BadFrame),
+            Ok(caller) if !caller.is_in_code && code.image.file().os().has_entry_frames => {
+                Err(StackEnd::Complete)
+            }
+            // The table is that of an ordinary function, and does not tell what was interrupted.
+            Err(StackEnd::BadFrame) if frame.is_trap_handler() => Err(StackEnd::NoUnwindInfo),
+            result => result,
         }
-    }
-
-    /// Linux on arm64 ends each chain with a record of zeros.
-    fn is_at_empty_record(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> bool {
-        let record = frame.registers.get(roles.frame).filter(|_| frame.is_chained);
-        let offsets = [0, u64::from(self.words.size)];
-        record.is_some_and(|at| {
-            offsets.iter().all(|&it| self.words.word(at.wrapping_add(it)) == Ok(0))
-        })
     }
 
     /// Follows the frame-pointer register, if it seems to point to a frame record.
-    fn guess(&mut self, frame: &Frame<'a>, roles: RegisterRoles) -> Option<Frame<'a>> {
-        let registers = &frame.registers;
-        let word = u64::from(self.words.size);
-        let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0)?;
+    fn guess(
+        &mut self,
+        frame: &Frame<'a>,
+        roles: RegisterRoles,
+        mut failure: StackEnd,
+    ) -> Result<Frame<'a>, StackEnd> {
+        let (registers, word) = (&frame.registers, u64::from(self.words.size));
         // A register may hold a device's address, and reading there would disturb a live guest.
-        let is_on_stack = |top: RuntimeAddress| pointer.wrapping_sub(top.0) < LARGEST_FRAME;
-        if !frame.is_chained && !registers.stack_pointer().is_none_or(is_on_stack) {
-            return None;
-        }
-        registers.arch.cpu()?.frame_records.iter().find_map(|record| {
+        let is_on_stack = |&pointer: &u64| {
+            let is_below = |top: RuntimeAddress| pointer.wrapping_sub(top.0) < LARGEST_FRAME;
+            frame.is_chained || registers.stack_pointer().is_none_or(is_below)
+        };
+        let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0);
+        let pointer = pointer.filter(is_on_stack).ok_or(failure)?;
+        for record in registers.arch.cpu().ok_or(failure)?.frame_records {
             let rule = Rule::of_frame_record(record, roles.frame, self.words.size);
-            let caller = self.apply(&rule, registers, roles).ok()?;
-            let next = caller.registers.get(roles.frame)?;
-            let is_likely = if caller.is_in_code() {
-                !matches!((self.locate)(RuntimeAddress(next)), Code::Known(..)) || next == 0
-            } else {
+            let Ok(caller) = self.apply(&rule, frame, roles) else { continue };
+            let Some(next) = caller.registers.get(roles.frame) else { continue };
+            if !frame.is_in_code
+                && !caller.is_in_code
+                && !cortex_m::is_exception_return(&caller.registers)
+            {
                 // With no map to check against, only the shape of the chain is left.
-                !frame.is_in_code()
-                    && (next == 0 || next > pointer && next - pointer < LARGEST_FRAME)
-            };
-            is_likely.then_some(caller)
-        })
+                let is_chain = next == 0 || next > pointer && next - pointer < LARGEST_FRAME;
+                if is_chain && caller.registers.pc.0 != 0 {
+                    return Ok(caller);
+                }
+            } else if next == 0 || !matches!((self.locate)(RuntimeAddress(next)), Code::Known(..)) {
+                // Linux on arm64 ends each chain with a record of zeros.
+                let is_empty = frame.is_chained && (next, caller.registers.pc.0) == (0, 0);
+                let is_last = is_empty || caller.starts_a_function();
+                match self.prove(caller, frame, true) {
+                    Ok(caller) => return Ok(caller),
+                    Err(_) if is_last => failure = StackEnd::Complete,
+                    Err(_) => {}
+                }
+            }
+        }
+        Err(failure)
+    }
+
+    fn follow(
+        &mut self,
+        rule: &Rule,
+        callee: &Frame<'a>,
+        roles: RegisterRoles,
+    ) -> Result<Frame<'a>, StackEnd> {
+        match self.apply(rule, callee, roles)? {
+            caller if caller.is_return => self.prove(caller, callee, false),
+            interrupted if interrupted.registers.pc.0 == 0 => Err(StackEnd::Complete),
+            interrupted => Ok(interrupted),
+        }
     }
 
     fn apply(
         &mut self,
         rule: &Rule,
-        callee: &Registers,
+        callee: &Frame<'a>,
         roles: RegisterRoles,
     ) -> Result<Frame<'a>, StackEnd> {
-        let mut caller = rule.apply(callee, roles, &mut self.words)?;
-        if caller.pc.0 == 0 {
-            return Err(StackEnd::Complete);
-        }
+        let mut caller = rule.apply(&callee.registers, roles, &mut self.words)?;
         if caller.arch.has_thumb() {
             // An interrupted address does not tell its instruction set.
-            caller.is_thumb = caller.pc.0 & 1 == 1 || rule.is_interrupt && callee.is_thumb;
+            caller.is_thumb =
+                caller.pc.0 & 1 == 1 || rule.is_interrupt && callee.registers.is_thumb;
         }
         let is_chained =
             matches!(rule.cfa, Value::Sum(Base::Register(base), _) if base == roles.frame);
-        Ok(Frame { is_chained, ..self.frame(caller, !rule.is_interrupt) })
+        Ok(Frame { is_chained, ..Frame::new(caller, !rule.is_interrupt, self.locate) })
     }
 
-    fn frame(&self, mut registers: Registers, is_return: bool) -> Frame<'a> {
-        registers.pc.0 &= !u64::from(registers.arch.has_thumb());
-        // A call that never returns may be the last instruction of its image.
-        let back = u64::from(is_return);
-        let locate =
-            |pc: RuntimeAddress| match (self.locate)(RuntimeAddress(pc.0.wrapping_sub(back))) {
-                Code::Known(image, at) => Code::Known(image, LinkAddress(at.0.wrapping_add(back))),
-                code => code,
-            };
-        let mut code = locate(registers.pc);
-        if matches!(code, Code::Unmapped) && is_return {
-            let mut stripped = registers.arch.strip_pointer_auth(registers.pc);
-            let widest = stripped.clone().next().unwrap_or(registers.pc);
-            registers.pc =
-                stripped.find(|&pc| !matches!(locate(pc), Code::Unmapped)).unwrap_or(widest);
-            code = locate(registers.pc);
+    /// What `callee` has for a return address is that of a call, or leads to interrupted code, or
+    /// ends the stack.
+    fn prove(
+        &mut self,
+        caller: Frame<'a>,
+        callee: &Frame<'a>,
+        is_guess: bool,
+    ) -> Result<Frame<'a>, StackEnd> {
+        if cortex_m::is_exception_return(&caller.registers) {
+            return self.leave_exception(&caller.registers);
         }
-        Frame { registers, is_return, is_chained: false, code }
+        let is_null = caller.registers.pc.0 == 0;
+        if !is_null && caller.has_called(callee, is_guess, self.words.memory) {
+            return Ok(caller);
+        }
+        let is_root = is_null || caller.is_above_stack() || caller.starts_a_function();
+        // Reading above a stack's top is harmless only where a trap is known to have pushed more.
+        let interrupted =
+            (callee.is_trap_handler() || !is_root).then(|| self.interrupted(&caller, callee));
+        interrupted.flatten().ok_or(if is_root { StackEnd::Complete } else { StackEnd::BadFrame })
+    }
+
+    /// Looks for a frame that the CPU pushed, where `caller`'s return address seemed to be.
+    fn interrupted(&mut self, caller: &Frame<'a>, handler: &Frame<'a>) -> Option<Frame<'a>> {
+        /// An error code and a trap number.
+        const MOST_PUSHED: u64 = 2;
+        let read = Isa::of(caller.registers.arch, false).trap_frame?;
+        let (top, word) = (caller.registers.stack_pointer()?.0, u64::from(self.words.size));
+        (0..=MOST_PUSHED).find_map(|pushed| {
+            let start = top.wrapping_sub(word).wrapping_add(pushed * word);
+            let mut word = |index: u64| self.words.word(start.wrapping_add(index * word)).ok();
+            let frame = Frame::new(read(caller.registers, start, &mut word)?, false, self.locate);
+            (frame.is_in_code || handler.is_trap_handler()).then_some(frame)
+        })
+    }
+
+    fn leave_exception(&mut self, handler: &Registers) -> Result<Frame<'a>, StackEnd> {
+        Ok(Frame::new(cortex_m::interrupted(handler, &mut self.words)?, false, self.locate))
     }
 }

@@ -28,6 +28,22 @@ fn a_line_may_be_written_in_many_ways() {
 }
 
 #[test]
+fn a_return_address_may_be_signed_for_any_size_of_address_space() {
+    for text in [0x4020_0000, 0xffff_ffff_8020_0000u64] {
+        let kernel = program_at(ARM64, text, &["kmain", "work"]).file();
+        let line = |size: u32| {
+            format!(
+                "KRAY 0 {:x} {:x}\n",
+                text + 0x110,
+                (text + 0x18) ^ (0x5b5b_5b5b_0000_0000_u64 >> size << size)
+            )
+        };
+        let lab = lab([52, 48, 39, 32].map(line).concat()).with("kernel.elf", kernel);
+        assert_eq!(lab.stacks(&format!("log {KERNEL}")), ["kernel;kmain;work 4"], "{text:x}");
+    }
+}
+
+#[test]
 fn a_log_may_be_saved_in_many_ways() {
     let log = "grüße\nKRAY 0 100110\nKRAY 1 100110\n";
     let utf16 = format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();

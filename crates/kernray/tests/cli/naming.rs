@@ -255,6 +255,23 @@ fn arm64_return_addresses_may_be_signed() {
 }
 
 #[test]
+fn signatures_are_stripped_for_each_size_of_address_space_that_linux_has() {
+    for size in [52, 48, 47, 42, 39, 36] {
+        let signature = 0x5b << size & !(1 << 55);
+        let mut data = PerfData::new(ARM64);
+        data.start(PID, "/bin/app");
+        data.sample(in_user(in_function(1)).called_from(&[in_function(0) ^ signature]));
+        let caller = LINUX.inside("vfs_read") ^ signature;
+        data.sample(in_kernel(LINUX.inside("schedule")).called_from(&[caller]));
+        let program = program_at(ARM64, TEXT, &["main", "f"]);
+        let lab =
+            Lab::new(&data).with("root/bin/app", program.file()).with("list", LINUX.kallsyms());
+        let stacks = lab.stacks("--symfs root --kallsyms list");
+        assert_eq!(stacks, ["app;main;f 1", "app;vfs_read;schedule 1"], "{size}");
+    }
+}
+
+#[test]
 fn ppc64_symbols_may_point_at_descriptors() {
     const OPD: u64 = 0x41_0000;
     let descriptors = PPC64.bytes().u64s(&[TEXT, 0, 0, TEXT + 0x100, 0, 0]).data;

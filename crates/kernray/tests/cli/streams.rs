@@ -95,7 +95,10 @@ fn copied_stacks_are_unwound_through_kernel_and_module() {
     let mut stream = Kray::new(probe_header());
     stream.load(Load { shift: Some(MODULE), ..load_of(ImageKind::Module, "net", MODULE) });
     stream.samples(3, Sample { end: StackEnd::Copied, state, ..kernel_at(WORK - 0x10) }, &[]);
-    let lab = stream.lab().with("net.so", program_at(X86_64, 0, &["entry", "receive"]).file());
+    let call_rax = [0xff, 0xd0];
+    let kernel = hobby_kernel().patch(KMAIN + 6, &call_rax).build_id(BUILD);
+    let module = program_at(X86_64, 0, &["entry", "receive"]).patch(0x11e, &call_rax);
+    let lab = stream.lab().with("kernel.elf", kernel.file()).with("net.so", module.file());
     let symbols = format!("{KERNEL} --symbols-from net.so");
     assert_eq!(lab.stacks(&symbols), ["kernel;kmain;receive;work 3"]);
     lab.output(&format!("bundle {symbols} -o packed"));

@@ -151,10 +151,16 @@ impl<'a> Pass<'a> {
         };
         // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
         self.ends.add(end.filter(|_| !sample.idle));
+        let mut interrupted = sample.address;
         for &Caller { address, link } in callers.iter().filter(|_| self.detail.stacks) {
             if link == Link::UserInterrupt {
                 mode = Mode::User;
             }
+            let address = match link {
+                Link::Call => unsigned(self.boot().arch, address, interrupted),
+                _ => address,
+            };
+            interrupted = if link == Link::Call { interrupted } else { address };
             frames.push(self.frame(address, mode, link == Link::Call));
         }
         self.frames = frames;
@@ -275,6 +281,19 @@ impl<'a> Pass<'a> {
         recording.header.span.take_if(|span| *span.end() == 0);
         recording.notes.extend(ends.notes());
         recording
+    }
+}
+
+/// A return address with its pointer-authentication bits stripped.
+fn unsigned(arch: Option<Arch>, address: u64, near: u64) -> u64 {
+    let strip =
+        |arch: Arch| arch.strip_pointer_auth_near(RuntimeAddress(address), RuntimeAddress(near)).0;
+    match arch {
+        Some(arch) => strip(arch),
+        // A log does not tell its architecture, and on any other this must not make junk an address.
+        None => {
+            Some(strip(Arch::ARM64)).filter(|&it| it as u32 == address as u32).unwrap_or(address)
+        }
     }
 }
 

@@ -25,7 +25,7 @@ fn narrow(bits: Bits) -> Instruction {
         0x00..=0x1b | 0x68..=0x6f => it.clobber(bits.register(0, 3)),
         0x44 => write(&mut it, to),
         0x46 => copy(&mut it, to, from),
-        0x47 if bits.has(7) => it.flow = Flow::Call,
+        0x47 if bits.has(7) => it.flow = Flow::Call(None),
         0x47 => copy(&mut it, PC, from),
         0xa8..=0xaf => it.add(low, SP, 4 * byte),
         0xb0 => it.add(SP, SP, signed_by(!bits.has(7), 4 * bits.field(0, 7))),
@@ -52,6 +52,10 @@ fn wide(bits: Bits, after: &[u8]) -> Instruction {
     let constant = bits.unsigned(&[(26, 1), (12, 3), (0, 8)]);
     let is = |mask, pattern| bits.matches(mask, pattern);
     match () {
+        // subs pc, lr, #n and rfe
+        () if is(0xffff_ff00, 0xf3de_8f00) || is(0xffd0_ffff, 0xe990_c000) => {
+            it.flow = Flow::TrapReturn
+        }
         () if is(0xf800_8000, 0xf000_8000) => it.flow = branch(bits),
         () if is(0xfe40_0000, 0xe800_0000) => transfer_many(&mut it, bits),
         // tbb and tbh
@@ -91,12 +95,14 @@ fn wide(bits: Bits, after: &[u8]) -> Instruction {
 }
 
 fn branch(bits: Bits) -> Flow {
-    if bits.has(14) {
-        Flow::Call
-    } else if bits.has(12) {
+    if bits.has(12) {
         // Two bits of the distance are stored inverted when it is positive.
-        let bits = Bits(bits.0 ^ if bits.has(26) { 0 } else { 1 << 13 | 1 << 11 });
-        Flow::Jump(4 + 2 * bits.signed(&[(26, 1), (13, 1), (11, 1), (16, 10), (0, 11)]))
+        let plain = Bits(bits.0 ^ if bits.has(26) { 0 } else { 1 << 13 | 1 << 11 });
+        let distance = 4 + 2 * plain.signed(&[(26, 1), (13, 1), (11, 1), (16, 10), (0, 11)]);
+        if bits.has(14) { Flow::Call(Some(distance)) } else { Flow::Jump(distance) }
+    } else if bits.has(14) {
+        // blx, whose target is in the other instruction set
+        Flow::Call(None)
     } else if bits.field(22, 4) < 14 {
         Flow::Branch(4 + 2 * bits.signed(&[(26, 1), (11, 1), (13, 1), (16, 6), (0, 11)]))
     } else {

@@ -13,7 +13,6 @@ use kernray_model::Arch;
 use kernray_model::arch::RegisterRoles;
 
 use self::state::State;
-use super::rule::Rule;
 use crate::arch::instruction::Flow;
 use crate::arch::{Decode, Isa};
 
@@ -21,27 +20,21 @@ use crate::arch::{Decode, Isa};
 const MOST_CASES: usize = 256;
 
 /// `code` is a whole function, and `target` an offset in it.
-pub fn rule(
+pub fn state_at(
     code: &[u8],
     arch: Arch,
     is_thumb: bool,
     target: usize,
     is_return: bool,
-) -> Option<Rule> {
-    let isa = Isa::of(arch, is_thumb);
-    // A trap handler was not called, so its link register is that of whatever it interrupted.
-    let is_trap_return = |word: &[u8]| isa.trap_returns.iter().any(|it| it.to_le_bytes() == word);
-    if code.windows(4).step_by(2).any(is_trap_return) {
-        return None;
-    }
+) -> Option<State> {
     let entry = State::at_entry(RegisterRoles::of(arch, is_thumb)?, arch.bits / 8);
-    let decode = isa.decode?;
+    let decode = Isa::of(arch, is_thumb).decode?;
     let seen = vec![false; code.len()];
     let mut scan = Scan { code, decode, target, is_return, seen, at_switch: None };
     let mut start = (0, entry);
     for _ in 0..MOST_CASES {
         if let Some(state) = scan.run(start) {
-            return state.rule();
+            return Some(state);
         }
         // What no branch leads to is a case of a switch, and begins where the known code ends.
         let gap = scan.seen.get(..target)?.iter().rposition(|&seen| seen)? + 1;
@@ -85,16 +78,20 @@ impl Scan<'_> {
             let instruction = (self.decode)(code)?;
             let next = at + instruction.len;
             self.seen.get_mut(at..next)?.fill(true);
+            // The first half of a call or jump in two instructions leaves the frame as it is.
+            let is_transfer = matches!(instruction.flow, Flow::Call(_) | Flow::Jump(_));
+            if is_transfer && !self.is_return && (at..next).contains(&self.target) {
+                break;
+            }
             // An instruction with a condition is taken to be part of an early return, and skipped.
-            let is_certain = conditional == 0 && !instruction.is_conditional;
-            conditional = instruction.makes_conditional.max(conditional.max(1) - 1);
+            let is_certain = instruction.is_certain(&mut conditional);
             if is_certain {
                 instruction.effects.iter().for_each(|&effect| state.apply(effect));
             }
             let to = |distance: i32| at.wrapping_add_signed(distance as isize);
             match instruction.flow {
                 Flow::Next => {}
-                Flow::Call => {
+                Flow::Call(_) => {
                     state.call();
                     // The call may never return, so any other way to what follows comes first.
                     paths.push_back((next, state));
@@ -106,7 +103,7 @@ impl Scan<'_> {
                 Flow::Indirect if self.at_switch.is_none_or(|it| it.depth() < state.depth()) => {
                     self.at_switch = Some(state);
                 }
-                Flow::Indirect | Flow::Stop => {}
+                Flow::Indirect | Flow::Return | Flow::TrapReturn | Flow::Stop => {}
             }
             if is_certain && !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
                 return None;

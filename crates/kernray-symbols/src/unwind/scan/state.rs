@@ -1,6 +1,6 @@
 //! What is known of a stack frame at one instruction. Offsets count from the CFA.
 
-use kernray_model::arch::RegisterRoles;
+use kernray_model::arch::{FrameRecord, RegisterRoles};
 use kernray_model::unwind::Registers;
 
 use crate::arch::instruction::Effect;
@@ -49,6 +49,7 @@ impl State {
                 }
                 _ => self.set(register, None),
             },
+            Effect::SwitchBank(register) => self.put(register, Register::default()),
             Effect::Clobber(register) => self.set(register, None),
         }
     }
@@ -72,8 +73,35 @@ impl State {
         let bases = if self.has_frame_record() { [frame, stack] } else { [stack, frame] };
         let (base, offset) =
             bases.into_iter().find_map(|it| Some((it, self.get(it).points_to?)))?;
-        let saved = (0..Registers::COUNT).filter_map(|it| Some((it, slot(self.get(it).slot?))));
-        Some(Rule::call(Value::Sum(Base::Register(base), -i64::from(offset)), pc, saved.collect()))
+        Some(Rule::call(Value::Sum(Base::Register(base), -i64::from(offset)), pc, self.saved()))
+    }
+
+    /// A trap handler's link register is stale. But it may have made a frame record with the
+    /// interrupted address in the link register's stead.
+    pub fn trap_rule(&self, layouts: &[FrameRecord]) -> Option<Rule> {
+        let (frame, link) = (self.get(self.roles.frame), self.get(self.roles.link?));
+        let pointer = i64::from(frame.points_to?);
+        let is_at = |slot: Option<i32>, words| {
+            slot.map(i64::from) == Some(pointer + words * i64::from(self.word))
+        };
+        if layouts.iter().any(|layout| is_at(link.slot, layout.return_address)) {
+            return None;
+        }
+        let layout = layouts.iter().find(|layout| is_at(frame.slot, layout.caller_frame));
+        let record =
+            Rule::of_frame_record(layout.or(layouts.first())?, self.roles.frame, self.word as u8);
+        let lost_link = self.roles.link.map(|link| (link, Value::Unknown));
+        Some(Rule {
+            cfa: Value::Sum(Base::Register(self.roles.frame), -pointer),
+            pc: record.pc,
+            restored: lost_link.into_iter().chain(self.saved()).chain(record.restored).collect(),
+            is_interrupt: true,
+        })
+    }
+
+    fn saved(&self) -> Vec<(u8, Value)> {
+        let slot = |register| Some(Value::At(Base::Cfa, self.get(register).slot?.into()));
+        (0..Registers::COUNT).filter_map(|register| Some((register, slot(register)?))).collect()
     }
 
     /// Compilers disagree on which end of the record the frame pointer points to.

@@ -1,6 +1,7 @@
 //! Down to the source: inlined functions, lines, unwinding, `symbolize` and `annotate`.
 
 mod annotate;
+mod callers;
 mod lines;
 mod symbolize;
 mod unwinding;

@@ -80,6 +80,14 @@ impl Elf {
         self.section(".text", PROGBITS, CODE, address, content)
     }
 
+    /// Overwrites a part of the latest section.
+    pub fn patch(mut self, address: u64, bytes: &[u8]) -> Self {
+        let section = self.sections.last_mut().unwrap();
+        section.content[(address - section.address) as usize..][..bytes.len()]
+            .copy_from_slice(bytes);
+        self
+    }
+
     pub fn data(self, name: &str, address: u64, content: Vec<u8>) -> Self {
         self.section(name, PROGBITS, DATA, address, content)
     }

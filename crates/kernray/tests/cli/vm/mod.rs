@@ -1,5 +1,6 @@
 //! `kernray vm` with the GDB method: real QEMU on the kernels in `guests/`, and stubs that misbehave.
 
+mod callers;
 mod endings;
 mod files;
 mod gdbstub_crate;

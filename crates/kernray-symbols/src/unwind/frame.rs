@@ -1,0 +1,160 @@
+//! One frame of a stack, and the proof that another called it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use kernray_model::unwind::{Memory, Registers};
+use kernray_model::{LinkAddress, RuntimeAddress};
+
+use super::calls::{Call, LONGEST_CALL};
+use super::rules::{CallSite, CodePoint, UnwindInfo};
+use crate::CodeImage;
+use crate::arch::Isa;
+use crate::os::PAGE;
+
+/// What lies at an address.
+#[derive(Clone, Copy)]
+pub enum Code<'a> {
+    Known(&'a CodeImage, LinkAddress),
+    WithoutFile,
+    Unmapped,
+}
+
+pub type Locate<'a, 'b> = &'b dyn Fn(RuntimeAddress) -> Code<'a>;
+
+pub struct Frame<'a> {
+    pub registers: Registers,
+    pub is_return: bool,
+    /// Its frame pointer came out of a frame record, so it is not a general register in other use.
+    pub is_chained: bool,
+    pub is_in_code: bool,
+    pub known: Option<KnownCode<'a>>,
+}
+
+pub struct KnownCode<'a> {
+    pub image: &'a CodeImage,
+    point: CodePoint,
+    pub(super) info: Arc<UnwindInfo>,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(mut registers: Registers, is_return: bool, locate: Locate<'a, '_>) -> Self {
+        let Registers { arch, is_thumb, .. } = registers;
+        registers.pc.0 &= !u64::from(arch.has_thumb());
+        // A call that never returns may be the last instruction of its image.
+        let back = u64::from(is_return);
+        let locate = |pc: RuntimeAddress| locate(RuntimeAddress(pc.0.wrapping_sub(back)));
+        let mut code = locate(registers.pc);
+        if matches!(code, Code::Unmapped) && is_return {
+            let mut stripped = arch.strip_pointer_auth(registers.pc);
+            let usual = stripped.clone().next().unwrap_or(registers.pc);
+            registers.pc =
+                stripped.find(|&pc| !matches!(locate(pc), Code::Unmapped)).unwrap_or(usual);
+            code = locate(registers.pc);
+        }
+        let known = match code {
+            Code::Known(image, inside) => {
+                let address = LinkAddress(inside.0.wrapping_add(back));
+                let point = CodePoint { address, is_return, is_thumb };
+                Some(KnownCode { image, point, info: image.rules.at(image, arch, point) })
+            }
+            Code::WithoutFile | Code::Unmapped => None,
+        };
+        let is_in_code = !matches!(code, Code::Unmapped);
+        Self { registers, is_return, is_chained: false, is_in_code, known }
+    }
+
+    pub fn is_entry_point(&self) -> bool {
+        self.known.as_ref().is_some_and(|code| code.info.is_entry_point)
+    }
+
+    pub fn is_trap_handler(&self) -> bool {
+        self.known.as_ref().is_some_and(|code| code.info.is_trap_handler)
+    }
+
+    /// As is usual for a task's first function, which then needs no return address.
+    pub fn never_returns(&self) -> bool {
+        let Registers { arch, is_thumb, .. } = self.registers;
+        self.known.as_ref().is_some_and(|KnownCode { image, info, .. }| {
+            let reach = |start| image.rules.reach(image, arch, start, is_thumb);
+            info.function.as_ref().is_some_and(|it| reach(it.start).never_returns())
+        })
+    }
+
+    /// A trap handler is jumped to on a fresh stack, with any junk for a return address.
+    pub fn is_above_stack(&self) -> bool {
+        self.registers.stack_pointer().is_some_and(|top| top.0.is_multiple_of(PAGE))
+    }
+
+    /// A task starts with the address of an exit hook for its return address.
+    pub fn starts_a_function(&self) -> bool {
+        self.call_site().is_some_and(|site| site.starts_a_function)
+    }
+
+    fn call_site(&self) -> Option<&CallSite> {
+        self.known.as_ref()?.info.call_site.as_ref()
+    }
+
+    /// Whether this frame's return address can be that of a call which led to `callee`.
+    /// `is_guess` says that it was found by a frame pointer, which may skip a frame.
+    pub fn has_called(&self, callee: &Frame, is_guess: bool, memory: &mut dyn Memory) -> bool {
+        // These are entered without a call, so their return address is stale unless proved.
+        let needs_proof = callee.is_entry_point() || callee.is_trap_handler();
+        let (Some(code), Some(site)) = (&self.known, self.call_site()) else {
+            return self.is_in_code && !needs_proof;
+        };
+        let os = code.image.file().os();
+        let is_plausible = match site.call {
+            Some(Call::Direct(target)) => match self.reaches(code, target, callee) {
+                Some(true) => return true,
+                // Linux patches its jumps too, and its tables are checked when it is built.
+                verdict => {
+                    verdict.is_none() || os.patches_itself && !(is_guess && callee.known.is_some())
+                }
+            },
+            // A function that never returns need not save its link register before a call.
+            Some(Call::Indirect) => !(code.is_in_function_of(callee) && callee.never_returns()),
+            None => false,
+        };
+        let is_signal_return = || code.info.from_table.as_ref().is_some_and(|it| it.is_interrupt);
+        !needs_proof
+            && (is_plausible
+                || site.call.is_none() && is_signal_return()
+                // Linux's entry code sets return addresses by hand, such as `ret_from_fork`.
+                || os.has_entry_frames && site.starts_a_function
+                || self.is_patched(site, memory).unwrap_or(os.patches_itself && !is_guess))
+    }
+
+    /// Whether a call to `target` leads to `callee`. `None` if only an unknown jump could.
+    fn reaches(&self, code: &KnownCode, target: LinkAddress, callee: &Frame) -> Option<bool> {
+        let callee = callee.known.as_ref().filter(|it| std::ptr::eq(it.image, code.image));
+        if callee.and_then(|it| it.info.function.as_ref()).is_some_and(|it| it.contains(&target)) {
+            return Some(true);
+        }
+        let Registers { arch, is_thumb, .. } = self.registers;
+        let reach = code.image.rules.reach(code.image, arch, target, is_thumb);
+        let is_reached = callee.is_some_and(|it| reach.contains(it.point.inside()));
+        let is_unknown = reach.is_open || callee.is_some_and(|it| it.info.is_cold_part);
+        (is_reached || !is_unknown).then_some(is_reached)
+    }
+
+    /// Whether the running code has a call here that the file has not. `None` if it cannot be read.
+    fn is_patched(&self, site: &CallSite, memory: &mut dyn Memory) -> Option<bool> {
+        if site.is_patched.load(Relaxed) {
+            return Some(true);
+        }
+        let Registers { arch, pc, is_thumb, .. } = self.registers;
+        let code = &mut [0; LONGEST_CALL][..site.code.len()];
+        memory.read(RuntimeAddress(pc.0.wrapping_sub(code.len() as u64)), code).ok()?;
+        let call = Call::at_end_of(code, LinkAddress(0), Isa::of(arch, is_thumb));
+        let is_patched = *code != *site.code && call.is_some();
+        site.is_patched.store(is_patched, Relaxed);
+        Some(is_patched)
+    }
+}
+
+impl KnownCode<'_> {
+    fn is_in_function_of(&self, other: &Frame) -> bool {
+        other.known.as_ref().is_some_and(|it| it.info.function == self.info.function)
+    }
+}
