@@ -130,7 +130,7 @@ impl Cause {
             StackEnd::NoFile => {
                 "give the file with `--symbols-from FILE`, or the machine's files with `--symfs DIR`".into()
             }
-            StackEnd::Unreadable => "none: Linux cannot copy a stack whose pages are absent, as in `exec` or a page cause".into(),
+            StackEnd::Unreadable => "none: Linux cannot copy a stack whose pages are absent, as in `exec` or a page fault".into(),
             StackEnd::TooDeep => "none is needed: only the outermost callers are missing".into(),
             _ => "give the debug file with `--symbols-from FILE`, or compile with `-fasynchronous-unwind-tables`".into(),
         };
