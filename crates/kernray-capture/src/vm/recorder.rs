@@ -110,10 +110,7 @@ impl<'a> Recorder<'a> {
         callers: &mut Vec<Caller>,
     ) -> StackEnd {
         let end = self.bindings.code_in(space).unwind(registers, memory, callers);
-        let entered_from = callers
-            .iter()
-            .find(|it| mode != Mode::User && self.bindings.is_in_user_mode(space, it));
-        if entered_from.is_some_and(|it| self.bindings.check_program(space, it.address, memory)) {
+        if mode != Mode::User && self.bindings.check_entry(space, callers, memory) {
             callers.clear();
             return self.bindings.code_in(space).unwind(registers, memory, callers);
         }

@@ -280,8 +280,23 @@ impl LiveBindings {
         }
     }
 
+    /// Finds the program from which a kernel's stack was entered, and returns whether it has changed.
+    pub fn check_entry(&mut self, space: u64, callers: &[Caller], memory: &mut dyn Memory) -> bool {
+        if let Some(caller) = callers.iter().find(|it| self.is_in_user_mode(space, it)) {
+            return self.check_program(space, caller.address, memory);
+        }
+        // An interrupt may stop a program before any sample has fallen in it.
+        let is_foreign = |it: &&Caller| !it.is_return && self.privileged_at(it.address).is_none();
+        let Some(&Caller { address, .. }) = callers.iter().find(is_foreign) else { return false };
+        let files = &self.files.all;
+        files.len() > 1
+            && (self.recogniser.identify(files, address, None, Tolerance::Exact, memory))
+                .is_some_and(|found| self.privileged.iter().all(|it| it.file != found.file))
+            && self.check_program(space, address, memory)
+    }
+
     /// Finds the program at an address, and returns whether it has changed.
-    pub fn check_program(
+    fn check_program(
         &mut self,
         space: u64,
         address: RuntimeAddress,
