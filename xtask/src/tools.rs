@@ -27,6 +27,8 @@ pub const FOR_TESTS: &[Tool] = &[
     ("qemu-system-riscv64", &["qemu-system-riscv", "qemu-system-misc"]),
     ("qemu-riscv64", &["qemu-user"]),
     ("openocd", &["openocd"]),
+    ("zstd", &["zstd"]),
+    ("/usr/bin/python3", &["python3"]),
     ("dwz", &["dwz"]),
     ("debuginfod", &["debuginfod"]),
     ("openssl", &["openssl"]),
