@@ -61,9 +61,15 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// ARM's addressing: the offset counts before or after the access, and may stay in the base.
-    pub fn indexed(is_load: bool, base: u8, offset: i32, is_before: bool, stays: bool) -> Self {
-        let (offset, writeback) = (offset * i32::from(is_before), offset * i32::from(stays));
+    /// ARM's addressing: the offset counts before or after the access, and may be written back.
+    pub fn indexed(
+        is_load: bool,
+        base: u8,
+        offset: i32,
+        is_before: bool,
+        is_written: bool,
+    ) -> Self {
+        let (offset, writeback) = (offset * i32::from(is_before), offset * i32::from(is_written));
         Self { is_load, base, offset, writeback }
     }
 }

@@ -78,7 +78,7 @@ impl Annotate {
             }),
         })?;
         self.verbosity.show(&notes);
-        symbols.strict.judge(notes)
+        symbols.strict.check(notes)
     }
 }
 

@@ -55,6 +55,6 @@ impl Bundle {
         })?;
         output::say(&format!("wrote {} with {files}", output.display()));
         output::show_notes(&profile.notes(), false);
-        self.symbols.strict.judge(profile.notes())
+        self.symbols.strict.check(profile.notes())
     }
 }

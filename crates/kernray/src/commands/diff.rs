@@ -132,7 +132,7 @@ impl Diff {
             Format::Svg => functions.write_svg(out),
         })?;
         self.check_growth(&comparison)?;
-        self.profile.symbols.strict.judge(notes.concat())
+        self.profile.symbols.strict.check(notes.concat())
     }
 
     fn open(&self) -> Result<[Input; 2]> {

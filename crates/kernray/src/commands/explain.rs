@@ -53,7 +53,7 @@ impl Explain {
             Some(address) => self.explain_address(recording, &bindings, address)?,
             None => self.explain_objects(recording, &bindings)?,
         };
-        self.symbols.strict.judge(profile.notes())
+        self.symbols.strict.check(profile.notes())
     }
 
     fn explain_objects(&self, recording: Recording, bindings: &Bindings) -> Result<&Profile> {

@@ -100,7 +100,7 @@ impl Export {
             Parquet => parquet::write(out, selection, event),
         })?;
         self.verbosity.show(&profile.notes());
-        self.profile.symbols.strict.judge(profile.notes())
+        self.profile.symbols.strict.check(profile.notes())
     }
 
     fn check(&self) -> Result<()> {

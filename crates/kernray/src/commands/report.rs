@@ -151,7 +151,7 @@ impl Report {
 
     fn conclude(&self, profile: &Profile) -> Result<()> {
         output::show_notes(&profile.notes(), self.table.verbose);
-        self.profile.symbols.strict.judge(profile.notes())
+        self.profile.symbols.strict.check(profile.notes())
     }
 }
 

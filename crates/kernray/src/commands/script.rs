@@ -38,6 +38,6 @@ impl Script {
             script::write(out, &self.profile.filter.filter().select(profile), stacks)
         })?;
         self.verbosity.show(&profile.notes());
-        self.profile.symbols.strict.judge(profile.notes())
+        self.profile.symbols.strict.check(profile.notes())
     }
 }

@@ -38,6 +38,6 @@ impl Spans {
             Format::Json => spans.write_json(out),
         })?;
         output::show_notes(&spans.notes(), true);
-        self.profile.symbols.strict.judge(spans.notes())
+        self.profile.symbols.strict.check(spans.notes())
     }
 }

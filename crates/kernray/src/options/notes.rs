@@ -34,7 +34,7 @@ impl Strictness {
     }
 
     /// Call it once the result is out.
-    pub fn judge<'a>(&self, notes: impl IntoIterator<Item = &'a Note>) -> Result<()> {
+    pub fn check<'a>(&self, notes: impl IntoIterator<Item = &'a Note>) -> Result<()> {
         let warnings = notes.into_iter().filter(|note| note.severity == Severity::Warning).count();
         if self.strict && warnings > 0 {
             let warnings = counted(warnings as u64, "warning");

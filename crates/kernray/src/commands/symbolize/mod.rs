@@ -69,7 +69,7 @@ impl Symbolize {
         output::show_notes(&notes, true);
         ensure!(session.has_asked, "standard input holds no address, and no FUNCTION+0xOFFSET");
         ensure!(session.has_named_any, "nothing in the input is code that the given files have");
-        self.strict.judge(notes)
+        self.strict.check(notes)
     }
 }
 

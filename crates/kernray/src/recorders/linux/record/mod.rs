@@ -135,7 +135,7 @@ impl Record {
         }
         notes.extend(totals.notes());
         show(&notes);
-        self.symbols.strict.judge(sampler.notes.iter().chain(&notes))
+        self.symbols.strict.check(sampler.notes.iter().chain(&notes))
     }
 }
 

@@ -159,7 +159,7 @@ impl Top {
         let mut notes = last.notes();
         notes.truncate(if prints { usize::MAX } else { 3 });
         output::show_notes(&notes, true);
-        self.symbols.strict.judge(last.notes())
+        self.symbols.strict.check(last.notes())
     }
 
     fn style(&self) -> Style {
