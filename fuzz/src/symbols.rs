@@ -138,14 +138,12 @@ impl Files {
         let mut symbolizer = Symbolizer::new(self.search.clone(), views::style());
         let own: String = self.addresses.iter().map(|address| format!("{address:#x} ")).collect();
         for line in [own.as_bytes()].into_iter().chain(text.split_inclusive(|&it| it == b'\n')) {
-            let mentions = scanner.scan(&String::from_utf8_lossy(line));
-            let questions: Vec<_> = mentions.iter().map(|it| &it.question).collect();
+            let mentions = scanner.scan([String::from_utf8_lossy(line)]).remove(0);
+            let questions: Vec<_> = mentions.iter().map(|it| &it.request).collect();
             let answers = symbolizer.answer(&questions);
-            let replies = mentions.iter().zip(&answers).map(|(mention, answer)| Reply {
-                question: &mention.question,
-                answer,
-                column: mention.column,
-                is_alone: mention.is_alone,
+            let replies = mentions.iter().zip(&answers).filter_map(|(it, answer)| {
+                let (question, answer) = (&it.request, answer.as_ref()?);
+                Some(Reply { question, answer, column: it.column, is_alone: it.is_alone })
             });
             let replies: Vec<_> = replies.collect();
             symbolize::write_text(out, line, &replies, LOOK).unwrap();

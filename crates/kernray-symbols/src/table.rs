@@ -77,26 +77,26 @@ impl TableBuilder {
         if is_assembler_label(name) {
             return;
         }
-        let (Ok(size), Ok(offset)) = (u32::try_from(size), u32::try_from(self.names.len())) else {
-            return;
-        };
-        if size == 0 && marks_an_end(name) {
-            return self.add_other(address, name);
-        }
-        self.add_absolute(address, name);
-        let name = &name[..name.len().min(u16::MAX.into())];
-        self.names.extend_from_slice(name);
-        let (name_len, owner) = (name.len() as u16, self.owner);
-        let (name, binding) = (offset, Some(binding));
-        self.symbols.push(Symbol { address, size, name, name_len, owner, binding });
+        let Ok(size) = u32::try_from(size) else { return };
+        let is_end = size == 0 && marks_an_end(name);
+        self.add(address, size, name, Some(binding).filter(|_| !is_end));
     }
 
     /// Data, or the end of a section: code before it goes no further.
     pub fn add_other(&mut self, address: u64, name: &[u8]) {
         if !is_assembler_label(name) || name.is_empty() {
-            self.add_absolute(address, name);
-            self.symbols.push(Symbol { address, owner: self.owner, ..Symbol::default() });
+            self.add(address, 0, name, None);
         }
+    }
+
+    #[inline]
+    fn add(&mut self, address: u64, size: u32, name: &[u8], binding: Option<SymbolBinding>) {
+        let Ok(offset) = u32::try_from(self.names.len()) else { return };
+        self.add_absolute(address, name);
+        let name = &name[..name.len().min(u16::MAX.into())];
+        self.names.extend_from_slice(name);
+        let (name_len, owner) = (name.len() as u16, self.owner);
+        self.symbols.push(Symbol { address, size, name: offset, name_len, owner, binding });
     }
 
     /// An absolute symbol: a constant, and no address in the code.
@@ -229,6 +229,10 @@ impl SymbolTable {
 
     pub fn has_modules(&self) -> bool {
         !self.modules.is_empty()
+    }
+
+    pub fn has_data(&self, name: &[u8]) -> bool {
+        self.symbols.iter().any(|symbol| symbol.binding.is_none() && self.name(symbol) == name)
     }
 
     /// In order of address.

@@ -103,8 +103,8 @@ pub fn write_json(out: &mut dyn Write, replies: &[Reply]) -> io::Result<()> {
                 json!({ "address": address, "frames": [], "reason": reason.code() })
             }
         };
-        if let Reference::Named { function, offset, .. } = &question.reference {
-            value["asked"] = format!("{function}+{offset:#x}").into();
+        if let Reference::Named(name) = &question.reference {
+            value["asked"] = format!("{}+{:#x}", name.function, name.offset).into();
         }
         serde_json::to_writer(&mut *out, &value)?;
         writeln!(out)?;

@@ -1,6 +1,7 @@
 //! Binds the given files where there is no recording to check them against: each at its own
 //! addresses or where the user puts it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kernray_model::{
@@ -28,7 +29,7 @@ pub struct Sources {
     /// How many of them, at the start, answer for any address.
     for_any_address: usize,
     /// Modules are read only when they are asked for.
-    modules: FxHashMap<String, Option<SourceId>>,
+    modules: FxHashMap<String, Range<SourceId>>,
     load_lists: Vec<Arc<SymbolFile>>,
 }
 
@@ -64,35 +65,41 @@ impl Sources {
     /// Those that may hold an address.
     pub fn for_address(&mut self, address: RuntimeAddress) -> Vec<SourceId> {
         let loaded = self.load_lists.iter().find_map(|list| list.load_addresses.module_at(address));
-        let module = loaded.map(|(name, _)| name.to_owned()).and_then(|name| self.module(&name));
+        let module =
+            loaded.map(|(name, _)| name.to_owned()).and_then(|name| self.module(&name).next());
         module.into_iter().chain(0..self.for_any_address).collect()
     }
 
     /// Those that may have a function of a module, or of none. The best come first.
     pub fn for_name(&mut self, module: Option<&str>) -> Vec<SourceId> {
-        let own = module.and_then(|name| self.module(&module_name(name)));
+        let own = module.map(|name| self.module(&module_name(name))).unwrap_or_default();
         // A lone module is asked even without its name.
         let is_alone = module.is_none() && self.all.iter().all(|source| source.module.is_some());
         let others =
             (0..self.for_any_address).filter(|&id| is_alone || self.all[id].module.is_none());
-        own.map_or_else(|| others.collect(), |own| vec![own])
+        if own.is_empty() { others.collect() } else { own.collect() }
     }
 
-    fn module(&mut self, name: &str) -> Option<SourceId> {
-        if let Some(&known) = self.modules.get(name) {
-            return known;
+    /// Those that were given as files, and not in a folder.
+    pub fn named_modules(&self) -> impl Iterator<Item = String> {
+        self.finder.inventory.all().iter().filter_map(|given| match &given.class {
+            Class::Module(name) if given.candidate.origin == Origin::Named => Some(name.clone()),
+            _ => None,
+        })
+    }
+
+    /// A folder may have one for each of several kernels.
+    fn module(&mut self, name: &str) -> Range<SourceId> {
+        if let Some(known) = self.modules.get(name) {
+            return known.clone();
         }
         let start = self.load_lists.iter().find_map(|list| list.load_addresses.start_of(name));
         let class = Class::Module(name.into());
         let files = self.finder.inventory.all().iter().filter(|given| given.class == class);
-        let mut sources =
-            files.filter_map(|given| module(&self.finder, given, &self.load_lists, start));
-        let id = sources.next().map(|source| {
-            self.all.push(source);
-            self.all.len() - 1
-        });
-        self.modules.insert(name.into(), id);
-        id
+        let first = self.all.len();
+        self.all.extend(files.filter_map(|it| module(&self.finder, it, &self.load_lists, start)));
+        self.modules.insert(name.into(), first..self.all.len());
+        first..self.all.len()
     }
 }
 
@@ -105,6 +112,11 @@ impl std::ops::Index<SourceId> for Sources {
 }
 
 impl Source {
+    /// Whether it is a module that lay nobody knows where.
+    pub fn is_unplaced(&self) -> bool {
+        matches!(&self.bound.layout, Layout::Sections(all) if all.iter().any(|it| it.0.start.0 == 0))
+    }
+
     /// Where an address of the file ran. In a module that lay nobody knows where: how far it is
     /// into its section.
     pub fn shown(&self, address: LinkAddress) -> RuntimeAddress {

@@ -97,6 +97,15 @@ impl Elf {
         Some(())
     }
 
+    /// The address of a symbol outside the code, which the table of functions leaves out.
+    pub fn data_symbol(&self, name: &[u8]) -> Option<LinkAddress> {
+        let addresses = self.map_symbols(self.symbol_table()?, |it| {
+            let is_data = it.is_defined && it.section.is_some_and(|section| !section.is_code());
+            (is_data && it.name == name).then_some(LinkAddress(it.value))
+        });
+        addresses?.into_iter().flatten().next()
+    }
+
     /// Maps the entries of a symbol table in order.
     pub fn map_symbols<T>(
         &self,

@@ -96,6 +96,12 @@ impl SymbolFile {
         self.memo.as_ref().map_or_else(join, |memo| memo.joined(debug, join))
     }
 
+    /// Whether a name is that of a variable.
+    pub fn has_data(&self, name: &[u8]) -> bool {
+        self.table().has_data(name)
+            || self.elf.as_ref().is_some_and(|it| it.data_symbol(name).is_some())
+    }
+
     pub fn has_dwarf(&self) -> bool {
         self.elf.as_ref().is_some_and(Dwarf::is_in)
     }

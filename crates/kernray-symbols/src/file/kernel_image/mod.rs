@@ -18,6 +18,7 @@ use kernray_model::{BuildId, Family};
 use object::{File, Object};
 
 use self::container::Container;
+pub use self::identity::release;
 
 pub struct KernelImage {
     pub family: Option<Family>,
@@ -76,7 +77,7 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
     };
     let build_id =
         elf.and_then(|elf| elf.build_id().ok()?).or_else(|| identity::build_id(&unpacked));
-    let (build_id, release) = (build_id.and_then(BuildId::new), identity::release(&unpacked));
+    let (build_id, release) = (build_id.and_then(BuildId::new), release(&unpacked));
     Ok(KernelImage { family, bits: layout.bits(), build_id, release, symbols })
 }
 
@@ -92,9 +93,6 @@ fn is_unpacked(bytes: &[u8]) -> bool {
     match Container::detect(bytes) {
         Some(Container::Arm64 | Container::RiscV) => true,
         Some(Container::BzImage | Container::ZImage | Container::EfiZboot) => false,
-        _ => {
-            File::parse(bytes).is_ok() && identity::release(bytes).is_some()
-                || kallsyms::is_in(bytes)
-        }
+        _ => File::parse(bytes).is_ok() && release(bytes).is_some() || kallsyms::is_in(bytes),
     }
 }

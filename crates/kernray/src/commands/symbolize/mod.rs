@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use kernray_formats::oops::Scanner;
+use kernray_formats::oops::{Mention, Scanner};
 use kernray_model::lookup::Request;
 use kernray_symbols::Symbolizer;
 use kernray_views::symbolize::{self, Reply};
@@ -38,7 +38,6 @@ pub struct Symbolize {
 }
 
 struct Session {
-    scanner: Scanner,
     symbolizer: Symbolizer,
     format: Format,
     has_asked: bool,
@@ -54,16 +53,21 @@ impl Symbolize {
         let arguments = self.addresses.iter().map(|it| as_line(it)).collect::<Result<Vec<_>>>()?;
         let batches = arguments.is_empty().then(Batches::of_standard_input);
         let mut session = Session {
-            scanner: Scanner::default(),
             symbolizer: Symbolizer::new(search, self.style.style()),
             format: self.format,
             has_asked: false,
             has_named_any: false,
         };
-        output::to_stdout(|out| session.answer(out, &arguments))?;
+        // One argument says nothing about the next.
+        let mentions: Vec<_> =
+            arguments.iter().flat_map(|it| Scanner::default().scan([it])).collect();
+        output::to_stdout(|out| session.answer(out, &arguments, &mentions))?;
+        let mut scanner = Scanner::default();
         for lines in batches.into_iter().flatten() {
             let lines = lines.context("cannot read standard input")?;
-            output::to_stdout(|out| session.answer(out, &lines))?;
+            let mentions = scanner.scan(lines.iter().map(|line| String::from_utf8_lossy(line)));
+            output::to_stdout(|out| session.answer(out, &lines, &mentions))?;
+            session.symbolizer.notice_offset(scanner.kernel_offset());
         }
         let notes: Vec<_> = session.symbolizer.notes().iter().collect();
         output::show_notes(&notes, true);
@@ -74,11 +78,10 @@ impl Symbolize {
 }
 
 /// An argument is an address even if it could be a word.
-fn as_line(argument: &str) -> Result<Vec<u8>> {
-    let is_place =
-        |line: &String| matches!(&Scanner::default().scan(line)[..], [one] if one.is_alone);
-    let line = [argument.into(), format!("0x{argument}")].into_iter().find(is_place);
-    line.map(String::into_bytes).ok_or_else(|| {
+fn as_line(argument: &str) -> Result<String> {
+    let is_address =
+        |line: &String| matches!(&Scanner::default().scan([line])[0][..], [one] if one.is_alone);
+    [argument.into(), format!("0x{argument}")].into_iter().find(is_address).ok_or_else(|| {
         usage(format!(
             "{argument} is neither a hexadecimal address nor FUNCTION+0xOFFSET; \
              a text goes on standard input, as in `< oops.txt`"
@@ -87,24 +90,25 @@ fn as_line(argument: &str) -> Result<Vec<u8>> {
 }
 
 impl Session {
-    fn answer(&mut self, out: &mut dyn Write, lines: &[Vec<u8>]) -> io::Result<()> {
-        let scan = |line: &Vec<u8>| self.scanner.scan(&String::from_utf8_lossy(line));
-        let mentions: Vec<_> = lines.iter().map(scan).collect();
-        let questions: Vec<&Request> = mentions.iter().flatten().map(|it| &it.question).collect();
-        let answers = self.symbolizer.answer(&questions);
+    fn answer(
+        &mut self,
+        out: &mut dyn Write,
+        lines: &[impl AsRef<[u8]>],
+        mentions: &[Vec<Mention>],
+    ) -> io::Result<()> {
+        let requests: Vec<&Request> = mentions.iter().flatten().map(|it| &it.request).collect();
+        let answers = self.symbolizer.answer(&requests);
         self.has_asked |= !answers.is_empty();
-        self.has_named_any |= answers.iter().any(Result::is_ok);
+        self.has_named_any |= answers.iter().flatten().any(Result::is_ok);
         let (mut answers, look) = (answers.iter(), output::look());
-        for (line, mentions) in lines.iter().zip(&mentions) {
-            let replies = mentions.iter().zip(&mut answers).map(|(mention, answer)| Reply {
-                question: &mention.question,
-                answer,
-                column: mention.column,
-                is_alone: mention.is_alone,
+        for (line, mentions) in lines.iter().zip(mentions) {
+            let replies = mentions.iter().zip(&mut answers).filter_map(|(mention, answer)| {
+                let &Mention { ref request, column, is_alone } = mention;
+                Some(Reply { question: request, answer: answer.as_ref()?, column, is_alone })
             });
             let replies: Vec<_> = replies.collect();
             match self.format {
-                Format::Text => symbolize::write_text(out, line, &replies, look)?,
+                Format::Text => symbolize::write_text(out, line.as_ref(), &replies, look)?,
                 Format::Json => symbolize::write_json(out, &replies)?,
             }
         }

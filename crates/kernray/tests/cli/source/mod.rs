@@ -4,6 +4,7 @@ mod annotate;
 mod callers;
 mod lines;
 mod symbolize;
+mod traces;
 mod unwinding;
 
 use std::collections::BTreeMap;

@@ -10,13 +10,13 @@ use super::*;
 const MAP: &str =
     "00100000 T start\n00100040 t helper\n00100080 t helper\n001000a0 T last\n00100100 T _etext\n";
 
-fn fed(lab: &Lab, arguments: &str, input: impl AsRef<[u8]>) -> Outcome {
+pub fn fed(lab: &Lab, arguments: &str, input: impl AsRef<[u8]>) -> Outcome {
     lab.write("input", input);
     let input = std::fs::File::open(lab.path("input")).unwrap();
     Outcome::of(lab.kernray(&format!("symbolize {arguments}")).stdin(input))
 }
 
-fn parsed(text: &str) -> Vec<Value> {
+pub fn parsed(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
