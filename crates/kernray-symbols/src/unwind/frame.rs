@@ -96,33 +96,29 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether this frame's return address can be that of a call which led to `callee`.
-    /// `is_guess` says that it was found by a frame pointer, which may skip a frame.
-    pub fn has_called(&self, callee: &Frame, is_guess: bool, memory: &mut dyn Memory) -> bool {
+    pub fn has_called(&self, callee: &Frame, by_table: bool, memory: &mut dyn Memory) -> bool {
         // These are entered without a call, so their return address is stale unless proved.
         let needs_proof = callee.is_entry_point() || callee.is_trap_handler();
         let (Some(code), Some(site)) = (&self.known, self.call_site()) else {
             return self.is_in_code && !needs_proof;
         };
-        let os = code.image.file().os();
+        // Linux's entry code sets return addresses by hand, and its tables describe those.
+        let has_entry_frames = code.image.file().os().has_entry_frames;
+        if has_entry_frames && !needs_proof && (by_table || site.starts_a_function) {
+            return true;
+        }
         let is_plausible = match site.call {
             Some(Call::Direct(target)) => match self.reaches(code, target, callee) {
                 Some(true) => return true,
-                // Linux patches its jumps too, and its tables are checked when it is built.
-                verdict => {
-                    verdict.is_none() || os.patches_itself && !(is_guess && callee.known.is_some())
-                }
+                // A call to a traced function may go on in a generated trampoline.
+                verdict => verdict.is_none() || has_entry_frames && callee.known.is_none(),
             },
             // A function that never returns need not save its link register before a call.
             Some(Call::Indirect) => !(code.is_in_function_of(callee) && callee.never_returns()),
-            None => false,
+            // The return from a signal handler.
+            None => code.info.from_table.as_ref().is_some_and(|rule| rule.is_interrupt),
         };
-        let is_signal_return = || code.info.from_table.as_ref().is_some_and(|it| it.is_interrupt);
-        !needs_proof
-            && (is_plausible
-                || site.call.is_none() && is_signal_return()
-                // Linux's entry code sets return addresses by hand, such as `ret_from_fork`.
-                || os.has_entry_frames && site.starts_a_function
-                || self.is_patched(site, memory).unwrap_or(os.patches_itself && !is_guess))
+        !needs_proof && (is_plausible || self.is_patched(site, memory))
     }
 
     /// Whether a call to `target` leads to `callee`. `None` if only an unknown jump could.
@@ -138,18 +134,19 @@ impl<'a> Frame<'a> {
         (is_reached || !is_unknown).then_some(is_reached)
     }
 
-    /// Whether the running code has a call here that the file has not. `None` if it cannot be read.
-    fn is_patched(&self, site: &CallSite, memory: &mut dyn Memory) -> Option<bool> {
+    /// Whether the running code has a call here that the file has not.
+    fn is_patched(&self, site: &CallSite, memory: &mut dyn Memory) -> bool {
         if site.is_patched.load(Relaxed) {
-            return Some(true);
+            return true;
         }
         let Registers { arch, pc, is_thumb, .. } = self.registers;
         let code = &mut [0; LONGEST_CALL][..site.code.len()];
-        memory.read(RuntimeAddress(pc.0.wrapping_sub(code.len() as u64)), code).ok()?;
+        let is_read =
+            memory.read(RuntimeAddress(pc.0.wrapping_sub(code.len() as u64)), code).is_ok();
         let call = Call::at_end_of(code, LinkAddress(0), Isa::of(arch, is_thumb));
-        let is_patched = *code != *site.code && call.is_some();
+        let is_patched = is_read && *code != *site.code && call.is_some();
         site.is_patched.store(is_patched, Relaxed);
-        Some(is_patched)
+        is_patched
     }
 }
 

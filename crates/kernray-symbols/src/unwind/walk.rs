@@ -65,7 +65,7 @@ impl<'a> Walker<'a, '_> {
         self.words.is_big_endian = code.image.is_big_endian();
 
         let by_code =
-            code.info.from_code.as_ref().map(|rule| (rule, self.follow(rule, frame, roles)));
+            code.info.from_code.as_ref().map(|rule| (rule, self.follow(rule, frame, roles, false)));
         let failure = match by_code {
             Some((rule, Ok(caller))) if caller.is_in_code || !rule.is_interrupt => {
                 return Ok(caller);
@@ -76,7 +76,7 @@ impl<'a> Walker<'a, '_> {
             _ => StackEnd::NoUnwindInfo,
         };
         let Some(rule) = &code.info.from_table else { return self.guess(frame, roles, failure) };
-        match self.follow(rule, frame, roles) {
+        match self.follow(rule, frame, roles, true) {
             // The kernel was entered from a program that we have no file for.
             Ok(caller) if !caller.is_in_code && code.image.file().os().has_entry_frames => {
                 Err(StackEnd::Complete)
@@ -119,7 +119,7 @@ impl<'a> Walker<'a, '_> {
                 // Linux on arm64 ends each chain with a record of zeros.
                 let is_empty = frame.is_chained && (next, caller.registers.pc.0) == (0, 0);
                 let is_last = is_empty || caller.starts_a_function();
-                match self.prove(caller, frame, true) {
+                match self.prove(caller, frame, false) {
                     Ok(caller) => return Ok(caller),
                     Err(_) if is_last => failure = StackEnd::Complete,
                     Err(_) => {}
@@ -134,9 +134,10 @@ impl<'a> Walker<'a, '_> {
         rule: &Rule,
         callee: &Frame<'a>,
         roles: RegisterRoles,
+        by_table: bool,
     ) -> Result<Frame<'a>, StackEnd> {
         match self.apply(rule, callee, roles)? {
-            caller if caller.is_return => self.prove(caller, callee, false),
+            caller if caller.is_return => self.prove(caller, callee, by_table),
             interrupted if interrupted.registers.pc.0 == 0 => Err(StackEnd::Complete),
             interrupted => Ok(interrupted),
         }
@@ -165,13 +166,13 @@ impl<'a> Walker<'a, '_> {
         &mut self,
         caller: Frame<'a>,
         callee: &Frame<'a>,
-        is_guess: bool,
+        by_table: bool,
     ) -> Result<Frame<'a>, StackEnd> {
         if cortex_m::is_exception_return(&caller.registers) {
             return self.leave_exception(&caller.registers);
         }
         let is_null = caller.registers.pc.0 == 0;
-        if !is_null && caller.has_called(callee, is_guess, self.words.memory) {
+        if !is_null && caller.has_called(callee, by_table, self.words.memory) {
             return Ok(caller);
         }
         let is_root = is_null || caller.is_above_stack() || caller.starts_a_function();
