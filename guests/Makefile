@@ -24,6 +24,37 @@ flags.riscv64    := --target=riscv64-none-elf -march=rv64imac -mcmodel=medany -m
 base.riscv64     := 0x80000000
 sources.riscv64  := riscv64.S riscv64.c
 
+# These have only the `steady` workload. Older versions of lld cannot link for all of them.
+BARE := mips mipsel mips64 mips64el ppc ppc64 ppc64le s390x loongarch64 riscv32 arm64_be armeb avr
+MIPS := -mno-abicalls -G0 -msoft-float
+PPC  := -msoft-float -mno-altivec
+flags.mips        := --target=mips-linux-gnu $(MIPS)
+flags.mipsel      := --target=mipsel-linux-gnu $(MIPS)
+flags.mips64      := --target=mips64-linux-gnuabi64 -march=mips64 $(MIPS)
+flags.mips64el    := --target=mips64el-linux-gnuabi64 -march=mips64 $(MIPS)
+flags.ppc         := --target=powerpc-linux-gnu $(PPC)
+flags.ppc64       := --target=powerpc64-linux-gnu -mabi=elfv2 $(PPC)
+flags.ppc64le     := --target=powerpc64le-linux-gnu $(PPC)
+flags.s390x       := --target=s390x-linux-gnu -msoft-float
+flags.loongarch64 := --target=loongarch64-linux-gnusf -msoft-float
+flags.riscv32     := --target=riscv32-none-elf -march=rv32imac -mcmodel=medany -mno-relax
+flags.arm64_be    := --target=aarch64_be-none-elf -mgeneral-regs-only -mstrict-align
+flags.armeb       := --target=armebv7a-none-eabi -mcpu=cortex-a15 -mfloat-abi=soft
+flags.avr         := --target=avr -mmcu=atmega2560
+base.mips         := 0x80100000
+base.mipsel       := 0x80100000
+base.mips64       := 0xffffffff80100000
+base.mips64el     := 0xffffffff80100000
+base.ppc          := 0x100000
+base.ppc64        := 0x10000000
+base.ppc64le      := 0x10000000
+base.s390x        := 0x20000
+base.loongarch64  := 0x200000
+base.riscv32      := 0x80000000
+base.arm64_be     := 0x40200000
+base.armeb        := 0x40200000
+base.avr          := 0
+
 # For each variant: what an unwinder has to go by, and the workload.
 CFI := -g -fomit-frame-pointer
 FP  := -fno-omit-frame-pointer -mno-omit-leaf-frame-pointer
@@ -33,14 +64,16 @@ variant.exidx   := -fomit-frame-pointer -funwind-tables -Wl,--strip-debug mixed.
 variant.leaf    := -g $(FP) leaf.c quiet.c
 variant.nested  := $(FP) -Wl,--strip-debug nested.c quiet.c
 variant.panic   := $(CFI) panic.c quiet.c
+variant.steady  := $(CFI) machines/bare.S steady.c
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 
 # Every call in the source stays a call, so that the stacks are known.
-COMPILE := clang -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-stack-protector \
+CLANG   = $(if $(filter $(BARE),$(machine)),clang-19,clang)
+COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-stack-protector \
 	-fno-inline -fno-optimize-sibling-calls -fno-unroll-loops -fno-asynchronous-unwind-tables \
 	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-T,link.ld,-n,--build-id=none
 
-KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx
+KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
 SOURCES := Makefile link.ld $(wildcard *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))

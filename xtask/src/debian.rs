@@ -81,6 +81,32 @@ pub const QEMU_10: Download = Download {
     ],
 };
 
+pub const QEMU_10_OTHERS: Download = Download {
+    name: "qemu-10-others",
+    packages: &[
+        "qemu-system-mips",
+        "qemu-system-ppc",
+        "qemu-system-s390x",
+        "qemu-system-misc",
+        "qemu-system-arm",
+        "qemu-system-riscv",
+    ],
+    programs: &[
+        "qemu-system-mips",
+        "qemu-system-mipsel",
+        "qemu-system-mips64",
+        "qemu-system-mips64el",
+        "qemu-system-ppc",
+        "qemu-system-ppc64",
+        "qemu-system-s390x",
+        "qemu-system-loongarch64",
+        "qemu-system-riscv32",
+        "qemu-system-aarch64",
+        "qemu-system-arm",
+    ],
+    ..QEMU_10
+};
+
 pub const NEW_QEMU: Download = Download { name: "qemu-new", suite: "sid", ..QEMU_10 };
 
 /// The readers of two exports. Go's toolchain has `pprof` as a program that needs no library.

@@ -17,6 +17,7 @@ const DOWNLOADS: &[Download] = &[
     debian::DUCKDB,
 ];
 const SLOW_DOWNLOADS: &[Download] = &[
+    debian::QEMU_10_OTHERS,
     debian::DEBUG_KERNEL,
     debian::ARMHF_KERNEL,
     debian::ARM64_KERNEL,

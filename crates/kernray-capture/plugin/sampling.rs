@@ -35,8 +35,14 @@ pub struct Sampler {
 #[derive(Default)]
 struct CpuState {
     samples: u64,
-    /// The registers that kernray asked for.
-    wanted: Option<Vec<Handle>>,
+    wanted: Option<Wanted>,
+}
+
+/// What kernray asked to be sent with each stop.
+struct Wanted {
+    registers: Vec<Handle>,
+    /// The memory that the first register, read as little-endian, points to.
+    with_stack: bool,
 }
 
 impl Events for Sampler {
@@ -114,7 +120,7 @@ impl Sampler {
 fn report_stop(
     channel: &mut Channel<UnixStream>,
     stopped: &StoppedCpu,
-    wanted: &mut Option<Vec<Handle>>,
+    wanted: &mut Option<Wanted>,
     cpu: Cpu,
     block: &Block,
     address: u64,
@@ -123,8 +129,9 @@ fn report_stop(
         Some(wanted) => wanted,
         None => wanted.insert(ask_which_registers(channel, stopped, cpu)?),
     };
-    let registers: Vec<_> = wanted.iter().map(|&register| stopped.register(register)).collect();
-    let stack_address = registers.first().map_or(0, |bytes| little_endian(bytes));
+    let registers: Vec<_> = wanted.registers.iter().map(|&it| stopped.register(it)).collect();
+    let pointer = registers.first().filter(|_| wanted.with_stack);
+    let stack_address = pointer.map_or(0, |bytes| little_endian(bytes));
     let stack = match stack_address {
         0 => Vec::new(),
         _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize),
@@ -142,11 +149,12 @@ fn ask_which_registers(
     channel: &mut Channel<UnixStream>,
     stopped: &StoppedCpu,
     cpu: Cpu,
-) -> io::Result<Vec<Handle>> {
+) -> io::Result<Wanted> {
     let (handles, names): (Vec<_>, _) = stopped.registers().into_iter().unzip();
     channel.send(&Report::Registers { cpu, names })?;
-    let Request::Choose { indices } = channel.receive()? else {
+    let Request::Choose { indices, with_stack } = channel.receive()? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
-    Ok(indices.iter().filter_map(|&index| handles.get(index as usize).copied()).collect())
+    let registers = indices.iter().filter_map(|&index| handles.get(index as usize).copied());
+    Ok(Wanted { registers: registers.collect(), with_stack })
 }

@@ -1,8 +1,8 @@
 //! One CPU at the moment of a sample.
 
-use kernray_model::arch::{CpuState, ReadRegister};
+use kernray_model::arch::{CpuState, RegisterOrder};
 use kernray_model::unwind::Registers;
-use kernray_model::{Arch, Mode};
+use kernray_model::{Arch, Mode, RuntimeAddress};
 
 /// A [`CpuState`], and what the sampler knows besides.
 #[derive(Clone, Copy, Debug)]
@@ -26,8 +26,28 @@ impl Cpu {
         Self { index, registers, mode, space: 0, interrupts_off, idle, ahead: 0, weight: 0 }
     }
 
-    pub fn read(index: u32, arch: Arch, read: ReadRegister) -> Option<Self> {
-        let CpuState { registers, mode, space, interrupts_off } = CpuState::read(arch, read)?;
+    /// `raw` gives a register by its name, read as little-endian, and its length of 1 to 8 bytes.
+    pub fn read(
+        index: u32,
+        arch: Arch,
+        is_kernel_big_endian: bool,
+        raw: &dyn Fn(&str) -> Option<(u64, usize)>,
+    ) -> Option<Self> {
+        let is_big_endian = match arch.cpu().map_or(RegisterOrder::AsKernel, |it| it.register_order)
+        {
+            RegisterOrder::Little => false,
+            RegisterOrder::Big => true,
+            RegisterOrder::AsKernel => is_kernel_big_endian,
+            RegisterOrder::LittleIfOdd(name) => raw(name)?.0 & 1 == 0,
+        };
+        let read = |name: &str| {
+            let (value, len) = raw(name)?;
+            Some(if is_big_endian { value.swap_bytes() >> (64 - 8 * len) } else { value })
+        };
+        if arch.cpu().is_none() {
+            return Some(Self::at(index, Registers::new(arch, RuntimeAddress(read("pc")?))));
+        }
+        let CpuState { registers, mode, space, interrupts_off } = CpuState::read(arch, &read)?;
         Some(Self { mode, space, interrupts_off, ..Self::at(index, registers) })
     }
 }

@@ -38,7 +38,8 @@ impl<'a> Recorder<'a> {
         let machine = arch_of(&header).map(|arch| arch.family);
         let arch = guest.arch().filter(|arch| Some(arch.family) == machine);
         let Header { machine, word_bits, .. } = arch.map_or(header, header_for);
-        let header = Header { machine, word_bits, boot_id: fastrand::u32(1..).into(), ..header };
+        let (big_endian, boot_id) = (guest.is_big_endian(), fastrand::u32(1..).into());
+        let header = Header { machine, word_bits, big_endian, boot_id, ..header };
         let is_kernel_certain = guest.is_kernel_certain();
         let mut recorder = Self {
             writer: Writer::new(out, &header).map_err(Error::Output)?,

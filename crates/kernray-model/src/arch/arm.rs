@@ -51,6 +51,7 @@ const ARM: CpuSpec = CpuSpec {
     frame_records: &[FrameRecord::USUAL, APCS_RECORD, GCC_RECORD],
     signal_frame: None,
     has_pointer_auth: false,
+    ..CpuSpec::USUAL
 };
 
 const ARM64: CpuSpec = CpuSpec {
@@ -72,6 +73,7 @@ const ARM64: CpuSpec = CpuSpec {
         register: |index| (index <= 32).then_some(index),
     }),
     has_pointer_auth: true,
+    ..CpuSpec::USUAL
 };
 
 // Bits of CPSR.

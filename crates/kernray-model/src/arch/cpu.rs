@@ -16,6 +16,7 @@ pub struct CpuSpec {
     pub gdb_order: &'static [(&'static [&'static str], u16)],
     /// Whether a target description is of this CPU, given each register's bits.
     pub matches_description: fn(ReadRegister) -> bool,
+    pub register_order: RegisterOrder,
     /// Completes a state that holds only the general registers.
     pub(super) read_state: fn(&mut CpuState, ReadRegister),
     /// Whether a masked interrupt still wakes a halted CPU.
@@ -26,12 +27,55 @@ pub struct CpuSpec {
     pub pc: u8,
     pub roles: RegisterRoles,
     pub thumb_roles: Option<RegisterRoles>,
+    /// The numbers that call-frame information gives the link register, if `roles` has another.
+    pub link_columns: &'static [u16],
+    /// How far the canonical frame address lies above the caller's stack pointer.
+    pub cfa_above_stack: i64,
     /// The layouts that compilers use, the likeliest first.
     pub frame_records: &'static [FrameRecord],
     /// Linux's, where its trampoline may have no call-frame information.
     pub signal_frame: Option<SignalFrame>,
     /// Return addresses may be signed in their upper bits.
     pub has_pointer_auth: bool,
+}
+
+/// The order of a register's bytes, as a GDB stub or QEMU's plugin interface gives them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RegisterOrder {
+    Little,
+    Big,
+    /// The machine is built for one order, which only the kernel's file tells.
+    AsKernel,
+    /// The CPU can switch. This register's first byte is odd just while it is little-endian.
+    LittleIfOdd(&'static str),
+}
+
+pub(super) const NUMBERED: [&str; 32] = [
+    "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r7", "r8", "r9", "r10", "r11", "r12", "r13", "r14",
+    "r15", "r16", "r17", "r18", "r19", "r20", "r21", "r22", "r23", "r24", "r25", "r26", "r27",
+    "r28", "r29", "r30", "r31",
+];
+
+impl CpuSpec {
+    /// For a specification to take what it does not state. Each states its registers and roles.
+    pub(super) const USUAL: Self = Self {
+        general: &[],
+        special: &[],
+        gdb_order: &[],
+        matches_description: |_| false,
+        register_order: RegisterOrder::Little,
+        read_state: |_, _| {},
+        wakes_while_masked: true,
+        from_perf: |_| None,
+        pc: 0,
+        roles: RegisterRoles { stack: 0, frame: 0, link: None },
+        thumb_roles: None,
+        link_columns: &[],
+        cfa_above_stack: 0,
+        frame_records: &[],
+        signal_frame: None,
+        has_pointer_auth: false,
+    };
 }
 
 /// The registers that hold a stack together.
@@ -121,6 +165,17 @@ mod tests {
             let cpu = state(arch, values);
             assert_eq!((cpu.mode, cpu.space), (Mode::User, 0x5000), "{arch}");
         }
+    }
+
+    #[test]
+    fn the_status_register_tells_a_program_from_its_kernel() {
+        let mode = |name, values| state(Arch::from_uname(name).unwrap(), values).mode;
+        assert_eq!(mode("mips", &[("pc", 0), ("status", 0x11)]), Mode::User);
+        assert_eq!(mode("mips", &[("pc", 0), ("status", 0x13)]), Mode::Kernel);
+        assert_eq!(mode("ppc", &[("pc", 0), ("msr", 0xd032)]), Mode::User);
+        assert_eq!(mode("ppc", &[("pc", 0), ("msr", 0x9032)]), Mode::Kernel);
+        assert_eq!(mode("s390x", &[("pswa", 0), ("pswm", 0x0705_0001_8000_0000)]), Mode::User);
+        assert_eq!(mode("s390x", &[("pswa", 0), ("pswm", 0x0704_c001_8000_0000)]), Mode::Kernel);
     }
 
     #[test]

@@ -6,16 +6,22 @@
 pub mod arm;
 mod cpu;
 mod linux;
+mod loongarch;
+mod mips;
 mod others;
 mod pointer_auth;
+mod powerpc;
 mod riscv;
+mod s390;
 mod x86;
 
 use std::fmt;
 
 use crate::RuntimeAddress;
 
-pub use self::cpu::{CpuSpec, CpuState, FrameRecord, ReadRegister, RegisterRoles, SignalFrame};
+pub use self::cpu::{
+    CpuSpec, CpuState, FrameRecord, ReadRegister, RegisterOrder, RegisterRoles, SignalFrame,
+};
 pub use self::linux::LinuxLayout;
 
 /// Instruction sets that share a machine: a host runs guests and programs of its own family.
@@ -29,6 +35,8 @@ pub enum Family {
     Mips,
     LoongArch,
     Sparc,
+    /// Stands for any other while it is sampled. No file or recording is said to be of it.
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,11 +73,12 @@ impl Family {
             Self::X86 => &x86::FAMILY,
             Self::Arm => &arm::FAMILY,
             Self::RiscV => &riscv::FAMILY,
-            Self::S390 => &others::S390,
-            Self::PowerPc => &others::POWERPC,
-            Self::Mips => &others::MIPS,
-            Self::LoongArch => &others::LOONGARCH,
+            Self::S390 => &s390::FAMILY,
+            Self::PowerPc => &powerpc::FAMILY,
+            Self::Mips => &mips::FAMILY,
+            Self::LoongArch => &loongarch::FAMILY,
             Self::Sparc => &others::SPARC,
+            Self::Unknown => &others::UNKNOWN,
         }
     }
 
@@ -90,6 +99,7 @@ impl Arch {
     pub const I386: Self = Self { family: Family::X86, bits: 32 };
     pub const ARM64: Self = Self { family: Family::Arm, bits: 64 };
     pub const ARM: Self = Self { family: Family::Arm, bits: 32 };
+    pub const UNKNOWN: Self = Self { family: Family::Unknown, bits: 64 };
 
     /// Each family's 64-bit member comes before its 32-bit one.
     pub fn all() -> impl Iterator<Item = Self> {

@@ -2,20 +2,8 @@
 
 use super::{ArchSpec, FamilySpec, LinuxLayout};
 
-pub(super) const S390: FamilySpec = FamilySpec {
-    linux: LinuxLayout {
-        symbols: &[b"pgm_check_handler"],
-        has_own_address_space: true,
-        module_has_leading_table: true,
-        ..LinuxLayout::GENERIC
-    },
-    ..named(&["s390"], ("s390", &[22]), ("s390x", &[22]))
-};
-pub(super) const POWERPC: FamilySpec = named(&["ppc", "powerpc"], ("ppc", &[20]), ("ppc64", &[21]));
-pub(super) const MIPS: FamilySpec = named(&["mips"], ("mips", &[8]), ("mips64", &[8]));
-pub(super) const LOONGARCH: FamilySpec =
-    named(&["loongarch"], ("loongarch32", &[258]), ("loongarch64", &[258]));
 pub(super) const SPARC: FamilySpec = named(&["sparc"], ("sparc", &[2, 18]), ("sparc64", &[43]));
+pub(super) const UNKNOWN: FamilySpec = named(&[], ("unknown", &[0]), ("unknown", &[0]));
 
 type Identity = (&'static str, &'static [u16]);
 

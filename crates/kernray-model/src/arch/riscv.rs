@@ -37,6 +37,7 @@ const RV32: CpuSpec = CpuSpec {
     frame_records: &[FrameRecord { caller_frame: -2, return_address: -1, cfa: 0 }],
     signal_frame: None,
     has_pointer_auth: false,
+    ..CpuSpec::USUAL
 };
 
 const RV64: CpuSpec = CpuSpec {

@@ -38,6 +38,7 @@ const I386: CpuSpec = CpuSpec {
     frame_records: &[FrameRecord::USUAL],
     signal_frame: None,
     has_pointer_auth: false,
+    ..CpuSpec::USUAL
 };
 
 const X86_64: CpuSpec = CpuSpec {

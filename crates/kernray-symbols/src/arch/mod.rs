@@ -101,7 +101,7 @@ impl Isa {
             Family::S390 => &others::S390,
             Family::PowerPc => by_width(&others::PPC32, &others::PPC64),
             Family::LoongArch => &others::LOONGARCH,
-            Family::Mips | Family::Sparc => &Self::UNKNOWN,
+            Family::Mips | Family::Sparc | Family::Unknown => &Self::UNKNOWN,
         }
     }
 

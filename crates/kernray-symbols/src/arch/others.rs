@@ -1,4 +1,4 @@
-//! The architectures whose files are understood in part, and whose stacks are not unwound.
+//! The architectures whose files are understood in part, and whose code the unwinder cannot read.
 
 use super::*;
 

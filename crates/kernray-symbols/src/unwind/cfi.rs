@@ -111,7 +111,7 @@ impl Cfi {
         let row = fde.unwind_info_for_address(section, &self.bases, &mut context, address).ok()?;
 
         let code = |code: &UnwindExpression<usize>| Some(code.get(section).ok()?.0.slice().into());
-        let base = |register: gimli::Register| Some(Base::Register(register.0.try_into().ok()?));
+        let base = |register: gimli::Register| Some(Base::Register(self.number(register.0)?));
         let value = |register, rule: &RegisterRule<usize>| {
             Some(match rule {
                 RegisterRule::SameValue => Value::Sum(base(register)?, 0),
@@ -135,19 +135,32 @@ impl Cfi {
             .unwrap_or(fde.cie().return_address_register());
         let pc = value(column, &row.register(column).unwrap_or(RegisterRule::SameValue))?;
         let restored = row.registers().filter_map(|(register, rule)| {
-            let number = u8::try_from(register.0).ok().filter(|&it| it < Registers::COUNT)?;
+            let number = self.number(register.0).filter(|&it| it < Registers::COUNT)?;
             let is_kept = *rule == RegisterRule::SameValue;
             Some((number, value(*register, rule).filter(|_| !is_kept)?))
         });
         let is_interrupt = fde.is_signal_trampoline() || !self.could_be_call(column.0, &pc);
-        Some(Rule { cfa, pc, restored: restored.collect(), is_interrupt })
+        let above = self.cpu.cfa_above_stack;
+        let stack = (above != 0).then_some((self.cpu.roles.stack, Value::Sum(Base::Cfa, -above)));
+        Some(Rule { cfa, pc, restored: stack.into_iter().chain(restored).collect(), is_interrupt })
+    }
+
+    /// Our number for a column's register.
+    fn number(&self, column: u16) -> Option<u8> {
+        if self.cpu.link_columns.contains(&column) {
+            self.cpu.roles.link
+        } else {
+            column.try_into().ok()
+        }
     }
 
     /// LLVM leaves `.cfi_signal_frame` out of `.debug_frame`, but an interrupt's frame also shows in
     /// where it has the program counter.
     fn could_be_call(&self, column: u16, pc: &Value) -> bool {
         match (self.cpu.roles.link, pc) {
-            (Some(_), _) => usize::from(column) < self.cpu.general.len(),
+            (Some(_), _) => {
+                self.number(column).is_some_and(|it| usize::from(it) < self.cpu.general.len())
+            }
             (None, &Value::At(Base::Cfa, at)) => at == -i64::from(self.word),
             (None, _) => true,
         }

@@ -1,6 +1,6 @@
 //! Which registers a stub has, from its target description or else from GDB's conventions.
 
-use kernray_model::Arch;
+use kernray_model::{Arch, Family};
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
@@ -73,7 +73,11 @@ impl Description {
         // A 64-bit Bochs has 64-bit registers whatever it runs. In gdbsx the last seven are too.
         const BOCHS: usize = 17 * 8 + 7 * 4;
         const GDBSX: usize = 24 * 8;
-        let arch = if (arch, general_len) == (Arch::I386, BOCHS) { Arch::X86_64 } else { arch };
+        // QEMU's MIPS registers are as wide as the machine's, whatever the kernel.
+        const MIPS64: usize = 73 * 8;
+        let is_wide = (arch, general_len) == (Arch::I386, BOCHS)
+            || (arch.family, general_len) == (Family::Mips, MIPS64);
+        let arch = if is_wide { Arch { bits: 64, ..arch } } else { arch };
         for &(names, bits) in arch.cpu().map_or(&[][..], |cpu| cpu.gdb_order) {
             let bits = if (arch, general_len) == (Arch::X86_64, GDBSX) { 64 } else { bits };
             names.iter().for_each(|name| self.add(name, bits, None));
@@ -100,7 +104,9 @@ impl Description {
         }
         let register = |name: &str| self.registers.iter().find(|it| it.name == name);
         let bits = |name: &str| Some(8 * register(name)?.bytes as u64);
-        Arch::all().find(|arch| arch.cpu().is_some_and(|cpu| (cpu.matches_description)(&bits)))
+        let is_its = |arch: &Arch| arch.cpu().is_some_and(|cpu| (cpu.matches_description)(&bits));
+        // QEMU 7.2 describes AVR's program counter as one byte, which it is not.
+        Arch::all().find(is_its).or_else(|| (bits("pc")? >= 16).then_some(Arch::UNKNOWN))
     }
 }
 

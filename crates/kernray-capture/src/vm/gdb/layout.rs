@@ -12,6 +12,7 @@ pub struct Layout {
     pub requests: Vec<String>,
     /// An x86-64 whose stub has no EFER is then taken to be outside long mode.
     pub has_32_bit_kernel: bool,
+    pub has_big_endian_kernel: bool,
     fields: FxHashMap<String, Field>,
 }
 
@@ -25,11 +26,13 @@ struct Field {
 impl Layout {
     /// `general_len` is the length of a reply to `g`.
     pub fn new(arch: Arch, description: Description, general_len: usize) -> Self {
-        let wanted = arch.cpu().map(|cpu| [cpu.general, cpu.special].concat()).unwrap_or_default();
+        let wanted =
+            arch.cpu().map(|cpu| [cpu.general, cpu.special].concat()).unwrap_or(vec!["pc"]);
         let mut layout = Self {
             arch,
             requests: vec!["g".into()],
             has_32_bit_kernel: false,
+            has_big_endian_kernel: false,
             fields: FxHashMap::default(),
         };
         let mut registers = description.registers;
@@ -37,7 +40,8 @@ impl Layout {
         let mut offset = 0;
         for register in registers {
             let len = 2 * register.bytes;
-            if wanted.contains(&&*register.name) {
+            // QEMU lists PowerPC's link register twice, and keeps only the first up to date.
+            if wanted.contains(&&*register.name) && !layout.fields.contains_key(&register.name) {
                 let mut field = Field { reply: 0, offset, len };
                 if offset + len > general_len {
                     field = Field { reply: layout.requests.len(), offset: 0, len };
@@ -52,14 +56,13 @@ impl Layout {
 
     /// `replies` are those to the requests. `None` if they hold no program counter.
     pub fn cpu(&self, index: u32, replies: &[Vec<u8>]) -> Option<Cpu> {
-        Cpu::read(index, self.arch, &|name| {
+        Cpu::read(index, self.arch, self.has_big_endian_kernel, &|name| {
             let Some(&Field { reply, offset, len }) = self.fields.get(name) else {
-                return (name == "efer" && self.has_32_bit_kernel).then_some(0);
+                return (name == "efer" && self.has_32_bit_kernel).then_some((0, 8));
             };
             let digits = str::from_utf8(replies.get(reply)?.get(offset..offset + len)?).ok()?;
-            // The lowest byte comes first.
             let unused_bits = 64usize.checked_sub(4 * len)?;
-            Some((u64::from_str_radix(digits, 16).ok()? << unused_bits).swap_bytes())
+            Some(((u64::from_str_radix(digits, 16).ok()? << unused_bits).swap_bytes(), len / 2))
         })
     }
 }

@@ -49,7 +49,7 @@ enum StackWindow {
 
 pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Result<Outcome> {
     let mut stub = Stub::new(connection);
-    let target = Target::handshake(&mut stub, session.guest.arch())?;
+    let target = Target::handshake(&mut stub, &session.guest)?;
     let limits = session.limits;
     let period = Duration::from_secs(1) / limits.frequency.max(1);
     let header = Header {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kernray_model::Arch;
+use kernray_symbols::live::GuestFiles;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
@@ -32,8 +33,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// `fallback` is the architecture to assume if the stub does not say.
-    pub fn handshake(stub: &mut Stub, fallback: Option<Arch>) -> Result<Self> {
+    /// The guest's files tell what the stub does not say of its architecture.
+    pub fn handshake(stub: &mut Stub, guest: &GuestFiles) -> Result<Self> {
         let features = text(stub.ask("qSupported:swbreak+;hwbreak+;xmlRegisters=i386")?);
         stub.connection.timeout = TIMEOUT;
         let feature = |name| features.split(';').find_map(|it| it.strip_prefix(name));
@@ -67,7 +68,7 @@ impl Target {
         }
         let process = threads.first().and_then(|id| id.strip_prefix('p')?.split('.').next());
         stub.process = process.map(String::from);
-        let layout = layout(stub, feature("qXfer:features:read+").is_some(), fallback)?;
+        let layout = layout(stub, feature("qXfer:features:read+").is_some(), guest)?;
 
         let reports_halted = stub.is_qemu && !threads.is_empty();
         let selector = |thread: &String| (threads.len() > 1).then(|| format!("Hg{thread}"));
@@ -137,7 +138,8 @@ fn cores(list: &str) -> Vec<String> {
     cores.into_values().take(MAX_CPUS).collect()
 }
 
-fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result<Layout> {
+fn layout(stub: &mut Stub, is_described: bool, guest: &GuestFiles) -> Result<Layout> {
+    let fallback = guest.arch();
     let mut description = Description::default();
     if is_described {
         let mut budget = MAX_DESCRIPTION_LEN;
@@ -148,13 +150,22 @@ fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result
     description.name_numbered_registers(fallback);
     let is_undescribed = description.registers.is_empty() && description.architecture.is_none();
     let arch = description.arch().or(fallback.filter(|_| is_undescribed));
-    let Some(mut arch) = arch.filter(|arch| arch.cpu().is_some()) else {
-        return Err(Error::Unsupported(match description.architecture {
-            Some(name) => format!("the machine is {name}; kernray samples x86, ARM and RISC-V"),
-            None => "the GDB stub does not say that its machine is x86, ARM or RISC-V; \
-                     if it is, give the kernel's ELF file with --symbols-from"
-                .into(),
-        }));
+    let is_readable = |arch: &Arch| match arch.cpu() {
+        Some(cpu) => !description.registers.is_empty() || !cpu.gdb_order.is_empty(),
+        // Without a file there is no telling the byte order.
+        None => *arch == Arch::UNKNOWN && !guest.all.is_empty(),
+    };
+    let Some(mut arch) = arch.filter(is_readable) else {
+        let machine = description.architecture.as_deref().unwrap_or("its machine");
+        let fix = if guest.all.is_empty() {
+            "give the kernel's ELF file with --symbols-from, or "
+        } else {
+            ""
+        };
+        return Err(Error::Unsupported(format!(
+            "the GDB stub does not say enough of {machine} to sample it; {fix}let kernray start \
+             QEMU with `--method plugin`"
+        )));
     };
     let general_len = stub.ask("g")?.len();
     if description.registers.is_empty() {
@@ -162,6 +173,7 @@ fn layout(stub: &mut Stub, is_described: bool, fallback: Option<Arch>) -> Result
     }
     let mut layout = Layout::new(arch, description, general_len);
     layout.has_32_bit_kernel = fallback == Some(Arch::I386);
+    layout.has_big_endian_kernel = guest.is_big_endian();
     Ok(layout)
 }
 

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
-use kernray_model::Arch;
+use kernray_model::{Arch, Family};
 
 use self::counts::{Counts, Programs};
 use self::stops::Stops;
@@ -37,7 +37,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 const NO_STACKS: &str = "This QEMU lets a plugin count instructions but not read registers, so \
     there are no call stacks. QEMU 9.2 or later gives them, as does `--method gdb`.";
 
-/// Why the plugin would give no stacks for this command, if it would not. It continues "since".
+/// Why the GDB method would serve this command better, if it would. It continues "since".
 pub fn obstacle(command: &QemuCommand) -> Option<String> {
     if let Some(name) = accelerator(command) {
         return Some(format!("the plugin needs emulation, and this command asks for {name}"));
@@ -54,15 +54,17 @@ pub fn obstacle(command: &QemuCommand) -> Option<String> {
              its arguments on to QEMU's emulator, say `--method plugin`"
         )),
         Some(Err(why)) => Some(format!("{name} cannot load the plugin: {why}")),
+        // Neither method gives stacks, and most such stubs do not say where the program counter is.
+        Some(Ok(hello)) if arch_of(&hello).cpu().is_none() => None,
+        Some(Ok(hello)) if !shows_registers(arch_of(&hello)) => {
+            Some("the plugin gives no call stacks on this machine".into())
+        }
         Some(Ok(hello)) if !hello.has_stacks => Some(
             "a plugin gets call stacks only from QEMU 9.2 on; `--method plugin` counts \
              instructions without them"
                 .into(),
         ),
-        Some(Ok(hello)) => {
-            let has_stacks = arch_of(&hello).is_ok_and(|arch| arch.cpu().is_some());
-            (!has_stacks).then(|| "the plugin gives no call stacks on this machine".into())
-        }
+        Some(Ok(_)) => None,
     }
 }
 
@@ -119,7 +121,8 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
             .map_err(|error| blame(command, error))?;
     let mut channel = Channel::new(&stream);
     let hello: Hello = channel.receive().map_err(Error::Plugin)?;
-    let arch = arch_of(&hello)?;
+    let arch = arch_of(&hello);
+    let stops = Stops::new(arch, session.guest.is_big_endian());
     let header = Header {
         method: Method::Plugin,
         unit: Unit::Instructions,
@@ -138,10 +141,11 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
         });
         has_started = matches!(channel.receive(), Ok(Report::Started {}));
         let mut served = Ok(());
-        if has_started && !hello.has_stacks {
-            served = recorder.note(NoteKind::Info, NO_STACKS);
+        if let Some(text) = why_no_stacks(arch, &hello).filter(|_| has_started) {
+            served = recorder.note(NoteKind::Info, text);
         }
-        served = served.and_then(|()| serve(&mut channel, &mut recorder, arch, period, start));
+        served =
+            served.and_then(|()| serve(&mut channel, &mut recorder, stops, arch, period, start));
         has_failed.store(served.is_err(), Ordering::Relaxed);
         stream.shutdown(Shutdown::Both).ok();
         let end = watcher.join().unwrap_or(End::Interrupted);
@@ -193,12 +197,12 @@ fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, has_failed: &AtomicBoo
 fn serve(
     channel: &mut Channel<&UnixStream>,
     recorder: &mut Recorder,
+    mut stops: Stops,
     arch: Arch,
     period: u64,
     start: Instant,
 ) -> Result<()> {
-    let (mut stops, mut counts) = (Stops::new(arch), Counts::new(period));
-    let mut programs = Programs::default();
+    let (mut counts, mut programs) = (Counts::new(period), Programs::default());
     let now = || start.elapsed().as_nanos() as u64;
     while let Ok(report) = channel.receive() {
         match report {
@@ -218,10 +222,26 @@ fn serve(
     counts.remainders().try_for_each(|sample| sample.record(recorder, arch, now()))
 }
 
-fn arch_of(hello: &Hello) -> Result<Arch> {
-    let target = String::from_utf8_lossy(&hello.target);
-    Arch::from_uname(&target)
-        .ok_or_else(|| Error::Unsupported(format!("kernray cannot sample a {target} machine")))
+fn arch_of(hello: &Hello) -> Arch {
+    Arch::from_uname(&String::from_utf8_lossy(&hello.target)).unwrap_or(Arch::UNKNOWN)
+}
+
+/// A plugin sees only the registers that QEMU has a target description of.
+fn shows_registers(arch: Arch) -> bool {
+    arch.family != Family::Mips
+}
+
+fn why_no_stacks(arch: Arch, hello: &Hello) -> Option<&'static str> {
+    if arch.cpu().is_none() {
+        Some("This machine's registers are not known, so there are no call stacks.")
+    } else if !shows_registers(arch) {
+        Some(
+            "QEMU shows a plugin no registers of this machine, so there are no call stacks. \
+             `--method gdb` gives them.",
+        )
+    } else {
+        (!hello.has_stacks).then_some(NO_STACKS)
+    }
 }
 
 /// What the command asks for first in place of the emulator, if anything.

@@ -2,6 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 
+use kernray_model::arch::RegisterOrder;
 use kernray_model::unwind::{Memory, Registers, StackEnd};
 use kernray_model::{Arch, RuntimeAddress};
 use rustc_hash::FxHashMap;
@@ -14,13 +15,14 @@ const SMALLEST_PAGE: u64 = 1024;
 
 pub struct Stops {
     arch: Arch,
+    has_big_endian_kernel: bool,
     /// For each CPU, each register's index in its stops.
     layouts: FxHashMap<u32, FxHashMap<&'static str, usize>>,
 }
 
 impl Stops {
-    pub fn new(arch: Arch) -> Self {
-        Self { arch, layouts: FxHashMap::default() }
+    pub fn new(arch: Arch, has_big_endian_kernel: bool) -> Self {
+        Self { arch, has_big_endian_kernel, layouts: FxHashMap::default() }
     }
 
     /// Picks from a CPU's registers. A failure to answer shows at the next report.
@@ -41,7 +43,9 @@ impl Stops {
         let (chosen, indices): (Vec<_>, _) =
             wanted.filter_map(|&name| Some((name, find(name)? as u32))).unzip();
         self.layouts.insert(cpu, chosen.into_iter().zip(0..).collect());
-        channel.send(&Request::Choose { indices }).ok();
+        let with_stack =
+            self.arch.cpu().is_some_and(|it| it.register_order == RegisterOrder::Little);
+        channel.send(&Request::Choose { indices, with_stack }).ok();
     }
 
     pub fn record(
@@ -53,9 +57,9 @@ impl Stops {
     ) -> Result<()> {
         let read = |name: &str| {
             let bytes = stop.registers.get(*self.layouts.get(&stop.cpu)?.get(name)?)?;
-            (!bytes.is_empty()).then(|| little_endian(bytes))
+            (!bytes.is_empty()).then(|| (little_endian(bytes), bytes.len().min(8)))
         };
-        let recorded = match Cpu::read(stop.cpu, self.arch, &read) {
+        let recorded = match Cpu::read(stop.cpu, self.arch, self.has_big_endian_kernel, &read) {
             Some(mut cpu) => {
                 cpu.registers.pc.0 = block_start(stop.block, cpu.registers.pc.0);
                 cpu.ahead = stop.address.wrapping_sub(stop.block);

@@ -99,7 +99,7 @@ message! {
     /// From kernray.
     enum Request {
         /// The registers to send with each stop, the stack pointer first.
-        Choose { indices: Vec<u32> } = b'c',
+        Choose { indices: Vec<u32>, with_stack: bool } = b'c',
         Read { address: u64, length: u32 } = b'm',
         Resume {} = b'r',
     }

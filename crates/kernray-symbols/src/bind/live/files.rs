@@ -127,6 +127,10 @@ impl GuestFiles {
         self.all.first()?.code.arch()
     }
 
+    pub fn is_big_endian(&self) -> bool {
+        self.all.first().is_some_and(|file| file.code.is_big_endian())
+    }
+
     /// Saves a file in the cache, so that the recording outlives it. Returns what to announce it by.
     pub fn keep(&mut self, index: usize) -> Option<BuildId> {
         let GuestFile { code, cached_as, .. } = &mut self.all[index];

@@ -24,7 +24,7 @@ impl Board {
     pub const CORTEX_M: Self = Self::new("cortex_m", "qemu-system-arm", "-M mps2-an385 -no-reboot");
     pub const RISCV64: Self = Self::new("riscv64", "qemu-system-riscv64", "-M virt -bios none");
 
-    const fn new(name: &'static str, program: &'static str, options: &'static str) -> Self {
+    pub const fn new(name: &'static str, program: &'static str, options: &'static str) -> Self {
         Self { name, program, options }
     }
 

@@ -4,6 +4,7 @@ mod callers;
 mod endings;
 mod files;
 mod gdbstub_crate;
+mod machines;
 mod openocd;
 mod slow;
 pub mod stacks;
