@@ -20,7 +20,7 @@ pub type Check = fn(&Observed, &Fit) -> Option<Evidence>;
 /// An objection from one of these rules out a place, and another may still fit.
 pub const OF_PLACE: &[Check] = &[basis, code, strays, gaps, hits, placeholder, rivals];
 /// Inference has compared the gaps at every place.
-pub const OF_INFERRED_PLACE: &[Check] = &[basis, code, hits];
+pub const OF_INFERRED_PLACE: &[Check] = &[basis, code, hits, minority];
 
 /// perf measures its map of the kernel to the end of the text or, since 6.8, of the data.
 pub fn length(observed: &Observed, file: &SymbolFile) -> Option<Evidence> {
@@ -60,7 +60,9 @@ fn basis(observed: &Observed, fit: &Fit) -> Option<Evidence> {
 /// The code that was seen in the guest.
 fn code(_: &Observed, fit: &Fit) -> Option<Evidence> {
     let Comparison { alike, similarity, ref foreign, earlier } = fit.code;
-    let (unlike, all) = (foreign.len() - earlier, foreign.len() - earlier + alike);
+    // Little of a boot loader runs where the kernel will.
+    let unlike = foreign.len() - if earlier <= alike { earlier } else { 0 };
+    let all = unlike + alike;
     let tolerated = if fit.file.os().patches_itself { all / 4 } else { all / 20 };
     let blocks = counted(all as u64, "sampled block");
     if unlike > tolerated {
@@ -117,6 +119,22 @@ fn placeholder(observed: &Observed, fit: &Fit) -> Option<Evidence> {
             )
         },
     )
+}
+
+/// Any two builds have some code in common, so a place that was searched for must hold the most.
+fn minority(observed: &Observed, fit: &Fit) -> Option<Evidence> {
+    let is_minority = 2 * fit.coverage.in_kernel <= observed.samples.in_kernel();
+    (fit.place.basis == Basis::Code && is_minority && !fit.file.os().has_modules).then(|| {
+        let evidence = format!(
+            "has some of the guest's code at {}, but most samples lie elsewhere",
+            fit.shift()
+        );
+        Evidence::refutes(
+            Subject::Both,
+            Strength::Code,
+            Rejection { reason: Reason::OffsetUnknown, evidence },
+        )
+    })
 }
 
 /// Such an image may also overlap the place that it was moved to. The samples beyond its end tell.

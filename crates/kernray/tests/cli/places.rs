@@ -97,6 +97,16 @@ fn a_build_that_the_guests_code_contradicts_names_nothing() {
 }
 
 #[test]
+fn a_little_code_in_common_does_not_make_a_build() {
+    let mut stream = stream();
+    Kernel::new(FUNCTIONS).run(&mut stream, 0x10_0000, &[700, 800, 900, 7], true);
+    assert_eq!(report(&stream, Kernel::new(500).linked_at(0x10_0000)).unnamed(), 8);
+    let elf =
+        Elf::executable(X86_64).instructions(0x90_0000, Kernel::new(500).code[..0x4000].into());
+    assert_eq!(report(&stream, elf.function("f", 0x90_0000, 0x4000).file()).unnamed(), 8);
+}
+
+#[test]
 fn a_boot_loader_at_the_kernels_addresses_gets_none_of_its_names() {
     let (kernel, mut stream) = (Kernel::new(FUNCTIONS), stream());
     Kernel::new(0).run(&mut stream, 0x10_0000, &[40], true);
