@@ -11,6 +11,8 @@ pub struct Registers {
     pub is_thumb: bool,
     /// On an M profile: PSP, where an exception leaves the frame of a thread that runs on it.
     pub process_stack: Option<u64>,
+    /// The interrupted address, if the CPU may be at the first instruction of a trap's vector.
+    pub exception_link: Option<RuntimeAddress>,
     values: [u64; Self::COUNT as usize],
     known: u32,
 }
@@ -19,7 +21,15 @@ impl Registers {
     pub const COUNT: u8 = 32;
 
     pub fn new(arch: Arch, pc: RuntimeAddress) -> Self {
-        Self { arch, pc, is_thumb: false, process_stack: None, values: [0; _], known: 0 }
+        Self {
+            arch,
+            pc,
+            is_thumb: false,
+            process_stack: None,
+            exception_link: None,
+            values: [0; _],
+            known: 0,
+        }
     }
 
     #[inline]

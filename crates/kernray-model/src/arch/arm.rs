@@ -1,8 +1,8 @@
 //! 32-bit ARM, with its M profile, and arm64.
 
 use super::*;
-use crate::Mode;
 use crate::unwind::Registers;
+use crate::{Mode, RuntimeAddress};
 
 // The DWARF numbers on 32-bit ARM.
 pub const SP: u8 = 13;
@@ -56,7 +56,7 @@ const ARM: CpuSpec = CpuSpec {
 
 const ARM64: CpuSpec = CpuSpec {
     general: GENERAL_64,
-    special: &["pc", "cpsr", "ttbr0_el1"],
+    special: &["pc", "cpsr", "ttbr0_el1", "elr_el1"],
     gdb_order: &[(GENERAL_64, 64), (&["pc"], 64), (&["cpsr"], 32)],
     matches_description: |bits| bits("cpsr").and(bits("x30")).is_some(),
     read_state: read_arm64,
@@ -80,6 +80,7 @@ const ARM64: CpuSpec = CpuSpec {
 const IS_32_BIT: u64 = 1 << 4;
 const THUMB: u64 = 1 << 5;
 const IRQ_MASKED: u64 = 1 << 7;
+const ALL_MASKED: u64 = 0xf << 6;
 
 fn read_arm(cpu: &mut CpuState, read: ReadRegister) {
     if let Some(status) = read("xpsr") {
@@ -103,6 +104,11 @@ fn read_arm64(cpu: &mut CpuState, read: ReadRegister) {
     cpu.space = read("ttbr0_el1").unwrap_or(0) & 0x0000_ffff_ffff_fffe;
     cpu.interrupts_off = status & IRQ_MASKED != 0;
     cpu.mode = LEVELS[(status >> 2 & 3) as usize];
+    // Vectors lie 128 bytes apart, and are entered with every exception masked.
+    let is_at_vector = cpu.registers.pc.0.is_multiple_of(128) && status & ALL_MASKED == ALL_MASKED;
+    if is_at_vector && cpu.mode == Mode::Kernel {
+        cpu.registers.exception_link = read("elr_el1").map(RuntimeAddress);
+    }
     if status & IS_32_BIT != 0 {
         // The general registers are stale while 32-bit code runs.
         (cpu.mode, cpu.registers) = (mode_32(status), Registers::new(Arch::ARM, cpu.registers.pc));

@@ -108,6 +108,7 @@ impl Rule {
         }
         let cfa = self.cfa.evaluate(callee, None, words)?;
         let mut caller = *callee;
+        caller.exception_link = None;
         caller.pc = RuntimeAddress(self.pc.evaluate(callee, Some(cfa), words)?);
         caller.set(roles.stack, cfa);
         let is_popped = |offset| Some(cfa.wrapping_add_signed(offset)) < callee.get(roles.stack);

@@ -75,8 +75,17 @@ impl<'a> Walker<'a, '_> {
             _ if registers.get(roles.frame) == Some(0) && frame.is_return => StackEnd::Complete,
             _ => StackEnd::NoUnwindInfo,
         };
-        let Some(rule) = &code.info.from_table else { return self.guess(frame, roles, failure) };
-        match self.follow(rule, frame, roles, true) {
+        let caller = match (&code.info.from_table, registers.exception_link) {
+            (Some(rule), _) => self.follow(rule, frame, roles, true),
+            (None, Some(pc)) if code.info.from_code.is_none() => {
+                // At a vector, all other registers are still those of the interrupted code.
+                let mut interrupted = *registers;
+                (interrupted.pc, interrupted.exception_link) = (pc, None);
+                Ok(Frame::new(interrupted, false, self.locate))
+            }
+            (None, _) => return self.guess(frame, roles, failure),
+        };
+        match caller {
             // The kernel was entered from a program that we have no file for.
             Ok(caller) if !caller.is_in_code && code.image.file().os().has_entry_frames => {
                 Err(StackEnd::Complete)
