@@ -13,6 +13,7 @@ pub type Tool = (&'static str, &'static [&'static str]);
 pub const FOR_TESTS: &[Tool] = &[
     ("perf", &["linux-perf", "linux-tools-generic"]),
     ("cc", &["gcc"]),
+    ("c++", &["g++"]),
     ("objcopy", &["binutils"]),
     ("clang", &["clang"]),
     ("arm-none-eabi-gcc", &["gcc-arm-none-eabi"]),

@@ -117,6 +117,10 @@ impl CodeImage {
         self.regions().iter().any(|region| region.contains(&address))
     }
 
+    pub(crate) fn is_in_overlay(&self, address: LinkAddress) -> bool {
+        self.elves().flat_map(Elf::overlay_ranges).any(|range| range.contains(&address))
+    }
+
     /// The demangled name and the extent of the function at an address.
     pub fn function_at(&self, address: LinkAddress) -> Option<(String, Range<LinkAddress>)> {
         let hit = self.table().find(address)?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use kernray_model::{Interner, LinkAddress};
 
-use crate::os::{Landmarks, PAGE};
+use crate::os::{Landmarks, PAGE, linux};
 
 /// No function is longer, so a symbol this far before the next does not reach it.
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -218,6 +218,25 @@ impl SymbolTable {
         LinkAddress(address)..LinkAddress(end)
     }
 
+    /// Shortens the functions that have no size. `end_of` gets the addresses of each.
+    pub fn shorten_labels(&mut self, mut end_of: impl FnMut(Range<u64>) -> u64) {
+        let mut intervals = std::mem::take(&mut self.intervals);
+        intervals.retain_mut(|Interval { start, len, symbol }| {
+            let hit = Hit {
+                table: self,
+                symbol: *symbol as usize,
+                start: LinkAddress(*start),
+                offset: 0,
+            };
+            if self.symbols[hit.symbol].address == *start && !hit.has_size() {
+                let end = *start + u64::from(*len);
+                *len = (end_of(*start..end).clamp(*start, end) - *start) as u32;
+            }
+            *len > 0
+        });
+        self.intervals = intervals;
+    }
+
     /// Roughly how many functions there are.
     pub fn len(&self) -> usize {
         self.intervals.len()
@@ -334,8 +353,21 @@ impl<'a> Hit<'a> {
     }
 
     /// All of the function's names, best first. The order is perf's, so that reports compare,
-    /// and does not depend on the order in the file.
+    /// but for system calls, and does not depend on the order in the file.
     pub fn names(&self) -> Vec<&'a [u8]> {
+        self.names_of(|symbol| symbol.binding.is_some())
+    }
+
+    /// The same without labels.
+    pub fn sized_names(&self) -> Vec<&'a [u8]> {
+        self.names_of(|symbol| symbol.size > 0)
+    }
+
+    pub fn has_aliases(&self) -> bool {
+        self.group().filter(|symbol| symbol.size > 0).nth(1).is_some()
+    }
+
+    fn names_of(&self, is_wanted: fn(&&Symbol) -> bool) -> Vec<&'a [u8]> {
         let rank = |symbol: &Symbol| {
             let name = self.table.name(symbol);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
@@ -343,11 +375,11 @@ impl<'a> Hit<'a> {
                 || name.ends_with(b"text_start");
             (symbol.size == 0, is_bound, symbol.binding, underscores, Reverse(name.len()), name)
         };
-        let mut ranked: Vec<_> =
-            self.group().filter(|symbol| symbol.binding.is_some()).map(rank).collect();
+        let mut ranked: Vec<_> = self.group().filter(is_wanted).map(rank).collect();
         ranked.sort_unstable();
         let mut names: Vec<_> = ranked.into_iter().map(|rank| rank.5).collect();
         names.dedup();
+        linux::prefer_native_system_call(&mut names);
         names
     }
 }

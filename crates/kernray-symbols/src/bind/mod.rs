@@ -16,6 +16,7 @@ pub mod live;
 mod module;
 mod offers;
 mod program;
+mod shared;
 mod spaces;
 mod target;
 pub mod unrecorded;

@@ -7,8 +7,8 @@ use kernray_model::Line;
 
 use super::lines::Position;
 use super::sections::Slice;
-use super::unit::{Die, InfoOffset, Unit, Value};
-use super::{DwarfError, Result};
+use super::unit::{Die, InfoOffset, Unit, Value, is_subprogram_with_code};
+use super::{DwarfError, Result, Symbols};
 
 /// Rust and C++ nest a hundred deep, and each inlined call becomes a frame of every sample in it.
 const DEEPEST: usize = 1024;
@@ -22,25 +22,30 @@ pub struct Call {
 }
 
 /// The calls at each of the sorted `addresses`, innermost first.
-pub fn find(unit: &Unit, addresses: &[u64]) -> Result<Vec<Rc<[Call]>>> {
+pub fn find(unit: &Unit, addresses: &[u64], symbols: Symbols) -> Result<Vec<Rc<[Call]>>> {
     let mut chains = vec![Rc::default(); addresses.len()];
     let (mut dies, mut die) = (unit.unit.entries_raw(None)?, Die::null());
     // For each ancestor, the calls that it lies in; `None` if it holds none of the addresses.
     let mut ancestors: Vec<Option<Rc<[Call]>>> = Vec::new();
     while !dies.is_empty() {
+        let offset = dies.next_offset();
         let Some(abbreviation) = dies.read_abbreviation()? else {
             ancestors.pop();
             continue;
         };
         let (tag, mut chain) = (abbreviation.tag(), ancestors.last().cloned().flatten());
         let is_call = tag == dw::DW_TAG_inlined_subroutine && chain.is_some();
-        if is_call || tag == dw::DW_TAG_subprogram && has_code(abbreviation) {
+        if is_call || is_subprogram_with_code(abbreviation) {
             dies.read_attributes(abbreviation.attributes(), &mut die.attrs)?;
             let mut covered = Vec::new();
             unit.each_range(&die, |range| {
                 let first = addresses.partition_point(|&address| address < range.start);
                 let count = addresses[first..].iter().take_while(|&&it| it < range.end).count();
-                covered.extend((count > 0).then_some(first..first + count));
+                if count > 0
+                    && (is_call || unit.is_linked(unit.info_offset(offset), &range, symbols))
+                {
+                    covered.push(first..first + count);
+                }
             })?;
             chain = match chain.filter(|_| is_call) {
                 _ if covered.is_empty() => None,
@@ -73,15 +78,10 @@ fn call(unit: &Unit, die: &Die) -> Result<Call> {
     Ok(Call { origin: origin.ok_or_else(lost)?, line })
 }
 
-fn has_code(abbreviation: &Abbreviation) -> bool {
-    let mut names = abbreviation.attributes().iter().map(|attribute| attribute.name());
-    names.any(|name| name == dw::DW_AT_low_pc || name == dw::DW_AT_ranges)
-}
-
 fn holds_no_function(tag: dw::DwTag, unit: &Unit) -> bool {
     match tag {
         dw::DW_TAG_structure_type | dw::DW_TAG_union_type | dw::DW_TAG_enumeration_type => {
-            unit.is_c
+            unit.is_c()
         }
         dw::DW_TAG_subroutine_type | dw::DW_TAG_inlined_subroutine => true,
         _ => false,

@@ -30,7 +30,8 @@ impl Unit<'_> {
     pub fn rows_at(&self, addresses: &[u64]) -> Result<Vec<Position>> {
         let mut found = vec![Position::default(); addresses.len()];
         let Some(program) = &self.unit.line_program else { return Ok(found) };
-        let mut rows = program.clone().rows();
+        let (mut rows, linked) = (program.clone().rows(), self.sequence_at_zero()?);
+        let mut sequences_at_zero = 0..;
         // Inside a sequence: the last row, and the first of the addresses that are still ahead.
         let mut last: Option<(Position, usize)> = None;
         while let Some((_, row)) = rows.next_row()? {
@@ -42,7 +43,7 @@ impl Unit<'_> {
                     }
                     next
                 }
-                None if row.address() == 0 && !self.file.has_code_at_zero => addresses.len(),
+                None if row.address() == 0 && sequences_at_zero.next() != linked => addresses.len(),
                 None => addresses.partition_point(|&address| address < row.address()),
             };
             let line = row.line().map_or(0, u64::from);
@@ -50,6 +51,26 @@ impl Unit<'_> {
             last = (!row.end_sequence()).then_some((position, next));
         }
         Ok(found)
+    }
+
+    /// Which of the sequences that start at address 0 is of linked code: the shortest that holds
+    /// all of the functions there.
+    fn sequence_at_zero(&self) -> Result<Option<usize>> {
+        let Some((section, program)) = self.section_at_zero().zip(self.unit.line_program.as_ref())
+        else {
+            return Ok(None);
+        };
+        let (mut rows, mut start, mut ends) = (program.clone().rows(), None, Vec::new());
+        while let Some((_, row)) = rows.next_row()? {
+            start = start.or(Some(row.address()));
+            if row.end_sequence() && start.take() == Some(0) {
+                ends.push((row.address(), ends.len()));
+            }
+        }
+        ends.retain(|&(end, _)| end >= section.code_end);
+        ends.sort_unstable();
+        let is_alone = |it: &&(u64, _)| ends.get(1).is_none_or(|next| next.0 > it.0);
+        Ok(ends.first().filter(is_alone).map(|&(_, index)| index))
     }
 
     pub fn line(&self, position: Position) -> Option<Line> {

@@ -22,8 +22,11 @@ pub struct Origin {
     /// The DIE to read next; none at the end.
     next: Result<Option<InfoOffset>>,
     references: u8,
-    linkage_name: Option<String>,
-    name: Option<String>,
+    wants_scope: bool,
+    /// The last DIE that was read, in its unit.
+    pub declaration: gimli::UnitOffset,
+    pub linkage_name: Option<String>,
+    pub name: Option<String>,
     file: Option<Arc<str>>,
     line: Option<u32>,
 }
@@ -31,8 +34,26 @@ pub struct Origin {
 impl Origin {
     /// Reads as much of it as is in `unit`.
     pub fn new(die: InfoOffset, unit: &Unit) -> Self {
-        let (next, (linkage_name, name, file, line)) = (Ok(Some(die)), Default::default());
-        let mut origin = Self { die, next, references: 0, linkage_name, name, file, line };
+        Self::start(die, unit, true)
+    }
+
+    /// The same, but its name stays bare.
+    pub fn unscoped(die: InfoOffset, unit: &Unit) -> Self {
+        Self::start(die, unit, false)
+    }
+
+    fn start(die: InfoOffset, unit: &Unit, wants_scope: bool) -> Self {
+        let mut origin = Self {
+            die,
+            next: Ok(Some(die)),
+            references: 0,
+            wants_scope,
+            declaration: gimli::UnitOffset(0),
+            linkage_name: None,
+            name: None,
+            file: None,
+            line: None,
+        };
         origin.follow(unit);
         origin
     }
@@ -61,6 +82,10 @@ impl Origin {
         self.file = self.file.take().or_else(|| unit.path(file?));
         self.line = self.line.or(line.try_into().ok().filter(|&line| line > 0));
         let next = either(dw::DW_AT_abstract_origin, dw::DW_AT_specification);
+        self.declaration = offset;
+        if next.is_none() && self.wants_scope && self.linkage_name.is_none() && unit.may_be_cpp() {
+            self.name = self.name.take().map(|name| unit.qualify(offset, &name));
+        }
         Ok(next.and_then(|next| unit.referred_to(next)))
     }
 
@@ -75,8 +100,18 @@ impl Origin {
     }
 }
 
+pub fn resolve(dwarf: &Dwarf, all: Vec<Origin>) -> FxHashMap<InfoOffset, Result<Arc<Inlined>>> {
+    follow_all(dwarf, all).map(|origin| (origin.die, origin.finish())).collect()
+}
+
+/// Those that can be read, spelled as by [`dwarf_names`](crate::demangle::dwarf_names).
+pub fn names(dwarf: &Dwarf, all: Vec<Origin>) -> impl Iterator<Item = String> + use<> {
+    let name = |it: Origin| it.linkage_name.or_else(|| Some(it.name?.split('<').next()?.into()));
+    follow_all(dwarf, all).filter_map(name)
+}
+
 /// Follows references into other units in rounds, each of which reads a unit only once.
-pub fn resolve(dwarf: &Dwarf, mut all: Vec<Origin>) -> FxHashMap<InfoOffset, Result<Arc<Inlined>>> {
+fn follow_all(dwarf: &Dwarf, mut all: Vec<Origin>) -> std::vec::IntoIter<Origin> {
     for _ in 0..MOST_REFERENCES {
         let mut by_unit = BTreeMap::<_, Vec<_>>::new();
         for origin in &mut all {
@@ -85,6 +120,9 @@ pub fn resolve(dwarf: &Dwarf, mut all: Vec<Origin>) -> FxHashMap<InfoOffset, Res
                 Ok(unit) => by_unit.entry(unit).or_default().push(origin),
                 Err(error) => origin.next = Err(error),
             }
+        }
+        if by_unit.is_empty() {
+            break;
         }
         by_unit.into_par_iter().for_each(|(unit, mut origins)| {
             let followed = dwarf.with_unit(unit, |unit| {
@@ -96,5 +134,5 @@ pub fn resolve(dwarf: &Dwarf, mut all: Vec<Origin>) -> FxHashMap<InfoOffset, Res
             }
         });
     }
-    all.into_iter().map(|origin| (origin.die, origin.finish())).collect()
+    all.into_iter()
 }

@@ -45,7 +45,7 @@ impl Sections {
         let endian = elf.dwarf_endian();
         let units = |id| UnitSection::open(elf, id, endian);
         let shared =
-            || SHARED.par_iter().map(|&id| Ok((id, whole(elf, id)?))).collect::<Result<_>>();
+            || SHARED.par_iter().map(|&id| Ok((id, whole(elf, id.name())?))).collect::<Result<_>>();
         let (info, (line, shared)) = rayon::join(
             || units(SectionId::DebugInfo),
             || rayon::join(|| units(SectionId::DebugLine), shared),
@@ -63,8 +63,8 @@ impl Sections {
 }
 
 /// Empty if there is no such section.
-fn whole(elf: &Elf, id: SectionId) -> Result<Vec<u8>> {
-    let Some(section) = elf.debug_section(id.name()) else { return Ok(Vec::new()) };
+pub fn whole(elf: &Elf, name: &str) -> Result<Vec<u8>> {
+    let Some(section) = elf.debug_section(name) else { return Ok(Vec::new()) };
     let unreadable = || DwarfError::Damaged(format!("{} cannot be read", section.name));
     let mut bytes = elf.uncompressed(section).ok_or_else(unreadable)?;
     elf.relocate(section, &mut bytes).map_err(DwarfError::Incomplete)?;
@@ -76,7 +76,7 @@ impl UnitSection {
         let plain = elf.debug_section(id.name()).filter(|section| !section.is_compressed());
         let blob = match plain.zip(elf.on_disk()).filter(|_| !elf.is_relocatable) {
             Some((section, file)) => file.slice(section.offset, section.size)?,
-            None => Blob::Memory(whole(elf, id)?),
+            None => Blob::Memory(whole(elf, id.name())?),
         };
         Ok(Self { blob, endian, offsets: OnceLock::new() })
     }

@@ -1,5 +1,7 @@
 //! Which parts of an ARM file's code are Thumb, and which are data.
 
+use std::ops::Range;
+
 use kernray_model::{Family, LinkAddress};
 use object::elf;
 
@@ -34,6 +36,14 @@ impl ContentMap {
         }
         map.changes.sort_by_key(|&(address, _)| address);
         map
+    }
+
+    /// Where a range ends without any data that it ends in.
+    pub fn end_of_code(&self, range: Range<LinkAddress>) -> LinkAddress {
+        let before = &self.changes[..self.changes.partition_point(|change| change.0 < range.end)];
+        let data =
+            before.iter().rev().take_while(|it| it.0 >= range.start && it.1 == Content::Data);
+        data.last().map_or(range.end, |&(start, _)| start)
     }
 
     pub fn at(&self, address: LinkAddress) -> Content {

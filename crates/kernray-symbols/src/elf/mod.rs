@@ -2,11 +2,14 @@
 
 pub mod arm;
 mod compressed;
+pub mod labels;
+mod overlays;
 pub mod plt;
 pub mod relocation;
 mod symbols;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use gimli::RunTimeEndian;
 use kernray_files::Blob;
@@ -37,6 +40,8 @@ pub struct Elf {
     pub entry: LinkAddress,
     pub sections: Vec<Section>,
     pub segments: Vec<Segment>,
+    overlays: OnceLock<Vec<overlays::Overlay>>,
+    may_be_folded: OnceLock<bool>,
 }
 
 pub struct Section {
@@ -150,6 +155,8 @@ impl Elf {
             entry,
             sections,
             segments,
+            overlays: OnceLock::new(),
+            may_be_folded: OnceLock::new(),
         })
     }
 
@@ -179,13 +186,17 @@ impl Elf {
             .then(|| self.blob.read(section.offset, section.size).ok())?
     }
 
-    /// Up to `most` loaded bytes from an address on; fewer where its section ends.
+    /// Up to `most` loaded bytes from an address on; fewer where its section ends, and none where
+    /// overlays leave a choice.
     pub fn loaded(&self, address: LinkAddress, most: u64) -> Option<Vec<u8>> {
         let is_loaded = |section: &&Section| {
             section.flags.contains(elf::SHF_ALLOC) && section.kind != elf::SHT_NOBITS
         };
         let mut sections = self.sections.iter().filter(is_loaded);
         let section = sections.find(|section| section.range().contains(&address))?;
+        if self.overlay_ranges().filter(|range| range.contains(&address)).count() > 1 {
+            return None;
+        }
         let into = address.0 - section.address.0;
         self.blob.read(section.offset.checked_add(into)?, most.min(section.size - into)).ok()
     }
@@ -214,6 +225,17 @@ impl Elf {
             [".init.text", "__ex_table", "__ksymtab", "__param", "__modver", ".data..percpu"];
         !self.is_relocatable
             && typical.iter().filter(|name| self.section(name).is_some()).count() >= 3
+    }
+
+    /// Whether its linker can fold identical functions. GNU ld cannot, and Linux does not let any.
+    pub fn may_be_folded(&self) -> bool {
+        *self.may_be_folded.get_or_init(|| {
+            let comment = self.section(".comment").and_then(|it| self.data(it)).unwrap_or_default();
+            let names = |linker: &str| memchr::memmem::find(&comment, linker.as_bytes()).is_some();
+            (names("LLD") || names("mold") || self.section(".note.gnu.gold-version").is_some())
+                && !self.is_relocatable
+                && !self.looks_like_linux()
+        })
     }
 
     /// The name and checksum of the split debug file.

@@ -19,7 +19,8 @@ pub struct ElfSymbol<'a> {
     pub size: u64,
     pub kind: elf::SymbolType,
     pub binding: elf::SymbolBind,
-    pub is_defined: bool,
+    /// 0 for a symbol that another file defines.
+    pub section_index: usize,
     pub section: Option<&'a Section>,
 }
 
@@ -52,7 +53,7 @@ impl Elf {
             .ok()
     }
 
-    fn add_symbol(
+    pub(super) fn add_symbol(
         &self,
         builder: &mut TableBuilder,
         symbol: ElfSymbol,
@@ -60,7 +61,7 @@ impl Elf {
     ) -> Option<()> {
         let ElfSymbol { name, mut value, mut size, kind, .. } = symbol;
         let Some(section) = symbol.section.filter(|it| it.flags.contains(elf::SHF_ALLOC)) else {
-            builder.add_absolute(value, if symbol.is_defined { name } else { b"" });
+            builder.add_absolute(value, if symbol.section_index != 0 { name } else { b"" });
             return None;
         };
         let is_function = matches!(kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
@@ -100,7 +101,8 @@ impl Elf {
     /// The address of a symbol outside the code, which the table of functions leaves out.
     pub fn data_symbol(&self, name: &[u8]) -> Option<LinkAddress> {
         let addresses = self.map_symbols(self.symbol_table()?, |it| {
-            let is_data = it.is_defined && it.section.is_some_and(|section| !section.is_code());
+            let is_data =
+                it.section_index != 0 && it.section.is_some_and(|section| !section.is_code());
             (is_data && it.name == name).then_some(LinkAddress(it.value))
         });
         addresses?.into_iter().flatten().next()
@@ -139,7 +141,7 @@ impl Elf {
                 size: symbol.st_size(self.endian).into(),
                 kind: symbol.st_type(),
                 binding: symbol.st_bind(),
-                is_defined: index != 0,
+                section_index: index,
                 section,
             }))
         };

@@ -11,6 +11,7 @@ mod perf_map;
 mod read;
 pub mod text;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -22,12 +23,16 @@ pub use self::kind::{HEAD, Kind};
 use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
 use crate::dwarf::{Dwarf, DwarfError, SourceLocation};
+use crate::elf::labels::LabelEnds;
 use crate::elf::{Elf, Section};
 use crate::once::racing;
 use crate::os::linux::LINUX;
 use crate::os::{self, Os};
 use crate::rejection::{Rejection, reject};
-use crate::table::{SymbolTable, TableBuilder};
+use crate::table::{Hit, SymbolTable, TableBuilder};
+
+/// Every program has a few such labels from the C runtime, which are not worth a closer look.
+const LONGEST_STARTUP_LABEL: u64 = 64;
 
 #[derive(Default)]
 pub struct SymbolFile {
@@ -79,15 +84,24 @@ impl SymbolFile {
 
     /// This ELF file's functions together with those of its split debug file.
     pub fn table_with(&self, debug: Option<&Self>) -> SymbolTable {
+        let Some(elf) = &self.elf else { return SymbolTable::default() };
+        let mini =
+            (debug.is_none() && !elf.has_full_symbols()).then(|| elf.mini_debug_info()).flatten();
+        let sources = [Some(elf), debug.and_then(|debug| debug.elf.as_ref()), mini.as_ref()];
+        let sources: Vec<_> = sources.into_iter().flatten().collect();
         let mut builder = TableBuilder::default();
-        if let Some(elf) = &self.elf {
-            let needs_mini = debug.is_none() && !elf.has_full_symbols();
-            let mini = needs_mini.then(|| elf.mini_debug_info()).flatten();
-            let sources = [Some(elf), debug.and_then(|debug| debug.elf.as_ref()), mini.as_ref()];
-            sources.into_iter().flatten().for_each(|source| source.add_symbols(&mut builder));
-            elf.add_plt_entries(&mut builder);
+        sources.iter().for_each(|source| source.add_symbols(&mut builder));
+        elf.add_plt_entries(&mut builder);
+        let mut table = builder.finish();
+        // Linux and its modules keep all of their symbols.
+        if !elf.is_relocatable && !elf.looks_like_linux() {
+            let ends = LazyCell::new(|| LabelEnds::new(elf, &sources));
+            table.shorten_labels(|reach| match reach.end - reach.start {
+                ..=LONGEST_STARTUP_LABEL if elf.is_hosted => reach.end,
+                _ => ends.end_of(reach),
+            });
         }
-        builder.finish()
+        table
     }
 
     /// The same, made only once by a file that remembers.
@@ -119,12 +133,21 @@ impl SymbolFile {
         &self,
         addresses: &[LinkAddress],
     ) -> (Vec<SourceLocation>, Option<DwarfError>) {
-        let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf) && !addresses.is_empty());
-        let open = |elf| racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref();
-        match elf.map(open).transpose() {
-            Ok(Some(dwarf)) => dwarf.locate(addresses),
+        match (!addresses.is_empty()).then(|| self.dwarf()).flatten().transpose() {
+            Ok(Some(dwarf)) => dwarf.locate(addresses, &|| self.table()),
             other => (vec![SourceLocation::default(); addresses.len()], other.err().cloned()),
         }
+    }
+
+    /// A symbol for each function that was folded into this one, if the DWARF shows several.
+    pub fn folded<'a>(&self, hit: Hit<'a>) -> Option<Vec<&'a [u8]>> {
+        self.elf.as_ref().filter(|elf| elf.may_be_folded())?;
+        self.dwarf()?.ok()?.folded(hit)
+    }
+
+    fn dwarf(&self) -> Option<Result<&Dwarf, &DwarfError>> {
+        let elf = self.elf.as_ref().filter(|elf| Dwarf::is_in(elf))?;
+        Some(racing(&self.dwarf, || Dwarf::open(&self.path, elf)).as_ref())
     }
 
     pub fn family(&self) -> Option<Family> {

@@ -76,7 +76,9 @@ impl Text {
         let read = |&Range { start, end }: &Range<LinkAddress>| {
             Some((start, image.bytes(start, end.0.checked_sub(start.0)?)?))
         };
-        Self(image.regions().iter().filter_map(read).collect())
+        // Any of several overlays may be in memory.
+        let lasting = image.regions().iter().filter(|region| !image.is_in_overlay(region.start));
+        Self(lasting.filter_map(read).collect())
     }
 
     pub fn len(&self) -> usize {

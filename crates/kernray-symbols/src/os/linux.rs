@@ -81,3 +81,12 @@ pub fn is_return_trampoline(name: &[u8]) -> bool {
 pub fn is_function_padding(name: &[u8]) -> bool {
     name.starts_with(b"__pfx_") || name.starts_with(b"__cfi_")
 }
+
+/// On x86-64 a system call without arguments has one entry for 64-bit and for 32-bit programs.
+pub fn prefer_native_system_call(aliases: &mut [&[u8]]) {
+    if aliases.first().is_some_and(|best| best.starts_with(b"__ia32_"))
+        && let Some(native) = aliases.iter().position(|name| name.starts_with(b"__x64_"))
+    {
+        aliases[..=native].rotate_right(1);
+    }
+}

@@ -8,6 +8,17 @@ use super::Style;
 use crate::demangle::{demangle, original};
 use crate::dwarf::{Inlined, SourceLocation};
 
+/// A name lists no more of the functions that share its code.
+const MOST_CANDIDATES: usize = 3;
+
+/// A real function as its file names it.
+pub struct RawFunction<'a> {
+    pub start: LinkAddress,
+    pub symbols: Vec<&'a [u8]>,
+    /// The symbols are no aliases but different functions, of which any may have run.
+    pub is_several: bool,
+}
+
 pub struct Functions {
     pub list: Vec<Function>,
     style: Style,
@@ -15,20 +26,23 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// Takes each function's start and symbols. Also returns the id of each, which clones may share.
-    pub fn spell(found: Vec<(LinkAddress, Vec<&[u8]>)>, style: Style) -> (Self, Vec<FunctionId>) {
-        let spell = |(address, symbols)| {
-            let (name, aliases) = style.spell(symbols);
+    /// Also returns the id of each function, which clones may share.
+    pub fn spell(found: Vec<RawFunction>, style: Style) -> (Self, Vec<FunctionId>) {
+        let spell = |RawFunction { start: address, symbols, is_several }| {
+            let (mut name, aliases) =
+                if is_several { style.spell_several(symbols) } else { style.spell(symbols) };
+            if style.merge_clones && !is_several {
+                name = original(&name).into();
+            }
             Function { object: ObjectId::default(), name, aliases, address, inlined: false }
         };
         // Demangling a large C++ program takes longer than all else that it needs.
         let spelled: Vec<_> = found.into_par_iter().with_min_len(64).map(spell).collect();
         let (mut list, mut by_name) = (Vec::new(), FxHashMap::default());
-        let add = |mut function: Function| {
+        let add = |function: Function| {
             let next = FunctionId::from(list.len());
             let mut id = next;
             if style.merge_clones {
-                function.name = original(&function.name).into();
                 id = *by_name.entry(function.name.clone()).or_insert(next);
             }
             list.extend((id == next).then_some(function));
@@ -71,6 +85,19 @@ impl Functions {
 }
 
 impl Style {
+    /// The same as [`Self::spell`] for code that any of several functions may have run as.
+    pub(crate) fn spell_several(self, symbols: Vec<&[u8]>) -> (String, Vec<String>) {
+        let mut names: Vec<_> = symbols.iter().map(|&symbol| self.spell(vec![symbol]).0).collect();
+        names.sort();
+        if names.len() > MOST_CANDIDATES {
+            let others = format!("{} others", names.drain(MOST_CANDIDATES - 1..).len());
+            names.push(others);
+        }
+        let (first, mut aliases) = self.spell(symbols);
+        aliases.insert(0, first);
+        (names.join(" or "), aliases)
+    }
+
     /// The name to show for a function with these symbols, and the others that it answers to.
     pub(crate) fn spell(self, symbols: Vec<&[u8]>) -> (String, Vec<String>) {
         let mut aliases = Vec::new();

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use kernray_model::{
-    Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Mode, Note, Object,
+    Excerpt, Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Mode, Note, Object,
     ObjectId, Reason, Recording, ResolvedFrame, Role, SymbolizedFrame,
 };
 use rustc_hash::FxHashMap;
 
 use super::Style;
-use super::functions::Functions;
+use super::functions::{Functions, RawFunction};
 use crate::bind::{Binding, BoundFile, Symbols};
 use crate::dwarf::SourceLocation;
 use crate::os::linux;
@@ -75,7 +75,8 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
     let (mut frames, mut notes) = (binding.frames.clone(), binding.notes.clone());
     frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
-    let mut namer = Namer { family, ..Namer::default() };
+    let seen = recording.code.get(&object.machine).map_or(&[][..], Vec::as_slice);
+    let mut namer = Namer { family, seen, ..Namer::default() };
     let dwarf = binding.file().filter(|_| style.needs_dwarf()).and_then(BoundFile::dwarf);
     let (mut chains, mut instructions, mut at_entries) =
         (Chains::default(), Vec::new(), Vec::new());
@@ -95,7 +96,8 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
             Symbols::Lacking => (unnamed(Reason::NoSymbols), None),
             Symbols::Withheld(reason) => (unnamed(*reason), None),
             Symbols::Function { name, start } => {
-                let function = namer.function(LinkAddress(start.0), || vec![name.as_bytes()]);
+                let function =
+                    namer.function(LinkAddress(start.0), || (vec![name.as_bytes()], false));
                 let offset = frame.location.number().wrapping_sub(start.0);
                 (Lookup { function: Ok(function), offset, instruction: None }, None)
             }
@@ -107,6 +109,7 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
     let at_entry = at_entries.iter().map(|&(id, ..)| id).collect();
     at_entries.into_iter().for_each(|(_, mode, other)| keep(mode, other));
 
+    notes.extend(namer.note_on_shared_code(object, style));
     let (mut functions, ids) = Functions::spell(namer.found, style);
     for symbolized in chains.list.items_mut() {
         symbolized.function = symbolized.function.map(|found| ids[found.index()]);
@@ -131,9 +134,13 @@ struct Namer<'a> {
     family: Option<Family>,
     /// The last answer of [`Self::at`], with the addresses that it holds for.
     latest: (Range<LinkAddress>, Option<(FunctionId, LinkAddress)>),
-    /// Each function's start and symbols.
-    found: Vec<(LinkAddress, Vec<&'a [u8]>)>,
+    found: Vec<RawFunction<'a>>,
     by_start: FxHashMap<LinkAddress, FunctionId>,
+    in_overlays: FxHashMap<(LinkAddress, Vec<&'a [u8]>), FunctionId>,
+    /// The symbols of the first function that may be several.
+    possibly_folded: Option<Vec<&'a [u8]>>,
+    /// The code that the machine was seen to run.
+    seen: &'a [Excerpt],
 }
 
 impl<'a> Namer<'a> {
@@ -151,6 +158,11 @@ impl<'a> Namer<'a> {
             None if bound.is_stripped => unnamed(Reason::Stripped),
             None => unnamed(Reason::OutsideSymbols),
         };
+        let back = u64::from(frame.is_return);
+        let instruction = address.map(|address| LinkAddress(address.wrapping_sub(back)));
+        if let Some(hits) = instruction.and_then(|it| bound.overlaid_at(it, self.seen)) {
+            return (found(self.in_overlays(&hits), back), None);
+        }
         if !frame.is_return {
             let function = address.and_then(|it| self.at(bound, LinkAddress(it | thumb)));
             return (found(function, 0), None);
@@ -158,11 +170,11 @@ impl<'a> Namer<'a> {
         // A call that never returns can be its function's last instruction.
         let call = find(address.map(|address| address.wrapping_sub(1)));
         match find(address).filter(|hit| Some(hit.start.0 & !thumb) == address) {
-            None => (found(self.of(call), 1), None),
+            None => (found(self.of(bound, call), 1), None),
             Some(entered) if is_returned_into(entered, call, bound) => {
-                (found(self.of(Some(entered)), 0), None)
+                (found(self.of(bound, Some(entered)), 0), None)
             }
-            entered => (found(self.of(call), 1), Some(found(self.of(entered), 0))),
+            entered => (found(self.of(bound, call), 1), Some(found(self.of(bound, entered), 0))),
         }
     }
 
@@ -173,24 +185,65 @@ impl<'a> Namer<'a> {
         address: LinkAddress,
     ) -> Option<(FunctionId, LinkAddress)> {
         if !self.latest.0.contains(&address) {
-            self.latest = (bound.table().alike(address), self.of(bound.find(address)));
+            self.latest = (bound.table().alike(address), self.of(bound, bound.find(address)));
         }
         self.latest.1
     }
 
-    fn of(&mut self, hit: Option<Hit<'a>>) -> Option<(FunctionId, LinkAddress)> {
-        hit.map(|hit| (self.function(hit.start, || hit.names()), hit.start))
+    fn of(&mut self, bound: &BoundFile, hit: Option<Hit<'a>>) -> Option<(FunctionId, LinkAddress)> {
+        let (hit, known) = (hit?, self.found.len());
+        let symbols = || bound.folded(hit).map_or_else(|| (hit.names(), false), |all| (all, true));
+        let function = self.function(hit.start, symbols);
+        if self.found.len() > known && self.possibly_folded.is_none() {
+            self.possibly_folded = bound.possibly_folded(hit);
+        }
+        Some((function, hit.start))
     }
 
     fn function(
         &mut self,
         start: LinkAddress,
-        symbols: impl FnOnce() -> Vec<&'a [u8]>,
+        symbols: impl FnOnce() -> (Vec<&'a [u8]>, bool),
     ) -> FunctionId {
         *self.by_start.entry(start).or_insert_with(|| {
-            self.found.push((start, symbols()));
+            let (symbols, is_several) = symbols();
+            self.found.push(RawFunction { start, symbols, is_several });
             (self.found.len() - 1).into()
         })
+    }
+
+    /// One function for all of the `hits`, which are in different overlays.
+    fn in_overlays(&mut self, hits: &[Hit<'a>]) -> Option<(FunctionId, LinkAddress)> {
+        let (start, is_several) = (hits.iter().map(|hit| hit.start).max()?, hits.len() > 1);
+        let names =
+            |hit: &Hit<'a>| hit.names().into_iter().take(if is_several { 1 } else { usize::MAX });
+        let symbols: Vec<_> = hits.iter().flat_map(names).collect();
+        let function = self.in_overlays.entry((start, symbols.clone())).or_insert_with(|| {
+            self.found.push(RawFunction { start, symbols, is_several });
+            (self.found.len() - 1).into()
+        });
+        Some((*function, start))
+    }
+
+    fn note_on_shared_code(&self, object: &Object, style: Style) -> Option<Note> {
+        let several = self.found.iter().find(|it| it.is_several).map(|it| &it.symbols);
+        let name = style.spell_several(several.or(self.possibly_folded.as_ref())?.clone()).0;
+        let (cause, fix) = match several {
+            None => (
+                "has several names for one address, as aliases or as folded identical functions",
+                "compile with `-g`, which tells them apart, or link with `--icf=none`",
+            ),
+            Some(_) if self.in_overlays.is_empty() => (
+                "has identical functions that the linker folded into one",
+                "link with `--icf=none`",
+            ),
+            Some(_) => (
+                "has overlays, which take turns at the same addresses",
+                "link the overlay that matters at addresses of its own",
+            ),
+        };
+        let message = format!("{} {cause}, so some samples may be of {name}", object.name);
+        Some(Note::info("shared-code", message).fix(fix))
     }
 }
 

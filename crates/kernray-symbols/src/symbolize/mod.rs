@@ -242,7 +242,9 @@ impl Symbolizer {
 
     fn found(&self, request: &Request, position: Position) -> Symbolized {
         let Position { source, address, start, function, module, .. } = position;
-        let name = self.style.spell(vec![&function]).0;
+        let is_bare = matches!(request.reference, Reference::Address(_));
+        let candidates = is_bare.then(|| self.sources[source].bound.candidates(start, address));
+        let name = self.style.spell_several(candidates.flatten().unwrap_or(vec![&function])).0;
         Symbolized {
             address: match request.reference {
                 Reference::Address(asked) => asked,

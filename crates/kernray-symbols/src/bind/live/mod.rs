@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory};
-use kernray_model::{Excerpt, Mode, RuntimeAddress, Shift};
+use kernray_model::{Excerpt, LinkAddress, Mode, RuntimeAddress, Shift};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::code_log::CodeLog;
@@ -202,9 +202,12 @@ impl LiveBindings {
         }
     }
 
-    /// Keeps the privileged code at an address as evidence, unless the VMM loaded the very file.
+    /// Keeps the privileged code at an address as evidence, unless the VMM loaded the very file
+    /// and that has no overlay there.
     pub fn note_code(&mut self, address: RuntimeAddress, memory: &mut dyn Memory) {
-        if self.files.certainty != Certainty::Booted {
+        if self.files.all.iter().any(|file| file.code.is_in_overlay(LinkAddress(address.0))) {
+            self.changes.extend(self.code_log.visit_overlay(address, memory).map(Change::Code));
+        } else if self.files.certainty != Certainty::Booted {
             self.changes.extend(self.code_log.visit(address, memory).map(Change::Code));
         }
     }

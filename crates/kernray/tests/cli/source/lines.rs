@@ -129,6 +129,8 @@ fn bad_or_partial_dwarf_leaves_the_symbols_and_a_note() {
     }
 
     let Built { lab, .. } = Built::module(ON_X86_64, "-g -gsplit-dwarf").recorded();
+    assert_lines(&lab, "--symbols-from m.ko");
+    std::fs::remove_file(lab.path("m.dwo")).unwrap();
     let report = lab.report("--symbols-from m.ko");
     assert_eq!(report.names(), ["host: 4"]);
     assert!(report.note("partial-debug-info")["message"].as_str().unwrap().contains(".dwo"));

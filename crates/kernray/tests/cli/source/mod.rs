@@ -3,6 +3,7 @@
 mod annotate;
 mod callers;
 mod lines;
+mod linking;
 mod symbolize;
 mod traces;
 mod unwinding;
