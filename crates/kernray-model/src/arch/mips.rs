@@ -22,12 +22,7 @@ const MIPS32: CpuSpec = CpuSpec {
     matches_description: |bits| bits("badvaddr").and(bits("pc")).is_some(),
     register_order: RegisterOrder::AsKernel,
     read_state,
-    // perf leaves out the kernel's k0 and k1.
-    from_perf: |index| match index {
-        0 => Some(PC),
-        1..26 => Some(index),
-        _ => (index < 30).then(|| index + 2),
-    },
+    from_perf: |index| (index < 32).then_some(if index == 0 { PC } else { index }),
     pc: PC,
     roles: RegisterRoles { stack: 29, frame: 30, link: Some(31) },
     ..CpuSpec::USUAL
