@@ -65,6 +65,7 @@ variant.leaf    := -g $(FP) leaf.c quiet.c
 variant.nested  := $(FP) -Wl,--strip-debug nested.c quiet.c
 variant.panic   := $(CFI) panic.c quiet.c
 variant.steady  := $(CFI) machines/bare.S steady.c
+variant.generated = $(CFI) quiet.c $(WORKLOAD)
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 
 # Every call in the source stays a call, so that the stacks are known.
@@ -86,7 +87,7 @@ $(OUT)/%.elf: $(SOURCES) | $(OUT)
 
 # The x86-64 kernel carries two user programs, both linked at one address.
 PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,--defsym=BASE=0x400000 programs/start.S $<
-$(VARIANTS:%=$(OUT)/x86_64-%.elf): $(OUT)/ping.bin $(OUT)/pong.bin
+$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf: $(OUT)/ping.bin $(OUT)/pong.bin
 
 $(OUT)/%.bin: programs/%.c $(SOURCES) | $(OUT)
 	$(PROGRAM) -o $(OUT)/$*.elf

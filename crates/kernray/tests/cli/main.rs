@@ -14,6 +14,8 @@ mod every_view;
 mod example;
 mod exports;
 mod fixes;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod generated;
 mod guests;
 mod history;
 #[cfg(target_os = "linux")]
