@@ -47,7 +47,7 @@ pub fn output(command: &mut Command) -> Result<String> {
 
 /// Whether a program is there and can say its version.
 pub fn works(program: impl AsRef<Path>) -> bool {
-    ["--version", "-V"].into_iter().any(|option| {
+    ["--version", "-V", "version"].into_iter().any(|option| {
         let mut command = Command::new(program.as_ref());
         let status = command.arg(option).stdout(Stdio::null()).stderr(Stdio::null()).status();
         status.is_ok_and(|status| status.success())
