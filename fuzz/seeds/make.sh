@@ -25,6 +25,10 @@ kernel_images() {
     cp "${kernels[@]}" "$out/kernel_image"
     llvm-objcopy --compress-debug-sections=zlib arm64-cfi.elf "$out/kernel_image/compressed-dwarf"
 
+    clang --target=x86_64-w64-windows-gnu -O2 -gdwarf -c -o uefi.obj "$seeds/module.c"
+    lld-link /subsystem:efi_application /entry:heavy /alternatename:outside=heavy /debug:dwarf \
+        /out:"$out/kernel_image/uefi" uefi.obj
+
     for kernel in {x86_64,aarch64_be}:0xffffffff81000000:{44,61,64,70} armv7:0xc0008000:{44,61,64}; do
         IFS=: read -r machine text_at linux <<<"$kernel"
         clang --target="$machine-linux-gnueabi" -DLINUX="$linux" -c -o linux.o "$seeds/kallsyms.S"

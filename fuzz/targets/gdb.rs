@@ -8,7 +8,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use kernray_capture::vm::{Guest, Limits, Session, gdb};
+use kernray_capture::vm::{Limits, Session, gdb};
+use kernray_symbols::Search;
+use kernray_symbols::live::GuestFiles;
 
 const INTERRUPT: u8 = 3;
 /// The client would wait for seconds for an answer that it can use.
@@ -18,7 +20,7 @@ libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
     let socket = kernray_fuzz::scratch("stub");
     let listener = UnixListener::bind(&socket).unwrap();
     let session = Session {
-        guest: Guest::open(None, &[], None).unwrap(),
+        guest: GuestFiles::open(&[], &Search::default()).unwrap(),
         out: Box::new(io::sink()),
         limits: Limits { frequency: u32::MAX, duration: None, interrupted: &AtomicBool::new(false) },
         tell: &|_| {},
