@@ -16,28 +16,32 @@ pub struct Relocation {
 
 impl Elf {
     pub fn relocations(&self, section: &Section) -> Option<Vec<Relocation>> {
-        fn read<R: object::Pod>(data: &[u8], widen: impl Fn(&R) -> Crel) -> Option<Vec<Crel>> {
-            Some(object::pod::slice_from_all_bytes(data).ok()?.iter().map(widen).collect())
+        fn read<R: object::Pod>(
+            data: &[u8],
+            has_addends: bool,
+            widen: impl Fn(&R) -> Crel,
+        ) -> Option<Vec<Relocation>> {
+            let relocation = |r: Crel| Relocation {
+                offset: r.r_offset,
+                symbol: r.r_sym as usize,
+                kind: r.r_type,
+                addend: has_addends.then_some(r.r_addend),
+            };
+            let all = object::pod::slice_from_all_bytes(data).ok()?;
+            Some(all.iter().map(widen).map(relocation).collect())
         }
-        let (data, endian) = (self.uncompressed(section)?, self.endian);
-        let all = match (section.kind, self.bits) {
+        let (data, endian) = (&self.uncompressed(section)?, self.endian);
+        match (section.kind, self.bits) {
             (elf::SHT_RELA, 64) => {
-                read::<elf::Rela64<_>>(&data, |r| Crel::from_rela(r, endian, false))
+                read::<elf::Rela64<_>>(data, true, |r| Crel::from_rela(r, endian, false))
             }
             (elf::SHT_RELA, _) => {
-                read::<elf::Rela32<_>>(&data, |r| Crel::from_rela(r, endian, false))
+                read::<elf::Rela32<_>>(data, true, |r| Crel::from_rela(r, endian, false))
             }
-            (elf::SHT_REL, 64) => read::<elf::Rel64<_>>(&data, |r| Crel::from_rel(r, endian)),
-            (elf::SHT_REL, _) => read::<elf::Rel32<_>>(&data, |r| Crel::from_rel(r, endian)),
+            (elf::SHT_REL, 64) => read::<elf::Rel64<_>>(data, false, |r| Crel::from_rel(r, endian)),
+            (elf::SHT_REL, _) => read::<elf::Rel32<_>>(data, false, |r| Crel::from_rel(r, endian)),
             _ => None,
-        };
-        let relocation = |r: Crel| Relocation {
-            offset: r.r_offset,
-            symbol: r.r_sym as usize,
-            kind: r.r_type,
-            addend: (section.kind == elf::SHT_RELA).then_some(r.r_addend),
-        };
-        Some(all?.into_iter().map(relocation).collect())
+        }
     }
 
     /// The table of a section's relocations, in a relocatable file.
@@ -57,9 +61,9 @@ impl Elf {
         let symbols = self.sections.get(table.link);
         let values = symbols.and_then(|symbols| self.map_symbols(symbols, |symbol| symbol.value));
         let (values, relocations) = values.zip(self.relocations(table)).ok_or_else(damaged)?;
+        let action_of = self.isa().relocation;
         for Relocation { offset, symbol, kind, addend } in relocations {
-            let action =
-                if kind.0 == 0 { Some(Operation::NONE) } else { (self.isa().relocation)(kind) };
+            let action = if kind.0 == 0 { Some(Operation::NONE) } else { action_of(kind) };
             let (operation, field) = action.ok_or_else(|| {
                 format!("has a relocation of a kind that is not known, {}", kind.0)
             })?;
@@ -93,6 +97,12 @@ impl Field {
         change: impl Fn(u64) -> u64,
     ) -> Option<()> {
         let (len, bits) = match self {
+            // A module has millions, nearly all of this kind.
+            Self::Bytes(4) => {
+                let field = bytes.first_chunk_mut()?;
+                *field = endian.write_u32(change(endian.read_u32(*field).into()) as u32);
+                return Some(());
+            }
             Self::Bytes(len) => (len, 8),
             Self::LowSixBits => (1, 6),
             Self::Uleb128 => (bytes.iter().take(10).position(|byte| byte & 0x80 == 0)? + 1, 7),

@@ -50,6 +50,7 @@ pub struct SymbolFile {
     /// An ELF file's is read only once the file is known to be the right one.
     table: OnceLock<SymbolTable>,
     regions: OnceLock<Vec<Range<LinkAddress>>>,
+    os: OnceLock<&'static Os>,
     modules: OnceLock<FxHashMap<String, Range<LinkAddress>>>,
     dwarf: OnceLock<Result<Dwarf, DwarfError>>,
     memo: Option<Memo>,
@@ -176,10 +177,12 @@ impl SymbolFile {
 
     pub fn os(&self) -> &'static Os {
         let by_symbols = || self.table().landmarks.suggest_linux() || self.table().has_modules();
-        let is_linux = self.kind == Kind::KernelImage
-            || self.elf.as_ref().is_some_and(Elf::looks_like_linux)
-            || self.is_linked() && !self.is_hosted() && by_symbols();
-        if is_linux { &LINUX } else { &os::UNKNOWN }
+        self.os.get_or_init(|| {
+            let is_linux = self.kind == Kind::KernelImage
+                || self.elf.as_ref().is_some_and(Elf::looks_like_linux)
+                || self.is_linked() && !self.is_hosted() && by_symbols();
+            if is_linux { &LINUX } else { &os::UNKNOWN }
+        })
     }
 
     /// The stretches of addresses that the image takes up, padding and all.

@@ -23,8 +23,8 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     let samples: Vec<&Sample> = selection.samples(event).collect();
 
     let mut tree = CallTree::new(profile.recording.machines.len() > 1);
-    let nodes =
-        tree.insert(profile, samples.iter().map(|sample| StackSum::of(sample, ())), |key| key);
+    let (stacks, stack_numbers) = distinct_stacks(profile, &samples);
+    let nodes = tree.insert(profile, stacks.iter().copied(), |key| key);
     let spans: Vec<_> = selection.spans().collect();
     let times = samples.iter().map(|sample| sample.time).chain(spans.iter().map(|span| span.time));
     let clock = Clock::spanning(times);
@@ -38,15 +38,15 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
 
     // A leaf is a node with a source line. Line 0 stands for none.
     let (mut leaves, mut lines) = (Interner::default(), Interner::default());
-    let mut leaf_of = FxHashMap::default();
+    let leaf = |(StackSum { stack, .. }, (node, ())): (StackSum<()>, (u32, ()))| {
+        let line = profile.names.leaf(stack.leaf).line.as_ref();
+        let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
+        leaves.intern((node, line)) as u32
+    };
+    let leaf_of: Vec<u32> = stacks.into_iter().zip(nodes).map(leaf).collect();
     let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Bucket>>>::new();
-    for (sample, &(node, ())) in samples.iter().zip(&nodes) {
-        let frame = sample.stack.leaf;
-        let leaf = *leaf_of.entry((node, profile.names.inline_chain(frame))).or_insert_with(|| {
-            let line = profile.names.leaf(frame).line.as_ref();
-            let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
-            leaves.intern((node, line)) as u32
-        });
+    for (sample, stack) in samples.iter().zip(stack_numbers) {
+        let leaf = leaf_of[stack as usize];
         let bucket = Bucket { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
         let cpu = profile.recording.task(sample).cpu;
         lanes.entry(sample.event).or_default().entry(cpu).or_default().push(bucket);
@@ -82,6 +82,21 @@ pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
     });
     escape_all(&mut outline);
     Ok((outline, columns))
+}
+
+/// The stacks that the page tells apart, and which of them each sample has.
+fn distinct_stacks(profile: &Profile, samples: &[&Sample]) -> (Vec<StackSum<()>>, Vec<u32>) {
+    let (mut stacks, mut numbers) = (Vec::new(), FxHashMap::default());
+    let number = |sample: &&Sample| {
+        let chain = profile.names.inline_chain(sample.stack.leaf);
+        let key = (profile.recording.task(sample).comm, sample.stack.callers, chain);
+        *numbers.entry(key).or_insert_with(|| {
+            stacks.push(StackSum::of(sample, ()));
+            stacks.len() as u32 - 1
+        })
+    };
+    let numbers = samples.iter().map(number).collect();
+    (stacks, numbers)
 }
 
 fn function(key: NodeKey, profile: &Profile, notes: &[&Note]) -> Value {

@@ -46,16 +46,19 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
     writer.strings.id("");
     let has_periods = writer.header(event, samples.iter().map(|sample| sample.weight).sum());
     let [machines, modes, comms] = writer.labels();
-    for sample in &samples {
+    let encode = |mut part: Message, sample: &StackSum| {
         let (leaf, weight) = (sample.stack.leaf, sample.weight);
         let values = [weight.samples].into_iter().chain(has_periods.then_some(weight.period));
-        writer.message.message(SAMPLE, |message| {
+        part.message(SAMPLE, |message| {
             message.numbers(1, stack(sample)).numbers(2, values.map(signed));
             message.0.extend(&machines[recording.frames[leaf].machine.index()].0);
             message.0.extend(&modes[profile.names.leaf(leaf).mode as usize].0);
             message.0.extend(&comms[recording.tasks[sample.task].comm.index()].0);
         });
-    }
+        part
+    };
+    let parts: Vec<_> = samples.par_iter().fold(Message::default, encode).collect();
+    parts.into_iter().for_each(|part| writer.message.0.extend(part.0));
     writer.code(&frames);
     writer.finish(out)
 }
