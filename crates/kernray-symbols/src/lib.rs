@@ -21,6 +21,7 @@ mod resolve;
 mod search;
 mod symbolize;
 mod table;
+pub mod types;
 mod unwind;
 
 pub use annotate::{Annotator, SourceRoot, SourceText};

@@ -13,6 +13,7 @@ mod origin;
 mod scope;
 mod sections;
 mod split;
+mod types;
 mod unit;
 
 use std::ops::Range;
@@ -27,6 +28,7 @@ use self::index::Index;
 use self::origin::Origin;
 use self::sections::Sections;
 use self::split::Package;
+pub use self::types::DwarfTypes;
 use self::unit::{InfoOffset, Unit};
 use crate::elf::Elf;
 use crate::table::SymbolTable;

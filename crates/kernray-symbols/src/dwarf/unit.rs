@@ -36,6 +36,11 @@ impl InfoOffset {
     pub fn own(offset: u64) -> Self {
         Self { file: InfoFile::Own, offset }
     }
+
+    /// Itself, or for a DIE of a split unit the skeleton through which that is read.
+    pub fn in_skeleton(self) -> Self {
+        if let InfoFile::Split(skeleton) = self.file { Self::own(skeleton) } else { self }
+    }
 }
 
 /// Its header takes it to be at offset 0, since it is all that gimli is shown of `.debug_info`.
@@ -234,6 +239,10 @@ impl<'a> Unit<'a> {
             return Err(lacks_supplement());
         }
         Ok(self.dwarf.attr_string(&self.unit, value)?.to_string_lossy().into())
+    }
+
+    pub fn indexed_address(&self, index: gimli::DebugAddrIndex) -> Result<u64> {
+        Ok(self.dwarf.address(&self.unit, index)?)
     }
 
     /// The DIE that an attribute refers to.
