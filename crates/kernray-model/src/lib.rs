@@ -12,6 +12,7 @@ mod idle;
 mod ids;
 mod image;
 mod intern;
+mod interval;
 mod jagged;
 pub mod lookup;
 mod names;
@@ -35,6 +36,7 @@ pub use frame::{Frame, Location, Mode};
 pub use ids::*;
 pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
+pub use interval::{IntervalKind, Phase, Stretch};
 pub use jagged::Jagged;
 pub use names::{
     Function, Line, Names, Object, ObjectKind, Reason, ResolvedFrame, SymbolizedFrame,

@@ -183,7 +183,8 @@ mod tests {
 
     /// One sample at each of so many offsets in each program, which is also its command.
     fn batch(programs: &[(&str, u64)]) -> Recording {
-        let event = Event { name: "e".into(), unit: "events", has_stacks: false, method: None };
+        let event =
+            Event { name: "e".into(), unit: "events", has_stacks: false, ..Event::default() };
         let machines = vec![Machine { role: Role::Host, name: None, arch: None }];
         let mut batch = Recording { machines, events: vec![event], ..Recording::default() };
         let mut tally = Tally::new(&detail());

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, Jagged, MachineId, Mapping,
-    Note, Region, Sample, Span, Stack, Task,
+    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, IntervalKind, Jagged, MachineId,
+    Mapping, Note, Region, Sample, Span, Stack, Stretch, Task,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -34,6 +34,8 @@ pub struct Recording {
     /// In the order in which they ended.
     pub spans: Vec<Span>,
     pub calls: Vec<Calls>,
+    /// By thread, and then by time. A thread's do not overlap, and a gap between two is unknown.
+    pub stretches: Vec<Stretch>,
     pub notes: Vec<Note>,
 }
 
@@ -91,7 +93,7 @@ pub enum Role {
     Target,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Event {
     pub name: String,
     /// What a sample's period counts.
@@ -99,6 +101,8 @@ pub struct Event {
     pub has_stacks: bool,
     /// How a target's samples were taken, if it says.
     pub method: Option<Method>,
+    /// If it was not recorded, but made by pairing events that were.
+    pub interval: Option<IntervalKind>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,8 @@ use kernray_model::*;
 /// One program's stacks, outermost first, with their counts. `?` is a frame with no name, and
 /// `f+g` is one where `g` is inlined into `f`.
 pub fn profile(stacks: &[(&str, u64)]) -> Profile {
-    let cycles = Event { name: "cycles".into(), unit: "events", has_stacks: true, method: None };
+    let cycles =
+        Event { name: "cycles".into(), unit: "events", has_stacks: true, ..Event::default() };
     let mut recording = Recording {
         machines: vec![Machine { role: Role::Host, name: None, arch: None }],
         events: vec![cycles],

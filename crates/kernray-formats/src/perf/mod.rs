@@ -158,7 +158,7 @@ impl PerfData {
                 name: name.unwrap_or_else(|| event_name::name(attr)),
                 unit: event_name::unit(attr),
                 has_stacks: attr.has(abi::field::CALLCHAIN) || attr.copies_stacks(),
-                method: None,
+                ..Event::default()
             }
         };
         attrs.list().iter().enumerate().map(event).collect()

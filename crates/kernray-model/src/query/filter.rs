@@ -1,8 +1,8 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, SymbolizedFrame,
-    Task, module_name,
+    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, Stretch,
+    SymbolizedFrame, Task, module_name,
 };
 
 /// Which part of a profile to show. An empty list lets everything through.
@@ -113,6 +113,11 @@ impl<'a> Selection<'a> {
     /// The spans whose task and CPU are wanted.
     pub fn spans(&self) -> impl Iterator<Item = &'a Span> {
         self.profile.recording.spans.iter().filter(|span| self.has_task(&span.task))
+    }
+
+    /// The same for stretches.
+    pub fn stretches(&self) -> impl Iterator<Item = &'a Stretch> {
+        self.profile.recording.stretches.iter().filter(|stretch| self.has_task(&stretch.task))
     }
 
     /// Whether the sample's machine, task and CPU are wanted.

@@ -88,7 +88,7 @@ impl Events {
                 unit => unit_name(unit),
             };
             let (unit, method) = (unit_name(key.unit), method(key.method));
-            Event { name: name.into(), unit, has_stacks: *has_stacks, method }
+            Event { name: name.into(), unit, has_stacks: *has_stacks, method, ..Event::default() }
         };
         self.keys.iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
     }
