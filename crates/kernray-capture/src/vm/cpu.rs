@@ -1,6 +1,6 @@
 //! One CPU at the moment of a sample.
 
-use kernray_model::arch::{CpuState, RegisterOrder};
+use kernray_model::arch::{CpuState, RegisterOrder, SpecialRegisters};
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, Mode, RuntimeAddress};
 
@@ -12,6 +12,7 @@ pub struct Cpu {
     pub mode: Mode,
     pub space: u64,
     pub interrupts_off: bool,
+    pub special: SpecialRegisters,
     pub idle: bool,
     /// How far past the program counter the sampled instruction lies, with no branch between.
     pub ahead: u64,
@@ -23,7 +24,23 @@ impl Cpu {
     /// One of which nothing else is known.
     pub fn at(index: u32, registers: Registers) -> Self {
         let (mode, interrupts_off, idle) = (Mode::Unknown, false, false);
-        Self { index, registers, mode, space: 0, interrupts_off, idle, ahead: 0, weight: 0 }
+        let special = SpecialRegisters::default();
+        Self {
+            index,
+            registers,
+            mode,
+            space: 0,
+            interrupts_off,
+            special,
+            idle,
+            ahead: 0,
+            weight: 0,
+        }
+    }
+
+    pub fn state(&self) -> CpuState {
+        let Self { registers, mode, space, interrupts_off, special, .. } = *self;
+        CpuState { registers, mode, space, interrupts_off, special }
     }
 
     /// `raw` gives a register by its name, read as little-endian, and its length of 1 to 8 bytes.
@@ -47,7 +64,8 @@ impl Cpu {
         if arch.cpu().is_none() {
             return Some(Self::at(index, Registers::new(arch, RuntimeAddress(read("pc")?))));
         }
-        let CpuState { registers, mode, space, interrupts_off } = CpuState::read(arch, &read)?;
-        Some(Self { mode, space, interrupts_off, ..Self::at(index, registers) })
+        let CpuState { registers, mode, space, interrupts_off, special } =
+            CpuState::read(arch, &read)?;
+        Some(Self { mode, space, interrupts_off, special, ..Self::at(index, registers) })
     }
 }

@@ -2,15 +2,16 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use kernray_formats::stream::wire::{
-    self, Code, Header, ImageKind, Link, Load, NoteKind, Sample, State, Unload,
+    self, Code, Header, ImageKind, Link, Load, NoteKind, Sample, State, Task, Unload,
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
-use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{Excerpt, Mode, RuntimeAddress};
-use kernray_symbols::live::{Change, LiveBindings, Loaded};
+use kernray_symbols::live::{Change, GuestMemory, GuestTask, HeldCpu, LiveBindings, Loaded};
+use rustc_hash::FxHashMap;
 
 use super::panic::PanicWatch;
 use super::{Cpu, Error, Result, Session};
@@ -19,7 +20,13 @@ use super::{Cpu, Error, Result, Session};
 const COPIED_STACK: u64 = 2048;
 const COPY_STEP: u64 = 256;
 
+/// The first sample waits at most so long for the guest's tables, without which it has no task.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const MOST_TASKS: usize = 1 << 16;
+
 pub struct Recorder<'a> {
+    /// For how long one call may read the guest's tables. Without a limit the first reads them all.
+    pub table_time: Option<Duration>,
     writer: Writer<Box<dyn Write + Send + 'a>>,
     tell: &'a (dyn Fn(&str) + Sync),
     header: Header<'static>,
@@ -28,6 +35,10 @@ pub struct Recorder<'a> {
     /// The method's time at the latest reboot, from which the stream's clock counts.
     boot_time: u64,
     is_kernel_announced: bool,
+    is_reading: bool,
+    started: Instant,
+    /// As the stream has them.
+    tasks: FxHashMap<u64, GuestTask>,
 }
 
 impl<'a> Recorder<'a> {
@@ -42,6 +53,7 @@ impl<'a> Recorder<'a> {
         let header = Header { machine, word_bits, big_endian, boot_id, ..header };
         let is_kernel_certain = guest.is_kernel_certain();
         let mut recorder = Self {
+            table_time: None,
             writer: Writer::new(out, &header).map_err(Error::Output)?,
             tell,
             header,
@@ -49,6 +61,9 @@ impl<'a> Recorder<'a> {
             panics: PanicWatch::default(),
             boot_time: 0,
             is_kernel_announced: false,
+            is_reading: false,
+            started: Instant::now(),
+            tasks: FxHashMap::default(),
         };
         if is_kernel_certain {
             recorder.announce_kernel()?;
@@ -58,64 +73,111 @@ impl<'a> Recorder<'a> {
 
     /// `memory` is the guest's as this CPU sees it, both stack and code, and is read only during
     /// this call. Without it there is no stack. `time` is on the header's clock.
-    pub fn sample(&mut self, cpu: &Cpu, time: u64, memory: Option<&mut dyn Memory>) -> Result<()> {
-        let Cpu { index, registers, mut mode, space, interrupts_off, idle, ahead, weight } = *cpu;
-        let state = CpuState { registers, mode, space, interrupts_off };
-        let (address, space) = (registers.pc.0.wrapping_add(ahead), self.bindings.space_of(&state));
-        let mut sample = Sample {
-            cpu: index,
-            idle,
-            interrupts_off,
-            space,
-            address,
-            weight,
-            ..Sample::default()
-        };
+    pub fn sample(
+        &mut self,
+        cpu: &Cpu,
+        time: u64,
+        memory: Option<&mut dyn GuestMemory>,
+    ) -> Result<()> {
+        let Cpu { index, registers, mut mode, interrupts_off, idle, ahead, weight, .. } = *cpu;
+        let (state, address) = (cpu.state(), registers.pc.0.wrapping_add(ahead));
+        let mut sample =
+            Sample { cpu: index, idle, interrupts_off, address, weight, ..Sample::default() };
         let (mut callers, mut values, mut stack) = (Vec::new(), Vec::new(), Vec::new());
+        let mut task = None;
         if let Some(memory) = memory {
-            mode = self.bindings.observe(index, &state, memory);
-            let is_known = self.bindings.code_in(space).find(registers.pc).is_some();
-            match registers.stack_pointer() {
-                Some(start) if !is_known && self.bindings.files.kernel().is_none() => {
-                    values.extend(numbered(&registers));
-                    copy_stack(start, memory, &mut stack);
-                    sample.state =
-                        State { registers: &values, stack_address: start.0, stack: &stack };
-                    sample.end = wire::StackEnd::Copied;
-                }
-                Some(_) if is_known || mode != Mode::Firmware => {
-                    sample.end =
-                        wire_end(self.unwind(space, mode, &registers, memory, &mut callers));
-                }
-                _ => {}
+            let cpu = &mut HeldCpu { index, state: &state, memory, deadline: self.deadline() };
+            self.is_reading = self.bindings.read_tables(cpu);
+            let is_first = self.writer.samples() == 0 && self.started.elapsed() < LONGEST_WAIT;
+            if self.is_reading && is_first {
+                return self.pass_on_changes(time);
+            }
+            let space = self.bindings.space_of(&state);
+            mode = self.bindings.observe(index, &state, cpu.memory);
+            task = self.bindings.task(cpu);
+            if let Some(end) = self.unwind(cpu, mode, &mut callers) {
+                sample.end = wire_end(end);
+            } else if let Some(start) = registers.stack_pointer()
+                && self.bindings.files.kernel().is_none()
+            {
+                values.extend(numbered(&registers));
+                copy_stack(start, cpu.memory, &mut stack);
+                sample.state = State { registers: &values, stack_address: start.0, stack: &stack };
+                sample.end = wire::StackEnd::Copied;
             }
             if mode != Mode::User {
-                self.note_code(space, registers.pc, &callers, memory);
+                self.note_code(space, registers.pc, &callers, cpu.memory);
             }
         } else if !self.is_kernel_announced {
             self.announce_kernel()?;
         }
         self.pass_on_changes(time)?;
         (sample.time, sample.mode) = (time.saturating_sub(self.boot_time), wire_mode(mode));
-        let linked = self.link(space, mode, &callers);
+        sample.space = self.bindings.space_of(&state);
+        sample.task = task.map_or(Ok(0), |task| self.announce_task(task, sample.time))?;
+        let linked = self.link(sample.space, mode, &callers);
         self.writer.sample(&sample, &linked).map_err(Error::Output)?;
         if mode == Mode::User { Ok(()) } else { self.watch_for_panic(&sample, &callers, time) }
     }
 
+    /// Whether the guest has tables that are yet to be read.
+    pub fn is_reading(&self) -> bool {
+        self.is_reading
+    }
+
+    /// Reads more of them. The CPU only lends its page tables, so it need not be held meanwhile.
+    pub fn read_tables(
+        &mut self,
+        cpu: &Cpu,
+        time: u64,
+        memory: &mut dyn GuestMemory,
+    ) -> Result<()> {
+        let (index, state, deadline) = (cpu.index, &cpu.state(), self.deadline());
+        self.is_reading =
+            self.bindings.read_tables(&mut HeldCpu { index, state, memory, deadline });
+        self.pass_on_changes(time)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.table_time.map(|time| Instant::now() + time)
+    }
+
+    /// `None` if nothing is known to unwind the stack by.
     fn unwind(
         &mut self,
-        space: u64,
+        cpu: &mut HeldCpu,
         mode: Mode,
-        registers: &Registers,
-        memory: &mut dyn Memory,
         callers: &mut Vec<Caller>,
-    ) -> StackEnd {
-        let end = self.bindings.code_in(space).unwind(registers, memory, callers);
-        if mode != Mode::User && self.bindings.check_entry(space, callers, memory) {
+    ) -> Option<StackEnd> {
+        let (registers, space) = (&cpu.state.registers, self.bindings.space_of(cpu.state));
+        registers.stack_pointer()?;
+        let is_known = self.bindings.code_in(space).find(registers.pc).is_some();
+        let by_files = is_known || self.bindings.files.kernel().is_some() && mode != Mode::Firmware;
+        let unwind = |bindings: &mut LiveBindings, cpu: &mut HeldCpu, callers: &mut Vec<_>| {
             callers.clear();
-            return self.bindings.code_in(space).unwind(registers, memory, callers);
+            bindings.unwind_by_os(cpu, callers).or_else(|| {
+                by_files.then(|| bindings.code_in(space).unwind(registers, cpu.memory, callers))
+            })
+        };
+        let end = unwind(&mut self.bindings, cpu, callers)?;
+        if mode != Mode::User && self.bindings.check_entry(space, callers, cpu.memory) {
+            return unwind(&mut self.bindings, cpu, callers);
         }
-        end
+        Some(end)
+    }
+
+    /// Returns its number in the stream.
+    fn announce_task(&mut self, task: GuestTask, time: u64) -> Result<u64> {
+        let GuestTask { tid, pid, ref name } = task;
+        if self.tasks.get(&tid) != Some(&task) {
+            let record = Task { time: Some(time), task: tid, process: pid, name };
+            self.writer.task(&record).map_err(Error::Output)?;
+            if self.tasks.len() == MOST_TASKS {
+                self.tasks.clear();
+            }
+            self.tasks.insert(tid, task);
+        }
+        Ok(tid)
     }
 
     fn note_code(
@@ -199,6 +261,7 @@ impl<'a> Recorder<'a> {
                 Change::Rebooted => {
                     self.header.boot_id += 1;
                     self.boot_time = method_time;
+                    self.tasks.clear();
                     self.writer.set_header(&self.header).map_err(Error::Output)?;
                 }
                 Change::Code(Excerpt { start, bytes }) => {

@@ -56,7 +56,17 @@ const ARM: CpuSpec = CpuSpec {
 
 const ARM64: CpuSpec = CpuSpec {
     general: GENERAL_64,
-    special: &["pc", "cpsr", "ttbr0_el1", "elr_el1"],
+    special: &[
+        "pc",
+        "cpsr",
+        "ttbr0_el1",
+        "ttbr1_el1",
+        "tcr_el1",
+        "elr_el1",
+        "sp_el0",
+        "vbar",
+        "vbar_el1",
+    ],
     gdb_order: &[(GENERAL_64, 64), (&["pc"], 64), (&["cpsr"], 32)],
     matches_description: |bits| bits("cpsr").and(bits("x30")).is_some(),
     read_state: read_arm64,

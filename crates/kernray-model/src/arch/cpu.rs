@@ -10,7 +10,7 @@ pub type ReadRegister<'a> = &'a dyn Fn(&str) -> Option<u64>;
 pub struct CpuSpec {
     /// GDB's names of the general registers, by number.
     pub general: &'static [&'static str],
-    /// The program counter, then the other registers that `read_state` asks for.
+    /// The program counter, then the other registers that tell its state and its task.
     pub special: &'static [&'static str],
     /// The registers, with their bits, of a GDB stub that has no target description.
     pub gdb_order: &'static [(&'static [&'static str], u16)],
@@ -113,6 +113,24 @@ pub struct CpuState {
     /// The root of its page tables; 0 if there is none, or none is known.
     pub space: u64,
     pub interrupts_off: bool,
+    pub special: SpecialRegisters,
+}
+
+/// The values of a [`CpuSpec`]'s special registers, as far as they could be read.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SpecialRegisters {
+    names: &'static [&'static str],
+    values: [Option<u64>; 12],
+}
+
+impl SpecialRegisters {
+    fn read(names: &'static [&'static str], read: ReadRegister) -> Self {
+        Self { names, values: std::array::from_fn(|index| read(names.get(index)?)) }
+    }
+
+    pub fn get(&self, name: &str) -> Option<u64> {
+        self.names.iter().zip(self.values).find(|(known, _)| **known == name)?.1
+    }
 }
 
 impl RegisterRoles {
@@ -136,7 +154,8 @@ impl CpuState {
         for (number, name) in (0..).zip(cpu.general) {
             read(name).inspect(|&value| registers.set(number, value));
         }
-        let mut state = Self { registers, mode: Mode::Unknown, space: 0, interrupts_off: false };
+        let (mode, special) = (Mode::Unknown, SpecialRegisters::read(cpu.special, read));
+        let mut state = Self { registers, mode, space: 0, interrupts_off: false, special };
         (cpu.read_state)(&mut state, read);
         Some(state)
     }

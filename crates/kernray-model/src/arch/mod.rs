@@ -9,6 +9,7 @@ mod linux;
 mod loongarch;
 mod mips;
 mod others;
+mod paging;
 mod pointer_auth;
 mod powerpc;
 mod riscv;
@@ -21,8 +22,10 @@ use crate::RuntimeAddress;
 
 pub use self::cpu::{
     CpuSpec, CpuState, FrameRecord, ReadRegister, RegisterOrder, RegisterRoles, SignalFrame,
+    SpecialRegisters,
 };
 pub use self::linux::LinuxLayout;
+pub use self::paging::PageTables;
 
 /// Instruction sets that share a machine: a host runs guests and programs of its own family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -41,6 +41,7 @@ const RV32: CpuSpec = CpuSpec {
 };
 
 const RV64: CpuSpec = CpuSpec {
+    special: &["pc", "priv", "satp", "mstatus", "stvec", "sscratch"],
     gdb_order: &[(GENERAL, 64), (&["pc"], 64)],
     matches_description: |bits| bits("zero").and(bits("tp")).and(bits("pc")) == Some(64),
     // li a7, 139; ecall. The registers follow `siginfo_t` and `ucontext_t`'s head, with pc for x0.

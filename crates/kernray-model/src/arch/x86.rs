@@ -43,7 +43,18 @@ const I386: CpuSpec = CpuSpec {
 
 const X86_64: CpuSpec = CpuSpec {
     general: GENERAL_64,
-    special: &["rip", "eflags", "cs", "cr0", "cr3", "efer"],
+    special: &[
+        "rip",
+        "eflags",
+        "cs",
+        "cr0",
+        "cr3",
+        "cr4",
+        "efer",
+        "fs_base",
+        "gs_base",
+        "k_gs_base",
+    ],
     gdb_order: &[
         (&["rax", "rbx", "rcx", "rdx"], 64),
         (GENERAL_64.split_at(4).1, 64),

@@ -70,9 +70,27 @@ pub fn unescape(data: &[u8]) -> impl Iterator<Item = u8> {
 }
 
 pub fn from_hex(text: &[u8]) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let (pairs, []) = text.as_chunks() else { return None };
-    pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
+    let mut bytes = vec![0; text.len() / 2];
+    decode_hex(text, &mut bytes).filter(|()| text.len().is_multiple_of(2)).map(|()| bytes)
+}
+
+/// Fills `bytes` from the start of `text`. A kernel's tables come this way, so it is kept tight.
+pub fn decode_hex(text: &[u8], bytes: &mut [u8]) -> Option<()> {
+    const VALUES: [u8; 256] = {
+        let (mut values, mut value) = ([0xff; 256], 0);
+        while value < 16 {
+            values[b"0123456789abcdef"[value] as usize] = value as u8;
+            values[b"0123456789ABCDEF"[value] as usize] = value as u8;
+            value += 1;
+        }
+        values
+    };
+    let (text, values, mut all_bits) = (text.get(..2 * bytes.len())?, &VALUES, 0);
+    for (byte, &[high, low]) in bytes.iter_mut().zip(text.as_chunks().0) {
+        let (high, low) = (values[high as usize], values[low as usize]);
+        (*byte, all_bits) = (high << 4 | low, all_bits | high | low);
+    }
+    (all_bits < 16).then_some(())
 }
 
 pub fn to_hex(text: &str) -> String {

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
+use kernray_model::Mode;
 
 use super::connection::Connection;
-use super::memory::{RemoteMemory, Window};
+use super::memory::{Prefetch, RemoteMemory};
 use super::quirk::Quirk;
 use super::schedule::Schedule;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
@@ -15,6 +16,10 @@ use crate::vm::{Cpu, End, Limits, Outcome, Pauses, Recorder, Result, Session};
 
 /// How often the limits are checked between samples.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// For how long one pause reads the guest's tables, and for how long the guest runs between two.
+const TABLE_TIME: Duration = Duration::from_millis(4);
+const BETWEEN_TABLES: Duration = Duration::from_millis(1);
 
 /// A halt counts as permanent after so many samples in a row.
 const HALT_THRESHOLD: u64 = 50;
@@ -35,16 +40,8 @@ struct Sampler<'a> {
     schedule: Schedule,
     start: Instant,
     /// One for each CPU.
-    stacks: Vec<StackWindow>,
+    prefetches: Vec<Prefetch>,
     halted_samples: u64,
-}
-
-/// A stack seen twice in one window is prefetched with the registers, which saves a round trip.
-#[derive(Clone, Copy)]
-enum StackWindow {
-    Unknown,
-    Seen(Window),
-    Prefetched(Window),
 }
 
 pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Result<Outcome> {
@@ -60,13 +57,14 @@ pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Resu
         ..header_for(target.layout.arch)
     };
     let mut recorder = Recorder::new(session, header)?;
+    recorder.table_time = Some(TABLE_TIME);
     let notes = [note.map(|text| (NoteKind::Info, text)), target.quirk.map(Quirk::note)];
     notes.into_iter().flatten().try_for_each(|(kind, text)| recorder.note(kind, text))?;
     let start = Instant::now();
-    let (schedule, stacks) =
-        (Schedule::new(period, start), vec![StackWindow::Unknown; target.selectors.len()]);
+    let (schedule, prefetches) =
+        (Schedule::new(period, start), vec![Prefetch::default(); target.selectors.len()]);
     let mut sampler =
-        Sampler { stub, target, recorder, schedule, start, stacks, halted_samples: 0 };
+        Sampler { stub, target, recorder, schedule, start, prefetches, halted_samples: 0 };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
     let elapsed = start.elapsed();
@@ -100,12 +98,14 @@ impl Sampler<'_> {
             if let Some(end) = limits.reached(self.start) {
                 return Ok(end);
             }
-            let signal =
-                match self.stub.wait(self.schedule.due.min(Instant::now() + POLL_INTERVAL))? {
-                    None if Instant::now() >= self.schedule.due => self.sample()?,
-                    None => self.recorder.flush().map(|()| None)?,
-                    signal => signal,
-                };
+            let is_reading = self.recorder.is_reading();
+            let wait = if is_reading { BETWEEN_TABLES } else { POLL_INTERVAL };
+            let signal = match self.stub.wait(self.schedule.due.min(Instant::now() + wait))? {
+                None if Instant::now() >= self.schedule.due => self.sample()?,
+                None if is_reading => self.read_tables()?,
+                None => self.recorder.flush().map(|()| None)?,
+                signal => signal,
+            };
             match signal {
                 None => {}
                 Some(SIGINT | DISK_ERROR) if self.stub.is_qemu => {
@@ -122,10 +122,8 @@ impl Sampler<'_> {
     /// Returns the signal if the machine turns out to have stopped by itself.
     fn sample(&mut self) -> Result<Option<u8>> {
         let mut requests = self.target.requests.clone();
-        for (stack, selector) in self.stacks.iter().zip(&self.target.selectors) {
-            if let StackWindow::Prefetched(window) = stack {
-                requests.extend(selector.iter().cloned().chain([window.request()]));
-            }
+        for (prefetch, selector) in self.prefetches.iter().zip(&self.target.selectors) {
+            requests.extend(prefetch.requests(selector.as_deref()));
         }
         let began = Instant::now();
         match self.stub.pause(&requests)? {
@@ -137,7 +135,6 @@ impl Sampler<'_> {
                 self.record(&cpus, windows, began - self.start)?;
                 self.stub.resume()?;
                 self.schedule.paused_for(began.elapsed());
-                self.predict_stacks(&cpus);
                 self.watch_for_halt(&cpus)?;
             }
         }
@@ -145,33 +142,37 @@ impl Sampler<'_> {
         Ok(None)
     }
 
-    /// `replies` are to the requests for the prefetched stacks.
+    /// `replies` are to the requests for what is prefetched.
     fn record(&mut self, cpus: &[Cpu], replies: Vec<Vec<u8>>, time: Duration) -> Result<()> {
-        let mut replies = replies.into_iter();
-        for ((cpu, selector), stack) in cpus.iter().zip(&self.target.selectors).zip(&self.stacks) {
+        let (mut replies, selectors) = (replies.into_iter(), &self.target.selectors);
+        for ((cpu, selector), prefetch) in cpus.iter().zip(selectors).zip(&mut self.prefetches) {
             let mut memory =
                 RemoteMemory::new(&mut self.stub, selector.as_deref(), self.target.max_read);
-            if let StackWindow::Prefetched(window) = *stack {
-                memory.add(window, replies.nth(selector.is_some().into()).unwrap_or_default());
-            }
+            memory.add(prefetch, &mut replies);
             self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
-            memory.finish()?;
+            *prefetch = memory.finish(prefetch)?;
         }
         Ok(())
     }
 
-    fn predict_stacks(&mut self, cpus: &[Cpu]) {
-        for (cpu, stack) in cpus.iter().zip(&mut self.stacks).filter(|_| self.stub.is_qemu) {
-            *stack = match (*stack, cpu.registers.stack_pointer()) {
-                (StackWindow::Seen(last) | StackWindow::Prefetched(last), Some(top))
-                    if last.contains(top) =>
-                {
-                    StackWindow::Prefetched(last)
-                }
-                (_, Some(top)) => StackWindow::Seen(Window::around(top, self.target.max_read)),
-                (_, None) => StackWindow::Unknown,
-            };
-        }
+    /// A stub reads nothing while its machine runs, so this takes a pause of its own. The guest
+    /// does no work meanwhile, and no sample is owed for that time.
+    fn read_tables(&mut self) -> Result<Option<u8>> {
+        let began = Instant::now();
+        let replies = match self.stub.pause(&self.target.requests)? {
+            Pause::Signal(signal) => return Ok(Some(signal)),
+            Pause::PausedByUser => return Ok(None),
+            Pause::Stopped(replies) => replies,
+        };
+        let cpus = self.target.cpus(&replies)?;
+        let cpu = cpus.iter().find(|cpu| cpu.mode == Mode::Kernel).unwrap_or(&cpus[0]);
+        let selector = self.target.selectors[cpu.index as usize].as_deref();
+        let mut memory = RemoteMemory::new(&mut self.stub, selector, self.target.max_read);
+        self.recorder.read_tables(cpu, (began - self.start).as_nanos() as u64, &mut memory)?;
+        memory.finish(&Prefetch::default())?;
+        self.stub.resume()?;
+        self.schedule.skip(began.elapsed());
+        Ok(None)
     }
 
     fn explain_stop(&mut self, signal: u8) -> Result<()> {

@@ -42,6 +42,12 @@ impl Schedule {
         self.delay += self.due - planned;
     }
 
+    /// Leaves a stretch of time out of the schedule.
+    pub fn skip(&mut self, time: Duration) {
+        self.start += time;
+        self.due += time;
+    }
+
     /// The samples a second, if those were clearly fewer than asked for.
     pub fn rate_if_behind(&self) -> Option<f64> {
         let all = self.due - self.start;

@@ -111,6 +111,8 @@ impl GuestMemory<'_, '_> {
     }
 }
 
+impl kernray_symbols::live::GuestMemory for GuestMemory<'_, '_> {}
+
 impl Memory for GuestMemory<'_, '_> {
     fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {
         let mut done = 0;

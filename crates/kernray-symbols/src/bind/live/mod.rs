@@ -3,12 +3,15 @@
 mod code_log;
 mod file;
 mod files;
+mod os;
+mod paging;
 mod recognise;
 
 use std::ops::Range;
+use std::time::Instant;
 
 use kernray_model::arch::CpuState;
-use kernray_model::unwind::{Caller, Memory};
+use kernray_model::unwind::{Caller, Memory, StackEnd};
 use kernray_model::{Excerpt, LinkAddress, Mode, RuntimeAddress, Shift};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -16,6 +19,8 @@ use self::code_log::CodeLog;
 use self::file::GuestFile;
 use self::files::Certainty;
 pub use self::files::GuestFiles;
+pub use self::os::{GuestMemory, GuestOs, GuestTask, Stop};
+use self::paging::Paging;
 use self::recognise::{Recogniser, Tolerance};
 use crate::CodeMap;
 use crate::os::{PAGE, UPPER_HALF};
@@ -39,9 +44,21 @@ pub enum Change {
     Code(Excerpt),
 }
 
+/// A CPU as a method has caught it.
+pub struct HeldCpu<'a> {
+    pub index: u32,
+    pub state: &'a CpuState,
+    pub memory: &'a mut dyn GuestMemory,
+    /// When to stop reading tables.
+    pub deadline: Option<Instant>,
+}
+
 pub struct LiveBindings {
     pub files: GuestFiles,
     pub changes: Vec<Change>,
+    /// Those that the guest may be running. The first to answer is believed.
+    systems: Vec<Box<dyn GuestOs>>,
+    paging: Paging,
     recogniser: Recogniser,
     code_log: CodeLog,
     /// What all address spaces share. Until the kernel is found, this is where it is expected.
@@ -88,6 +105,8 @@ impl LiveBindings {
         let mut live = Self {
             files,
             changes: Vec::new(),
+            systems: Vec::new(),
+            paging: Paging::default(),
             recogniser: Recogniser::default(),
             code_log: CodeLog::default(),
             privileged: Vec::from_iter(expected),
@@ -171,6 +190,36 @@ impl LiveBindings {
 
     fn holds(&self, Loaded { file, shift }: Loaded, address: RuntimeAddress) -> bool {
         self.files.all[file].holds(address, shift)
+    }
+
+    /// Goes on reading the operating system's tables, and returns whether more remain.
+    pub fn read_tables(&mut self, cpu: &mut HeldCpu) -> bool {
+        self.ask(cpu, |os, stop| os.read_tables(stop).then_some(())).is_some()
+    }
+
+    pub fn task(&mut self, cpu: &mut HeldCpu) -> Option<GuestTask> {
+        self.ask(cpu, |os, stop| os.task(stop))
+    }
+
+    /// `None` if only the given files tell how.
+    pub fn unwind_by_os(
+        &mut self,
+        cpu: &mut HeldCpu,
+        callers: &mut Vec<Caller>,
+    ) -> Option<StackEnd> {
+        self.ask(cpu, |os, stop| os.unwind(stop, callers))
+    }
+
+    fn ask<T>(
+        &mut self,
+        &mut HeldCpu { index, state: cpu, ref mut memory, deadline }: &mut HeldCpu,
+        mut question: impl FnMut(&mut dyn GuestOs, &mut Stop) -> Option<T>,
+    ) -> Option<T> {
+        let (space, memory) = (self.space_of(cpu), &mut self.paging.around(cpu, &mut **memory));
+        let files = self.spaces.get(&space).map_or(&self.shared_code, |space| &space.code);
+        let changes = &mut self.changes;
+        let mut stop = Stop { index, cpu, space, memory, files, deadline, changes };
+        self.systems.iter_mut().find_map(|os| question(&mut **os, &mut stop))
     }
 
     /// Finds out what a CPU is running, and returns the mode to record.
