@@ -5,7 +5,6 @@ use kernray_model::{EventId, Profile, Recording};
 use kernray_symbols::{Bindings, Style};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{Look, explain, flame, folded, header, html, notes, report, script, spans};
-use strum::VariantArray;
 
 pub const LOOK: Look = Look { width: Some(80), colour: true };
 
@@ -34,7 +33,7 @@ pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
     let Some(event): Option<EventId> = samples.first().map(|it| it.event) else { return Ok(()) };
     let (title, source) = ("", &|_: &_| None);
     match choice % 10 {
-        0 => table(profile, Key::VARIANTS, Direction::Up),
+        0 => table(profile, Key::BUILT_IN, Direction::Up),
         1 => table(profile, &[Key::Dso, Key::Sym], Direction::Down),
         2 => script::write(out, selection, true),
         3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),

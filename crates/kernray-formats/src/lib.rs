@@ -9,6 +9,7 @@ mod progress;
 mod sniff;
 pub mod stream;
 pub mod symtab;
+pub mod tracepoint;
 
 pub use error::Error;
 pub use progress::Progress;

@@ -5,6 +5,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 /// Numbers distinct values in the order in which they are first seen.
+#[derive(Clone)]
 pub struct Interner<T>(IndexSet<T, FxBuildHasher>);
 
 impl<T> Default for Interner<T> {

@@ -14,10 +14,12 @@ mod image;
 mod intern;
 mod interval;
 mod jagged;
+mod label;
 pub mod lookup;
 mod names;
 mod note;
 mod packed;
+mod payload;
 mod provenance;
 pub mod query;
 mod recent;
@@ -38,11 +40,13 @@ pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, modu
 pub use intern::Interner;
 pub use interval::{IntervalKind, Phase, Stretch};
 pub use jagged::Jagged;
+pub use label::{Labels, Value, Wanted};
 pub use names::{
     Function, Line, Names, Object, ObjectKind, Reason, ResolvedFrame, SymbolizedFrame,
 };
 pub use note::{Note, Severity};
 pub use packed::PackedFrame;
+pub use payload::{Namer, Payloads, PrintPayload};
 pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recent::Recent;
 pub use recording::{
@@ -61,6 +65,7 @@ pub struct Profile {
 impl Profile {
     pub fn new(recording: Recording, names: Names) -> Self {
         let mut profile = Self { recording, names };
+        profile.name_labels();
         profile.show_idle();
         profile
     }

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, Location,
-    MachineId, Recording, Sample, Tally, Task,
+    Detail, Event, EventId, FileOffset, Frame, Image, ImageId, ImageKind, Interner, LabelsId,
+    Location, MachineId, Recording, Sample, Tally, Task, Value,
 };
 
 /// At each refresh one in so many samples is forgotten, as in perf.
@@ -39,13 +39,18 @@ impl Recent {
         let events = join_events(std::mem::take(&mut older.events), &mut batch);
         let mut tally = Tally::new(detail);
         for sample in &batch.samples {
-            let (event, task) = (events[sample.event.index()], tally.task(*batch.task(sample)));
+            let (event, task) = (events[sample.event.index()], *batch.task(sample));
+            let labels = copy_labels(&batch, task.labels, event, |frame| frame, &mut tally);
+            let task = tally.task(Task { labels, ..task });
             let frames = batch.stack(sample.stack).map(|id| batch.frames[id]);
             tally.add_stack(Sample { event, task, ..*sample }, frames);
         }
         let mut renumbering = Renumbering::new(&older, &mut batch);
         for sample in &older.samples {
-            let task = tally.task(renumbering.task(*older.task(sample)));
+            let task = renumbering.task(*older.task(sample));
+            let renumber = |frame| renumbering.frame(frame);
+            let labels = copy_labels(&older, task.labels, sample.event, renumber, &mut tally);
+            let task = tally.task(Task { labels, ..task });
             let frames = older.stack(sample.stack).map(|id| renumbering.frame(older.frames[id]));
             tally.add_stack(Sample { task, ..*sample }, frames);
         }
@@ -72,6 +77,26 @@ impl Recent {
         });
         recording.samples = samples;
     }
+}
+
+fn copy_labels(
+    from: &Recording,
+    labels: LabelsId,
+    event: EventId,
+    mut renumber: impl FnMut(Frame) -> Frame,
+    to: &mut Tally,
+) -> LabelsId {
+    let mut copy = |value: &Value| match *value {
+        Value::Code(frame) => Value::Code(renumber(frame)),
+        Value::Trace(_, payload) => {
+            let (bytes, code) = from.payloads.get(payload);
+            let code = from.callers.get(code.index()).iter();
+            Value::Trace(event, to.payload(bytes, code.map(|&id| renumber(from.frames[id]).into())))
+        }
+        _ => value.clone(),
+    };
+    let labels: Vec<_> = from.labels.of(labels).map(|(name, value)| (name, copy(value))).collect();
+    to.labels(labels)
 }
 
 /// An event keeps its id for ever. Returns those that the batch's events now have.

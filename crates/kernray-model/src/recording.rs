@@ -6,8 +6,9 @@ use std::time::SystemTime;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, IntervalKind, Jagged, MachineId,
-    Mapping, Note, Region, Sample, Span, Stack, Stretch, Task,
+    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, IntervalKind, Jagged, Labels,
+    MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample, Span, Stack, Stretch, Task,
+    Value, Wanted,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -26,6 +27,8 @@ pub struct Recording {
     /// For each [`CallersId`](crate::CallersId), innermost first.
     pub callers: Jagged<FrameId>,
     pub tasks: Vec<Task>,
+    pub labels: Labels,
+    pub payloads: Payloads,
     /// In time order if [`Detail::timeline`] was asked for, else in none.
     pub samples: Vec<Sample>,
     /// How many sample records were read, before any filter.
@@ -101,8 +104,24 @@ pub struct Event {
     pub has_stacks: bool,
     /// How a target's samples were taken, if it says.
     pub method: Option<Method>,
+    /// The names of the labels that its samples may have.
+    pub labels: Vec<String>,
+    /// If its samples have payloads.
+    pub printer: Option<Arc<dyn PrintPayload>>,
     /// If it was not recorded, but made by pairing events that were.
     pub interval: Option<IntervalKind>,
+}
+
+impl Event {
+    /// The index of a label, which as in perf may also be called `event.field`.
+    pub fn find_label(&self, name: &str) -> Option<usize> {
+        self.labels.iter().position(|label| label == name).or_else(|| {
+            let (event, field) = name.rsplit_once('.')?;
+            let own = self.name.split('/').next()?;
+            let is_meant = own == event || own.split(':').nth(1) == Some(event);
+            self.labels.iter().position(|label| is_meant && label.rsplit('.').next() == Some(field))
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,8 +140,11 @@ pub struct Detail {
     pub comms: bool,
     pub threads: bool,
     pub cpus: bool,
+    pub labels: Wanted,
     /// Every sample by itself, with all of its fields.
     pub timeline: bool,
+    /// In a timeline, what each tracepoint recorded.
+    pub payloads: bool,
     /// The addresses of callers that lie in no map. Without frame pointers these are many, and junk.
     pub stray_callers: bool,
     /// Guests run their VMM's own code, so its maps place their addresses.
@@ -156,6 +178,10 @@ impl Recording {
 
     pub fn comm(&self, sample: &Sample) -> &str {
         &self.comms[self.task(sample).comm]
+    }
+
+    pub fn label(&self, sample: &Sample, name: &str) -> Option<&Value> {
+        self.labels.get(self.task(sample).labels, name)
     }
 
     pub fn kernel(&self, machine: MachineId) -> Option<&Image> {

@@ -1,4 +1,4 @@
-use crate::{CallersId, CommId, EventId, FrameId, RuntimeAddress, TaskId};
+use crate::{CallersId, CommId, EventId, FrameId, LabelsId, RuntimeAddress, TaskId};
 
 /// One sample, or the sum of all that differ only in what [`Detail`](crate::Detail) left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Stack {
     pub callers: CallersId,
 }
 
-/// Who ran, and where.
+/// Who ran and where, and what else is known of the occasion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Task {
     pub comm: CommId,
@@ -31,4 +31,5 @@ pub struct Task {
     pub cpu: i32,
     /// The CPU was halted or waiting, so its address is where it stopped and not where time went.
     pub idle: bool,
+    pub labels: LabelsId,
 }

@@ -48,5 +48,6 @@ pub fn cell(profile: &Profile, cell: &Cell) -> Option<String> {
         Cell::Dso(object) => names.objects[*object].name.clone(),
         Cell::Sym(_, function) => names.functions[function.ok()?].name.clone(),
         Cell::Srcline(at) => line(at.as_ref()?),
+        Cell::Label(value) => value.as_ref()?.to_string(),
     })
 }

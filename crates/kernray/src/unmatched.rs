@@ -1,9 +1,13 @@
 //! Says which part of a filter matches nothing, and what might have been meant.
 
+use anyhow::Result;
 use itertools::Itertools;
-use kernray_model::query::Filter;
+use kernray_model::query::{Filter, Key};
 use kernray_model::words::first_few;
-use kernray_model::{Note, Profile, Sample};
+use kernray_model::{Event, Note, Profile, Sample, Wanted};
+use kernray_views::escaped;
+
+use crate::exit::usage;
 
 const CODE: &str = "no-match";
 const MOST_NAMES: usize = 12;
@@ -49,6 +53,14 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
             notes.push(note("--machines", wanted, "the machines are", near));
         }
     }
+    for (name, wanted) in &filter.labels {
+        let values = || recording.labels.all().filter(|it| it.0 == name).map(|it| it.1);
+        if !values().any(|value| value.is(wanted)) {
+            let values = values().map(ToString::to_string).collect_vec();
+            let near = nearest(wanted, values.iter().map(String::as_str), 0.0);
+            notes.push(note("--label", &format!("{name}={wanted}"), "its values are", near));
+        }
+    }
 
     let selection = filter.select(profile);
     let passes = |sample: &Sample| {
@@ -60,6 +72,21 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
         notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
     }
     notes
+}
+
+/// Refuses a sort key or filter that is a label of none of the events.
+pub fn check_labels(events: &[Event], wanted: &Wanted) -> Result<()> {
+    let is_unknown = |name: &&String| events.iter().all(|event| event.find_label(name).is_none());
+    let Some(unknown) = wanted.names.iter().find(is_unknown) else { return Ok(()) };
+    let labels = events.iter().flat_map(|event| &event.labels).map(String::as_str);
+    let labels = nearest(unknown, labels, 0.0)
+        .map_or("this recording has no labels".into(), |it| {
+            format!("this recording's labels are {}", escaped(&it))
+        });
+    let keys = Key::BUILT_IN.iter().map(|key| key.name()).join(", ");
+    Err(usage(format!(
+        "there is no sort key or label `{unknown}`; the keys are {keys}, and {labels}"
+    )))
 }
 
 pub fn similar_functions(profile: &Profile, wanted: &str) -> Option<String> {

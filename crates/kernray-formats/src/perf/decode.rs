@@ -5,16 +5,20 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, EventId, PackedFrame, RuntimeAddress, Sample, Tally, Task, TaskId};
+use kernray_model::{
+    Detail, EventId, LabelsId, PackedFrame, PayloadId, RuntimeAddress, Sample, Tally, Task, TaskId,
+};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag, kind};
 use super::broken_stacks::BrokenStacks;
 use super::copied_stack::Unwinding;
+use super::cursor::Cursor;
 use super::history::{History, Thread};
+use super::labels::Labeller;
 use super::record::RecordHeader;
-use super::sample::{Counters, RawSample};
+use super::sample::RawSample;
 use super::scan::{Chunk, Scan, position};
 use super::stack::Locator;
 use crate::Progress;
@@ -33,6 +37,7 @@ pub fn decode(
     scan: &Scan,
     history: &History,
     detail: &Detail,
+    labeller: Option<&Labeller>,
     unwinder: Option<&dyn Unwind>,
     progress: &Progress,
 ) -> io::Result<Decoded> {
@@ -44,7 +49,7 @@ pub fn decode(
     let merge = |decoded| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(decoded);
     let work = || -> io::Result<()> {
         let mut decoder = Decoder::new(scan, history, detail);
-        decoder.unwinding = unwinder.map(Unwinding::new);
+        (decoder.labeller, decoder.unwinding) = (labeller, unwinder.map(Unwinding::new));
         let mut buffer = Vec::new();
         while let Some(chunk) = scan.chunks.get(next.fetch_add(1, Relaxed)) {
             buffer.resize((chunk.range.end - chunk.range.start) as usize, 0);
@@ -90,6 +95,7 @@ struct Decoder<'a> {
     callers: Vec<PackedFrame>,
     /// The last value of each counter, by its id and, where threads inherit it, the thread.
     counters: FxHashMap<(u64, i32), u64>,
+    labeller: Option<&'a Labeller<'a>>,
     unwinding: Option<Unwinding<'a>>,
     decoded: Decoded,
 }
@@ -106,6 +112,7 @@ impl<'a> Decoder<'a> {
             task,
             callers,
             counters,
+            labeller: None,
             unwinding: None,
             decoded: Decoded::new(detail),
         }
@@ -176,10 +183,10 @@ impl<'a> Decoder<'a> {
             period: raw.period,
             ..Sample::default()
         };
-        if raw.counters.is_empty() {
+        if raw.counters.is_empty() && self.labeller.is_none() {
             self.decoded.tally.add(sample(), leaf, &self.callers);
         } else {
-            self.add_counters(sample(), leaf, raw.counters, attr.is(flag::INHERIT));
+            self.add_uncommon(sample(), leaf, body, time);
         }
         Some(())
     }
@@ -187,32 +194,46 @@ impl<'a> Decoder<'a> {
     #[cold]
     fn switch_to(&mut self, pid: i32, tid: i32, cpu: i32, time: u64) {
         self.thread = self.history.thread(pid, tid, time);
-        let task = Task { comm: self.thread.comm, pid, tid, cpu, idle: false };
+        let task = Task { comm: self.thread.comm, pid, tid, cpu, ..Task::default() };
         self.task = (cpu, self.decoded.tally.task(task));
     }
 
-    /// A group sampled by its leader gives a sample for each member whose count rose.
+    /// A sample with labels, a payload or counters. It is parsed anew, since handing its fields
+    /// over would take those of every sample out of the registers.
     #[inline(never)]
-    fn add_counters(
-        &mut self,
-        sample: Sample,
-        leaf: PackedFrame,
-        counters: Counters,
-        is_per_thread: bool,
-    ) {
-        let (Scan { endian, attrs, .. }, tally) = (self.scan, &mut self.decoded.tally);
-        let tid = if is_per_thread { self.thread.tid } else { 0 };
+    fn add_uncommon(&mut self, sample: Sample, leaf: PackedFrame, body: Cursor, time: u64) {
+        let Self { scan: Scan { endian, attrs, .. }, history, detail, labeller, .. } = *self;
+        let (attr, tally) = (&attrs.list()[sample.event.index()], &mut self.decoded.tally);
+        let Some(raw) = RawSample::parse(attr, body) else { return };
+        let locator = Locator { history, thread: &self.thread, time, detail };
+        let (labels, payload) =
+            labeller.map(|it| it.take(sample.event, &raw, &locator, tally)).unwrap_or_default();
         let mut own = sample;
-        for (id, value) in counters.iter().map(|(id, value)| (endian.u64(id), endian.u64(value))) {
+        if labels != LabelsId::default() {
+            let RawSample { pid, tid, cpu, .. } = raw;
+            let task = Task { comm: self.thread.comm, pid, tid, cpu, labels, ..Task::default() };
+            own.task = tally.task(task);
+        }
+        let mut add = |sample, payload| match labeller {
+            Some(it) if it.keeps_payloads => {
+                tally.add_with_payload(sample, leaf, &self.callers, payload)
+            }
+            _ => tally.add(sample, leaf, &self.callers),
+        };
+        // A group sampled by its leader gives a sample for each member whose count rose.
+        let tid = if attr.is(flag::INHERIT) { self.thread.tid } else { 0 };
+        for (id, value) in
+            raw.counters.iter().map(|(id, value)| (endian.u64(id), endian.u64(value)))
+        {
             let period = value.saturating_sub(self.counters.insert((id, tid), value).unwrap_or(0));
             match attrs.index_of_id(id).map(EventId::from) {
                 Some(event) if event == sample.event => own.period = period,
                 Some(event) if period > 0 => {
-                    tally.add(Sample { event, period, ..sample }, leaf, &self.callers)
+                    add(Sample { event, period, ..sample }, PayloadId::default())
                 }
                 _ => {}
             }
         }
-        tally.add(own, leaf, &self.callers);
+        add(own, payload);
     }
 }

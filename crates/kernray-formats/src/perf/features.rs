@@ -1,11 +1,14 @@
 //! What a recording says about itself: its machine, its events' names and its build ids.
 
+use std::sync::Arc;
+
 use kernray_model::{Arch, BuildId, Header, Note};
 use rustc_hash::FxHashMap;
 
 use super::abi::{feature, misc};
-use super::cursor::{Cursor, Endian};
+use super::cursor::Cursor;
 use super::simpleperf;
+use crate::tracepoint::{self, Format};
 
 #[derive(Default)]
 pub struct Features {
@@ -14,6 +17,7 @@ pub struct Features {
     /// In the order of the attributes.
     pub event_names: Vec<String>,
     pub tracepoint_names: FxHashMap<u64, String>,
+    pub formats: FxHashMap<u64, Arc<Format>>,
     pub build_ids: Vec<BuildIdRecord>,
     pub simpleperf_files: Vec<simpleperf::File>,
     pub notes: Vec<Note>,
@@ -117,31 +121,13 @@ impl Features {
         Some(())
     }
 
-    /// Takes the tracepoints' names from a copy of their format files.
+    /// Takes in a copy of the tracepoints' format files.
     pub fn add_tracepoints(&mut self, data: &[u8]) -> Option<()> {
-        let mut start = Endian::Little.cursor(data.strip_prefix(b"\x17\x08\x44tracing")?);
-        let _version = start.c_string();
-        let endian = if start.take(6)?[0] == 0 { Endian::Little } else { Endian::Big };
-        let mut data = endian.cursor(start.rest());
-        let file = |data: &mut Cursor| {
-            let len = data.u64()?;
-            Some(String::from_utf8_lossy(data.take(len)?).into_owned())
-        };
-        for _page_or_event_header in 0..2 {
-            data.c_string();
-            file(&mut data)?;
+        for format in tracepoint::formats(data) {
+            self.tracepoint_names.insert(format.id, format.name.clone());
+            self.formats.insert(format.id, format.into());
         }
-        let mut add_system = |system: &str, data: &mut Cursor| {
-            for _ in 0..data.u32()? {
-                let format = file(data)?;
-                let value = |key| format.lines().find_map(|line| line.strip_prefix(key));
-                self.tracepoint_names
-                    .insert(value("ID: ")?.parse().ok()?, format!("{system}:{}", value("name: ")?));
-            }
-            Some(())
-        };
-        add_system("ftrace", &mut data)?;
-        (0..data.u32()?).try_for_each(|_| add_system(&data.c_string(), &mut data))
+        Some(())
     }
 }
 

@@ -8,7 +8,7 @@ mod attr;
 mod broken_stacks;
 mod change;
 mod copied_stack;
-mod cursor;
+pub(crate) mod cursor;
 mod decode;
 pub mod event_name;
 mod extra;
@@ -16,6 +16,7 @@ mod features;
 mod history;
 mod images;
 mod inflate;
+mod labels;
 mod layout;
 mod loss;
 mod record;
@@ -33,6 +34,7 @@ use kernray_model::{Detail, Event, ListedFunctions, Recording};
 
 use self::features::Features;
 use self::history::History;
+use self::labels::Labeller;
 use self::layout::{Layout, Truncation};
 use self::scan::Scan;
 use crate::bundle::Label;
@@ -134,8 +136,9 @@ impl PerfData {
         unwinder: Option<&dyn Unwind>,
         progress: &Progress,
     ) -> Result<Recording, Error> {
-        let decoded = decode::decode(&self.scan, &self.history, detail, unwinder, progress)?;
-        let mut recording = self.outline();
+        let (Self { scan, history, .. }, mut recording) = (self, self.outline());
+        let labeller = Labeller::new(scan, &recording.events, detail);
+        let decoded = decode::decode(scan, history, detail, labeller.as_ref(), unwinder, progress)?;
         recording.records = decoded.records;
         recording.header.span =
             Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
@@ -158,6 +161,8 @@ impl PerfData {
                 name: name.unwrap_or_else(|| event_name::name(attr)),
                 unit: event_name::unit(attr),
                 has_stacks: attr.has(abi::field::CALLCHAIN) || attr.copies_stacks(),
+                labels: labels::names(&self.scan, index),
+                printer: self.scan.format(index).map(|format| format.clone() as _),
                 ..Event::default()
             }
         };

@@ -9,6 +9,7 @@ pub struct RawSample<'a> {
     pub pid: i32,
     pub tid: i32,
     pub time: Option<u64>,
+    pub data_address: u64,
     pub cpu: i32,
     pub period: u64,
     pub counters: Counters<'a>,
@@ -31,7 +32,8 @@ impl<'a> RawSample<'a> {
         let address = word(&mut body, field::IP, 0)?;
         let (pid, tid) = pair(&mut body, field::TID)?;
         let time = if attr.has(field::TIME) { Some(body.u64()?) } else { None };
-        for unused in [field::ADDR, field::ID, field::STREAM_ID] {
+        let data_address = word(&mut body, field::ADDR, 0)?;
+        for unused in [field::ID, field::STREAM_ID] {
             word(&mut body, unused, 0)?;
         }
         let (cpu, _) = pair(&mut body, field::CPU)?;
@@ -43,7 +45,26 @@ impl<'a> RawSample<'a> {
         };
         let chain_len = word(&mut body, field::CALLCHAIN, 0)?;
         let chain = body.words(chain_len)?;
-        Some(Self { address, pid, tid, time, cpu, period, counters, chain, tail: body })
+        Some(Self {
+            address,
+            pid,
+            tid,
+            time,
+            data_address,
+            cpu,
+            period,
+            counters,
+            chain,
+            tail: body,
+        })
+    }
+
+    /// What a tracepoint recorded.
+    #[inline]
+    pub fn payload(&self, attr: &Attr) -> Option<&'a [u8]> {
+        let mut tail = attr.has(field::RAW).then_some(self.tail)?;
+        let size = tail.u32()?;
+        tail.take(size.into())
     }
 }
 
@@ -80,6 +101,6 @@ impl<'a> Counters<'a> {
 
     /// Each entry's id and value, in the file's byte order.
     pub fn iter(&self) -> impl Iterator<Item = ([u8; 8], [u8; 8])> {
-        self.words.chunks_exact(self.words_each).map(|entry| (entry[self.id_at], entry[0]))
+        self.words.chunks_exact(self.words_each.max(1)).map(|entry| (entry[self.id_at], entry[0]))
     }
 }

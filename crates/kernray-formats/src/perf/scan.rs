@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use kernray_files::{Allowance, Blob};
 use kernray_model::{Jagged, Role};
 use rustc_hash::FxHashMap;
 
-use super::abi::kind;
+use super::abi::{field, kind};
 use super::attr::{Attr, Attrs};
 use super::change::Change;
 use super::cursor::{Cursor, Endian};
@@ -19,9 +20,10 @@ use super::inflate::Inflater;
 use super::loss::Losses;
 use super::record::{Record, RecordHeader};
 use super::walk::{Step, Walker};
-use super::{simpleperf, skim};
+use super::{event_name, simpleperf, skim};
 use crate::Progress;
 use crate::bundle::Label;
+use crate::tracepoint::Format;
 
 /// Small enough to leave most of the processor's cache to the sums.
 const CHUNK_SIZE: u64 = 32 << 10;
@@ -92,6 +94,13 @@ impl Scan {
             split_record: Vec::new(),
             allowance,
         }
+    }
+
+    /// The format of an event's payloads, if it is a tracepoint that recorded them.
+    pub fn format(&self, event: usize) -> Option<&Arc<Format>> {
+        let attr = self.attrs.list().get(event)?;
+        let has_payloads = attr.kind == event_name::TRACEPOINT && attr.has(field::RAW);
+        self.features.formats.get(&attr.config).filter(|_| has_payloads)
     }
 
     /// Takes in one file's records. `name` tells it from the others of a directory.

@@ -17,6 +17,8 @@ pub struct Filter {
     pub pids: Vec<i32>,
     pub tids: Vec<i32>,
     pub cpus: Vec<RangeInclusive<i32>>,
+    /// Names and values. Each name must have one of its values.
+    pub labels: Vec<(String, String)>,
 }
 
 impl Filter {
@@ -25,6 +27,7 @@ impl Filter {
         detail.comms |= !self.comms.is_empty();
         detail.threads |= !self.pids.is_empty() || !self.tids.is_empty();
         detail.cpus |= !self.cpus.is_empty();
+        self.labels.iter().for_each(|(name, _)| detail.labels.add(name));
     }
 
     /// Matches the names once, so that testing a sample compares no strings.
@@ -133,6 +136,13 @@ impl<'a> Selection<'a> {
             && any_or_all(&self.filter.pids, |&pid| pid == task.pid)
             && any_or_all(&self.filter.tids, |&tid| tid == task.tid)
             && any_or_all(&self.filter.cpus, |cpus| cpus.contains(&task.cpu))
+            && self.filter.labels.iter().all(|(name, _)| self.has_label(task, name))
+    }
+
+    fn has_label(&self, task: &Task, name: &str) -> bool {
+        let value = self.profile.recording.labels.get(task.labels, name);
+        let mut wanted = self.filter.labels.iter().filter(|(own, _)| own == name);
+        value.is_some_and(|value| wanted.any(|(_, text)| value.is(text)))
     }
 
     /// Whether the frame's mode, object and function are wanted.

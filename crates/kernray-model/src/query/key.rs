@@ -1,12 +1,12 @@
 use std::cmp::Ordering;
 
 use crate::{
-    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Role,
-    SymbolizedFrame, Task,
+    BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Recording, Role,
+    SymbolizedFrame, Task, Value,
 };
 
 /// Something to group rows by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Key {
     Machine,
@@ -18,6 +18,7 @@ pub enum Key {
     Dso,
     Sym,
     Srcline,
+    Label(&'static str),
 }
 
 /// A row's value for one [`Key`].
@@ -32,12 +33,25 @@ pub enum Cell {
     /// Addresses with no name are grouped by their object and reason.
     Sym(ObjectId, Result<FunctionId, Reason>),
     Srcline(Option<Line>),
+    Label(Option<Value>),
 }
 
 impl Key {
+    pub const BUILT_IN: &[Self] = {
+        use Key::*;
+        &[Machine, Mode, Comm, Pid, Tid, Cpu, Dso, Sym, Srcline]
+    };
+
     /// Its spelling in `--sort`, JSON and CSV.
     pub fn name(self) -> &'static str {
-        self.into()
+        if let Self::Label(name) = self { name } else { self.into() }
+    }
+
+    /// Whether a name means something in `--sort` or in a report's rows, so that no label can have it.
+    pub fn is_reserved(name: &str) -> bool {
+        const OTHERS: &str = "symbol overhead parent trace daddr event reason inlined source \
+                              machine_name samples period total_samples total_period";
+        Self::BUILT_IN.iter().map(|key| key.name()).chain(OTHERS.split(' ')).any(|it| it == name)
     }
 
     /// Adds what a reader must keep to group by this key.
@@ -46,17 +60,21 @@ impl Key {
             Self::Comm => detail.comms = true,
             Self::Pid | Self::Tid => detail.threads = true,
             Self::Cpu => detail.cpus = true,
+            Self::Label(name) => detail.labels.add(name),
             _ => {}
         }
     }
 
     /// The value, if this key describes whole samples.
-    pub(super) fn of_task(self, task: &Task) -> Option<Cell> {
+    pub(super) fn of_task(self, task: &Task, recording: &Recording) -> Option<Cell> {
         match self {
             Self::Comm => Some(Cell::Comm(task.comm)),
             Self::Pid => Some(Cell::Number(task.pid)),
             Self::Tid => Some(Cell::Number(task.tid)),
             Self::Cpu => Some(Cell::Number(task.cpu)),
+            Self::Label(name) => {
+                Some(Cell::Label(recording.labels.get(task.labels, name).cloned()))
+            }
             _ => None,
         }
     }
@@ -78,7 +96,11 @@ impl Key {
 impl Cell {
     /// Orders equal weights by what is shown, not by ids, which differ from run to run.
     pub(super) fn order(&self, other: &Self, profile: &Profile) -> Ordering {
-        if self == other { Ordering::Equal } else { self.rank(profile).cmp(&other.rank(profile)) }
+        match (self, other) {
+            _ if self == other => Ordering::Equal,
+            (Self::Label(own), Self::Label(other)) => own.cmp(other),
+            _ => self.rank(profile).cmp(&other.rank(profile)),
+        }
     }
 
     fn rank<'a>(&'a self, profile: &'a Profile) -> impl Ord + use<'a> {
@@ -89,7 +111,9 @@ impl Cell {
             Some((&object.name, &object.path, object.machine, build_id))
         };
         match self {
-            Self::Machine(Role::Host | Role::Target) | Self::Srcline(None) => ("", -1, None),
+            Self::Machine(Role::Host | Role::Target) | Self::Srcline(None) | Self::Label(_) => {
+                ("", -1, None)
+            }
             Self::Machine(Role::Guest(number)) | Self::Number(number) => {
                 ("", i128::from(*number), None)
             }

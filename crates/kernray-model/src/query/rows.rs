@@ -36,7 +36,8 @@ impl<'a> Rows<'a> {
     ) -> Self {
         let (mut contexts, mut keys) = (Interner::default(), Interner::default());
         let context = |task| {
-            contexts.intern(query.keys.iter().filter_map(|key| key.of_task(task)).collect()) as u32
+            let cells = query.keys.iter().filter_map(|key| key.of_task(task, &profile.recording));
+            contexts.intern(cells.collect()) as u32
         };
         let context_of_task: Vec<_> = profile.recording.tasks.iter().map(context).collect();
         // Caches each class's latest context and row, which spares most lookups.
@@ -88,7 +89,8 @@ impl<'a> Rows<'a> {
     fn cells(&self, &(context, class): &(u32, u32)) -> Vec<Cell> {
         let mut of_sample = self.contexts[context as usize].iter();
         let mut of_frame = self.classes.cells[class as usize].iter();
-        let describes_samples = |key: &Key| key.of_task(&Task::default()).is_some();
+        let describes_samples =
+            |key: &Key| key.of_task(&Task::default(), &self.profile.recording).is_some();
         let next = |key| if describes_samples(key) { of_sample.next() } else { of_frame.next() };
         self.query.keys.iter().filter_map(next).cloned().collect()
     }

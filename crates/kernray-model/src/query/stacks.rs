@@ -28,9 +28,12 @@ impl Selection<'_> {
         sum_stacks(self.profile, &[Key::Comm], self.samples(Some(event)), Weight::of)
     }
 
-    /// The same, with every address kept apart.
+    /// The same, with every address and set of labels kept apart.
     pub fn stacks_by_address(&self, event: EventId) -> Vec<StackSum> {
-        let key = |sample: &Sample| (sample.stack, self.profile.recording.task(sample).comm);
+        let key = |sample: &Sample| {
+            let task = self.profile.recording.task(sample);
+            (sample.stack, task.comm, task.labels)
+        };
         sum_by(self.samples(Some(event)), key, Weight::of)
     }
 }
@@ -48,7 +51,7 @@ pub fn sum_stacks<'a, W: AddAssign>(
         (frame.object, frame.function, frame.mode, frame.line.clone().filter(|_| by_line))
     };
     let leaves = classify(names.inline_chains.iter().map(|it| it.iter().map(shown).collect()));
-    let cells = |task| keys.iter().filter_map(|key| key.of_task(task)).collect();
+    let cells = |task| keys.iter().filter_map(|key| key.of_task(task, recording)).collect();
     let tasks = classify(recording.tasks.iter().map(cells));
     let key = |&Sample { stack, task, .. }: &Sample| {
         (leaves[names.inline_chain(stack.leaf).index()], stack.callers, tasks[task.index()])

@@ -48,6 +48,11 @@ impl Callers {
         id
     }
 
+    /// Has a frame numbered although no list holds it.
+    pub fn mention(&mut self, frame: PackedFrame) {
+        self.frames.intern(frame);
+    }
+
     /// Takes in another's lists, and returns the new id for each old one.
     pub fn absorb(&mut self, other: Self) -> Vec<CallersId> {
         let Self { frames, lists, index } = self;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::batched_map::{BATCH, BatchedMap};
 use super::{IdRemap, Numbering, drain_all};
-use crate::{FrameId, PackedFrame, Sample, Task};
+use crate::{FrameId, PackedFrame, PayloadId, Sample, Task};
 
 #[derive(Default)]
 pub struct SampleList {
@@ -15,6 +15,9 @@ pub struct SampleList {
     /// The leaves of the last samples, which have no index yet.
     pending: Vec<PackedFrame>,
     leaves: BatchedMap<PackedFrame, ()>,
+    /// If so, until the end a sample's count, which can only be 1, is its payload's id. A field of
+    /// its own would make every recording's samples larger.
+    pub has_payloads: bool,
 }
 
 impl SampleList {
@@ -38,6 +41,7 @@ impl SampleList {
     pub fn absorb(&mut self, mut other: Self, remap: &IdRemap) {
         self.flush();
         other.flush();
+        self.has_payloads |= other.has_payloads;
         let mut leaves = Vec::new();
         for batch in other.leaves.into_entries().chunks(BATCH) {
             self.leaves.find_all(batch, |it| &it.0, |_, index, ()| leaves.push(FrameId(index)));
@@ -47,14 +51,21 @@ impl SampleList {
             sample.task = remap.tasks[sample.task.index()];
             sample.stack.callers = remap.callers[sample.stack.callers.index()];
             sample.stack.leaf = leaves[sample.stack.leaf.index()];
+            if other.has_payloads {
+                sample.count = remap.payloads[sample.count as usize].0.into();
+            }
             self.samples.push(sample);
         });
     }
 
-    /// In time order.
-    pub fn finish(mut self, numbering: &mut Numbering, tasks: &[Task]) -> Vec<Sample> {
+    /// In time order, with their payloads if they have any.
+    pub fn finish(
+        mut self,
+        numbering: &mut Numbering,
+        tasks: &[Task],
+    ) -> (Vec<Sample>, Vec<PayloadId>) {
         self.flush();
-        let Self { mut samples, leaves, .. } = self;
+        let Self { mut samples, leaves, has_payloads, .. } = self;
         let number = || {
             let mut leaves: Vec<_> = leaves.into_entries().into_iter().zip(0..).collect();
             leaves.par_sort_unstable_by_key(|&((leaf, ()), _)| leaf);
@@ -67,7 +78,9 @@ impl SampleList {
         };
         let (ids, ()) = rayon::join(number, || samples.par_sort_unstable_by(order));
         samples.par_iter_mut().for_each(|it| it.stack.leaf = ids[it.stack.leaf.index()]);
-        samples
+        let payload = |it: &mut Sample| PayloadId(std::mem::replace(&mut it.count, 1) as u32);
+        let payloads = has_payloads.then(|| samples.par_iter_mut().map(payload).collect());
+        (samples, payloads.unwrap_or_default())
     }
 }
 

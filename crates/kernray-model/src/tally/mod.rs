@@ -15,7 +15,8 @@ use self::list::SampleList;
 use self::numbering::Numbering;
 use self::sums::Sums;
 use crate::{
-    CallersId, CommId, Detail, Frame, Interner, PackedFrame, Recording, Sample, Task, TaskId,
+    CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, PackedFrame, PayloadId, Payloads,
+    Recording, Sample, Task, TaskId, Value,
 };
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
@@ -23,6 +24,8 @@ pub struct Tally {
     detail: Detail,
     callers: Callers,
     tasks: Interner<Task>,
+    labels: Labels,
+    payloads: Payloads,
     /// One of these two stays empty.
     sums: Sums,
     list: SampleList,
@@ -32,8 +35,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(detail: &Detail) -> Self {
-        let (callers, tasks, sums, list, stack) = Default::default();
-        Self { detail: detail.clone(), callers, tasks, sums, list, stack }
+        let (callers, tasks, labels, payloads, sums, list, stack) = Default::default();
+        Self { detail: detail.clone(), callers, tasks, labels, payloads, sums, list, stack }
     }
 
     /// The id to give to a task's samples.
@@ -43,6 +46,32 @@ impl Tally {
         let comm = if comms || timeline { task.comm } else { CommId(0) };
         let cpu = if cpus || timeline { task.cpu } else { -1 };
         self.tasks.intern(Task { comm, pid, tid, cpu, ..task }).into()
+    }
+
+    /// The id to give to a task, for those of the labels that were asked for.
+    pub fn labels<'a>(&mut self, labels: impl IntoIterator<Item = (&'a str, Value)>) -> LabelsId {
+        let wanted = labels.into_iter().filter(|(name, _)| self.detail.labels.wants(name));
+        self.labels.intern(wanted)
+    }
+
+    /// `code` are the frames of the addresses in it that are to be named.
+    pub fn payload(&mut self, bytes: &[u8], code: impl Iterator<Item = PackedFrame>) -> PayloadId {
+        self.stack.extend(code);
+        let code = self.callers.intern(&self.stack);
+        self.stack.clear();
+        self.payloads.intern(bytes, code)
+    }
+
+    /// Adds a single sample to a timeline. If any is added in this way, all must be.
+    pub fn add_with_payload(
+        &mut self,
+        sample: Sample,
+        leaf: PackedFrame,
+        callers: &[PackedFrame],
+        payload: PayloadId,
+    ) {
+        self.list.has_payloads = true;
+        self.add(Sample { count: payload.0.into(), ..sample }, leaf, callers);
     }
 
     /// Adds a sample whose `stack` is not yet set.
@@ -85,22 +114,37 @@ impl Tally {
             *self = other;
             return;
         }
-        let tasks = other.tasks.iter().map(|&task| self.tasks.intern(task).into());
-        let remap = IdRemap { tasks: tasks.collect(), callers: self.callers.absorb(other.callers) };
+        let callers = self.callers.absorb(other.callers);
+        let payloads = self.payloads.absorb(other.payloads, &callers);
+        let labels = self.labels.absorb(&other.labels, |value| match *value {
+            Value::Trace(event, payload) => Value::Trace(event, payloads[payload.index()]),
+            _ => value.clone(),
+        });
+        let task = |&task: &Task| {
+            self.tasks.intern(Task { labels: labels[task.labels.index()], ..task }).into()
+        };
+        let remap = IdRemap { tasks: other.tasks.iter().map(task).collect(), callers, payloads };
         self.sums.absorb(other.sums, &remap);
         self.list.absorb(other.list, &remap);
     }
 
-    /// Fills in a recording's frames, callers, tasks and samples.
-    pub fn finish_into(self, recording: &mut Recording) {
+    /// Fills in a recording's frames, callers, tasks, labels, payloads and samples.
+    pub fn finish_into(mut self, recording: &mut Recording) {
+        for (_, value) in self.labels.all() {
+            if let &Value::Code(frame) = value {
+                self.callers.mention(frame.into());
+            }
+        }
         let (frames, mut callers) = self.callers.finish();
         let mut numbering = Numbering::new(frames);
         recording.tasks = self.tasks.into_values();
-        recording.samples = if self.detail.timeline {
+        let (samples, payloads) = if self.detail.timeline {
             self.list.finish(&mut numbering, &recording.tasks)
         } else {
-            self.sums.finish(&mut numbering)
+            (self.sums.finish(&mut numbering), Vec::new())
         };
+        (recording.samples, recording.labels) = (samples, self.labels);
+        recording.payloads = self.payloads.finish(payloads);
         let (frames, ids) = numbering.finish();
         callers.items_mut().iter_mut().for_each(|frame| *frame = ids[frame.index()]);
         (recording.frames, recording.callers) = (frames, callers);
@@ -111,6 +155,7 @@ impl Tally {
 struct IdRemap {
     tasks: Vec<TaskId>,
     callers: Vec<CallersId>,
+    payloads: Vec<PayloadId>,
 }
 
 /// Takes the items in no particular order, and frees their memory as it goes.
@@ -162,14 +207,16 @@ mod tests {
             samples in prop::collection::vec((0..900usize, 0..3, 0..3usize), 0..3000),
             timeline: bool,
         ) {
-            let detail = Detail { threads: true, timeline, ..Detail::default() };
+            let labels = crate::Wanted::all();
+            let detail = Detail { threads: true, timeline, labels, ..Detail::default() };
             let mut tallies = [(); 3].map(|()| Tally::new(&detail));
             let mut expected = BTreeMap::<_, u64>::new();
             for (time, &(stack, tid, thread)) in (0..).zip(&samples) {
-                let task = tallies[thread].task(Task { tid, ..Task::default() });
+                let labels = tallies[thread].labels([("n", Value::Number(stack as i64 % 5))]);
+                let task = tallies[thread].task(Task { tid, labels, ..Task::default() });
                 let sample = Sample { task, count: 1, period: 7, time, ..Sample::default() };
                 tallies[thread].add_stack(sample, stacks[stack].iter().copied());
-                *expected.entry((stacks[stack].clone(), tid)).or_default() += 1;
+                *expected.entry((stacks[stack].clone(), tid, Value::Number(stack as i64 % 5))).or_default() += 1;
             }
             let mut recording = Recording::default();
             let mut all = Tally::new(&detail);
@@ -179,7 +226,8 @@ mod tests {
             let mut found = BTreeMap::<_, u64>::new();
             for sample in &recording.samples {
                 let frames = recording.stack(sample.stack).map(|id| recording.frames[id]);
-                *found.entry((frames.collect(), recording.task(sample).tid)).or_default() += sample.count;
+                let label = recording.label(sample, "n").unwrap().clone();
+                *found.entry((frames.collect(), recording.task(sample).tid, label)).or_default() += sample.count;
                 prop_assert_eq!(sample.period, 7 * sample.count);
             }
             prop_assert_eq!(recording.samples.len(), if timeline { samples.len() } else { expected.len() });

@@ -31,6 +31,7 @@ impl Report<'_> {
         for (key, cell) in self.query.keys.iter().zip(&row.cells) {
             value[key.name()] = match cell {
                 Cell::Number(number) if *number != -1 => json!(number),
+                Cell::Label(Some(kernray_model::Value::Number(number))) => json!(number),
                 _ => label::cell(self.profile, cell).into(),
             };
             if let Some(&name) = machines.get(cell) {

@@ -219,6 +219,7 @@ pub fn heading(key: Key) -> &'static str {
         Key::Dso => "Object",
         Key::Sym => "Function",
         Key::Srcline => "Line",
+        Key::Label(name) => name,
     }
 }
 

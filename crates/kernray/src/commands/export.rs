@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use kernray_model::{Detail, EventId, Line, Recording};
+use kernray_model::{Detail, EventId, Line, Recording, Wanted};
 use kernray_symbols::{SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
@@ -63,8 +63,10 @@ impl Format {
     fn detail(self) -> Detail {
         let stacks = Detail { stacks: true, comms: true, ..Detail::default() };
         match self {
-            Folded | Svg | Pprof => stacks,
-            Html | Firefox | Parquet => Detail { timeline: true, ..stacks },
+            Folded | Svg => stacks,
+            Pprof => Detail { labels: Wanted::all(), ..stacks },
+            Html | Firefox => Detail { timeline: true, ..stacks },
+            Parquet => Detail { timeline: true, labels: Wanted::all(), ..stacks },
             Trace => Detail { stacks: false, ..stacks },
         }
     }

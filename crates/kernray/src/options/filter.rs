@@ -28,6 +28,10 @@ pub struct NameFilterOptions {
     /// Only these commands
     #[arg(short, long, value_name = "COMMAND,...", value_delimiter = ',')]
     comms: Vec<String>,
+
+    /// Only the samples with this label, such as a tracepoint's field; repeat it for more values
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -62,6 +66,7 @@ impl NameFilterOptions {
             dsos: self.dsos.clone(),
             symbols: self.symbols.iter().flat_map(|list| functions(list)).collect(),
             comms: self.comms.clone(),
+            labels: self.label.clone(),
             ..Filter::default()
         }
     }
@@ -104,6 +109,12 @@ pub fn cpus(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
         _ => Err("expected numbers or rising ranges, such as 0,4-7"),
     }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').ok_or("expected a name and a value, such as vec=TIMER")?;
+    Ok((name.into(), value.into()))
 }
 
 /// Splits at commas, but not at those inside a C++ or Rust name's brackets.

@@ -65,6 +65,7 @@ impl<I: Args> ProfileOptions<I> {
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
         let (recording, mut bindings) = input.bind(&detail, search)?;
+        unmatched::check_labels(&recording.events, &detail.labels)?;
         bindings.outlive_naming = code;
         drop(input);
         let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });

@@ -4,13 +4,15 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
 use itertools::Itertools;
 use kernray_model::query::{Filter, Key, Query};
-use strum::VariantArray;
 
 #[derive(Args)]
 pub struct TableOptions {
     /// What to group rows by [default: comm,dso,sym]
+    ///
+    /// The keys are machine, mode, comm, pid, tid, cpu, dso, sym and srcline, and the samples'
+    /// labels, such as a tracepoint's fields.
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
-    #[arg(value_parser = key_parser(Key::VARIANTS))]
+    #[arg(value_parser = key_or_label)]
     pub sort: Vec<Key>,
 
     /// Also show each row's total with its callees (the default for text)
@@ -62,6 +64,18 @@ pub fn key_parser(keys: &'static [Key]) -> impl TypedValueParser<Value = Key> {
     PossibleValuesParser::new(keys.iter().copied().map(spelling)).try_map(move |word| {
         keys.iter().copied().find(|&key| spelling(key).matches(&word, false)).ok_or("no such key")
     })
+}
+
+/// Whether there is such a label, only the recording can tell.
+fn key_or_label(word: &str) -> Result<Key, &'static str> {
+    let name = if word == "symbol" { Key::Sym.name() } else { word };
+    let label = || (!word.is_empty()).then(|| Key::Label(word.to_owned().leak()));
+    Key::BUILT_IN
+        .iter()
+        .copied()
+        .find(|key| key.name() == name)
+        .or_else(label)
+        .ok_or("expected a key")
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

@@ -123,8 +123,14 @@ impl<'a> Pass<'a> {
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
-        let task =
-            self.tally.task(Task { comm: self.tasks.comm(comm), pid, tid, cpu, idle: sample.idle });
+        let task = self.tally.task(Task {
+            comm: self.tasks.comm(comm),
+            pid,
+            tid,
+            cpu,
+            idle: sample.idle,
+            ..Task::default()
+        });
         // No real weight is so large, and sums of these cannot overflow.
         let (period, address) = (period.min(1 << 40), RuntimeAddress(sample.address));
         let summed = Sample { event, task, time, address, count: 1, period, ..Sample::default() };
@@ -224,7 +230,8 @@ impl<'a> Pass<'a> {
         let named = boot.task(span.task, moment);
         let (pid, tid) = self.tasks.ids(span.task, named, 0);
         let comm = self.tasks.comm(Comm::of(named, None).unwrap_or(Comm::KERNEL));
-        let task = Task { comm, pid, tid, cpu: span.cpu.try_into().unwrap_or(-1), idle: false };
+        let task =
+            Task { comm, pid, tid, cpu: span.cpu.try_into().unwrap_or(-1), ..Task::default() };
         let length = span.length.saturating_sub(overhead);
         self.recording.spans.push(Span { region, time, length, depth: span.depth, task });
     }

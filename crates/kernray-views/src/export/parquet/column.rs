@@ -14,6 +14,7 @@ const REQUIRED: i32 = 0;
 const OPTIONAL: i32 = 1;
 const REPEATED: i32 = 2;
 const UTF8: i32 = 0;
+const MAP: i32 = 1;
 const LIST: i32 = 3;
 pub const TIMESTAMP_MILLIS: i32 = 9;
 pub const UINT_64: i32 = 14;
@@ -37,8 +38,26 @@ pub enum Cells<'a> {
     /// With their `ConvertedType`, unless they are plain signed numbers.
     Numbers(Option<i32>, Getter<'a, u64>),
     Texts(Getter<'a, u32>),
-    /// Appends at least one text.
-    Lists(Lister<'a>),
+    Lists(Part, Lister<'a>),
+}
+
+/// A map is two columns of lists: its keys, and right after them its values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Part {
+    Elements,
+    Keys,
+    Values,
+}
+
+impl Part {
+    /// Below the column's own name.
+    fn path(self) -> &'static [&'static str; 2] {
+        match self {
+            Self::Elements => &["list", "element"],
+            Self::Keys => &["key_value", "key"],
+            Self::Values => &["key_value", "value"],
+        }
+    }
 }
 
 /// A column's part of one group of rows.
@@ -64,11 +83,20 @@ impl Column<'_> {
         match self.cells {
             Cells::Numbers(converted_type, _) => vec![leaf(INT64, OPTIONAL, name, converted_type)],
             Cells::Texts(_) => vec![leaf(BYTE_ARRAY, OPTIONAL, name, Some(UTF8))],
-            Cells::Lists(_) => vec![
-                Struct(vec![(3, I32(REQUIRED)), (4, Text(name)), (5, I32(1)), (6, I32(LIST))]),
-                Struct(vec![(3, I32(REPEATED)), (4, Text("list")), (5, I32(1))]),
-                leaf(BYTE_ARRAY, REQUIRED, "element", Some(UTF8)),
-            ],
+            Cells::Lists(part, _) => {
+                let &[group, item] = part.path();
+                let item = leaf(BYTE_ARRAY, REQUIRED, item, Some(UTF8));
+                let (kind, items) = match part {
+                    Part::Elements => (LIST, 1),
+                    Part::Keys => (MAP, 2),
+                    Part::Values => return vec![item],
+                };
+                vec![
+                    Struct(vec![(3, I32(REQUIRED)), (4, Text(name)), (5, I32(1)), (6, I32(kind))]),
+                    Struct(vec![(3, I32(REPEATED)), (4, Text(group)), (5, I32(items))]),
+                    item,
+                ]
+            }
         }
     }
 
@@ -85,12 +113,13 @@ impl Column<'_> {
                 Cells::Texts(get) => {
                     present.push(get(row).inspect(|&it| texts.push(it)).is_some(), 1)
                 }
-                Cells::Lists(append) => {
+                Cells::Lists(_, append) => {
                     let before = texts.len();
                     append(row, &mut texts);
-                    present.push(true, texts.len() - before);
+                    let len = texts.len() - before;
+                    present.push(len > 0, len.max(1));
                     continued.push(false, 1);
-                    continued.push(true, texts.len() - before - 1);
+                    continued.push(true, len.saturating_sub(1));
                 }
             }
         }
@@ -115,7 +144,7 @@ impl Column<'_> {
         let (kind, inner): (_, &[_]) = match self.cells {
             Cells::Numbers(..) => (INT64, &[]),
             Cells::Texts(_) => (BYTE_ARRAY, &[]),
-            Cells::Lists(_) => (BYTE_ARRAY, &["list", "element"]),
+            Cells::Lists(part, _) => (BYTE_ARRAY, part.path()),
         };
         let has_dictionary = chunk.data_start > 0;
         let encodings = [PLAIN, RLE].into_iter().chain(has_dictionary.then_some(RLE_DICTIONARY));

@@ -11,8 +11,9 @@ use std::io::{self, Write};
 use kernray_model::query::Selection;
 use kernray_model::{EventId, Interner, Profile, Sample, SymbolizedFrame};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
-use self::column::{Cells, Column, TIMESTAMP_MILLIS, UINT_64};
+use self::column::{Cells, Column, Part, TIMESTAMP_MILLIS, UINT_64};
 use self::thrift::Value::{self, I32, I64, List, Struct, Text};
 use super::{function_name, gnu_build_id, when};
 
@@ -47,7 +48,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: Option<EventId>)
 }
 
 fn footer(columns: &[Column], rows: usize, groups: Vec<Value>) -> Value {
-    let root = Struct(vec![(4, Text("sample")), (5, I32(columns.len() as i32))]);
+    let fields = columns.iter().filter(|it| !matches!(it.cells, Cells::Lists(Part::Values, _)));
+    let root = Struct(vec![(4, Text("sample")), (5, I32(fields.count() as i32))]);
     let schema = [root].into_iter().chain(columns.iter().flat_map(Column::schema));
     Struct(vec![
         (1, I32(1)),
@@ -98,6 +100,8 @@ impl<'a> Columns<'a> {
         });
         self.numbers("address", Some(UINT_64), |sample| Some(sample.address.0));
         self.stacks("stack");
+        self.labels("labels", Part::Keys);
+        self.labels("labels", Part::Values);
     }
 
     fn numbers(
@@ -136,6 +140,19 @@ impl<'a> Columns<'a> {
             let stack = recording.stack(sample.stack);
             list.extend(stack.flat_map(|frame| chains.get(names.inline_chain(frame).index())));
         };
-        self.columns.push(Column { name, cells: Cells::Lists(Box::new(append)) });
+        self.columns.push(Column { name, cells: Cells::Lists(Part::Elements, Box::new(append)) });
+    }
+
+    fn labels(&mut self, name: &'static str, part: Part) {
+        let recording = &self.profile.recording;
+        let mut words = FxHashMap::default();
+        for label @ (key, value) in recording.labels.all() {
+            let text = if part == Part::Keys { key.into() } else { value.to_string() };
+            words.insert(label, self.words.intern(text) as u32);
+        }
+        let append = move |sample: &Sample, list: &mut Vec<u32>| {
+            list.extend(recording.labels.of(recording.task(sample).labels).map(|it| words[&it]));
+        };
+        self.columns.push(Column { name, cells: Cells::Lists(part, Box::new(append)) });
     }
 }

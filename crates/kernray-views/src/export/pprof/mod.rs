@@ -10,6 +10,7 @@ use itertools::Itertools;
 use kernray_model::query::{Selection, StackSum, Weight};
 use kernray_model::{Event, EventId, FrameId, Interner, Mode, ObjectId, Profile};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use strum::VariantArray;
 
 use self::protobuf::Message;
@@ -40,12 +41,21 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
     };
     // The ids of callers and tasks differ from run to run, so samples go by their contents.
     let comm = |sample: &StackSum| &recording.comms[recording.tasks[sample.task].comm];
-    samples.par_sort_unstable_by(|a, b| stack(a).cmp(stack(b)).then_with(|| comm(a).cmp(comm(b))));
+    let labels = |sample: &StackSum| recording.labels.of(recording.tasks[sample.task].labels);
+    samples.par_sort_unstable_by(|a, b| {
+        let by_context = || comm(a).cmp(comm(b)).then_with(|| labels(a).cmp(labels(b)));
+        stack(a).cmp(stack(b)).then_with(by_context)
+    });
 
     let mut writer = Writer { profile, message: Message::default(), strings: Strings::default() };
     writer.strings.id("");
     let has_periods = writer.header(event, samples.iter().map(|sample| sample.weight).sum());
     let [machines, modes, comms] = writer.labels();
+    let mut own_labels = FxHashMap::default();
+    for label @ (name, value) in samples.iter().flat_map(labels) {
+        // Numbers are text too, since pprof drops those that are 0, and servers drop all.
+        own_labels.entry(label).or_insert_with(|| writer.label(name, &value.to_string()));
+    }
     let encode = |mut part: Message, sample: &StackSum| {
         let (leaf, weight) = (sample.stack.leaf, sample.weight);
         let values = [weight.samples].into_iter().chain(has_periods.then_some(weight.period));
@@ -54,6 +64,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
             message.0.extend(&machines[recording.frames[leaf].machine.index()].0);
             message.0.extend(&modes[profile.names.leaf(leaf).mode as usize].0);
             message.0.extend(&comms[recording.tasks[sample.task].comm.index()].0);
+            labels(sample).for_each(|label| message.0.extend(&own_labels[&label].0));
         });
         part
     };
@@ -108,22 +119,23 @@ impl Writer<'_> {
         self.message.message(field, |message| _ = message.number(1, name).number(2, unit));
     }
 
-    /// Of machines, modes and commands: each as a field of a sample, ready to be copied.
+    /// As a field of a sample, ready to be copied.
+    fn label(&mut self, key: &str, value: &str) -> Message {
+        let (key, value, mut field) = (self.string(key), self.string(value), Message::default());
+        if value != 0 {
+            field.message(3, |label| _ = label.number(1, key).number(2, value));
+        }
+        field
+    }
+
+    /// Those of machines, modes and commands.
     fn labels(&mut self) -> [Vec<Message>; 3] {
         let recording = &self.profile.recording;
-        let mut label = |key, value: &str| {
-            let (key, value, mut field) =
-                (self.string(key), self.string(value), Message::default());
-            if value != 0 {
-                field.message(3, |label| _ = label.number(1, key).number(2, value));
-            }
-            field
-        };
         let machines = recording.machines.iter();
         [
-            machines.map(|machine| label("machine", &machine.role.to_string())).collect(),
-            Mode::VARIANTS.iter().map(|mode| label("mode", mode.name())).collect(),
-            recording.comms.iter().map(|comm| label("comm", comm)).collect(),
+            machines.map(|machine| self.label("machine", &machine.role.to_string())).collect(),
+            Mode::VARIANTS.iter().map(|mode| self.label("mode", mode.name())).collect(),
+            recording.comms.iter().map(|comm| self.label("comm", comm)).collect(),
         ]
     }
 

@@ -136,6 +136,7 @@ impl Top {
         let mut detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..browser::detail() };
         self.table.sort.iter().for_each(|key| key.require(&mut detail));
+        self.filter().require(&mut detail);
 
         let (title, source) = self.start(&search)?;
         let refresh = Refresh {

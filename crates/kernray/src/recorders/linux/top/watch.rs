@@ -111,6 +111,7 @@ impl Watch {
         if batch.samples.is_empty() {
             return Ok(None);
         }
+        unmatched::check_labels(&batch.events, &detail.labels)?;
         self.source.with(|source| {
             source.amend(&mut batch.notes);
             Ok(())
