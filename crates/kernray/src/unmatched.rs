@@ -34,11 +34,16 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
             notes.push(note("--dsos", wanted, "the objects are", nearest(wanted, objects, 0.0)));
         }
     }
-    for wanted in &filter.symbols {
+    let through = filter.through.iter().map(|it| ("--through", it));
+    for (option, wanted) in filter.symbols.iter().map(|it| ("--symbols", it)).chain(through) {
         if !matches_a_frame(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
             let near = similar_functions(profile, wanted);
-            notes.push(note("--symbols", wanted, "similar names are", near));
+            notes.push(note(option, wanted, "similar names are", near));
         }
+    }
+    if !filter.through.is_empty() && !recording.events.iter().any(|event| event.has_stacks) {
+        let text = "there are no call stacks, so `--through` finds only a function's own samples";
+        notes.push(Note::warning(CODE, text).fix("record again, with call stacks"));
     }
     for wanted in &filter.comms {
         if !matches_a_sample(Filter { comms: vec![wanted.clone()], ..Filter::default() }) {

@@ -1,7 +1,7 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, Stretch,
+    Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, Stack, Stretch,
     SymbolizedFrame, Task, module_name,
 };
 
@@ -13,6 +13,8 @@ pub struct Filter {
     pub hidden_modes: Vec<Mode>,
     pub dsos: Vec<String>,
     pub symbols: Vec<String>,
+    /// Functions, one of which must be somewhere on the stack.
+    pub through: Vec<String>,
     pub comms: Vec<String>,
     pub pids: Vec<i32>,
     pub tids: Vec<i32>,
@@ -24,6 +26,7 @@ pub struct Filter {
 impl Filter {
     /// Adds what a reader must keep for this filter to work.
     pub fn require(&self, detail: &mut Detail) {
+        detail.stacks |= !self.through.is_empty();
         detail.comms |= !self.comms.is_empty();
         detail.threads |= !self.pids.is_empty() || !self.tids.is_empty();
         detail.cpus |= !self.cpus.is_empty();
@@ -51,6 +54,7 @@ impl Filter {
             tasks: Vec::new(),
             objects: names.objects.iter().map(object_passes).collect(),
             functions: names.functions.iter().map(function_passes).collect(),
+            focus: (!self.through.is_empty()).then(|| Focus::new(profile, &self.through)),
         };
         selection.tasks = recording.tasks.iter().map(|task| selection.has_task(task)).collect();
         selection
@@ -82,6 +86,31 @@ fn answers_to(function: &Function, wanted: &str) -> bool {
     matches(&function.name) || function.aliases.iter().any(matches)
 }
 
+/// The stacks that hold one of some functions, as in pprof's `-focus`.
+struct Focus {
+    /// For each frame and each list of callers, whether it has one.
+    frames: Vec<bool>,
+    callers: Vec<bool>,
+}
+
+impl Focus {
+    fn new(Profile { recording, names }: &Profile, wanted: &[String]) -> Self {
+        let is_wanted = |function| wanted.iter().any(|wanted| answers_to(function, wanted));
+        let functions: Vec<_> = names.functions.iter().map(is_wanted).collect();
+        let in_frame = |frame: usize| {
+            let mut chain = names.symbolized(frame.into()).iter();
+            chain.any(|it| it.function.is_ok_and(|function| functions[function.index()]))
+        };
+        let frames: Vec<_> = (0..recording.frames.len()).map(in_frame).collect();
+        let callers = recording.callers.iter().map(|all| all.iter().any(|it| frames[it.index()]));
+        Self { callers: callers.collect(), frames }
+    }
+
+    fn holds(&self, stack: Stack) -> bool {
+        self.frames[stack.leaf.index()] || self.callers[stack.callers.index()]
+    }
+}
+
 /// A [`Filter`] applied to a profile.
 pub struct Selection<'a> {
     filter: &'a Filter,
@@ -91,6 +120,7 @@ pub struct Selection<'a> {
     tasks: Vec<bool>,
     objects: Vec<bool>,
     functions: Vec<bool>,
+    focus: Option<Focus>,
 }
 
 impl<'a> Selection<'a> {
@@ -123,10 +153,11 @@ impl<'a> Selection<'a> {
         self.profile.recording.stretches.iter().filter(|stretch| self.has_task(&stretch.task))
     }
 
-    /// Whether the sample's machine, task and CPU are wanted.
+    /// Whether the sample's machine, task, CPU and stack are wanted.
     #[inline]
     pub fn has_context(&self, sample: &Sample) -> bool {
         self.tasks[sample.task.index()]
+            && self.focus.as_ref().is_none_or(|focus| focus.holds(sample.stack))
             && (self.filter.machines.is_empty()
                 || self.machines[self.profile.recording.leaf(sample).machine.index()])
     }

@@ -11,7 +11,10 @@ use crate::output;
 /// Filters by command, task, CPU and time choose among spans; those by object and function choose
 /// among calls.
 #[derive(Args)]
-#[command(mut_arg("machines", withdrawn))]
+#[command(mut_args(|it| match it.get_id().as_str() {
+    "machines" | "through" => withdrawn(it),
+    _ => it,
+}))]
 pub struct Spans {
     /// How to write the result
     #[arg(long, default_value = "text")]

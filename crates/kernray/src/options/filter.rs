@@ -25,6 +25,10 @@ pub struct NameFilterOptions {
     #[arg(short = 'S', long, value_name = "FUNCTION,...")]
     symbols: Vec<String>,
 
+    /// Only samples with one of these functions anywhere on their stack
+    #[arg(long, value_name = "FUNCTION,...")]
+    through: Vec<String>,
+
     /// Only these commands
     #[arg(short, long, value_name = "COMMAND,...", value_delimiter = ',')]
     comms: Vec<String>,
@@ -65,6 +69,7 @@ impl NameFilterOptions {
             machines: self.machines.clone(),
             dsos: self.dsos.clone(),
             symbols: self.symbols.iter().flat_map(|list| functions(list)).collect(),
+            through: self.through.iter().flat_map(|list| functions(list)).collect(),
             comms: self.comms.clone(),
             labels: self.label.clone(),
             ..Filter::default()

@@ -127,11 +127,29 @@ fn filters() {
         ("--time 1.5,2.5", &["tool_main: 1"]),
         ("--dsos app,tool", &["tool_main: 1", "visit: 4", "walk: 2"]),
         ("--symbols walk,visit", &["visit: 4", "walk: 2"]),
+        ("--through do_syscall", &["vfs_read: 3"]),
+        ("--through walk", &["vfs_read: 3", "visit: 4", "walk: 2"]),
+        ("--through visit,tool_main", &["tool_main: 1", "visit: 4"]),
+        ("--through main --dsos app", &["visit: 4", "walk: 2"]),
         ("--pid 10 --dsos [kernel.kallsyms]", &["vfs_read: 3"]),
         ("--percent-limit 25", &["vfs_read: 3", "visit: 4"]),
     ] {
         assert_eq!(lab.report(&format!("{SYMBOLS} {filter}")).names(), expected, "{filter}");
     }
+}
+
+#[test]
+fn through_keeps_whole_stacks_in_every_reader() {
+    let (lab, options) = (lab(), format!("{SYMBOLS} --through do_syscall"));
+    assert_eq!(lab.stacks(&options), STACKS[..1]);
+    for command in
+        ["report --children", "script", "diff perf.data perf.data", "export --format svg"]
+    {
+        let output = lab.output(&format!("{command} {options}"));
+        assert!(output.contains("vfs_read") && !output.contains("visit"), "{command}: {output}");
+    }
+    let missed = lab.run(&format!("report {SYMBOLS} --through do_syscal"));
+    assert_line(&missed.stderr, &["`--through do_syscal` matches no sample", "do_syscall"]);
 }
 
 #[test]
