@@ -34,7 +34,7 @@ pub fn stream(blob: Blob, dialect: Dialect, symbols: Symbols) -> Result<(), Erro
     let Some(stream) = Stream::open(blob, dialect, progress)? else { return Ok(()) };
     let mut recording = stream.read(&detail(choice), None, progress)?;
     let bindings = Bindings::new(search(symbols), &recording);
-    if stream.has_copied_stacks() {
+    if stream.needs_unwinder() {
         let unwound =
             stream.read(&detail(choice), Some(&Unwinder::new(&bindings, &recording)), progress);
         recording = unwound?;

@@ -158,4 +158,14 @@ pub trait Unwind: Sync {
         location: &dyn Fn(RuntimeAddress) -> Location,
         callers: &mut Vec<Caller>,
     ) -> StackEnd;
+
+    /// The same for a chain of frame pointers that was followed already, of which it keeps what the
+    /// code proves. Returns why the stack ends, if that is before the chain does.
+    fn prove(
+        &self,
+        registers: &Registers,
+        chain: &[Caller],
+        location: &dyn Fn(RuntimeAddress) -> Location,
+        callers: &mut Vec<Caller>,
+    ) -> Option<StackEnd>;
 }

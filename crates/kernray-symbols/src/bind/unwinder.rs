@@ -9,7 +9,7 @@ use super::{Binder, Binding, Bindings, BoundFile, Layout, Unit};
 use crate::CodeImage;
 use crate::elf::arm::{Content, ContentMap};
 use crate::once::racing;
-use crate::unwind::{Code, walk};
+use crate::unwind::{Code, prove, walk};
 
 /// Takes an address of a target's kernel as [`Location::Loaded`] in the kernel's image, which tells
 /// the boot.
@@ -104,5 +104,15 @@ impl Unwind for Unwinder<'_> {
             registers.is_thumb = !registers.pc.0.is_multiple_of(4) || by_symbols();
         }
         walk(&registers, memory, &|address| self.code(locate(address)), callers)
+    }
+
+    fn prove(
+        &self,
+        registers: &Registers,
+        chain: &[Caller],
+        locate: &dyn Fn(RuntimeAddress) -> Location,
+        callers: &mut Vec<Caller>,
+    ) -> Option<StackEnd> {
+        prove(registers, chain, &|address| self.code(locate(address)), callers)
     }
 }

@@ -59,6 +59,8 @@ pub struct Function {
 #[derive(Default)]
 pub struct Reach {
     functions: Vec<Range<LinkAddress>>,
+    /// The addresses after its calls.
+    pub return_addresses: Vec<LinkAddress>,
     /// Some jump's target is not known.
     pub is_open: bool,
     returns: bool,
@@ -130,6 +132,9 @@ impl Reach {
                 is_start[at] = true;
                 is_covered[at..next].fill(true);
                 let to = |distance: i32| at.wrapping_add_signed(distance as isize);
+                if matches!(instruction.flow, Flow::Call(_)) {
+                    self.return_addresses.push(address(next));
+                }
                 match instruction.flow {
                     Flow::Branch(distance) | Flow::Jump(distance) if to(distance) < code.len() => {
                         blocks.push(to(distance));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kernray_model::unwind::{Memory, Registers};
-use kernray_model::{LinkAddress, RuntimeAddress};
+use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
 use super::calls::{Call, LONGEST_CALL};
 use super::rules::{CallSite, CodePoint, UnwindInfo};
@@ -89,6 +89,52 @@ impl<'a> Frame<'a> {
     /// A task starts with the address of an exit hook for its return address.
     pub fn starts_a_function(&self) -> bool {
         self.call_site().is_some_and(|site| site.starts_a_function)
+    }
+
+    /// Whether the bytes before its return address are at hand, and can be decoded. Zeros only
+    /// keep the place of code.
+    pub fn has_code(&self) -> bool {
+        self.call_site().is_some_and(|site| site.code.iter().any(|&byte| byte != 0))
+    }
+
+    pub fn follows_a_call(&self) -> bool {
+        self.call_site().is_some_and(|site| site.call.is_some())
+    }
+
+    pub fn calls_directly(&self) -> bool {
+        self.call_site().is_some_and(|site| matches!(site.call, Some(Call::Direct(_))))
+    }
+
+    /// Whether it was stopped where the frame pointer is still its caller's. With a link register,
+    /// a walk may have made up for that.
+    pub fn lacks_frame_record(&self) -> bool {
+        let roles = self.registers.arch.cpu().map(|cpu| cpu.roles);
+        let roles = roles.filter(|roles| roles.link.is_none() && !self.is_return);
+        let info = self.known.as_ref().map(|code| &code.info);
+        let rule = info.and_then(|info| info.from_code.as_ref().or(info.from_table.as_ref()));
+        roles.zip(rule).is_some_and(|(roles, rule)| {
+            rule.restored.iter().all(|(register, _)| *register != roles.frame)
+        })
+    }
+
+    pub fn function_start(&self) -> Option<RuntimeAddress> {
+        Some(self.at_run_time(self.known.as_ref()?.info.function.as_ref()?.start))
+    }
+
+    /// Where its direct call leads, and the return addresses of all the calls that are made there.
+    pub fn called_code(&self) -> Option<(RuntimeAddress, Vec<RuntimeAddress>)> {
+        let Call::Direct(target) = self.call_site()?.call? else { return None };
+        let (image, Registers { arch, is_thumb, .. }) =
+            (self.known.as_ref()?.image, self.registers);
+        let reach = image.rules.reach(image, arch, target, is_thumb);
+        let return_addresses = reach.return_addresses.iter().map(|&it| self.at_run_time(it));
+        Some((self.at_run_time(target), return_addresses.collect()))
+    }
+
+    /// For an address in the same image.
+    fn at_run_time(&self, address: LinkAddress) -> RuntimeAddress {
+        let own = self.known.as_ref().map_or(address, |code| code.point.address);
+        Shift::between(own, self.registers.pc).apply(address)
     }
 
     fn call_site(&self) -> Option<&CallSite> {

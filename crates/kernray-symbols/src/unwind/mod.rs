@@ -6,6 +6,7 @@
 
 mod calls;
 mod cfi;
+mod chain;
 mod cortex_m;
 mod exidx;
 mod expression;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
+pub(crate) use self::chain::prove;
 pub(crate) use self::frame::Code;
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::walk;

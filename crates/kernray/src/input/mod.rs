@@ -42,7 +42,7 @@ trait Reader {
         progress: &Progress,
     ) -> Result<Recording>;
 
-    /// If its samples hold copies of stacks: as much of it as it takes to bind their files.
+    /// If its stacks need an unwinder: as much of it as it takes to bind their files.
     fn read_for_unwinding(&self, progress: &Progress) -> Result<Option<Recording>>;
 }
 

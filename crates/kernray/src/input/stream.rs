@@ -31,9 +31,6 @@ impl Reader for Stream {
     /// It may take the samples to place a kernel, or to tell which program ran where.
     fn read_for_unwinding(&self, progress: &Progress) -> Result<Option<Recording>> {
         let detail = &Detail { stacks: true, ..Detail::default() };
-        Ok(self
-            .has_copied_stacks()
-            .then(|| Self::read(self, detail, None, progress))
-            .transpose()?)
+        Ok(self.needs_unwinder().then(|| Self::read(self, detail, None, progress)).transpose()?)
     }
 }

@@ -78,6 +78,13 @@ impl Events {
         self.interrupts_off += u64::from(sample.interrupts_off);
     }
 
+    /// Whether the callers of the samples that come now were found by the probe, which follows
+    /// frame pointers and proves nothing.
+    pub fn is_by_probe(&self) -> bool {
+        use wire::Method::{Counter, Interrupts, Timer, TimerNmi};
+        matches!(self.header.method, Timer | TimerNmi | Counter | Interrupts)
+    }
+
     /// Never empty.
     pub fn list(&self) -> Vec<Event> {
         let unsampled = self.have_stacks.is_empty().then_some((&self.key, &false));

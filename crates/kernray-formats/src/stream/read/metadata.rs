@@ -84,7 +84,7 @@ pub struct Metadata {
     pub boots: Vec<Boot>,
     pub events: Events,
     pub notes: Interner<(NoteKind, String)>,
-    pub has_copied_stacks: bool,
+    pub needs_unwinder: bool,
     pub other_version: Option<u64>,
 }
 
@@ -95,7 +95,7 @@ impl Metadata {
             boots: vec![Boot::default()],
             events: Events::new(first),
             notes: Interner::default(),
-            has_copied_stacks: false,
+            needs_unwinder: false,
             other_version: None,
         }
     }
@@ -117,7 +117,10 @@ impl Metadata {
                 }
             }
             Record::OtherVersion(version) => self.other_version = Some(version),
-            Record::Sample(sample, _) => self.has_copied_stacks |= sample.end == StackEnd::Copied,
+            Record::Sample(sample, callers) => {
+                self.needs_unwinder |= sample.end == StackEnd::Copied
+                    || self.events.is_by_probe() && !callers.is_empty()
+            }
             Record::Load(load) => boot.loads.load(&load, moment),
             Record::Unload(unload) => boot.loads.unload(&unload, moment),
             Record::Task(task) => boot.name_task(&task, moment),

@@ -83,12 +83,13 @@ impl Stream {
         self.outline.clone()
     }
 
-    /// Whether some samples carry registers and stack bytes in place of their callers.
-    pub fn has_copied_stacks(&self) -> bool {
-        self.metadata.has_copied_stacks
+    /// Whether some samples carry registers and stack bytes in place of their callers, or callers
+    /// that are yet to be proved.
+    pub fn needs_unwinder(&self) -> bool {
+        self.metadata.needs_unwinder
     }
 
-    /// Without an unwinder, a copied stack gives no callers.
+    /// Without an unwinder, a copied stack gives no callers, and the probe's are taken as they are.
     pub fn read(
         &self,
         detail: &Detail,

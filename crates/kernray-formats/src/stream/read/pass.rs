@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernray_model::unwind::{CopiedStack, Registers, StackEnd, Unwind};
+use kernray_model::unwind::{self, CopiedStack, Registers, StackEnd, Unwind};
 use kernray_model::{
     Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, Location, Mode,
     Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
@@ -150,9 +150,9 @@ impl<'a> Pass<'a> {
         let mut frames = std::mem::take(&mut self.frames);
         frames.clear();
         frames.push(self.frame(sample.address, mode, false));
-        let unwound = self.unwind(sample);
+        let unwound = self.unwind(sample, callers);
         let (callers, end) = match &unwound {
-            Some((callers, end)) => (&callers[..], Some(*end)),
+            Some((callers, end)) => (&callers[..], end.or(ends::of_wire(sample.end))),
             None => (callers, ends::of_wire(sample.end)),
         };
         // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
@@ -172,9 +172,14 @@ impl<'a> Pass<'a> {
         self.frames = frames;
     }
 
-    fn unwind(&mut self, sample: &wire::Sample) -> Option<(Vec<Caller>, StackEnd)> {
-        let boot = self.boot();
-        let unwinder = self.unwinder.filter(|_| sample.end == wire::StackEnd::Copied)?;
+    /// Unwinds a copied stack, or proves the probe's callers.
+    fn unwind(
+        &mut self,
+        sample: &wire::Sample,
+        chain: &[Caller],
+    ) -> Option<(Vec<Caller>, Option<StackEnd>)> {
+        let (boot, is_copied) = (self.boot(), sample.end == wire::StackEnd::Copied);
+        let unwinder = self.unwinder.filter(|_| is_copied || self.events.is_by_probe())?;
         let (mode, mut callers) = (mode_of(sample.mode), Vec::new());
         let fallback = match mode {
             Mode::User => self.space_image(),
@@ -182,14 +187,31 @@ impl<'a> Pass<'a> {
         };
         let location =
             |at| self.snapshot.location(at, mode).unwrap_or(Location::Loaded(fallback, at));
-        let start = RuntimeAddress(sample.state.stack_address);
-        let mut stack = CopiedStack { start, bytes: sample.state.stack };
-        let end =
-            unwinder.unwind(&registers(boot.arch?, sample), &mut stack, &location, &mut callers);
+        let registers = &registers(boot.arch?, sample);
+        let (own, beyond) = chain.split_at(
+            chain.iter().position(|it| it.link == Link::UserInterrupt).unwrap_or(chain.len()),
+        );
+        let end = if is_copied {
+            let start = RuntimeAddress(sample.state.stack_address);
+            let mut stack = CopiedStack { start, bytes: sample.state.stack };
+            Some(unwinder.unwind(registers, &mut stack, &location, &mut callers))
+        } else {
+            let link = |it: &Caller| unwind::Caller {
+                address: RuntimeAddress(it.address),
+                is_return: it.link == Link::Call,
+            };
+            unwinder.prove(
+                registers,
+                &Vec::from_iter(own.iter().map(link)),
+                &location,
+                &mut callers,
+            )
+        };
         let callers = callers.into_iter().map(|caller| Caller {
             address: caller.address.0,
             link: if caller.is_return { Link::Call } else { Link::Interrupt },
         });
+        let callers = callers.chain(beyond.iter().copied().filter(|_| end.is_none()));
         Some((callers.collect(), end))
     }
 

@@ -1,5 +1,6 @@
 //! The probe from end to end: in the kernels of `guests/probe`, and in this very process.
 
+mod chains;
 mod host;
 mod kernels;
 mod leaves;
