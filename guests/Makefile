@@ -1,5 +1,6 @@
 # Builds MACHINE-VARIANT.elf into $(OUT) with clang and lld. README.md says how to boot them.
-OUT ?= ../target/guests
+OUT    ?= ../target/guests
+LAYOUT ?= link.ld
 
 MACHINES := x86_64 i386 arm64 arm cortex_m riscv64
 VARIANTS := cfi fp leaf nested endless panic
@@ -72,21 +73,21 @@ variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 CLANG   = $(if $(filter $(BARE),$(machine)),clang-19,clang)
 COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-stack-protector \
 	-fno-inline -fno-optimize-sibling-calls -fno-unroll-loops -fno-asynchronous-unwind-tables \
-	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-T,link.ld,-n,--build-id=none
+	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-n,--build-id=none
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
-SOURCES := Makefile link.ld $(wildcard *.[ch] machines/* programs/*)
+SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))
 
 all: $(KERNELS:%=$(OUT)/%.elf)
 
 $(OUT)/%.elf: $(SOURCES) | $(OUT)
-	$(COMPILE) $(flags.$(machine)) -Wl,--defsym=BASE=$(base.$(machine)) -I$(OUT) -o $@ \
+	$(COMPILE) $(flags.$(machine)) -Wl,-T,$(LAYOUT),--defsym=BASE=$(base.$(machine)) -I$(OUT) -o $@ \
 		$(addprefix machines/,$(sources.$(machine))) $(variant.$(variant))
 
 # The x86-64 kernel carries two user programs, both linked at one address.
-PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,--defsym=BASE=0x400000 programs/start.S $<
+PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,-T,link.ld,--defsym=BASE=0x400000 programs/start.S $<
 $(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf: $(OUT)/ping.bin $(OUT)/pong.bin
 
 $(OUT)/%.bin: programs/%.c $(SOURCES) | $(OUT)

@@ -62,10 +62,14 @@ end_function enter_user_mode
     .data
     .balign 4096
     .globl boot_directory, gdt, ping_image, pong_image
-top_table:
+top_table:                      /* The last entries are for high.ld. */
+    .quad middle_table + 3
+    .org top_table + 511 * 8
     .quad middle_table + 3
     .balign 4096
 middle_table:
+    .quad boot_directory + 3
+    .org middle_table + 511 * 8
     .quad boot_directory + 3
     .balign 4096
 boot_directory:

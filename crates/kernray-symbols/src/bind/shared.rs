@@ -2,7 +2,7 @@
 
 use kernray_model::{Excerpt, LinkAddress, Shift};
 
-use super::{BoundFile, Layout};
+use super::{BoundFile, Companion, Layout};
 use crate::demangle::distinct;
 use crate::elf::Elf;
 use crate::table::Hit;
@@ -28,10 +28,14 @@ impl BoundFile {
         hit.has_aliases().then(|| self.dwarf()?.file.folded(hit))?
     }
 
-    /// Without DWARF, the symbols that could be folded functions as well as aliases.
+    /// Where DWARF is lacking, the symbols that could be folded functions as well as aliases.
     pub fn possibly_folded<'a>(&self, hit: Hit<'a>) -> Option<Vec<&'a [u8]>> {
-        let is_open = hit.has_aliases() && self.dwarf().is_none();
-        (is_open && self.symbols_elf()?.may_be_folded()).then(|| distinct(hit.sized_names()))?
+        let is_open = hit.has_aliases() && self.symbols_elf()?.may_be_folded();
+        let symbols = is_open.then(|| distinct(hit.sized_names()))??;
+        let has_line = |dwarf: Companion| {
+            dwarf.file.locate(&[hit.start]).0.iter().any(|location| location.line.is_some())
+        };
+        (!self.dwarf().is_some_and(has_line)).then_some(symbols)
     }
 
     fn symbols_elf(&self) -> Option<&Elf> {

@@ -5,7 +5,7 @@ mod program;
 
 use fastrand::Rng;
 
-use self::program::Program;
+use self::program::{Program, TWINS};
 use crate::support::*;
 
 /// The prefix of GCC's and GNU ld's names, and GCC's options.
@@ -56,6 +56,10 @@ struct Totals {
     /// Of those from builds with unwind tables or frame pointers.
     aided: u64,
     incomplete: u64,
+    /// Samples in functions that the linker folded.
+    folded: u64,
+    /// Builds that were linked in the higher half.
+    high: u64,
     wrong: Vec<String>,
 }
 
@@ -68,11 +72,18 @@ fn build(lab: &Lab, machine: usize, random: &mut Rng) -> String {
         AIDS[random.usize(..AIDS.len())]
     );
     let mut link = String::new();
+    let is_high = board.name == "x86_64" && random.bool();
+    if is_high {
+        options += " -mcmodel=kernel";
+        link += " -mcmodel=kernel";
+    }
     if random.bool() {
         options += " -ffunction-sections";
         link += " -Wl,--gc-sections";
     }
     let (compiler, has_lto) = (gnu.filter(|_| random.bool()), random.usize(..4) == 0);
+    // What GCC folds by itself leaves only aliases, as the manual says.
+    options += if compiler.is_some() { " -fno-ipa-icf" } else { "" };
     let (compiler, options) = match compiler {
         // GCC's own link-time optimiser makes an object that any linker takes.
         Some((system, flags)) if has_lto => (
@@ -91,12 +102,13 @@ fn build(lab: &Lab, machine: usize, random: &mut Rng) -> String {
         // For a PC, Clang leaves linking to GCC.
         Some(("x86_64-linux-gnu", _)) => link += " -fuse-ld=bfd",
         Some((system, _)) => link += &format!(" --ld-path=/usr/bin/{system}-ld"),
-        None if random.bool() => link += " -Wl,--icf=all",
+        None if options.contains("-ffunction-sections") => link += " -Wl,--icf=all",
         None => {}
     }
     let built = lab.path(&format!("{}-generated.elf", board.name));
     let mut make = lab.command("make", "-C");
     make.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../guests")).arg(&built);
+    make.args(is_high.then_some("LAYOUT=high.ld"));
     make.arg(format!("OUT={}", lab.path("").display().to_string().trim_end_matches('/')));
     Outcome::of(make.arg(format!("WORKLOAD={}{link}", lab.path("program.o").display()))).success();
     std::fs::rename(built, lab.path("kernel.elf")).unwrap();
@@ -109,16 +121,24 @@ fn run(seed: u64, calls: u32, totals: &mut Totals) {
     let lab = Lab::empty().with("program.c", &program.source);
     let options = build(&lab, machine, random);
     lab.output(&format!("vm --method plugin -F 100000 -- {}", MACHINES[machine].0.qemu_10()));
+    // Without DWARF nothing tells folded functions from aliases, and a note must say so.
+    let is_doubted =
+        !options.contains("-g ") && lab.report("").notes().any(|it| it["code"] == "shared-code");
+    let either = TWINS.join(" or ");
+    totals.high += u64::from(options.contains("-mcmodel=kernel"));
     for (stack, count) in Stacks::of(&lab, "").0 {
         // The first frame is the command. A clone has a suffix.
         let frames = stack.split(';').skip(2).filter(|frame| !frame.is_empty());
         let frames: Vec<_> = frames.filter_map(|frame| frame.split('.').next()).collect();
+        let as_meant = |it| if is_doubted && TWINS.contains(&it) { &*either } else { it };
+        let frames: Vec<_> = frames.into_iter().map(as_meant).collect();
         if !stack.contains(";firmware;") && frames != ["[unknown]"] {
             let is_real = frames.windows(2).all(|edge| program.is_edge(edge[0], edge[1]));
             if !is_real || stack.contains("decoy") || stack.contains('[') {
                 totals.wrong.push(format!("seed {seed}, {options}: {stack} {count}"));
             }
             totals.samples += count;
+            totals.folded += if frames.contains(&&*either) { count } else { 0 };
             if !options.contains(NO_AID) {
                 totals.aided += count;
                 totals.incomplete += if frames[0] == "_start" { 0 } else { count };
@@ -128,20 +148,23 @@ fn run(seed: u64, calls: u32, totals: &mut Totals) {
 }
 
 #[track_caller]
-fn check(seeds: std::ops::Range<u64>, calls: u32, least_samples: u64) {
+fn check(seeds: std::ops::Range<u64>, calls: u32, least_samples: u64) -> Totals {
     let mut totals = Totals::default();
     seeds.for_each(|seed| run(seed, calls, &mut totals));
-    let Totals { samples, aided, incomplete, wrong } = totals;
+    let Totals { samples, aided, incomplete, ref wrong, .. } = totals;
     println!(
-        "{samples} samples; {incomplete} of {aided} with tables or frame pointers are incomplete"
+        "{samples} samples, {} in folded code; {} builds linked high",
+        totals.folded, totals.high
     );
+    println!("{incomplete} of {aided} stacks with tables or frame pointers are incomplete");
     assert!(
         wrong.is_empty(),
         "{} wrong stacks, such as {:#?}",
         wrong.len(),
-        &wrong[..wrong.len().min(20)]
+        &wrong[..wrong.len().min(5)]
     );
     assert!(samples >= least_samples && 100 * incomplete <= aided);
+    totals
 }
 
 #[test]
@@ -154,6 +177,7 @@ mod slow {
     #[test]
     #[ignore = "needs QEMU 10, clang, lld and GCC for ARM and RISC-V"]
     fn a_million_samples() {
-        super::check(6..126, 2_500_000, 1_000_000);
+        let totals = super::check(6..126, 2_500_000, 1_000_000);
+        assert!(totals.folded > 0 && totals.high > 0);
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 
 const FUNCTIONS: usize = 24;
+/// The even functions call the first, and the odd ones the second.
+pub const TWINS: [&str; 2] = ["twin_a", "twin_b"];
 
 pub struct Program {
     pub source: String,
@@ -22,6 +24,13 @@ impl Program {
              volatile unsigned sink, never;\nvolatile int fuel = {calls};\n\
              static inline unsigned decoy_inlined(unsigned x) {{ sink += x * x; return sink ^ x; }}\n"
         );
+        // Identical, so that a linker may fold them.
+        for twin in TWINS {
+            program.source += &format!(
+                "__attribute__((noinline)) unsigned {twin}(unsigned x) {{ \
+                 for (x = x >> 29; x--;) sink ^= x; return sink; }}\n"
+            );
+        }
         for function in (0..FUNCTIONS).rev() {
             program.add_decoys(function);
             program.add_function(random, function);
@@ -50,6 +59,7 @@ impl Program {
         body += &format!("if (never) sink += decoy{n}(x);\n");
         body +=
             &format!("for (unsigned turn = x >> {}; turn--;) sink += turn;\n", random.u32(28..32));
+        body += &format!("if (x >> 20 & 1) sink += {}(x);\n", TWINS[n % 2]);
         let callee = |random: &mut Rng| {
             (n + 1 < FUNCTIONS).then(|| random.usize(n + 1..FUNCTIONS.min(n + 6)))
         };
@@ -91,6 +101,9 @@ impl Program {
             ("_start", _) => return callee == "kernel_main" || callee == "power_off",
             ("kernel_main", _) if callee == "power_off" => return true,
             ("kernel_main", _) => BTreeSet::from([0]),
+            (_, Some(caller)) if callee.starts_with("twin") => {
+                return callee.split(" or ").any(|it| it == TWINS[caller % 2]);
+            }
             (_, Some(caller)) => {
                 self.calls[caller].0.iter().copied().chain(self.calls[caller].1).collect()
             }
