@@ -87,8 +87,30 @@ __asm__(".text; restore: mov $15, %eax; syscall");
 __asm__(".text; restore: mov $173, %eax; int $0x80");
 #endif
 
+#ifdef IN_HANDLER
+/* The work is done in a signal handler, which returns to the C library's usual trampoline. */
+NOINLINE void handler(void) {
+    work();
+    sink++;
+}
+
+NOINLINE void faulty(void) {
+    if (!sink)
+        __builtin_trap();
+}
+
+void enter_handler(void);
+#if defined __x86_64__
+__asm__(".text; enter_handler: movq $1f, (%rsp); jmp handler; nop; 1: movq $15, %rax; syscall");
+#elif defined __aarch64__
+__asm__(".text; enter_handler: adr x30, 1f; b handler; nop; 1: mov x8, #139; svc 0");
+#else
+__asm__(".text; enter_handler: lla ra, 1f; j handler; nop; 1: li a7, 139; ecall");
+#endif
+#endif
+
 void _start(void) {
-    enum { SIGINFO = 4, RESTORER = 0x4000000, ALARM = 14 };
+    enum { SIGINFO = 4, RESTORER = 0x4000000, ILLEGAL = 4, BREAKPOINT = 5, ALARM = 14 };
 #if defined __x86_64__ || defined __i386__
     static void *const action[8] = {take_sample, (void *)(SIGINFO | RESTORER), restore};
 #else
@@ -99,6 +121,13 @@ void _start(void) {
     top = (word)&here + 64;
     call(SIGACTION, ALARM, action, 0);
     call(SETITIMER, 0, timer, 0);
+#ifdef IN_HANDLER
+    static void *const on_trap[8] = {enter_handler, (void *)(SIGINFO | RESTORER)};
+    call(SIGACTION, ILLEGAL, on_trap, 0);
+    call(SIGACTION, BREAKPOINT, on_trap, 0);
+    faulty();
+#else
     work();
+#endif
     here = 0;
 }

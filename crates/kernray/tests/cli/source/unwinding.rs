@@ -141,6 +141,17 @@ fn riscv64() {
 
 #[test]
 #[ignore = "needs clang and QEMU"]
+fn a_signal_handlers_stack_goes_on_in_the_interrupted_code() {
+    for machine in [ON_X86_64, ON_ARM64, ON_RISCV64] {
+        let lab = record(machine, &format!("{TABLES} -DIN_HANDLER"), 8192);
+        let stacks = Stacks::of(&lab, "--symbols-from program");
+        let whole = stacks.through("sh;_start;faulty;enter_handler;handler;work");
+        assert_eq!(whole, SAMPLES, "{stacks:#?}");
+    }
+}
+
+#[test]
+#[ignore = "needs clang and QEMU"]
 fn a_short_copy_or_a_missing_file_gets_its_fix() {
     let lab = record(ON_X86_64, TABLES, 64);
     let report = lab.report("--symbols-from program --children");
