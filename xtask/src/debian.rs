@@ -56,6 +56,20 @@ pub const OTHER_KERNELS: Download = without_programs(
         "linux-image-6.1.0-59-amd64",
     ],
 );
+pub const EXAMPLE_KERNEL: Download =
+    without_programs("kernel-example", "bookworm", "amd64", &["linux-image-6.1.0-59-cloud-amd64"]);
+pub const FIRMWARE: Download = without_programs(
+    "firmware",
+    "bookworm",
+    "amd64",
+    &[
+        "opensbi",
+        "u-boot-qemu",
+        "seabios",
+        "xen-hypervisor-4.17-amd64",
+        "xen-hypervisor-4.17-amd64-dbg",
+    ],
+);
 pub const BUSYBOX: Download =
     without_programs("busybox-amd64", "bookworm", "amd64", &["busybox-static"]);
 

@@ -23,6 +23,8 @@ const SLOW_DOWNLOADS: &[Download] = &[
     debian::ARM64_KERNEL,
     debian::NEW_KERNEL,
     debian::OTHER_KERNELS,
+    debian::EXAMPLE_KERNEL,
+    debian::FIRMWARE,
     debian::BUSYBOX,
 ];
 

@@ -150,7 +150,10 @@ impl BoundFile {
     }
 
     pub fn of(fit: &Fit) -> Self {
-        Self::new(&fit.file, Layout::Shifted(fit.shift()))
+        // A stripped Linux still has its kallsyms.
+        let is_stripped = fit.file.elf.as_ref().is_some_and(|elf| !elf.has_full_symbols())
+            && !fit.file.os().is_known();
+        Self { is_stripped, ..Self::new(&fit.file, Layout::Shifted(fit.shift())) }
     }
 
     pub fn link(&self, location: Location) -> Option<LinkAddress> {

@@ -3,6 +3,7 @@
 mod callers;
 mod endings;
 mod files;
+mod firmware;
 mod gdbstub_crate;
 mod machines;
 mod openocd;
