@@ -7,8 +7,21 @@
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::Task;
+use crate::query::Key;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
 #[strum(serialize_all = "kebab-case")]
 pub enum IntervalKind {
     VmExit,
@@ -32,9 +45,30 @@ impl IntervalKind {
     pub const MAIN: [Self; 6] =
         [Self::VmExit, Self::VmExitHost, Self::OffCpu, Self::Wall, Self::LockWait, Self::Irq];
 
+    pub const ALL: &[Self] = Self::VARIANTS;
+
     /// Its event's name.
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    pub fn is_of_exits(self) -> bool {
+        !matches!(self, Self::OffCpu | Self::Wall | Self::LockWait | Self::Irq)
+    }
+
+    /// What its rows are grouped by, unless the user says.
+    pub fn keys(self) -> &'static [Key] {
+        use Key::{Comm, Label, Sym};
+        match self {
+            Self::VmExit | Self::VmExitHost => &[Label("exit"), Sym],
+            Self::Mmio => &[Label("gpa"), Label("access"), Sym],
+            Self::Ioport => &[Label("port"), Label("access"), Sym],
+            Self::Msr => &[Label("msr"), Label("access"), Sym],
+            Self::OffCpu => &[Comm, Label("state")],
+            Self::Wall => &[Comm, Label("phase")],
+            Self::LockWait => &[Label("lock"), Label("type"), Sym],
+            Self::Irq => &[Label("type"), Label("handler")],
+        }
     }
 }
 

@@ -15,6 +15,7 @@ mod intern;
 mod interval;
 mod jagged;
 mod label;
+mod lock_callers;
 pub mod lookup;
 mod names;
 mod note;
@@ -66,6 +67,7 @@ impl Profile {
     pub fn new(recording: Recording, names: Names) -> Self {
         let mut profile = Self { recording, names };
         profile.name_labels();
+        profile.show_lock_callers();
         profile.show_idle();
         profile
     }

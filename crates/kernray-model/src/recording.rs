@@ -3,6 +3,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
@@ -63,6 +64,8 @@ pub struct Header {
     pub span: Option<RangeInclusive<u64>>,
     /// When the file was last written, which is no earlier than the end of the recording.
     pub written: Option<SystemTime>,
+    /// The events that can be made by pairing those that it has.
+    pub intervals: Vec<IntervalKind>,
     /// Titles and values for people to read.
     pub facts: Vec<(&'static str, String)>,
 }
@@ -158,6 +161,13 @@ impl Recording {
         self.samples.iter().filter(move |sample| sample.event == event)
     }
 
+    /// Drops the samples of all other events.
+    pub fn keep_only(&mut self, event: EventId) {
+        let mut samples = self.samples.iter();
+        self.payloads.of_samples.retain(|_| samples.next().is_some_and(|it| it.event == event));
+        self.samples.retain(|sample| sample.event == event);
+    }
+
     /// Innermost frame first.
     pub fn stack(&self, stack: Stack) -> impl DoubleEndedIterator<Item = FrameId> + Clone {
         std::iter::once(stack.leaf).chain(self.callers(stack).iter().copied())
@@ -203,12 +213,16 @@ impl Recording {
     }
 
     /// Frames that show where code lay although no time was spent there: the functions whose calls
-    /// were counted, and where idle CPUs had stopped.
+    /// were counted, where idle CPUs had stopped, and the guests' exits that host samples hang under.
     pub fn witnesses(&self) -> FxHashSet<FrameId> {
         let mut frames: FxHashSet<_> = self.calls.iter().map(|calls| calls.function).collect();
         if self.tasks.iter().any(|task| task.idle) {
             let idle = self.samples.iter().filter(|sample| self.task(sample).idle);
             frames.extend(idle.map(|sample| sample.stack.leaf));
+        }
+        if self.events.iter().any(|event| event.name == IntervalKind::VmExitHost.name()) {
+            let is_guests = |frame: &Frame| self.machines[frame.machine].role != Role::Host;
+            frames.extend(self.frames.iter().positions(is_guests).map(FrameId::from));
         }
         frames
     }

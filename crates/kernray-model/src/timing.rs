@@ -1,6 +1,6 @@
 //! What a target measured itself: timed regions, and counts of calls.
 
-use crate::words::grouped;
+use crate::words::{duration, grouped};
 use crate::{FrameId, RegionId, Task};
 
 /// A stretch of code that is timed each time it runs.
@@ -22,15 +22,8 @@ impl Region {
 
     /// As a time if the rate is known, and else in its own unit.
     pub fn spell(&self, length: f64) -> String {
-        let Some(nanoseconds) = self.nanoseconds(length) else {
-            return format!("{} {}", grouped(length.round() as u64), self.unit);
-        };
-        let scales = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
-        let scale = scales.into_iter().find(|(scale, _)| nanoseconds >= *scale);
-        let (number, unit) =
-            scale.map_or((nanoseconds, "ns"), |(by, unit)| (nanoseconds / by, unit));
-        let decimals = if number >= 100.0 { 1 } else { 2 };
-        format!("{number:.decimals$} {unit}")
+        let in_own_unit = || format!("{} {}", grouped(length.round() as u64), self.unit);
+        self.nanoseconds(length).map_or_else(in_own_unit, duration)
     }
 }
 

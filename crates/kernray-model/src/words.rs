@@ -25,6 +25,15 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", grouped(number))
 }
 
+/// `1.25 ms`
+pub fn duration(nanoseconds: f64) -> String {
+    let scales = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let scale = scales.into_iter().find(|(scale, _)| nanoseconds >= *scale);
+    let (number, unit) = scale.map_or((nanoseconds, "ns"), |(by, unit)| (nanoseconds / by, unit));
+    let decimals = if number >= 100.0 { 1 } else { 2 };
+    format!("{number:.decimals$} {unit}")
+}
+
 /// One word for a shell. Paths in a suggested command come from a recording, so from anyone.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-+=:,@".contains(c);

@@ -12,7 +12,11 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
     let (profile, sums) = (selection.profile, selection.stacks(event));
     let words = Words::new(profile);
     let spelled: Jagged<u32> = sums.iter().map(|sum| words.spell(profile, sum)).collect();
-    let mut lines: Vec<_> = spelled.iter().zip(sums.iter().map(|sum| sum.weight.samples)).collect();
+    // Intervals differ in length, so their count would draw a false picture.
+    let by_time =
+        profile.recording.events.get(event.index()).is_some_and(|it| it.interval.is_some());
+    let size = |sum: &StackSum| if by_time { sum.weight.period } else { sum.weight.samples };
+    let mut lines: Vec<_> = spelled.iter().zip(sums.iter().map(size)).collect();
     lines.par_sort_unstable();
 
     let mut text = Vec::new();
@@ -21,7 +25,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
         for &word in equals[0].0 {
             text.extend_from_slice(words.texts[word as usize].as_bytes());
         }
-        writeln!(text, "{}", equals.iter().map(|(_, count)| count).sum::<u64>())?;
+        writeln!(text, "{}", equals.iter().map(|&(_, size)| u128::from(size)).sum::<u128>())?;
         out.write_all(&text)?;
     }
     Ok(())

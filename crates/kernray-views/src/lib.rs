@@ -6,6 +6,7 @@
 pub mod annotate;
 pub mod build_ids;
 pub mod diff;
+pub mod exits;
 pub mod explain;
 pub mod export;
 pub mod flame;

@@ -11,6 +11,8 @@ pub mod kind {
     pub const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
     pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
     pub const KSYMBOL: u32 = 17;
     pub const CALLCHAIN_DEFERRED: u32 = 22;
     pub const ATTR: u32 = 64;
@@ -38,6 +40,8 @@ pub mod misc {
     pub const COMM_EXEC: u16 = 1 << 13;
     /// On a fork that perf made up for a process that was already running.
     pub const FORK_EXEC: u16 = 1 << 13;
+    pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
     pub const MMAP_BUILD_ID: u16 = 1 << 14;
     pub const BUILD_ID_SIZE: u16 = 1 << 15;
 }
@@ -102,6 +106,7 @@ pub mod flag {
     pub const MMAP2: u64 = 1 << 23;
     pub const COMM_EXEC: u64 = 1 << 24;
     pub const USE_CLOCKID: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
     pub const KSYMBOL: u64 = 1 << 29;
     pub const BUILD_ID: u64 = 1 << 34;
 }

@@ -8,6 +8,7 @@ use super::abi::{kind, misc};
 use super::record::Record;
 use super::simpleperf;
 
+#[derive(Clone)]
 pub enum Change {
     Map(Map),
     Comm { pid: i32, tid: i32, name: String, is_exec: bool },
@@ -16,6 +17,7 @@ pub enum Change {
     KernelSymbol { range: Range<RuntimeAddress>, name: String, is_bpf: bool, is_removal: bool },
 }
 
+#[derive(Clone)]
 pub struct Map {
     pub cpumode: u16,
     pub pid: i32,

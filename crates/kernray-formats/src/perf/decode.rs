@@ -68,7 +68,7 @@ pub fn decode(
 }
 
 impl Decoded {
-    fn new(detail: &Detail) -> Self {
+    pub fn new(detail: &Detail) -> Self {
         let (tally, broken) = (Tally::new(detail), BrokenStacks::default());
         Self { tally, records: 0, malformed: 0, earliest: u64::MAX, latest: 0, broken }
     }

@@ -50,6 +50,16 @@ impl Losses {
         Some(())
     }
 
+    /// Whether any record may be missing from before the last one.
+    pub fn lacks_records(&self) -> bool {
+        self.lost_records > 0 || self.damaged_bytes > 0 || self.is_cut()
+    }
+
+    /// Whether the records end before the recorder meant them to.
+    pub fn is_cut(&self) -> bool {
+        !matches!(self.truncation, None | Some(Truncation::CutInFeatures)) || !self.cuts.is_empty()
+    }
+
     /// `read` samples were decoded, and `malformed` ones had a sound header but no sound body.
     pub fn notes(&self, read: u64, malformed: u64) -> Vec<Note> {
         let mut notes: Vec<Note> =

@@ -16,6 +16,7 @@ mod features;
 mod history;
 mod images;
 mod inflate;
+mod intervals;
 mod labels;
 mod layout;
 mod loss;
@@ -30,10 +31,13 @@ pub mod write;
 
 use kernray_files::{Allowance, Blob};
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Event, ListedFunctions, Recording};
+use kernray_model::{Detail, Event, IntervalKind, ListedFunctions, Recording};
 
+use self::change::Change;
 use self::features::Features;
 use self::history::History;
+pub use self::intervals::Pairing;
+use self::intervals::Plan;
 use self::labels::Labeller;
 use self::layout::{Layout, Truncation};
 use self::scan::Scan;
@@ -44,6 +48,9 @@ pub struct PerfData {
     scan: Scan,
     history: History,
     listed_functions: ListedFunctions,
+    /// Kept if it has exits, whose guests only pairing finds. Then they are replayed again.
+    changes: Vec<(u64, Change)>,
+    plan: Option<Plan>,
 }
 
 impl PerfData {
@@ -88,16 +95,25 @@ impl PerfData {
             scan.losses.truncation.get_or_insert(Truncation::Interrupted);
         }
         scan.features.notes.extend(scan.extras.note());
-        let mut history =
-            History::replay(std::mem::take(&mut scan.changes), &scan.guests, &scan.features);
-        for (&pid, name) in &scan.extras.guest_names {
-            if let Some(guest) = history.guest(pid) {
-                history.machines[guest].name = Some(name.clone());
-            }
-        }
+        scan.features.header.intervals = intervals::supported(&scan);
+        let changes = std::mem::take(&mut scan.changes);
+        let has_exits = scan.features.header.intervals.contains(&IntervalKind::VmExit);
+        let kept = if has_exits { changes.clone() } else { Vec::new() };
+        let history = replay(&scan, changes);
         let files = std::mem::take(&mut scan.features.simpleperf_files);
         let listed_functions = simpleperf::functions(files, &history);
-        Ok(Self { scan, history, listed_functions })
+        Ok(Self { scan, history, listed_functions, changes: kept, plan: None })
+    }
+
+    /// From now on, it has the events that this makes. Call it once at most.
+    pub fn pair(&mut self, pairing: Pairing, progress: &Progress) -> Result<(), Error> {
+        let plan = self.plan.insert(Plan::new(&self.scan, pairing, progress)?);
+        if !plan.vmms().is_subset(&self.scan.guests) {
+            self.scan.guests.extend(plan.vmms());
+            Error::at_most_of_each(0, self.scan.guests.len())?;
+            self.history = replay(&self.scan, std::mem::take(&mut self.changes));
+        }
+        Ok(())
     }
 
     /// The symbol files that `kernray record` saved inside it.
@@ -107,11 +123,11 @@ impl PerfData {
 
     /// The recording without its samples.
     pub fn outline(&self) -> Recording {
-        let Self { scan, history, listed_functions } = self;
+        let Self { scan, history, listed_functions, plan, .. } = self;
         Recording {
             header: scan.features.header.clone(),
             machines: history.machines.clone(),
-            events: self.events(),
+            events: plan.as_ref().map_or_else(|| self.events(), |plan| plan.events(self.events())),
             images: history.images.clone(),
             mappings: history.mappings.clone(),
             listed_functions: listed_functions.clone(),
@@ -137,8 +153,16 @@ impl PerfData {
         progress: &Progress,
     ) -> Result<Recording, Error> {
         let (Self { scan, history, .. }, mut recording) = (self, self.outline());
-        let labeller = Labeller::new(scan, &recording.events, detail);
-        let decoded = decode::decode(scan, history, detail, labeller.as_ref(), unwinder, progress)?;
+        let mut decoded = match &self.plan {
+            Some(plan) if !plan.pairing.keeps_recorded => plan.counts(detail),
+            _ => {
+                let labeller = Labeller::new(scan, &self.events(), detail);
+                decode::decode(scan, history, detail, labeller.as_ref(), unwinder, progress)?
+            }
+        };
+        if let Some(plan) = &self.plan {
+            plan.pair((scan, history), (detail, unwinder), &mut decoded, &mut recording, progress)?;
+        }
         recording.records = decoded.records;
         recording.header.span =
             Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
@@ -168,4 +192,14 @@ impl PerfData {
         };
         attrs.list().iter().enumerate().map(event).collect()
     }
+}
+
+fn replay(scan: &Scan, changes: Vec<(u64, Change)>) -> History {
+    let mut history = History::replay(changes, &scan.guests, &scan.features);
+    for (&pid, name) in &scan.extras.guest_names {
+        if let Some(guest) = history.guest(pid) {
+            history.machines[guest].name = Some(name.clone());
+        }
+    }
+    history
 }

@@ -54,6 +54,8 @@ pub struct Scan {
     /// Names that came after their events were described.
     pub renamed_events: FxHashMap<usize, String>,
     pub losses: Losses,
+    /// The position of each stretch of damage.
+    pub damage: Vec<u64>,
     pub extras: Extras,
     /// The parts so far of a record that simpleperf has split.
     split_record: Vec<u8>,
@@ -90,6 +92,7 @@ impl Scan {
             deferred,
             renamed_events,
             losses,
+            damage: Vec::new(),
             extras: Extras::default(),
             split_record: Vec::new(),
             allowance,
@@ -138,6 +141,7 @@ impl Scan {
                 Step::Record(record) => record,
                 Step::Damage(range) => {
                     inflater.iter_mut().for_each(Inflater::abandon);
+                    self.damage.push(position(self.blobs.len(), range.start));
                     self.losses.add_damage(name, range, records.end);
                     continue;
                 }

@@ -131,7 +131,7 @@ fn exceeds(difference: u64, share: f64, whole: u64) -> bool {
 }
 
 /// By nearest rank.
-fn percentile(sorted: &[u64], percent: usize) -> u64 {
+pub(super) fn percentile(sorted: &[u64], percent: usize) -> u64 {
     sorted[(percent * sorted.len()).div_ceil(100) - 1]
 }
 

@@ -10,7 +10,7 @@ use kernray_symbols::Annotator;
 use kernray_views::annotate::{self, Listing};
 
 use crate::options::filter::withdrawn;
-use crate::options::{Format, Needs, ProfileOptions, SourceOptions, Verbosity};
+use crate::options::{EventOption, Format, Needs, ProfileOptions, SourceOptions, Verbosity};
 use crate::progress::watched;
 use crate::{output, unmatched};
 
@@ -34,6 +34,9 @@ pub struct Annotate {
     stdio: bool,
 
     #[command(flatten)]
+    event: EventOption,
+
+    #[command(flatten)]
     source: SourceOptions,
 
     #[command(flatten)]
@@ -46,7 +49,8 @@ pub struct Annotate {
 impl Annotate {
     pub fn run(self) -> Result<()> {
         let (roots, symbols) = (self.source.roots()?, &self.profile.symbols);
-        let input = self.profile.open()?;
+        let mut input = self.profile.open()?;
+        self.event.choose(&mut input)?;
         let (profile, bindings) =
             self.profile.bind(input, Needs { code: true, ..Needs::default() })?;
         let filter =

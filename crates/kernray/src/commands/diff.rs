@@ -11,8 +11,8 @@ use kernray_views::diff::{Comparison, Functions, Side, Sides};
 use crate::exit::{Failure, usage};
 use crate::input::Input;
 use crate::options::{
-    Needs, OpenOptions, PERF_FILE, ProfileOptions, Verbosity, event, given, key_parser, path,
-    symbols,
+    Needs, OpenOptions, PERF_FILE, ProfileOptions, Verbosity, event, given, intervals, key_parser,
+    path, symbols,
 };
 use crate::output;
 
@@ -145,7 +145,11 @@ impl Diff {
         for path in [before, after].into_iter().filter(|&path| path != Path::new("-")) {
             path::require(path, "name two recordings: `kernray diff BEFORE AFTER`")?;
         }
-        Ok([opening.open(before)?, opening.open(after)?])
+        let mut inputs = [opening.open(before)?, opening.open(after)?];
+        for input in &mut inputs {
+            intervals::pair(input, self.event.as_deref(), Default::default())?;
+        }
+        Ok(inputs)
     }
 
     fn load(&self, input: Input, symbols: &[Given]) -> Result<&'static Profile> {

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
+use kernray_formats::perf::Pairing;
 use kernray_model::{Detail, EventId, Line, Recording, Wanted};
 use kernray_symbols::{SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
@@ -10,7 +11,8 @@ use kernray_views::{flame, folded, html};
 
 use self::Format::{Firefox, Folded, Html, Parquet, Pprof, Svg, Trace};
 use crate::exit::usage;
-use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, path};
+use crate::input::Input;
+use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, intervals, path};
 use crate::output;
 
 /// Write the profile in another tool's format
@@ -76,7 +78,9 @@ impl Export {
     pub fn run(self) -> Result<()> {
         self.check()?;
         let source = &source_text(self.source.roots()?);
-        let input = self.profile.open()?;
+        let mut input = self.profile.open()?;
+        let pairing = self.pairing(&input);
+        intervals::pair(&mut input, self.event.as_deref(), pairing)?;
         if let Some(output) = &self.output {
             path::require_other(output, input.name.as_ref(), path::ANOTHER_OUTPUT)?;
         }
@@ -103,6 +107,15 @@ impl Export {
         })?;
         self.verbosity.show(&profile.notes());
         self.profile.symbols.strict.check(profile.notes())
+    }
+
+    /// The events to make even if `--event` does not name them.
+    fn pairing(&self, input: &Input) -> Pairing {
+        let all = || intervals::main_kinds(&input.outline());
+        match self.format {
+            Html => Pairing { kinds: all(), keeps_recorded: true, has_stretches: true },
+            _ => Pairing::default(),
+        }
     }
 
     fn check(&self) -> Result<()> {

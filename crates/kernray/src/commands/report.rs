@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use crate::browser::{self, Browser, Setup};
 use crate::exit::usage;
 use crate::input::Input;
-use crate::options::{GraphChoice, Needs, ProfileOptions, SourceOptions, TableOptions, path};
+use crate::options::{
+    EventOption, GraphChoice, Needs, ProfileOptions, SourceOptions, TableOptions, path,
+};
 use crate::output;
 use crate::progress::watched;
 
@@ -44,6 +46,9 @@ pub struct Report {
     /// Print the report, even on a terminal
     #[arg(long)]
     stdio: bool,
+
+    #[command(flatten)]
+    event: EventOption,
 
     #[command(flatten)]
     source: SourceOptions,
@@ -81,7 +86,12 @@ impl Report {
             return Err(usage("CSV has no place for the header; use `--format json`"));
         }
         self.source.roots()?;
-        let input = self.profile.open()?;
+        let mut input = self.profile.open()?;
+        if let Some(kind) = self.event.choose(&mut input)?
+            && self.table.sort.is_empty()
+        {
+            self.table.sort = kind.keys().into();
+        }
         let outline = input.outline();
         if self.header_only {
             let write =
@@ -151,6 +161,7 @@ impl Report {
 
     fn conclude(&self, profile: &Profile) -> Result<()> {
         output::show_notes(&profile.notes(), self.table.verbose);
+        self.event.suggest(&profile.recording);
         self.profile.symbols.strict.check(profile.notes())
     }
 }

@@ -12,6 +12,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use kernray_files::{Allowance, Blob};
+use kernray_formats::perf::Pairing;
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
 use kernray_model::unwind::Unwind;
@@ -19,6 +20,7 @@ use kernray_model::{Detail, Note, Recording, Role, Severity};
 use kernray_symbols::{Bindings, Packed, Search, Unwinder};
 
 use self::unwrapped::Unwrapped;
+use crate::options::event;
 use crate::progress::watched;
 
 /// Managarm's stream has no signature, so in a bundle its name tells what it is.
@@ -32,6 +34,11 @@ trait Reader {
     /// The symbol files that it holds. `name` is its own.
     fn saved_symbols(&self, _name: &str) -> Vec<Packed> {
         Vec::new()
+    }
+
+    /// Adds the events that are made from intervals, of those that its header offers.
+    fn pair(&mut self, _: Pairing, _: &Progress) -> Result<()> {
+        Ok(())
     }
 
     /// `unwinder` turns any copied stacks into callers.
@@ -50,6 +57,8 @@ pub struct Input {
     /// What messages call it.
     pub name: String,
     pub contents: Contents,
+    /// The name of the one event whose samples are to be bound.
+    pub only_event: Option<String>,
     reader: Box<dyn Reader>,
     /// On damage to what holds the recording.
     notes: Vec<Note>,
@@ -95,7 +104,7 @@ impl Input {
             for file in contents.packed.iter().chain(&reader.saved_symbols(&name)) {
                 allowance.spend_on(&file.contents)?;
             }
-            anyhow::Ok(Self { name: name.clone(), contents, reader, notes })
+            anyhow::Ok(Self { name: name.clone(), contents, only_event: None, reader, notes })
         };
         watched("Opening", open).with_context(|| name.clone())
     }
@@ -105,7 +114,7 @@ impl Input {
         let Unwrapped { parts, notes, allowance, .. } = Unwrapped::file(Blob::Memory(bytes))?;
         let reader = by_content(&parts, allowance, &Progress::default())?;
         let contents = Contents { parts, written: SystemTime::now(), packed: Vec::new() };
-        Ok(Self { name: name.into(), contents, reader, notes })
+        Ok(Self { name: name.into(), contents, only_event: None, reader, notes })
     }
 
     /// The symbols that the recorder saved inside it. [`Contents::packed`] lie beside it.
@@ -115,6 +124,11 @@ impl Input {
 
     pub fn outline(&self) -> Recording {
         self.dated(self.reader.outline())
+    }
+
+    pub fn pair(&mut self, pairing: Pairing) -> Result<()> {
+        let paired = watched("Ordering", |progress| self.reader.pair(pairing, progress));
+        paired.with_context(|| self.name.clone())
     }
 
     /// Fails if there is no sample, span or call at all.
@@ -129,7 +143,11 @@ impl Input {
     pub fn bind(&self, detail: &Detail, search: Search) -> Result<(Recording, Bindings)> {
         let (recording, bindings) =
             watched("Reading samples", |progress| self.bind_quietly(detail, search, progress))?;
-        Ok((self.checked(recording)?, bindings))
+        let mut recording = self.checked(recording)?;
+        if let Some(name) = &self.only_event {
+            recording.keep_only(event::find(&recording, name)?);
+        }
+        Ok((recording, bindings))
     }
 
     /// The same for a live view, which may well find no samples.

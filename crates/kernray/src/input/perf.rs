@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use kernray_files::{Allowance, Blob};
 use kernray_formats::Progress;
-use kernray_formats::perf::PerfData;
+use kernray_formats::perf::{Pairing, PerfData};
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Recording};
 use kernray_symbols::Packed;
@@ -47,6 +47,10 @@ impl Reader for PerfData {
     fn saved_symbols(&self, name: &str) -> Vec<Packed> {
         let files = self.saved_files().iter().cloned();
         files.filter_map(|(label, contents)| label::unpack(name, label, contents)).collect()
+    }
+
+    fn pair(&mut self, pairing: Pairing, progress: &Progress) -> Result<()> {
+        Ok(Self::pair(self, pairing, progress)?)
     }
 
     fn read(

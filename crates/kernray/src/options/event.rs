@@ -21,8 +21,14 @@ pub fn find(recording: &Recording, wanted: &str) -> Result<EventId> {
     let rest = |event: EventId| recording.events[event].name.strip_prefix(wanted);
     let is_modified = |&&event: &&EventId| rest(event).is_some_and(|it| it.starts_with([':', '/']));
     let exact = sampled.iter().find(|&&event| rest(event) == Some(""));
-    exact.or_else(|| sampled.iter().find(is_modified)).copied().ok_or_else(|| {
-        let others = list(recording, &sampled);
-        usage(format!("no sample is of event `{wanted}`; choose from {others}"))
-    })
+    // A made event may have only incomplete intervals, and then its note says why.
+    let made = || recording.events.iter().position(|it| it.name == wanted && it.interval.is_some());
+    exact
+        .or_else(|| sampled.iter().find(is_modified))
+        .copied()
+        .or_else(|| made().map(EventId::from))
+        .ok_or_else(|| {
+            let others = list(recording, &sampled);
+            usage(format!("no sample is of event `{wanted}`; choose from {others}"))
+        })
 }

@@ -5,9 +5,11 @@
 
 pub mod cache;
 pub mod event;
+mod exits;
 pub mod filter;
 mod graph;
 mod input;
+pub mod intervals;
 mod kvm;
 mod notes;
 pub mod path;
@@ -20,8 +22,10 @@ mod time;
 
 use clap::ValueEnum;
 
+pub use self::exits::ExitOptions;
 pub use self::graph::GraphChoice;
 pub use self::input::{InputOptions, OpenOptions};
+pub use self::intervals::EventOption;
 pub use self::kvm::KvmOptions;
 pub use self::notes::{Strictness, Verbosity};
 pub use self::profile::{Needs, ProfileOptions, resolve};

@@ -1,6 +1,9 @@
+mod stat;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
+use self::stat::Stat;
 use super::buildid_list::BuildidList;
 use super::report::Report;
 use super::script::Script;
@@ -25,6 +28,7 @@ enum Command {
     Top(Box<Top>),
     Report(Box<Report>),
     Script(Box<Script>),
+    Stat(Stat),
     BuildidList(BuildidList),
 }
 
@@ -42,6 +46,7 @@ impl Kvm {
                 script.profile.inherit(self.options);
                 script.run()
             }
+            Command::Stat(stat) => stat.run_under(self.options),
             Command::BuildidList(mut list) => {
                 list.input.default_to(self.options.input());
                 list.run()

@@ -1,0 +1,55 @@
+//! Counts the intervals that lack an end. They get no time.
+
+use kernray_model::words::{counted, duration, grouped};
+use kernray_model::{IntervalKind, Note, Severity, Task};
+
+#[derive(Clone, Copy, Default)]
+pub struct Incomplete {
+    pub complete: u64,
+    pub without_start: u64,
+    pub without_end: u64,
+    /// Both ends were recorded, but other records between them were not.
+    pub across_gaps: u64,
+    /// The start of the oldest that was still open when the recording ended.
+    pub oldest: Option<(u64, Task)>,
+}
+
+impl Incomplete {
+    pub fn add_open(&mut self, start: u64, task: Task) {
+        self.without_end += 1;
+        if self.oldest.is_none_or(|(time, other)| (start, task.tid) < (time, other.tid)) {
+            self.oldest = Some((start, task));
+        }
+    }
+
+    pub fn note(&self, kind: IntervalKind, end: u64, comms: &[String]) -> Option<Note> {
+        let all = self.without_start + self.without_end + self.across_gaps;
+        let counts = [
+            (self.without_start, "without a start"),
+            (self.without_end, "without an end"),
+            (self.across_gaps, "across lost records"),
+        ];
+        let counts = counts.into_iter().filter(|&(count, _)| count > 0);
+        let counts: Vec<_> =
+            counts.map(|(count, why)| format!("{} {why}", grouped(count))).collect();
+        let (name, intervals) = (kind.name(), counted(all, "interval"));
+        let mut message = format!("{name} leaves out {intervals}: {}", counts.join(", "));
+        if let Some((start, task)) = self.oldest.filter(|&(start, _)| start < end) {
+            let (comm, length) = (&comms[task.comm.index()], duration((end - start) as f64));
+            let tid = task.tid;
+            message += &format!("; the oldest, in {comm} ({tid}), had lasted {length} by the end");
+        }
+        let note = Note::info("incomplete-intervals", message).samples(all);
+        let lacks_switch_ins = matches!(kind, IntervalKind::OffCpu | IntervalKind::Wall)
+            && self.without_end > self.complete
+            && self.without_end > 2 * self.without_start;
+        let fix = match () {
+            () if self.across_gaps > 0 => "record again with larger buffers, `-m 16M`",
+            () if lacks_switch_ins => {
+                "`sched_switch` shows a thread's return only with `-a`; record with `--off-cpu`"
+            }
+            () => return (all > 0).then_some(note),
+        };
+        Some(Note { severity: Severity::Warning, ..note }.fix(fix))
+    }
+}

@@ -1,0 +1,129 @@
+//! Pairs events into intervals, and offers each kind as an ordinary event.
+//!
+//! Pairing needs time order, so this is a pass of its own, which runs only when asked for. `order`
+//! merges the records, `pass` hands them to `exits`, `scheduler` and `nested`, and `output` turns
+//! what those complete into samples.
+
+mod exits;
+mod gaps;
+mod incomplete;
+mod labels;
+mod nested;
+mod order;
+mod output;
+mod pass;
+mod reasons;
+mod records;
+mod scheduler;
+mod sources;
+
+use std::collections::BTreeSet;
+use std::io;
+
+use kernray_model::unwind::Unwind;
+use kernray_model::{Detail, Event, IntervalKind, Recording};
+
+use self::gaps::Gaps;
+use self::labels::Label;
+use self::order::Survey;
+use self::output::Output;
+use self::pass::Pass;
+use self::sources::{Source, Sources};
+use super::decode::Decoded;
+use super::history::History;
+use super::scan::Scan;
+use crate::Progress;
+
+/// Which events to make.
+#[derive(Clone, Default)]
+pub struct Pairing {
+    pub kinds: Vec<IntervalKind>,
+    /// They come after the recorded events, and not in their place.
+    pub keeps_recorded: bool,
+    /// Also fill in [`Recording::stretches`].
+    pub has_stretches: bool,
+}
+
+/// A pairing, with what must be known before any sample is read.
+pub struct Plan {
+    pub pairing: Pairing,
+    sources: Sources,
+    survey: Survey,
+    gaps: Gaps,
+}
+
+/// The kinds for which the recording has the events.
+pub fn supported(scan: &Scan) -> Vec<IntervalKind> {
+    let sources = Sources::of_recording(scan);
+    IntervalKind::ALL.iter().copied().filter(|&kind| sources.support(kind)).collect()
+}
+
+impl Plan {
+    pub fn new(scan: &Scan, mut pairing: Pairing, progress: &Progress) -> io::Result<Self> {
+        let mut sources = Sources::of_recording(scan);
+        pairing.kinds.retain(|&kind| sources.support(kind));
+        sources.keep_for(&pairing.kinds);
+        let survey = Survey::take(scan, &sources, progress)?;
+        Ok(Self { pairing, sources, survey, gaps: Gaps::find(scan)? })
+    }
+
+    /// The processes whose guests have exits.
+    pub fn vmms(&self) -> &BTreeSet<i32> {
+        &self.survey.vmms
+    }
+
+    /// The recording's events, given those that were recorded.
+    pub fn events(&self, mut recorded: Vec<Event>) -> Vec<Event> {
+        let has_stacks = |is_it: fn(&Source) -> bool| {
+            let mut events = recorded.iter().enumerate();
+            events.any(|(index, it)| it.has_stacks && self.sources.of(index).is_some_and(is_it))
+        };
+        let tick = self.sources.find(|it| matches!(it, Source::Tick)).map(|it| &recorded[it]);
+        let waits = has_stacks(|it| matches!(it, Source::Switch(_) | Source::ContextSwitch));
+        let event = |&kind: &IntervalKind| {
+            let host_samples = tick.filter(|_| kind == IntervalKind::VmExitHost);
+            Event {
+                name: kind.name().into(),
+                unit: host_samples.map_or("nanoseconds", |tick| tick.unit),
+                has_stacks: match kind {
+                    IntervalKind::VmExitHost => true,
+                    IntervalKind::OffCpu => waits,
+                    IntervalKind::Wall => waits || tick.is_some_and(|tick| tick.has_stacks),
+                    IntervalKind::LockWait => {
+                        has_stacks(|it| matches!(it, Source::LockBegin { .. }))
+                    }
+                    _ => false,
+                },
+                labels: Label::of(kind).iter().map(|label| label.name().into()).collect(),
+                interval: host_samples.is_none().then_some(kind),
+                ..Event::default()
+            }
+        };
+        let made: Vec<_> = self.pairing.kinds.iter().map(event).collect();
+        recorded.retain(|_| self.pairing.keeps_recorded);
+        recorded.extend(made);
+        recorded
+    }
+
+    /// What decoding would have counted, without any of the samples.
+    pub fn counts(&self, detail: &Detail) -> Decoded {
+        let Survey { samples: records, malformed, earliest, latest, .. } = self.survey;
+        Decoded { records, malformed, earliest, latest, ..Decoded::new(detail) }
+    }
+
+    /// Adds the intervals to what was decoded, and all else about them to the recording.
+    pub fn pair(
+        &self,
+        (scan, history): (&Scan, &History),
+        (detail, unwinder): (&Detail, Option<&dyn Unwind>),
+        decoded: &mut Decoded,
+        recording: &mut Recording,
+        progress: &Progress,
+    ) -> io::Result<()> {
+        let out = Output::new((scan, history, self), detail, unwinder, &mut decoded.tally);
+        let mut pass = Pass::new(scan, &self.sources, out);
+        self.survey.in_time_order(scan, &self.sources, progress, |record| _ = pass.add(record))?;
+        pass.finish().finish_into(recording, decoded.latest);
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use kernray_formats::perf::Pairing;
+
+use crate::options::{ExitOptions, Format, KvmOptions, Needs, ProfileOptions, intervals};
+use crate::output;
+
+/// Count and time the exits of KVM guests
+#[derive(Args)]
+pub struct Stat {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(aliases = ["rep", "repo"])]
+    Report(Box<Report>),
+}
+
+/// Show how long the exits took, and the guest's functions that caused them
+#[derive(Args)]
+// To `perf kvm stat report`, -k is the order and -p the processes.
+#[command(mut_arg("vmlinux", |it| it.short(None)), mut_arg("pid", |it| it.short('p')))]
+struct Report {
+    #[command(flatten)]
+    exits: ExitOptions,
+
+    /// How to write the result
+    #[arg(long, default_value = "text")]
+    format: Format,
+
+    /// Newer perf needs this to print.
+    #[arg(long, hide = true)]
+    stdio: bool,
+
+    #[command(flatten)]
+    profile: ProfileOptions,
+}
+
+impl Stat {
+    pub fn run_under(self, kvm: KvmOptions) -> Result<()> {
+        match self.command {
+            Command::Report(report) => report.run_under(kvm),
+        }
+    }
+}
+
+impl Report {
+    fn run_under(mut self, kvm: KvmOptions) -> Result<()> {
+        self.profile.inherit(kvm);
+        let mut input = self.profile.open()?;
+        intervals::require(&input, self.exits.kind())?;
+        input.pair(Pairing { kinds: vec![self.exits.kind()], ..Pairing::default() })?;
+        let needs = Needs { detail: self.exits.detail(), ..Needs::default() };
+        let (profile, filter) = (self.profile.load(input, needs)?, self.profile.filter.filter());
+        output::to_stdout(|out| self.exits.write(out, profile, filter, self.format))?;
+        output::show_notes(&profile.notes(), self.exits.verbose);
+        self.profile.symbols.strict.check(profile.notes())
+    }
+}
