@@ -68,6 +68,9 @@ variant.panic   := $(CFI) panic.c quiet.c
 variant.steady  := $(CFI) machines/bare.S steady.c
 variant.generated = $(CFI) quiet.c $(WORKLOAD)
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
+variant.tasks   := $(CFI) -Wl,--wrap=timer_interrupt machines/switch.S tasks.c quiet.c
+variant.freertos := $(variant.tasks) -DLIKE_FREERTOS
+variant.zephyr  := $(variant.tasks) -DLIKE_ZEPHYR
 
 # Every call in the source stays a call, so that the stacks are known.
 CLANG   = $(if $(filter $(BARE),$(machine)),clang-19,clang)
@@ -76,6 +79,7 @@ COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-st
 	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-n,--build-id=none
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
+KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr
 SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))
@@ -88,7 +92,7 @@ $(OUT)/%.elf: $(SOURCES) | $(OUT)
 
 # The x86-64 kernel carries two user programs, both linked at one address.
 PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,-T,link.ld,--defsym=BASE=0x400000 programs/start.S $<
-$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf: $(OUT)/ping.bin $(OUT)/pong.bin
+$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf $(OUT)/x86_64-tasks.elf: $(OUT)/ping.bin $(OUT)/pong.bin
 
 $(OUT)/%.bin: programs/%.c $(SOURCES) | $(OUT)
 	$(PROGRAM) -o $(OUT)/$*.elf

@@ -69,7 +69,8 @@ impl<K: Kernel, const CPUS: usize, const WORDS: usize, const CALLS: usize>
     /// Names what [`Kernel::task`] calls `task`: a thread of `process`, or of none if that is 0.
     pub fn name_task(&self, task: usize, process: usize, name: &str) -> bool {
         let (task, process) = (task as u64, process as u64);
-        let task = wire::Task { time: self.time_of_change(), task, process, name: truncated(name) };
+        let (time, name) = (self.time_of_change(), truncated(name));
+        let task = wire::Task { time, task, process, name, is_zero: false };
         self.enqueue(&|out| task.encode(out))
     }
 

@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kernray_formats::stream::wire::{
-    self, Code, Header, ImageKind, Link, Load, NoteKind, Sample, State, Task, Unload,
+    self, Code, Header, ImageKind, Link, Load, Map, NoteKind, Sample, State, Task, Unload,
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{Excerpt, Mode, RuntimeAddress};
-use kernray_symbols::live::{Change, GuestMemory, GuestTask, HeldCpu, LiveBindings, Loaded};
+use kernray_symbols::live::{
+    Change, GuestMemory, GuestTask, HeldCpu, LiveBindings, Loaded, ProcessMap,
+};
 use rustc_hash::FxHashMap;
 
 use super::panic::PanicWatch;
@@ -23,6 +25,8 @@ const COPY_STEP: u64 = 256;
 /// The first sample waits at most so long for the guest's tables, without which it has no task.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const MOST_TASKS: usize = 1 << 16;
+/// Stands for a task that is numbered 0, which to the stream means none.
+const TASK_ZERO: u64 = 1 << 32;
 
 pub struct Recorder<'a> {
     /// For how long one call may read the guest's tables. Without a limit the first reads them all.
@@ -169,8 +173,9 @@ impl<'a> Recorder<'a> {
     /// Returns its number in the stream.
     fn announce_task(&mut self, task: GuestTask, time: u64) -> Result<u64> {
         let GuestTask { tid, pid, ref name } = task;
+        let (tid, is_zero) = if tid == 0 { (TASK_ZERO, true) } else { (tid, false) };
         if self.tasks.get(&tid) != Some(&task) {
-            let record = Task { time: Some(time), task: tid, process: pid, name };
+            let record = Task { time: Some(time), task: tid, process: pid, name, is_zero };
             self.writer.task(&record).map_err(Error::Output)?;
             if self.tasks.len() == MOST_TASKS {
                 self.tasks.clear();
@@ -258,6 +263,13 @@ impl<'a> Recorder<'a> {
                     let start = extent.start.0;
                     self.writer.unload(&Unload { time, space, start }).map_err(Error::Output)?;
                 }
+                Change::Mapped(space, ProcessMap { pid, extent, offset, build_id, ref path }) => {
+                    let (start, size) = (extent.start.0, extent.end.0 - extent.start.0);
+                    let build_id = build_id.as_ref().map_or(&[][..], |id| id.bytes());
+                    let map =
+                        Map { time, space, process: pid, start, size, offset, build_id, path };
+                    self.writer.map(&map).map_err(Error::Output)?;
+                }
                 Change::Rebooted => {
                     self.header.boot_id += 1;
                     self.boot_time = method_time;
@@ -324,6 +336,11 @@ impl<'a> Recorder<'a> {
                 kernel.code.path().display()
             );
             self.note(NoteKind::Warning, &text)?;
+        }
+        if self.bindings.files.expects_tasks && self.tasks.is_empty() && self.writer.samples() > 0 {
+            let text = "no sample had a task: the expression met a null pointer, an index out of \
+                        bounds or unreadable memory each time; check it, or try `--method gdb`";
+            self.note(NoteKind::Warning, text)?;
         }
         self.flush().map(|()| self.writer.samples())
     }

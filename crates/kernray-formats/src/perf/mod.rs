@@ -14,7 +14,7 @@ pub mod event_name;
 mod extra;
 mod features;
 mod history;
-mod images;
+pub(crate) mod images;
 mod inflate;
 mod intervals;
 mod labels;

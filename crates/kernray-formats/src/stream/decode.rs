@@ -3,7 +3,7 @@
 use super::bits::Bits;
 use super::split::body;
 use super::wire::{
-    Caller, Calls, Code, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC,
+    Caller, Calls, Code, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC, Map,
     Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit,
     Unload, VERSION,
 };
@@ -18,6 +18,7 @@ pub enum Record<'a> {
     Load(Load<'a>),
     Unload(Unload),
     Task(Task<'a>),
+    Map(Map<'a>),
     Region(Region<'a>),
     Span(Span),
     Calls(Calls),
@@ -63,6 +64,17 @@ impl Decoder {
                 task: bits.number(),
                 process: bits.number(),
                 name: bits.text(&mut self.text)?,
+                is_zero: bits.flag(),
+            }),
+            Kind::Map => Record::Map(Map {
+                time: bits.time(),
+                space: bits.number(),
+                process: bits.number(),
+                start: bits.address(),
+                size: bits.number(),
+                offset: bits.number(),
+                build_id: bits.bytes(&mut self.bytes)?,
+                path: bits.text(&mut self.text)?,
             }),
             Kind::Region => Record::Region(Region {
                 id: bits.number(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kernray_model::Interner;
 
 use super::Record;
-use super::wire::{Header, ImageKind, Load, Out, Task};
+use super::wire::{Header, ImageKind, Load, Map, Out, Task};
 
 /// A target need not tell when a task or a program ends, so the oldest are forgotten.
 const MAX_FRAMES: usize = 8192;
@@ -42,6 +42,10 @@ impl Preamble {
                 self.header = encoded(|out| header.encode(out));
             }
             Record::Load(load) => self.load(&Load { time: load.time.and(Some(0)), ..load }),
+            Record::Map(map) => {
+                let frame = encoded(|out| Map { time: map.time.and(Some(0)), ..map }.encode(out));
+                self.place(map.space, map.start, map.size, frame);
+            }
             Record::Unload(unload) => {
                 self.replaceable
                     .remove(&Subject::Load { space: unload.space, start: unload.start });
@@ -62,6 +66,11 @@ impl Preamble {
         if kind == ImageKind::Kernel || kind == ImageKind::Program && space == 0 {
             return self.keep(frame);
         }
+        self.place(space, start, size, frame);
+    }
+
+    /// Replaces whatever it overlaps.
+    fn place(&mut self, space: u64, start: u64, size: u64, frame: Vec<u8>) {
         let (load_at, last) =
             (|start| Subject::Load { space, start }, start.saturating_add(size.max(1) - 1));
         while let Some((&replaced, kept)) =
@@ -116,7 +125,10 @@ mod tests {
     fn tasks_that_never_end_do_not_pile_up() {
         let (mut preamble, last) = (Preamble::default(), 2 * MAX_FRAMES as u64);
         for task in 0..=last {
-            preamble.add(&Record::Task(Task { time: None, task, process: 0, name: "t" }), &[]);
+            preamble.add(
+                &Record::Task(Task { time: None, task, process: 0, name: "t", is_zero: false }),
+                &[],
+            );
         }
         assert!(preamble.replaceable.len() <= MAX_FRAMES);
         assert!(preamble.replaceable.contains_key(&Subject::Task(last)));

@@ -103,7 +103,7 @@ mod tests {
                 writer
                     .load(&Load { kind, time, start, size: 0x100, name, ..Load::default() })
                     .unwrap();
-                writer.task(&Task { time, task: 1, process: 0, name }).unwrap();
+                writer.task(&Task { time, task: 1, process: 0, name, is_zero: false }).unwrap();
             }
             for time in clock.by_ref().take(samples) {
                 writer

@@ -34,7 +34,7 @@ const RECORDS: &[Record] = &[
         identity: Identity::Hash(&[0xaa; 20]),
         name: "/boot/é.elf",
     }),
-    Record::Task(Task { time: None, task: 12, process: 10, name: "init" }),
+    Record::Task(Task { time: None, task: 12, process: 10, name: "init", is_zero: false }),
     Record::Sample(
         Sample {
             cpu: 1,
@@ -94,6 +94,7 @@ fn encode(records: &[Record]) -> Vec<u8> {
             Record::Loss(loss) => loss.encode(out),
             Record::Load(load) => load.encode(out),
             Record::Unload(unload) => unload.encode(out),
+            Record::Map(map) => map.encode(out),
             Record::Task(task) => task.encode(out),
             Record::Region(region) => region.encode(out),
             Record::Span(span) => span.encode(out),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::wire::{
-    Caller, Code, Header, Load, MAX_STACK_BYTES, Note, NoteKind, Out, Sample, StackEnd, Task,
+    Caller, Code, Header, Load, MAX_STACK_BYTES, Map, Note, NoteKind, Out, Sample, StackEnd, Task,
     Unload,
 };
 
@@ -84,6 +84,10 @@ impl<W: Write> Writer<W> {
 
     pub fn task(&mut self, task: &Task) -> io::Result<()> {
         self.append(|out| task.encode(out))
+    }
+
+    pub fn map(&mut self, map: &Map) -> io::Result<()> {
+        self.append(|out| map.encode(out))
     }
 
     pub fn code(&mut self, code: &Code) -> io::Result<()> {

@@ -35,6 +35,7 @@ codes! {
         Calls = 8,
         Note = 9,
         Code = 10,
+        Map = 12,
     }
 }
 

@@ -265,6 +265,8 @@ pub struct Task<'a> {
     /// The process that it is a thread of; 0 if it stands alone.
     pub process: u64,
     pub name: &'a str,
+    /// Its system numbers it 0, which `task` cannot be.
+    pub is_zero: bool,
 }
 
 impl Task<'_> {
@@ -274,6 +276,39 @@ impl Task<'_> {
         frame.number(self.task);
         frame.number(self.process);
         frame.bytes(self.name.as_bytes());
+        if self.is_zero {
+            frame.flag(true);
+        }
+        frame.end();
+    }
+}
+
+/// Part of a file, as a process has mapped it. An [`Unload`] ends it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Map<'a> {
+    pub time: Option<u64>,
+    pub space: u64,
+    pub process: u64,
+    pub start: u64,
+    pub size: u64,
+    /// Where in the file `start` lies.
+    pub offset: u64,
+    pub build_id: &'a [u8],
+    /// On the target. It is `[vdso]` for that, and empty for memory that no file backs.
+    pub path: &'a str,
+}
+
+impl Map<'_> {
+    pub fn encode(&self, out: Out) {
+        let mut frame = Frame::start(out, Kind::Map);
+        frame.time(self.time);
+        frame.number(self.space);
+        frame.number(self.process);
+        frame.address(self.start);
+        frame.number(self.size);
+        frame.number(self.offset);
+        frame.bytes(self.build_id);
+        frame.bytes(self.path.as_bytes());
         frame.end();
     }
 }

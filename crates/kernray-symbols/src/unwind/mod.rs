@@ -53,6 +53,11 @@ impl CodeMap {
         places.find(|(image, address)| image.contains(*address))
     }
 
+    /// Each place at which an image lies.
+    pub fn shifts_of(&self, image: &Arc<CodeImage>) -> impl Iterator<Item = Shift> {
+        self.images.iter().filter(|it| Arc::ptr_eq(&it.0, image)).map(|it| it.1)
+    }
+
     /// Appends the callers of `registers.pc`, innermost first. Without images it still follows
     /// frame pointers.
     pub fn unwind(

@@ -12,7 +12,9 @@ const TOP: &str = "top --listen profile.kray --symbols-from kernel.elf -d 60";
 /// The task, the module, the event, a region and a note are all called `name`.
 fn lab(function: &str, name: &str) -> Lab {
     let mut stream = Kray::new(wire::Header { event: name, ..probe_header() });
-    stream.frame(|out| wire::Task { time: None, task: 7, process: 0, name }.encode(out));
+    stream.frame(|out| {
+        wire::Task { time: None, task: 7, process: 0, name, is_zero: false }.encode(out)
+    });
     stream.frame(|out| wire::Note { kind: wire::NoteKind::Warning, text: name }.encode(out));
     stream.frame(|out| wire::Region { id: 1, name, ..Default::default() }.encode(out));
     stream.frame(|out| {

@@ -177,7 +177,7 @@ fn strange_record() -> impl Strategy<Value = Vec<u8>> {
                 .encode(out),
             6 => Load { size: 0, ..load_of(image, "", b) }.encode(out),
             7 => wire::Unload { time, space: a, start: b }.encode(out),
-            8 => wire::Task { time, task: a, process: b, name }.encode(out),
+            8 => wire::Task { time, task: a, process: b, name, is_zero: false }.encode(out),
             9 => {
                 let (unit, overhead, inner_overhead) = (wire::Unit::Cycles, c, d);
                 wire::Region { id: a % 2, unit, hz: b, overhead, inner_overhead, name }.encode(out)

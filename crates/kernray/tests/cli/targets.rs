@@ -257,7 +257,8 @@ fn each_sample_gets_the_module_of_its_time() {
 
 #[test]
 fn tasks_have_the_names_of_their_time() {
-    let name = |time, name| Task { time, task: 0xffff_8000_0000_1000, process: 7, name };
+    let name =
+        |time, name| Task { time, task: 0xffff_8000_0000_1000, process: 7, name, is_zero: false };
     let sample = Sample { task: 0xffff_8000_0000_1000, ..kernel_at(WORK) };
     let mut stream = Kray::new(probe_header());
     stream.samples(5, sample, &[]);

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use kernray_model::{
-    FileOffset, Image, ImageId, ImageKind, Interner, Location, MachineId, Mode, ObjectKind,
-    RuntimeAddress,
+    Image, ImageId, ImageKind, Interner, Location, MachineId, Mode, ObjectKind, RuntimeAddress,
 };
 use rustc_hash::FxHashMap;
 
@@ -14,7 +13,7 @@ use super::kernel::Kernel;
 use super::registry::Registry;
 use super::space::{Lifetimes, Space};
 use crate::stream::clock::Moment;
-use crate::stream::wire::{self, Load, Unload};
+use crate::stream::wire::{self, Load, Map, Unload};
 
 /// The kernel's address space, which is part of every other.
 const SHARED: u64 = 0;
@@ -51,6 +50,11 @@ impl Loads {
         }
     }
 
+    pub fn map(&mut self, record: &Map, moment: Moment) {
+        let (map, since) = (Announcement::of_map(record), record.time.map(|_| moment));
+        self.spaces.entry(record.space).or_default().load(map, since, moment);
+    }
+
     pub fn unload(&mut self, record: &Unload, moment: Moment) {
         if let Some(space) = self.spaces.get_mut(&record.space) {
             space.unload(RuntimeAddress(record.start), moment);
@@ -61,7 +65,7 @@ impl Loads {
         let mut image_of = |load: &Announcement| {
             let is_module = load.kind == wire::ImageKind::Module;
             let kind = if is_module { ObjectKind::Module } else { ObjectKind::Program };
-            registry.mapped(load.image(machine, kind))
+            registry.mapped(load.image(machine, kind), load.mapped)
         };
         let by_id =
             self.spaces.into_iter().map(|(id, it)| (id, it.replay(&mut image_of))).collect();
@@ -108,6 +112,6 @@ impl Snapshot<'_> {
         };
         let holders = spaces.iter().flatten().filter_map(|it| it.find(address, moment, may_hold));
         let (image, load) = holders.max_by_key(|(_, load)| load.start)?;
-        Some(Location::File(*image, FileOffset(address.0 - load.start.0)))
+        Some(load.location(*image, address))
     }
 }

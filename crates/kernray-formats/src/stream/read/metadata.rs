@@ -33,6 +33,7 @@ pub struct Boot {
 pub struct TaskName {
     since: Moment,
     pub process: u64,
+    pub is_zero: bool,
     pub name: String,
 }
 
@@ -73,6 +74,7 @@ impl Tracker {
             Item::Record(Record::Load(load)) => load.time,
             Item::Record(Record::Unload(unload)) => unload.time,
             Item::Record(Record::Task(task)) => task.time,
+            Item::Record(Record::Map(map)) => map.time,
             _ => None,
         };
         self.clock.moment(time)
@@ -123,6 +125,7 @@ impl Metadata {
             }
             Record::Load(load) => boot.loads.load(&load, moment),
             Record::Unload(unload) => boot.loads.unload(&unload, moment),
+            Record::Map(map) => boot.loads.map(&map, moment),
             Record::Task(task) => boot.name_task(&task, moment),
             Record::Region(wire::Region { id, unit, hz, overhead, inner_overhead, name }) => {
                 let name = name.into();
@@ -161,6 +164,10 @@ impl Boot {
         self.clock_hz == 0 && self.ticks > 0
     }
 
+    pub fn has_tasks(&self) -> bool {
+        !self.tasks.is_empty()
+    }
+
     /// A task's first name also serves for the time before its record.
     pub fn task(&self, task: u64, moment: Moment) -> Option<&TaskName> {
         let (first, later) = self.tasks.get(&task)?.split_first()?;
@@ -172,7 +179,8 @@ impl Boot {
         if names.last().is_none_or(|last| last.name != task.name || last.process != task.process) {
             // The later record wins, even if its time is earlier.
             names.truncate(names.iter().rposition(|name| name.since <= since).unwrap_or(0) + 1);
-            names.push(TaskName { since, process: task.process, name: task.name.into() });
+            let wire::Task { process, is_zero, name, .. } = *task;
+            names.push(TaskName { since, process, is_zero, name: name.into() });
         }
     }
 }

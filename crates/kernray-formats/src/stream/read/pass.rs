@@ -119,7 +119,9 @@ impl<'a> Pass<'a> {
             Mode::Firmware => Comm::FIRMWARE,
             _ => Comm::KERNEL,
         });
-        let (pid, tid) = self.tasks.ids(sample.task, named, sample.space);
+        // The ids that stand for address spaces would be taken for those of tasks.
+        let space = if boot.has_tasks() { 0 } else { sample.space };
+        let (pid, tid) = self.tasks.ids(sample.task, named, space);
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);

@@ -8,6 +8,8 @@ use kernray_model::{
 };
 use rustc_hash::FxHashMap;
 
+use super::announcement::Mapped;
+
 pub struct Registry<'a> {
     recording: &'a mut Recording,
     machines: FxHashMap<MachineKey, (MachineId, ImageId)>,
@@ -32,6 +34,8 @@ struct ImageKey {
     build_id: Option<BuildId>,
     linked_at: Option<LinkAddress>,
     size: u64,
+    /// Memory that no file backs is each process's own.
+    pid: Option<i32>,
 }
 
 impl<'a> Registry<'a> {
@@ -66,13 +70,20 @@ impl<'a> Registry<'a> {
             ImageKind::Floating { shift } => (None, shift),
             _ => (None, None),
         };
+        // A file is the same whichever part of it is mapped.
+        let (pid, size) = match image.kind {
+            ImageKind::Anonymous { pid, .. } => (Some(pid), 0),
+            ImageKind::Program { .. } | ImageKind::Vdso => (None, u64::MAX),
+            _ => (None, image.range.end.0 - image.range.start.0),
+        };
         let key = ImageKey {
             machine: image.machine,
             kind,
             path: image.path.clone(),
             build_id: image.build_id,
             linked_at: shift.map(|shift| shift.undo(image.range.start)),
-            size: image.range.end.0 - image.range.start.0,
+            size,
+            pid,
         };
         let images = &mut self.recording.images;
         *self.images.entry(key).or_insert_with(|| {
@@ -81,10 +92,11 @@ impl<'a> Registry<'a> {
         })
     }
 
-    pub fn mapped(&mut self, image: Image) -> ImageId {
+    pub fn mapped(&mut self, image: Image, mapped: Option<Mapped>) -> ImageId {
         let (range, image) = (image.range.clone(), self.image(image));
-        let offset = Some(FileOffset(0));
-        self.recording.mappings.push(Mapping { image, pid: None, range, offset });
+        let (pid, offset) =
+            mapped.map_or((None, Some(FileOffset(0))), |it| (Some(it.pid), it.offset));
+        self.recording.mappings.push(Mapping { image, pid, range, offset });
         image
     }
 }

@@ -88,7 +88,8 @@ impl Lifetimes {
                     below,
                 );
             }
-            if load.is_program() {
+            // A map may be any library's, and so does not name its process.
+            if load.is_program() && load.mapped.is_none() {
                 _ = if is_load { programs.insert(index) } else { programs.remove(&index) };
                 first_program.push((moment, programs.first().copied()));
             }

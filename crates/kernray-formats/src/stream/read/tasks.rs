@@ -47,6 +47,7 @@ impl<'a> Tasks<'a> {
     /// The process and the thread. With no task, each address space counts as one of each.
     pub fn ids(&mut self, task: u64, named: Option<&TaskName>, space: u64) -> (i32, i32) {
         let tid = match (task, space) {
+            _ if named.is_some_and(|named| named.is_zero) => return (0, 0),
             (0, 0) => return (-1, -1),
             (0, _) => self.spaces.intern(space) as i32 + 1,
             _ => self.id(task),

@@ -6,6 +6,7 @@ use kernray_files::{Blob, is_same_file};
 use kernray_model::{Arch, BuildId};
 
 use super::file::GuestFile;
+use super::task_expression::TaskExpression;
 use crate::bind::kernel::likeliest::{Signs, likeliest};
 use crate::elf::Elf;
 use crate::search::{BuildIdCache, Given, Search, files_under};
@@ -21,6 +22,9 @@ pub struct GuestFiles {
     pub all: Vec<GuestFile>,
     pub(super) certainty: Certainty,
     pub warnings: Vec<String>,
+    pub(super) tasks: Option<TaskExpression>,
+    /// The user has given their expression.
+    pub expects_tasks: bool,
     cache: Option<PathBuf>,
 }
 
@@ -54,15 +58,27 @@ impl GuestFiles {
             all.extend(code.map(|code| GuestFile::new(code, None)));
         }
         let (warnings, cache) = (Vec::new(), search.cache.clone());
-        let mut files = Self { all, certainty: Certainty::NoKernel, warnings, cache };
+        let certainty = Certainty::NoKernel;
+        let mut files = Self { all, certainty, warnings, tasks: None, expects_tasks: false, cache };
         files.choose_kernel(loaded.first(), named);
         folders.iter().for_each(|folder| files.add_folder(&folder.path));
         // Whatever takes long is done before the guest is held up by it.
         if let Some(kernel) = files.kernel() {
             kernel.code.prepare_to_unwind();
+            match TaskExpression::built_in(kernel) {
+                Ok(tasks) => files.tasks = tasks,
+                Err(warning) => files.warnings.push(warning),
+            }
             files.keep(0);
         }
         Ok(files)
+    }
+
+    /// `expression` gives the current task's name or number. The error says why it cannot.
+    pub fn name_tasks(&mut self, expression: &str) -> Result<(), String> {
+        let kernel = self.kernel().ok_or("give the kernel's ELF file with --symbols-from")?;
+        (self.tasks, self.expects_tasks) = (Some(TaskExpression::new(kernel, expression)?), true);
+        Ok(())
     }
 
     /// The first `named` files are the user's, and the others come from the VMM's command line.

@@ -6,13 +6,14 @@ mod files;
 mod os;
 mod paging;
 mod recognise;
+mod task_expression;
 
 use std::ops::Range;
 use std::time::Instant;
 
 use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory, StackEnd};
-use kernray_model::{Excerpt, LinkAddress, Mode, RuntimeAddress, Shift};
+use kernray_model::{BuildId, Excerpt, LinkAddress, Mode, RuntimeAddress, Shift};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::code_log::CodeLog;
@@ -40,8 +41,21 @@ pub enum Change {
     PrivilegedCode(Loaded, Range<RuntimeAddress>),
     Program(u64, Loaded, Range<RuntimeAddress>),
     ProgramGone(u64, Range<RuntimeAddress>),
+    /// In an address space. [`Self::ProgramGone`] ends it.
+    Mapped(u64, ProcessMap),
     Rebooted,
     Code(Excerpt),
+}
+
+/// Code that a process has mapped, as its operating system describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessMap {
+    pub pid: u64,
+    pub extent: Range<RuntimeAddress>,
+    pub offset: u64,
+    pub build_id: Option<BuildId>,
+    /// Empty if no file backs it.
+    pub path: String,
 }
 
 /// A CPU as a method has caught it.
@@ -92,7 +106,7 @@ struct Program {
 }
 
 impl LiveBindings {
-    pub fn new(files: GuestFiles) -> Self {
+    pub fn new(mut files: GuestFiles) -> Self {
         let expected = files.kernel().filter(|kernel| match files.certainty {
             Certainty::Booted if kernel.text.len() == 0 => true,
             Certainty::Booted => !kernel.os.has_kaslr || kernel.given_shift.is_some(),
@@ -102,10 +116,11 @@ impl LiveBindings {
             expected.map(|it| Loaded { file: 0, shift: it.given_shift.unwrap_or_default() });
         let isolates =
             files.kernel().and_then(|it| it.code.address_of(it.os.isolation_symbol?)).is_some();
+        let systems = Vec::from_iter(files.tasks.take().map(|it| Box::new(it) as Box<dyn GuestOs>));
         let mut live = Self {
             files,
             changes: Vec::new(),
-            systems: Vec::new(),
+            systems,
             paging: Paging::default(),
             recogniser: Recogniser::default(),
             code_log: CodeLog::default(),

@@ -66,10 +66,12 @@ impl WholeMemory<'_> {
             return is_pair.then(|| self.walk(first, address))?;
         }
         let is_user = self.cpu.mode == Mode::User;
+        // A kernel enters and leaves on the program's tables, with interrupts off.
+        let is_hidden = is_user || self.cpu.interrupts_off;
         let kernel = self
             .paging
             .kernel_tables
-            .filter(|&(tables, pc)| is_user && tables != own && is_upper == (pc >= UPPER_HALF));
+            .filter(|&(tables, pc)| is_hidden && tables != own && is_upper == (pc >= UPPER_HALF));
         let own = Some(own).filter(|_| is_upper == is_user);
         own.into_iter().chain(kernel.map(|it| it.0)).find_map(|tables| self.walk(tables, address))
     }

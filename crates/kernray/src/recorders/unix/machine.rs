@@ -71,6 +71,15 @@ impl VirtualMachine {
         Ok(Self { method, fallback, connection, guest })
     }
 
+    /// `expression` is the value of `--task`.
+    pub fn with_tasks(mut self, expression: Option<&str>) -> Result<Self> {
+        if let Some(expression) = expression {
+            let refuse = |why| usage(format!("cannot use --task '{expression}': {why}"));
+            self.guest.name_tasks(expression).map_err(refuse)?;
+        }
+        Ok(self)
+    }
+
     /// What the user presses to end the run.
     pub fn quit_keys(&self) -> &'static str {
         match &self.connection {

@@ -34,6 +34,12 @@ pub struct Vm {
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_FREQUENCY)))]
     freq: Option<u32>,
 
+    /// The current task's name or number, in C, such as 'cpus[$cpu].proc->name'
+    ///
+    /// The kernel's ELF file needs DWARF. Linux, FreeRTOS and Zephyr need no expression.
+    #[arg(long, value_name = "EXPRESSION")]
+    task: Option<String>,
+
     /// QEMU's command line
     #[arg(value_name = "QEMU", trailing_var_arg = true)]
     qemu: Vec<OsString>,
@@ -47,6 +53,7 @@ impl Vm {
         let TargetOptions { duration, output: ref path, .. } = self.target;
         let (search, journal) = (self.target.search()?, self.target.output_file()?);
         let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
+        let machine = machine.with_tasks(self.task.as_deref())?;
 
         let interrupted = &*interrupt::catch()?;
         let frequency = self.freq.unwrap_or(machine.default_frequency());

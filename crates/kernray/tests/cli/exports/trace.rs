@@ -13,7 +13,9 @@ fn lab() -> Lab {
         let region = wire::Region { id, name, hz: 2_000_000_000, ..Default::default() };
         stream.frame(|out| wire::Region { unit: wire::Unit::Cycles, ..region }.encode(out));
     }
-    stream.frame(|out| wire::Task { time: None, task: 7, process: 5, name: "init" }.encode(out));
+    stream.frame(|out| {
+        wire::Task { time: None, task: 7, process: 5, name: "init", is_zero: false }.encode(out)
+    });
     for (cpu, sequence, task, region, depth, time, length) in [
         (0, 0, 7, 2, 1, 101, 4000),
         (0, 1, 7, 2, 1, 108, 5000),

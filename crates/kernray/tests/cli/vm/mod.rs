@@ -10,6 +10,7 @@ mod openocd;
 mod slow;
 pub mod stacks;
 mod stubs;
+mod tasks;
 
 use crate::support::*;
 

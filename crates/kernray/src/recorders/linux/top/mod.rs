@@ -101,6 +101,11 @@ pub struct Top {
     #[arg(help_heading = ELSEWHERE)]
     gdb: Option<String>,
 
+    /// The guest's current task, as `vm` takes it
+    #[arg(long, value_name = "EXPRESSION", requires = "elsewhere", conflicts_with = "listen")]
+    #[arg(help_heading = ELSEWHERE)]
+    task: Option<String>,
+
     /// Watch the probe's stream on a serial port, socket, FIFO or file, as `listen` does
     #[arg(long, value_name = "SOURCE", group = "elsewhere", conflicts_with_all = ["command", "freq"])]
     #[arg(value_parser = path::parser(), help_heading = ELSEWHERE)]
@@ -193,6 +198,7 @@ impl Top {
                 command,
                 search,
             )?;
+            let machine = machine.with_tasks(self.task.as_deref())?;
             let frequency = freq.unwrap_or(machine.default_frequency().into());
             let frequency = u32::try_from(frequency).ok().filter(|&it| it <= MAX_FREQUENCY);
             let frequency = frequency.ok_or_else(|| {
