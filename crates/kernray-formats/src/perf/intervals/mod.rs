@@ -121,7 +121,7 @@ impl Plan {
         progress: &Progress,
     ) -> io::Result<()> {
         let out = Output::new((scan, history, self), detail, unwinder, &mut decoded.tally);
-        let mut pass = Pass::new(scan, &self.sources, out);
+        let mut pass = Pass::new(scan, self, out);
         self.survey.in_time_order(scan, &self.sources, progress, |record| _ = pass.add(record))?;
         pass.finish().finish_into(recording, decoded.latest);
         Ok(())

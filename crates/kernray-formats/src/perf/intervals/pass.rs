@@ -1,8 +1,11 @@
 //! Hands each record, in time order, to whoever follows that kind of interval.
 
+use std::ops::RangeInclusive;
+
 use kernray_model::{IntervalKind, Phase, Stretch};
 use rustc_hash::FxHashMap;
 
+use super::Plan;
 use super::exits::Exits;
 use super::labels::{Item, Label, Word};
 use super::nested::{Nested, Subject};
@@ -18,6 +21,8 @@ use crate::tracepoint::Field;
 pub struct Pass<'a> {
     scan: &'a Scan,
     sources: &'a Sources,
+    /// When switches were recorded. perf records forks and exits from earlier on.
+    recorded: RangeInclusive<u64>,
     out: Output<'a>,
     exits: Exits,
     scheduler: Option<Scheduler>,
@@ -30,12 +35,14 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(scan: &'a Scan, sources: &'a Sources, out: Output<'a>) -> Self {
+    pub fn new(scan: &'a Scan, Plan { sources, survey, .. }: &'a Plan, out: Output<'a>) -> Self {
+        // Those that a recorder makes up for threads that were running have the time 0.
+        let recorded = if sources.has_switch_records { 1..=u64::MAX } else { survey.earliest..=survey.latest };
         let tells_vmm = sources.find(|it| matches!(it, Source::InExit(InExit::ToVmm))).is_some();
         let follows_threads = out.makes(IntervalKind::OffCpu) || out.makes(IntervalKind::Wall);
         let (exits, scheduler) = (Exits::new(tells_vmm), follows_threads.then(Scheduler::default));
         let (nested, states, softirqs, local_tids) = Default::default();
-        Self { scan, sources, out, exits, scheduler, nested, states, softirqs, local_tids }
+        Self { scan, sources, recorded, out, exits, scheduler, nested, states, softirqs, local_tids }
     }
 
     /// `None` for a record that is too short, or says nothing.
@@ -129,10 +136,9 @@ impl<'a> Pass<'a> {
                 let (pid, _parent, tid) = (body.i32()?, body.i32()?, body.i32()?);
                 let (scheduler, stamp) = (self.scheduler.as_mut()?, Stamp { pid, tid, ..stamp });
                 match header.kind {
+                    _ if !self.recorded.contains(&stamp.time) => {}
                     kind::EXIT => scheduler.exit(stamp, &mut self.out),
-                    // The forks that a recorder makes up for running threads have no time.
-                    _ if stamp.time != 0 => scheduler.fork(stamp, &mut self.out),
-                    _ => {}
+                    _ => scheduler.fork(stamp, &mut self.out),
                 }
             }
             _ if header.misc & misc::SWITCH_OUT == 0 => {

@@ -103,7 +103,7 @@ pub enum InExit {
 pub struct Sources {
     /// For each event.
     list: Vec<Option<Source>>,
-    has_switch_records: bool,
+    pub has_switch_records: bool,
     needs_tasks: bool,
 }
 
