@@ -161,6 +161,10 @@ impl Recording {
         self.samples.iter().filter(move |sample| sample.event == event)
     }
 
+    pub fn has_intervals(&self) -> bool {
+        self.events.iter().any(|event| event.interval.is_some())
+    }
+
     /// Drops the samples of all other events.
     pub fn keep_only(&mut self, event: EventId) {
         let mut samples = self.samples.iter();

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::timings::percentile;
 use super::{Cell, Key, Selection, Weight};
-use crate::{EventId, FrameId, Interner, Profile, Region, Span};
+use crate::{EventId, FrameId, Interner, Profile, Region, Sample, Span};
 
 pub struct Lengths {
     /// One for each key.
@@ -68,15 +69,15 @@ impl Lengths {
 
 impl Profile {
     /// Makes each interval of a timeline a span, in a region for each value of the keys.
-    pub fn time_intervals(&mut self, keys: &[Key], name: impl Fn(&Self, &[Cell]) -> String) {
+    pub fn time_intervals(&mut self, keys: &[Key], spell: fn(&Self, &Cell) -> Option<String>) {
         let recording = &self.recording;
         let (mut names, mut regions) = (Interner::default(), FxHashMap::default());
-        let span = |sample: &crate::Sample| {
+        let span = |sample: &Sample| {
             let (task, leaf) = (*recording.task(sample), sample.stack.leaf);
             let region = *regions.entry((sample.task, leaf)).or_insert_with(|| {
                 let of_frame = |key: &Key| key.of_frame(self.names.leaf(leaf), self);
                 let cell = |key: &Key| key.of_task(&task, recording).or_else(|| of_frame(key));
-                names.intern(name(self, &Vec::from_iter(keys.iter().filter_map(cell)))).into()
+                names.intern(keys.iter().filter_map(|key| spell(self, &cell(key)?)).join(" ")).into()
             });
             Span { region, time: sample.time, length: sample.period, task, ..Span::default() }
         };

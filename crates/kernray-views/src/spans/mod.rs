@@ -20,10 +20,13 @@ impl<'a> Spans<'a> {
         let (timings, calls) = (Timing::all(profile, filter), CallCounts::all(profile, filter));
         let regions = &profile.recording.regions;
         let of_regions = timings.iter().flat_map(|timing| timing.notes(&regions[timing.region]));
+        // Intervals are expected to vary, so that is no fault in them.
+        let are_intervals = profile.recording.has_intervals();
+        let of_regions = of_regions.filter(|_| !are_intervals);
         // What puts only samples in doubt is for a report to say.
         let general = profile.notes().into_iter();
         let general =
-            general.filter(|note| note.samples.unwrap_or(0) == 0 && note.code != NO_MATCH);
+            general.filter(|note| (are_intervals || note.samples.unwrap_or(0) == 0) && note.code != NO_MATCH);
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
         if timings.is_empty() && calls.is_empty() {

@@ -39,6 +39,7 @@ impl Spans<'_> {
         let name = |timing: &Timing| {
             let name = &self.region_of(timing).name;
             match timing.instability {
+                _ if self.profile.recording.has_intervals() => (name.clone(), Tone::Plain),
                 None | Some(Instability::TooFew) => (name.clone(), Tone::Plain),
                 Some(_) => (format!("{name} (unstable)"), Tone::Doubtful),
             }

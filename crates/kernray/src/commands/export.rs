@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use kernray_formats::perf::Pairing;
-use kernray_model::{Detail, EventId, Line, Recording, Wanted};
+use kernray_model::{Detail, EventId, IntervalKind, Line, Recording, Wanted};
 use kernray_symbols::{SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{flame, folded, html};
@@ -29,7 +29,7 @@ pub struct Export {
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
     output: Option<PathBuf>,
 
-    /// Which event to write [default: the first that has samples]
+    /// Which event to write, such as vm-exit or off-cpu [default: the first that has samples]
     #[arg(short, long)]
     event: Option<String>,
 
@@ -55,7 +55,7 @@ enum Format {
     Pprof,
     /// For the Firefox Profiler
     Firefox,
-    /// Timed regions as trace events, for Perfetto
+    /// Timed regions or intervals as trace events, for Perfetto
     Trace,
     /// A table with a row for each sample, with all events
     Parquet,
@@ -79,15 +79,14 @@ impl Export {
         self.check()?;
         let source = &source_text(self.source.roots()?);
         let mut input = self.profile.open()?;
-        let pairing = self.pairing(&input);
-        intervals::pair(&mut input, self.event.as_deref(), pairing)?;
+        let mut detail = self.format.detail();
+        self.pair(&mut input, &mut detail)?;
         if let Some(output) = &self.output {
             path::require_other(output, input.name.as_ref(), path::ANOTHER_OUTPUT)?;
         }
         let title = Path::new(&input.name).file_name().unwrap_or_default();
         let title = &title.to_string_lossy().into_owned();
-        let (detail, lines) =
-            (self.format.detail(), matches!(self.format, Html | Pprof | Firefox | Parquet));
+        let lines = matches!(self.format, Html | Pprof | Firefox | Parquet);
         let profile = self.profile.load(input, Needs { detail, lines, ..Needs::default() })?;
         let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
         let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
@@ -109,13 +108,22 @@ impl Export {
         self.profile.symbols.strict.check(profile.notes())
     }
 
-    /// The events to make even if `--event` does not name them.
-    fn pairing(&self, input: &Input) -> Pairing {
-        let all = || intervals::main_kinds(&input.outline());
-        match self.format {
-            Html => Pairing { kinds: all(), keeps_recorded: true, has_stretches: true },
-            _ => Pairing::default(),
+    /// A timeline gets every kind of interval that the recording has, even if none is named.
+    fn pair(&self, input: &mut Input, detail: &mut Detail) -> Result<()> {
+        use IntervalKind::{VmExitHost, Wall};
+        let mut pairing = Pairing::default();
+        if self.format == Html || self.format == Trace && self.event.is_none() {
+            pairing.kinds = intervals::main_kinds(&input.outline());
+            // A trace has the phases, which say all that `wall` would.
+            pairing.kinds.retain(|kind| self.format == Html || !matches!(kind, Wall | VmExitHost));
         }
+        pairing.keeps_recorded = self.format == Html;
+        pairing.has_stretches = matches!(self.format, Html | Trace);
+        intervals::pair(input, self.event.as_deref(), pairing)?;
+        if self.format == Trace {
+            trace::require(&input.outline().events, detail);
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<()> {
@@ -125,8 +133,9 @@ impl Export {
         if self.format != Html && !self.source.roots()?.is_empty() {
             return Err(usage("only `--format html` holds source; leave out --source-from"));
         }
-        if self.format == Trace && self.event.is_some() {
-            return Err(usage("timed regions belong to no event; leave out --event"));
+        let is_made = |name: &str| name.parse().is_ok_and(|it| IntervalKind::VmExitHost != it);
+        if self.format == Trace && !self.event.as_deref().is_none_or(is_made) {
+            return Err(usage("a trace holds timed regions or intervals; leave out --event"));
         }
         Ok(())
     }
@@ -134,8 +143,8 @@ impl Export {
 
 fn check_regions(recording: &Recording, name: &str) -> Result<()> {
     ensure!(
-        !recording.spans.is_empty(),
-        "{name} holds no timed regions, which only the probe records; for a timeline of its \
+        !recording.spans.is_empty() || recording.has_intervals(),
+        "{name} holds no timed regions or intervals; for a timeline of its \
          samples, use `--format firefox` or `--format html`"
     );
     if let Some(region) = recording.regions.iter().find(|region| region.hz.is_none()) {

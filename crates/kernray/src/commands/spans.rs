@@ -3,13 +3,13 @@ use clap::Args;
 use kernray_views::spans;
 
 use crate::options::filter::withdrawn;
-use crate::options::{Format, Needs, ProfileOptions};
+use crate::options::{EventOption, Format, ProfileOptions};
 use crate::output;
 
 /// Show the probe's timed regions and call counts
 ///
 /// Filters by command, task, CPU and time choose among spans; those by object and function choose
-/// among calls.
+/// among calls. With --event, it shows how long those intervals are instead.
 #[derive(Args)]
 #[command(mut_args(|it| match it.get_id().as_str() {
     "machines" | "through" => withdrawn(it),
@@ -21,15 +21,21 @@ pub struct Spans {
     format: Format,
 
     #[command(flatten)]
+    event: EventOption,
+
+    #[command(flatten)]
     profile: ProfileOptions,
 }
 
 impl Spans {
     pub fn run(self) -> Result<()> {
-        let input = self.profile.open()?;
+        let mut input = self.profile.open()?;
+        let needs = self.event.as_regions(&mut input)?;
         let name = input.name.clone();
-        let profile = self.profile.load(input, Needs::default())?;
-        if profile.recording.regions.is_empty() && profile.recording.calls.is_empty() {
+        let profile = self.profile.load(input, needs)?;
+        let recording = &profile.recording;
+        if recording.regions.is_empty() && recording.calls.is_empty() && !recording.has_intervals() {
+            self.event.suggest(recording);
             bail!(
                 "{name}: it holds no timed regions or call counts, which come from the probe; \
                  `kernray report` shows its samples"

@@ -5,8 +5,9 @@ use clap::Args;
 use itertools::Itertools;
 use kernray_formats::perf::Pairing;
 use kernray_model::IntervalKind::{self, *};
-use kernray_model::Recording;
+use kernray_model::{Detail, Recording};
 
+use super::Needs;
 use crate::exit::usage;
 use crate::input::Input;
 use crate::output;
@@ -26,6 +27,20 @@ impl EventOption {
     pub fn choose(&self, input: &mut Input) -> Result<Option<IntervalKind>> {
         input.only_event.clone_from(&self.event);
         pair(input, self.event.as_deref(), Pairing::default())
+    }
+
+    /// The same, for a view that takes the intervals as timed regions.
+    pub fn as_regions(&self, input: &mut Input) -> Result<Needs> {
+        let regions = match self.choose(input)? {
+            None if self.event.is_none() => return Ok(Needs::default()),
+            None | Some(VmExitHost) => {
+                return Err(usage("only intervals have a length; try `--event irq` or `lock-wait`"));
+            }
+            Some(kind) => kind.keys(),
+        };
+        let mut detail = Detail { timeline: true, ..Detail::default() };
+        regions.iter().for_each(|key| key.require(&mut detail));
+        Ok(Needs { detail, regions, ..Needs::default() })
     }
 
     /// Says which other events could be chosen, unless one was.

@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
+use kernray_model::query::Key;
 use kernray_model::{Detail, Profile, Recording};
 use kernray_symbols::{Bindings, Given, Style};
+use kernray_views::label;
 
 use super::filter::FilterOptions;
 use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
@@ -33,6 +35,8 @@ pub struct Needs {
     pub callers: bool,
     /// It goes on to read the code, so the files stay open.
     pub code: bool,
+    /// Its intervals become timed regions, one for each value of these keys.
+    pub regions: &'static [Key],
     /// Files for this recording alone.
     pub symbols: Vec<Given>,
 }
@@ -57,7 +61,7 @@ impl<I: Args> ProfileOptions<I> {
 
     /// The same, with the bindings that gave the names.
     pub fn bind(&self, input: Input, needs: Needs) -> Result<(&'static Profile, Bindings)> {
-        let Needs { detail, lines, callers, code, symbols } = needs;
+        let Needs { detail, lines, callers, code, regions, symbols } = needs;
         let filter = self.filter.filter();
         let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
         let mut detail = Detail { guest_code, times, ..detail };
@@ -69,6 +73,9 @@ impl<I: Args> ProfileOptions<I> {
         bindings.outlive_naming = code;
         drop(input);
         let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });
+        if !regions.is_empty() {
+            profile.time_intervals(regions, label::cell);
+        }
         profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
         Ok((profile, bindings))
     }

@@ -63,16 +63,26 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
         None => u64::from(index) * 1000,
     };
 
+    let is_interval =
+        profile.recording.events.get(event.index()).is_some_and(|it| it.interval.is_some());
     let thread = |(track, about): (&Vec<u32>, String)| -> io::Result<Vec<u8>> {
         let mut text = br#"{"samples":{"#.to_vec();
         let indices = track.iter().copied();
         write_numbers(&mut text, "stack", indices.clone().map(|it| Some(nodes[it as usize])))?;
+        // Intervals differ in length, so each weighs its milliseconds.
+        let weight_type = if is_interval { "tracing-ms" } else { "samples" };
+        if is_interval {
+            let lengths = indices.clone().map(|it| samples[it as usize].period as f64 / 1e6);
+            write_column(&mut text, "weight", lengths, |text, it| text.extend(it.to_string().bytes()))?;
+        } else {
+            text.extend_from_slice(br#""weight":null,"#);
+        }
         let gaps = indices
             .map(microseconds)
             .scan(0, |before, time| Some(time.saturating_sub(std::mem::replace(before, time))));
         write_column(&mut text, "timeDeltas", gaps, push_thousandths)?;
         let length = track.len();
-        write!(text, r#""weight":null,"weightType":"samples","length":{length}}},{about}}}"#)?;
+        write!(text, r#""weightType":"{weight_type}","length":{length}}},{about}}}"#)?;
         Ok(text)
     };
     write!(out, r#"{{"threads":["#)?;

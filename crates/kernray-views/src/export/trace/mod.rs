@@ -1,4 +1,6 @@
-//! Timed regions as trace events in JSON, which Perfetto and other timeline viewers read.
+//! Timed regions or intervals as trace events in JSON, which Perfetto and other timeline viewers read.
+
+mod intervals;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -7,6 +9,7 @@ use kernray_model::query::Selection;
 use kernray_model::{Recording, Span, Task};
 use serde_json::json;
 
+pub use self::intervals::require;
 use super::push_thousandths;
 use crate::text::escaped;
 
@@ -27,6 +30,9 @@ struct Slice<'a> {
 
 pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
     let recording = &selection.profile.recording;
+    if recording.has_intervals() {
+        return intervals::write(out, selection);
+    }
     let mut tracks = BTreeMap::<_, Vec<_>>::new();
     for span in selection.spans() {
         let Task { pid, tid, cpu, .. } = span.task;
@@ -47,9 +53,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         Track::Cpu(_) => None,
     });
     let spare = tasks.max().unwrap_or(0) + 1;
-    let cpus =
-        json!({ "ph": "M", "name": "process_name", "pid": spare, "args": { "name": "CPUs" } });
-    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{cpus}")?;
+    start(out, spare)?;
     let mut text = Vec::new();
     for (track, spans) in tracks {
         let (pid, tid, name) = match track {
@@ -58,10 +62,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
                 (pid.into(), tid.into(), recording.comms[spans[spans.len() - 1].task.comm].clone())
             }
         };
-        let name = json!({ "name": escaped(&name) });
-        let about =
-            json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": name });
-        write!(out, ",\n{about}")?;
+        name_thread(out, pid, tid, &name)?;
         for (span, start, length) in nested(recording, &spans) {
             text.clear();
             let head = &heads[span.region.index()];
@@ -75,6 +76,18 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         }
     }
     writeln!(out, "\n]}}")
+}
+
+/// `cpus` is the id of the process whose threads stand for CPUs.
+fn start(out: &mut dyn Write, cpus: i64) -> io::Result<()> {
+    let cpus = json!({ "ph": "M", "name": "process_name", "pid": cpus, "args": { "name": "CPUs" } });
+    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{cpus}")
+}
+
+fn name_thread(out: &mut dyn Write, pid: i64, tid: i64, name: &str) -> io::Result<()> {
+    let name = json!({ "name": escaped(name) });
+    let about = json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": name });
+    write!(out, ",\n{about}")
 }
 
 /// One track's spans with their starts and lengths, each before those inside it.
