@@ -77,7 +77,9 @@ impl Profile {
             let region = *regions.entry((sample.task, leaf)).or_insert_with(|| {
                 let of_frame = |key: &Key| key.of_frame(self.names.leaf(leaf), self);
                 let cell = |key: &Key| key.of_task(&task, recording).or_else(|| of_frame(key));
-                names.intern(keys.iter().filter_map(|key| spell(self, &cell(key)?)).join(" ")).into()
+                names
+                    .intern(keys.iter().filter_map(|key| spell(self, &cell(key)?)).join(" "))
+                    .into()
             });
             Span { region, time: sample.time, length: sample.period, task, ..Span::default() }
         };

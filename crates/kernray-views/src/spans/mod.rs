@@ -25,8 +25,9 @@ impl<'a> Spans<'a> {
         let of_regions = of_regions.filter(|_| !are_intervals);
         // What puts only samples in doubt is for a report to say.
         let general = profile.notes().into_iter();
-        let general =
-            general.filter(|note| (are_intervals || note.samples.unwrap_or(0) == 0) && note.code != NO_MATCH);
+        let general = general.filter(|note| {
+            (are_intervals || note.samples.unwrap_or(0) == 0) && note.code != NO_MATCH
+        });
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
         if timings.is_empty() && calls.is_empty() {

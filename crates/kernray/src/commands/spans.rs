@@ -34,7 +34,8 @@ impl Spans {
         let name = input.name.clone();
         let profile = self.profile.load(input, needs)?;
         let recording = &profile.recording;
-        if recording.regions.is_empty() && recording.calls.is_empty() && !recording.has_intervals() {
+        if recording.regions.is_empty() && recording.calls.is_empty() && !recording.has_intervals()
+        {
             self.event.suggest(recording);
             bail!(
                 "{name}: it holds no timed regions or call counts, which come from the probe; \

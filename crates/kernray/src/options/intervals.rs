@@ -34,7 +34,9 @@ impl EventOption {
         let regions = match self.choose(input)? {
             None if self.event.is_none() => return Ok(Needs::default()),
             None | Some(VmExitHost) => {
-                return Err(usage("only intervals have a length; try `--event irq` or `lock-wait`"));
+                return Err(usage(
+                    "only intervals have a length; try `--event irq` or `lock-wait`",
+                ));
             }
             Some(kind) => kind.keys(),
         };

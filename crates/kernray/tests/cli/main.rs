@@ -20,6 +20,7 @@ mod guests;
 mod history;
 #[cfg(target_os = "linux")]
 mod installing;
+mod intervals;
 mod json_fields;
 mod kernel_images;
 #[cfg(target_os = "linux")]

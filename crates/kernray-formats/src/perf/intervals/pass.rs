@@ -37,12 +37,24 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(scan: &'a Scan, Plan { sources, survey, .. }: &'a Plan, out: Output<'a>) -> Self {
         // Those that a recorder makes up for threads that were running have the time 0.
-        let recorded = if sources.has_switch_records { 1..=u64::MAX } else { survey.earliest..=survey.latest };
+        let recorded =
+            if sources.has_switch_records { 1..=u64::MAX } else { survey.earliest..=survey.latest };
         let tells_vmm = sources.find(|it| matches!(it, Source::InExit(InExit::ToVmm))).is_some();
         let follows_threads = out.makes(IntervalKind::OffCpu) || out.makes(IntervalKind::Wall);
         let (exits, scheduler) = (Exits::new(tells_vmm), follows_threads.then(Scheduler::default));
         let (nested, states, softirqs, local_tids) = Default::default();
-        Self { scan, sources, recorded, out, exits, scheduler, nested, states, softirqs, local_tids }
+        Self {
+            scan,
+            sources,
+            recorded,
+            out,
+            exits,
+            scheduler,
+            nested,
+            states,
+            softirqs,
+            local_tids,
+        }
     }
 
     /// `None` for a record that is too short, or says nothing.

@@ -73,7 +73,9 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: EventId) -> io::
         let weight_type = if is_interval { "tracing-ms" } else { "samples" };
         if is_interval {
             let lengths = indices.clone().map(|it| samples[it as usize].period as f64 / 1e6);
-            write_column(&mut text, "weight", lengths, |text, it| text.extend(it.to_string().bytes()))?;
+            write_column(&mut text, "weight", lengths, |text, it| {
+                text.extend(it.to_string().bytes())
+            })?;
         } else {
             text.extend_from_slice(br#""weight":null,"#);
         }

@@ -17,10 +17,20 @@ use crate::text::escaped;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
-    Phases { pid: i32, tid: i32 },
-    Intervals { pid: i32, tid: i32, kind: IntervalKind },
+    Phases {
+        pid: i32,
+        tid: i32,
+    },
+    Intervals {
+        pid: i32,
+        tid: i32,
+        kind: IntervalKind,
+    },
     /// Interrupts, and the intervals of idle or unknown threads.
-    Cpu { cpu: i32, kind: IntervalKind },
+    Cpu {
+        cpu: i32,
+        kind: IntervalKind,
+    },
 }
 
 struct Writer<'a> {
@@ -84,7 +94,9 @@ impl Writer<'_> {
             Track::Intervals { pid, tid, kind } => {
                 (pid.max(0).into(), made_up, format!("{comm} {tid}: {}", kind.name()))
             }
-            Track::Cpu { cpu, kind } => (self.spare, made_up, format!("CPU {cpu}: {}", kind.name())),
+            Track::Cpu { cpu, kind } => {
+                (self.spare, made_up, format!("CPU {cpu}: {}", kind.name()))
+            }
         };
         super::name_thread(self.out, pid, tid, &name)?;
         self.ids.insert(track, (pid, tid));

@@ -80,7 +80,8 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
 
 /// `cpus` is the id of the process whose threads stand for CPUs.
 fn start(out: &mut dyn Write, cpus: i64) -> io::Result<()> {
-    let cpus = json!({ "ph": "M", "name": "process_name", "pid": cpus, "args": { "name": "CPUs" } });
+    let cpus =
+        json!({ "ph": "M", "name": "process_name", "pid": cpus, "args": { "name": "CPUs" } });
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{cpus}")
 }
 

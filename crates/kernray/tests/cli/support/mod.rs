@@ -12,6 +12,7 @@ mod running;
 mod sample;
 mod target;
 mod terminal;
+mod traced;
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use running::*;
 pub use sample::*;
 pub use target::*;
 pub use terminal::*;
+pub use traced::*;
 pub use vm::*;
 
 pub type BuildId = [u8; 20];

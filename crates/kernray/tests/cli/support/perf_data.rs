@@ -29,6 +29,8 @@ const CALLCHAIN_DEFERRED: u32 = 22;
 
 /// The process that owns the host kernel's maps.
 pub const HOST: u32 = u32::MAX;
+/// An event with this number or a higher one is a tracepoint.
+pub const FIRST_TRACEPOINT: u64 = 1000;
 pub const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Clone)]
@@ -38,6 +40,8 @@ pub struct PerfData {
     pub events: Vec<u64>,
     pub attr_size: u32,
     pub fields: u64,
+    /// Those of the attributes, besides `sample_id_all`.
+    pub flags: u64,
     pub read_format: u64,
     pub branch_format: u64,
     pub user_registers: u64,
@@ -62,6 +66,7 @@ impl PerfData {
             events: vec![0],
             attr_size: 128,
             fields: field::USUAL,
+            flags: 0,
             read_format: 0,
             branch_format: 0,
             user_registers: 0,

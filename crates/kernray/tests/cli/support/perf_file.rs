@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{Bytes, PERIOD, PerfData};
+use super::{Bytes, FIRST_TRACEPOINT, PERIOD, PerfData};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const HEADER_SIZE: u64 = 104;
@@ -97,11 +97,17 @@ impl PerfData {
 
     fn attr(&self, event: u64) -> Bytes {
         const SOFTWARE: u32 = 1;
+        const TRACEPOINT: u32 = 2;
+        const RAW: u64 = 1 << 10;
         const SAMPLE_ID_ALL: u64 = 1 << 18;
-        let flags =
-            if self.target.is_big_endian { SAMPLE_ID_ALL.reverse_bits() } else { SAMPLE_ID_ALL };
-        let attr = self.target.bytes().u32(SOFTWARE).u32(self.attr_size);
-        let attr = attr.u64s(&[event, PERIOD, self.fields, self.read_format, flags]);
+        let flags = self.flags | SAMPLE_ID_ALL;
+        let flags = if self.target.is_big_endian { flags.reverse_bits() } else { flags };
+        let (kind, period, fields) = match event {
+            FIRST_TRACEPOINT.. => (TRACEPOINT, 1, self.fields | RAW),
+            _ => (SOFTWARE, PERIOD, self.fields),
+        };
+        let attr = self.target.bytes().u32(kind).u32(self.attr_size);
+        let attr = attr.u64s(&[event, period, fields, self.read_format, flags]);
         let attr = attr.pad_to(72).u64s(&[self.branch_format, self.user_registers]);
         let mut attr = attr.u32(self.user_stack_size);
         attr.data.resize(self.attr_size as usize, 0);
