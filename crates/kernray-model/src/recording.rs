@@ -23,6 +23,8 @@ pub struct Recording {
     /// The privileged code that each machine was seen to run, in order of time.
     pub code: FxHashMap<MachineId, Vec<Excerpt>>,
     pub listed_functions: ListedFunctions,
+    /// Those of the functions in a guest's memory that samples led through.
+    pub seen_functions: FxHashMap<ImageId, Vec<ListedFunction>>,
     pub comms: Vec<String>,
     pub frames: Vec<Frame>,
     /// For each [`CallersId`](crate::CallersId), innermost first.
@@ -46,9 +48,9 @@ pub struct Recording {
 /// The functions that a recorder found samples in, by the paths of their images.
 pub type ListedFunctions = Arc<FxHashMap<String, Vec<ListedFunction>>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ListedFunction {
-    /// As the image's frames have it: a file offset in a program, else a run-time address.
+    /// As the image's frames have it: an offset in a program or a target's module, else a run-time address.
     pub start: u64,
     pub size: u64,
     pub name: String,

@@ -14,7 +14,7 @@ use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
 use crate::flat::FlatImage;
 use crate::rejection::Rejection;
 use crate::table::SymbolTable;
-use crate::unwind::Rules;
+use crate::unwind::{Orc, Rules};
 
 /// Everything but the headers is read when first needed, and can be shared between threads.
 pub struct CodeImage {
@@ -56,6 +56,18 @@ impl CodeImage {
     pub(crate) fn new(file: Arc<SymbolFile>, debug: Option<Arc<SymbolFile>>) -> Self {
         let (table, regions, rules) = Default::default();
         Self { file, debug, table, flat: None, regions, rules }
+    }
+
+    /// A running Linux or one of its modules, with its code and where that starts.
+    pub(crate) fn in_memory(
+        arch: Arch,
+        build_id: Option<BuildId>,
+        table: SymbolTable,
+        (start, code): (u64, Vec<u8>),
+        orc: Option<Orc>,
+    ) -> Self {
+        let (flat, rules) = (Some(FlatImage::at(start, code)), Rules::with(orc));
+        Self { flat, rules, ..Self::new(SymbolFile::in_memory(arch, build_id, table).into(), None) }
     }
 
     pub fn path(&self) -> &Path {

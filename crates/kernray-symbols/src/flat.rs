@@ -1,4 +1,4 @@
-//! A Linux kernel that is no ELF file, but its memory from `_text` on.
+//! Linux code that is no ELF file, but a stretch of memory: in a boot image, from `_text` on.
 
 use std::sync::OnceLock;
 
@@ -19,6 +19,10 @@ pub struct FlatImage {
 impl FlatImage {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { bytes, start: OnceLock::new() }
+    }
+
+    pub fn at(start: u64, bytes: Vec<u8>) -> Self {
+        Self { bytes, start: Some(start).into() }
     }
 
     /// From an address to the end. `table` is the kernel's own.

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use kernray_formats::stream::wire::{
-    self, Code, Header, ImageKind, Link, Load, Map, NoteKind, Sample, State, Task, Unload,
+    self, Code, Function, Header, ImageKind, Link, Load, Map, NoteKind, Sample, State, Task, Unload,
 };
 use kernray_formats::stream::{Writer, arch_of, header_for, identity_of};
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
-use kernray_model::{Excerpt, Mode, RuntimeAddress};
+use kernray_model::{Excerpt, Mode, ObjectKind, RuntimeAddress};
 use kernray_symbols::live::{
-    Change, GuestMemory, GuestTask, HeldCpu, LiveBindings, Loaded, ProcessMap,
+    Change, GuestMemory, GuestTask, HeldCpu, LiveBindings, Loaded, ProcessMap, SeenImage,
 };
 use rustc_hash::FxHashMap;
 
@@ -40,6 +40,7 @@ pub struct Recorder<'a> {
     boot_time: u64,
     is_kernel_announced: bool,
     is_reading: bool,
+    has_sampled_kernel: bool,
     started: Instant,
     /// As the stream has them.
     tasks: FxHashMap<u64, GuestTask>,
@@ -66,6 +67,7 @@ impl<'a> Recorder<'a> {
             boot_time: 0,
             is_kernel_announced: false,
             is_reading: false,
+            has_sampled_kernel: false,
             started: Instant::now(),
             tasks: FxHashMap::default(),
         };
@@ -90,14 +92,16 @@ impl<'a> Recorder<'a> {
         let (mut callers, mut values, mut stack) = (Vec::new(), Vec::new(), Vec::new());
         let mut task = None;
         if let Some(memory) = memory {
-            let cpu = &mut HeldCpu { index, state: &state, memory, deadline: self.deadline() };
+            let cpu =
+                &mut HeldCpu { index, state: &state, time, memory, deadline: self.deadline() };
             self.is_reading = self.bindings.read_tables(cpu);
-            let is_first = self.writer.samples() == 0 && self.started.elapsed() < LONGEST_WAIT;
+            let is_first = !self.has_sampled_kernel && self.started.elapsed() < LONGEST_WAIT;
             if self.is_reading && is_first {
                 return self.pass_on_changes(time);
             }
             let space = self.bindings.space_of(&state);
             mode = self.bindings.observe(index, &state, cpu.memory);
+            self.has_sampled_kernel |= mode != Mode::User;
             task = self.bindings.task(cpu);
             if let Some(end) = self.unwind(cpu, mode, &mut callers) {
                 sample.end = wire_end(end);
@@ -138,7 +142,7 @@ impl<'a> Recorder<'a> {
     ) -> Result<()> {
         let (index, state, deadline) = (cpu.index, &cpu.state(), self.deadline());
         self.is_reading =
-            self.bindings.read_tables(&mut HeldCpu { index, state, memory, deadline });
+            self.bindings.read_tables(&mut HeldCpu { index, state, time, memory, deadline });
         self.pass_on_changes(time)
     }
 
@@ -221,7 +225,7 @@ impl<'a> Recorder<'a> {
         let inside = |caller: &Caller| caller.address.0.wrapping_sub(caller.is_return.into());
         let stack =
             std::iter::once(sample.address).chain(callers.iter().map(inside)).map(RuntimeAddress);
-        let Some(functions) = self.panics.check(self.bindings.shared_code(), stack) else {
+        let Some(functions) = self.panics.check(self.bindings.kernel_code(), stack) else {
             return Ok(());
         };
         let seconds = time as f64 / self.header.clock_hz as f64;
@@ -270,6 +274,15 @@ impl<'a> Recorder<'a> {
                         Map { time, space, process: pid, start, size, offset, build_id, path };
                     self.writer.map(&map).map_err(Error::Output)?;
                 }
+                Change::Seen(image) => self.announce_seen(&image)?,
+                Change::Unloaded(RuntimeAddress(start)) => {
+                    self.writer.unload(&Unload { time, space: 0, start }).map_err(Error::Output)?;
+                }
+                Change::Function(extent, ref name) => {
+                    let (start, size) = (extent.start.0, extent.end.0 - extent.start.0);
+                    self.writer.function(&Function { start, size, name }).map_err(Error::Output)?;
+                }
+                Change::Note(text) => self.note(NoteKind::Warning, &text)?,
                 Change::Rebooted => {
                     self.header.boot_id += 1;
                     self.boot_time = method_time;
@@ -285,6 +298,24 @@ impl<'a> Recorder<'a> {
         }
         let warnings = std::mem::take(&mut self.bindings.files.warnings);
         warnings.iter().try_for_each(|text| self.note(NoteKind::Warning, text))
+    }
+
+    fn announce_seen(&mut self, image: &SeenImage) -> Result<()> {
+        let SeenImage { kind, name, build_id, extent, since } = image;
+        let load = Load {
+            kind: match kind {
+                ObjectKind::Kernel => ImageKind::Kernel,
+                ObjectKind::Generated => ImageKind::Generated,
+                _ => ImageKind::Module,
+            },
+            time: since.map(|time| time.saturating_sub(self.boot_time)),
+            start: extent.start.0,
+            size: extent.end.0 - extent.start.0,
+            identity: build_id.as_ref().map(identity_of).unwrap_or_default(),
+            name,
+            ..Load::default()
+        };
+        self.writer.load(&load).map_err(Error::Output)
     }
 
     fn load(&mut self, file: usize, load: Load) -> Result<()> {
@@ -312,7 +343,7 @@ impl<'a> Recorder<'a> {
 
     /// The name of the kernel's function at an address.
     pub fn name_at(&self, address: RuntimeAddress) -> Option<String> {
-        let (image, linked) = self.bindings.shared_code().find(address)?;
+        let (image, linked) = self.bindings.kernel_code().find(address)?;
         Some(image.function_at(linked)?.0)
     }
 

@@ -3,9 +3,9 @@
 use super::bits::Bits;
 use super::split::body;
 use super::wire::{
-    Caller, Calls, Code, Counted, Header, Identity, ImageKind, Kind, Link, Load, Loss, MAGIC, Map,
-    Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit,
-    Unload, VERSION,
+    Caller, Calls, Code, Counted, Function, Header, Identity, ImageKind, Kind, Link, Load, Loss,
+    MAGIC, Map, Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State,
+    Task, Unit, Unload, VERSION,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,7 @@ pub enum Record<'a> {
     Calls(Calls),
     Note(Note<'a>),
     Code(Code<'a>),
+    Function(Function<'a>),
     /// From a later writer, and to be passed over.
     Unknown,
 }
@@ -104,6 +105,11 @@ impl Decoder {
             Kind::Code => {
                 Record::Code(Code { start: bits.address(), bytes: bits.bytes(&mut self.bytes)? })
             }
+            Kind::Function => Record::Function(Function {
+                start: bits.address(),
+                size: bits.number(),
+                name: bits.text(&mut self.text)?,
+            }),
             Kind::Note => Record::Note(Note {
                 kind: NoteKind::from_code(bits.number()).unwrap_or_default(),
                 text: bits.text(&mut self.text)?,

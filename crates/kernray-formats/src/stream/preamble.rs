@@ -9,11 +9,14 @@ use super::wire::{Header, ImageKind, Load, Map, Out, Task};
 
 /// A target need not tell when a task or a program ends, so the oldest are forgotten.
 const MAX_FRAMES: usize = 8192;
+/// For one image. It is enough for all of a kernel's.
+const MAX_FUNCTION_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Preamble {
     header: Vec<u8>,
     permanent: Interner<Vec<u8>>,
+    kernel_functions: Vec<u8>,
     replaceable: BTreeMap<Subject, Kept>,
     count: u64,
 }
@@ -54,6 +57,7 @@ impl Preamble {
                 let frame = encoded(|out| Task { time: None, ..task }.encode(out));
                 self.replace(Subject::Task(task.task), 0, frame);
             }
+            Record::Function(function) => self.function(function.start, frame),
             Record::Note(_) => self.keep(frame.into()),
             // Half of the room is left for what matters more.
             Record::Code(_) if self.permanent.len() < MAX_FRAMES / 2 => self.keep(frame.into()),
@@ -82,6 +86,17 @@ impl Preamble {
         self.replace(load_at(start), last, frame);
     }
 
+    /// A module's functions follow its load, and go when it does.
+    fn function(&mut self, address: u64, frame: &[u8]) {
+        let load_at = |start| Subject::Load { space: 0, start };
+        let below = self.replaceable.range_mut(load_at(0)..=load_at(address)).next_back();
+        let module = below.map(|(_, kept)| kept).filter(|kept| address <= kept.last_address);
+        let frames = module.map_or(&mut self.kernel_functions, |kept| &mut kept.frame);
+        if frames.len() < MAX_FUNCTION_BYTES {
+            frames.extend_from_slice(frame);
+        }
+    }
+
     fn keep(&mut self, frame: Vec<u8>) {
         if self.permanent.len() < MAX_FRAMES {
             self.permanent.intern(frame);
@@ -105,7 +120,8 @@ impl Preamble {
 
     pub fn frames(&self) -> Vec<u8> {
         let replaceable = self.oldest_first().into_iter().map(|kept| &kept.frame);
-        let frames = [&self.header].into_iter().chain(self.permanent.iter()).chain(replaceable);
+        let frames = [&self.header].into_iter().chain(self.permanent.iter());
+        let frames = frames.chain([&self.kernel_functions]).chain(replaceable);
         frames.flatten().copied().collect()
     }
 }

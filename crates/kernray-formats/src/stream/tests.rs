@@ -101,6 +101,7 @@ fn encode(records: &[Record]) -> Vec<u8> {
             Record::Calls(calls) => calls.encode(out),
             Record::Note(note) => note.encode(out),
             Record::Code(code) => code.encode(out),
+            Record::Function(function) => function.encode(out),
             Record::OtherVersion(_) | Record::Unknown => unreachable!(),
         }
     }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use super::wire::{
-    Caller, Code, Header, Load, MAX_STACK_BYTES, Map, Note, NoteKind, Out, Sample, StackEnd, Task,
-    Unload,
+    Caller, Code, Function, Header, Load, MAX_STACK_BYTES, Map, Note, NoteKind, Out, Sample,
+    StackEnd, Task, Unload,
 };
 
 const SAMPLES_PER_HEADER: u64 = 1024;
@@ -92,6 +92,10 @@ impl<W: Write> Writer<W> {
 
     pub fn code(&mut self, code: &Code) -> io::Result<()> {
         self.append(|out| code.encode(out))
+    }
+
+    pub fn function(&mut self, function: &Function) -> io::Result<()> {
+        self.append(|out| function.encode(out))
     }
 
     pub fn note(&mut self, kind: NoteKind, text: &str) -> io::Result<()> {

@@ -35,6 +35,7 @@ codes! {
         Calls = 8,
         Note = 9,
         Code = 10,
+        Function = 11,
         Map = 12,
     }
 }
@@ -135,6 +136,8 @@ codes! {
         Kernel = 0,
         Module = 1,
         Program = 2,
+        /// One function that the kernel made, such as a BPF program.
+        Generated = 3,
     }
 }
 

@@ -283,6 +283,25 @@ impl Task<'_> {
     }
 }
 
+/// A function of the kernel or of a module, as the symbols in its memory have it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Function<'a> {
+    pub start: u64,
+    /// 0 for a symbol that only tells where the kernel lies.
+    pub size: u64,
+    pub name: &'a str,
+}
+
+impl Function<'_> {
+    pub fn encode(&self, out: Out) {
+        let mut frame = Frame::start(out, Kind::Function);
+        frame.address(self.start);
+        frame.number(self.size);
+        frame.bytes(self.name.as_bytes());
+        frame.end();
+    }
+}
+
 /// Part of a file, as a process has mapped it. An [`Unload`] ends it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Map<'a> {

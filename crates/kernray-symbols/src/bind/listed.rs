@@ -1,8 +1,9 @@
-//! The functions that a recording lists itself, as simpleperf's do. They serve where no file fits.
+//! The functions that a recording lists itself: simpleperf's, and those that `vm` read from a
+//! guest's memory. They serve where no file fits.
 
 use std::sync::Arc;
 
-use kernray_model::{Recording, Shift, Trial};
+use kernray_model::{ImageId, ListedFunction, Recording, Shift, Trial};
 
 use super::{Binding, BoundFile, Layout, Symbols};
 use crate::file::SymbolFile;
@@ -10,19 +11,29 @@ use crate::table::{SymbolBinding, TableBuilder};
 
 pub fn fall_back(recording: &Recording, binding: &mut Binding) {
     let listed = recording.listed_functions.get(&binding.object.path);
-    let Some(functions) = listed.filter(|_| matches!(binding.symbols, Symbols::Lacking)) else {
-        return;
-    };
-    let mut builder = TableBuilder::default();
-    for function in functions.iter().filter(|function| function.size > 0) {
-        builder.add_code(
-            function.start,
-            function.size,
-            function.name.as_bytes(),
-            SymbolBinding::Global,
-        );
+    if let Some(functions) = listed.filter(|_| matches!(binding.symbols, Symbols::Lacking)) {
+        let bound = as_file(&binding.object.path, functions);
+        binding.object.trials.push(Trial::of_recording("it lists the functions that have samples"));
+        binding.set_file(bound);
     }
-    let file = Arc::new(SymbolFile::listing(binding.object.path.as_ref(), builder.finish()));
-    binding.object.trials.push(Trial::of_recording("it lists the functions that have samples"));
-    binding.set_file(BoundFile::new(&file, Layout::Shifted(Shift::NONE)));
+}
+
+/// What was read of an image from memory.
+pub fn from_memory(recording: &Recording, image: ImageId) -> Option<&[ListedFunction]> {
+    recording.seen_functions.get(&image).map(Vec::as_slice)
+}
+
+pub fn bind_from_memory(binding: &mut Binding, bound: BoundFile) {
+    let trial = Trial::of_recording("the recorder read its symbols from the guest's memory");
+    binding.object.trials.insert(0, trial);
+    binding.set_file(bound);
+}
+
+pub fn as_file(path: &str, functions: &[ListedFunction]) -> BoundFile {
+    let mut builder = TableBuilder::default();
+    for ListedFunction { start, size, name } in functions.iter().filter(|it| it.size > 0) {
+        builder.add_code(*start, *size, name.as_bytes(), SymbolBinding::Global);
+    }
+    let file = Arc::new(SymbolFile::listing(path.as_ref(), builder.finish()));
+    BoundFile::new(&file, Layout::Shifted(Shift::NONE))
 }

@@ -27,8 +27,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use kernray_files::raise_open_limit;
 use kernray_model::{
-    Frame, FrameId, ImageId, ImageKind, Location, MachineId, Mode, Object, Recording, Role,
-    RuntimeAddress, Trust,
+    Frame, FrameId, ImageId, ImageKind, ListedFunction, Location, MachineId, Mode, Object,
+    Recording, Role, RuntimeAddress, Trust,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -169,7 +169,11 @@ impl<'a> Binder<'a> {
     }
 
     fn bind_image(&self, machine: MachineId, image: ImageId, frames: &[FrameId]) -> Binding {
-        let image = &self.recording.images[image];
+        let (image, seen) =
+            (&self.recording.images[image], listed::from_memory(self.recording, image));
+        if let Some(functions) = seen {
+            return module::seen::bind(self, image, functions);
+        }
         match image.kind {
             ImageKind::Generated { .. } | ImageKind::Anonymous { .. } => {
                 jit::bind(self, machine, image)
@@ -181,6 +185,11 @@ impl<'a> Binder<'a> {
 
     pub fn role(&self, machine: MachineId) -> Role {
         self.recording.machines[machine].role
+    }
+
+    /// The kernel's functions, if the recorder read them from the guest's memory.
+    pub fn seen_kernel(&self, machine: MachineId) -> Option<&'a [ListedFunction]> {
+        listed::from_memory(self.recording, self.index.kernel_id(machine)?)
     }
 
     /// For a frame of an image that has one address for its whole life.

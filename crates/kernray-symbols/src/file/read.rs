@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kernray_files::Blob;
-use kernray_model::Reason;
+use kernray_model::{Arch, BuildId, Reason};
 
 use super::load_addresses::LoadAddresses;
 use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, pe, perf_map, text};
@@ -14,6 +14,12 @@ use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
 impl SymbolFile {
     pub fn listing(path: &Path, table: SymbolTable) -> Self {
         Self { path: path.into(), table: table.into(), ..Self::default() }
+    }
+
+    /// The symbols of a running Linux or one of its modules.
+    pub fn in_memory(arch: Arch, build_id: Option<BuildId>, table: SymbolTable) -> Self {
+        let (kind, bits, family) = (Kind::KernelImage, Some(arch.bits), Some(arch.family));
+        Self { kind, bits, family, build_id, table: table.into(), ..Self::default() }
     }
 
     /// `blob` is what `path` holds.

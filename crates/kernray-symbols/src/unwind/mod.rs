@@ -24,6 +24,7 @@ use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
 pub(crate) use self::chain::prove;
 pub(crate) use self::frame::Code;
+pub(crate) use self::orc::Orc;
 pub(crate) use self::rules::Rules;
 pub(crate) use self::walk::walk;
 use crate::CodeImage;

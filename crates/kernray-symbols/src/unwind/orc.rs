@@ -72,11 +72,17 @@ impl Orc {
     pub fn read(elf: &Elf) -> Option<Self> {
         let addresses = elf.section(".orc_unwind_ip")?;
         let entries = elf.data(elf.section(".orc_unwind")?)?;
-        Self::parse(addresses.address, &elf.data(addresses)?, &entries)
+        Self::parse(addresses.address, &elf.data(addresses)?, &entries, None)
     }
 
-    /// Each of `addresses` is relative to its own address.
-    fn parse(start: LinkAddress, addresses: &[u8], entries: &[u8]) -> Option<Self> {
+    /// Each of `addresses` is relative to its own address. A module has too few entries to show
+    /// their numbering, which is then its `kernel`'s.
+    pub fn parse(
+        start: LinkAddress,
+        addresses: &[u8],
+        entries: &[u8],
+        kernel: Option<&Self>,
+    ) -> Option<Self> {
         let addresses = addresses.as_chunks().0.iter().enumerate().map(|(index, &offset)| {
             let own = start.0.wrapping_add(4 * index as u64);
             own.wrapping_add_signed(i32::from_le_bytes(offset).into())
@@ -91,6 +97,9 @@ impl Orc {
         let mut entries: Vec<_> = addresses.zip(entries).collect();
         // The entry that closes one section yields to the one that opens the next.
         entries.sort_by_key(|(address, entry)| (*address, entry.frame_base != 0));
+        if let Some(&Self { flags, bases, .. }) = kernel {
+            return Some(Self { entries, flags, bases });
+        }
 
         let all = || entries.iter().map(|(_, entry)| entry);
         let count = |&(base, flags): &(u8, u8)| {

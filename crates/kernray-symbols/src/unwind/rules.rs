@@ -74,6 +74,16 @@ impl CodePoint {
 }
 
 impl Rules {
+    /// For code that has no file to look for tables in.
+    pub fn with(orc: Option<Orc>) -> Self {
+        let tables = Tables { orc, cfi: Vec::new(), exception_index: None };
+        Self { tables: tables.into(), ..Self::default() }
+    }
+
+    pub fn orc(&self) -> Option<&Orc> {
+        self.tables.get()?.orc.as_ref()
+    }
+
     pub fn prepare(&self, image: &CodeImage) {
         self.tables(image);
     }

@@ -62,7 +62,8 @@ impl Announcement {
     /// What an address in it is known as.
     pub fn location(&self, image: ImageId, address: RuntimeAddress) -> Location {
         let distance = address.0 - self.start.0;
-        match self.mapped.map_or(Some(FileOffset(0)), |mapped| mapped.offset) {
+        let own = (self.kind != wire::ImageKind::Generated).then_some(FileOffset(0));
+        match self.mapped.map_or(own, |mapped| mapped.offset) {
             Some(offset) => Location::File(image, FileOffset(offset.0.wrapping_add(distance))),
             None => Location::Loaded(image, address),
         }
@@ -81,6 +82,16 @@ impl Announcement {
     }
 
     pub fn image(&self, machine: MachineId, kind: ObjectKind) -> Image {
+        if self.kind == wire::ImageKind::Generated {
+            let kind = ImageKind::Generated { function: self.name.clone() };
+            return Image {
+                machine,
+                kind,
+                path: "[bpf]".into(),
+                build_id: None,
+                range: self.range(),
+            };
+        }
         let kind = match self.mapped {
             None => ImageKind::Announced { kind, shift: self.shift },
             Some(Mapped { pid, offset: None }) => ImageKind::Anonymous { pid, born: 0 },

@@ -9,6 +9,7 @@ use kernray_model::{
 use rustc_hash::FxHashMap;
 
 use super::announcement::Announcement;
+use super::functions::Functions;
 use super::kernel::Kernel;
 use super::registry::Registry;
 use super::space::{Lifetimes, Space};
@@ -21,6 +22,7 @@ const SHARED: u64 = 0;
 #[derive(Default)]
 pub struct Loads {
     pub kernel: Kernel,
+    pub functions: Functions,
     /// Programs whose address space is unknown.
     floating: Interner<Announcement>,
     spaces: BTreeMap<u64, Lifetimes>,
@@ -46,6 +48,9 @@ impl Loads {
         if load.is_program() && record.space == SHARED {
             self.floating.intern(load);
         } else {
+            if record.space == SHARED {
+                self.functions.follow(&load);
+            }
             self.spaces.entry(record.space).or_default().load(load, since, moment);
         }
     }
@@ -61,11 +66,34 @@ impl Loads {
         }
     }
 
-    pub fn replay(self, machine: MachineId, registry: &mut Registry) -> Spaces {
+    /// It is yet to be given its machine.
+    pub fn kernel_image(&self) -> Image {
+        let image = self.kernel.image();
+        match (&image.kind, self.functions.anchor.clone()) {
+            (ImageKind::Announced { shift: None, .. }, anchor @ Some(_)) => {
+                Image { kind: ImageKind::Kernel { anchor }, ..image }
+            }
+            _ => image,
+        }
+    }
+
+    pub fn replay(
+        mut self,
+        machine: MachineId,
+        kernel: ImageId,
+        registry: &mut Registry,
+    ) -> Spaces {
+        if self.functions.anchor.is_some() {
+            registry.list_functions(kernel, self.functions.of_kernel);
+        }
         let mut image_of = |load: &Announcement| {
             let is_module = load.kind == wire::ImageKind::Module;
             let kind = if is_module { ObjectKind::Module } else { ObjectKind::Program };
-            registry.mapped(load.image(machine, kind), load.mapped)
+            let image = registry.mapped(load.image(machine, kind), load.mapped);
+            if let Some(functions) = self.functions.of_loads.remove(load) {
+                registry.list_functions(image, functions);
+            }
+            image
         };
         let by_id =
             self.spaces.into_iter().map(|(id, it)| (id, it.replay(&mut image_of))).collect();

@@ -132,6 +132,7 @@ impl Metadata {
                 boot.regions
                     .insert(id, RegionDefinition { name, unit, hz, overhead, inner_overhead });
             }
+            Record::Function(function) => boot.loads.functions.add(&function),
             Record::Note(note) => _ = self.notes.intern((note.kind, note.text.into())),
             Record::Code(wire::Code { start, bytes }) => {
                 boot.code.push(Excerpt { start: RuntimeAddress(start), bytes: bytes.into() })
@@ -146,8 +147,9 @@ impl Metadata {
         for boot in &mut self.boots {
             boot.base = end;
             end = boot.nanoseconds(boot.ticks);
-            (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel.image());
-            boot.spaces = std::mem::take(&mut boot.loads).replay(boot.machine, &mut registry);
+            (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel_image());
+            boot.spaces =
+                std::mem::take(&mut boot.loads).replay(boot.machine, boot.kernel, &mut registry);
         }
         for boot in &mut self.boots {
             recording.code.entry(boot.machine).or_default().append(&mut boot.code);

@@ -6,6 +6,7 @@
 mod announcement;
 mod ends;
 mod events;
+mod functions;
 mod kernel;
 mod loads;
 mod metadata;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use kernray_model::{
-    Arch, BuildId, FileOffset, Image, ImageId, ImageKind, LinkAddress, Machine, MachineId, Mapping,
-    ObjectKind, Recording, Role, RuntimeAddress,
+    Arch, BuildId, FileOffset, Image, ImageId, ImageKind, LinkAddress, ListedFunction, Machine,
+    MachineId, Mapping, ObjectKind, Recording, Role, RuntimeAddress, Shift,
 };
 use rustc_hash::FxHashMap;
 
@@ -76,10 +76,15 @@ impl<'a> Registry<'a> {
             ImageKind::Program { .. } | ImageKind::Vdso => (None, u64::MAX),
             _ => (None, image.range.end.0 - image.range.start.0),
         };
+        // Generated code is known by its run-time addresses.
+        let (path, shift) = match &image.kind {
+            ImageKind::Generated { function } => (function, Some(Shift::NONE)),
+            _ => (&image.path, shift),
+        };
         let key = ImageKey {
             machine: image.machine,
             kind,
-            path: image.path.clone(),
+            path: path.clone(),
             build_id: image.build_id,
             linked_at: shift.map(|shift| shift.undo(image.range.start)),
             size,
@@ -90,6 +95,10 @@ impl<'a> Registry<'a> {
             images.push(image);
             (images.len() - 1).into()
         })
+    }
+
+    pub fn list_functions(&mut self, image: ImageId, functions: Vec<ListedFunction>) {
+        self.recording.seen_functions.entry(image).or_default().extend(functions);
     }
 
     pub fn mapped(&mut self, image: Image, mapped: Option<Mapped>) -> ImageId {

@@ -8,14 +8,14 @@ use std::ops::Range;
 
 use kernray_model::words::shell_word;
 use kernray_model::{
-    FrameId, Image, Location, MachineId, Mode, Note, ObjectKind, Reason, Role, RuntimeAddress,
-    Shift,
+    FrameId, Image, LinkAddress, Location, MachineId, Mode, Note, ObjectKind, Reason, Role,
+    RuntimeAddress, Shift,
 };
 
 use self::search::KernelSearch;
 use super::guest::Programs;
 use super::module::Modules;
-use super::{Binder, Binding, BoundFile, Layout, spaces};
+use super::{Binder, Binding, BoundFile, Layout, listed, spaces};
 use crate::fit::{Basis, Choice, Fit, Observed, Samples, Similarity};
 use crate::os;
 use crate::os::linux::LINUX;
@@ -92,7 +92,9 @@ fn bind_kernel(
     rest: Vec<FrameId>,
 ) -> Vec<Binding> {
     let (role, best) = (binder.role(machine), best.as_ref());
+    let seen = binder.seen_kernel(machine);
     let os = match best {
+        None if seen.is_some() => &LINUX,
         Some(fit) if role != Role::Host => fit.file.os(),
         None if role != Role::Host && binder.index.modules(machine).is_empty() => &os::UNKNOWN,
         // Only Linux makes a host's recordings, or a guest's maps of modules.
@@ -113,7 +115,25 @@ fn bind_kernel(
         .of(&name, observed.identity.build_id)
         .in_mode(Some(Mode::Kernel));
     kernel.object.trials = trials;
-    let Some(fit) = best else { return vec![user, Binding { frames: in_kernel, ..kernel }] };
+    let outside = |frames, reason| {
+        Binding::unknown(machine, frames, Some(reason)).in_mode(Some(Mode::Kernel))
+    };
+    let Some(fit) = best else {
+        let Some(functions) = seen else {
+            return vec![user, Binding { frames: in_kernel, ..kernel }];
+        };
+        let bound = listed::as_file(&name, functions);
+        let is_listed = |frame: &mut FrameId| {
+            let (address, back) =
+                (binder.address(*frame), binder.recording.frames[*frame].is_return);
+            [0, back.into()]
+                .iter()
+                .any(|&back| bound.find(LinkAddress(address.0.wrapping_sub(back))).is_some())
+        };
+        kernel.frames.extend(in_kernel.extract_if(.., is_listed));
+        listed::bind_from_memory(&mut kernel, bound);
+        return vec![user, outside(in_kernel, Reason::NoSymbols), kernel];
+    };
     let mut bound = BoundFile::of(fit);
     if let Some((alias, shift)) = boot_alias(fit, observed.samples) {
         let is_in_alias = |frame: &mut FrameId| alias.contains(&binder.address(*frame));
@@ -128,8 +148,7 @@ fn bind_kernel(
         Shift::NONE => Reason::OutsideSymbols,
         _ => Reason::WrongBoot,
     };
-    let outside = Binding::unknown(machine, in_kernel, Some(reason)).in_mode(Some(Mode::Kernel));
-    vec![user, outside, kernel]
+    vec![user, outside(in_kernel, reason), kernel]
 }
 
 fn text_start(kernel: &Fit) -> Option<RuntimeAddress> {

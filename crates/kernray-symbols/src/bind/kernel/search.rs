@@ -42,7 +42,12 @@ impl<'a> KernelSearch<'a> {
         };
 
         let mut kallsyms = finder.kallsyms(role, id).into_iter();
-        if role != Role::Target {
+        // Where the recording has the names, a file is worth the search only for its lines.
+        let is_named = binder.seen_kernel(machine).is_some();
+        if is_named && !binder.needs_dwarf {
+            return (search, programs);
+        }
+        if role != Role::Target || is_named {
             search.try_until_found(finder.vmlinux(role, id));
         }
         search.try_until_found(kallsyms.by_ref());
@@ -152,7 +157,8 @@ pub fn observed<'a>(binder: &Binder<'a>, machine: MachineId, samples: &'a Sample
     let recorded = image.and_then(target::placement);
     let code = recording.code.get(&machine).map_or(&[][..], Vec::as_slice);
     let observed = Observed { code, ..Observed::new(identity(binder, machine), samples) };
-    Observed { anchor, length, anchor_is_certain: is_host, recorded, may_infer: true, ..observed }
+    let anchor_is_certain = is_host || binder.seen_kernel(machine).is_some();
+    Observed { anchor, length, anchor_is_certain, recorded, may_infer: true, ..observed }
 }
 
 pub fn identity<'a>(binder: &Binder<'a>, machine: MachineId) -> Identity<'a> {

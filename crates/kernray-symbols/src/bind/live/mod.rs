@@ -3,6 +3,7 @@
 mod code_log;
 mod file;
 mod files;
+mod linux;
 mod os;
 mod paging;
 mod recognise;
@@ -13,13 +14,14 @@ use std::time::Instant;
 
 use kernray_model::arch::CpuState;
 use kernray_model::unwind::{Caller, Memory, StackEnd};
-use kernray_model::{BuildId, Excerpt, LinkAddress, Mode, RuntimeAddress, Shift};
+use kernray_model::{BuildId, Excerpt, LinkAddress, Mode, ObjectKind, RuntimeAddress, Shift};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::code_log::CodeLog;
 use self::file::GuestFile;
 use self::files::Certainty;
 pub use self::files::GuestFiles;
+use self::linux::Linux;
 pub use self::os::{GuestMemory, GuestOs, GuestTask, Stop};
 use self::paging::Paging;
 use self::recognise::{Recogniser, Tolerance};
@@ -45,6 +47,22 @@ pub enum Change {
     Mapped(u64, ProcessMap),
     Rebooted,
     Code(Excerpt),
+    Seen(SeenImage),
+    /// Ends the [`SeenImage`] that starts there.
+    Unloaded(RuntimeAddress),
+    /// Of the kernel or a module that was seen. One of no length is an anchor.
+    Function(Range<RuntimeAddress>, String),
+    Note(String),
+}
+
+/// Privileged code that was found in memory, and has no file.
+pub struct SeenImage {
+    pub kind: ObjectKind,
+    pub name: String,
+    pub build_id: Option<BuildId>,
+    pub extent: Range<RuntimeAddress>,
+    /// On the method's clock. `None` if it has always been there.
+    pub since: Option<u64>,
 }
 
 /// Code that a process has mapped, as its operating system describes it.
@@ -62,6 +80,7 @@ pub struct ProcessMap {
 pub struct HeldCpu<'a> {
     pub index: u32,
     pub state: &'a CpuState,
+    pub time: u64,
     pub memory: &'a mut dyn GuestMemory,
     /// When to stop reading tables.
     pub deadline: Option<Instant>,
@@ -116,7 +135,10 @@ impl LiveBindings {
             expected.map(|it| Loaded { file: 0, shift: it.given_shift.unwrap_or_default() });
         let isolates =
             files.kernel().and_then(|it| it.code.address_of(it.os.isolation_symbol?)).is_some();
-        let systems = Vec::from_iter(files.tasks.take().map(|it| Box::new(it) as Box<dyn GuestOs>));
+        let mut systems =
+            Vec::from_iter(files.tasks.take().map(|it| Box::new(it) as Box<dyn GuestOs>));
+        let vmlinux = files.kernel().filter(|kernel| kernel.os.is_known());
+        systems.push(Box::new(Linux::new(vmlinux.map(|kernel| kernel.code.clone()))));
         let mut live = Self {
             files,
             changes: Vec::new(),
@@ -149,6 +171,16 @@ impl LiveBindings {
         &self.shared_code
     }
 
+    /// The kernel as its operating system has read it from memory, if that has.
+    fn seen_kernel(&self) -> Option<&CodeMap> {
+        self.systems.iter().find_map(|os| os.kernel())
+    }
+
+    /// By which the kernel's functions are named while it runs.
+    pub fn kernel_code(&self) -> &CodeMap {
+        self.seen_kernel().unwrap_or(&self.shared_code)
+    }
+
     fn privileged_at(&self, address: RuntimeAddress) -> Option<Loaded> {
         self.privileged.iter().copied().find(|&loaded| self.holds(loaded, address))
     }
@@ -161,7 +193,9 @@ impl LiveBindings {
     /// Whether a caller lies in a program, known or not.
     pub fn is_in_user_mode(&self, space: u64, caller: &Caller) -> bool {
         let address = caller.address;
-        let is_interrupted = !caller.is_return && address < UPPER_HALF && self.has_user_mode(space);
+        let is_interrupted = !caller.is_return
+            && address < UPPER_HALF
+            && (self.has_user_mode(space) || self.seen_kernel().is_some());
         self.privileged_at(address).is_none()
             && (is_interrupted || self.program_at(space, address).is_some())
     }
@@ -209,7 +243,12 @@ impl LiveBindings {
 
     /// Goes on reading the operating system's tables, and returns whether more remain.
     pub fn read_tables(&mut self, cpu: &mut HeldCpu) -> bool {
-        self.ask(cpu, |os, stop| os.read_tables(stop).then_some(())).is_some()
+        let told = self.changes.len();
+        let has_more = self.ask(cpu, |os, stop| os.read_tables(stop).then_some(())).is_some();
+        if self.changes[told..].iter().any(|change| matches!(change, Change::Rebooted)) {
+            self.forget_boot();
+        }
+        has_more
     }
 
     pub fn task(&mut self, cpu: &mut HeldCpu) -> Option<GuestTask> {
@@ -227,13 +266,13 @@ impl LiveBindings {
 
     fn ask<T>(
         &mut self,
-        &mut HeldCpu { index, state: cpu, ref mut memory, deadline }: &mut HeldCpu,
+        &mut HeldCpu { index, state: cpu, time, ref mut memory, deadline }: &mut HeldCpu,
         mut question: impl FnMut(&mut dyn GuestOs, &mut Stop) -> Option<T>,
     ) -> Option<T> {
         let (space, memory) = (self.space_of(cpu), &mut self.paging.around(cpu, &mut **memory));
         let files = self.spaces.get(&space).map_or(&self.shared_code, |space| &space.code);
         let changes = &mut self.changes;
-        let mut stop = Stop { index, cpu, space, memory, files, deadline, changes };
+        let mut stop = Stop { index, cpu, time, space, memory, files, deadline, changes };
         self.systems.iter_mut().find_map(|os| question(&mut **os, &mut stop))
     }
 
@@ -267,11 +306,11 @@ impl LiveBindings {
     }
 
     /// Keeps the privileged code at an address as evidence, unless the VMM loaded the very file
-    /// and that has no overlay there.
+    /// and that has no overlay there, or the kernel has told its own build.
     pub fn note_code(&mut self, address: RuntimeAddress, memory: &mut dyn Memory) {
         if self.files.all.iter().any(|file| file.code.is_in_overlay(LinkAddress(address.0))) {
             self.changes.extend(self.code_log.visit_overlay(address, memory).map(Change::Code));
-        } else if self.files.certainty != Certainty::Booted {
+        } else if self.files.certainty != Certainty::Booted && self.seen_kernel().is_none() {
             self.changes.extend(self.code_log.visit(address, memory).map(Change::Code));
         }
     }
@@ -314,9 +353,7 @@ impl LiveBindings {
                 return expected;
             }
             self.changes.push(Change::Rebooted);
-            self.found_kernel = None;
-            self.code_log = CodeLog::default();
-            self.spaces.clear();
+            self.forget_boot();
         }
         if is_kernel && self.found_kernel.is_none() {
             self.found_kernel = Some(found.file);
@@ -331,6 +368,13 @@ impl LiveBindings {
             self.update_maps();
         }
         Some(found)
+    }
+
+    fn forget_boot(&mut self) {
+        (self.found_kernel, self.may_have_moved) = (None, true);
+        (self.code_log, self.paging) = Default::default();
+        self.spaces.clear();
+        self.systems.iter_mut().for_each(|os| os.reboot());
     }
 
     /// Page tables are freed and used again, so each sample checks that the programs of its space

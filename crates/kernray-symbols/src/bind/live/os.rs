@@ -26,12 +26,22 @@ pub trait GuestOs: Send {
     fn unwind(&mut self, _stop: &mut Stop, _callers: &mut Vec<Caller>) -> Option<StackEnd> {
         None
     }
+
+    /// The kernel's code, once it has been read from memory.
+    fn kernel(&self) -> Option<&CodeMap> {
+        None
+    }
+
+    /// Forgets what was read of the boot that has ended.
+    fn reboot(&mut self) {}
 }
 
 /// One CPU at one moment.
 pub struct Stop<'a> {
     pub index: u32,
     pub cpu: &'a CpuState,
+    /// On the method's clock.
+    pub time: u64,
     /// As the recording calls the CPU's address space.
     pub space: u64,
     /// Both the kernel's and the program's, whatever the CPU's mode, if the method reaches them.

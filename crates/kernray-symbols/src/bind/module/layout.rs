@@ -27,6 +27,18 @@ pub fn place(
     kallsyms: Option<&Kallsyms>,
     load_lists: &[Arc<SymbolFile>],
 ) -> Result<Vec<(Range<RuntimeAddress>, Shift)>, Rejection> {
+    let listed = kallsyms.map(|kallsyms| listed_functions(kallsyms, module)).unwrap_or_default();
+    place_by(file, module, placement, &listed, load_lists)
+}
+
+/// `listed` are the run-time addresses of some functions.
+pub fn place_by(
+    file: &SymbolFile,
+    module: &Module,
+    placement: Option<Placement>,
+    listed: &FxHashMap<&[u8], Option<u64>>,
+    load_lists: &[Arc<SymbolFile>],
+) -> Result<Vec<(Range<RuntimeAddress>, Shift)>, Rejection> {
     let Some(elf) = file.elf.as_ref().filter(|elf| elf.is_relocatable) else {
         return reject(Reason::Unreadable, "is no kernel module");
     };
@@ -36,7 +48,6 @@ pub fn place(
         Some(Placement::Shifted(shift)) => Some(shift.apply(LinkAddress(0))),
         None => module.start,
     };
-    let listed = kallsyms.map(|kallsyms| listed_functions(kallsyms, module)).unwrap_or_default();
     let stated = stated_sections(module, load_lists);
 
     let linux = LinuxLayout::of(elf.family);
@@ -49,7 +60,7 @@ pub fn place(
         let known = stated
             .get(&*section.name)
             .copied()
-            .map_or_else(|| by_functions(file, section, &listed), |address| Ok(Some(address)))?;
+            .map_or_else(|| by_functions(file, section, listed), |address| Ok(Some(address)))?;
         let starting_at = |start: u64| {
             (
                 RuntimeAddress(start)..RuntimeAddress(start.saturating_add(section.size)),

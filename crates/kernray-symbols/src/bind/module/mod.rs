@@ -3,6 +3,7 @@
 mod kallsyms;
 pub mod layout;
 mod own_file;
+pub mod seen;
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

@@ -8,22 +8,36 @@ use super::KernelSymbol;
 use super::layout::Layout;
 use super::pointers::Votes;
 
+/// No kernel has more code. A copy of memory may hold only the end of it.
+const LONGEST_TEXT: u64 = 128 << 20;
+
+/// Where the bytes that hold the table come from.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    File(Option<&'a File<'a>>),
+    /// A running kernel's memory from `start` on. Its code is known to reach over `code`.
+    Memory {
+        start: u64,
+        code: u64,
+    },
+}
+
 /// Gives `symbols` their addresses, from an array next to the `names` part of the table.
 pub fn fill(
     symbols: &mut [KernelSymbol],
     kernel: &[u8],
     names: Range<usize>,
     layout: Layout,
-    elf: Option<&File>,
+    origin: Origin,
 ) -> Option<()> {
     let position = |name| symbols.iter().position(|symbol| symbol.name == name);
     let (stext, etext) = (position("_stext")?, position("_etext")?);
-    let reader = AddressReader { kernel, layout, symbols, stext, etext };
+    let reader = AddressReader { kernel, origin, layout, symbols, stext, etext };
 
     let (count, word) = (symbols.len(), layout.word);
     let after = layout.after(names.end);
     let addresses = reader
-        .self_relative(after, elf)
+        .self_relative(after)
         .or_else(|| reader.base_relative(after, layout.after(after + 4 * count)))
         .or_else(|| {
             let base_at = layout.before(names.start, word)?;
@@ -40,6 +54,7 @@ pub fn fill(
 
 struct AddressReader<'a> {
     kernel: &'a [u8],
+    origin: Origin<'a>,
     layout: Layout,
     symbols: &'a [KernelSymbol],
     /// The positions of the two symbols that bound the code.
@@ -52,7 +67,7 @@ impl AddressReader<'_> {
     fn absolute(&self, at: usize) -> Option<Vec<u64>> {
         let addresses: Vec<u64> = self.array(at, self.layout.word)?.collect();
         let array = at..at + addresses.len() * self.layout.word;
-        self.votes(&addresses, array)?.confirm().then_some(addresses)
+        self.confirmed(addresses, array)
     }
 
     /// From Linux 4.6 until 7.0: offsets from a base, which is stored after them.
@@ -69,42 +84,60 @@ impl AddressReader<'_> {
             (false, _) => base.checked_add(offset.into()),
         };
         let addresses: Vec<u64> = offsets.iter().map(address).collect::<Option<_>>()?;
-        if addresses[self.etext].checked_sub(base)? > self.kernel.len() as u64 {
+        if addresses[self.etext].checked_sub(base)? > self.longest_text() {
             return None;
         }
 
         let array = at..base_at + self.layout.word;
-        if base == 0 {
+        if base == 0 && matches!(self.origin, Origin::File(_)) {
             // A relocatable kernel may leave the base for its own start-up code to fill in.
             return self.rebase(addresses, array);
         }
-        self.votes(&addresses, array)?.confirm().then_some(addresses)
+        self.confirmed(addresses, array)
     }
 
     /// Since Linux 7.0: each entry is the distance from itself to its symbol.
-    fn self_relative(&self, at: usize, elf: Option<&File>) -> Option<Vec<u64>> {
+    fn self_relative(&self, at: usize) -> Option<Vec<u64>> {
         let array = at..at + 4 * self.symbols.len();
         let entries = self.array(at, 4)?.zip(array.clone().step_by(4));
         let offsets: Vec<i64> =
             entries.map(|(distance, entry)| entry as i64 + i64::from(distance as i32)).collect();
-        // Code comes before the table.
-        let stext = u64::try_from(offsets[self.stext]).ok().filter(|&stext| stext < at as u64)?;
         let with_file_at = |start: u64| -> Option<Vec<u64>> {
             offsets.iter().map(|&offset| start.checked_add_signed(offset)).collect()
         };
+        let elf = match self.origin {
+            Origin::File(elf) => elf,
+            Origin::Memory { start, .. } => return self.confirmed(with_file_at(start)?, array),
+        };
+        // Code comes before the table.
+        let stext = u64::try_from(offsets[self.stext]).ok().filter(|&stext| stext < at as u64)?;
         match elf {
             Some(elf) => {
                 let holds = |(start, len): (u64, u64)| stext.wrapping_sub(start) < len;
                 let segment = elf.segments().find(|it| holds(it.file_range()))?;
                 let addresses =
                     with_file_at(segment.address().checked_sub(segment.file_range().0)?)?;
-                self.votes(&addresses, array)?.confirm().then_some(addresses)
+                self.confirmed(addresses, array)
             }
             // Any start will do that keeps every symbol above zero.
             None if self.layout.word == 8 => self.rebase(with_file_at(1 << 32)?, array),
             // The low halves of 64-bit pointers would vote for a 32-bit reading too.
             None => None,
         }
+    }
+
+    /// The addresses, if something besides their `array` bears them out.
+    fn confirmed(&self, addresses: Vec<u64>, array: Range<usize>) -> Option<Vec<u64>> {
+        let text = addresses[self.stext]..addresses[self.etext];
+        let is_confirmed = match self.origin {
+            Origin::File(_) => self.votes(&addresses, array)?.confirm(),
+            Origin::Memory { code, .. } => self.is_sane(&addresses) && text.contains(&code),
+        };
+        is_confirmed.then_some(addresses)
+    }
+
+    fn longest_text(&self) -> u64 {
+        if matches!(self.origin, Origin::File(_)) { self.kernel.len() as u64 } else { LONGEST_TEXT }
     }
 
     /// Moves addresses that are right only relative to each other to where the kernel is linked.
@@ -133,7 +166,7 @@ impl AddressReader<'_> {
     fn is_sane(&self, addresses: &[u64]) -> bool {
         let text = addresses[self.etext].saturating_sub(addresses[self.stext]);
         let highest = u64::MAX >> (64 - self.layout.bits());
-        (1..=self.kernel.len() as u64).contains(&text)
+        (1..=self.longest_text()).contains(&text)
             && addresses.is_sorted()
             && addresses.last().is_some_and(|&last| last <= highest)
     }

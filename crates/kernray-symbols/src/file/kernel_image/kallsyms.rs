@@ -16,8 +16,9 @@
 use std::ops::Range;
 
 use memchr::memmem;
-use object::{File, Object};
+use object::Object;
 
+use super::addresses::Origin;
 use super::layout::Layout;
 use super::{Error, KernelSymbol, addresses};
 
@@ -39,19 +40,20 @@ pub fn is_in(kernel: &[u8]) -> bool {
     Tokens::find(kernel).next().is_some()
 }
 
-pub fn read(kernel: &[u8], elf: Option<&File>) -> Result<(Vec<KernelSymbol>, Layout), Error> {
+pub fn read(kernel: &[u8], origin: Origin) -> Result<(Vec<KernelSymbol>, Layout), Error> {
     let mut error = Error::NoTable;
     for tokens in Tokens::find(kernel).take(MOST_TOKEN_TABLES) {
         error = Error::BadTable;
         let layout = tokens.layout;
-        if elf.is_some_and(|elf| elf.is_64() != (layout.word == 8)) {
+        if matches!(origin, Origin::File(Some(elf)) if elf.is_64() != (layout.word == 8)) {
             continue;
         }
         let found = Names::find(kernel, &tokens)
             .take(MOST_NAME_TABLES)
             .find_map(|names| Some((names.count_at, names.expand(kernel, &tokens)?)));
         if let Some((start, mut symbols)) = found
-            && addresses::fill(&mut symbols, kernel, start..tokens.span.end, layout, elf).is_some()
+            && addresses::fill(&mut symbols, kernel, start..tokens.span.end, layout, origin)
+                .is_some()
         {
             return Ok((symbols, layout));
         }

@@ -17,8 +17,10 @@ mod unpack;
 use kernray_model::{BuildId, Family};
 use object::{File, Object};
 
+use self::addresses::Origin;
 use self::container::Container;
-pub use self::identity::release;
+pub use self::identity::{build_id, release};
+pub use self::kallsyms::is_in as has_tokens;
 
 pub struct KernelImage {
     pub family: Option<Family>,
@@ -33,7 +35,7 @@ pub struct KernelImage {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelSymbol {
-    /// At link time.
+    /// At link time, unless it was read from memory.
     pub address: u64,
     /// The letter that `nm` prints.
     pub kind: u8,
@@ -67,7 +69,7 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
     let unpacked = unpacked(image)?;
 
     let elf = File::parse(&*unpacked).ok();
-    let (symbols, layout) = kallsyms::read(&unpacked, elf.as_ref())?;
+    let (symbols, layout) = kallsyms::read(&unpacked, Origin::File(elf.as_ref()))?;
     let family = match &elf {
         // `e_machine` is at the same offset in both classes.
         Some(_) => {
@@ -79,6 +81,12 @@ pub fn read(image: &[u8]) -> Result<KernelImage, Error> {
         elf.and_then(|elf| elf.build_id().ok()?).or_else(|| identity::build_id(&unpacked));
     let (build_id, release) = (build_id.and_then(BuildId::new), release(&unpacked));
     Ok(KernelImage { family, bits: layout.bits(), build_id, release, symbols })
+}
+
+/// The symbols of a running kernel, at their run-time addresses. `memory` lay at `start` and holds
+/// the table, and `code` is any address in the kernel's code.
+pub fn read_loaded(memory: &[u8], start: u64, code: u64) -> Result<Vec<KernelSymbol>, Error> {
+    Ok(kallsyms::read(memory, Origin::Memory { start, code })?.0)
 }
 
 /// The kernel itself: an ELF file, or its memory from `_text` on.
