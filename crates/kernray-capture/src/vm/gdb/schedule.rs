@@ -18,6 +18,7 @@ pub struct Schedule {
     intervals: u64,
     /// The time lost by falling behind, which will not be made up.
     delay: Duration,
+    skipped: Duration,
     random: fastrand::Rng,
     /// A histogram of the pauses, by microsecond.
     pauses: BTreeMap<u128, u64>,
@@ -26,8 +27,16 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(period: Duration, start: Instant) -> Self {
         let (random, pauses) = (fastrand::Rng::new(), BTreeMap::new());
-        let mut schedule =
-            Self { period, start, due: start, intervals: 0, delay: Duration::ZERO, random, pauses };
+        let mut schedule = Self {
+            period,
+            start,
+            due: start,
+            intervals: 0,
+            delay: Duration::ZERO,
+            skipped: Duration::ZERO,
+            random,
+            pauses,
+        };
         schedule.advance(start);
         schedule
     }
@@ -42,8 +51,9 @@ impl Schedule {
         self.delay += self.due - planned;
     }
 
-    /// Leaves a stretch of time out of the schedule.
+    /// Leaves a pause that was for no sample out of the schedule, and out of the median.
     pub fn skip(&mut self, time: Duration) {
+        self.skipped += time;
         self.start += time;
         self.due += time;
     }
@@ -68,7 +78,8 @@ impl Schedule {
         })?;
         let total: u128 =
             self.pauses.iter().map(|(micros, &count)| micros * u128::from(count)).sum();
-        let percent = 100.0 * total as f64 / elapsed.as_micros() as f64;
+        let percent =
+            100.0 * (total + self.skipped.as_micros()) as f64 / elapsed.as_micros() as f64;
         Some(Pauses { median: Duration::from_micros(micros as u64), percent })
     }
 }

@@ -20,6 +20,8 @@ pub struct Boot {
     /// Becomes `spaces` when the pass ends.
     loads: Loads,
     pub spaces: Spaces,
+    /// The kernel was found in memory, and runs in the upper half.
+    is_in_upper_half: bool,
     code: Vec<Excerpt>,
     pub regions: FxHashMap<u64, RegionDefinition>,
     /// Each task's names, in the order in which it had them.
@@ -145,6 +147,8 @@ impl Metadata {
     pub fn finish(&mut self, recording: &mut Recording) {
         let (mut registry, mut end) = (Registry::new(recording), 0);
         for boot in &mut self.boots {
+            let anchor = boot.loads.functions.anchor.as_ref();
+            boot.is_in_upper_half = anchor.is_some_and(|it| it.address.0 >> 63 == 1);
             boot.base = end;
             end = boot.nanoseconds(boot.ticks);
             (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel_image());
@@ -160,6 +164,16 @@ impl Metadata {
 impl Boot {
     pub fn nanoseconds(&self, ticks: u64) -> u64 {
         self.base.saturating_add(nanoseconds(ticks, self.clock_hz))
+    }
+
+    /// Until it had found the kernel, the recorder could not tell that from what boots it.
+    pub fn mode_of(&self, sample: &wire::Sample) -> wire::Mode {
+        let is_below = self.is_in_upper_half && sample.address >> 63 == 0;
+        if is_below && sample.mode == wire::Mode::Kernel {
+            wire::Mode::Firmware
+        } else {
+            sample.mode
+        }
     }
 
     pub fn lacks_clock_rate(&self) -> bool {

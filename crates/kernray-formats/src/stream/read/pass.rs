@@ -106,6 +106,7 @@ impl<'a> Pass<'a> {
         (event, period): (EventId, u64),
         moment: Moment,
     ) {
+        let sample = &wire::Sample { mode: self.boot().mode_of(sample), ..*sample };
         let (boot, mode) = (self.boot(), mode_of(sample.mode));
         self.enter(sample.space, moment);
         self.stack(sample, callers);

@@ -3,10 +3,11 @@
 //! Whatever the CPU runs, its trap vector leads into the kernel. Megabytes are read from there on,
 //! so the vector must first look like Linux's.
 
-use kernray_model::arch::LinuxLayout;
+use kernray_model::arch::{CpuState, LinuxLayout};
 use kernray_model::{Family, RuntimeAddress};
 
 use super::block::read_array;
+use crate::CodeImage;
 use crate::live::Stop;
 use crate::os::UPPER_HALF;
 
@@ -15,19 +16,30 @@ pub fn find(stop: &mut Stop) -> Option<u64> {
     let mut instruction = |address: u64| {
         (address >= UPPER_HALF.0).then(|| read_array(stop.memory, address))?.map(u32::from_le_bytes)
     };
-    match arch.family {
+    let anchor = match arch.family {
         _ if arch.bits != 64 => None,
         Family::X86 => by_idt(stop).or_else(|| with_fred(stop)),
-        // The entry for the kernel's own faults begins with `sub sp, sp, #N`. The vectors that
-        // isolation shows to programs have none, and lie beside devices' registers.
+        // The entry for the kernel's own faults begins with `sub sp, sp, #N`, and then checks for an
+        // overflow with `add sp, sp, x0` or just branches. The vectors that isolation shows to
+        // programs have no such entry, and lie beside devices' registers.
         Family::Arm => {
-            let vectors = special.get("vbar").or(special.get("vbar_el1"))?;
-            (instruction(vectors | 0x200)? & 0xffc0_03ff == 0xd100_03ff).then_some(vectors)
+            let vectors = vectors(stop.cpu)?;
+            let (first, second) = (instruction(vectors | 0x200)?, instruction(vectors | 0x204)?);
+            let is_linux =
+                first & 0xffc0_03ff == 0xd100_03ff && (second == 0x8b20_63ff || second >> 26 == 5);
+            is_linux.then_some(vectors)
         }
         // `csrrw tp, sscratch, tp`
         Family::RiscV => special.get("stvec").filter(|&it| instruction(it) == Some(0x1402_1273)),
         _ => None,
-    }
+    };
+    let is_anothers = |(file, _): (&CodeImage, _)| !file.file().os().is_known();
+    anchor.filter(|&anchor| !stop.files.find(RuntimeAddress(anchor)).is_some_and(is_anothers))
+}
+
+/// arm64's.
+pub fn vectors(cpu: &CpuState) -> Option<u64> {
+    cpu.special.get("vbar").or(cpu.special.get("vbar_el1"))
 }
 
 /// x86-64's table of interrupts has a fixed address, which even an isolated program has mapped.

@@ -79,10 +79,20 @@ impl Block {
         self.bytes.extend_from_slice(&vec![0; self.next_chunk().1]);
     }
 
+    /// Of what has been copied.
+    pub fn end(&self) -> u64 {
+        self.start.wrapping_add(self.bytes.len() as u64)
+    }
+
+    /// A copy of the bytes at some offsets.
+    pub fn part(&self, offsets: Range<usize>) -> Option<Self> {
+        let (start, len) = (self.start.wrapping_add(offsets.start as u64), offsets.len() as u64);
+        Some(Self { start, bytes: self.bytes.get(offsets)?.into(), len })
+    }
+
     fn next_chunk(&self) -> (u64, usize) {
-        let done = self.bytes.len() as u64;
-        let address = self.start.wrapping_add(done);
-        (address, self.len.saturating_sub(done).min(CHUNK - address % CHUNK) as usize)
+        let (address, left) = (self.end(), self.len.saturating_sub(self.bytes.len() as u64));
+        (address, left.min(CHUNK - address % CHUNK) as usize)
     }
 
     fn get(&self, address: u64, len: usize) -> Option<&[u8]> {

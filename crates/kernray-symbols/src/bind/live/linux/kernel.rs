@@ -3,17 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kernray_model::{Arch, BuildId, LinkAddress, RuntimeAddress, Shift};
+use kernray_model::{Arch, BuildId, Family, LinkAddress, RuntimeAddress, Shift};
 
 use super::block::{Block, Stall};
 use super::loadable::Loadables;
 use super::seen::Seen;
+use super::shapes;
 use crate::file::kernel_image::{self, KernelSymbol};
 use crate::live::Stop;
 use crate::table::TableBuilder;
 use crate::types::Types;
 use crate::unwind::Orc;
 use crate::{CodeImage, build_id_in_notes};
+
+/// The read-only data ends within this distance of kallsyms.
+const LONGEST_DATA: u64 = 16 << 20;
 
 pub struct Kernel {
     pub image: Seen,
@@ -26,8 +30,7 @@ pub struct Kernel {
     pub loadables: Option<Loadables>,
 }
 
-/// kallsyms, in order of address. Without `CONFIG_KALLSYMS_ALL` it has no variables, but still the
-/// bounds of sections.
+/// kallsyms, in order of address. Without `CONFIG_KALLSYMS_ALL` it has no variables.
 #[derive(Default)]
 pub struct Symbols {
     all: Vec<KernelSymbol>,
@@ -37,7 +40,7 @@ pub struct Symbols {
 /// The copies that are made once.
 #[derive(Default)]
 pub struct Tables {
-    /// With the code for booting, and whatever lies between.
+    /// With the code for booting and whatever lies between, which may be the other tables.
     code: Block,
     notes: Block,
     btf: Block,
@@ -49,7 +52,8 @@ impl Symbols {
     /// `block` reaches from the code at `anchor` to past the table.
     pub fn decode(block: &Block, anchor: u64) -> Option<Self> {
         let all = kernel_image::read_loaded(&block.bytes, block.start, anchor).ok()?;
-        Some(Self { all, release: kernel_image::release(&block.bytes) })
+        let symbols = Self { all, release: kernel_image::release(&block.bytes) };
+        Some(symbols).filter(|it| it.text().start > 0 && it.text().contains(&anchor))
     }
 
     /// `None` if several have the name.
@@ -72,17 +76,34 @@ impl Symbols {
 }
 
 impl Tables {
-    pub fn listed_in(symbols: &Symbols) -> Self {
-        let (text, orc) = (symbols.text(), symbols.section("orc_unwind"));
-        // Where ORC describes the code for booting, its bytes add nothing.
-        let boot_code_end = symbols.get("_einittext").filter(|_| orc.len == 0);
-        Self {
-            code: Block::new(text.start..text.end.max(boot_code_end.unwrap_or(0))),
-            notes: symbols.section("notes"),
-            btf: symbols.section("BTF"),
-            orc_addresses: symbols.section("orc_unwind_ip"),
-            orc,
+    /// `known` ends a little after kallsyms.
+    pub fn listed_in(symbols: &Symbols, known: &Block) -> Self {
+        let (text, notes, orc) =
+            (symbols.text(), symbols.section("notes"), symbols.section("orc_unwind"));
+        let boot_code_end = symbols.get("_einittext").unwrap_or(0).max(text.end);
+        let end = match () {
+            // ORC describes the code for booting, whose bytes then add nothing.
+            () if orc.len > 0 => text.end,
+            // RISC-V has the data after that code, where the others have it before.
+            () if notes.len == 0 && boot_code_end < known.end() => {
+                known.end().saturating_add(LONGEST_DATA)
+            }
+            () => boot_code_end,
+        };
+        let (btf, orc_addresses) = (symbols.section("BTF"), symbols.section("orc_unwind_ip"));
+        Self { code: Block::new(text.start..end), notes, btf, orc_addresses, orc }
+    }
+
+    /// Every kernel has notes, so without their bounds it lists those of no table.
+    fn completed(self, arch: Arch, text: &Range<u64>) -> Self {
+        if self.notes.len > 0 {
+            return self;
         }
+        let code = self.code;
+        let orc = (arch.family == Family::X86).then(|| shapes::orc(&code, text));
+        let (orc_addresses, orc) = orc.flatten().unwrap_or_default();
+        let [notes, btf] = [shapes::notes, shapes::btf].map(|find| find(&code).unwrap_or_default());
+        Self { code, notes, btf, orc_addresses, orc }
     }
 
     /// Only the code may have holes, where the kernel has freed what it booted with.
@@ -108,7 +129,8 @@ impl Kernel {
         tables: Tables,
         given: Option<Arc<CodeImage>>,
     ) -> Self {
-        let Tables { code, notes, btf, orc_addresses, orc } = tables;
+        let Tables { code, notes, btf, orc_addresses, orc } =
+            tables.completed(arch, &symbols.text());
         let mut table = TableBuilder::default();
         for KernelSymbol { address, kind, name } in &symbols.all {
             table.add_listed(*address, 0, *kind, name.as_bytes());

@@ -5,7 +5,7 @@ use kernray_model::{Family, LinkAddress, RuntimeAddress};
 use super::block::{Block, read_pointer};
 use crate::CodeImage;
 use crate::live::GuestMemory;
-use crate::os::{PAGE, UPPER_HALF};
+use crate::os::PAGE;
 
 const MOST_NODES: usize = 8192;
 const MOST_PAGES: usize = 32;
@@ -77,8 +77,9 @@ impl List {
             let mut block = Block::of_array(page, 1, PAGE);
             block.fill(memory, None, &Block::default()).ok();
             let words = block.bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
-            let links = words.zip((page..).step_by(8)).filter(|&(link, _)| is_pointer(link));
-            let mut heads = links.map(|(_, at)| at.wrapping_sub(self.newest as u64));
+            let links = words.zip((0..).step_by(8)).filter(|&(link, _)| is_pointer(link));
+            let mut heads =
+                links.map(|(_, offset)| (page | offset).wrapping_sub(self.newest as u64));
             let is_head = |&head: &u64| {
                 self.after(memory, head).is_some_and(|node| node != head && is_entry(memory, node))
             };
@@ -92,7 +93,7 @@ impl List {
 
 /// Also false for the poison that a node holds once it is taken off its list.
 pub fn is_pointer(value: u64) -> bool {
-    value >> 56 == 0xff && value.is_multiple_of(8) && value >= UPPER_HALF.0
+    value >> 56 == 0xff && value.is_multiple_of(8)
 }
 
 /// The pages of data that a function's instructions seem to address, with those that a further
@@ -103,7 +104,8 @@ fn pages_used_by(function: &str, kernel: &CodeImage) -> Option<Vec<u64>> {
     let (code, family) =
         (kernel.bytes(start, LONGEST_FUNCTION.min(end - start.0))?, kernel.arch()?.family);
     let mut pages = Vec::new();
-    for (bytes, at) in code.windows(4).zip(start.0..) {
+    for (bytes, offset) in code.windows(4).zip(0..) {
+        let at = start.0.wrapping_add(offset);
         let word = u32::from_le_bytes(bytes.try_into().ok()?);
         let signed = i64::from(word.cast_signed());
         let targets = match family {

@@ -12,6 +12,7 @@ mod loadable;
 mod module;
 mod search;
 mod seen;
+mod shapes;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -23,8 +24,8 @@ use rustc_hash::FxHashSet;
 use self::kernel::Kernel;
 use self::search::Search;
 use super::{Change, GuestOs, GuestTask, SeenImage, Stop};
-use crate::os::UPPER_HALF;
 use crate::os::linux::LINUX;
+use crate::os::{PAGE, UPPER_HALF};
 use crate::unwind::{Code, walk};
 use crate::{CodeImage, CodeMap};
 
@@ -64,6 +65,8 @@ struct Running {
     code: CodeMap,
     /// For how many stops in the kernel it has been in doubt.
     doubts: u32,
+    /// The pages of arm64's trampoline that the recording has been told of.
+    trampoline: Vec<u64>,
 }
 
 impl Linux {
@@ -95,7 +98,8 @@ impl Linux {
         self.early_addresses.drain().for_each(|address| kernel.image.list(address, stop.changes));
         let mut code = CodeMap::default();
         code.add(kernel.image.code.clone(), Shift::NONE);
-        self.state = State::Running(Running { kernel, code, doubts: 0 }.into());
+        self.state =
+            State::Running(Running { kernel, code, doubts: 0, trampoline: Vec::new() }.into());
     }
 
     fn give_up(&mut self, stop: &mut Stop) {
@@ -194,6 +198,9 @@ impl Running {
 
     /// Each image that comes to light may lead further, so the stack is then walked again.
     fn unwind(&mut self, stop: &mut Stop, callers: &mut Vec<Caller>) -> StackEnd {
+        if self.is_in_trampoline(stop) {
+            return StackEnd::Complete;
+        }
         let mut end = StackEnd::TooDeep;
         let mut checked = Vec::new();
         for _ in 0..MOST_DISCOVERIES {
@@ -214,6 +221,26 @@ impl Running {
             self.kernel.loadables.iter_mut().for_each(|it| it.list(address, stop.changes));
         }
         end
+    }
+
+    /// Under isolation, arm64 enters and leaves through a few pages of vectors outside the image.
+    /// No symbol lies there, so they get a name in brackets.
+    fn is_in_trampoline(&mut self, stop: &mut Stop) -> bool {
+        const MOST_PAGES: u64 = 4;
+        let pc = stop.cpu.registers.pc.0;
+        let is_near = |vectors: u64| {
+            !self.kernel.text.contains(&vectors) && vectors.abs_diff(pc) < MOST_PAGES * PAGE
+        };
+        let page = pc - pc % PAGE;
+        if anchor::vectors(stop.cpu).is_some_and(is_near)
+            && !self.trampoline.contains(&page)
+            && self.trampoline.len() < MOST_PAGES as usize
+        {
+            self.trampoline.push(page);
+            let extent = RuntimeAddress(page)..RuntimeAddress(page.saturating_add(PAGE));
+            stop.changes.push(Change::Function(extent, "[kpti-trampoline]".into()));
+        }
+        self.trampoline.contains(&page)
     }
 
     /// Also returns the addresses outside the kernel's image that the stack leads to, or may.

@@ -155,7 +155,7 @@ impl Parts {
     pub fn build_id(&self) -> Option<(BuildId, u64)> {
         let Block { start, bytes, .. } = &self.read_only;
         let id = kernel_image::build_id(bytes)?;
-        Some((BuildId::new(id)?, start + memchr::memmem::find(bytes, id)? as u64))
+        Some((BuildId::new(id)?, start.wrapping_add(memchr::memmem::find(bytes, id)? as u64)))
     }
 
     /// `kernel` tells how the entries are numbered.

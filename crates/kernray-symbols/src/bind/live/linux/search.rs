@@ -23,7 +23,7 @@ const AFTER_TOKENS: u64 = 4 << 20;
 const MOST_FAILURES: u32 = 2048;
 
 pub struct Search {
-    pub anchor: u64,
+    anchor: u64,
     arch: Arch,
     given: Option<Arc<CodeImage>>,
     stage: Stage,
@@ -102,7 +102,7 @@ impl Search {
             }
             Stage::Decoding(symbols) => {
                 symbols.poll(stop.deadline)?.map_or(Stage::Failed, |(symbols, block)| {
-                    let tables = Tables::listed_in(&symbols);
+                    let tables = Tables::listed_in(&symbols, &block);
                     Stage::Copying((symbols, block, tables).into())
                 })
             }
