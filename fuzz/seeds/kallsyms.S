@@ -1,10 +1,16 @@
 /*
  * The least that passes for a Linux kernel with kallsyms: 320 functions, pointers to them, the
  * banner and the table. It is all data, so it assembles for any machine.
- * LINUX is 44, 61, 64 or 70: the version whose layout it has.
+ * LINUX is 44, 61, 64 or 70: the version whose layout it has. With RUNNING it also has a trap
+ * vector, notes, BTF, and the lists of running.c.
  */
 #define FUNCTIONS 320
+#ifdef RUNNING
+#define VARIABLES __start_notes, __stop_notes, __start_BTF, __stop_BTF, modules, bpf_kallsyms
+#define COUNT (FUNCTIONS + 8)
+#else
 #define COUNT (FUNCTIONS + 2)
+#endif
 #if __SIZEOF_POINTER__ == 8
 #define POINTER .quad
 #else
@@ -51,6 +57,11 @@
 	address 0
 	each address
 	address 4096
+#ifdef RUNNING
+	.irp variable, VARIABLES
+	address (\variable-_stext)
+	.endr
+#endif
 #if LINUX == 61 || LINUX == 64
 	ARRAY
 	POINTER _stext
@@ -64,11 +75,35 @@
 	.text
 	.globl _start
 _start:
-_stext:	.space 0x38
+_stext:
+#ifdef RUNNING
+	/* The first instructions of RISC-V's vector and of arm64's. */
+	.long 0x14021273
+	.org 0x200
+	.long 0xd10543ff, 0x8b2063ff
+#else
+	.space 0x38
 	.ascii "ARM\x64"
+#endif
 	.org 4096
 	each pointer
 	.asciz "Linux version 6.1.0-seed (a@b) #1\n"
+#ifdef RUNNING
+	.globl modules, bpf_kallsyms
+	.balign 8
+__start_notes:
+	.long 4, 16, 3
+	.ascii "GNU\0a kernel's build"
+__stop_notes:
+__start_BTF:
+	.incbin "btf"
+__stop_BTF:
+	.balign 8
+modules:
+	.quad module + 8, module + 8
+bpf_kallsyms:
+	.quad program + 48, program + 48
+#endif
 #if LINUX < 64
 	addresses
 #endif
@@ -78,6 +113,13 @@ _stext:	.space 0x38
 	.ascii "\7T_stext"
 	each name
 	.ascii "\7T_etext"
+#ifdef RUNNING
+	.irp variable, VARIABLES
+	.byte 2f - 1f
+1:	.ascii "D\variable"
+2:
+	.endr
+#endif
 	ARRAY
 	NUMBER 0, 8 + 255 * 4
 	ARRAY

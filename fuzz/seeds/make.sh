@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fills FOLDER/TARGET with first inputs for each fuzzer: make.sh FOLDER
 set -euo pipefail
-mkdir -p "$1"/{bundle,gdb,kernel_image,module,perf_data,stream,symbol_list,work}
+mkdir -p "$1"/{bundle,gdb,kernel_image,linux,module,perf_data,stream,symbol_list,work}
 out=$(realpath "$1")
 seeds=$(dirname "$(realpath "$0")")
 root=$seeds/../..
@@ -38,6 +38,22 @@ kernel_images() {
     done
     for packer in xz zstd 'lz4 -l' 'xz -Flzma' bzip2 lzop; do
         printf 'MZ\0\0zimg' | cat - <($packer -c <linux) >"$out/kernel_image/${packer// /}"
+    done
+}
+
+running_kernels() {
+    clang --target=bpf -O2 -g -c -o types.o "$seeds/running.c"
+    llvm-objcopy --dump-section .BTF=btf types.o
+    for linux in 61 64 70; do
+        clang --target=x86_64-linux-gnu -DLINUX=$linux -DRUNNING -nostdlib -static -fuse-ld=lld -o running \
+            -Wl,-n,-Ttext=0xffffffff81000000,--section-start=.loaded=0xffffffff81004000 \
+            "$seeds"/{kallsyms.S,running.c}
+        llvm-objcopy -O binary -j .text -j .data -j .loaded running memory
+        for arch in 0 1 2; do
+            # In the kernel, in the BPF program and twice in the module.
+            printf "%b%b%014d" "\\$arch" '\20\0' 0 '' '\1\100' 0 '' '\101\100' 0 '' '\102\100' 0 >stops
+            join memory stops >"$out/linux/$linux-$arch"
+        done
     done
 }
 
@@ -99,6 +115,7 @@ bundles() {
 
 cp "$seeds"/gdb/* "$out/gdb"
 kernel_images
+running_kernels
 modules
 symbol_lists
 streams
