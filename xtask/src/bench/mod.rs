@@ -16,6 +16,7 @@ mod script;
 mod symbolize;
 mod table;
 mod vm;
+mod vm_linux;
 mod web_report;
 
 use std::path::{Path, PathBuf};
@@ -42,6 +43,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("symbolize-one", symbolize::one),
     ("symbolize-module", symbolize::module),
     ("vm-pause", vm::pause),
+    ("vm-linux", vm_linux::run),
     ("vm-slowdown", vm::slowdown),
     ("plugin", plugin::run),
     ("web-report", web_report::run),

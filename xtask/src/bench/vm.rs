@@ -49,10 +49,7 @@ pub fn pause(bench: &Bench) -> Result<Vec<Row>> {
 
     // kernray's own figure, taken without the monitor, includes the round trips to QEMU.
     let alone = format!("vm --method gdb --duration 5 -o vm/profile.kray -- {QEMU} {OPTIONS}");
-    let said = bench.command(&bench.kernray, &alone).output()?.stderr;
-    let said = String::from_utf8_lossy(&said);
-    let own = said.split_once("median pause ").and_then(|(_, rest)| rest.split(' ').next());
-    let own: f64 = own.with_context(|| format!("kernray told no pause: {said}"))?.parse()?;
+    let own = told_pause(&mut bench.command(&bench.kernray, &alone))?;
 
     let verdict = |is_met| table::verdict(is_met);
     let (short, shorter) = (verdict(own <= 250.0), verdict(theirs / ours >= 5.0));
@@ -64,6 +61,14 @@ pub fn pause(bench: &Bench) -> Result<Vec<Row>> {
         theirs / ours
     );
     Ok(Vec::new())
+}
+
+/// The median in microseconds, as a run of `vm` tells it.
+pub fn told_pause(kernray: &mut Command) -> Result<f64> {
+    let said = kernray.output()?.stderr;
+    let said = String::from_utf8_lossy(&said);
+    let own = said.split_once("median pause ").and_then(|(_, rest)| rest.split(' ').next());
+    Ok(own.with_context(|| format!("kernray told no pause: {said}"))?.parse()?)
 }
 
 fn make_guest(bench: &Bench) -> Result<()> {
@@ -109,7 +114,7 @@ fn median_pause(bench: &Bench, sampler: &mut Command, is_script: bool) -> Result
     Ok((pauses[PAUSES / 2] as f64, fs::read_to_string(log)?))
 }
 
-struct KillOnDrop(Child);
+pub struct KillOnDrop(pub Child);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
@@ -118,10 +123,10 @@ impl Drop for KillOnDrop {
 }
 
 /// QEMU's machine protocol.
-struct Monitor(BufReader<UnixStream>);
+pub struct Monitor(BufReader<UnixStream>);
 
 impl Monitor {
-    fn connect(socket: &Path) -> Result<Self> {
+    pub fn connect(socket: &Path) -> Result<Self> {
         let attempt = |_| {
             thread::sleep(Duration::from_millis(50));
             UnixStream::connect(socket).ok()
@@ -143,7 +148,7 @@ impl Monitor {
     }
 
     /// Of the next such event, in microseconds.
-    fn time_of(&mut self, event: &str) -> Result<i64> {
+    pub fn time_of(&mut self, event: &str) -> Result<i64> {
         let time = &self.next(|message| message["event"] == event)?["timestamp"];
         let part = |name: &str| time[name].as_i64().context("an event has no time");
         Ok(part("seconds")? * 1_000_000 + part("microseconds")?)
