@@ -3,7 +3,7 @@
 use kernray_model::Note;
 use rustix::io::Errno;
 
-use super::{Error, Target, sys};
+use super::{Error, Event, Target, sys};
 
 fn paranoid() -> Option<i64> {
     sys::setting("perf_event_paranoid")
@@ -39,6 +39,24 @@ pub fn no_counters() -> Note {
     let fix =
         "in a KVM guest, get counters with `-cpu host`; to quiet this note, add `-e cpu-clock`";
     Note::info("no-counters", message).fix(fix)
+}
+
+pub fn waits_unexplained(has_stacks: bool) -> Note {
+    let (lacking, fix) = match has_stacks {
+        true => ("who wakes them", "record with `sudo`, with tracefs mounted".into()),
+        false => ("where they wait or who wakes them", sysctl_fix(1)),
+    };
+    let message = format!("how long threads wait is recorded, but not {lacking}");
+    Note { fix: Some(fix), ..Note::info("waits-unexplained", message) }
+}
+
+pub fn bad_filter(event: &Event, filter: &str, errno: Errno) -> Error {
+    let fields = event.tracepoint.iter().flat_map(|it| it.fields()).collect::<Vec<_>>().join(", ");
+    Error::Usage(format!(
+        "the kernel rejects the filter `{filter}` for {}: {errno}; compare its fields ({fields}) \
+         by ==, !=, <, >, & or ~, and join tests by && or ||",
+        event.name()
+    ))
 }
 
 pub fn addresses_hidden() -> Note {
@@ -79,7 +97,7 @@ pub fn is_unsupported(errno: Errno) -> bool {
 }
 
 /// `in_kernel` says that the event was to be sampled in the kernel too.
-pub fn of_event(name: &str, errno: Errno, target: &Target, in_kernel: bool) -> Error {
+pub fn of_event(event: &Event, errno: Errno, target: &Target, in_kernel: bool) -> Error {
     let status = sys::text("/proc/self/status").unwrap_or_default();
     let is_filtered = status.lines().any(|line| line == "Seccomp:\t2");
     let needed = match target {
@@ -97,7 +115,7 @@ pub fn of_event(name: &str, errno: Errno, target: &Target, in_kernel: bool) -> E
         Errno::ACCESS | Errno::PERM if paranoid().is_some_and(|level| level > needed) => {
             format!("it is not allowed{}; {}", because(), sysctl_fix(needed))
         }
-        Errno::ACCESS if matches!(target, Target::Processes(_)) => {
+        Errno::ACCESS if target.is_running() => {
             "the process is another user's, or privileged; record with `sudo`".into()
         }
         Errno::ACCESS | Errno::PERM => {
@@ -107,6 +125,18 @@ pub fn of_event(name: &str, errno: Errno, target: &Target, in_kernel: bool) -> E
                          `ulimit -n`, or record whole CPUs with `-a`"
             .into(),
         Errno::BUSY => "another program has the counters; stop it, or use `-e cpu-clock`".into(),
+        Errno::OVERFLOW => "its stacks would be too deep; ask for fewer frames, or raise \
+                            kernel.perf_event_max_stack"
+            .into(),
+        Errno::BADF | Errno::NOENT if event.cgroup.is_some() && !event.needs_counter() => {
+            "that is no cgroup's folder, or it lacks the perf_event controller".into()
+        }
+        Errno::INVAL if event.reads_counters() && *target != Target::Everything => {
+            "before Linux 6.12, :S needs `-a`, `-t`, or `-p` with `-i`".into()
+        }
+        Errno::INVAL if event.is_member => {
+            "it does not fit into its group; take fewer events, all of one PMU and cgroup".into()
+        }
         Errno::INVAL => "the kernel rejects it with these options; try it without modifiers, or \
                          use `-e cpu-clock` (Linux 4.1 or later is needed)"
             .into(),
@@ -115,5 +145,5 @@ pub fn of_event(name: &str, errno: Errno, target: &Target, in_kernel: bool) -> E
         }
         _ => errno.to_string(),
     };
-    Error::Refused(format!("cannot record {name}: {cause}"))
+    Error::Refused(format!("cannot record {}: {cause}", event.base))
 }

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use kernray_files::raise_open_limit;
-use kernray_formats::perf::abi::flag;
+use kernray_formats::perf::abi::{flag, read};
 use kernray_formats::perf::event_name::SOFTWARE;
 use kernray_formats::perf::write::{EventAttr, RecordedEvent};
 use kernray_model::Note;
@@ -14,11 +14,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::param::page_size;
 
+use super::event::DUMMY;
 use super::ring::Ring;
+use super::sys::Subject;
 use super::{Config, Error, Event, Target, advice, filter, sys};
-
-/// A software event that never fires.
-const PERF_COUNT_SW_DUMMY: u64 = 9;
 
 pub struct Counters {
     /// With the attributes that were wanted, some of which the filter has to enforce.
@@ -29,15 +28,23 @@ pub struct Counters {
 struct Cpu {
     ring: Ring,
     /// Every event of every thread. All write to the ring, and all are woken by it.
-    files: Vec<File>,
+    files: Vec<Counter>,
     /// How many of the first files are known to have no thread left.
     ended: usize,
+}
+
+/// One event, for one thread on one CPU.
+struct Counter {
+    file: File,
+    tid: i32,
+    read_format: u64,
 }
 
 impl Counters {
     /// Changes the config to what was allowed, with a note for each change.
     pub fn open(config: &mut Config, notes: &mut Vec<Note>) -> Result<Self, Error> {
         notes.extend(config.limit_rate());
+        config.events.extend(config.tracking_event().is_none().then(Event::dummy));
         let cpus = config.cpus()?;
         let wanted = config.wanted_buffer(cpus.len());
         let mut size = wanted;
@@ -57,16 +64,16 @@ impl Counters {
         }
     }
 
-    fn files(&self) -> impl Iterator<Item = &File> {
+    fn files(&self) -> impl Iterator<Item = &Counter> {
         self.cpus.iter().flat_map(|cpu| &cpu.files)
     }
 
     pub fn enable(&self) -> io::Result<()> {
-        Ok(self.files().try_for_each(sys::enable)?)
+        Ok(self.files().try_for_each(|it| sys::enable(&it.file))?)
     }
 
     pub fn disable(&self) -> io::Result<()> {
-        Ok(self.files().try_for_each(sys::disable)?)
+        Ok(self.files().try_for_each(|it| sys::disable(&it.file))?)
     }
 
     /// Returns when a buffer is filling, `other` has something to read, or a signal comes.
@@ -97,25 +104,36 @@ impl Counters {
 
     /// The id of each event that lost records, and how many. Needs Linux 6.0.
     pub fn losses(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.files().filter_map(|file| id_and_lost(file).ok()).filter(|&(_, lost)| lost > 0)
+        self.files().filter_map(|it| it.id_and_lost().ok()).filter(|&(_, lost)| lost > 0)
     }
 }
 
 impl Cpu {
-    fn new(files: Vec<File>, size: usize) -> Result<Self, Errno> {
+    fn new(files: Vec<Counter>, size: usize) -> Result<Self, Errno> {
         let (owner, others) = files.split_first().ok_or(Errno::SRCH)?;
-        let ring = Ring::map(owner, size)?;
-        others.iter().try_for_each(|file| sys::set_output(file, owner))?;
+        let ring = Ring::map(&owner.file, size)?;
+        others.iter().try_for_each(|other| sys::set_output(&other.file, &owner.file))?;
         Ok(Self { ring, files, ended: 0 })
     }
 }
 
-/// An event's id, and how many of its records were lost.
-fn id_and_lost(mut event: &File) -> io::Result<(u64, u64)> {
-    let mut words = [[0; 8]; 3];
-    let _shorter_before_linux_6 = event.read(words.as_flattened_mut())?;
-    let [_count, id, lost] = words.map(u64::from_ne_bytes);
-    Ok((id, lost))
+impl Counter {
+    /// Its id, and how many of its records were lost.
+    fn id_and_lost(&self) -> io::Result<(u64, u64)> {
+        // The kernel makes no group larger than this.
+        let mut words = [[0; 8]; 2048];
+        let _len = (&self.file).read(words.as_flattened_mut())?;
+        // A group's size comes before its leader's count.
+        let count_at = usize::from(self.read_format & read::GROUP != 0);
+        let [id, lost] = [1, 2].map(|at| u64::from_ne_bytes(words[count_at + at]));
+        Ok((id, if self.read_format & read::LOST == 0 { 0 } else { lost }))
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 struct Opener<'a> {
@@ -126,18 +144,37 @@ struct Opener<'a> {
 }
 
 /// For each CPU, its open events.
-type Files = Vec<Vec<File>>;
+type Files = Vec<Vec<Counter>>;
+
+/// What one event is opened for.
+#[derive(Clone, Copy)]
+enum Scope<'a> {
+    Threads(&'a [i32]),
+    /// The threads of its group's leader.
+    Group(&'a Files),
+}
 
 impl Opener<'_> {
     fn open_all(&mut self) -> Result<(Vec<RecordedEvent>, Files), Error> {
         let threads = self.threads()?;
-        let mut all: Files = self.cpus.iter().map(|_| Vec::new()).collect();
-        let mut events = Vec::new();
+        let (mut events, mut opened, mut leader) = (Vec::new(), Vec::<Files>::new(), 0);
         for index in 0..self.config.events.len() {
-            let (attr, files) = self.open_with_fallbacks(index, &threads)?;
-            let ids = files.iter().flatten().map(|file| Ok(id_and_lost(file)?.0));
-            let (name, ids) = (self.config.events[index].name(), ids.collect::<io::Result<_>>()?);
-            events.push(RecordedEvent { name, attr, ids });
+            let is_member = self.config.events[index].is_member;
+            leader = if is_member { leader } else { index };
+            let scope = opened.get(leader).map_or(Scope::Threads(&threads), Scope::Group);
+            let (attr, files) = self.open_with_fallbacks(index, scope)?;
+            let event = &self.config.events[index];
+            if let Some(filter) = &event.filter {
+                let set = files.iter().flatten().try_for_each(|it| sys::set_filter(&it.file, filter));
+                set.map_err(|errno| advice::bad_filter(event, filter, errno))?;
+            }
+            let ids = files.iter().flatten().map(|counter| Ok(counter.id_and_lost()?.0));
+            let ids = ids.collect::<io::Result<_>>()?;
+            events.push(RecordedEvent { name: event.name(), attr, ids, is_member });
+            opened.push(files);
+        }
+        let mut all: Files = self.cpus.iter().map(|_| Vec::new()).collect();
+        for files in opened {
             all.iter_mut().zip(files).for_each(|(all, files)| all.extend(files));
         }
         if all.iter().any(Vec::is_empty) {
@@ -147,19 +184,21 @@ impl Opener<'_> {
     }
 
     fn threads(&self) -> Result<Vec<i32>, Error> {
-        let pids = match &self.config.target {
+        let (ids, is_whole) = match &self.config.target {
             Target::Command => return Ok(vec![0]),
             Target::Everything => return Ok(vec![-1]),
-            Target::Processes(pids) => pids,
+            Target::Processes(pids) => (pids, true),
+            Target::Threads(tids) => (tids, false),
         };
         let mut threads = Vec::new();
-        for pid in pids {
-            let own = sys::numbered(format!("/proc/{pid}/task"));
+        for &id in ids {
+            let own = sys::numbered(format!("/proc/{id}/task"));
             if own.is_empty() {
-                let message = format!("there is no process {pid}; `pgrep -a NAME` finds one's id");
+                let (what, option) = if is_whole { ("process", "-a") } else { ("thread", "-aw") };
+                let message = format!("there is no {what} {id}; `pgrep {option} NAME` finds one's id");
                 return Err(Error::Usage(message));
             }
-            threads.extend(own);
+            threads.extend(own.into_iter().filter(|&tid| is_whole || tid == id));
         }
         threads.sort_unstable();
         threads.dedup();
@@ -170,13 +209,13 @@ impl Opener<'_> {
     fn open_with_fallbacks(
         &mut self,
         index: usize,
-        threads: &[i32],
+        scope: Scope,
     ) -> Result<(EventAttr, Files), Error> {
         loop {
             let event = &self.config.events[index];
-            let mut attr = self.config.attr(event, index == 0);
+            let mut attr = self.config.attr(index);
             attr.wakeup_bytes = self.wakeup_bytes;
-            let errno = match self.open_relaxing_flags(event, &attr, threads) {
+            let errno = match self.open_relaxing_flags(event, &attr, scope) {
                 Ok(files) => return Ok((attr, files)),
                 Err(errno) => errno,
             };
@@ -194,7 +233,7 @@ impl Opener<'_> {
                 _ => {
                     let in_kernel = !attr.is(flag::EXCLUDE_KERNEL);
                     let target = &self.config.target;
-                    return Err(advice::of_event(&event.base, errno, target, in_kernel));
+                    return Err(advice::of_event(event, errno, target, in_kernel));
                 }
             };
             if !self.notes.contains(&note) {
@@ -208,7 +247,7 @@ impl Opener<'_> {
         &self,
         event: &Event,
         attr: &EventAttr,
-        threads: &[i32],
+        scope: Scope,
     ) -> Result<Files, Errno> {
         let lower_precisions = if event.modifiers.contains('P') { 3 } else { 0 };
         let relaxed = attr.flags & !filter::ENFORCED;
@@ -217,7 +256,7 @@ impl Opener<'_> {
         for lower in 0..=lower_precisions {
             for flags in [attr.flags, attr.flags | no_guests, relaxed, relaxed | no_guests] {
                 let flags = flags - (lower << flag::PRECISE_SHIFT);
-                match self.open(event, &EventAttr { flags, ..attr.clone() }, threads) {
+                match self.open(event, &EventAttr { flags, ..attr.clone() }, scope) {
                     Err(errno @ (Errno::INVAL | Errno::OPNOTSUPP)) => {
                         first_error.get_or_insert(errno);
                     }
@@ -229,16 +268,26 @@ impl Opener<'_> {
         Err(first_error.unwrap_or(Errno::INVAL))
     }
 
-    fn open(&self, event: &Event, attr: &EventAttr, threads: &[i32]) -> Result<Files, Errno> {
+    fn open(&self, event: &Event, attr: &EventAttr, scope: Scope) -> Result<Files, Errno> {
         // On a core that lacks the counter, MMAP and COMM records must still be made.
         let dummy =
-            EventAttr { kind: SOFTWARE, config: [PERF_COUNT_SW_DUMMY, 0, 0], ..attr.clone() };
-        let on_cpu = |&cpu: &i32| {
+            EventAttr { kind: SOFTWARE, config: [DUMMY, 0, 0], ..attr.clone() };
+        let on_cpu = |(index, &cpu): (usize, &i32)| {
             let can_count = event.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
             let attr = if can_count { attr } else { &dummy };
-            let opened = threads.iter().map(|&tid| sys::open_event(attr, tid, cpu));
-            opened.filter(|opened| !matches!(opened, Err(Errno::SRCH))).collect()
+            let open = |tid, leader| {
+                let subject = event.cgroup.as_deref().map_or(Subject::Thread(tid), Subject::Cgroup);
+                let file = sys::open_event(attr, subject, cpu, leader)?;
+                Ok(Counter { file, tid, read_format: attr.read_format })
+            };
+            let opened: Vec<_> = match scope {
+                Scope::Threads(threads) => threads.iter().map(|&tid| open(tid, None)).collect(),
+                Scope::Group(leaders) => {
+                    leaders[index].iter().map(|it| open(it.tid, Some(&it.file))).collect()
+                }
+            };
+            opened.into_iter().filter(|opened| !matches!(opened, Err(Errno::SRCH))).collect()
         };
-        self.cpus.iter().map(on_cpu).collect()
+        self.cpus.iter().enumerate().map(on_cpu).collect()
     }
 }

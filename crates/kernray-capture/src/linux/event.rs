@@ -1,10 +1,20 @@
 //! Events as `-e` spells them.
 
-use kernray_formats::perf::abi::flag;
-use kernray_formats::perf::event_name::{self, HARDWARE, RAW, SOFTWARE, TRACEPOINT};
+use std::fs::File;
+use std::sync::Arc;
 
+use kernray_formats::perf::abi::{field, flag};
+use kernray_formats::perf::event_name::{self, HARDWARE, RAW, SOFTWARE, TRACEPOINT};
+use kernray_formats::perf::write::EventAttr;
+
+use super::sys::{self, Subject};
+use super::terms::{self, Terms};
 use super::tracepoint::Tracepoint;
-use super::{Error, pmu};
+use super::{Error, Rate, cgroup, pmu};
+
+const MODIFIERS: &str = "ukhHGIpPS";
+/// A software event that never fires.
+pub(super) const DUMMY: u64 = 9;
 
 const ALIASES: [(&str, &str); 5] = [
     ("cpu-cycles", "cycles"),
@@ -29,45 +39,95 @@ pub struct Event {
     /// The only CPUs that can count it, on a hybrid processor.
     pub(super) cpus: Option<Vec<i32>>,
     pub(super) tracepoint: Option<Tracepoint>,
+    pub(super) terms: Terms,
+    /// It is in one group with the event before it.
+    pub(super) is_member: bool,
+    pub(super) filter: Option<String>,
+    pub(super) cgroup: Option<Arc<File>>,
 }
 
 impl Event {
-    /// Reads a list of events with commas between them.
+    /// Reads a list of events and groups, with commas between them.
     pub fn parse_list(list: &str) -> Result<Vec<Self>, Error> {
-        let mut in_terms = false;
-        let ends_event = |c| {
-            in_terms ^= c == '/';
-            c == ',' && !in_terms
-        };
         let cores = pmu::of_hybrid_cores();
-        let spellings = list.split(ends_event).flat_map(|it| for_each_core(it, &cores));
-        spellings.map(|spelling| Self::parse(&spelling)).collect()
+        let mut events = Vec::new();
+        for item in split(list) {
+            let group = item.strip_prefix('{').and_then(|group| group.rsplit_once('}'));
+            let (members, shared) = group.unwrap_or((item, ""));
+            let shared = if shared.is_empty() { Some("") } else { shared.strip_prefix(':') };
+            let shared = shared.filter(|it| are_modifiers(it)).ok_or_else(|| unknown(item))?;
+            let first = events.len();
+            for spelling in split(members).flat_map(|it| for_each_core(it, &cores)) {
+                events.extend(Self::parse(&spelling)?);
+            }
+            for (index, event) in events[first..].iter_mut().enumerate() {
+                event.is_member = group.is_some() && index > 0;
+                event.modifiers.push_str(shared);
+            }
+        }
+        Ok(events)
     }
 
-    fn parse(spelling: &str) -> Result<Self, Error> {
-        let are_modifiers = |text: &str| text.chars().all(|c| "ukhHGIpP".contains(c));
+    /// Only wildcards give more than one.
+    fn parse(spelling: &str) -> Result<Vec<Self>, Error> {
         let (base, modifiers) = match spelling.rfind(['/', ':']) {
             Some(at) if are_modifiers(&spelling[at + 1..]) => {
                 (spelling[..=at].trim_end_matches(':'), &spelling[at + 1..])
             }
             _ => (spelling, ""),
         };
-        let event = match (base.split_once('/'), base.split_once(':')) {
-            _ if base.starts_with('{') => {
-                let advice = "groups cannot be recorded; list the events without the braces";
-                return Err(Error::Usage(advice.into()));
+        let with_terms = base.strip_suffix('/').and_then(|base| base.split_once('/'));
+        let (name, terms) = with_terms.unwrap_or((base, ""));
+        let (terms, for_pmu) = Terms::parse(terms)?;
+        let named = |event| Self { base: base.into(), ..event };
+        let events = match (Self::generic(name), name.split_once(':')) {
+            _ if name.contains(['{', '}']) => {
+                return Err(Error::Usage(format!("the braces in `{spelling}` do not make a group")));
             }
-            (Some((pmu, terms)), _) if terms.ends_with('/') => {
-                pmu::event(pmu, terms.trim_end_matches('/'))?
+            (None, None) if with_terms.is_some() => vec![named(pmu::event(name, &for_pmu.join(","))?)],
+            _ if !for_pmu.is_empty() => {
+                let (term, known) = (for_pmu[0], terms::NAMES);
+                return Err(Error::Usage(format!("{name} has no term `{term}`; it has {known}")));
             }
+            (Some(event), _) => vec![named(event)],
             (None, Some((system, name))) if Self::generic(system).is_none() => {
-                let tracepoint = Tracepoint::find(system, name)?;
-                let event = Self::of(TRACEPOINT, tracepoint.id);
-                Self { tracepoint: Some(tracepoint), ..event }
+                Tracepoint::find(system, name)?.into_iter().map(Self::of_tracepoint).collect()
             }
-            _ => Self::generic(base).ok_or_else(|| unknown(spelling))?,
+            _ => return Err(unknown(spelling)),
         };
-        Ok(Self { base: base.into(), modifiers: modifiers.into(), ..event })
+        let complete = |event| Self { modifiers: modifiers.into(), terms: terms.clone(), ..event };
+        Ok(events.into_iter().map(complete).collect())
+    }
+
+    /// The event, if this kernel has it and lets us sample it in kernel mode.
+    pub fn if_allowed(spelling: &str) -> Option<Self> {
+        let event = Self::parse(spelling).ok()?.pop()?;
+        let Self { kind, config, .. } = event;
+        let fields = if event.tracepoint.is_some() { field::RAW } else { 0 };
+        let attr = EventAttr { kind, config, fields, flags: flag::DISABLED, ..EventAttr::default() };
+        sys::open_event(&attr, Subject::Thread(0), -1, None).is_ok().then_some(event)
+    }
+
+    /// A hit must pass every filter.
+    pub fn add_filter(&mut self, filter: &str) -> Result<(), Error> {
+        if self.tracepoint.is_none() {
+            let name = self.name();
+            return Err(Error::Usage(format!(
+                "{name} is no tracepoint, and cannot have a filter; give it an -e of its own"
+            )));
+        }
+        let both = |earlier| format!("({earlier}) && ({filter})");
+        self.filter = Some(self.filter.take().map_or(filter.into(), both));
+        Ok(())
+    }
+
+    pub fn confine(&mut self, cgroup: &str) -> Result<(), Error> {
+        cgroup::open(cgroup).map(|folder| self.cgroup = Some(folder.into()))
+    }
+
+    fn of_tracepoint(tracepoint: Tracepoint) -> Self {
+        let base = format!("{}:{}", tracepoint.system, tracepoint.name);
+        Self { base, tracepoint: Some(tracepoint.clone()), ..Self::of(TRACEPOINT, tracepoint.id) }
     }
 
     fn of(kind: u32, config: u64) -> Self {
@@ -86,6 +146,21 @@ impl Event {
         Self { base: "cycles".into(), ..Self::of(HARDWARE, 0) }
     }
 
+    pub(super) fn dummy() -> Self {
+        let mut dummy = Self { base: "dummy".into(), modifiers: "u".into(), ..Self::of(SOFTWARE, DUMMY) };
+        dummy.terms.rate = Some(Rate::Period(1));
+        dummy
+    }
+
+    pub(super) fn needs_counter(&self) -> bool {
+        ![SOFTWARE, TRACEPOINT].contains(&self.kind)
+    }
+
+    /// Each of its samples has the counts of its whole group.
+    pub(super) fn reads_counters(&self) -> bool {
+        self.modifiers.contains('S')
+    }
+
     pub(super) fn is_cycles(&self) -> bool {
         (self.kind, self.config[0]) == (HARDWARE, 0)
     }
@@ -93,12 +168,15 @@ impl Event {
     /// Its fallback, `cpu-clock`, which has no `precise_ip`.
     pub(super) fn as_clock(&self) -> Self {
         let modifiers = self.modifiers.replace(['p', 'P'], "");
-        Self { base: "cpu-clock".into(), modifiers, ..Self::of(SOFTWARE, 0) }
+        let (kind, config, cpus) = (SOFTWARE, [0; 3], None);
+        Self { base: "cpu-clock".into(), modifiers, kind, config, cpus, ..self.clone() }
     }
 
     pub(super) fn name(&self) -> String {
-        let is_joined = self.modifiers.is_empty() || self.base.ends_with('/');
-        format!("{}{}{}", self.base, if is_joined { "" } else { ":" }, self.modifiers)
+        let modifiers = self.modifiers.replace('S', "");
+        let is_joined = modifiers.is_empty() || self.base.ends_with('/');
+        let spelled = || format!("{}{}{modifiers}", self.base, if is_joined { "" } else { ":" });
+        self.terms.name.clone().unwrap_or_else(spelled)
     }
 
     /// The flags that its modifiers ask for.
@@ -112,6 +190,20 @@ impl Event {
         let idle = if has('I') { flag::EXCLUDE_IDLE } else { 0 };
         others(&LEVELS) | others(&MACHINES) | idle | (precision as u64) << flag::PRECISE_SHIFT
     }
+}
+
+fn are_modifiers(text: &str) -> bool {
+    text.chars().all(|letter| MODIFIERS.contains(letter))
+}
+
+/// At the commas outside of slashes and braces.
+fn split(list: &str) -> impl Iterator<Item = &str> {
+    let (mut in_terms, mut in_group) = (false, false);
+    list.split(move |c| {
+        in_terms ^= c == '/';
+        in_group = c == '{' || in_group && c != '}';
+        c == ',' && !in_terms && !in_group
+    })
 }
 
 /// On a hybrid processor the raw type opens only on the big cores. As in perf, a raw event becomes
@@ -132,7 +224,7 @@ fn unknown(spelling: &str) -> Error {
     let names: Vec<_> = names.into_iter().map(|(_, name)| name).collect();
     Error::Usage(format!(
         "there is no event `{spelling}`; choose a cache event such as LLC-load-misses, rHEX, \
-         PMU/TERMS/, SYSTEM:TRACEPOINT or one of {}, with any of the modifiers :ukhHGIpP",
+         PMU/TERMS/, SYSTEM:TRACEPOINT or one of {}, with any of the modifiers :{MODIFIERS}",
         names.join(", ")
     ))
 }
@@ -152,8 +244,20 @@ mod tests {
     }
 
     #[test]
+    fn a_group_shares_its_modifiers_and_an_event_keeps_its_terms() {
+        let events = Event::parse_list("{cs/period=7,name=a/,faults:I}:u,task-clock/freq=9/k").unwrap();
+        let found: Vec<_> = events.iter().map(|e| (e.name(), e.is_member, e.terms.rate)).collect();
+        let expected = [
+            ("a".into(), false, Some(Rate::Period(7))),
+            ("faults:Iu".into(), true, None),
+            ("task-clock/freq=9/k".into(), false, Some(Rate::Frequency(9))),
+        ];
+        assert_eq!(found, expected);
+    }
+
+    #[test]
     fn refuses_what_is_no_event() {
-        for spelling in ["", "cycle", "cycles:x", "r", "{cycles,cs}", "cs,", "cpu/event=1", "é:"] {
+        for spelling in ["", "cycle", "cycles:x", "r", "{cycles,cs", "{cs}u", "{{cs}}", "{}", "cs/x=1/", "cs/freq=0/", "cs,", "cpu/event=1", "é:"] {
             assert!(matches!(Event::parse_list(spelling), Err(Error::Usage(_))), "{spelling}");
         }
     }

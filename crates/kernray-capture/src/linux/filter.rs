@@ -23,19 +23,23 @@ pub const ENFORCED: u64 = flag::EXCLUDE_USER
 pub struct Totals {
     pub samples: u64,
     pub guest_samples: u64,
+    pub switches: u64,
     pub lost: u64,
     pub throttles: u64,
 }
 
 pub struct RecordFilter {
     pub totals: Totals,
+    /// Samples and switches are dropped before this time, and outside of this thread.
+    pub since: u64,
+    pub only_thread: Option<i32>,
     parser: SampleParser,
     guests: BTreeSet<i32>,
 }
 
 impl RecordFilter {
     pub fn new(parser: SampleParser) -> Self {
-        Self { totals: Totals::default(), parser, guests: BTreeSet::new() }
+        Self { totals: Totals::default(), since: 0, only_thread: None, parser, guests: BTreeSet::new() }
     }
 
     /// Filters the records of `batch` from the offset `start` on, and names each new guest.
@@ -62,10 +66,19 @@ impl RecordFilter {
         match record.kind {
             kind::LOST => self.totals.lost += u64::from_ne_bytes(record.word(1)?),
             kind::THROTTLE => self.totals.throttles += 1,
+            kind::SAMPLE | kind::SWITCH | kind::SWITCH_CPU_WIDE if !self.is_in_scope(record)? => {
+                return Some(false);
+            }
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => self.totals.switches += 1,
             kind::SAMPLE => return self.accept_sample(record, new_guests),
             _ => {}
         }
         Some(true)
+    }
+
+    fn is_in_scope(&self, record: RawRecord) -> Option<bool> {
+        let (tid, time) = self.parser.thread_and_time(record)?;
+        Some(time >= self.since && self.only_thread.is_none_or(|only| only == tid))
     }
 
     fn accept_sample(&mut self, sample: RawRecord, new_guests: &mut Vec<i32>) -> Option<bool> {
@@ -91,6 +104,10 @@ impl RecordFilter {
 }
 
 impl Totals {
+    pub fn is_empty(&self) -> bool {
+        self.samples == 0 && self.switches == 0
+    }
+
     pub fn notes(&self) -> Vec<Note> {
         let mut notes = Vec::new();
         if self.lost > 0 {

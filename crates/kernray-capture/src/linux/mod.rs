@@ -4,6 +4,8 @@
 //! file, and [`LiveSampler`] makes a small recording of them each time that it is asked.
 
 mod advice;
+mod cgroup;
+mod clock;
 mod config;
 mod counters;
 mod event;
@@ -12,6 +14,7 @@ mod guests;
 mod kernel;
 mod live;
 mod modules;
+mod off_cpu;
 mod pmu;
 mod programs;
 mod ring;
@@ -19,10 +22,12 @@ mod sampler;
 mod samples;
 mod sys;
 mod tasks;
+mod terms;
 mod tracepoint;
 
 pub use rustix::param::page_size;
 
+pub use self::clock::Clock;
 pub use self::config::{Config, Exclusions, Rate, Stacks, Target};
 pub use self::event::Event;
 pub use self::filter::Totals;

@@ -22,7 +22,7 @@ pub struct Sampler {
     pub description: Description,
     /// Where the configuration could not be honoured.
     pub notes: Vec<Note>,
-    target: Target,
+    config: Config,
     counters: Counters,
     filter: RecordFilter,
     modules: Option<Modules>,
@@ -32,8 +32,9 @@ pub struct Sampler {
 impl Sampler {
     /// With `has_command`, falls back to the command alone if system-wide sampling is forbidden.
     pub fn open(config: &Config, has_command: bool) -> Result<Self, Error> {
+        let may_narrow = has_command && config.events.iter().all(|event| event.cgroup.is_none());
         match Self::open_as(config.clone(), Vec::new()) {
-            Err(Error::Refused(why)) if has_command && advice::forbids(&config.target) => {
+            Err(Error::Refused(why)) if may_narrow && advice::forbids(&config.target) => {
                 let alone = Config { target: Target::Command, ..config.clone() };
                 Self::open_as(alone, vec![advice::others_left_out()]).or(Err(Error::Refused(why)))
             }
@@ -54,7 +55,7 @@ impl Sampler {
         Ok(Self {
             description,
             notes,
-            target: config.target,
+            config,
             counters,
             filter,
             modules: None,
@@ -84,7 +85,7 @@ impl Sampler {
         if self.all_have(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HOST) {
             return batch;
         }
-        let mut modules = Modules::watch(&host.release);
+        let mut modules = Modules::watch(&host.release, self.config.clock);
         match kernel::save(host, &mut batch) {
             Ok(kallsyms) => {
                 modules.iter_mut().for_each(|modules| modules.describe(&kallsyms, &mut batch));
@@ -101,15 +102,25 @@ impl Sampler {
     /// Returns the processes that are already running. They are synthesised after the events are
     /// enabled, so that no change is missed in between.
     pub fn start(&mut self) -> io::Result<Batch> {
+        if !self.config.delay.is_zero() {
+            self.filter.since = self.config.clock.now() + self.config.delay.as_nanos() as u64;
+        }
         // A command's events start by themselves, when it does.
-        if self.target != Target::Command {
+        if self.config.target != Target::Command {
             self.counters.enable()?;
         }
         let mut batch = self.description.batch();
         let with_data_maps = self.description.events.iter().any(|it| it.attr.is(flag::MMAP_DATA));
-        tasks::describe(&self.target, with_data_maps, &mut batch);
+        tasks::describe(&self.config.target, with_data_maps, &mut batch);
         self.programs.iter_mut().for_each(|programs| programs.observe(&mut batch, 0));
         Ok(batch)
+    }
+
+    /// To be told before the first [`Self::collect`].
+    pub fn command_started(&mut self, pid: u32) {
+        if self.config.target == Target::Command && !self.config.inherit {
+            self.filter.only_thread = Some(pid as i32);
+        }
     }
 
     /// Returns within a tenth of a second, and at once on a signal.
@@ -131,7 +142,7 @@ impl Sampler {
 
     /// Whether the processes that were named have all exited.
     pub fn has_ended(&self) -> bool {
-        matches!(self.target, Target::Processes(_)) && self.counters.have_ended()
+        self.config.target.is_running() && self.counters.have_ended()
     }
 
     /// Adds the last records.

@@ -1,6 +1,6 @@
 //! Reads the few fields that the recorder itself needs from its own records.
 
-use kernray_formats::perf::abi::{field, kind};
+use kernray_formats::perf::abi::{field, kind, read};
 use kernray_formats::perf::write::{RawRecord, RecordedEvent};
 use rustc_hash::FxHashMap;
 
@@ -16,6 +16,7 @@ pub struct SampleParser {
 struct Attr {
     flags: u64,
     fields: u64,
+    read_format: u64,
 }
 
 pub struct Sample<'a> {
@@ -23,14 +24,17 @@ pub struct Sample<'a> {
     pub flags: u64,
     pub pid: i32,
     pub has_copied_stack: bool,
-    time: u64,
     ip: &'a [u8; 8],
     callchain: &'a [[u8; 8]],
 }
 
 impl SampleParser {
     pub fn new(events: &[RecordedEvent]) -> Self {
-        let attr = |it: &RecordedEvent| Attr { flags: it.attr.flags, fields: it.attr.fields };
+        let attr = |RecordedEvent { attr, .. }: &RecordedEvent| Attr {
+            flags: attr.flags,
+            fields: attr.fields,
+            read_format: attr.read_format,
+        };
         let ids = events.iter().flat_map(|event| event.ids.iter().map(|&id| (id, attr(event))));
         Self {
             only: if let [event] = events { Some(attr(event)) } else { None },
@@ -39,30 +43,41 @@ impl SampleParser {
     }
 
     pub fn parse<'a>(&self, sample: RawRecord<'a>) -> Option<Sample<'a>> {
-        let (Attr { flags, fields }, body) = match (self.only, sample.bytes.as_chunks().0) {
+        let (Attr { flags, fields, read_format }, body) = match (self.only, sample.bytes.as_chunks().0) {
             (Some(attr), [_header, body @ ..]) => (attr, body),
             (None, [_header, id, body @ ..]) => (*self.by_id.get(&u64::from_ne_bytes(*id))?, body),
             _ => return None,
         };
-        let [ip, task, time, _cpu, rest @ ..] = body else { return None };
-        let callchain = match rest.get(usize::from(fields & field::PERIOD != 0)..)? {
+        let [ip, task, _time, rest @ ..] = body else { return None };
+        let words = |bits: u64| bits.count_ones() as usize;
+        let mut rest = rest.get(words(fields & (field::ADDR | field::CPU | field::PERIOD))..)?;
+        if fields & field::READ != 0 {
+            let is_group = read_format & read::GROUP != 0;
+            let counters = if is_group { u64::from_ne_bytes(*rest.split_off_first()?) } else { 1 };
+            let each = 1 + words(read_format & (read::ID | read::LOST));
+            rest = rest.get(usize::try_from(counters).ok()? * each..)?;
+        }
+        let callchain = match rest {
             [len, chain @ ..] if fields & field::CALLCHAIN != 0 => {
                 chain.get(..usize::try_from(u64::from_ne_bytes(*len)).ok()?)?
             }
             _ => &[],
         };
-        let (pid, time) = (i32::from_ne_bytes(*task.first_chunk()?), u64::from_ne_bytes(*time));
+        let pid = i32::from_ne_bytes(*task.first_chunk()?);
         let has_copied_stack = fields & field::STACK_USER != 0;
-        Some(Sample { flags, pid, has_copied_stack, time, ip, callchain })
+        Some(Sample { flags, pid, has_copied_stack, ip, callchain })
     }
 
-    /// Of any record from the kernel. All but samples end in the time, the CPU and any id.
     pub fn time(&self, record: RawRecord) -> Option<u64> {
-        if record.kind == kind::SAMPLE {
-            return Some(self.parse(record)?.time);
-        }
-        let from_end = 1 + usize::from(self.only.is_none());
-        record.bytes.as_chunks().0.iter().nth_back(from_end).copied().map(u64::from_ne_bytes)
+        Some(self.thread_and_time(record)?.1)
+    }
+
+    /// Of any record from the kernel. All but samples end in these, the CPU and any id.
+    pub fn thread_and_time(&self, record: RawRecord) -> Option<(i32, u64)> {
+        let (words, ids) = (record.bytes.as_chunks().0, usize::from(self.only.is_none()));
+        let at = if record.kind == kind::SAMPLE { 2 + ids } else { words.len().checked_sub(3 + ids)? };
+        let [task, time] = words.get(at..)?.first_chunk()?;
+        Some((i32::from_ne_bytes(*task.last_chunk()?), u64::from_ne_bytes(*time)))
     }
 }
 

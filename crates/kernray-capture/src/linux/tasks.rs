@@ -1,5 +1,6 @@
 //! Synthesises the COMM and MMAP records of the processes that ran before sampling began.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -13,9 +14,11 @@ use super::{Target, sys};
 
 pub fn describe(target: &Target, with_data_maps: bool, batch: &mut Batch) {
     let pids = match target {
-        Target::Command => Vec::new(),
-        Target::Processes(pids) => pids.iter().map(|&id| process_of(id).unwrap_or(id)).collect(),
-        Target::Everything => sys::numbered("/proc"),
+        Target::Command => BTreeSet::new(),
+        Target::Processes(ids) | Target::Threads(ids) => {
+            ids.iter().map(|&id| process_of(id).unwrap_or(id)).collect()
+        }
+        Target::Everything => sys::numbered("/proc").into_iter().collect(),
     };
     // By device and inode, since most processes map the same few libraries.
     let mut build_ids = FxHashMap::default();

@@ -63,6 +63,10 @@ impl Supervisor {
 }
 
 impl Supervised {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// That of the command itself. `None` while it runs.
     pub fn status(&mut self) -> Option<ExitStatus> {
         if self.reaped.elapsed() >= REAP_EVERY {

@@ -137,6 +137,7 @@ pub mod feature {
     pub const MEMORY: u64 = 10;
     pub const COMMAND: u64 = 11;
     pub const EVENT_NAMES: u64 = 12;
+    pub const GROUPS: u64 = 17;
     pub const DIRECTORY: u64 = 24;
     pub const COMPRESSED: u64 = 27;
 }

@@ -45,6 +45,8 @@ pub enum Item {
         pid: i32,
         name: String,
     },
+    /// The data since the item before is the feature of this name.
+    TracingData,
     End,
 }
 
@@ -97,6 +99,11 @@ impl Extras {
                 return Err(io::Error::other(format!("a part of {} is missing", label.path)));
             }
             Item::Guest { pid, name } => _ = self.guest_names.insert(pid, name),
+            Item::TracingData if features.formats.is_empty() => {
+                let data = data.finish()?;
+                features.add_tracepoints(&data.read(0, data.len())?);
+            }
+            Item::TracingData => {}
             Item::End => self.is_unfinished = false,
         }
         Ok(())

@@ -21,7 +21,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 use self::symbols::SymbolSaver;
 use self::tracker::Tracker;
 use super::kernel::{self, Kallsyms, ModuleSymbol};
-use super::sys;
+use super::{Clock, sys};
 
 /// One range of a module's code. Its `.init.text` is another, which is soon freed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,7 @@ struct Region {
 
 pub struct Modules {
     tracker: Tracker,
+    clock: Clock,
     uevents: Option<OwnedFd>,
     /// Where JIT-compiled functions begin. No module extends past one.
     jit_starts: Vec<u64>,
@@ -43,13 +44,14 @@ pub struct Modules {
 
 impl Modules {
     /// Polls for the first time. It must come before the kernel's symbols are read.
-    pub fn watch(release: &str) -> Option<Self> {
+    pub fn watch(release: &str, clock: Clock) -> Option<Self> {
         let uevents = open_uevents().ok();
-        let polled = sys::now();
+        let polled = clock.now();
         let mut loaded = list(&sys::text("/proc/modules")?, &[]);
         loaded.iter_mut().for_each(Region::identify);
         Some(Self {
-            tracker: Tracker { loaded, polled: polled..sys::now() },
+            tracker: Tracker { loaded, polled: polled..clock.now() },
+            clock,
             uevents,
             jit_starts: Vec::new(),
             paths: installed(release),
@@ -72,11 +74,11 @@ impl Modules {
     }
 
     pub fn poll(&mut self, batch: &mut Batch) {
-        let before = sys::now();
+        let before = self.clock.now();
         let unloaded = self.unloaded();
         let Some(text) = sys::text("/proc/modules") else { return };
         let listed = list(&text, &self.jit_starts);
-        let changes = self.tracker.advance(listed, &unloaded, before..sys::now(), Region::identify);
+        let changes = self.tracker.advance(listed, &unloaded, before..self.clock.now(), Region::identify);
         changes.iter().for_each(|module| self.map(module, batch));
         self.saver.save_soon(changes.into_iter().filter(|it| it.name != UNKNOWN_MODULE), batch);
     }

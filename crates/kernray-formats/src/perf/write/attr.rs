@@ -14,6 +14,8 @@ pub struct EventAttr {
     pub wakeup_bytes: u32,
     pub user_registers: u64,
     pub user_stack: u32,
+    pub clock: i32,
+    pub max_stack: u16,
 }
 
 impl EventAttr {
@@ -28,7 +30,6 @@ impl EventAttr {
     }
 
     pub fn to_bytes(&self) -> [u8; Self::SIZE] {
-        const CLOCK_MONOTONIC: u32 = 1;
         // A big-endian compiler fills a bit field from its top, though not the bits of a number.
         let flags = if cfg!(target_endian = "big") {
             let precision = self.flags & flag::PRECISE;
@@ -45,7 +46,10 @@ impl EventAttr {
             .u32(0)
             .words(&[config1, config2, 0, self.user_registers])
             .u32(self.user_stack)
-            .u32(if self.is(flag::USE_CLOCKID) { CLOCK_MONOTONIC } else { 0 });
+            .i32(self.clock)
+            .u64(0)
+            .u32(0)
+            .u16(self.max_stack);
         std::array::from_fn(|index| known.get(index).copied().unwrap_or(0))
     }
 }

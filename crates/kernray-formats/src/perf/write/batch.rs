@@ -106,14 +106,17 @@ impl Batch {
 
     /// Saves a symbol file, best after [`compress`].
     pub fn file(&mut self, label: Label, contents: &[u8]) {
-        for piece in contents.chunks(MAX_PART) {
-            self.extra(Part::Data, piece);
-        }
+        self.data(contents);
         self.item(&Item::File { size: contents.len() as u64, label });
     }
 
     pub fn guest(&mut self, pid: i32, name: String) {
         self.item(&Item::Guest { pid, name });
+    }
+
+    /// For the next item to describe.
+    pub(super) fn data(&mut self, data: &[u8]) {
+        data.chunks(MAX_PART).for_each(|piece| self.extra(Part::Data, piece));
     }
 
     pub(super) fn item(&mut self, item: &Item) {

@@ -31,6 +31,8 @@ pub struct RecordedEvent {
     pub attr: EventAttr,
     /// The kernel's number for each time that it was opened.
     pub ids: Vec<u64>,
+    /// It is in one group with the event before it.
+    pub is_member: bool,
 }
 
 #[derive(Clone, Default)]
@@ -61,16 +63,18 @@ impl Description {
     pub(super) fn start(&self) -> Vec<u8> {
         let Host { name: hostname, release, arch, .. } = self.host.clone();
         let events = self.events.iter().map(|event| event.name.clone()).collect();
-        self.alone(&Item::Start { hostname, release, arch, events })
+        let mut batch = self.batch();
+        batch.item(&Item::Start { hostname, release, arch, events });
+        if !self.tracing_data.is_empty() {
+            batch.data(&self.tracing_data);
+            batch.item(&Item::TracingData);
+        }
+        batch.extras
     }
 
     pub(super) fn end(&self) -> Vec<u8> {
-        self.alone(&Item::End)
-    }
-
-    fn alone(&self, item: &Item) -> Vec<u8> {
         let mut batch = self.batch();
-        batch.item(item);
+        batch.item(&Item::End);
         batch.extras
     }
 
@@ -138,10 +142,24 @@ impl Description {
             (feature::CPU_COUNT, new().u32(host.cpus_available).u32(host.cpus_online)),
             (feature::COMMAND, command),
             (feature::EVENT_NAMES, names),
+            (feature::GROUPS, self.groups()),
             (feature::COMPRESSED, self.compression_level.map(compression).unwrap_or_default()),
         ];
         let present = features.into_iter().filter(|(_, fields)| !fields.0.is_empty());
         present.map(|(number, fields)| (number, fields.0)).collect()
+    }
+
+    /// Each with its leader's index and its size. Empty if there is none.
+    fn groups(&self) -> Fields {
+        let (mut count, mut entries, mut leader) = (0, Fields::default(), 0);
+        for group in self.events.chunk_by(|_, next| next.is_member) {
+            if group.len() > 1 {
+                count += 1;
+                entries = entries.sized_string("{anon_group}").u32(leader).u32(group.len() as u32);
+            }
+            leader += group.len() as u32;
+        }
+        if count == 0 { entries } else { Fields::default().u32(count).bytes(&entries.0) }
     }
 
     /// Other files have theirs in their maps.

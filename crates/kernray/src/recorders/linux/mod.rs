@@ -1,6 +1,7 @@
 //! The recorders that need Linux's perf events.
 
 mod record;
+mod events;
 mod sampling;
 mod top;
 

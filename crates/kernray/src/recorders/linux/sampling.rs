@@ -4,14 +4,18 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::ops::RangeInclusive;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
+use itertools::Itertools;
 use kernray_capture::linux::{
-    Config, Error, Event, Exclusions, Rate, Sampler, Stacks, Target, page_size,
+    Clock, Config, Error, Event, Exclusions, Rate, Sampler, Stacks, Target, page_size,
 };
 use kernray_capture::process::{Supervised, Supervisor};
+use kernray_model::Note;
 
+use super::events::EventOptions;
 use crate::exit::usage;
 use crate::options::KvmOptions;
 use crate::options::filter::cpus;
@@ -19,13 +23,8 @@ use crate::options::filter::cpus;
 #[derive(Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingOptions {
-    /// What triggers a sample [default: cycles, or cpu-clock where there are no counters]
-    ///
-    /// A hardware, cache or software event by perf's name, rHEX, PMU/TERMS/ or SYSTEM:TRACEPOINT.
-    /// Modifiers follow a colon: u, k and h for user, kernel and hypervisor mode; H and G for the
-    /// host and its guests; I for no idle time; p, pp, ppp and P for precision.
-    #[arg(short, long, value_name = "EVENT,...")]
-    event: Vec<String>,
+    #[command(flatten)]
+    events: EventOptions,
 
     /// Samples a second, or max [default: 4000, and every hit of a tracepoint]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = frequency)]
@@ -37,13 +36,18 @@ pub struct SamplingOptions {
     count: Option<u64>,
 
     /// Sample the whole machine (the default with no command)
-    #[arg(short, long, conflicts_with = "pid")]
+    #[arg(short, long, conflicts_with_all = ["pid", "tid"])]
     all_cpus: bool,
 
     /// Sample these processes, and what they start
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(i32).range(1..))]
     pid: Vec<i32>,
+
+    /// Sample these threads, and not what they start
+    #[arg(short, long, value_name = "TID,...", value_delimiter = ',', conflicts_with = "pid")]
+    #[arg(value_parser = value_parser!(i32).range(1..))]
+    tid: Vec<i32>,
 
     /// Sample all that runs on these CPUs, such as 0,4-7
     #[arg(short = 'C', long, value_name = "CPU,...", value_delimiter = ',', value_parser = cpus)]
@@ -54,7 +58,7 @@ pub struct SamplingOptions {
     stacks: bool,
 
     /// Take call stacks: fp, or dwarf to copy BYTES (8192) of each user stack and unwind it later
-    #[arg(long, value_name = "fp|dwarf[,BYTES]", value_parser = stacks)]
+    #[arg(long, value_name = "fp[,FRAMES]|dwarf[,BYTES]")]
     call_graph: Option<Stacks>,
 
     /// Sample only the kernel
@@ -85,9 +89,16 @@ pub struct SamplingOptions {
     #[arg(short, long, value_name = "SIZE", value_parser = buffer_size)]
     mmap_pages: Option<usize>,
 
-    /// A command to sample; with -a, -C or -p it only says for how long
+    /// A command to sample; with -a, -C, -G, -p or -t it only says for how long
     #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = "Arguments")]
     pub command: Vec<OsString>,
+
+    /// For the commands that know what they need: these events, and those others that are allowed.
+    #[arg(skip)]
+    added: [Vec<&'static str>; 2],
+
+    #[arg(skip)]
+    pub switch_events: bool,
 }
 
 impl SamplingOptions {
@@ -98,48 +109,73 @@ impl SamplingOptions {
         }
     }
 
+    /// There is then no default event.
+    #[allow(dead_code)]
+    pub fn add_events(&mut self, required: &[&'static str], optional: &[&'static str]) {
+        self.added[0].extend(required);
+        self.added[1].extend(optional);
+    }
+
     /// What is sampled, for a title.
     pub fn subject(&self) -> String {
-        let pids: Vec<_> = self.pid.iter().map(i32::to_string).collect();
+        let [pids, tids] = [&self.pid, &self.tid].map(|ids| ids.iter().join(", "));
         let spelled = |cpus: &RangeInclusive<i32>| match (cpus.start(), cpus.end()) {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         };
         let cpus: Vec<_> = self.cpu.iter().map(spelled).collect();
         match self.command.first() {
-            _ if !pids.is_empty() => format!("process {}", pids.join(", ")),
+            _ if !pids.is_empty() => format!("process {pids}"),
+            _ if !tids.is_empty() => format!("thread {tids}"),
             _ if !cpus.is_empty() => format!("CPU {}", cpus.join(", ")),
-            Some(program) if !self.all_cpus => program.to_string_lossy().into(),
+            Some(program) if self.is_command_alone() => program.to_string_lossy().into(),
             _ => "this machine".into(),
         }
     }
 
     /// With a supervisor if there is a command, which must then be started from this same thread.
     pub fn open(&self) -> Result<(Sampler, Option<Supervisor>)> {
+        self.open_with(|_| None)
+    }
+
+    /// `adjust` returns a note if it cannot have all that it wants.
+    pub fn open_with(
+        &self,
+        adjust: impl FnOnce(&mut Config) -> Option<Note>,
+    ) -> Result<(Sampler, Option<Supervisor>)> {
         let supervisor = (!self.command.is_empty()).then(Supervisor::start);
-        let sampler = self.config().and_then(|config| Sampler::open(&config, supervisor.is_some()));
+        let sampler = self.config().and_then(|mut config| {
+            let note = adjust(&mut config);
+            let mut sampler = Sampler::open(&config, supervisor.is_some())?;
+            sampler.notes.extend(note);
+            Ok(sampler)
+        });
         sampler.map(|sampler| (sampler, supervisor)).map_err(|error| match error {
             Error::Usage(message) => usage(message),
             other => other.into(),
         })
     }
 
+    fn is_command_alone(&self) -> bool {
+        let is_wider = self.all_cpus || !self.cpu.is_empty() || self.events.has_cgroups();
+        !self.command.is_empty() && !is_wider
+    }
+
     fn config(&self) -> Result<Config, Error> {
-        let mut events = Vec::new();
-        for list in &self.event {
-            events.extend(Event::parse_list(list)?);
-        }
-        let is_command = !self.command.is_empty() && !self.all_cpus && self.cpu.is_empty();
+        let [required, optional] = &self.added;
+        let required = required.iter().map(|list| Event::parse_list(list)).flatten_ok();
+        let optional = optional.iter().filter_map(|spelling| Event::if_allowed(spelling)).map(Ok);
         Ok(Config {
-            events: if events.is_empty() { vec![Event::cycles()] } else { events },
+            events: self.events.events(required.chain(optional).try_collect()?)?,
             target: match () {
                 () if !self.pid.is_empty() => Target::Processes(self.pid.clone()),
-                () if is_command => Target::Command,
+                () if !self.tid.is_empty() => Target::Threads(self.tid.clone()),
+                () if self.is_command_alone() => Target::Command,
                 () => Target::Everything,
             },
             cpus: self.cpu.clone(),
             rate: self.freq.map(Rate::Frequency).or(self.count.map(Rate::Period)),
-            stacks: self.call_graph.or(self.stacks.then_some(Stacks::FramePointers)),
+            stacks: self.call_graph.or(self.stacks.then_some(Stacks::FramePointers(0))),
             exclusions: Exclusions {
                 user: self.all_kernel,
                 kernel: self.all_user,
@@ -149,6 +185,12 @@ impl SamplingOptions {
                 guests: self.host_only,
             },
             buffer_bytes: self.mmap_pages,
+            inherit: self.tid.is_empty(),
+            delay: Duration::ZERO,
+            clock: Clock::default(),
+            switch_events: self.switch_events,
+            data_addresses: false,
+            raw_data: false,
         })
     }
 
@@ -176,17 +218,6 @@ impl SamplingOptions {
 fn frequency(text: &str) -> Result<u64, &'static str> {
     let number = if text == "max" { Some(u64::MAX) } else { text.parse().ok() };
     number.filter(|&number| number > 0).ok_or("expected a whole number above 0, or max")
-}
-
-fn stacks(text: &str) -> Result<Stacks, &'static str> {
-    match text.split_once(',').unwrap_or((text, "8192")) {
-        _ if text == "fp" => Ok(Stacks::FramePointers),
-        ("dwarf", size) => match size.parse::<u32>() {
-            Ok(size @ 1..=65528) => Ok(Stacks::Dwarf(size.next_multiple_of(8))),
-            _ => Err("expected from 1 to 65528 bytes"),
-        },
-        _ => Err("expected fp, dwarf or dwarf,BYTES"),
-    }
 }
 
 fn buffer_size(text: &str) -> Result<usize, &'static str> {

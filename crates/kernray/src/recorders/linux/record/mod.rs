@@ -1,3 +1,4 @@
+mod contents;
 mod given;
 
 use std::io::{self, ErrorKind};
@@ -15,6 +16,7 @@ use kernray_model::Note;
 use kernray_model::words::counted;
 use signal_hook::consts::SIGCHLD;
 
+use self::contents::ContentOptions;
 use self::given::GivenSymbols;
 use super::sampling::SamplingOptions;
 use crate::options::{KvmOptions, PERF_FILE, SymbolOptions, path};
@@ -43,11 +45,18 @@ pub struct Record {
     compression_level: Option<i32>,
 
     /// Keep no copies of the sampled programs
-    #[arg(short = 'N', long)]
+    #[arg(short = 'N', long, short_alias = 'B', alias = "no-buildid")]
     no_buildid_cache: bool,
+
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
 
     #[command(flatten)]
     sampling: SamplingOptions,
+
+    #[command(flatten)]
+    contents: ContentOptions,
 
     #[command(flatten)]
     symbols: SymbolOptions,
@@ -69,7 +78,7 @@ impl Record {
         output::refuse_terminal(Some(path))?;
         let mut given = GivenSymbols::new(&self.symbols)?;
 
-        let (mut sampler, supervisor) = self.sampling.open()?;
+        let (mut sampler, supervisor) = self.sampling.open_with(|config| self.contents.apply(config))?;
         sampler.description.compression_level = self.compression_level;
         sampler.description.command =
             std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
@@ -88,24 +97,25 @@ impl Record {
         let interrupted = interrupt::catch()?;
         // The command's end must wake us.
         signal_hook::flag::register(SIGCHLD, Arc::default()).context("cannot catch signals")?;
-        show(&sampler.notes);
+        self.show(&sampler.notes);
         let mut command = self.sampling.start_command(supervisor, |command| {
             if to_stdout {
                 command.stdout(io::stderr());
             }
         })?;
-        if command.is_none() {
-            output::say("recording; press Ctrl-C to stop");
+        match &command {
+            Some(command) => sampler.command_started(command.id()),
+            None => self.say("recording; press Ctrl-C to stop"),
         }
 
         let mut out =
             Output::start(destination, &sampler, [symbols, running]).with_context(cannot_write)?;
         let outcome = out.record(&mut sampler, &mut command, &interrupted);
-        command.into_iter().for_each(end);
+        command.into_iter().for_each(|command| self.end(command));
         let mut last = sampler.description.batch();
         let mut notes = Vec::from_iter(sampler.finish_programs(&mut last));
         let totals = sampler.totals();
-        if totals.samples == 0 && outcome.is_ok() {
+        if totals.is_empty() && outcome.is_ok() {
             // A pipe's reader still gets a whole recording.
             out.writer.finish().ok();
             bail!("no samples were taken for {name}: {}", why_empty(&sampler));
@@ -118,7 +128,7 @@ impl Record {
         let megabytes = out.writer.bytes_written() as f64 / 1e6;
         match outcome {
             Ok(()) => {
-                output::say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)))
+                self.say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)))
             }
             Err(error) if is_readers_fault(&error) || !out.has_samples => {
                 return Err(error).with_context(cannot_write);
@@ -130,32 +140,40 @@ impl Record {
                 notes.push(Note::warning("truncated", message).fix(fix));
             }
         }
-        if out.file.is_some() {
+        if out.file.is_some() && !self.quiet {
             output::say_who_can_read(path);
         }
         notes.extend(totals.notes());
-        show(&notes);
+        self.show(&notes);
         self.symbols.strict.check(sampler.notes.iter().chain(&notes))
     }
-}
 
-fn show(notes: &[Note]) {
-    output::show_notes(&notes.iter().collect::<Vec<_>>(), true);
+    fn say(&self, message: &str) {
+        if !self.quiet {
+            output::say(message);
+        }
+    }
+
+    fn show(&self, notes: &[Note]) {
+        if !self.quiet {
+            output::show_notes(&notes.iter().collect::<Vec<_>>(), true);
+        }
+    }
+
+    fn end(&self, mut command: Supervised) {
+        let (had_exited, ended) = (command.status().is_some(), command.end());
+        match command.status() {
+            Some(status) => self.say(&format!("the command ended ({status})")),
+            None => self.say("the command is still running"),
+        }
+        if had_exited && ended > 0 {
+            self.say(&format!("ended the processes that it left running ({ended})"));
+        }
+    }
 }
 
 fn is_readers_fault(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::TimedOut)
-}
-
-fn end(mut command: Supervised) {
-    let (had_exited, ended) = (command.status().is_some(), command.end());
-    match command.status() {
-        Some(status) => output::say(&format!("the command ended ({status})")),
-        None => output::say("the command is still running"),
-    }
-    if had_exited && ended > 0 {
-        output::say(&format!("ended the processes that it left running ({ended})"));
-    }
 }
 
 struct Output {
@@ -203,7 +221,7 @@ impl Output {
     /// The earlier recording is rotated once this one holds a sample.
     fn write(&mut self, batch: &Batch, totals: Totals) -> io::Result<()> {
         self.writer.write(batch)?;
-        if totals.samples > 0 {
+        if !totals.is_empty() {
             self.file.iter_mut().try_for_each(OutputFile::commit)?;
             self.has_samples = true;
         }
@@ -211,8 +229,11 @@ impl Output {
     }
 }
 
-fn summary(Totals { samples, guest_samples, .. }: Totals) -> String {
+fn summary(Totals { samples, guest_samples, switches, .. }: Totals) -> String {
     match guest_samples {
+        0 if switches > 0 => {
+            format!("{} and {}", counted(samples, "sample"), counted(switches, "switch record"))
+        }
         0 => counted(samples, "sample"),
         _ => format!("{}, {guest_samples} of them in guests,", counted(samples, "sample")),
     }
