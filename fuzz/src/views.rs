@@ -35,7 +35,7 @@ pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
     match choice % 10 {
         0 => table(profile, Key::BUILT_IN, Direction::Up),
         1 => table(profile, &[Key::Dso, Key::Sym], Direction::Down),
-        2 => script::write(out, selection, true),
+        2 => script::write(out, selection, &script::Layout::default()),
         3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),
         4 => folded::write(out, selection, event),
         5 => flame::write_svg(out, selection, event, title),

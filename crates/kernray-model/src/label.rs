@@ -6,6 +6,9 @@ use std::fmt;
 
 use crate::{EventId, Frame, Interner, LabelsId, PayloadId, Profile};
 
+/// The label with the address of the data that a sample is about.
+pub const DATA_ADDRESS: &str = "daddr";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Value {
     Number(i64),

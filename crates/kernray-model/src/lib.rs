@@ -41,7 +41,7 @@ pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, modu
 pub use intern::Interner;
 pub use interval::{IntervalKind, Phase, Stretch};
 pub use jagged::Jagged;
-pub use label::{Labels, Value, Wanted};
+pub use label::{DATA_ADDRESS, Labels, Value, Wanted};
 pub use names::{
     Function, Line, Names, Object, ObjectKind, Reason, ResolvedFrame, SymbolizedFrame,
 };
@@ -52,6 +52,7 @@ pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recent::Recent;
 pub use recording::{
     Detail, Event, Header, ListedFunction, ListedFunctions, Machine, Method, Recording, Role,
+    Trigger,
 };
 pub use sample::{Sample, Stack, Task};
 pub use tally::Tally;

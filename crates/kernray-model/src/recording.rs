@@ -109,6 +109,7 @@ pub struct Event {
     pub has_stacks: bool,
     /// How a target's samples were taken, if it says.
     pub method: Option<Method>,
+    pub trigger: Trigger,
     /// The names of the labels that its samples may have.
     pub labels: Vec<String>,
     /// If its samples have payloads.
@@ -117,7 +118,24 @@ pub struct Event {
     pub interval: Option<IntervalKind>,
 }
 
+/// What makes an event take a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Trigger {
+    /// The hardware's, or whatever samples a target.
+    #[default]
+    Counter,
+    Clock,
+    /// A hook in the kernel, such as the one for page faults.
+    Software,
+    Tracepoint,
+}
+
 impl Event {
+    /// Whether its samples lie where a hook is, and not wherever an interrupt came.
+    pub fn is_hook(&self) -> bool {
+        matches!(self.trigger, Trigger::Software | Trigger::Tracepoint) || self.interval.is_some()
+    }
+
     /// The index of a label, which as in perf may also be called `event.field`.
     pub fn find_label(&self, name: &str) -> Option<usize> {
         self.labels.iter().position(|label| label == name).or_else(|| {
@@ -216,6 +234,15 @@ impl Recording {
             counts[sample.stack.leaf.index()] += sample.count;
         }
         counts
+    }
+
+    /// The frames at which hooks took samples.
+    pub fn hooks(&self) -> FxHashSet<FrameId> {
+        if !self.events.iter().any(Event::is_hook) {
+            return FxHashSet::default();
+        }
+        let samples = self.samples.iter().filter(|sample| self.events[sample.event].is_hook());
+        samples.map(|sample| sample.stack.leaf).collect()
     }
 
     /// Frames that show where code lay although no time was spent there: the functions whose calls

@@ -9,14 +9,17 @@ use serde_json::Value;
 use crate::json;
 use crate::text::escaped;
 
-/// As comments, which the tools that read perf's text pass over.
+const RULE: &str = "# ========";
+
+/// As comments, which the tools that read perf's text pass over. Some know it by the first.
 pub fn write_text(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {
     let facts = facts(recording);
     let width = facts.iter().map(|(title, _)| title.len()).max().unwrap_or(0);
+    writeln!(out, "{RULE}")?;
     for (title, value) in facts {
         writeln!(out, "# {title:width$} : {}", escaped(&value))?;
     }
-    writeln!(out, "#")
+    writeln!(out, "{RULE}\n#")
 }
 
 pub fn write_json(out: &mut dyn Write, recording: &Recording) -> io::Result<()> {

@@ -11,7 +11,8 @@ pub fn open(name: &str) -> Result<File, Error> {
         let advice = "no cgroups are mounted; run `sudo mount -t cgroup2 none /sys/fs/cgroup`";
         Error::Refused(advice.into())
     })?;
-    let relative = Path::new(name).strip_prefix(&root).unwrap_or(name.trim_start_matches('/').as_ref());
+    let relative =
+        Path::new(name).strip_prefix(&root).unwrap_or(name.trim_start_matches('/').as_ref());
     File::open(root.join(relative)).map_err(|error| {
         Error::Usage(format!(
             "cannot open the cgroup {name} in {}: {error}; /proc/PID/cgroup names a process's",

@@ -87,7 +87,7 @@ impl FromStr for Stacks {
             None if text == "dwarf" => Ok(Self::Dwarf(8192)),
             Some(("fp", frames)) => Self::frames(frames).map(Self::FramePointers),
             Some(("dwarf", bytes)) => Self::bytes(bytes).map(Self::Dwarf),
-            _ => Err("fp, fp,FRAMES, dwarf or dwarf,BYTES"),
+            _ => Err("fp, dwarf, fp,FRAMES or dwarf,BYTES"),
         };
         stacks.map_err(|what| format!("expected {what}"))
     }
@@ -185,7 +185,8 @@ impl Config {
             Rate::Frequency(frequency) => frequency.min(1 << 20),
             Rate::Period(_) => 50_000,
         };
-        let bytes = self.events.iter().map(|it| each_second(it) * sample_bytes(it)).sum::<u64>() / 4;
+        let bytes =
+            self.events.iter().map(|it| each_second(it) * sample_bytes(it)).sum::<u64>() / 4;
         let max = ((256 << 20) / cpus as u64).min(8 << 20);
         let bytes = self.buffer_bytes.unwrap_or(bytes.min(max).max(512 << 10) as usize);
         bytes.max(rustix::param::page_size()).next_power_of_two()
@@ -237,14 +238,19 @@ impl Config {
         if event.reads_counters() && !event.is_member {
             attr.read_format |= read::GROUP;
         }
-        event.terms.stacks(self.stacks).into_iter().for_each(|stacks| take_stacks(&mut attr, stacks));
+        event
+            .terms
+            .stacks(self.stacks)
+            .into_iter()
+            .for_each(|stacks| take_stacks(&mut attr, stacks));
         if is_supported(0, read::LOST) {
             attr.read_format |= read::LOST;
         }
         if self.tracking_event() == Some(index) {
             attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
             // perf unwinds a copied stack only if it has the programs' other maps too.
-            let is_copied = |it: &Event| matches!(it.terms.stacks(self.stacks), Some(Stacks::Dwarf(_)));
+            let is_copied =
+                |it: &Event| matches!(it.terms.stacks(self.stacks), Some(Stacks::Dwarf(_)));
             if self.data_addresses || self.events.iter().any(is_copied) {
                 attr.flags |= flag::MMAP_DATA;
             }

@@ -165,7 +165,8 @@ impl Opener<'_> {
             let (attr, files) = self.open_with_fallbacks(index, scope)?;
             let event = &self.config.events[index];
             if let Some(filter) = &event.filter {
-                let set = files.iter().flatten().try_for_each(|it| sys::set_filter(&it.file, filter));
+                let set =
+                    files.iter().flatten().try_for_each(|it| sys::set_filter(&it.file, filter));
                 set.map_err(|errno| advice::bad_filter(event, filter, errno))?;
             }
             let ids = files.iter().flatten().map(|counter| Ok(counter.id_and_lost()?.0));
@@ -195,7 +196,8 @@ impl Opener<'_> {
             let own = sys::numbered(format!("/proc/{id}/task"));
             if own.is_empty() {
                 let (what, option) = if is_whole { ("process", "-a") } else { ("thread", "-aw") };
-                let message = format!("there is no {what} {id}; `pgrep {option} NAME` finds one's id");
+                let message =
+                    format!("there is no {what} {id}; `pgrep {option} NAME` finds one's id");
                 return Err(Error::Usage(message));
             }
             threads.extend(own.into_iter().filter(|&tid| is_whole || tid == id));
@@ -270,8 +272,7 @@ impl Opener<'_> {
 
     fn open(&self, event: &Event, attr: &EventAttr, scope: Scope) -> Result<Files, Errno> {
         // On a core that lacks the counter, MMAP and COMM records must still be made.
-        let dummy =
-            EventAttr { kind: SOFTWARE, config: [DUMMY, 0, 0], ..attr.clone() };
+        let dummy = EventAttr { kind: SOFTWARE, config: [DUMMY, 0, 0], ..attr.clone() };
         let on_cpu = |(index, &cpu): (usize, &i32)| {
             let can_count = event.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
             let attr = if can_count { attr } else { &dummy };

@@ -82,9 +82,13 @@ impl Event {
         let named = |event| Self { base: base.into(), ..event };
         let events = match (Self::generic(name), name.split_once(':')) {
             _ if name.contains(['{', '}']) => {
-                return Err(Error::Usage(format!("the braces in `{spelling}` do not make a group")));
+                return Err(Error::Usage(format!(
+                    "the braces in `{spelling}` do not make a group"
+                )));
             }
-            (None, None) if with_terms.is_some() => vec![named(pmu::event(name, &for_pmu.join(","))?)],
+            (None, None) if with_terms.is_some() => {
+                vec![named(pmu::event(name, &for_pmu.join(","))?)]
+            }
             _ if !for_pmu.is_empty() => {
                 let (term, known) = (for_pmu[0], terms::NAMES);
                 return Err(Error::Usage(format!("{name} has no term `{term}`; it has {known}")));
@@ -104,7 +108,8 @@ impl Event {
         let event = Self::parse(spelling).ok()?.pop()?;
         let Self { kind, config, .. } = event;
         let fields = if event.tracepoint.is_some() { field::RAW } else { 0 };
-        let attr = EventAttr { kind, config, fields, flags: flag::DISABLED, ..EventAttr::default() };
+        let attr =
+            EventAttr { kind, config, fields, flags: flag::DISABLED, ..EventAttr::default() };
         sys::open_event(&attr, Subject::Thread(0), -1, None).is_ok().then_some(event)
     }
 
@@ -147,7 +152,8 @@ impl Event {
     }
 
     pub(super) fn dummy() -> Self {
-        let mut dummy = Self { base: "dummy".into(), modifiers: "u".into(), ..Self::of(SOFTWARE, DUMMY) };
+        let mut dummy =
+            Self { base: "dummy".into(), modifiers: "u".into(), ..Self::of(SOFTWARE, DUMMY) };
         dummy.terms.rate = Some(Rate::Period(1));
         dummy
     }
@@ -245,7 +251,8 @@ mod tests {
 
     #[test]
     fn a_group_shares_its_modifiers_and_an_event_keeps_its_terms() {
-        let events = Event::parse_list("{cs/period=7,name=a/,faults:I}:u,task-clock/freq=9/k").unwrap();
+        let events =
+            Event::parse_list("{cs/period=7,name=a/,faults:I}:u,task-clock/freq=9/k").unwrap();
         let found: Vec<_> = events.iter().map(|e| (e.name(), e.is_member, e.terms.rate)).collect();
         let expected = [
             ("a".into(), false, Some(Rate::Period(7))),
@@ -257,7 +264,21 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_event() {
-        for spelling in ["", "cycle", "cycles:x", "r", "{cycles,cs", "{cs}u", "{{cs}}", "{}", "cs/x=1/", "cs/freq=0/", "cs,", "cpu/event=1", "é:"] {
+        for spelling in [
+            "",
+            "cycle",
+            "cycles:x",
+            "r",
+            "{cycles,cs",
+            "{cs}u",
+            "{{cs}}",
+            "{}",
+            "cs/x=1/",
+            "cs/freq=0/",
+            "cs,",
+            "cpu/event=1",
+            "é:",
+        ] {
             assert!(matches!(Event::parse_list(spelling), Err(Error::Usage(_))), "{spelling}");
         }
     }

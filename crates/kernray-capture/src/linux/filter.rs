@@ -39,7 +39,13 @@ pub struct RecordFilter {
 
 impl RecordFilter {
     pub fn new(parser: SampleParser) -> Self {
-        Self { totals: Totals::default(), since: 0, only_thread: None, parser, guests: BTreeSet::new() }
+        Self {
+            totals: Totals::default(),
+            since: 0,
+            only_thread: None,
+            parser,
+            guests: BTreeSet::new(),
+        }
     }
 
     /// Filters the records of `batch` from the offset `start` on, and names each new guest.

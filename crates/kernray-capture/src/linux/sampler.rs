@@ -52,15 +52,7 @@ impl Sampler {
             ..Description::default()
         };
         let filter = RecordFilter::new(SampleParser::new(&counters.events));
-        Ok(Self {
-            description,
-            notes,
-            config,
-            counters,
-            filter,
-            modules: None,
-            programs: None,
-        })
+        Ok(Self { description, notes, config, counters, filter, modules: None, programs: None })
     }
 
     /// Has the sampled programs copied: into the build-id cache, or else into the recording.

@@ -43,11 +43,14 @@ impl SampleParser {
     }
 
     pub fn parse<'a>(&self, sample: RawRecord<'a>) -> Option<Sample<'a>> {
-        let (Attr { flags, fields, read_format }, body) = match (self.only, sample.bytes.as_chunks().0) {
-            (Some(attr), [_header, body @ ..]) => (attr, body),
-            (None, [_header, id, body @ ..]) => (*self.by_id.get(&u64::from_ne_bytes(*id))?, body),
-            _ => return None,
-        };
+        let (Attr { flags, fields, read_format }, body) =
+            match (self.only, sample.bytes.as_chunks().0) {
+                (Some(attr), [_header, body @ ..]) => (attr, body),
+                (None, [_header, id, body @ ..]) => {
+                    (*self.by_id.get(&u64::from_ne_bytes(*id))?, body)
+                }
+                _ => return None,
+            };
         let [ip, task, _time, rest @ ..] = body else { return None };
         let words = |bits: u64| bits.count_ones() as usize;
         let mut rest = rest.get(words(fields & (field::ADDR | field::CPU | field::PERIOD))..)?;
@@ -75,7 +78,8 @@ impl SampleParser {
     /// Of any record from the kernel. All but samples end in these, the CPU and any id.
     pub fn thread_and_time(&self, record: RawRecord) -> Option<(i32, u64)> {
         let (words, ids) = (record.bytes.as_chunks().0, usize::from(self.only.is_none()));
-        let at = if record.kind == kind::SAMPLE { 2 + ids } else { words.len().checked_sub(3 + ids)? };
+        let at =
+            if record.kind == kind::SAMPLE { 2 + ids } else { words.len().checked_sub(3 + ids)? };
         let [task, time] = words.get(at..)?.first_chunk()?;
         Some((i32::from_ne_bytes(*task.last_chunk()?), u64::from_ne_bytes(*time)))
     }

@@ -42,7 +42,9 @@ pub fn is_understood(attr: &EventAttr) -> bool {
 fn open_in_group(attr: &EventAttr, subject: Subject, cpu: i32, group: i32) -> Result<File, Errno> {
     let (tid, flags) = match subject {
         Subject::Thread(tid) => (tid, PERF_FLAG_FD_CLOEXEC),
-        Subject::Cgroup(folder) => (folder.as_raw_fd(), PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP),
+        Subject::Cgroup(folder) => {
+            (folder.as_raw_fd(), PERF_FLAG_FD_CLOEXEC | PERF_FLAG_PID_CGROUP)
+        }
     };
     let mut attr = attr.to_bytes();
     // SAFETY: the kernel touches no more of `attr` than the size that is written in it.

@@ -60,7 +60,9 @@ impl Tracepoint {
     fn read(events: &Path, system: &str, name: String) -> Result<Option<Self>, Error> {
         let read = |file| fs::read_to_string(events.join(system).join(&name).join(file));
         let (id, format) = match read("id").and_then(|id| Ok((id, read("format")?))) {
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(forbidden(events)),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                return Err(forbidden(events));
+            }
             Err(_) => return Ok(None),
             Ok(files) => files,
         };

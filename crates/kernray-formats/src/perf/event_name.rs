@@ -1,5 +1,7 @@
 //! Names an event from its attributes, in the spelling that perf's `-e` takes.
 
+use kernray_model::Trigger;
+
 use super::abi::flag;
 use super::attr::Attr;
 
@@ -75,6 +77,15 @@ fn modifiers(attr: &Attr) -> String {
         letters.push('G');
     }
     if letters.is_empty() { letters } else { format!(":{letters}") }
+}
+
+pub(super) fn trigger(attr: &Attr) -> Trigger {
+    match (attr.kind, attr.config) {
+        (SOFTWARE, 0 | 1) => Trigger::Clock,
+        (SOFTWARE, _) => Trigger::Software,
+        (TRACEPOINT, _) => Trigger::Tracepoint,
+        _ => Trigger::Counter,
+    }
 }
 
 /// What the event's period counts.

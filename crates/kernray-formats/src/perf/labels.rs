@@ -1,6 +1,6 @@
 //! Takes labels and payloads from samples, for the commands that ask for them.
 
-use kernray_model::{Detail, Event, EventId, LabelsId, PayloadId, Tally, Value};
+use kernray_model::{DATA_ADDRESS, Detail, Event, EventId, LabelsId, PayloadId, Tally, Value};
 
 use super::abi::{field, misc};
 use super::sample::RawSample;
@@ -10,8 +10,6 @@ use crate::tracepoint::{Format, Label};
 
 /// A payload's whole text.
 const TRACE: &str = "trace";
-/// The address of the data, as `record -d` notes it.
-const DATA_ADDRESS: &str = "daddr";
 
 enum Source {
     Field(Label),

@@ -185,6 +185,7 @@ impl PerfData {
                 name: name.unwrap_or_else(|| event_name::name(attr)),
                 unit: event_name::unit(attr),
                 has_stacks: attr.has(abi::field::CALLCHAIN) || attr.copies_stacks(),
+                trigger: event_name::trigger(attr),
                 labels: labels::names(&self.scan, index),
                 printer: self.scan.format(index).map(|format| format.clone() as _),
                 ..Event::default()

@@ -18,7 +18,7 @@ pub enum Expression {
     Cast(Int, Box<Self>),
     /// With the type that the operands are converted to.
     Binary(Operator, Int, Box<[Self; 2]>),
-    Choice(Box<[Self; 3]>),
+    Choice(Int, Box<[Self; 3]>),
     /// The name of a value.
     Symbolic(Box<Self>, Table),
     /// The names of a value's bits, and what stands between them.
@@ -103,7 +103,7 @@ impl Expression {
                     (_, left) => operator.apply(*int, left, operands[1].number(payload)?),
                 }
             }
-            Self::Choice(_) => self.chosen(payload)?.number(payload),
+            Self::Choice(int, parts) => Some(int.wrap(branch(parts, payload)?.number(payload)?)),
             _ => None,
         }
     }
@@ -115,8 +115,8 @@ impl Expression {
     }
 
     fn chosen(&self, payload: &[u8]) -> Option<&Self> {
-        let Self::Choice(parts) = self else { return Some(self) };
-        parts[if parts[0].number(payload)? != 0 { 1 } else { 2 }].chosen(payload)
+        let Self::Choice(_, parts) = self else { return Some(self) };
+        branch(parts, payload)?.chosen(payload)
     }
 
     /// Appends what `%s` prints.
@@ -184,7 +184,7 @@ impl Expression {
     pub fn operands(&self) -> &[Self] {
         match self {
             Self::Binary(.., operands) => &operands[..],
-            Self::Choice(operands) => &operands[..],
+            Self::Choice(_, operands) => &operands[..],
             Self::Element(_, only)
             | Self::Cast(_, only)
             | Self::Symbolic(only, _)
@@ -194,6 +194,10 @@ impl Expression {
             _ => &[],
         }
     }
+}
+
+fn branch<'a>([condition, yes, no]: &'a [Expression; 3], payload: &[u8]) -> Option<&'a Expression> {
+    Some(if condition.number(payload)? != 0 { yes } else { no })
 }
 
 pub fn push_hex(out: &mut Vec<u8>, number: u64) {

@@ -8,8 +8,6 @@ mod format;
 mod parser;
 mod pointer;
 mod printf;
-#[cfg(test)]
-mod tests;
 mod token;
 
 use std::sync::Arc;

@@ -103,7 +103,8 @@ impl<'a> Parser<'a> {
         let (yes, yes_int) = self.nested(Self::expression)?;
         self.expect(":")?;
         let (no, no_int) = self.nested(Self::expression)?;
-        self.fold(Expression::Choice(Box::new([condition.0, yes, no])), yes_int.common(no_int))
+        let int = yes_int.common(no_int);
+        self.fold(Expression::Choice(int, Box::new([condition.0, yes, no])), int)
     }
 
     /// Takes the operators that bind at least as tightly as those of `least`.

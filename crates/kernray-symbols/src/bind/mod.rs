@@ -70,6 +70,7 @@ pub struct Binder<'a> {
     pub samples: Vec<u64>,
     /// Frames that no sample interrupted, and that show where code lay all the same.
     witnesses: FxHashSet<FrameId>,
+    hooks: FxHashSet<FrameId>,
 }
 
 impl Bindings {
@@ -126,6 +127,7 @@ impl<'a> Binder<'a> {
             needs_dwarf,
             samples: recording.samples_by_frame(),
             witnesses: recording.witnesses(),
+            hooks: recording.hooks(),
         }
     }
 
@@ -210,7 +212,8 @@ impl<'a> Binder<'a> {
         Samples::new(frames.iter().map(|&frame| {
             let samples = self.samples[frame.index()].max(self.witnesses.contains(&frame).into());
             let in_kernel = if self.may_be_kernel(frame) { samples } else { 0 };
-            Sampled { address: self.address(frame), samples, in_kernel }
+            let is_hook = self.hooks.contains(&frame);
+            Sampled { address: self.address(frame), samples, in_kernel, is_hook }
         }))
     }
 }

@@ -80,7 +80,7 @@ fn sampled(binder: &Binder, frames: &[FrameId]) -> Samples {
     Samples::new(frames.iter().map(|&frame| {
         let back = binder.recording.frames[frame].is_return.into();
         let address = RuntimeAddress(binder.address(frame).0.wrapping_sub(back));
-        Sampled { address, samples: 1, in_kernel: 0 }
+        Sampled { address, samples: 1, in_kernel: 0, is_hook: false }
     }))
 }
 

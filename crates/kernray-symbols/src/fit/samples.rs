@@ -29,6 +29,8 @@ pub struct Sampled {
     pub samples: u64,
     /// How many of them were recorded in kernel mode.
     pub in_kernel: u64,
+    /// A tracepoint or the like took them, which may be anywhere in a function.
+    pub is_hook: bool,
 }
 
 /// In order of address.
@@ -67,6 +69,7 @@ impl Samples {
             address: same[0].address,
             samples: same.iter().map(|it| it.samples).sum(),
             in_kernel: same.iter().map(|it| it.in_kernel).sum(),
+            is_hook: same.iter().all(|it| it.is_hook),
         };
         Self(sampled.chunk_by(|a, b| a.address == b.address).map(sum).collect())
     }
@@ -121,7 +124,8 @@ impl Samples {
             Some(table.find(address).filter(|hit| hit.module().is_none())?.offset)
         };
         let clusters = self.0.chunk_by(|a, b| b.address.0 - a.address.0 <= CLUSTER);
-        let firsts = clusters.map(|cluster| shift.undo(cluster[0].address));
+        let firsts = clusters.filter_map(|cluster| cluster.iter().find(|it| !it.is_hook));
+        let firsts = firsts.map(|first| shift.undo(first.address));
         let firsts: Vec<_> = firsts.filter(|&address| offset(address).is_some()).collect();
         if firsts.len() < LEAST_CLUSTERS || table.len() < LEAST_FUNCTIONS {
             return None;

@@ -67,6 +67,7 @@ fn trials(file: &Arc<Candidate>, samples: usize, rounds: usize) -> Outcomes {
             address,
             samples: 1,
             in_kernel: 1,
+            is_hook: false,
         }));
         let identity = Identity { arch: Some(Arch::X86_64), ..Identity::default() };
         let observed = Observed { may_infer: true, ..Observed::new(identity, &sampled) };

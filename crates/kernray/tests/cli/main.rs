@@ -53,6 +53,7 @@ mod support;
 mod targets;
 #[cfg(target_os = "linux")]
 mod top;
+mod tracepoints;
 mod uefi;
 mod views;
 mod vm;

@@ -78,7 +78,8 @@ impl Modules {
         let unloaded = self.unloaded();
         let Some(text) = sys::text("/proc/modules") else { return };
         let listed = list(&text, &self.jit_starts);
-        let changes = self.tracker.advance(listed, &unloaded, before..self.clock.now(), Region::identify);
+        let changes =
+            self.tracker.advance(listed, &unloaded, before..self.clock.now(), Region::identify);
         changes.iter().for_each(|module| self.map(module, batch));
         self.saver.save_soon(changes.into_iter().filter(|it| it.name != UNKNOWN_MODULE), batch);
     }

@@ -12,7 +12,8 @@ use crate::perf::{PerfData, extra};
 fn description(compression_level: Option<i32>) -> Description {
     let (fields, flags) = (EventAttr::COMMON_FIELDS, flag::SAMPLE_ID_ALL);
     let attr = EventAttr { kind: 1, period_or_frequency: 1, fields, flags, ..Default::default() };
-    let events = vec![RecordedEvent { name: "cpu-clock".into(), attr, ids: vec![1], is_member: false }];
+    let events =
+        vec![RecordedEvent { name: "cpu-clock".into(), attr, ids: vec![1], is_member: false }];
     Description { events, compression_level, ..Description::default() }
 }
 

@@ -56,10 +56,12 @@ impl EventOptions {
             events.push(Event::cycles());
         }
         if cgroup.len() > events.len() {
-            let advice = "--cgroup names more groups than there are events; repeat an event for each";
+            let advice =
+                "--cgroup names more groups than there are events; repeat an event for each";
             return Err(Error::Usage(advice.into()));
         }
-        let names = cgroup.iter().cycle().take(if cgroup.len() == 1 { usize::MAX } else { cgroup.len() });
+        let names =
+            cgroup.iter().cycle().take(if cgroup.len() == 1 { usize::MAX } else { cgroup.len() });
         for (event, name) in events.iter_mut().zip(names).filter(|(_, name)| !name.is_empty()) {
             event.confine(name)?;
         }

@@ -1,7 +1,7 @@
 //! The recorders that need Linux's perf events.
 
-mod record;
 mod events;
+mod record;
 mod sampling;
 mod top;
 

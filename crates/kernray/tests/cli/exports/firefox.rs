@@ -38,7 +38,7 @@ impl<'a> Profiler<'a> {
     }
 
     /// The samples of each function, in the threads of these processes together.
-    fn functions(&self, is_wanted: impl Fn(&str) -> bool) -> Counts {
+    pub fn functions(&self, is_wanted: impl Fn(&str) -> bool) -> Counts {
         let mut threads = self.threads();
         threads.retain(|thread| is_wanted(thread["processName"].as_str().unwrap()));
         let handles: Vec<_> =

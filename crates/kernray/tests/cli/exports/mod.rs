@@ -1,6 +1,6 @@
 //! Each export, as its real reader sees it.
 
-mod firefox;
+pub mod firefox;
 mod parquet;
 mod pprof;
 mod trace;

@@ -86,3 +86,15 @@ fn hostile_names_are_kept_as_they_are() {
         assert_eq!(found, Counts::from([(expected.clone(), 3)]), "{column}");
     }
 }
+
+#[test]
+#[ignore = "needs DuckDB"]
+fn a_tracepoints_fields_are_a_map_which_is_empty_for_other_events() {
+    let lab = crate::tracepoints::lab();
+    lab.output("export --format parquet -o traced.parquet --kallsyms kallsyms");
+    lab.write("perf.data", LINUX.recording().samples(4, in_kernel(LINUX.text)).file());
+    lab.output("export --format parquet -o plain.parquet");
+    let key = "concat_ws(' ', cardinality(labels), labels['state'], labels['site'])";
+    let expected = [("0", 4), ("6 R+ vfs_read", 3), ("6 S|D vfs_read", 2), ("6 S|0x4 0x10", 1)];
+    assert_eq!(counts(&lab, key, "'*.parquet'"), expected.map(|(key, n)| (key.into(), n)).into());
+}

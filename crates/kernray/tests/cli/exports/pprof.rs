@@ -67,3 +67,14 @@ fn hostile_names_stay_text() {
     assert_line(&text, &[&format!("comm:[{HOSTILE_ESCAPED}]")]);
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
 }
+
+#[test]
+#[ignore = "needs pprof"]
+fn a_tracepoints_fields_are_tags() {
+    let lab = crate::tracepoints::lab();
+    lab.output("export --format pprof -o out --kallsyms kallsyms");
+    for (tag, samples) in [("site=vfs_read", 5), ("hit.comm=^dd$", 2), ("port=0x0", 1)] {
+        let expected = Counts::from([("schedule".into(), samples)]);
+        assert_eq!(top(&lab, &format!("-tagfocus={tag} out")), expected, "{tag}");
+    }
+}

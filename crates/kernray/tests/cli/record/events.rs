@@ -10,6 +10,11 @@ fn after_mounting(lab: &Lab, mount: &str, command: &str) -> Outcome {
     shell(lab, &format!("unshare --mount sh -c 'mount {mount} && {command}'"))
 }
 
+/// The command may hold no single quote. Its wildcards are not the shell's.
+pub fn with_tracefs(lab: &Lab, command: &str) -> Outcome {
+    after_mounting(lab, "-t tracefs nodev /sys/kernel/tracing; set -f", command)
+}
+
 fn total_period(report: &Report) -> u64 {
     report.rows().map(|row| row["period"].as_u64().unwrap()).sum()
 }
@@ -22,7 +27,7 @@ fn a_tracepoint_has_the_counts_and_weights_that_perf_gives_it() {
     for options in ["-e sched:sched_stat_runtime", "-e sched:sched_stat_runtime -c 1000"] {
         let perf = format!("perf record -N {options} -o perf.data ./shares 5");
         let both = format!("$kernray record {options} -m 8M -o ours.data {perf}");
-        after_mounting(&lab, "-t tracefs nodev /sys/kernel/tracing", &both).success();
+        with_tracefs(&lab, &both).success();
         let [ours, perfs] =
             ["ours.data", "perf.data"].map(|it| lab.report(&format!("{it} --comms shares")));
         let rows = |report: &Report| report.counts("comm")["shares"];

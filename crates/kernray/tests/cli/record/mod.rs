@@ -1,7 +1,8 @@
 //! `record` on this machine. Only the tests' own processes are ever sampled here.
 
 mod endings;
-mod events;
+pub mod events;
+mod habits;
 mod machine;
 mod programs;
 mod slow;

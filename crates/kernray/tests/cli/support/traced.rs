@@ -5,6 +5,9 @@ use super::{FIRST_TRACEPOINT, PERIOD, PerfData, marker, mode};
 const COMMON: &str = "unsigned short common_type:2, unsigned char common_flags:1, \
                       unsigned char common_preempt_count:1, int common_pid:4";
 
+/// The kernel's `printk_formats`.
+const STRINGS: &str = r#"0x1234 : "Start \"it\"""#;
+
 #[derive(Clone, Copy)]
 pub struct Tracepoint<'a> {
     /// `system:event`
@@ -57,8 +60,11 @@ impl<'a> Traced<'a> {
         let target = data.target;
         let word = if target.is_64_bit { 8 } else { 4 };
         let start = target.bytes().raw(b"\x17\x08\x44tracing0.6\0");
-        let start = start.raw(&[target.is_big_endian.into(), word]).u32(4096);
-        let headers = start.raw(b"header_page\0").u64(0).raw(b"header_event\0").u64(0);
+        // The recorder is a 32-bit program, so only the page's header tells the kernel's size.
+        let start = start.raw(&[target.is_big_endian.into(), 4]).u32(4096);
+        let page = format!("\tfield: local_t commit;\toffset:8;\tsize:{word};\tsigned:1;\n");
+        let page = start.raw(b"header_page\0").u64(page.len() as u64).raw(page.as_bytes());
+        let headers = page.raw(b"header_event\0").u64(0);
         let mut section = headers.u32(0).u32(tracepoints.len() as u32);
         for (id, tracepoint) in (FIRST_TRACEPOINT..).zip(tracepoints) {
             let (system, format) =
@@ -67,7 +73,8 @@ impl<'a> Traced<'a> {
                 section.text(system, 1).u32(1).u64(format.len() as u64).raw(format.as_bytes());
             data.events.push(id);
         }
-        data.features.push((TRACING_DATA, section.u32(0).u32(0).u64(0).data));
+        let section = section.u32(0).u32(STRINGS.len() as u32).raw(STRINGS.as_bytes());
+        data.features.push((TRACING_DATA, section.u64(0).data));
         Self { data, tracepoints: tracepoints.into(), pid: 0, tid: 0, cpu: 0, stack: vec![0] }
     }
 
@@ -122,7 +129,11 @@ impl<'a> Traced<'a> {
             };
         }
         assert!(values.is_empty(), "{event} has no {values:?}");
-        let mut payload = payload.raw(&strings).data;
+        self.hit_with(index, payload.raw(&strings).data)
+    }
+
+    /// A hit of the tracepoint with this index.
+    pub fn hit_with(&mut self, index: usize, mut payload: Vec<u8>) -> &mut Self {
         payload.resize((payload.len() + 4).next_multiple_of(8) - 4, 0);
         let raw = self.data.target.bytes().u32(payload.len() as u32).raw(&payload);
         self.sample(2 + index as u64, 1, &raw.data)

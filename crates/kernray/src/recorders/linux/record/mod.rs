@@ -78,7 +78,8 @@ impl Record {
         output::refuse_terminal(Some(path))?;
         let mut given = GivenSymbols::new(&self.symbols)?;
 
-        let (mut sampler, supervisor) = self.sampling.open_with(|config| self.contents.apply(config))?;
+        let (mut sampler, supervisor) =
+            self.sampling.open_with(|config| self.contents.apply(config))?;
         sampler.description.compression_level = self.compression_level;
         sampler.description.command =
             std::env::args_os().map(|word| word.to_string_lossy().into()).collect();
@@ -127,9 +128,7 @@ impl Record {
 
         let megabytes = out.writer.bytes_written() as f64 / 1e6;
         match outcome {
-            Ok(()) => {
-                self.say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals)))
-            }
+            Ok(()) => self.say(&format!("wrote {} to {name} ({megabytes:.2} MB)", summary(totals))),
             Err(error) if is_readers_fault(&error) || !out.has_samples => {
                 return Err(error).with_context(cannot_write);
             }
