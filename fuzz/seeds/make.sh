@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fills FOLDER/TARGET with first inputs for each fuzzer: make.sh FOLDER
 set -euo pipefail
-mkdir -p "$1"/{bundle,gdb,kernel_image,linux,module,perf_data,stream,symbol_list,work}
+mkdir -p "$1"/{bundle,gdb,kernel_image,linux,module,perf_data,stream,symbol_list,tasks,work}
 out=$(realpath "$1")
 seeds=$(dirname "$(realpath "$0")")
 root=$seeds/../..
@@ -102,6 +102,23 @@ perf_recordings() {
     done
 }
 
+tasks() {
+    local riscv=(clang --target=riscv64-none-elf -march=rv64imac -mcmodel=medany -mno-relax -nostdlib -fuse-ld=lld)
+    "${riscv[@]}" -O1 -fno-inline -fno-optimize-sibling-calls -funwind-tables -o program "$seeds/module.c" \
+        -Wl,--image-base=0,--no-rosegment,--build-id,--eh-frame-hdr,-e,init_module,--defsym=outside=heavy
+    address() { llvm-nm program | awk -v name="$1" '$3 == name { print "0x" $1 }'; }
+    local places=(-DLEAF="$(address heavy)" -DRETURN="$(address init_module) + 14")
+    "${riscv[@]}" "${places[@]}" -g -o process "$seeds/process.c" -Wl,-Tdata=0xffffffc000000000,-e,0
+    llvm-objcopy -O binary -j .data process memory
+    cat program >>memory
+    truncate -s 24K memory
+    clang --target=bpfel "${places[@]}" -g -c -o process.o "$seeds/process.c"
+    llvm-objcopy --dump-section .BTF=btf process.o
+    printf '%s' '((struct task_struct *)memory.special[$cpu + 2])->comm' >expression
+    join btf memory expression >"$out/tasks/btf"
+    join process memory expression >"$out/tasks/dwarf"
+}
+
 bundles() {
     cp "$kept/version-1.bundle" "$out/bundle"
     zstd -dc "$kept/version-1.bundle" >"$out/bundle/tar"
@@ -121,3 +138,4 @@ symbol_lists
 streams
 perf_recordings
 bundles
+tasks

@@ -22,8 +22,17 @@ const RUSTFLAGS: &str = "-Cpasses=sancov-module \
     -Cllvm-args=-simplifycfg-branch-fold-threshold=0 \
     -Cllvm-args=-sanitizer-coverage-stack-depth \
     -Cdebug-assertions -Ccodegen-units=16";
-const TARGETS: [&str; 8] =
-    ["perf_data", "stream", "symbol_list", "kernel_image", "bundle", "gdb", "linux", "module"];
+const TARGETS: [&str; 9] = [
+    "perf_data",
+    "stream",
+    "symbol_list",
+    "kernel_image",
+    "bundle",
+    "gdb",
+    "linux",
+    "module",
+    "tasks",
+];
 /// libFuzzer is C++. The seeds are compiled, recorded, and compressed in every way that a kernel is.
 const TOOLS: &[Tool] = &[
     ("c++", &["g++"]),

@@ -58,6 +58,10 @@ impl CpuState {
 }
 
 impl PageTables {
+    pub fn page_size(&self) -> u64 {
+        1 << self.page_bits
+    }
+
     /// The physical address of a mapped one, whoever may access it. `read` gives the 64-bit entry
     /// at a physical address, and is called once for each level.
     pub fn translate(

@@ -2,6 +2,7 @@
 
 pub mod arm;
 mod compressed;
+mod excerpt;
 pub mod labels;
 mod overlays;
 pub mod plt;

@@ -62,6 +62,12 @@ impl SymbolFile {
         Self { memo: Some(Memo::default()), ..self }
     }
 
+    /// One that was put together in memory, and has no path.
+    pub fn of_elf(elf: Elf) -> Self {
+        let (bits, family) = (Some(elf.bits), elf.family);
+        Self { kind: Kind::Elf, bits, family, elf: Some(elf), ..Self::default() }
+    }
+
     /// Frees what can be read again from the open file.
     pub fn shrink(&mut self) {
         if self.kind == Kind::Elf {

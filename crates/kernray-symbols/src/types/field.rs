@@ -49,8 +49,18 @@ impl Field {
 
     /// The same, from a copy of the structure.
     pub fn get(self, structure: &[u8]) -> Option<u64> {
-        let rest = structure.get(usize::try_from(self.offset).ok()?..)?;
-        self.number(rest.get(..usize::try_from(self.size).ok()?)?)
+        self.number(self.bytes(structure)?)
+    }
+
+    /// Its part of a copy of the structure.
+    pub fn bytes(self, structure: &[u8]) -> Option<&[u8]> {
+        structure.get(usize::try_from(self.offset).ok()?..)?.get(..usize::try_from(self.size).ok()?)
+    }
+
+    /// One element of an array, given their size.
+    pub fn element(self, index: u64, size: u64) -> Option<Self> {
+        let distance = index.checked_mul(size).filter(|&it| it < self.size)?;
+        Some(Self { offset: self.offset.wrapping_add(distance), size, ..self })
     }
 
     /// The string in an array of characters. `None` unless it ends there and is printable.

@@ -6,6 +6,8 @@ mod btf;
 mod expression;
 mod field;
 mod term;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -22,6 +22,7 @@ use self::file::GuestFile;
 use self::files::Certainty;
 pub use self::files::GuestFiles;
 use self::linux::Linux;
+pub use self::linux::Tasks as LinuxTasks;
 pub use self::os::{GuestMemory, GuestOs, GuestTask, Stop};
 use self::paging::Paging;
 use self::recognise::{Recogniser, Tolerance};

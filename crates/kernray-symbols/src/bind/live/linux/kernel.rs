@@ -9,6 +9,7 @@ use super::block::{Block, Stall};
 use super::loadable::Loadables;
 use super::seen::Seen;
 use super::shapes;
+use super::tasks::Tasks;
 use crate::file::kernel_image::{self, KernelSymbol};
 use crate::live::Stop;
 use crate::table::TableBuilder;
@@ -28,6 +29,7 @@ pub struct Kernel {
     pub notes: Block,
     /// `None` without types.
     pub loadables: Option<Loadables>,
+    pub tasks: Option<Tasks>,
 }
 
 /// kallsyms, in order of address. Without `CONFIG_KALLSYMS_ALL` it has no variables.
@@ -156,7 +158,9 @@ impl Kernel {
         let symbol = |name: &str| symbols.get(name).map(RuntimeAddress).or_else(|| in_file(name));
         let types = Types::from_btf(btf.bytes).or_else(|| Types::of(given.as_ref()?));
         let loadables = types.as_ref().map(|types| Loadables::new(types, &symbol, &image));
-        Self { image: Seen::new(image), text, release: symbols.release.clone(), notes, loadables }
+        let tasks = types.as_ref().and_then(|types| Tasks::new(types, &symbol, arch));
+        let release = symbols.release.clone();
+        Self { image: Seen::new(image), text, release, notes, loadables, tasks }
     }
 
     pub fn build_id(&self) -> Option<BuildId> {

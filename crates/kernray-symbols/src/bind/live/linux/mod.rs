@@ -1,7 +1,8 @@
 //! Linux, read from its own memory with no file at hand.
 //!
 //! The registers give an [`anchor`] in its code. A [`search`] from there finds kallsyms, and through
-//! that the rest of the [`kernel`]. Its BTF then tells how to follow the [`loadable`] code.
+//! that the rest of the [`kernel`]. Its BTF then tells how to follow the [`loadable`] code, the
+//! [`tasks`] and their [`programs`].
 
 mod anchor;
 mod block;
@@ -10,9 +11,11 @@ mod kernel;
 mod list;
 mod loadable;
 mod module;
+mod programs;
 mod search;
 mod seen;
 mod shapes;
+mod tasks;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -23,6 +26,7 @@ use rustc_hash::FxHashSet;
 
 use self::kernel::Kernel;
 use self::search::Search;
+pub use self::tasks::Tasks;
 use super::{Change, GuestOs, GuestTask, SeenImage, Stop};
 use crate::os::linux::LINUX;
 use crate::os::{PAGE, UPPER_HALF};
@@ -102,6 +106,14 @@ impl Linux {
             State::Running(Running { kernel, code, doubts: 0, trampoline: Vec::new() }.into());
     }
 
+    fn tasks(&mut self) -> Option<&mut Tasks> {
+        if let State::Running(running) = &mut self.state {
+            running.kernel.tasks.as_mut()
+        } else {
+            None
+        }
+    }
+
     fn give_up(&mut self, stop: &mut Stop) {
         let is_news = self.failed_searches == 0 && self.given.is_none();
         stop.changes.extend(is_news.then(|| Change::Note(NO_SYMBOLS.into())));
@@ -135,17 +147,23 @@ impl GuestOs for Linux {
         false
     }
 
-    fn task(&mut self, _stop: &mut Stop) -> Option<GuestTask> {
-        None
+    fn task(&mut self, stop: &mut Stop) -> Option<GuestTask> {
+        self.tasks()?.current(stop)
     }
 
     fn unwind(&mut self, stop: &mut Stop, callers: &mut Vec<Caller>) -> Option<StackEnd> {
         let pc = stop.cpu.registers.pc;
-        if stop.cpu.mode == Mode::User || pc < UPPER_HALF {
+        if stop.cpu.mode == Mode::User {
+            return self.tasks()?.unwind(stop, callers);
+        }
+        if pc < UPPER_HALF {
             return None;
         }
         let end = match &mut self.state {
-            State::Running(running) => return Some(running.unwind(stop, callers)),
+            State::Running(running) => {
+                let end = running.unwind(stop, callers);
+                return self.tasks().and_then(|tasks| tasks.join(stop, callers, end)).or(Some(end));
+            }
             State::Searching(_) if stop.files.find(pc).is_some() => {
                 Some(stop.files.unwind(&stop.cpu.registers, stop.memory, callers))
             }

@@ -1,0 +1,125 @@
+//! The program's registers, which every entry to the kernel saves at the top of the task's stack.
+
+use std::ops::Range;
+
+use kernray_model::unwind::Registers;
+use kernray_model::{Arch, Family, RuntimeAddress};
+
+use super::Symbols;
+use crate::bind::live::Stop;
+use crate::os::UPPER_HALF;
+use crate::types::{Field, Types};
+
+/// Of a stack that is not mapped apart, and so does not record its size.
+const USUAL_STACK: u64 = 16 << 10;
+const LARGEST_FRAME: u64 = 1024;
+
+pub struct EntryFrame {
+    arch: Arch,
+    stack: Field,
+    /// `task_struct.stack_vm_area`, and its count of pages.
+    stack_pages: Option<(Field, Field)>,
+    /// The registers are then the old program's, and the maps may be the new one's.
+    in_execve: Option<Field>,
+    /// Where the frame is not yet, or no longer, complete.
+    entry_code: Vec<Range<RuntimeAddress>>,
+    /// Of `struct pt_regs`, as are the fields below.
+    size: u64,
+    pc: Field,
+    status: Field,
+    /// By DWARF number.
+    general: Vec<(u8, Field)>,
+    /// From the start of a stack, once it has been found.
+    offset: Option<u64>,
+}
+
+impl EntryFrame {
+    pub fn new(types: &Types, symbols: Symbols, arch: Arch) -> Option<Self> {
+        let field = |member: &str| types.field(&format!("pt_regs.{member}"));
+        let (pc, status) = match arch.family {
+            Family::X86 => ("ip", "cs"),
+            Family::Arm => ("pc", "pstate"),
+            _ => ("epc", "status"),
+        };
+        let member = |name: &str| match (arch.family, name.split_at(1)) {
+            (Family::X86, ("r", rest)) if !rest.starts_with(char::is_numeric) => rest.into(),
+            (Family::Arm, ("x", number)) => format!("regs[{number}]"),
+            (Family::RiscV, ("f", "p")) => "s0".into(),
+            _ => name.to_string(),
+        };
+        let general = (0..).zip(arch.cpu()?.general);
+        let section = || Some(symbols("__entry_text_start")?..symbols("__entry_text_end")?);
+        // On x86 it moves an interrupt's frame from a stack of the CPU to that of the task.
+        let mover = symbols("sync_regs").map(|it| it..RuntimeAddress(it.0.wrapping_add(64)));
+        Some(Self {
+            arch,
+            stack: types.field("task_struct.stack")?,
+            stack_pages: (types.field("task_struct.stack_vm_area"))
+                .zip(types.field("vm_struct.nr_pages")),
+            in_execve: types.field("task_struct.in_execve"),
+            entry_code: section().into_iter().chain(mover).collect(),
+            size: types.size_of("pt_regs").filter(|&size| size <= LARGEST_FRAME)?,
+            pc: field(pc)?,
+            status: field(status)?,
+            general: general
+                .filter_map(|(number, name)| Some((number, field(&member(name))?)))
+                .collect(),
+            offset: None,
+        })
+    }
+
+    pub fn registers(&mut self, stop: &mut Stop, task: u64) -> Option<Registers> {
+        if self.entry_code.iter().any(|code| code.contains(&stop.cpu.registers.pc)) {
+            return None;
+        }
+        let stack = self.stack.read(stop.memory, task)?;
+        if self.in_execve.is_some_and(|flag| flag.read(stop.memory, task) != Some(0)) {
+            return None;
+        }
+        if let Some(offset) = self.offset {
+            return self.read(stop, stack.wrapping_add(offset));
+        }
+        let highest = self
+            .stack_size(stop, task)?
+            .checked_sub(self.size.next_multiple_of(self.alignment()))?;
+        // A kernel that supports x86's FRED leaves room above the frame.
+        let paddings: &[u64] = if self.arch.family == Family::X86 { &[0, 16] } else { &[0] };
+        paddings.iter().find_map(|&padding| {
+            let offset = highest.checked_sub(padding)?;
+            let registers = self.read(stop, stack.wrapping_add(offset))?;
+            self.offset = Some(offset);
+            Some(registers)
+        })
+    }
+
+    fn alignment(&self) -> u64 {
+        if self.arch.family == Family::RiscV { 16 } else { 8 }
+    }
+
+    fn stack_size(&self, stop: &mut Stop, task: u64) -> Option<u64> {
+        let page = stop.cpu.page_tables(stop.cpu.registers.pc)?.page_size();
+        let Some((area, pages)) = self.stack_pages else { return Some(USUAL_STACK.max(page)) };
+        let area = area.read(stop.memory, task)?;
+        pages.read(stop.memory, area)?.checked_mul(page)
+    }
+
+    /// `None` unless the frame is that of a 64-bit program.
+    fn read(&self, stop: &mut Stop, address: u64) -> Option<Registers> {
+        const USER_CODE_SEGMENT: u64 = 0x33;
+        const LEVEL_AND_WIDTH: u64 = 0x1f;
+        const WAS_SUPERVISOR: u64 = 1 << 8;
+        let mut frame = vec![0; self.size as usize];
+        stop.memory.read(RuntimeAddress(address), &mut frame).ok()?;
+        let (pc, status) = (RuntimeAddress(self.pc.get(&frame)?), self.status.get(&frame)?);
+        let is_user = match self.arch.family {
+            Family::X86 => status & 0xffff == USER_CODE_SEGMENT,
+            Family::Arm => status & LEVEL_AND_WIDTH == 0,
+            _ => status & WAS_SUPERVISOR == 0,
+        };
+        let mut registers = Registers::new(self.arch, pc);
+        for &(number, field) in &self.general {
+            registers.set(number, field.get(&frame)?);
+        }
+        (is_user && pc.0 != 0 && pc < UPPER_HALF).then_some(registers)
+    }
+}
