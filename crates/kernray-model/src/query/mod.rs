@@ -18,7 +18,7 @@ pub use filter::{Filter, Selection};
 pub use graph::{Branch, Direction, Graph};
 pub use key::{Cell, Key};
 pub use lengths::Lengths;
-pub use stacks::{Cost, StackSum, attribute, sum_stacks};
+pub use stacks::{Cost, StackSum, StackSums, attribute, sum_stacks};
 pub use table::{Query, Row, Table};
 pub use timings::{Bin, Instability, Timing, median};
 

@@ -70,15 +70,40 @@ fn sum_by<'a, K: Hash + Eq, W: AddAssign>(
     key: impl Fn(&Sample) -> K,
     weigh: impl Fn(&Sample) -> W,
 ) -> Vec<StackSum<W>> {
-    let (mut sums, mut indices) = (Vec::<StackSum<W>>::new(), FxHashMap::default());
+    let mut sums = StackSums::default();
     for sample in samples {
-        let index = *indices.entry(key(sample)).or_insert(sums.len() as u32);
-        match sums.get_mut(index as usize) {
-            Some(sum) => sum.weight += weigh(sample),
-            None => sums.push(StackSum::of(sample, weigh(sample))),
-        }
+        sums.add(key(sample), sample, weigh(sample));
     }
-    sums
+    sums.into_vec()
+}
+
+/// A sum for each distinct key, in the order in which the keys were first seen.
+pub struct StackSums<K, W = Weight> {
+    sums: Vec<StackSum<W>>,
+    indices: FxHashMap<K, u32>,
+}
+
+impl<K, W> Default for StackSums<K, W> {
+    fn default() -> Self {
+        Self { sums: Vec::new(), indices: FxHashMap::default() }
+    }
+}
+
+impl<K: Hash + Eq, W: AddAssign> StackSums<K, W> {
+    /// Returns the index of the sum that the sample went to.
+    #[inline]
+    pub fn add(&mut self, key: K, sample: &Sample, weight: W) -> u32 {
+        let index = *self.indices.entry(key).or_insert(self.sums.len() as u32);
+        match self.sums.get_mut(index as usize) {
+            Some(sum) => sum.weight += weight,
+            None => self.sums.push(StackSum::of(sample, weight)),
+        }
+        index
+    }
+
+    pub fn into_vec(self) -> Vec<StackSum<W>> {
+        self.sums
+    }
 }
 
 /// Stands for the row of a frame that the filter hides.
