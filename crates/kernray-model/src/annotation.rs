@@ -1,7 +1,7 @@
 //! One function's source lines and instructions, with their samples.
 
 use crate::query::Weight;
-use crate::{EventId, FunctionId, Line, LinkAddress, Note};
+use crate::{EventId, FrameId, FunctionId, Line, LinkAddress, Note};
 
 /// It covers what was inlined into the function. For a function that is itself inlined, it covers
 /// the copies inside every function that the profile shows it in.
@@ -45,6 +45,8 @@ pub struct Instruction {
     pub target: Option<String>,
     /// An index into [`Annotation::lines`].
     pub line: Option<usize>,
+    /// The profile's frames that lie in it, if it could be disassembled.
+    pub frames: Vec<FrameId>,
     pub weight: Weight,
 }
 

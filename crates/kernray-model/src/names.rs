@@ -16,6 +16,8 @@ pub struct Names {
     /// For each frame of the recording.
     pub frames: Vec<ResolvedFrame>,
     pub notes: Vec<Note>,
+    /// On the missing names that no note covers, such as those of callers. Made only on request.
+    pub minor_notes: Vec<Note>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

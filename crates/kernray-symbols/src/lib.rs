@@ -29,7 +29,7 @@ pub use bind::{Bindings, Offer, Offers, Unwinder, live};
 pub use code::{CodeImage, OpenError};
 pub use elf::{build_id_in_notes, build_id_of};
 pub use pack::pack;
-pub use resolve::{Style, resolve};
+pub use resolve::{Style, minor_notes, resolve};
 pub use search::{
     BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, own_vdso,
 };

@@ -58,7 +58,7 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
         .map(|it| ResolvedFrame { chain: it.into(), offset: 0x1c })
         .collect();
     let names =
-        Names { objects: vec![program], functions, inline_chains, frames, notes: Vec::new() };
+        Names { objects: vec![program], functions, inline_chains, frames, ..Names::default() };
     Profile { recording, names }
 }
 

@@ -34,6 +34,7 @@ struct RealFunction {
     id: FunctionId,
     range: Range<LinkAddress>,
     samples: BTreeMap<LinkAddress, Weight>,
+    frames: Vec<(LinkAddress, FrameId)>,
 }
 
 impl<'a> Annotator<'a> {
@@ -115,7 +116,9 @@ impl<'a> Annotator<'a> {
                 id,
                 range,
                 samples: BTreeMap::new(),
+                frames: Vec::new(),
             });
+            real.frames.push((LinkAddress(address), frame));
             if let Some(&weight) = self.weights.get(&(event, frame)) {
                 *real.samples.entry(LinkAddress(address)).or_default() += weight;
             }
@@ -205,6 +208,7 @@ fn instructions(real: &RealFunction, code: Option<&ObjectCode>) -> Vec<Instructi
         text: None,
         target: None,
         line: None,
+        frames: Vec::new(),
         weight: Weight::default(),
     };
     let mut samples = real.samples.clone();
@@ -222,6 +226,12 @@ fn instructions(real: &RealFunction, code: Option<&ObjectCode>) -> Vec<Instructi
                 weight: hit.iter().filter_map(|address| samples.remove(address)).sum(),
                 ..instruction(address)
             });
+        }
+    }
+    for &(address, frame) in &real.frames {
+        let after = instructions.partition_point(|instruction| instruction.address <= address);
+        if let Some(instruction) = instructions[..after].last_mut() {
+            instruction.frames.push(frame);
         }
     }
     let undecoded = |(address, weight)| Instruction { weight, ..instruction(address) };

@@ -30,9 +30,8 @@ pub fn notes(binder: &Binder, names: &Names) -> Vec<Note> {
                 in_firmware += samples;
             }
             Err(reason) => {
-                let is_stray_kernel = names.objects[leaf.object].kind == ObjectKind::Unknown
-                    && leaf.mode == Mode::Kernel;
-                *unnamed.entry((leaf.object, reason, is_stray_kernel)).or_default() += samples;
+                let key = (leaf.object, reason, is_stray_kernel(names, leaf));
+                *unnamed.entry(key).or_default() += samples;
             }
         }
     }
@@ -46,6 +45,23 @@ pub fn notes(binder: &Binder, names: &Names) -> Vec<Note> {
     notes.extend(doubts(binder, names, &named));
     notes.extend(missing_guests(binder, names, &sampled));
     notes
+}
+
+/// On the code that has no name and no note, mostly because it is only ever a caller.
+pub fn minor_notes(binder: &Binder, names: &Names) -> Vec<Note> {
+    let subjects = names.notes.iter().flat_map(|it| it.objects.iter().map(|&id| (id, it.code)));
+    let covered: FxHashSet<_> = subjects.collect();
+    let unnamed = names.inline_chains.items().iter().filter_map(|frame| {
+        let reason =
+            frame.function.err().filter(|it| !covered.contains(&(frame.object, it.code())))?;
+        Some(((frame.object, reason, is_stray_kernel(names, frame)), 0))
+    });
+    let note = |group: &Unnamed| Note { severity: Severity::Info, ..group.note(binder, names) };
+    grouped(names, unnamed.collect()).iter().map(note).collect()
+}
+
+fn is_stray_kernel(names: &Names, frame: &SymbolizedFrame) -> bool {
+    names.objects[frame.object].kind == ObjectKind::Unknown && frame.mode == Mode::Kernel
 }
 
 /// Every boot has some, and few who profile a kernel want their names.
@@ -147,11 +163,9 @@ impl<'a> Unnamed<'a> {
             _ => format!("in {}", object.path),
         };
         let verb = if self.samples == 1 { "has" } else { "have" };
-        let message = format!(
-            "{}{} {place} {verb} no name: {cause}",
-            whose(binder, object),
-            counted(self.samples, "sample")
-        );
+        let subject =
+            if self.samples == 0 { "frames".into() } else { counted(self.samples, "sample") };
+        let message = format!("{}{subject} {place} {verb} no name: {cause}", whose(binder, object));
         // A few strays are normal: stubs, padding, and interrupts that came a little late.
         let is_stray = matches!(self.reason, Reason::Unmapped | Reason::OutsideSymbols)
             && 100 * self.samples < binder.recording.records;

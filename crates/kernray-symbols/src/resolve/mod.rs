@@ -6,7 +6,7 @@ mod fixes;
 mod functions;
 mod naming;
 
-use kernray_model::{Names, Recording};
+use kernray_model::{Names, Note, Profile, Recording};
 
 use crate::bind::{Binder, Bindings};
 
@@ -34,4 +34,9 @@ pub fn resolve(recording: &Recording, bindings: &Bindings, style: Style) -> Name
     let mut names = assemble::assemble(recording, named);
     names.notes.extend(findings::notes(&binder, &names));
     names
+}
+
+/// A reason and a fix for each missing name that the profile's notes pass over.
+pub fn minor_notes(profile: &Profile, bindings: &Bindings) -> Vec<Note> {
+    findings::minor_notes(&Binder::new(bindings, &profile.recording, false), &profile.names)
 }
