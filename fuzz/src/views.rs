@@ -31,15 +31,15 @@ pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
         trace::write(out, selection)?;
     }
     let Some(event): Option<EventId> = samples.first().map(|it| it.event) else { return Ok(()) };
-    let (title, source) = ("", &|_: &_| None);
+    let (heading, source) = (flame::Heading::default(), &|_: &_| None);
     match choice % 10 {
         0 => table(profile, Key::BUILT_IN, Direction::Up),
         1 => table(profile, &[Key::Dso, Key::Sym], Direction::Down),
         2 => script::write(out, selection, &script::Layout::default()),
         3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),
         4 => folded::write(out, selection, event),
-        5 => flame::write_svg(out, selection, event, title),
-        6 => html::Page { profile, filter, event: None, title, source }.write(out),
+        5 => flame::write_svg(out, selection, event, heading),
+        6 => html::Page { profile, filter, event: None, heading, source, annotations: &[] }.write(out),
         7 => pprof::write(out, selection, event),
         8 => firefox::write(out, selection, event),
         _ => parquet::write(out, selection, None),

@@ -42,6 +42,7 @@ pub const FOR_TESTS: &[Tool] = &[
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),
     ("chromium", &["chromium"]),
+    ("firefox-esr", &["firefox-esr"]),
     ("npm", &["npm"]),
     ("script", &["bsdutils"]),
     ("shellcheck", &["shellcheck"]),

@@ -8,7 +8,7 @@ use super::statistics::{Change, Confidence, Moments, Verdict};
 use super::subject::Labeller;
 use super::{Functions, Side, text};
 use crate::flame::svg::{self, FlameGraph, Tile};
-use crate::flame::{Colour, Label};
+use crate::flame::{Colour, Heading, Label};
 
 const GREW: Colour = Colour(0xf4796b);
 const SHRANK: Colour = Colour(0x6aa9f0);
@@ -18,7 +18,7 @@ const LEGEND: [(&str, Colour); 3] =
 
 impl Functions<'_> {
     /// A box is as wide as its mean share of the two, so that what has gone is seen too.
-    pub fn write_svg(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_svg(&self, out: &mut dyn Write, filters: &[String]) -> io::Result<()> {
         let shows_machines = self.sides.iter().any(|it| it.profile.recording.machines.len() > 1);
         let mut tree = CallTree::new(shows_machines);
         let leaves = self.sides.map(|side| {
@@ -32,7 +32,8 @@ impl Functions<'_> {
         let parts = |node: usize| -> [Moments; 2] { [totals[0][node], totals[1][node]] };
         let breadth =
             |node| parts(node).iter().zip(wholes).map(|(a, b)| a.share_of(b)).sum::<f64>();
-        let rects = svg::lay_out(&tree, |node| 100.0 * breadth(node) / breadth(0), Label::clone);
+        let width = |node| 100.0 * breadth(node) / breadth(0);
+        let rects = svg::lay_out(&tree, width, Label::clone);
 
         let confidence = Confidence::bonferroni(rects.len());
         let weighed =
@@ -48,8 +49,9 @@ impl Functions<'_> {
         let [before, after] = self.sides;
         let title = format!("{} → {}", before.name, after.name);
         let subtitle = after.profile.recording.events[after.event].name.clone();
-        FlameGraph { title: &title, subtitle, legend: LEGEND.into(), tiles: tiles.collect() }
-            .write(out)
+        let (legend, index) = (LEGEND.into(), svg::index(&tree, width, Label::clone)?);
+        let heading = Heading { title: &title, filters };
+        FlameGraph { heading, subtitle, legend, tiles: tiles.collect(), index }.write(out)
     }
 }
 

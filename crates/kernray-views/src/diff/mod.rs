@@ -3,6 +3,7 @@
 mod flame;
 mod functions;
 mod json;
+mod page;
 mod regions;
 mod statistics;
 mod subject;

@@ -5,10 +5,12 @@
 use std::hash::Hash;
 use std::io::{self, Write};
 
+use kernray_model::Interner;
 use kernray_model::query::CallTree;
 use rustc_hash::FxHashMap;
 
-use super::{Colour, Label};
+use super::{Colour, Heading, Label};
+use crate::embed::{markup, packed};
 use crate::text::escaped;
 
 const STYLE: &str = include_str!("../../web/svg/flame.css");
@@ -20,7 +22,7 @@ const NARROWEST_NAMED: f64 = 1.5;
 
 /// In pixels.
 const WIDTH: usize = 1200;
-const HEAD: usize = 68;
+const HEAD: usize = 82;
 const FOOT: usize = 12;
 const ROW: usize = 18;
 
@@ -41,11 +43,13 @@ pub struct Tile<'a> {
 }
 
 pub struct FlameGraph<'a> {
-    pub title: &'a str,
+    pub heading: Heading<'a>,
     pub subtitle: String,
     /// Titles with their colours.
     pub legend: Vec<(&'static str, Colour)>,
     pub tiles: Vec<Tile<'a>>,
+    /// What [`index`] returned.
+    pub index: String,
 }
 
 /// Siblings stand in the order of their names, so that two graphs can be compared by eye.
@@ -75,11 +79,32 @@ pub fn lay_out<L: Hash + Eq>(
     rects
 }
 
+/// The whole tree for the script to search, so that boxes too narrow to draw count too.
+///
+/// It is each label's name and object; and for each node the distance to its parent, its label,
+/// and its width in billionths.
+pub fn index<L: Hash + Eq>(
+    tree: &CallTree<L>,
+    width: impl Fn(usize) -> f64,
+    label: impl Fn(&L) -> Label,
+) -> io::Result<String> {
+    let mut labels = Interner::default();
+    let numbers: Vec<_> = tree.nodes().map(|node| labels.intern(tree.label(node))).collect();
+    let words = |Label { name, object, .. }| [name, object].map(|it| escaped(&it).into_owned());
+    let words: Vec<_> = labels.iter().map(|it| words(label(it))).collect();
+    let parents: Vec<_> = tree.nodes().map(|it| it - tree.parent(it).unwrap_or(0)).collect();
+    let widths: Vec<_> = tree.nodes().map(|it| (width(it) * 1e7).round() as u32).collect();
+    packed(|out| Ok(serde_json::to_writer(out, &(words, parents, numbers, widths))?))
+}
+
 impl FlameGraph<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let rows = self.tiles.iter().map(|tile| tile.rect.depth + 1).max().unwrap_or(0);
         let height = HEAD + rows * ROW + FOOT;
-        let (title, subtitle) = (markup(self.title), markup(&self.subtitle));
+        let (title, mut subtitle) = (markup(self.heading.title), markup(&self.subtitle));
+        if !self.heading.filters.is_empty() {
+            subtitle += &markup(&format!(", with {}", self.heading.filters.join(" ")));
+        }
         writeln!(
             out,
             r#"<?xml version="1.0" encoding="UTF-8"?>
@@ -88,7 +113,7 @@ impl FlameGraph<'_> {
 <style>{STYLE}</style>
 <rect id="page" width="100%" height="100%"/>
 <text x="1%" y="26"><tspan id="title">{title}</tspan><tspan dx="12">{subtitle}</tspan></text>
-<text id="search" x="99%" y="26"/><text id="matches" x="99%" y="50"/>
+<text id="search" x="99%" y="26"/><text id="zoom" x="1%" y="72"/><text id="matches" x="99%" y="72"/>
 <text x="1%" y="50">"#
         )?;
         for (title, colour) in &self.legend {
@@ -96,7 +121,8 @@ impl FlameGraph<'_> {
         }
         writeln!(out, "</text>\n<svg id=\"tiles\" x=\"1%\" y=\"{HEAD}\" width=\"98%\">")?;
         self.tiles.iter().try_for_each(|tile| tile.write(out))?;
-        writeln!(out, "</svg>\n<script><![CDATA[\n{SCRIPT}]]></script>\n</svg>")
+        writeln!(out, "</svg>\n<metadata id=\"index\">{}</metadata>", self.index)?;
+        writeln!(out, "<script><![CDATA[\n{SCRIPT}]]></script>\n</svg>")
     }
 }
 
@@ -114,13 +140,6 @@ impl Tile<'_> {
         let shown = if *width >= NARROWEST_NAMED { &name } else { "" };
         writeln!(out, r#"<text x="4" y="13">{shown}</text></svg>"#)
     }
-}
-
-/// Someone else's text, as the content of an element of XML or HTML.
-pub fn markup(text: &str) -> String {
-    let safe = escaped(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    // XML has no way to spell these.
-    safe.replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
 }
 
 #[cfg(test)]
@@ -154,10 +173,5 @@ mod tests {
     #[test]
     fn what_is_too_narrow_to_see_is_left_out() {
         assert_eq!(layout(&[("a", 99_999), ("a b c", 1)]), ["2 a 0+100"]);
-    }
-
-    #[test]
-    fn a_name_is_never_markup() {
-        assert_eq!(markup("<a>&\0\u{ffff}"), r"&lt;a&gt;&amp;\u{0}\u{ffff}");
     }
 }

@@ -1,27 +1,52 @@
+use std::io::{self, Write};
+
 use crate::export::push_varint;
 
-/// Lists of numbers, each as its length and then its items, all in LEB128.
+/// A list of numbers in LEB128.
 ///
 /// Numbers of one kind stand together, which compresses far better than records do.
 #[derive(Default)]
-pub struct Columns {
-    pub bytes: Vec<u8>,
-    count: usize,
+pub struct Column {
+    len: u64,
+    bytes: Vec<u8>,
 }
 
-impl Columns {
-    /// Returns the column's index, by which the outline refers to it.
-    pub fn push(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
-        for number in std::iter::once(numbers.len() as u64).chain(numbers) {
-            push_varint(&mut self.bytes, number);
-        }
-        self.count += 1;
-        self.count - 1
+impl Column {
+    pub fn push(&mut self, number: u64) {
+        push_varint(&mut self.bytes, number);
+        self.len += 1;
     }
 
     /// Delta-encodes numbers that never fall.
-    pub fn push_deltas(&mut self, numbers: impl ExactSizeIterator<Item = u64>) -> usize {
+    pub fn of_deltas(numbers: impl Iterator<Item = u64>) -> Self {
         let mut last = 0;
-        self.push(numbers.map(|number| number - std::mem::replace(&mut last, number)))
+        numbers.map(|number| number - std::mem::replace(&mut last, number)).collect()
+    }
+}
+
+impl FromIterator<u64> for Column {
+    fn from_iter<I: IntoIterator<Item = u64>>(numbers: I) -> Self {
+        let mut column = Self::default();
+        numbers.into_iter().for_each(|number| column.push(number));
+        column
+    }
+}
+
+#[derive(Default)]
+pub struct Columns(Vec<Column>);
+
+impl Columns {
+    /// Returns the column's index, by which the outline refers to it.
+    pub fn add(&mut self, column: Column) -> usize {
+        self.0.push(column);
+        self.0.len() - 1
+    }
+
+    /// Each as its length and then its items.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.iter().try_for_each(|column| {
+            out.write_all(&Column::from_iter([column.len]).bytes)?;
+            out.write_all(&column.bytes)
+        })
     }
 }

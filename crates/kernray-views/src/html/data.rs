@@ -1,147 +1,216 @@
 //! What the page is told, as an outline in JSON and columns of numbers. `profile.js` reads both.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::hash::Hash;
+use std::io::{self, Write};
 
-use kernray_model::query::{CallTree, NodeKey, StackSum, Weight};
-use kernray_model::{EventId, Interner, Line, Note, Profile, Sample};
-use rayon::prelude::*;
+use itertools::Itertools;
+use kernray_model::query::{CallTree, Filter, NodeKey, StackSum, StackSums, Weight};
+use kernray_model::{
+    EventId, FrameId, Interner, IntervalKind, Line, Note, Profile, Recording, Sample, Task,
+};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::cells::Cells;
 use super::clock::Clock;
-use super::columns::Columns;
-use super::{Page, regions};
+use super::columns::{Column, Columns};
+use super::document;
 use crate::explain::Explanation;
 use crate::flame::{LEGEND, Label};
-use crate::header;
-use crate::text::escaped;
+use crate::{header, json};
 
-pub fn gather(page: &Page) -> io::Result<(Value, Columns)> {
-    let &Page { profile, filter, event, title, source } = page;
-    let selection = filter.select(profile);
-    let samples: Vec<&Sample> = selection.samples(event).collect();
+/// One recording on a page. A comparison has two.
+pub struct Part<'a> {
+    pub name: &'a str,
+    pub profile: &'a Profile,
+    pub filter: &'a Filter,
+    /// All of them, if none is named.
+    pub event: Option<EventId>,
+    pub clock: Clock,
+    /// The instruction of the page's listings that each frame lies in, counted from 1.
+    pub instructions: FxHashMap<FrameId, u32>,
+}
 
-    let mut tree = CallTree::new(profile.recording.machines.len() > 1);
-    let (stacks, stack_numbers) = distinct_stacks(profile, &samples);
-    let nodes = tree.insert(profile, stacks.iter().copied(), |key| key);
-    let spans: Vec<_> = selection.spans().collect();
-    let times = samples.iter().map(|sample| sample.time).chain(spans.iter().map(|span| span.time));
-    let clock = Clock::spanning(times);
-    let notes = profile.notes();
-    let mut columns = Columns::default();
-    let mut functions = Interner::default();
-    let mut function_of = |node| functions.intern(*tree.label(node));
-    let distance = |node| tree.parent(node).map_or(0, |parent| node - parent);
-    let parents = columns.push(tree.nodes().map(|node| distance(node) as u64));
-    let node_functions = columns.push(tree.nodes().map(|node| function_of(node) as u64));
+/// A command, a thread, a CPU, and labels with their values.
+type PageTask<'a> = (&'a str, i32, i32, Vec<(&'a str, String)>);
 
-    // A leaf is a node with a source line. Line 0 stands for none.
-    let (mut leaves, mut lines) = (Interner::default(), Interner::default());
-    let leaf = |(StackSum { stack, .. }, (node, ())): (StackSum<()>, (u32, ()))| {
-        let line = profile.names.leaf(stack.leaf).line.as_ref();
-        let line = line.map_or(0, |line| 1 + lines.intern((line, function_of(node as usize))));
-        leaves.intern((node, line)) as u32
-    };
-    let leaf_of: Vec<u32> = stacks.into_iter().zip(nodes).map(leaf).collect();
-    let mut lanes = BTreeMap::<EventId, BTreeMap<i32, Vec<Bucket>>>::new();
-    for (sample, stack) in samples.iter().zip(stack_numbers) {
-        let leaf = leaf_of[stack as usize];
-        let bucket = Bucket { slot: clock.slot(sample.time), leaf, weight: Weight::of(sample) };
-        let cpu = profile.recording.task(sample).cpu;
-        lanes.entry(sample.event).or_default().entry(cpu).or_default().push(bucket);
+/// `F` tells functions apart, and so decides which those of two recordings are the same.
+pub struct Data<'a, F> {
+    shows_machines: bool,
+    tree: CallTree<F>,
+    /// Of each node of the tree.
+    node_functions: Vec<u32>,
+    functions: Interner<F>,
+    /// Why a function has no name.
+    notes: FxHashMap<F, &'a Note>,
+    /// Each with the function that its samples count for.
+    lines: Interner<(&'a Line, u32)>,
+    tasks: Interner<PageTask<'a>>,
+    /// A node, a line and an instruction, where 0 stands for no line or no instruction.
+    stacks: Vec<[u32; 3]>,
+    events: Vec<Value>,
+    recordings: Vec<Value>,
+    pub columns: Columns,
+}
+
+impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
+    pub fn new(shows_machines: bool) -> Self {
+        Self {
+            shows_machines,
+            tree: CallTree::new(shows_machines),
+            node_functions: Vec::new(),
+            functions: Interner::default(),
+            notes: FxHashMap::default(),
+            lines: Interner::default(),
+            tasks: Interner::default(),
+            stacks: Vec::new(),
+            events: Vec::new(),
+            recordings: Vec::new(),
+            columns: Columns::default(),
+        }
     }
 
-    let mut explanation = Vec::new();
-    Explanation::new(profile, filter).write_json(&mut explanation)?;
-    let kinds =
-        LEGEND.map(|(title, colour)| json!({ "title": title, "colour": colour.to_string() }));
-    let events = lanes.into_iter().map(|(id, lanes)| {
-        let event = &profile.recording.events[id];
-        let lanes: Value = lanes.into_iter().map(|it| lane(it, &mut columns)).collect();
-        json!({ "name": event.name, "unit": event.unit, "stacks": event.has_stacks, "lanes": lanes })
-    });
-    let line = |&(line, function): &(&Line, usize)| {
-        json!([*line.file, line.number, function, source(line).as_deref().map(str::trim)])
-    };
-    let mut outline = json!({
-        "title": title,
-        "facts": Value::from_iter(header::facts(&profile.recording)),
-        "explanation": serde_json::from_slice::<Value>(&explanation)?,
-        "kinds": kinds,
-        "clock": { "step": clock.step, "slots": clock.slots },
-        "events": events.collect::<Value>(),
-        "functions": functions.iter().map(|&f| function(f, profile, &notes)).collect::<Value>(),
-        "lines": lines.iter().map(line).collect::<Value>(),
-        "regions": regions::outline(profile, spans, &clock, &mut columns),
-        "nodes": { "parent": parents, "function": node_functions },
-        "leaves": {
-            "node": columns.push(leaves.iter().map(|&(node, _)| node.into())),
-            "line": columns.push(leaves.iter().map(|&(_, line)| line as u64)),
-        },
-    });
-    escape_all(&mut outline);
-    Ok((outline, columns))
-}
-
-/// The stacks that the page tells apart, and which of them each sample has.
-fn distinct_stacks(profile: &Profile, samples: &[&Sample]) -> (Vec<StackSum<()>>, Vec<u32>) {
-    let (mut stacks, mut numbers) = (Vec::new(), FxHashMap::default());
-    let number = |sample: &&Sample| {
-        let chain = profile.names.inline_chain(sample.stack.leaf);
-        let key = (profile.recording.task(sample).comm, sample.stack.callers, chain);
-        *numbers.entry(key).or_insert_with(|| {
-            stacks.push(StackSum::of(sample, ()));
-            stacks.len() as u32 - 1
-        })
-    };
-    let numbers = samples.iter().map(number).collect();
-    (stacks, numbers)
-}
-
-fn function(key: NodeKey, profile: &Profile, notes: &[&Note]) -> Value {
-    let label = Label::of(key, profile);
-    let note = match key {
-        NodeKey::Function(object, Err(reason), _) => {
-            notes.iter().position(|it| it.code == reason.code() && it.objects.contains(&object))
-        }
-        _ => None,
-    };
-    let colour = label.colour().to_string();
-    json!([label.name, label.object, label.machine, label.category as u8, colour, note])
-}
-
-/// The samples of one CPU that fell in one slot of time and on one leaf.
-struct Bucket {
-    slot: u32,
-    leaf: u32,
-    weight: Weight,
-}
-
-fn lane((cpu, mut buckets): (i32, Vec<Bucket>), columns: &mut Columns) -> Value {
-    buckets.par_sort_unstable_by_key(|bucket| (bucket.slot, bucket.leaf));
-    buckets.dedup_by(|bucket, kept| {
-        let is_same = (bucket.slot, bucket.leaf) == (kept.slot, kept.leaf);
-        if is_same {
-            kept.weight += bucket.weight;
-        }
-        is_same
-    });
-    json!({
-        "cpu": cpu,
-        "slot": columns.push_deltas(buckets.iter().map(|bucket| bucket.slot.into())),
-        "leaf": columns.push(buckets.iter().map(|bucket| bucket.leaf.into())),
-        "samples": columns.push(buckets.iter().map(|bucket| bucket.weight.samples)),
-        "period": columns.push(buckets.iter().map(|bucket| bucket.weight.period)),
-    })
-}
-
-/// The page shows every string as text, where only control characters could still mislead.
-fn escape_all(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = escaped(text).into_owned(),
-        Value::Array(items) => items.iter_mut().for_each(escape_all),
-        Value::Object(fields) => fields.values_mut().for_each(escape_all),
-        _ => {}
+    pub fn function(&mut self, function: F) -> usize {
+        self.functions.intern(function)
     }
+
+    pub fn task(&mut self, recording: &'a Recording, task: &Task) -> u32 {
+        let labels =
+            recording.labels.of(task.labels).map(|(name, value)| (name, value.to_string()));
+        self.tasks.intern((&recording.comms[task.comm], task.tid, task.cpu, labels.collect()))
+            as u32
+    }
+
+    /// Those that have samples.
+    pub fn lines(&self) -> impl Iterator<Item = &'a Line> {
+        self.lines.iter().map(|&(line, _)| line)
+    }
+
+    pub fn add(&mut self, part: &Part<'a>, identify: impl Fn(NodeKey) -> F) -> io::Result<()> {
+        let stacks = self.add_samples(part);
+        self.add_stacks(part, stacks, &identify);
+        self.add_notes(part.profile, identify);
+        let mut explanation = Vec::new();
+        Explanation::new(part.profile, part.filter).write_json(&mut explanation)?;
+        self.recordings.push(json!({
+            "name": part.name,
+            "facts": Value::from_iter(header::facts(&part.profile.recording)),
+            "explanation": serde_json::from_slice::<Value>(&explanation)?,
+        }));
+        Ok(())
+    }
+
+    /// Returns the stacks that the page tells apart, in the order in which the cells number them.
+    fn add_samples(&mut self, part: &Part<'a>) -> Vec<StackSum> {
+        let Profile { recording, names } = part.profile;
+        let (mut stacks, first_stack) = (StackSums::default(), self.stacks.len() as u32);
+        let mut tasks = vec![None; recording.tasks.len()];
+        let mut events = BTreeMap::<EventId, Cells>::new();
+        for sample in part.filter.select(part.profile).samples(part.event) {
+            let (task, leaf, weight) =
+                (recording.task(sample), sample.stack.leaf, Weight::of(sample));
+            let place = (names.inline_chain(leaf), part.instructions.get(&leaf).copied());
+            let stack = stacks.add((task.comm, sample.stack.callers, place), sample, weight);
+            let task =
+                *tasks[sample.task.index()].get_or_insert_with(|| self.task(recording, task));
+            let cells = events.entry(sample.event).or_default();
+            cells.add(part.clock.slot(sample.time), task, first_stack + stack, weight);
+        }
+        // A comparison needs both of its sides, even if the filters leave nothing of one.
+        events.extend(
+            part.event.filter(|it| !events.contains_key(it)).map(|it| (it, Cells::default())),
+        );
+        for (id, cells) in events {
+            let event = &recording.events[id];
+            self.events.push(json!({
+                "name": event.name,
+                "unit": event.unit,
+                "stacks": event.has_stacks,
+                "isInterval": event.interval.is_some_and(|kind| kind != IntervalKind::VmExitHost),
+                "whole": whole(recording.samples_of(id)),
+                "cells": cells.outline(&mut self.columns),
+            }));
+        }
+        stacks.into_vec()
+    }
+
+    fn add_stacks(
+        &mut self,
+        part: &Part<'a>,
+        stacks: Vec<StackSum>,
+        identify: impl Fn(NodeKey) -> F,
+    ) {
+        let with_leaf = |StackSum { task, stack, .. }| StackSum { task, stack, weight: stack.leaf };
+        let ends = self.tree.insert(part.profile, stacks.into_iter().map(with_leaf), identify);
+        for node in self.tree.nodes().skip(self.node_functions.len()) {
+            self.node_functions.push(self.functions.intern(self.tree.label(node).clone()) as u32);
+        }
+        for (node, leaf) in ends {
+            let line = part.profile.names.leaf(leaf).line.as_ref();
+            let function = self.node_functions[node as usize];
+            let line = line.map_or(0, |line| 1 + self.lines.intern((line, function)) as u32);
+            self.stacks.push([node, line, part.instructions.get(&leaf).copied().unwrap_or(0)]);
+        }
+    }
+
+    fn add_notes(&mut self, profile: &'a Profile, identify: impl Fn(NodeKey) -> F) {
+        let mut notes = FxHashMap::default();
+        for note in profile.notes().into_iter().chain(&profile.names.minor_notes) {
+            for &object in &note.objects {
+                notes.entry((object, note.code)).or_insert(note);
+            }
+        }
+        let unnamed = profile.names.inline_chains.items().iter().filter_map(|frame| {
+            let note = notes.get(&(frame.object, frame.function.err()?.code()))?;
+            Some((NodeKey::of_frame(frame, profile), *note))
+        });
+        self.notes.extend(unnamed.unique_by(|it| it.0).map(|(key, note)| (identify(key), note)));
+    }
+
+    /// `outline` holds the title, the clock and all else that is not about samples.
+    pub fn write(
+        mut self,
+        out: &mut dyn Write,
+        mut outline: Value,
+        label: impl Fn(&F) -> Label,
+    ) -> io::Result<()> {
+        let mut notes = Interner::default();
+        let function = |function: &F| {
+            let note = self.notes.get(function).map(|&note| notes.intern(note));
+            let label = label(function);
+            let colour = label.colour().to_string();
+            json!([label.name, label.object, label.machine, label.category as u8, colour, note])
+        };
+        outline["functions"] = self.functions.iter().map(function).collect();
+        outline["notes"] = notes.iter().map(|note| json::note(note)).collect();
+        let kind = |(title, colour)| json!({ "title": title, "colour": format!("{colour}") });
+        outline["kinds"] = LEGEND.into_iter().map(kind).collect();
+        let line = |(line, function): &(&Line, u32)| json!([*line.file, line.number, function]);
+        outline["lines"] = self.lines.iter().map(line).collect();
+        outline["tasks"] = self.tasks.iter().map(|task| json!(task)).collect();
+        outline["hasMachines"] = self.shows_machines.into();
+        outline["events"] = self.events.into();
+        outline["recordings"] = self.recordings.into();
+
+        let distance = |node| self.tree.parent(node).map_or(0, |parent| (node - parent) as u64);
+        outline["nodes"] = json!({
+            "parent": self.columns.add(self.tree.nodes().map(distance).collect()),
+            "function": self.columns.add(self.node_functions.into_iter().map(u64::from).collect()),
+        });
+        let column = |part: usize| Column::from_iter(self.stacks.iter().map(|it| it[part].into()));
+        let [node, line, instruction] = [0, 1, 2].map(|part| self.columns.add(column(part)));
+        outline["stacks"] = json!({ "node": node, "line": line, "instruction": instruction });
+        document::write(out, outline, &self.columns)
+    }
+}
+
+/// All of an event's samples, whatever the filter. The squares tell the sampling error.
+fn whole<'a>(samples: impl Iterator<Item = &'a Sample>) -> Value {
+    let (mut weight, mut squares) = (Weight::default(), 0.0);
+    for sample in samples {
+        weight += Weight::of(sample);
+        squares += (sample.period as f64).powi(2) / sample.count.max(1) as f64;
+    }
+    json!({ "samples": weight.samples, "period": weight.period, "squares": squares })
 }

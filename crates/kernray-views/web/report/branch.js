@@ -1,7 +1,7 @@
 // Trees of callees and of callers. A branch is grown only when it is looked at.
 
-import { functions, nodes } from "#profile";
-import { sums } from "#sums";
+import { functions, isOutermost, nodes } from "#profile";
+import { sums, Weights } from "#sums";
 
 /** @typedef {import("#profile").Func} Func */
 
@@ -20,7 +20,7 @@ export class Branch {
   /**
    * @param {Func} func
    * @param {"callees" | "callers"} direction
-   * @param {import("#sums").Weights} weights
+   * @param {Weights} weights
    * @param {Branch} [parent]
    */
   constructor(func, direction, weights, parent) {
@@ -38,6 +38,13 @@ export class Branch {
     this.#sources.push(source);
     this.share += this.weights.share[source];
     this.samples += this.weights.samples[source];
+  }
+
+  /** What it weighs by other weights, such as one side's. @param {Weights} weights */
+  weighedBy(weights) {
+    const sum = new Weights(1);
+    for (const source of this.#sources) sum.add(0, weights, source);
+    return sum;
   }
 
   /** Heaviest first. */
@@ -68,7 +75,7 @@ export class Branch {
     /** @type {Map<number, Branch>} */
     const byFunction = new Map();
     const add = (/** @type {number} */ node, /** @type {number} */ source) => {
-      if (this.weights.samples[source] === 0) return;
+      if (!this.weights.has(source)) return;
       const func = nodes.func[node];
       let child = byFunction.get(func);
       if (!child) {
@@ -103,7 +110,7 @@ export class Branch {
 export function invertedTree() {
   const { own } = sums().byNode;
   const root = new Branch(functions[0], "callers", own);
-  for (let node = 0; node < nodes.count; node++) if (own.samples[node] > 0) root.add(0, node);
+  for (let node = 0; node < nodes.count; node++) if (own.has(node)) root.add(0, node);
   return root;
 }
 
@@ -111,7 +118,7 @@ export function invertedTree() {
 export function treeOf(func, direction) {
   const root = new Branch(func, direction, sums().byNode.total);
   for (let node = 0; node < nodes.count; node++) {
-    if (nodes.func[node] === func.index && nodes.isOutermost[node]) root.add(node, node);
+    if (nodes.func[node] === func.index && isOutermost[node]) root.add(node, node);
   }
   return root;
 }

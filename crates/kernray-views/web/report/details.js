@@ -1,13 +1,18 @@
-// The chosen function with its callers, callees and lines, or else the hottest functions.
+// The cursor's function with its callers, callees and lines, or else the hottest functions.
 
 import { treeOf } from "#branch";
-import { faint, find, make, swatch } from "#dom";
-import { noteOn } from "#findings";
-import { counted, meter, percent } from "#format";
-import { rows } from "#functions";
-import { hasMachines, lines } from "#profile";
-import { derived, state, update } from "#store";
-import { sums } from "#sums";
+import { callCounts } from "#calls";
+import { changeOf, shownSize, spelledError, spelledValue } from "#change";
+import { button, faint, find, make, swatch } from "#dom";
+import { card } from "#findings";
+import { counted, grouped, meter, percent } from "#format";
+import { changes, importance, measure, rows } from "#functions";
+import { hotLines, openLine, shortPlace } from "#lines";
+import { calls, comparison, events, hasMachines } from "#profile";
+import { isSearching } from "#search";
+import { narrowedTo } from "#selection";
+import { derived, pointingAt, state, update } from "#store";
+import { extent, sides, sums } from "#sums";
 
 /** @typedef {import("#profile").Func} Func */
 /** @typedef {import("#dom").Child} Child */
@@ -16,87 +21,173 @@ const MOST_ENTRIES = 12;
 const MOST_HOTTEST = 24;
 
 /** @param {Func} func */
-export const whereabouts = ({ object, machine, kind }) =>
-  [object, hasMachines && machine, kind.title.toLowerCase()].filter(Boolean).join(" · ");
+export const whereabouts = ({ role, object, machine, kind }) =>
+  object
+    ? [object, hasMachines && machine, kind.title.toLowerCase()].filter(Boolean).join(" · ")
+    : role;
 
-/** @param {string} title @param {string} value @param {string} remark */
+/** @param {string} title @param {Child} value @param {string} remark */
 export const figure = (title, value, remark = "") =>
-  make("div", {}, title, make("b", {}, value), remark);
+  make("div", {}, title, make("strong", {}, value), remark);
 
-/** @param {{ func: Func }} entry @param {Child} bar */
-function neighbour({ func }, bar) {
+/** @param {Func} func @param {Child} value */
+function neighbour(func, value) {
   const name = make("span", {}, swatch(func.kind), func.name);
   if (hasMachines) name.append(faint(` ${func.machine}`));
-  const title = `${func.name}\n${whereabouts(func)}`;
-  const button = make("button", { type: "button", class: "neighbour", title }, bar, name);
-  button.addEventListener("click", () => {
-    update({ func });
+  const go = () => {
+    update(pointingAt(func));
     // The button is gone now, and the keyboard would have to start again from the top.
     find("#details h2").focus();
-  });
-  return button;
+  };
+  return button(
+    { class: "neighbour", title: `${func.name}\n${whereabouts(func)}` },
+    go,
+    value,
+    name,
+  );
 }
 
+/** @param {Child} value */
+const number = (value) => make("span", { class: "number" }, value);
+
 /**
- * @template {{ share: number }} Entry
+ * @template Entry
  * @param {string} title
- * @param {Entry[]} entries Heaviest first.
- * @param {(entry: Entry, bar: Child) => Child} show
+ * @param {Entry[]} entries
+ * @param {(entry: Entry) => HTMLElement} show
  */
 function list(title, entries, show, most = MOST_ENTRIES) {
   if (entries.length === 0) return "";
-  const shown = entries.slice(0, most).map((it) => show(it, meter(it.share, entries[0].share)));
-  const section = make("section", { "aria-label": title }, make("h3", {}, title), ...shown);
-  const rest = entries.length - most;
-  if (rest > 0) {
-    const more = make("button", { type: "button", class: "faint" }, `${rest} more`);
-    more.onclick = () => section.replaceWith(list(title, entries, show, 10 * most));
+  const section = make("section", { "aria-label": title }, make("h3", {}, title));
+  /** @param {number} from @param {number} to */
+  const extend = (from, to) => {
+    const shown = entries.slice(from, to).map(show);
+    section.append(...shown);
+    if (from > 0) shown[0].focus();
+    if (to >= entries.length) return;
+    const expand = () => {
+      more.remove();
+      extend(to, 10 * to);
+    };
+    const more = button({ class: "faint" }, expand, `${grouped(entries.length - to)} more`);
     section.append(more);
-  }
+  };
+  extend(0, most);
   return section;
 }
 
-/** @param {Func} func */
-function hotLines(func) {
-  const { share, samples } = sums().byLine;
-  const own = lines.filter((line) => line.func === func && samples[line.index] > 0);
-  const hot = own.map((line) => ({ ...line, share: share[line.index] }));
-  hot.sort((a, b) => b.share - a.share);
-  return list("Lines", hot, ({ file, number, text }, bar) => {
-    const position = make("span", {}, `${file.split("/").pop()}:${number} `, faint(text));
-    return make("div", { class: "neighbour", title: file }, bar, position);
+/** @param {Func} func @param {"callers" | "callees"} direction @param {string} title */
+function neighbours(func, direction, title) {
+  const { children } = treeOf(func, direction);
+  return list(title, children, (branch) => {
+    if (!comparison) return neighbour(branch.func, meter(branch.share, children[0].share));
+    const weights = sides().map((side) => branch.weighedBy(side.byNode.total));
+    return neighbour(branch.func, number(shownSize(changeOf(weights, 0, rows().length))));
   });
 }
 
 /** @param {Func} func */
-function ofFunction(func) {
-  const { own, total } = sums().byFunction;
-  /** @param {string} title @param {import("#sums").Weights} weights */
-  const weight = (title, { share, samples }) =>
-    figure(title, percent(share[func.index]), counted(samples[func.index], "sample"));
+function linesOf(func) {
+  const [{ share }, own] = [sums().byLine, hotLines().filter((line) => line.func === func)];
+  return list("Lines", own, (line) => {
+    const bar = meter(share[line.index], share[own[0].index]);
+    const text = make("span", {}, `${shortPlace(line)} `, faint(line.text));
+    return button({ class: "neighbour", title: line.file }, () => openLine(line), bar, text);
+  });
+}
+
+/** @param {Func} func */
+function callsOf(func) {
+  const own = calls.filter((it) => it.func === func).sort((a, b) => b.count - a.count);
+  return list("Calls by caller", own, ({ caller, count }) =>
+    caller
+      ? neighbour(caller, number(grouped(count)))
+      : make("div", { class: "neighbour" }, number(grouped(count)), faint("unknown")),
+  );
+}
+
+/** @param {Func} func */
+function figuresOf(func) {
+  /** @param {string} title @param {"own" | "total"} measure */
+  const weight = (title, measure) => {
+    const { share, samples } = sums().byFunction[measure];
+    if (!comparison) {
+      return figure(
+        title,
+        percent(share[func.index]),
+        extent(share[func.index], samples[func.index]),
+      );
+    }
+    const change = changes[measure]()(func);
+    const remark = `${change.values.map(spelledValue).join(" to ")}, ${spelledError(change)}`;
+    return figure(title, shownSize(change), remark);
+  };
+  const count = callCounts.get(func);
   return [
-    make("h2", { tabindex: -1 }, func.name),
-    make("p", {}, swatch(func.kind), faint(whereabouts(func))),
-    make("div", { class: "figures" }, weight("Self", own), weight("Total", total)),
-    noteOn(func),
-    list("Callers", treeOf(func, "callers").children, neighbour),
-    list("Callees", treeOf(func, "callees").children, neighbour),
-    hotLines(func),
+    events.length > 0 && func.object ? weight("Self", "own") : "",
+    events.length > 0 ? weight("Total", "total") : "",
+    count === undefined ? "" : figure("Calls", grouped(count)),
   ];
 }
 
-function overview() {
-  const { share } = sums().byFunction.own;
-  const entries = rows().map((func) => ({ func, share: share[func.index] }));
-  const hottest = entries.filter((entry) => entry.share > 0).sort((a, b) => b.share - a.share);
+/** @param {Func} func */
+function narrowingsOf(func) {
+  /** @param {string} text @param {Partial<import("#store").State>} changes */
+  const offer = (text, changes) =>
+    button({ class: "pill", "aria-label": `Narrow to ${text}` }, () => update(changes), text);
+  return make(
+    "p",
+    { class: "offers" },
+    faint("Narrow to"),
+    offer(`this ${func.role}`, narrowedTo(func)),
+    func.object && offer(func.object, { object: [func.object] }),
+    func.object && hasMachines ? offer(func.machine, { machine: [func.machine] }) : "",
+  );
+}
+
+/** @param {Func} func */
+const ofFunction = (func) => [
+  make("h2", { tabindex: -1 }, func.name),
+  make("p", {}, swatch(func.kind), faint(whereabouts(func))),
+  make("div", { class: "figures" }, ...figuresOf(func)),
+  func.note ? card(func.note) : "",
+  events.length > 0 ? narrowingsOf(func) : "",
+  comparison ? "" : linesOf(func),
+  neighbours(func, "callers", "Callers"),
+  neighbours(func, "callees", "Callees"),
+  callsOf(func),
+];
+
+function changed() {
+  const change = changes[measure()]();
+  const real = rows().filter((func) => change(func).verdict !== "noise");
+  real.sort((a, b) => importance(change(b)) - importance(change(a)));
+  const verdict = `${grouped(real.length)} of ${counted(rows().length, "function")} changed`;
+  const show = (/** @type {Func} */ func) => neighbour(func, number(shownSize(change(func))));
   return [
-    make("h2", {}, "Where the time went"),
+    make("h2", {}, "What changed"),
+    make("p", {}, faint(`${verdict} by more than sampling error.`)),
+    list(measure() === "own" ? "By self" : "By total", real, show, MOST_HOTTEST),
+  ];
+}
+
+function hottest() {
+  const { share } = sums().byFunction[isSearching() ? "total" : "own"];
+  const hot = rows().filter((func) => share[func.index] > 0);
+  hot.sort((a, b) => share[b.index] - share[a.index]);
+  const show = (/** @type {Func} */ it) =>
+    neighbour(it, meter(share[it.index], share[hot[0].index]));
+  return [
+    make("h2", {}, isSearching() ? "What the search found" : "Where the time went"),
     make("p", {}, faint("Choose a function to see its callers and callees.")),
-    list("Hottest by self", hottest, neighbour, MOST_HOTTEST),
+    list(isSearching() ? "Matches by total" : "Hottest by self", hot, show, MOST_HOTTEST),
   ];
 }
 
 export const content = derived(
-  () => [state.func, rows()],
-  () => make("div", {}, ...(state.func ? ofFunction(state.func) : overview())),
+  () => [state.cursor, rows()],
+  () => {
+    const overview = comparison ? changed : hottest;
+    return make("div", {}, ...(state.cursor ? ofFunction(state.cursor) : overview()));
+  },
 );

@@ -28,10 +28,21 @@ export function findAs(selector, type) {
 
 export const find = (/** @type {string} */ selector) => findAs(selector, HTMLElement);
 
+/**
+ * @param {Record<string, string | number | boolean>} attributes
+ * @param {() => void} action
+ * @param {Child[]} children
+ */
+export function button(attributes, action, ...children) {
+  const element = make("button", { type: "button", ...attributes }, ...children);
+  element.addEventListener("click", action);
+  return element;
+}
+
 export const faint = (/** @type {string} */ text) => make("span", { class: "faint" }, text);
 
-export const swatch = (/** @type {import("#profile").Kind} */ kind) =>
-  make("i", { class: "swatch", style: `background: ${kind.colour}` });
+export const swatch = (/** @type {{ colour: string }} */ { colour }) =>
+  make("i", { class: "swatch", style: `background: ${colour}` });
 
 /** A list of titles and values. @param {[string, Child][]} fields */
 export const fieldList = (fields) =>
@@ -61,11 +72,12 @@ export function freshContext(canvas, width, height) {
 export function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
     const { key, target, ctrlKey, metaKey, altKey } = event;
-    const isTyping = target instanceof HTMLInputElement && target.type === "search";
+    const isTyping = target instanceof HTMLInputElement && target.type !== "checkbox";
     if (!Object.hasOwn(actions, key) || ctrlKey || metaKey || altKey) return;
     if (isTyping && target !== element) return;
-    // That key is the browser's while the list of keys is open.
+    // That key is the browser's while something floats above the page.
     if (key === "Escape" && document.querySelector(":popover-open")) return;
+    if (event.defaultPrevented) return;
     event.preventDefault();
     actions[key](event);
   });

@@ -2,7 +2,7 @@
 
 import { faint, fieldList, find, make } from "#dom";
 import { counted, grouped } from "#format";
-import { explanation, facts } from "#profile";
+import { filters, recordings } from "#profile";
 import { derived } from "#store";
 
 /**
@@ -15,29 +15,28 @@ import { derived } from "#store";
  *   reasons: Record<string, number>, trials: Trial[] }} Coverage
  * @typedef {{ notes: Note[], machines: (Counts & { machine: string, objects: Coverage[] })[] }}
  *   Explanation
+ * @typedef {{ name: string, facts: Record<string, string>, explanation: Explanation }} Recording
  */
 
-export const warnings = explanation.notes.filter((note) => note.severity === "warning").length;
+export const warnings = recordings
+  .flatMap(({ explanation }) => explanation.notes)
+  .filter((note) => note.severity === "warning").length;
 
 /** @param {string} text @param {string} tone */
 export const badge = (text, tone) => make("span", { class: `badge ${tone}` }, text);
 
 /** Commands stand in backquotes. @param {string} text */
-const prose = (text) => text.split("`").map((it, index) => (index % 2 ? make("code", {}, it) : it));
+export const prose = (text) =>
+  text.split("`").map((it, index) => (index % 2 ? make("code", {}, it) : it));
 
 /** @param {Note} note */
-const card = ({ code, severity, message, fix }) =>
+export const card = ({ code, severity, message, fix }) =>
   make(
     "div",
     { class: "note" },
     make("p", {}, ...prose(message), badge(code, severity)),
     fix ? make("p", {}, make("b", {}, "Fix: "), ...prose(fix)) : "",
   );
-
-/** Why a function has no name, if it has none. @param {import("#profile").Func} func */
-export function noteOn({ note }) {
-  return note === null ? "" : card(explanation.notes[note]);
-}
 
 /** @param {Counts} counts */
 function summary({ samples, unnamed }) {
@@ -69,18 +68,28 @@ function object(coverage) {
   );
 }
 
+/** @param {Recording} recording */
+function account({ name, facts, explanation: { notes, machines } }) {
+  const heading = (/** @type {string} */ title) =>
+    make("h2", {}, title, recordings.length > 1 ? faint(` ${name}`) : "");
+  /** @type {[string, string][]} */
+  const exported = filters.length > 0 ? [["exported with", filters.join(" ")]] : [];
+  return [
+    heading("Findings"),
+    ...(notes.length > 0 ? notes.map(card) : [faint("There are none.")]),
+    heading("Where the names came from"),
+    ...machines.flatMap((machine) => [
+      make("h3", {}, `${machine.machine}: ${summary(machine)}`),
+      ...machine.objects.map(object),
+    ]),
+    heading("Recording"),
+    fieldList([...Object.entries(facts), ...exported]),
+  ];
+}
+
 export const paint = derived(
   () => [],
   () => {
-    const { notes, machines } = explanation;
-    const panel = find("#findings");
-    panel.append(make("h2", {}, "Findings"), ...notes.map(card));
-    if (notes.length === 0) panel.append(faint("There are none."));
-    panel.append(make("h2", {}, "Where the names came from"));
-    for (const machine of machines) {
-      panel.append(make("h3", {}, `${machine.machine}: ${summary(machine)}`));
-      for (const coverage of machine.objects) panel.append(object(coverage));
-    }
-    panel.append(make("h2", {}, "Recording"), fieldList(Object.entries(facts)));
+    for (const part of recordings.flatMap(account)) find("#findings").append(part);
   },
 );

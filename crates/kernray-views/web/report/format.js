@@ -11,6 +11,10 @@ export const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 
 
 export const percent = (/** @type {number} */ share) => `${(100 * share).toFixed(2)}%`;
 
+export const signed = (/** @type {number} */ share) => (share < 0 ? "" : "+") + percent(share);
+
+export const baseName = (/** @type {string} */ path) => path.slice(path.lastIndexOf("/") + 1);
+
 /** A percentage with a bar. @param {number} share @param {number} full What fills the bar. */
 export const meter = (share, full = 1) =>
   make(
@@ -19,14 +23,11 @@ export const meter = (share, full = 1) =>
     percent(share),
   );
 
-/**
- * @param {number} nanoseconds
- * @param {number} [finest] The least difference that must show; by default, three digits do.
- */
-export function duration(nanoseconds, finest) {
+/** To three digits. @param {number} nanoseconds */
+export function duration(nanoseconds) {
   const power = Math.max(0, Math.min(3, Math.floor(Math.log10(nanoseconds || 1) / 3)));
   const number = nanoseconds / 1000 ** power;
-  const step = finest === undefined ? number / 100 || 1 : finest / 1000 ** power;
+  const step = number / 100 || 1;
   const decimals = Math.max(0, Math.min(9, -Math.floor(Math.log10(step) + 1e-9)));
   return `${Number(number.toFixed(decimals))} ${["ns", "µs", "ms", "s"][power]}`;
 }

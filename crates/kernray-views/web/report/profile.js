@@ -3,27 +3,34 @@
 import { findAs } from "#dom";
 
 /**
+ * @typedef {import("#findings").Note} Note
  * @typedef {{ title: string, colour: string, index: number }} Kind
  *
  * @typedef {object} Func A function, or a group: the root, a machine or a command.
  * @property {number} index
+ * @property {string} key Its name, with a number if an earlier one has that name too.
+ * @property {"root" | "machine" | "command" | "function"} role
  * @property {string} name
  * @property {string} object Empty for a group.
  * @property {string} machine
  * @property {Kind} kind
  * @property {string} colour
- * @property {number | null} note The finding that says why it has no name.
+ * @property {Note | undefined} note Why it has no name.
  *
- * @typedef {{ index: number, file: string, number: number, func: Func, text: string }} Line
+ * @typedef {{ file: string, number: number, place: string }} Position `place` is `file:number`.
+ * @typedef {Position & { index: number, func: Func, text: string }} Line
+ * @typedef {{ command: string, thread: number, cpu: number, labels: Map<string, string> }} Task
+ * @typedef {Record<"slot" | "task" | "stack" | "samples" | "period", Float64Array>} Cells
+ * @typedef {{ samples: number, period: number, squares: number }} Totals
  *
- * @typedef {object} Lane One CPU's samples in order of time, as columns.
- * @property {number} cpu -1 if it was not recorded.
- * @property {Float64Array} slot
- * @property {Float64Array} leaf
- * @property {Float64Array} samples
- * @property {Float64Array} period
- *
- * @typedef {{ name: string, unit: string, stacks: boolean, lanes: Lane[] }} SampledEvent
+ * @typedef {object} SampledEvent
+ * @property {string} key
+ * @property {string} name
+ * @property {string} unit
+ * @property {boolean} stacks
+ * @property {boolean} isInterval Its samples are stretches of time, which lie where they began.
+ * @property {Totals} whole Of the recording, whatever was exported.
+ * @property {Cells} cells
  *
  * @typedef {object} Region Its spans are columns, shortest first.
  * @property {string} name
@@ -31,7 +38,15 @@ import { findAs } from "#dom";
  * @property {number | null} hz
  * @property {Float64Array} length
  * @property {Float64Array} slot
- * @property {Float64Array} cpu
+ * @property {Float64Array} task
+ *
+ * @typedef {{ functions: Func[], instructions: Instruction[], notes: Note[] }} Listing
+ * @typedef {object} Instruction
+ * @property {number} index
+ * @property {Listing} listing
+ * @property {number} offset
+ * @property {string} text
+ * @property {Position | undefined} line
  */
 
 /** @param {string} selector */
@@ -73,9 +88,8 @@ function rising(column) {
  * The call tree. Node 0 is the root, and every other comes after its parent.
  * @param {Float64Array} distances
  * @param {Int32Array} func
- * @param {number} functionCount
  */
-function linkNodes(distances, func, functionCount) {
+function linkNodes(distances, func) {
   const count = func.length;
   const [parent, firstChild, nextSibling] = [0, 1, 2].map(() => new Int32Array(count).fill(-1));
   for (let node = 1; node < count; node++) {
@@ -83,21 +97,42 @@ function linkNodes(distances, func, functionCount) {
     nextSibling[node] = firstChild[parent[node]];
     firstChild[parent[node]] = node;
   }
+  return { count, func, parent, firstChild, nextSibling };
+}
 
-  // Only a function's outermost nodes count for its total, so that recursion counts once.
-  const isOutermost = new Uint8Array(count);
-  const entered = new Int32Array(functionCount);
+/**
+ * Marks the nodes that have no ancestor of their own class. Only those count for a class's total,
+ * so that recursion counts once.
+ * @param {Int32Array} classes For each function.
+ */
+export function outermost(classes) {
+  const { count, func, parent, firstChild, nextSibling } = nodes;
+  const [isOutermost, entered] = [new Uint8Array(count), new Int32Array(classes.length)];
   for (let node = 0; node >= 0; ) {
-    isOutermost[node] = entered[func[node]]++ === 0 ? 1 : 0;
+    isOutermost[node] = entered[classes[func[node]]]++ === 0 ? 1 : 0;
     let next = firstChild[node];
     for (; next < 0 && node >= 0; node = parent[node]) {
-      entered[func[node]]--;
+      entered[classes[func[node]]]--;
       next = nextSibling[node];
     }
     node = next;
   }
-  return { count, func, parent, firstChild, nextSibling, isOutermost };
+  return isOutermost;
 }
+
+/** Makes a function that turns names into distinct keys: `f`, `f~2`, `f~3`. */
+function keyMaker() {
+  /** @type {Map<string, number>} */
+  const counts = new Map();
+  return (/** @type {string} */ name) => {
+    const count = (counts.get(name) ?? 0) + 1;
+    counts.set(name, count);
+    return count > 1 ? `${name}~${count}` : name;
+  };
+}
+
+/** @param {string} file @param {number} number @returns {Position} */
+export const position = (file, number) => ({ file, number, place: `${file}:${number}` });
 
 const [outline, buffer] = await Promise.all([
   unpacked("#outline").json(),
@@ -109,67 +144,137 @@ const indexes = (/** @type {number} */ column) => new Int32Array(columns[column]
 /** @type {string} */
 export const title = outline.title;
 
-/** @type {Record<string, string>} */
-export const facts = outline.facts;
+/** The options that chose what was exported. @type {string[]} */
+export const filters = outline.filters;
 
-/** @type {import("#findings").Explanation} */
-export const explanation = outline.explanation;
+/**
+ * Set if the page compares two recordings. It then has two events: before, and after.
+ * @type {{ children: boolean, absolute: boolean, errorRate: number } | undefined}
+ */
+export const comparison = outline.comparison;
 
-/** Time is cut into slots of `step` nanoseconds. @type {{ step: number, slots: number }} */
-export const clock = outline.clock;
+/** @type {import("#findings").Recording[]} */
+export const recordings = outline.recordings;
+
+/**
+ * Time is cut into slots of `step` nanoseconds.
+ * @type {{ start: bigint, step: number, slots: number }}
+ */
+export const clock = { ...outline.clock, start: BigInt(outline.clock.start) };
 
 /** @type {Kind[]} */
 export const kinds = [...outline.kinds].map((kind, index) => ({ ...kind, index }));
+
+/** @type {boolean} */
+export const hasMachines = outline.hasMachines;
+
+export const nodes = linkNodes(columns[outline.nodes.parent], indexes(outline.nodes.function));
+
+const functionKey = keyMaker();
 
 /** @type {Func[]} */
 export const functions = [...outline.functions].map(
   ([name, object, machine, kind, colour, note], index) => ({
     index,
+    key: object ? functionKey(name) : `${name}~${index}`,
+    role: object ? "function" : index > 0 ? "command" : "root",
     name,
     object,
     machine,
     kind: kinds[kind],
     colour,
-    note,
+    note: outline.notes[note],
   }),
 );
+for (let node = nodes.firstChild[0]; hasMachines && node >= 0; node = nodes.nextSibling[node]) {
+  functions[nodes.func[node]].role = "machine";
+}
 
-export const hasMachines = new Set(functions.map((it) => it.machine).filter(Boolean)).size > 1;
+export const isOutermost = outermost(Int32Array.from(functions, (func) => func.index));
 
-/** Counted from 1. @type {Line[]} */
-export const lines = [...outline.lines].map(([file, number, func, text], index) => ({
-  index: index + 1,
-  file,
-  number,
-  func: functions[func],
-  text: text ?? "",
-}));
-
-export const nodes = linkNodes(
-  columns[outline.nodes.parent],
-  indexes(outline.nodes.function),
-  functions.length,
+/** The text of some lines of each file, in order. @type {Map<string, Map<number, string>>} */
+export const excerpts = new Map(
+  [...(outline.excerpts ?? [])].map(([file, lines]) => [file, new Map(lines)]),
 );
 
-/** Where samples end: a node, and a line or 0. */
-export const leaves = { node: indexes(outline.leaves.node), line: indexes(outline.leaves.line) };
+/** Counted from 1. @type {Line[]} */
+export const lines = [...outline.lines].map(([file, number, func], index) => ({
+  ...position(file, number),
+  index: index + 1,
+  func: functions[func],
+  text: excerpts.get(file)?.get(number)?.trim() ?? "",
+}));
+
+/** Those of all listings, counted from 1. @type {Instruction[]} */
+export const instructions = [];
+
+/** @type {Listing[]} */
+export const listings = [...(outline.listings ?? [])].map((stored) => {
+  const lines = [...stored.lines].map(([file, number]) => position(file, number));
+  const owners = [...stored.functions].map((func) => functions[func]);
+  /** @type {Listing} */
+  const listing = { functions: owners, instructions: [], notes: stored.notes };
+  for (const [offset, text, line] of stored.instructions) {
+    const instruction = {
+      index: instructions.length + 1,
+      listing,
+      offset,
+      text,
+      line: lines[line],
+    };
+    listing.instructions.push(instruction);
+    instructions.push(instruction);
+  }
+  return listing;
+});
+
+/** Where samples end: a node, a line or 0, and an instruction or 0. */
+export const stacks = {
+  node: indexes(outline.stacks.node),
+  line: indexes(outline.stacks.line),
+  instruction: indexes(outline.stacks.instruction),
+};
+
+/** An unknown thread or CPU is -1. @type {Task[]} */
+export const tasks = [...outline.tasks].map(([command, thread, cpu, labels]) => ({
+  command,
+  thread,
+  cpu,
+  labels: new Map(labels),
+}));
+
+/** @param {Record<string, number>} [at] @returns {Cells} */
+function cellsOf(at) {
+  const column = (/** @type {string} */ name) => (at ? columns[at[name]] : new Float64Array());
+  const [slot, task, stack, samples, period] = ["slot", "task", "stack", "samples", "period"].map(
+    column,
+  );
+  return { slot, task, stack, samples, period };
+}
+
+/** As `src/html/phases.rs` describes them. @type {{ names: string[], cells: Cells }} */
+export const phases = { names: outline.phases?.names ?? [], cells: cellsOf(outline.phases?.cells) };
+
+const eventKey = keyMaker();
 
 /** @type {SampledEvent[]} */
 export const events = [...outline.events].map((event) => ({
   ...event,
-  lanes: [...event.lanes].map((lane) => ({
-    cpu: lane.cpu,
-    slot: rising(columns[lane.slot]),
-    leaf: columns[lane.leaf],
-    samples: columns[lane.samples],
-    period: columns[lane.period],
-  })),
+  key: eventKey(event.name),
+  cells: cellsOf(event.cells),
 }));
 
 /** @type {Region[]} */
-export const regions = [...outline.regions].map((region) => ({
+export const regions = [...(outline.regions ?? [])].map((region) => ({
   ...region,
   length: rising(columns[region.length]),
   slot: columns[region.slot],
-  cpu: columns[region.cpu].map((cpu) => cpu - 1),
+  task: columns[region.task],
+}));
+
+/** @type {{ func: Func, caller: Func | undefined, count: number }[]} */
+export const calls = [...(outline.calls ?? [])].map(([func, caller, count]) => ({
+  func: functions[func],
+  caller: functions[caller],
+  count,
 }));

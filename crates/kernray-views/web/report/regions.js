@@ -4,8 +4,9 @@ import { figure } from "#details";
 import { faint, find, make } from "#dom";
 import { amount, counted, duration, grouped } from "#format";
 import { regions } from "#profile";
-import { derived, hasCpu, state, update } from "#store";
-import { isWanted } from "#sums";
+import { isWanted } from "#search";
+import { selectedTasks } from "#selection";
+import { adjust, derived, state } from "#store";
 import { Table } from "#table";
 
 /** @typedef {import("#profile").Region} Region */
@@ -15,9 +16,9 @@ const BARS = 32;
 
 /** @param {Region} region */
 function summary(region) {
-  const [from, to] = state.range ?? [0, Number.POSITIVE_INFINITY];
-  const { slot, cpu } = region;
-  const lengths = region.length.filter((_, i) => slot[i] >= from && slot[i] < to && hasCpu(cpu[i]));
+  const [from, to] = state.time ?? [0, Number.POSITIVE_INFINITY];
+  const [{ slot, task }, isIn] = [region, selectedTasks()];
+  const lengths = region.length.filter((_, i) => slot[i] >= from && slot[i] < to && isIn[task[i]]);
   const total = lengths.reduce((sum, length) => sum + length, 0);
   /** By nearest rank, so that it is a length that was measured. @param {number} percent */
   const at = (percent) => lengths[Math.max(0, Math.ceil((percent * lengths.length) / 100) - 1)];
@@ -51,7 +52,7 @@ function histogram({ region, lengths, min, max }) {
 }
 
 const summaries = derived(
-  () => [state.range, state.cpus],
+  () => [state.time, selectedTasks()],
   () => regions.map(summary).filter(({ lengths }) => lengths.length > 0),
 );
 
@@ -65,40 +66,42 @@ const chosen = () => rows().find((row) => row.region === state.region) ?? null;
 /**
  * @param {string} title
  * @param {"total" | "mean" | "min" | "median" | "p99" | "max"} field
+ * @param {number} [needs]
  * @returns {import("#table").Column<Summary>}
  */
-const lengthColumn = (title, field) => ({
+const lengthColumn = (title, field, needs) => ({
   title,
-  width: "minmax(0, 1fr)",
+  needs,
+  width: "minmax(72px, 1fr)",
   number: (row) => inNanoseconds(row.region, row[field]),
   show: (row) => [spelled(row.region, row[field])],
 });
 
 /** @type {Table<Summary>} */
-const table = new Table(find("#regions"), {
+const table = new Table(find("#timings"), {
   columns: [
     lengthColumn("Total", "total"),
     {
       title: "Count",
-      width: "88px",
+      width: "minmax(64px, 0.8fr)",
       number: (row) => row.lengths.length,
       show: (row) => [faint(grouped(row.lengths.length))],
     },
     {
       title: "Region",
-      width: "minmax(0, 2fr)",
+      width: "minmax(0, 3fr)",
       text: (row) => row.region.name,
       show: (row) => [row.region.name],
     },
-    lengthColumn("Min", "min"),
+    lengthColumn("Min", "min", 720),
     lengthColumn("Median", "median"),
-    lengthColumn("Mean", "mean"),
-    lengthColumn("99%", "p99"),
-    lengthColumn("Max", "max"),
+    lengthColumn("Mean", "mean", 720),
+    lengthColumn("99%", "p99", 480),
+    lengthColumn("Max", "max", 560),
   ],
   rows,
   chosen,
-  choose: ({ region }) => update({ region }),
+  choose: ({ region }) => adjust({ region, cursor: null }),
   whyEmpty: () => "No region matches the search and the selection.",
 });
 

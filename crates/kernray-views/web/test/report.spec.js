@@ -1,11 +1,19 @@
 // The pages are described in crates/kernray/tests/cli/web.rs. `known.html` has 100 samples.
 
-import { cells, expect, open, pointAt, press, test, text } from "./support.js";
+import {
+  cells,
+  expect,
+  expectChips,
+  functions,
+  open,
+  pointAt,
+  press,
+  showTab,
+  test,
+  text,
+} from "./support.js";
 
 /** @typedef {import("./support.js").Page} Page */
-
-/** Each function with its own and its total samples. @param {Page} page */
-const functions = async (page) => (await cells(page)).map((it) => `${it[4]} ${it[1]} ${it[3]}`);
 
 /** @param {Page} page @param {string} name */
 const neighbours = (page, name) => page.getByRole("region", { name }).getByRole("button");
@@ -34,9 +42,10 @@ test.describe("a known profile", () => {
     const syscall = await pointAt(page, 5, 0.55);
     await expect(tooltip).toHaveText(/^do_syscall.*host.*30.00%, 30 samples$/);
     await page.mouse.dblclick(...syscall);
+    await expectChips(page, ["Machine host", "Command app", "Stack begins main → … → do_syscall"]);
     await pointAt(page, 6, 0.98);
     await expect(tooltip).toHaveText(/^vfs_read/);
-    await page.getByRole("button", { name: "Reset zoom" }).click();
+    await page.getByRole("button", { name: "Clear all" }).click();
     await pointAt(page, 3, 0.98);
     await expect(tooltip).toHaveText(/^schedule.*guest\/102/);
 
@@ -48,7 +57,7 @@ test.describe("a known profile", () => {
   });
 
   test("the table sorts, and leads to callers and callees", async ({ page }) => {
-    await page.getByRole("tab", { name: "Functions" }).click();
+    await showTab(page, "Functions");
     const hottest = ["visit 40 40", "vfs_read 30 30", "tool_main 20 20", "schedule 10 10"];
     expect((await functions(page)).slice(0, 4)).toEqual(hottest);
     await page.getByRole("button", { name: "Total" }).click();
@@ -66,13 +75,14 @@ test.describe("a known profile", () => {
 
   test("a search dims the graph and filters the table", async ({ page }) => {
     await page.getByRole("searchbox").fill("MAIN");
-    await expect(page.locator("#matches")).toHaveText("2 functions, 90.00%");
+    await expect(page.locator("#matches")).toHaveText("90.00% in main, tool_main");
     expect(await pixel(page, 3, 0.7)).toMatchObject({ isDim: false });
     expect(await pixel(page, 4, 0.7)).toMatchObject({ isDim: true });
-    await page.getByRole("tab", { name: "Functions" }).click();
+    await showTab(page, "Functions");
     expect(await functions(page)).toEqual(["tool_main 20 20", "main 0 70"]);
     await page.getByRole("searchbox").fill("(");
-    await expect(page.getByRole("grid")).toContainText("No function matches");
+    await expect(page.getByRole("grid")).toContainText("No function in the selection matches");
+    await expect(page.locator("#matches")).toHaveText("No match");
   });
 
   test("a selection in the timeline filters the rest", async ({ page }) => {
@@ -83,17 +93,17 @@ test.describe("a known profile", () => {
     await page.mouse.move(x + width / 2, y + 10);
     await page.mouse.move(x + width + 20, y + 10);
     await page.mouse.up();
-    await expect(summary).toContainText("60 samples");
+    await expect(summary).toContainText("60 of 100 samples");
     await pointAt(page, 6, 0.1);
     await expect(page.getByRole("tooltip")).toHaveText(/^vfs_read.*50.00%, 30 samples$/);
 
     await page.getByRole("button", { name: "CPU 1" }).click();
-    await page.getByRole("tab", { name: "Functions" }).click();
+    await showTab(page, "Functions");
     expect(await functions(page)).toEqual(["tool_main 20 20", "schedule 10 10"]);
     await page.getByRole("button", { name: "Magnify" }).click();
-    await expect(page.locator("#ruler span").first()).not.toHaveText("0");
-    await page.getByRole("button", { name: "Clear" }).click();
-    await expect(summary).toContainText("100 samples");
+    await expect(page.locator("#ruler span").first()).toHaveText(/^1\.[6-9]\d* s$/);
+    await page.getByRole("button", { name: "Clear all" }).click();
+    await expect(summary).toContainText(": 100 samples");
   });
 
   test("the keyboard is enough", async ({ page }) => {
@@ -101,8 +111,8 @@ test.describe("a known profile", () => {
     await press(page, "ArrowDown ArrowDown ArrowDown ArrowRight");
     await expect(chosen).toHaveText("tool_main");
     await press(page, "Enter");
-    await expect(page.getByRole("button", { name: "Reset zoom" })).toBeVisible();
-    await press(page, "Escape i ArrowDown");
+    await expectChips(page, ["Machine host", "Command tool", "Stack begins tool_main"]);
+    await press(page, "Escape Escape Escape Escape i ArrowDown");
     await expect(chosen).toHaveText("visit");
     await press(page, "2 ArrowDown");
     await expect(chosen).toHaveText("vfs_read");
@@ -111,11 +121,50 @@ test.describe("a known profile", () => {
     await press(page, "/ Escape t ArrowRight");
     expect(await functions(page)).toEqual(["visit 40 40", "main 0 40", "walk 0 40"]);
     await press(page, Array(10).fill("Shift+ArrowRight").join(" "));
-    await expect(page.locator("#summary")).toContainText("70 samples");
+    await expect(page.locator("#summary")).toContainText("70 of 100 samples");
     await press(page, "Escape ?");
     await expect(page.getByRole("heading", { name: "Keys" })).toBeVisible();
     await press(page, "Escape");
     await expect(page.getByRole("heading", { name: "Keys" })).toBeHidden();
+  });
+
+  test("a function chosen in one view is the cursor in the others", async ({ page }) => {
+    await page.mouse.click(...(await pointAt(page, 6, 0.55)));
+    await showTab(page, "Functions");
+    await expect(page.getByRole("row", { selected: true })).toContainText("vfs_read");
+    await page.getByRole("gridcell", { name: "tool_main" }).click();
+    await press(page, "1 ArrowLeft");
+    await expect(page.locator("#details h2")).toHaveText("main");
+  });
+
+  test("the timeline and the side panel fold", async ({ page }) => {
+    const size = async () =>
+      (await page.locator("#graph").boundingBox()) ?? { width: 0, height: 0 };
+    const before = await size();
+    await page.getByRole("button", { name: "Timeline" }).click();
+    await page.getByRole("button", { name: "Side panel" }).click();
+    const after = await size();
+    expect([after.width - before.width > 250, after.height - before.height > 80]).toEqual([
+      true,
+      true,
+    ]);
+    await press(page, "T d");
+    expect(await size()).toEqual(before);
+  });
+
+  test("names keep their room in a narrow window", async ({ page }) => {
+    await showTab(page, "Functions");
+    for (const [width, least] of [
+      [900, 250],
+      [400, 200],
+    ]) {
+      await page.setViewportSize({ width, height: 800 });
+      const name = page.getByRole("gridcell", { name: "vfs_read" });
+      await expect.poll(() => name.evaluate((it) => it.clientWidth)).toBeGreaterThan(least);
+      await expect
+        .poll(() => page.evaluate(() => document.documentElement.scrollWidth))
+        .toBe(width);
+    }
   });
 
   test("the theme is the system's until it is changed", async ({ page }) => {
@@ -137,10 +186,46 @@ test("hostile names stay text, and a missing name has its reason and fix", async
   await expect(page.locator("#details h2")).toHaveText(shown);
   await press(page, "ArrowDown");
   await expect(page.locator("#details .note")).toHaveText(/no-symbols.*Fix: .*--symbols-from/);
-  await page.getByRole("tab", { name: "Findings" }).click();
+  await showTab(page, "Findings");
   await expect(page.locator("#findings dd").filter({ hasText: shown }).last()).toBeVisible();
   await expect(page.locator("img, marquee")).toHaveCount(0);
   await expect(page).toHaveTitle("<marquee>&amp; – kernray");
+});
+
+test.describe("a hundred functions", () => {
+  test.beforeEach(({ page }) => open(page, "many.html#view=functions"));
+
+  test("a search in a table that is scrolled to its end shows the hottest rows", async ({
+    page,
+  }) => {
+    await press(page, "End");
+    await expect(page.getByRole("row", { selected: true })).toBeInViewport();
+    await page.getByRole("searchbox").fill("f9");
+    await expect(page.getByRole("gridcell", { name: "f99" })).toBeInViewport();
+    await page.getByRole("searchbox").fill("f");
+    await expect(page.getByRole("gridcell", { name: "f100" })).toBeInViewport();
+  });
+
+  test("numbers in names sort as numbers, and ties go by share", async ({ page }) => {
+    await page.getByRole("searchbox").fill("f");
+    await page.getByRole("button", { name: "Function", exact: true }).click();
+    expect((await functions(page)).slice(8, 11)).toEqual(["f9 9 9", "f10 10 10", "f11 11 11"]);
+    await page.getByRole("button", { name: "Object" }).click();
+    expect((await functions(page)).slice(0, 2)).toEqual(["f100 100 100", "f99 99 99"]);
+  });
+
+  test("a caller without a name has its reason and fix too", async ({ page }) => {
+    await showTab(page, "Flame graph");
+    await page.mouse.click(...(await pointAt(page, 2, 0.5)));
+    await expect(page.locator("#details .note")).toHaveText(/no map.*unmapped.*Fix: record with/);
+    await pointAt(page, 2, 0.6);
+    await expect(page.getByRole("tooltip")).toHaveText(/^\[unnamed: unmapped\].*no map.*Fix: /);
+  });
+
+  test("a list that is made longer keeps the keyboard", async ({ page }) => {
+    await page.getByRole("button", { name: "76 more" }).press("Enter");
+    await expect(page.locator(":focus")).toContainText("f76");
+  });
 });
 
 test("timed regions follow the selection", async ({ page }) => {
@@ -153,15 +238,22 @@ test("timed regions follow the selection", async ({ page }) => {
   await expect(page.locator("#details")).toContainText("3 spans, 21 µs in all");
 
   await open(page, "regions-and-samples.html");
-  await page.getByRole("tab", { name: "Regions" }).click();
+  await showTab(page, "Regions");
   await page.getByRole("button", { name: "CPU 1" }).click();
-  expect((await cells(page)).map((row) => row[2])).toEqual(["<b>irq</b>"]);
+  expect((await cells(page, "Regions")).map((row) => row[2])).toEqual(["<b>irq</b>"]);
   await press(page, "t Escape ArrowRight");
-  expect((await cells(page)).map((row) => row.slice(1, 3))).toEqual([["5", "lock"]]);
+  expect((await cells(page, "Regions")).map((row) => row.slice(1, 3))).toEqual([["5", "lock"]]);
+});
+
+test("call counts stand beside the regions", async ({ page }) => {
+  await open(page, "regions-and-samples.html#view=regions");
+  expect(await cells(page, "Calls")).toEqual([["73", "work", "kernel.elf"]]);
+  await page.getByRole("gridcell", { name: "work" }).click();
+  await expect(neighbours(page, "Calls by caller")).toHaveText(["70kmain", "3halt"]);
 });
 
 /**
- * @typedef {{ sym: string | null, inlined?: true, dso: string, srcline: string | null,
+ * @typedef {{ sym: string | null, inlined?: true, dso: string,
  *   reason?: string, samples: number, total_samples: number }} Row
  */
 
@@ -172,7 +264,7 @@ const plain = (/** @type {string} */ number) => number.replaceAll(",", "");
 for (const name of ["example", "workload"]) {
   test(`every function of the ${name} has the counts that report gives it`, async ({ page }) => {
     await open(page, `${name}.html`);
-    await page.getByRole("tab", { name: "Functions" }).click();
+    await showTab(page, "Functions");
     const events = reported(`${name}.json`);
     for (const event of events) {
       if (events.length > 1) await page.getByLabel("Event").selectOption(event.name);
@@ -188,21 +280,3 @@ for (const name of ["example", "workload"]) {
     }
   });
 }
-
-test("source lines have the counts that report gives them, and their text", async ({ page }) => {
-  await open(page, "workload.html");
-  await page.getByRole("tab", { name: "Source lines" }).click();
-  await page.getByRole("searchbox").fill("workload.c");
-  const [event] = reported("lines.json");
-  const ours = event.rows.filter((row) => row.srcline?.includes("workload.c"));
-  const expected = ours.map((row) => `${row.srcline?.split("/").pop()} ${row.samples}`);
-  const rows = await cells(page);
-  const shown = rows.map((it) => `${it[2].split(" ")[0]} ${plain(it[1])}`);
-  expect(shown.sort()).toEqual(expected.sort());
-  expect(rows.find((row) => row[2].startsWith("workload.c:14 "))?.[3]).toBe("sink ^= i;");
-
-  await open(page, "private.html");
-  await page.getByRole("tab", { name: "Source lines" }).click();
-  await expect(page.getByRole("grid")).toContainText("workload.c:14");
-  await expect(page.getByRole("grid")).not.toContainText("sink");
-});

@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -27,17 +28,34 @@ export const test = base.extend({
 
 export const text = (/** @type {string} */ name) => readFileSync(join(LAB, name), "utf8");
 
-/** @param {Page} page @param {string} name */
-export async function open(page, name) {
-  await page.goto(pathToFileURL(join(LAB, name)).href);
+/** What kernray prints for a command line, which is split at its spaces. @param {string} line */
+export const kernray = (line) =>
+  execFileSync(`${process.env.KERNRAY}`, line.split(" "), { cwd: LAB, stdio: "pipe" }).toString();
+
+/** @param {string} address A page's name, perhaps with a fragment. */
+export function urlOf(address) {
+  const [name, hash = ""] = address.split("#");
+  return Object.assign(pathToFileURL(join(LAB, name)), { hash }).href;
+}
+
+/** @param {Page} page @param {string} address */
+export async function open(page, address) {
+  // Else a change of the fragment alone would load nothing.
+  if (page.url() !== "about:blank") await page.goto("about:blank");
+  await page.goto(urlOf(address));
   await expect(page.locator("[aria-busy]")).toHaveCount(0);
 }
 
-/** The cells of every row of the table in sight, scrolling through it. @param {Page} page */
-export const cells = (page) =>
-  page.getByRole("grid").evaluate(async (grid) => {
+/**
+ * The cells of every row of a table, scrolling through it.
+ * @param {Page} page
+ * @param {string} [name] If more than one is in sight.
+ */
+export const cells = (page, name) =>
+  page.getByRole("grid", { name }).evaluate(async (grid) => {
     /** @type {string[][]} */
     const rows = [];
+    const start = grid.scrollTop;
     for (let top = 0; top < grid.scrollHeight; top += grid.clientHeight - 60) {
       grid.scrollTop = top;
       await new Promise(requestAnimationFrame);
@@ -45,9 +63,22 @@ export const cells = (page) =>
         rows[Number(row.ariaRowIndex) - 2] = [...row.children].map((it) => `${it.textContent}`);
       }
     }
-    grid.scrollTop = 0;
+    grid.scrollTop = start;
     return rows;
   });
+
+/** Each function with its own and its total samples. @param {Page} page */
+export const functions = async (page) =>
+  (await cells(page)).map((it) => `${it[4]} ${it[1]} ${it[3]}`);
+
+/** @param {Page} page @param {string[]} expected Each chip's title and text. */
+export const expectChips = (page, expected) =>
+  expect
+    .poll(() => page.locator(".chip").evaluateAll((all) => all.map((it) => it.ariaLabel)))
+    .toEqual(expected.map((text) => `Remove ${text}`));
+
+/** @param {Page} page @param {string} name */
+export const showTab = (page, name) => page.getByRole("tab", { name }).click();
 
 /**
  * Moves the mouse to a place in the flame graph.

@@ -30,14 +30,42 @@ test("boxes are as wide as their shares, and zoom and search work", async ({ pag
 
   page.once("dialog", (dialog) => dialog.accept("walk"));
   await page.locator("#search").click();
-  await expect(page.locator("#matches")).toHaveText("70.0% match");
+  await expect(page.locator("#matches")).toHaveText("70.00% in walk");
   await expect(page.locator("#tiles > svg:not(.dim)")).toHaveCount(2);
 
   await box(page, "do_syscall").locator("rect").click();
   const path = ["all", "host", "app", "main", "walk", "do_syscall", "vfs_read"];
+  await expect(page.locator("#zoom")).toHaveText("← Zoom out from 30.00% of the whole");
+  await page.reload();
   expect(await boxes(page)).toEqual(path.map((name) => `${name} 0-100`));
+  await expect(page.locator(".above:not(.outside)")).toHaveCount(5);
   await page.keyboard.press("Escape");
+  await expect(page.locator(".dim")).toHaveCount(0);
+  await page.keyboard.press("Escape");
+  await expect(page.locator("#zoom")).toHaveText("");
   expect(await boxes(page)).toContain("visit 40-80");
+});
+
+test("a search counts as in the report, with the boxes that are too narrow to draw", async ({
+  page,
+}) => {
+  // 1, and 10 to 19, and 100 make 246 of the 5,050 samples.
+  await open(page, "many.svg#search=F1");
+  await expect(page.locator("#matches")).toHaveText("4.87% in f1, f10, f11 and 9 more");
+  await expect(box(page, "f1")).toHaveCount(0);
+
+  for (const address of ["many.*#search=f1", "example.*#search=kvm", "example.*#search=102"]) {
+    await open(page, address.replace("*", "html"));
+    const verdict = `${await page.locator("#matches").textContent()}`;
+    expect(verdict).toMatch(/% in /);
+    await open(page, address.replace("*", "svg"));
+    await expect(page.locator("#matches")).toHaveText(verdict);
+  }
+});
+
+test("the filters are named", async ({ page }) => {
+  await open(page, "filtered.svg");
+  await expect(page.getByText("30 samples, with --comms app --time 1.5,4")).toBeVisible();
 });
 
 test("the example has as many samples as in report", async ({ page }) => {

@@ -94,12 +94,14 @@ enum Format {
     Json,
     /// A differential flame graph
     Svg,
+    /// An interactive report in one file
+    Html,
 }
 
 impl Diff {
     pub fn run(self) -> Result<()> {
-        if self.regions && self.format == Format::Svg {
-            return Err(usage("regions have no flame graph; leave out --regions or --format svg"));
+        if self.regions && matches!(self.format, Format::Svg | Format::Html) {
+            return Err(usage("regions have no flame graph; leave out --regions or --format"));
         }
         let [before, after] = self.open()?;
         let names = [before.name.clone(), after.name.clone()];
@@ -129,7 +131,8 @@ impl Diff {
         output::to_stdout(|out| match self.format {
             Format::Text => comparison.write_text(out, output::look()),
             Format::Json => comparison.write_json(out),
-            Format::Svg => functions.write_svg(out),
+            Format::Svg => functions.write_svg(out, &self.profile.filter.spelled()),
+            Format::Html => functions.write_html(out, &self.profile.filter.spelled()),
         })?;
         self.check_growth(&comparison)?;
         self.profile.symbols.strict.check(notes.concat())
@@ -155,10 +158,11 @@ impl Diff {
     fn load(&self, input: Input, symbols: &[Given]) -> Result<&'static Profile> {
         let name = input.name.clone();
         // The error depends on each sample's period, so none may be summed as it is read.
-        let stacks = self.children || self.format == Format::Svg;
+        let stacks = self.children || matches!(self.format, Format::Svg | Format::Html);
         let detail = Detail { stacks, timeline: true, ..Detail::default() };
         let (callers, symbols) = (self.children, symbols.into());
-        let needs = Needs { detail, callers, symbols, ..Needs::default() };
+        let minor_notes = self.format == Format::Html;
+        let needs = Needs { detail, callers, minor_notes, symbols, ..Needs::default() };
         let profile = self.profile.load(input, needs)?;
         match &profile.recording {
             recording if self.regions && recording.spans.is_empty() => {

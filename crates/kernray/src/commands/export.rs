@@ -4,21 +4,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use kernray_formats::perf::Pairing;
-use kernray_model::{Detail, EventId, IntervalKind, Line, Recording, Wanted};
-use kernray_symbols::{SourceRoot, SourceText};
+use kernray_model::query::Selection;
+use kernray_model::{Annotation, Detail, EventId, IntervalKind, Line, Recording, Wanted};
+use kernray_symbols::{Annotator, Bindings, SourceRoot, SourceText};
 use kernray_views::export::{firefox, parquet, pprof, trace};
-use kernray_views::{flame, folded, html};
+use kernray_views::flame::{self, Heading};
+use kernray_views::{folded, html};
 
 use self::Format::{Firefox, Folded, Html, Parquet, Pprof, Svg, Trace};
 use crate::exit::usage;
 use crate::input::Input;
 use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, intervals, path};
 use crate::output;
+use crate::progress::watched;
 
 /// Write the profile in another tool's format
 #[derive(Args)]
 #[command(mut_arg("source_from", |it| {
-    it.help("For html, also show each sampled line's text, from this folder").long_help(None)
+    it.help("For html, also hold the hot code's instructions, and its source from this folder").long_help(None)
 }))]
 pub struct Export {
     /// What to write
@@ -77,7 +80,7 @@ impl Format {
 impl Export {
     pub fn run(self) -> Result<()> {
         self.check()?;
-        let source = &source_text(self.source.roots()?);
+        let roots = self.source.roots()?;
         let mut input = self.profile.open()?;
         let mut detail = self.format.detail();
         self.pair(&mut input, &mut detail)?;
@@ -87,7 +90,9 @@ impl Export {
         let title = Path::new(&input.name).file_name().unwrap_or_default();
         let title = &title.to_string_lossy().into_owned();
         let lines = matches!(self.format, Html | Pprof | Firefox | Parquet);
-        let profile = self.profile.load(input, Needs { detail, lines, ..Needs::default() })?;
+        let (code, minor_notes) = (!roots.is_empty(), self.format == Html);
+        let needs = Needs { detail, lines, code, minor_notes, ..Needs::default() };
+        let (profile, bindings) = self.profile.bind(input, needs)?;
         let (recording, filter) = (&profile.recording, &self.profile.filter.filter());
         let event = self.event.as_ref().map(|name| event::find(recording, name)).transpose()?;
         let one_event = || event.unwrap_or_else(|| first_event(recording));
@@ -95,10 +100,15 @@ impl Export {
             check_regions(recording, title)?;
         }
         let selection = &filter.select(profile);
+        let heading = Heading { title, filters: &self.profile.filter.spelled() };
+        let annotations =
+            if code { self.annotate(selection, &bindings, event)? } else { Vec::new() };
+        drop(bindings);
+        let (source, annotations) = (&source_text(roots), &annotations[..]);
         output::to_file(self.output.as_deref(), |out| match self.format {
             Folded => folded::write(out, selection, one_event()),
-            Svg => flame::write_svg(out, selection, one_event(), title),
-            Html => html::Page { profile, filter, event, title, source }.write(out),
+            Svg => flame::write_svg(out, selection, one_event(), heading),
+            Html => html::Page { profile, filter, event, heading, source, annotations }.write(out),
             Pprof => pprof::write(out, selection, one_event()),
             Firefox => firefox::write(out, selection, one_event()),
             Trace => trace::write(out, selection),
@@ -106,6 +116,21 @@ impl Export {
         })?;
         self.verbosity.show(&profile.notes());
         self.profile.symbols.strict.check(profile.notes())
+    }
+
+    /// The functions whose instructions a web report holds.
+    fn annotate(
+        &self,
+        selection: &Selection,
+        bindings: &Bindings,
+        event: Option<EventId>,
+    ) -> Result<Vec<Annotation>> {
+        let (style, filter) = (self.profile.style.style(), &self.profile.filter.filter());
+        let mut annotator = Annotator::new(selection.profile, bindings, style, filter)
+            .with_source_from(self.source.roots()?);
+        let hottest = html::hottest_functions(selection, event).into_iter();
+        let annotations = hottest.map(|(function, event)| annotator.annotate(function, event));
+        Ok(watched("Annotating", |_| annotations.collect()))
     }
 
     /// A timeline gets every kind of interval that the recording has, even if none is named.
@@ -120,8 +145,10 @@ impl Export {
         pairing.keeps_recorded = self.format == Html;
         pairing.has_stretches = matches!(self.format, Html | Trace);
         intervals::pair(input, self.event.as_deref(), pairing)?;
-        if self.format == Trace {
-            trace::require(&input.outline().events, detail);
+        match self.format {
+            Trace => trace::require(&input.outline().events, detail),
+            Html => detail.labels = html::labels(&input.outline()),
+            _ => {}
         }
         Ok(())
     }

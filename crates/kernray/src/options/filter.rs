@@ -2,8 +2,10 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::{Arg, Args};
+use itertools::Itertools;
 use kernray_model::Detail;
 use kernray_model::query::Filter;
+use kernray_model::words::shell_word;
 
 use super::time::Times;
 use crate::exit::usage;
@@ -85,6 +87,37 @@ impl FilterOptions {
             cpus: self.cpu.clone(),
             ..self.names.filter()
         }
+    }
+
+    /// The options that were given, each with its value, for an export to name.
+    pub fn spelled(&self) -> Vec<String> {
+        let Filter {
+            machines,
+            hidden_modes: _,
+            dsos,
+            symbols,
+            through,
+            comms,
+            pids,
+            tids,
+            cpus,
+            labels,
+        } = self.filter();
+        let cpus = cpus.iter().map(|it| [it.start(), it.end()].iter().dedup().join("-")).join(",");
+        let options = [
+            ("machines", machines.join(",")),
+            ("dsos", dsos.join(",")),
+            ("symbols", symbols.join(",")),
+            ("through", through.join(",")),
+            ("comms", comms.join(",")),
+            ("pid", pids.iter().join(",")),
+            ("tid", tids.iter().join(",")),
+            ("cpu", cpus),
+            ("time", self.time.iter().join("")),
+        ];
+        let labels = labels.iter().map(|(name, value)| ("label", format!("{name}={value}")));
+        let given = options.into_iter().chain(labels).filter(|(_, value)| !value.is_empty());
+        given.map(|(option, value)| format!("--{option} {}", shell_word(&value))).collect()
     }
 
     /// Percentages cost a quick pass over the input, to learn its span.

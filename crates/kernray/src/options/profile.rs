@@ -37,6 +37,8 @@ pub struct Needs {
     pub code: bool,
     /// Its intervals become timed regions, one for each value of these keys.
     pub regions: &'static [Key],
+    /// It gives every missing name a reason and a fix, a caller's too.
+    pub minor_notes: bool,
     /// Files for this recording alone.
     pub symbols: Vec<Given>,
 }
@@ -61,7 +63,7 @@ impl<I: Args> ProfileOptions<I> {
 
     /// The same, with the bindings that gave the names.
     pub fn bind(&self, input: Input, needs: Needs) -> Result<(&'static Profile, Bindings)> {
-        let Needs { detail, lines, callers, code, regions, symbols } = needs;
+        let Needs { detail, lines, callers, code, regions, minor_notes, symbols } = needs;
         let filter = self.filter.filter();
         let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
         let mut detail = Detail { guest_code, times, ..detail };
@@ -77,6 +79,9 @@ impl<I: Args> ProfileOptions<I> {
             profile.time_intervals(regions, label::cell);
         }
         profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
+        if minor_notes {
+            profile.names.minor_notes = kernray_symbols::minor_notes(profile, &bindings);
+        }
         Ok((profile, bindings))
     }
 }

@@ -1,7 +1,10 @@
 //! The forms of perf's `--time`.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+
+use itertools::Itertools;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Times {
@@ -27,6 +30,25 @@ impl FromStr for Times {
             text.split_whitespace().map(range).collect::<Option<_>>().map(Self::Nanoseconds)
         };
         times.ok_or("expected START,STOP in seconds, a slice such as 10%/2, or 0%-10%")
+    }
+}
+
+impl fmt::Display for Times {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let seconds = |&time: &u64| {
+            let text = format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000);
+            let text = text.trim_end_matches('0').trim_end_matches('.');
+            if time == u64::MAX { String::new() } else { text.into() }
+        };
+        match self {
+            Self::Nanoseconds(ranges) => {
+                let words = ranges.iter().map(|it| [it.start(), it.end()].map(seconds).join(","));
+                words.format(" ").fmt(f)
+            }
+            Self::Shares(shares) => {
+                shares.iter().map(|it| format!("{}%-{}%", it.from, it.to)).format(",").fmt(f)
+            }
+        }
     }
 }
 
@@ -86,6 +108,13 @@ mod tests {
     #[test]
     fn percentages_slice_the_span() {
         assert_eq!(ranges("10%/2,50%-100%"), [1100..=1199, 1500..=2000]);
+    }
+
+    #[test]
+    fn times_are_written_as_they_are_read() {
+        for text in ["0,1.5 1700000000.000000001,", "10,20", "10%-20%,50%-100%"] {
+            assert_eq!(text.parse::<Times>().unwrap().to_string(), text);
+        }
     }
 
     #[test]

@@ -1,8 +1,8 @@
-//! Makes web reports and flame graphs of known content. The tests that drive Chromium through
+//! Makes web reports and flame graphs of known content. The tests that drive a browser through
 //! them are in `crates/kernray-views/web/test`.
 
 use crate::example;
-use crate::support::wire::Sample as TargetSample;
+use crate::support::wire::{Calls, Sample as TargetSample};
 use crate::support::*;
 
 const WEB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernray-views/web");
@@ -51,6 +51,7 @@ fn lab(format: &str) -> Lab {
     std::os::unix::fs::symlink(example::FOLDER, lab.path("example")).unwrap();
     for (name, input) in [
         ("known", &*format!("known.data {SYMBOLS}")),
+        ("filtered", &format!("known.data --comms app --time 1.5,4 {SYMBOLS}")),
         ("hostile", "<marquee>&amp; --symfs root"),
         ("example", "example/perf.data --symbols-from example"),
     ] {
@@ -59,15 +60,17 @@ fn lab(format: &str) -> Lab {
     lab
 }
 
-fn browse(lab: &Lab, spec: &str) {
+fn browse(lab: &Lab, specs: &[&str]) {
     let mut node = lab.command("node", "node_modules/@playwright/test/cli.js test");
     // Playwright has its own time limits.
-    let output = node.arg(spec).current_dir(WEB).env("KERNRAY_LAB", lab.path("")).output().unwrap();
+    node.env("KERNRAY_LAB", lab.path("")).env("KERNRAY", env!("CARGO_BIN_EXE_kernray"));
+    let output = node.args(specs).current_dir(WEB).output().unwrap();
     let text = [output.stdout, output.stderr].concat();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&text));
 }
 
 /// `lock` takes 1 to 100 µs on CPU 0, once a millisecond, and `irq` 7 µs on CPU 1.
+/// `work` is called 70 times from `kmain` and 3 times from `halt`.
 fn add_regions(lab: &Lab) {
     let mut stream = Kray::new(probe_header());
     stream.region(1, "lock").region(2, "<b>irq</b>");
@@ -80,9 +83,32 @@ fn add_regions(lab: &Lab) {
     for cpu in [0, 1] {
         stream.samples(1, TargetSample { cpu, ..kernel_at(WORK) }, &[KMAIN]);
     }
+    for (caller, count) in [(KMAIN, 70), (HALT, 3)] {
+        stream.frame(|out| Calls { cpu: 0, space: 0, function: WORK, caller, count }.encode(out));
+    }
     lab.write("regions-and-samples.kray", &stream.bytes);
+    lab.write("kernel.elf", hobby_kernel().build_id(BUILD).file());
     for name in ["regions", "regions-and-samples"] {
-        lab.output(&format!("export --format html -o {name}.html {name}.kray"));
+        lab.output(&format!(
+            "export --format html -o {name}.html {name}.kray --symbols-from kernel.elf"
+        ));
+    }
+}
+
+/// `f1` has 1 sample, and so on up to `f100`. Their caller lies in no map.
+fn add_many(lab: &Lab) {
+    const SIZE: u64 = 0x100 * 100;
+    let (mut elf, mut data) =
+        (Elf::executable(X86_64).code(".text", TEXT, SIZE), PerfData::new(X86_64));
+    data.exec(10, "many").map(10, "/bin/many", TEXT..TEXT + SIZE, TEXT_OFFSET);
+    for index in 0..100 {
+        elf = elf.function(&format!("f{}", index + 1), TEXT + 0x100 * index, 0x80);
+        data.samples(index + 1, in_user(in_function(index)).called_from(&[0x2000]).of(10));
+    }
+    lab.write("root/bin/many", elf.file());
+    lab.write("many.data", data.file());
+    for format in ["html", "svg"] {
+        lab.output(&format!("export --format {format} -o many.{format} many.data --symfs root"));
     }
 }
 
@@ -95,6 +121,7 @@ fn add_workload(lab: &Lab) {
     lab.output("export --format html -o workload.html --source-from .");
     lab.output("export --format html -o private.html");
     lab.write("lines.json", lab.output("report --format json --sort srcline,sym"));
+    lab.write("heavy.json", lab.output("annotate heavy --format json"));
 }
 
 #[test]
@@ -102,13 +129,14 @@ fn add_workload(lab: &Lab) {
 fn the_report_in_a_browser() {
     let lab = lab("html");
     add_regions(&lab);
+    add_many(&lab);
     add_workload(&lab);
     for (name, input) in [("workload", ""), ("example", "example/perf.data --symbols-from example")]
     {
         let report = format!("report --format json --children --sort mode,dso,sym {input}");
         lab.write(&format!("{name}.json"), lab.output(&report));
     }
-    browse(&lab, "report.spec.js");
+    browse(&lab, &["report.spec.js", "selection.spec.js", "source.spec.js"]);
 }
 
 #[test]
@@ -117,7 +145,33 @@ fn flame_graphs_in_a_browser() {
     let lab = lab("svg").with("later.data", known(70, 0));
     let graph = lab.output(&format!("diff known.data later.data --format svg {SYMBOLS}"));
     std::fs::write(lab.path("diff.svg"), graph).unwrap();
-    browse(&lab, "svg.spec.js");
+    add_many(&lab);
+    lab.output("export --format html -o example.html example/perf.data --symbols-from example");
+    browse(&lab, &["svg.spec.js"]);
+}
+
+#[test]
+#[ignore = "needs Chromium and Node"]
+fn comparisons_in_a_browser() {
+    let lab = lab("html").with("later.data", known(150, 0));
+    for (name, options) in
+        [("self", ""), ("children", "--children"), ("absolute", "--absolute"), ("app", "-C app")]
+    {
+        for format in ["html", "json"] {
+            let command =
+                format!("diff known.data later.data --format {format} {SYMBOLS} {options}");
+            lab.write(&format!("{name}.{format}"), lab.output(&command));
+        }
+    }
+    browse(&lab, &["comparison.spec.js"]);
+}
+
+#[test]
+#[ignore = "needs Firefox and Node"]
+fn the_report_in_firefox() {
+    let lab = lab("html");
+    lab.output(&format!("export --format svg -o known.svg known.data {SYMBOLS}"));
+    browse(&lab, &["firefox.spec.js"]);
 }
 
 #[test]

@@ -1,0 +1,44 @@
+//! The comparison as a web report.
+
+use std::io::{self, Write};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::statistics::FAMILY_WISE_ERROR_RATE;
+use super::subject::Labeller;
+use super::{Functions, Side};
+use crate::flame::Label;
+use crate::html::{Clock, Data, Part};
+
+impl Functions<'_> {
+    /// Each recording's times count from its own start. `filters` are the options that were given.
+    pub fn write_html(&self, out: &mut dyn Write, filters: &[String]) -> io::Result<()> {
+        let Self { sides, filter, children, absolute, .. } = *self;
+        let spans = sides.map(|Side { profile, event, .. }| {
+            let times = profile.recording.samples_of(event).map(|sample| sample.time);
+            times.minmax().into_option().unwrap_or_default()
+        });
+        let clock = Clock::spanning(spans.iter().flat_map(|(first, last)| [0, last - first]));
+
+        let mut data = Data::new(sides.iter().any(|it| it.profile.recording.machines.len() > 1));
+        for (Side { name, profile, event, .. }, (start, _)) in sides.into_iter().zip(spans) {
+            let labeller = Labeller::new(&sides, profile);
+            let (event, clock) = (Some(event), clock.starting_at(start));
+            let part =
+                Part { name, profile, filter, event, clock, instructions: Default::default() };
+            data.add(&part, |key| labeller.label(key))?;
+        }
+        let outline = json!({
+            "title": format!("{} → {}", sides[0].name, sides[1].name),
+            "filters": filters,
+            "clock": clock.outline(),
+            "comparison": {
+                "children": children,
+                "absolute": absolute,
+                "errorRate": FAMILY_WISE_ERROR_RATE,
+            },
+        });
+        data.write(out, outline, Label::clone)
+    }
+}

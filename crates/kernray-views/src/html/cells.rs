@@ -1,0 +1,42 @@
+//! An event's samples over time. They are summed and encoded as they come, so that the memory
+//! needed is that of the page and not of the samples.
+
+use indexmap::IndexMap;
+use kernray_model::query::Weight;
+use rustc_hash::FxBuildHasher;
+use serde_json::{Value, json};
+
+use super::columns::{Column, Columns};
+
+/// A cell is the samples of one task and one stack in one slot of time.
+#[derive(Default)]
+pub struct Cells {
+    slot: u64,
+    /// The cells of that slot, by task and stack.
+    pending: IndexMap<(u32, u32), Weight, FxBuildHasher>,
+    columns: [Column; 5],
+}
+
+impl Cells {
+    pub fn add(&mut self, slot: u64, task: u32, stack: u32, weight: Weight) {
+        if slot != self.slot {
+            self.flush();
+            self.slot = slot;
+        }
+        *self.pending.entry((task, stack)).or_default() += weight;
+    }
+
+    fn flush(&mut self) {
+        self.pending.sort_unstable_keys();
+        for ((task, stack), Weight { samples, period }) in self.pending.drain(..) {
+            let cell = [self.slot, task.into(), stack.into(), samples, period];
+            self.columns.iter_mut().zip(cell).for_each(|(column, number)| column.push(number));
+        }
+    }
+
+    pub fn outline(mut self, columns: &mut Columns) -> Value {
+        self.flush();
+        let [slot, task, stack, samples, period] = self.columns.map(|it| columns.add(it));
+        json!({ "slot": slot, "task": task, "stack": stack, "samples": samples, "period": period })
+    }
+}
