@@ -25,6 +25,13 @@ flags.riscv64    := --target=riscv64-none-elf -march=rv64imac -mcmodel=medany -m
 base.riscv64     := 0x80000000
 sources.riscv64  := riscv64.S riscv64.c
 
+# These run under a VMM that starts them with a stack, and has set up any paging.
+HOSTED := hosted64 hosted32
+flags.hosted64 := $(flags.x86_64)
+base.hosted64  := 0x100000
+flags.hosted32 := $(flags.i386)
+base.hosted32  := 0x100000
+
 # These have only the `steady` workload. Older versions of lld cannot link for all of them.
 BARE := mips mipsel mips64 mips64el ppc ppc64 ppc64le s390x loongarch64 riscv32 arm64_be armeb avr
 MIPS := -mno-abicalls -G0 -msoft-float
@@ -66,6 +73,7 @@ variant.leaf    := -g $(FP) leaf.c quiet.c
 variant.nested  := $(FP) -Wl,--strip-debug nested.c quiet.c
 variant.panic   := $(CFI) panic.c quiet.c
 variant.steady  := $(CFI) machines/bare.S steady.c
+variant.exits   := $(CFI) machines/bare.S exits.c
 variant.generated = $(CFI) quiet.c $(WORKLOAD)
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 variant.tasks   := $(CFI) -Wl,--wrap=timer_interrupt machines/switch.S tasks.c quiet.c
@@ -80,6 +88,7 @@ COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-st
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
 KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr
+KERNELS += $(HOSTED:%=%-steady) $(HOSTED:%=%-exits)
 SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))

@@ -1,9 +1,18 @@
-/* For the machines whose devices no workload uses: sets up a stack, and calls kernel_main(). */
+/* For the machines whose devices no workload uses: sets up a stack, unless the VMM does, and calls
+   kernel_main(). */
 #include "asm.h"
 
     .section .boot, "ax"
 function _start
-#if defined(__mips__)
+#if defined(__x86_64__)
+    .cfi_undefined rip
+    call kernel_main
+
+#elif defined(__i386__)
+    .cfi_undefined eip
+    call kernel_main
+
+#elif defined(__mips__)
     .cfi_undefined $ra
 #if __mips == 64
     dla $sp, stack_top - 32

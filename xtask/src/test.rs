@@ -10,6 +10,7 @@ use crate::{bare_metal, cross, downloads, firefox_profiler, portable, process, t
 
 const DOWNLOADS: &[Download] = &[
     debian::CLOUD_KERNEL,
+    debian::BUSYBOX,
     debian::NEW_PERF,
     debian::QEMU_10,
     debian::NEW_QEMU,
@@ -25,7 +26,6 @@ const SLOW_DOWNLOADS: &[Download] = &[
     debian::OTHER_KERNELS,
     debian::EXAMPLE_KERNEL,
     debian::FIRMWARE,
-    debian::BUSYBOX,
 ];
 
 /// The slow tier is every test in a module of this name.

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, IntervalKind, Jagged, Labels,
-    MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample, Span, Stack, Stretch, Task,
-    Value, Wanted,
+    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, ImageKind, IntervalKind, Jagged,
+    Labels, MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample, Span, Stack, Stretch,
+    Task, Value, Wanted,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -204,6 +204,28 @@ impl Recording {
     /// The interrupted instruction.
     pub fn leaf(&self, sample: &Sample) -> &Frame {
         &self.frames[sample.stack.leaf]
+    }
+
+    /// The machine whose time a stack is. That of a guest's may go on into its VMM on the host.
+    pub fn owner(&self, stack: Stack) -> MachineId {
+        self.frames[*self.callers(stack).last().unwrap_or(&stack.leaf)].machine
+    }
+
+    /// Whether stacks may have different owners. A VMM's host is not one.
+    pub fn has_several_owners(&self) -> bool {
+        let of_targets = self.machines.len() > 1 && self.is_target(MachineId(0));
+        self.machines.iter().filter(|it| !(of_targets && it.role == Role::Host)).count() > 1
+    }
+
+    /// Whether a machine was sampled by itself, and so has announced its images. Such a guest is
+    /// one of several that `vm` recorded.
+    pub fn is_target(&self, machine: MachineId) -> bool {
+        let is_announced = |kernel: &Image| matches!(kernel.kind, ImageKind::Announced { .. });
+        match self.machines[machine].role {
+            Role::Host => false,
+            Role::Guest(_) => self.kernel(machine).is_some_and(is_announced),
+            Role::Target => true,
+        }
     }
 
     pub fn task(&self, sample: &Sample) -> &Task {

@@ -30,7 +30,8 @@ pub fn pack(recording: &Recording, bindings: &Bindings) -> io::Result<Vec<Packed
                 packed.push(opener.open(path, owner).map_err(named)?);
             }
             if *path == trial.path {
-                describe(&mut packed[index], path, object, source);
+                let is_announced = recording.is_target(object.machine);
+                describe(&mut packed[index], path, object, source, is_announced);
             }
         }
     }
@@ -48,6 +49,7 @@ pub fn pack(recording: &Recording, bindings: &Bindings) -> io::Result<Vec<Packed
 /// A guest that runs its VMM's code takes that from the host's files.
 fn owner(recording: &Recording, object: &Object) -> Role {
     match recording.machines[object.machine].role {
+        role if recording.is_target(object.machine) => role,
         Role::Guest(_) if object.kind == ObjectKind::Program && object.path.starts_with('/') => {
             Role::Host
         }
@@ -56,7 +58,7 @@ fn owner(recording: &Recording, object: &Object) -> Role {
 }
 
 /// Keeps what was learnt from where the file lay, which is lost on another machine.
-fn describe(file: &mut Packed, path: &Path, object: &Object, source: &Source) {
+fn describe(file: &mut Packed, path: &Path, object: &Object, source: &Source, is_announced: bool) {
     let is_verified = source.trust == Trust::Verified;
     file.is_forced |= source.trust == Trust::Forced;
     match object.kind {
@@ -68,7 +70,7 @@ fn describe(file: &mut Packed, path: &Path, object: &Object, source: &Source) {
             }
             file.build_id = object.build_id.filter(|_| is_verified);
         }
-        _ if file.given.scope == Scope::Only(Role::Target) => {
+        _ if is_announced => {
             file.given.path = object.path.clone().into();
             file.build_id = object.build_id.filter(|_| is_verified);
         }

@@ -51,7 +51,7 @@ impl Words {
         let mut word = |name: &str, separator| {
             texts.intern(format!("{}{separator}", escaped(name).replace(';', ":")))
         };
-        let several = recording.machines.iter().filter(|_| recording.machines.len() > 1);
+        let several = recording.machines.iter().filter(|_| recording.has_several_owners());
         let machines: Vec<_> = several.map(|m| word(&m.role.to_string(), ';')).collect();
         let comms: Vec<_> = recording.comms.iter().map(|comm| word(comm, ';')).collect();
         let mut both = |name: &str| [word(name, ';'), word(name, ' ')];
@@ -81,7 +81,7 @@ impl Words {
     fn spell<'a>(&'a self, profile: &'a Profile, sum: &StackSum) -> impl Iterator<Item = u32> {
         let Profile { recording, names } = profile;
         let leaf = names.inline_chain(sum.stack.leaf);
-        let machine = self.machines.get(recording.frames[sum.stack.leaf].machine.index());
+        let machine = self.machines.get(recording.owner(sum.stack).index());
         let outer =
             recording.callers(sum.stack).iter().rev().map(|&frame| names.inline_chain(frame));
         let callers = outer.flat_map(|chain| self.callers.get(chain.index()).iter().rev());

@@ -84,6 +84,12 @@ impl Supervised {
         self.status()
     }
 
+    /// The ids of the command and its descendants, parents first. Only Linux tells them.
+    pub fn processes(&self) -> Vec<i32> {
+        let tree = tree::running(|process| self.supervisor.owns(process));
+        tree.iter().map(|process| process.pid.as_raw_nonzero().get()).collect()
+    }
+
     /// Ends all that still runs, and returns how many processes that was.
     pub fn end(&mut self) -> usize {
         let count = tree::terminate(|process| self.supervisor.owns(process));

@@ -88,7 +88,7 @@ pub fn terminate(is_root: impl Fn(&Process) -> bool) -> usize {
 }
 
 /// The roots and their descendants, parents first.
-fn running(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+pub fn running(is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     let alive = Process::all().filter(|process| !process.is_zombie);
     let (mut tree, mut others): (Vec<_>, Vec<_>) = alive.partition(is_root);
     let mut visited = 0;

@@ -39,6 +39,10 @@ pub enum Error {
     BadReply { request: String, reply: String },
     #[error("QEMU ended as its plugin started")]
     Plugin(#[source] io::Error),
+    #[error("{program} ended ({status}) before a KVM guest of its could be sampled")]
+    NoKvmGuest { program: String, status: ExitStatus },
+    #[error("kernray's tracer process has failed; the guest runs on")]
+    Tracer(#[source] io::Error),
     /// The machine is one that cannot be sampled.
     #[error("{0}")]
     Unsupported(String),

@@ -7,12 +7,19 @@
 mod cpu;
 mod error;
 pub mod gdb;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod kvm;
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+#[path = "no_kvm.rs"]
+pub mod kvm;
 mod panic;
 pub mod plugin;
 mod qemu;
 mod recorder;
+mod schedule;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -35,6 +42,22 @@ pub struct Session<'a> {
     pub tell: &'a (dyn Fn(&str) + Sync),
 }
 
+/// What is given for any number of guests, besides their files.
+pub struct Settings<'a> {
+    /// These three are as in a [`Session`].
+    pub out: Box<dyn Write + Send + 'a>,
+    pub limits: Limits<'a>,
+    pub tell: &'a (dyn Fn(&str) + Sync),
+    /// Where to keep copies of the VMMs' programs.
+    pub cache: Option<PathBuf>,
+}
+
+impl<'a> Settings<'a> {
+    pub fn session(self, guest: GuestFiles) -> Session<'a> {
+        Session { guest, out: self.out, limits: self.limits, tell: self.tell }
+    }
+}
+
 /// How often to sample, and when to stop.
 #[derive(Clone, Copy)]
 pub struct Limits<'a> {
@@ -46,6 +69,10 @@ pub struct Limits<'a> {
 }
 
 impl Limits<'_> {
+    fn period(&self) -> Duration {
+        Duration::from_secs(1) / self.frequency.max(1)
+    }
+
     /// Why a run that began at `start` should end now, if it should.
     fn reached(&self, start: Instant) -> Option<End> {
         if self.interrupted.load(Ordering::Relaxed) {
@@ -60,7 +87,7 @@ impl Limits<'_> {
 pub enum End {
     TimeUp,
     Interrupted,
-    /// QEMU, which we had started, ended by itself.
+    /// The VMM, which we had started, ended by itself.
     Exited(ExitStatus),
     /// The machine that we had attached to is gone, or no longer runs.
     GuestEnded,

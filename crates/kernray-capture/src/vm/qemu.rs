@@ -68,6 +68,18 @@ impl QemuCommand {
         self.has("nographic") || self.values("serial").any(|device| device == "mon:stdio")
     }
 
+    /// What the command asks for first in place of the emulator, if anything.
+    pub fn accelerator(&self) -> Option<String> {
+        let values = |option| self.values(option).filter_map(|value| value.to_str());
+        let machines = values("machine").chain(values("M")).flat_map(|value| value.split(','));
+        let in_machine = machines.filter_map(|setting| setting.strip_prefix("accel="));
+        let given =
+            values("accel").map(|value| value.trim_start_matches("accel=")).chain(in_machine);
+        let mut names = given.filter_map(|value| value.split([',', ':']).next());
+        let name = if self.has("enable-kvm") { "kvm" } else { names.next()? };
+        (name != "tcg").then(|| name.into())
+    }
+
     /// The files that QEMU itself puts into the guest's memory, the likeliest kernel first.
     pub fn loaded_files(&self) -> Vec<PathBuf> {
         let devices = self.values("device").filter_map(OsStr::to_str);
@@ -81,8 +93,12 @@ impl QemuCommand {
         files.filter(|path| path.is_file()).collect()
     }
 
-    /// QEMU ends with us, even behind a wrapper script.
     pub(super) fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
+        self.start_with(|command| _ = command.args(more_arguments))
+    }
+
+    /// QEMU ends with us, even behind a wrapper script.
+    pub(super) fn start_with(&self, prepare: impl FnOnce(&mut Command)) -> Result<Qemu> {
         let failure = |source: io::Error| match source.kind() {
             io::ErrorKind::NotFound => Error::Usage(format!(
                 "{}: no such program; install QEMU, or give its path",
@@ -91,7 +107,7 @@ impl QemuCommand {
             _ => Error::Spawn { program: self.program.display().to_string(), source },
         };
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).args(more_arguments);
+        prepare(command.args(&self.arguments));
         if let Some(log) = &self.log {
             let copy = || log.try_clone().map_err(failure);
             command.stdin(Stdio::null()).stdout(copy()?).stderr(copy()?);
@@ -120,6 +136,12 @@ impl Qemu {
     /// `None` if it still runs after so long.
     pub fn exit_within(&mut self, timeout: Duration) -> Option<ExitStatus> {
         self.child.wait(timeout)
+    }
+
+    /// Its own id, and those of the scripts around it.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn processes(&self) -> Vec<i32> {
+        self.child.processes()
     }
 
     /// SIGTERM, and then SIGKILL.
@@ -204,6 +226,21 @@ mod tests {
         let expected = ["src/vm/mod.rs", "src/lib.rs", "Cargo.toml"].map(PathBuf::from);
         assert_eq!(command(line).unwrap().loaded_files(), expected);
         assert!(command("qemu -bios none").unwrap().loaded_files().is_empty());
+    }
+
+    #[test]
+    fn knows_when_there_is_no_emulator() {
+        for (arguments, expected) in [
+            ("-M virt -kernel kvm", None),
+            ("-accel tcg,thread=single", None),
+            ("-machine q35,accel=tcg:kvm", None),
+            ("--enable-kvm", Some("kvm")),
+            ("-accel hvf -accel tcg", Some("hvf")),
+            ("-M q35,accel=kvm:tcg,smm=off", Some("kvm")),
+        ] {
+            let command = command(&format!("qemu {arguments}")).unwrap();
+            assert_eq!(command.accelerator().as_deref(), expected, "{arguments}");
+        }
     }
 
     #[test]

@@ -128,6 +128,11 @@ impl<'a> Recorder<'a> {
         if mode == Mode::User { Ok(()) } else { self.watch_for_panic(&sample, &callers, time) }
     }
 
+    /// How many have been written. The first few may be left out while the guest's tables are read.
+    pub fn samples(&self) -> u64 {
+        self.writer.samples()
+    }
+
     /// Whether the guest has tables that are yet to be read.
     pub fn is_reading(&self) -> bool {
         self.is_reading
@@ -407,7 +412,7 @@ fn wire_mode(mode: Mode) -> wire::Mode {
     }
 }
 
-fn wire_end(end: StackEnd) -> wire::StackEnd {
+pub fn wire_end(end: StackEnd) -> wire::StackEnd {
     match end {
         StackEnd::Complete => wire::StackEnd::Complete,
         StackEnd::Truncated => wire::StackEnd::Truncated,

@@ -1,4 +1,4 @@
-use super::wire::symbol_bits;
+use super::wire::{Identity, symbol_bits};
 
 /// Reads the fields of a frame's body. Past its end every bit is zero.
 pub struct Bits<'a> {
@@ -61,6 +61,14 @@ impl<'a> Bits<'a> {
         buffer.clear();
         buffer.extend((0..length).map(|_| self.take(8) as u8));
         Some(buffer)
+    }
+
+    pub fn identity<'b>(&mut self, buffer: &'b mut Vec<u8>) -> Option<Identity<'b>> {
+        Some(match (self.number(), self.bytes(buffer)?) {
+            (1, bytes) => Identity::BuildId(bytes),
+            (2, bytes) => Identity::Hash(bytes),
+            _ => Identity::None,
+        })
     }
 
     pub fn text<'b>(&mut self, buffer: &'b mut String) -> Option<&'b str> {

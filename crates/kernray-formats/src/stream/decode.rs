@@ -1,11 +1,12 @@
 //! Turns a frame back into its record.
 
 use super::bits::Bits;
+use super::hosted::{self, Exit, Guest};
 use super::split::body;
 use super::wire::{
-    Caller, Calls, Code, Counted, Function, Header, Identity, ImageKind, Kind, Link, Load, Loss,
-    MAGIC, Map, Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State,
-    Task, Unit, Unload, VERSION,
+    Caller, Calls, Code, Counted, Function, Header, ImageKind, Kind, Link, Load, Loss, MAGIC, Map,
+    Method, Mode, Note, NoteKind, Region, SEQUENCE_BITS, Sample, Span, StackEnd, State, Task, Unit,
+    Unload, VERSION,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub enum Record<'a> {
     Note(Note<'a>),
     Code(Code<'a>),
     Function(Function<'a>),
+    Guest(Guest<'a>),
+    Exit(&'a Exit),
     /// From a later writer, and to be passed over.
     Unknown,
 }
@@ -36,6 +39,7 @@ pub struct Decoder {
     text: String,
     callers: Vec<Caller>,
     registers: Vec<(u16, u64)>,
+    hosted: hosted::Decoder,
 }
 
 impl Decoder {
@@ -49,6 +53,7 @@ impl Decoder {
             Kind::Header => self.header(bits)?,
             Kind::Sample => self.sample(bits)?,
             Kind::Load => self.load(bits)?,
+            Kind::Hosted => self.hosted.decode(bits)?,
             Kind::Loss => match (bits.small()?, Counted::from_code(bits.number())) {
                 (cpu, Some(what)) => {
                     Record::Loss(Loss { cpu, what, sent: bits.number(), dropped: bits.number() })
@@ -192,11 +197,7 @@ impl Decoder {
             start: bits.address(),
             size: bits.number(),
             shift: bits.flag().then_some(bits.address()),
-            identity: match (bits.number(), bits.bytes(&mut self.bytes)?) {
-                (1, bytes) => Identity::BuildId(bytes),
-                (2, bytes) => Identity::Hash(bytes),
-                _ => Identity::None,
-            },
+            identity: bits.identity(&mut self.bytes)?,
             name: bits.text(&mut self.text)?,
         }))
     }

@@ -1,9 +1,11 @@
 //! Cuts an endless stream into slices that can each be read alone, for a live view.
 
+use std::collections::BTreeMap;
+
 use kernray_model::Note;
 
 use super::preamble::Preamble;
-use super::{Health, Item, Parser, Record, Splitter, Token};
+use super::{Guest, Health, Item, Parser, Record, Splitter, Token};
 
 /// Nothing more is kept for a reader that has stopped asking.
 const MAX_PENDING: usize = 64 << 20;
@@ -21,11 +23,13 @@ pub struct Slicer {
     text: Vec<u8>,
     /// How many samples had come when this slice began.
     samples: u64,
+    /// The streams inside this one, by process, with their names.
+    guests: BTreeMap<i32, (String, Slicer)>,
 }
 
 impl Slicer {
     pub fn push(&mut self, bytes: &[u8]) {
-        let Self { splitter, parser, health, preamble, frames, text, .. } = self;
+        let Self { splitter, parser, health, preamble, frames, text, guests, .. } = self;
         let has_room = frames.len() + text.len() < MAX_PENDING;
         splitter.push(bytes, |token| {
             if let (Token::Text(more), true) = (token, has_room) {
@@ -35,7 +39,13 @@ impl Slicer {
                 if health.observe(&item) {
                     *preamble = Preamble::default();
                 }
-                if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
+                if let Item::Record(Record::Guest(Guest { pid, name, bytes })) = item {
+                    guests
+                        .entry(pid)
+                        .or_insert_with(|| (name.into(), Self::default()))
+                        .1
+                        .push(bytes);
+                } else if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
                     preamble.add(&record, frame);
                     if has_room
                         && !matches!(record, Record::Loss(_) | Record::Span(_) | Record::Calls(_))
@@ -49,7 +59,7 @@ impl Slicer {
 
     /// A stream of the samples since the last call, unless there were none.
     pub fn take(&mut self) -> Option<Vec<u8>> {
-        let has_news = self.health.samples > self.samples;
+        let mut has_news = self.health.samples > self.samples;
         self.samples = self.health.samples;
         let mut slice = std::mem::replace(&mut self.frames, self.preamble.frames());
         let lines = match memchr::memrchr2(b'\n', b'\r', &self.text) {
@@ -58,6 +68,12 @@ impl Slicer {
             None => self.text.len(),
         };
         slice.extend(self.text.drain(..lines));
+        for (&pid, (name, slicer)) in &mut self.guests {
+            if let Some(bytes) = &slicer.take() {
+                slice.extend(Guest { pid, name, bytes }.frames());
+                has_news = true;
+            }
+        }
         has_news.then_some(slice)
     }
 
@@ -73,8 +89,6 @@ impl Slicer {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use kernray_files::Blob;
     use kernray_model::{Detail, Recording};
 

@@ -102,6 +102,8 @@ fn encode(records: &[Record]) -> Vec<u8> {
             Record::Note(note) => note.encode(out),
             Record::Code(code) => code.encode(out),
             Record::Function(function) => function.encode(out),
+            Record::Guest(guest) => guest.encode(out),
+            Record::Exit(exit) => exit.encode(out),
             Record::OtherVersion(_) | Record::Unknown => unreachable!(),
         }
     }

@@ -90,7 +90,7 @@ impl<L: Hash + Eq> CallTree<L> {
         let mut child = |parent, &label: &u32| self.nodes.intern((parent, label)) as u32;
         let mut callers = FxHashMap::default();
         let descend = |StackSum { task, stack, weight }| {
-            let machine = machines.get(recording.frames[stack.leaf].machine.index());
+            let machine = machines.get(recording.owner(stack).index());
             let command = &commands[recording.tasks[task].comm.index()];
             let groups = machine.into_iter().chain(command).fold(root, &mut child);
             let caller = *callers.entry((groups, stack.callers)).or_insert_with(|| {

@@ -37,6 +37,8 @@ codes! {
         Code = 10,
         Function = 11,
         Map = 12,
+        /// What a guest's host adds.
+        Hosted = 13,
     }
 }
 
@@ -58,6 +60,8 @@ codes! {
         Counter = 5,
         /// Whatever interrupts the kernel takes anyway.
         Interrupts = 6,
+        /// The host stopped each of a KVM guest's CPUs in turn.
+        Kvm = 7,
     }
 }
 

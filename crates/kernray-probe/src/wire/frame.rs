@@ -32,7 +32,7 @@ pub const fn symbol_bits(bits: u32) -> u32 {
     if bits & 63 >= 60 { 6 } else { 7 }
 }
 
-pub(super) struct Frame<'a> {
+pub struct Frame<'a> {
     out: Out<'a>,
     /// Bits that do not yet fill a byte, and how many they are.
     pending: u32,

@@ -12,7 +12,7 @@ mod records;
 pub mod symtab;
 
 pub use codes::{Counted, ImageKind, Kind, Method, Mode, NoteKind, StackEnd, Unit};
-pub use frame::{CRC_START, END, Out, START, check_bytes, crc, symbol_bits};
+pub use frame::{CRC_START, END, Frame, Out, START, check_bytes, crc, symbol_bits};
 pub use records::{
     Caller, Calls, Code, Function, Header, Identity, Link, Load, Loss, Map, Note, Region, Sample,
     Span, State, Task, Unload,

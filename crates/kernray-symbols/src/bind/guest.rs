@@ -21,9 +21,15 @@ pub struct Programs {
 }
 
 /// Considers the guest's files that may be its kernel, and returns the others.
-pub fn fit(binder: &Binder, role: Role, observed: &Observed, choice: &mut Choice) -> Programs {
+pub fn fit(
+    binder: &Binder,
+    machine: MachineId,
+    observed: &Observed,
+    choice: &mut Choice,
+) -> Programs {
+    let (role, is_target) = (binder.role(machine), binder.is_target(machine));
     let is_meant = |GivenFile { candidate, class, build_id }: &&GivenFile| {
-        let may_be_hosts = role != Role::Target && candidate.given.scope.includes(Role::Host);
+        let may_be_hosts = !is_target && candidate.given.scope.includes(Role::Host);
         let is_hosts = binder.index.ran_on_host(*build_id)
             || *class == Class::Program && binder.index.has_name_of(&candidate.given.path);
         !(may_be_hosts && is_hosts) && candidate.file().is_ok_and(|file| !file.os().is_known())
@@ -33,7 +39,7 @@ pub fn fit(binder: &Binder, role: Role, observed: &Observed, choice: &mut Choice
     let (mut fits, mut misfits) = (Vec::new(), Vec::new());
     let given = binder.finder.inventory.find(role, [Key::Standalone]);
     for GivenFile { candidate, .. } in given.into_iter().filter(is_meant) {
-        if role == Role::Target && choice.has_tried(candidate) {
+        if is_target && choice.has_tried(candidate) {
             continue;
         }
         match as_program.fit(candidate) {

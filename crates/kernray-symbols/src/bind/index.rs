@@ -10,7 +10,8 @@ use crate::search::Key;
 
 pub struct ImageIndex<'a> {
     images: &'a [Image],
-    /// These two are by machine.
+    /// These three are by machine.
+    pub are_targets: Vec<bool>,
     kernels: Vec<Option<ImageId>>,
     modules: Vec<Vec<ImageId>>,
     floating: FxHashMap<(MachineId, Key), Vec<&'a Image>>,
@@ -21,9 +22,10 @@ pub struct ImageIndex<'a> {
 }
 
 impl<'a> ImageIndex<'a> {
-    pub fn of(Recording { machines, images, .. }: &'a Recording) -> Self {
+    pub fn of(recording @ Recording { machines, images, .. }: &'a Recording) -> Self {
         let mut all = Self {
             images,
+            are_targets: (0..machines.len()).map(|it| recording.is_target(it.into())).collect(),
             kernels: vec![None; machines.len()],
             modules: vec![Vec::new(); machines.len()],
             floating: FxHashMap::default(),
@@ -52,8 +54,8 @@ impl<'a> ImageIndex<'a> {
         }
         match role {
             Role::Host => self.hosts_builds.extend(image.build_id),
-            Role::Guest(_) => {}
-            Role::Target => Key::of_announced(&image.path)
+            _ if !self.are_targets[machine.index()] => {}
+            _ => Key::of_announced(&image.path)
                 .for_each(|key| _ = self.namesakes.entry(key).or_insert(index)),
         }
     }

@@ -21,7 +21,7 @@ pub fn bind(binder: &Binder, machine: MachineId, image: &Image) -> Binding {
             binding
                 .object
                 .trials
-                .push(Trial::of_recording("the kernel named each function when it made it"));
+                .push(Trial::of_recording("each function was named as it was recorded"));
             binding.symbols =
                 Symbols::Function { name: function.clone(), start: image.range.start };
         }

@@ -194,6 +194,11 @@ impl<'a> Binder<'a> {
         listed::from_memory(self.recording, self.index.kernel_id(machine)?)
     }
 
+    /// See [`Recording::is_target`].
+    pub fn is_target(&self, machine: MachineId) -> bool {
+        self.index.are_targets[machine.index()]
+    }
+
     /// For a frame of an image that has one address for its whole life.
     fn address(&self, frame: FrameId) -> RuntimeAddress {
         match self.recording.frames[frame].location {
@@ -205,7 +210,7 @@ impl<'a> Binder<'a> {
     /// A target that does not tell its modes is taken to sample its kernel.
     fn may_be_kernel(&self, frame: FrameId) -> bool {
         let Frame { machine, mode, .. } = self.recording.frames[frame];
-        mode == Mode::Kernel || mode == Mode::Unknown && self.role(machine) == Role::Target
+        mode == Mode::Kernel || mode == Mode::Unknown && self.is_target(machine)
     }
 
     fn sampled(&self, frames: &[FrameId]) -> Samples {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kernray_model::{
-    FrameId, Image, ImageKind, Interner, MachineId, ObjectKind, Reason, Role, RuntimeAddress, Trial,
+    FrameId, Image, ImageKind, Interner, MachineId, ObjectKind, Reason, RuntimeAddress, Trial,
 };
 use rustc_hash::FxHashSet;
 
@@ -97,8 +97,8 @@ fn programs(binder: &Binder, machine: MachineId, kernel: Option<&Fit>) -> Vec<Pr
     let files = programs.iter().flat_map(|program| &program.files);
     let taken: FxHashSet<_> =
         files.chain(kernel.map(|it| &it.candidate)).map(Arc::as_ptr).collect();
-    for GivenFile { candidate, .. } in binder.finder.inventory.find(Role::Target, [Key::Standalone])
-    {
+    let given = binder.finder.inventory.find(binder.role(machine), [Key::Standalone]);
+    for GivenFile { candidate, .. } in given {
         if !taken.contains(&Arc::as_ptr(candidate))
             && candidate.file().is_ok_and(|file| !file.os().is_known())
         {

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use kernray_model::{BuildId, FrameId, Image, ImageKind, ObjectKind, Outcome, Role, module_name};
+use kernray_model::{BuildId, FrameId, Image, ImageKind, ObjectKind, Outcome, module_name};
 
 use super::module::{Module, layout};
 use super::{Binder, Binding, BoundFile, Layout};
@@ -47,7 +47,7 @@ pub fn consider(observed: &Observed, (found, missing): Candidates, choice: &mut 
 
 pub fn candidates(binder: &Binder, image: &Image) -> Candidates {
     let keys = Key::of_announced(&image.path).chain(image.build_id.map(Key::Build));
-    let given = binder.finder.inventory.find(Role::Target, keys);
+    let given = binder.finder.inventory.find(binder.role(image.machine), keys);
     let mut all: Vec<_> = given.into_iter().map(|given| given.candidate.clone()).collect();
     let is_forced = binder.finder.search.force && !binder.finder.search.given.is_empty();
     if !(is_forced && (image.is_kernel() || !all.is_empty())) {

@@ -11,7 +11,7 @@ use crate::search::{Class, GivenFile, Key};
 pub fn fix(binder: &Binder, names: &Names, unnamed: &Unnamed) -> String {
     let object = unnamed.objects[0];
     let advisor = Advisor::new(binder, names, object);
-    if advisor.role == Role::Target
+    if binder.is_target(object.machine)
         && let Some(fix) = advisor.target(unnamed)
     {
         return fix;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use kernray_model::{
     Excerpt, Family, Frame, FrameId, Function, FunctionId, Jagged, LinkAddress, Mode, Note, Object,
-    ObjectId, Reason, Recording, ResolvedFrame, Role, SymbolizedFrame,
+    ObjectId, Reason, Recording, ResolvedFrame, SymbolizedFrame,
 };
 use rustc_hash::FxHashMap;
 
@@ -76,6 +76,7 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
     frames.sort();
     let family = recording.machines.iter().find_map(|machine| machine.arch).map(|arch| arch.family);
     let seen = recording.code.get(&object.machine).map_or(&[][..], Vec::as_slice);
+    let is_target = recording.is_target(object.machine);
     let mut namer = Namer { family, seen, ..Namer::default() };
     let dwarf = binding.file().filter(|_| style.needs_dwarf()).and_then(BoundFile::dwarf);
     let (mut chains, mut instructions, mut at_entries) =
@@ -89,8 +90,7 @@ pub fn name(binding: &Binding, recording: &Recording, style: Style) -> Named {
     for &id in &frames {
         let frame = recording.frames[id];
         // A target read its mode from the processor itself.
-        let is_sure =
-            frame.mode != Mode::Unknown && recording.machines[frame.machine].role == Role::Target;
+        let is_sure = frame.mode != Mode::Unknown && is_target;
         let mode = mode.filter(|_| !is_sure).unwrap_or(frame.mode);
         let (usual, if_interrupted) = match symbols {
             Symbols::Lacking => (unnamed(Reason::NoSymbols), None),

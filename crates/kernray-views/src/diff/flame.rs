@@ -19,7 +19,7 @@ const LEGEND: [(&str, Colour); 3] =
 impl Functions<'_> {
     /// A box is as wide as its mean share of the two, so that what has gone is seen too.
     pub fn write_svg(&self, out: &mut dyn Write, filters: &[String]) -> io::Result<()> {
-        let shows_machines = self.sides.iter().any(|it| it.profile.recording.machines.len() > 1);
+        let shows_machines = self.sides.iter().any(|it| it.profile.recording.has_several_owners());
         let mut tree = CallTree::new(shows_machines);
         let leaves = self.sides.map(|side| {
             let selection = self.filter.select(side.profile);

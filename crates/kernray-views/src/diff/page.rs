@@ -21,7 +21,7 @@ impl Functions<'_> {
         });
         let clock = Clock::spanning(spans.iter().flat_map(|(first, last)| [0, last - first]));
 
-        let mut data = Data::new(sides.iter().any(|it| it.profile.recording.machines.len() > 1));
+        let mut data = Data::new(sides.iter().any(|it| it.profile.recording.has_several_owners()));
         for (Side { name, profile, event, .. }, (start, _)) in sides.into_iter().zip(spans) {
             let labeller = Labeller::new(&sides, profile);
             let (event, clock) = (Some(event), clock.starting_at(start));

@@ -30,7 +30,7 @@ pub fn write_svg(
     heading: Heading,
 ) -> io::Result<()> {
     let profile @ Profile { recording, .. } = selection.profile;
-    let mut tree = CallTree::new(recording.machines.len() > 1);
+    let mut tree = CallTree::new(recording.has_several_owners());
     let leaves = tree.insert(profile, selection.stacks(event), |key| key);
     let totals = tree.totals(leaves);
     let share = |node: usize| totals[node].percent_of(totals[0]);

@@ -50,7 +50,7 @@ impl Page<'_> {
         let ends = |it: &Stretch| [it.start, it.start.saturating_add(it.length)];
         let clock = Clock::spanning(times.chain(spans).chain(selection.stretches().flat_map(ends)));
 
-        let mut data = Data::new(profile.recording.machines.len() > 1);
+        let mut data = Data::new(profile.recording.has_several_owners());
         let (name, instructions) = (heading.title, code::instructions_by_frame(annotations));
         data.add(&Part { name, profile, filter, event, clock, instructions }, |key| key)?;
         let listed = annotations.iter().flat_map(|it| &it.lines).map(|it| &it.line);

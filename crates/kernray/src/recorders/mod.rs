@@ -22,6 +22,7 @@ pub fn prepare() {
     #[cfg(unix)]
     {
         kernray_capture::process::watchdog::run_if_requested();
+        kernray_capture::vm::kvm::run_if_requested();
         unix::interrupt::survive_size_limit();
     }
 }

@@ -23,6 +23,7 @@ mod installing;
 mod intervals;
 mod json_fields;
 mod kernel_images;
+mod kvm;
 #[cfg(target_os = "linux")]
 mod limits;
 mod linker_maps;

@@ -7,7 +7,6 @@ mod memory;
 mod packet;
 mod quirk;
 mod sampler;
-mod schedule;
 mod stub;
 mod target;
 

@@ -9,9 +9,9 @@ use kernray_model::Mode;
 use super::connection::Connection;
 use super::memory::{Prefetch, RemoteMemory};
 use super::quirk::Quirk;
-use super::schedule::Schedule;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use super::target::Target;
+use crate::vm::schedule::Schedule;
 use crate::vm::{Cpu, End, Limits, Outcome, Pauses, Recorder, Result, Session};
 
 /// How often the limits are checked between samples.
@@ -48,7 +48,7 @@ pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Resu
     let mut stub = Stub::new(connection);
     let target = Target::handshake(&mut stub, &session.guest)?;
     let limits = session.limits;
-    let period = Duration::from_secs(1) / limits.frequency.max(1);
+    let period = limits.period();
     let header = Header {
         method: Method::Gdb,
         unit: Unit::Nanoseconds,
@@ -68,13 +68,7 @@ pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Resu
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
     let elapsed = start.elapsed();
-    if let Some(rate) = sampler.schedule.rate_if_behind() {
-        let text = format!(
-            "only {rate:.*} of {} samples a second could be taken, so times are too short \
-             and shares may be skewed; lower -F, or give the host less to do",
-            usize::from(rate < 10.0),
-            limits.frequency
-        );
+    if let Some(text) = sampler.schedule.warning(limits.frequency) {
         sampler.recorder.note(NoteKind::Warning, &text)?;
     }
     let pauses = sampler.schedule.pauses(elapsed);

@@ -39,7 +39,7 @@ const NO_STACKS: &str = "This QEMU lets a plugin count instructions but not read
 
 /// Why the GDB method would serve this command better, if it would. It continues "since".
 pub fn obstacle(command: &QemuCommand) -> Option<String> {
-    if let Some(name) = accelerator(command) {
+    if let Some(name) = command.accelerator() {
         return Some(format!("the plugin needs emulation, and this command asks for {name}"));
     }
     if command.has("readconfig") {
@@ -108,7 +108,7 @@ fn blame(command: &QemuCommand, error: Error) -> Error {
 
 /// Starts QEMU and samples it.
 pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
-    if let Some(name) = accelerator(command) {
+    if let Some(name) = command.accelerator() {
         return Err(Error::Usage(format!(
             "the plugin works only under emulation, and this command asks for {name}; \
              use `--method gdb`, or give QEMU `-accel tcg`"
@@ -241,37 +241,5 @@ fn why_no_stacks(arch: Arch, hello: &Hello) -> Option<&'static str> {
         )
     } else {
         (!hello.has_stacks).then_some(NO_STACKS)
-    }
-}
-
-/// What the command asks for first in place of the emulator, if anything.
-fn accelerator(command: &QemuCommand) -> Option<String> {
-    let values = |option| command.values(option).filter_map(|value| value.to_str());
-    let machines = values("machine").chain(values("M")).flat_map(|value| value.split(','));
-    let in_machine = machines.filter_map(|setting| setting.strip_prefix("accel="));
-    let given = values("accel").map(|value| value.trim_start_matches("accel=")).chain(in_machine);
-    let mut names = given.filter_map(|value| value.split([',', ':']).next());
-    let name = if command.has("enable-kvm") { "kvm" } else { names.next()? };
-    (name != "tcg").then(|| name.into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn knows_when_there_is_no_emulator() {
-        for (arguments, expected) in [
-            ("-M virt -kernel kvm", None),
-            ("-accel tcg,thread=single", None),
-            ("-machine q35,accel=tcg:kvm", None),
-            ("--enable-kvm", Some("kvm")),
-            ("-accel hvf -accel tcg", Some("hvf")),
-            ("-M q35,accel=kvm:tcg,smm=off", Some("kvm")),
-        ] {
-            let words: Vec<_> = format!("qemu {arguments}").split(' ').map(Into::into).collect();
-            let command = QemuCommand::new(&words).unwrap();
-            assert_eq!(accelerator(&command).as_deref(), expected, "{arguments}");
-        }
     }
 }

@@ -13,6 +13,7 @@ const USUAL_PERCENT: u64 = 10;
 pub struct EarlyEnds {
     counts: [u64; StackEnd::ALL.len()],
     stacks: u64,
+    in_vmm: u64,
 }
 
 impl EarlyEnds {
@@ -21,7 +22,19 @@ impl EarlyEnds {
         self.counts[end.unwrap_or(StackEnd::Complete) as usize] += 1;
     }
 
+    pub fn add_of_vmm(&mut self, end: Option<StackEnd>) {
+        self.in_vmm += u64::from(end.is_some_and(|end| end != StackEnd::Complete));
+    }
+
     pub fn notes(&self) -> impl Iterator<Item = Note> {
+        let stacks = counted(self.in_vmm, "stack");
+        let message = format!("the VMM's outermost functions are missing from {stacks}");
+        let fix = "build the VMM with unwind tables, and give the host less to do";
+        let in_vmm = Note::info("vmm-stack-incomplete", message).samples(self.in_vmm).fix(fix);
+        self.of_target().chain((self.in_vmm > 0).then_some(in_vmm))
+    }
+
+    fn of_target(&self) -> impl Iterator<Item = Note> {
         let ends = StackEnd::ALL.into_iter().zip(self.counts).filter(|&(_, count)| count > 0);
         ends.filter_map(|(end, count)| {
             let cause = match end {
@@ -58,7 +71,9 @@ pub fn of_wire(end: wire::StackEnd) -> Option<StackEnd> {
 fn fix(end: StackEnd) -> Option<&'static str> {
     Some(match end {
         StackEnd::Complete => return None,
-        StackEnd::Truncated => "have the probe copy more of the stack",
+        StackEnd::Truncated => {
+            "have the probe copy more of the stack, or give a KVM host less to do"
+        }
         StackEnd::TooDeep => "with the probe, give its samples room for more frames",
         StackEnd::NoFile => {
             "give that code's ELF file with `--symbols-from FILE`, when recording too"

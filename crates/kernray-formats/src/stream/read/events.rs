@@ -23,6 +23,8 @@ pub struct Events {
     key: EventKey,
     header: Header<'static>,
     id: Option<EventId>,
+    /// The next sample's stack goes on in the VMM.
+    has_exit: bool,
     biased: u64,
     maskable: u64,
     interrupts_off: u64,
@@ -58,6 +60,10 @@ impl Events {
                 let weight = if sample.weight > 0 { sample.weight } else { self.header.weight };
                 Some((id, weight.max(1)))
             }
+            Item::Record(Record::Exit(_)) => {
+                self.has_exit = true;
+                None
+            }
             Item::Plain(sample, callers) => {
                 let id = self.intern(EventKey::default());
                 self.count(id, sample, callers);
@@ -75,6 +81,7 @@ impl Events {
 
     fn count(&mut self, id: EventId, sample: &Sample, callers: &[Caller]) {
         self.have_stacks[id.index()] |= !callers.is_empty() || sample.end == StackEnd::Copied;
+        self.have_stacks[id.index()] |= std::mem::take(&mut self.has_exit);
         self.interrupts_off += u64::from(sample.interrupts_off);
     }
 
@@ -155,6 +162,7 @@ fn method(method: wire::Method) -> Option<Method> {
         wire::Method::Unknown => return None,
         wire::Method::Gdb => ("gdb", "through a GDB stub"),
         wire::Method::Plugin => ("plugin", "by the emulator's plugin"),
+        wire::Method::Kvm => ("kvm", "from the host, through KVM"),
         wire::Method::Timer => ("timer", "by a timer's interrupt"),
         wire::Method::TimerNmi => ("timer-nmi", "by a timer's NMI"),
         wire::Method::Counter => ("counter", "by a counter's overflow"),

@@ -1,19 +1,26 @@
 //! The first pass: everything that gives the samples their meaning, wherever in the stream it is.
 
+use std::collections::BTreeMap;
+use std::mem::{replace, take};
+
 use kernray_model::{
-    Arch, BuildId, Excerpt, ImageId, Interner, MachineId, Recording, RuntimeAddress,
+    Arch, BuildId, Excerpt, ImageId, Interner, Machine, MachineId, Note, Recording, Role,
+    RuntimeAddress,
 };
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
 use super::loads::{Loads, Spaces};
 use super::registry::Registry;
+use super::vmm::VmmImages;
 use crate::stream::clock::{Clock, Moment, nanoseconds};
 use crate::stream::wire::{self, Header, NoteKind, StackEnd, Unit};
 use crate::stream::{Health, Item, Record, arch_of};
 
 #[derive(Default)]
 pub struct Boot {
+    /// The process of its VMM, if it is one guest of several; else 0.
+    guest: i32,
     pub machine: MachineId,
     pub kernel: ImageId,
     pub arch: Option<Arch>,
@@ -50,20 +57,61 @@ pub struct RegionDefinition {
 /// Follows the boots and their clocks. Both passes use one, so they agree on every moment.
 pub struct Tracker {
     pub boot: usize,
-    pub health: Health,
+    health: Health,
     clock: Clock,
+    /// Whose those three are, as in [`Boot::guest`]. `None` before the first record.
+    guest: Option<i32>,
+    /// The same of the other guests.
+    others: BTreeMap<i32, (usize, Health, Clock)>,
+    latest_boot: usize,
 }
 
 impl Tracker {
     /// The first header also describes what came before it.
     pub fn new(first: Option<&Header>) -> Self {
         let clock = Clock::new(first.map_or(0, |header| header.clock_bits));
-        Self { boot: 0, health: Health::default(), clock }
+        let (health, others) = Default::default();
+        Self { boot: 0, health, clock, guest: None, others, latest_boot: 0 }
+    }
+
+    pub fn guest(&self) -> i32 {
+        self.guest.unwrap_or(0)
+    }
+
+    /// How many have a stream here.
+    pub fn machines(&self) -> usize {
+        self.others.len() + 1
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        let others = self.others.iter().map(|(&guest, (_, health, _))| (guest, health));
+        let all: BTreeMap<_, _> = others.chain([(self.guest(), &self.health)]).collect();
+        let notes = all.into_iter().flat_map(|(guest, health)| {
+            let labelled = move |note: Note| Note { message: label(guest, &note.message), ..note };
+            health.notes().into_iter().map(labelled)
+        });
+        notes.collect()
+    }
+
+    fn switch_to(&mut self, guest: i32) {
+        let Some(before) = self.guest.replace(guest).filter(|&it| it != guest) else { return };
+        let (boot, health, clock) = self.others.remove(&guest).unwrap_or_else(|| {
+            self.latest_boot += 1;
+            (self.latest_boot, Health::default(), Clock::new(self.clock.bits))
+        });
+        let (boot, health) = (replace(&mut self.boot, boot), replace(&mut self.health, health));
+        self.others.insert(before, (boot, health, replace(&mut self.clock, clock)));
     }
 
     pub fn advance(&mut self, item: &Item) -> Moment {
+        match item {
+            Item::Record(Record::Guest(guest)) => self.switch_to(guest.pid),
+            Item::Record(_) | Item::Plain(..) => _ = self.guest.get_or_insert(0),
+            _ => {}
+        }
         if self.health.observe(item) {
-            self.boot += 1;
+            self.latest_boot += 1;
+            self.boot = self.latest_boot;
             self.clock = Clock::default();
         }
         let time = match item {
@@ -90,6 +138,8 @@ pub struct Metadata {
     pub notes: Interner<(NoteKind, String)>,
     pub needs_unwinder: bool,
     pub other_version: Option<u64>,
+    pub vmm: VmmImages,
+    guest_names: FxHashMap<i32, String>,
 }
 
 impl Metadata {
@@ -101,14 +151,16 @@ impl Metadata {
             notes: Interner::default(),
             needs_unwinder: false,
             other_version: None,
+            vmm: VmmImages::default(),
+            guest_names: FxHashMap::default(),
         }
     }
 
     pub fn add(&mut self, item: Item) {
         let moment = self.tracker.advance(&item);
-        self.boots.resize_with(self.tracker.boot + 1, Boot::default);
+        self.boots.resize_with(self.tracker.latest_boot + 1, Boot::default);
         let boot = &mut self.boots[self.tracker.boot];
-        boot.ticks = self.tracker.clock.latest();
+        (boot.guest, boot.ticks) = (self.tracker.guest(), self.tracker.clock.latest());
         self.events.follow(&item);
         let Item::Record(record) = item else { return };
         match record {
@@ -135,7 +187,10 @@ impl Metadata {
                     .insert(id, RegionDefinition { name, unit, hz, overhead, inner_overhead });
             }
             Record::Function(function) => boot.loads.functions.add(&function),
-            Record::Note(note) => _ = self.notes.intern((note.kind, note.text.into())),
+            Record::Note(note) => _ = self.notes.intern((note.kind, label(boot.guest, note.text))),
+            Record::Guest(guest) if guest.name.is_empty() => {}
+            Record::Guest(guest) => _ = self.guest_names.insert(guest.pid, guest.name.into()),
+            Record::Exit(exit) => self.vmm.add(exit),
             Record::Code(wire::Code { start, bytes }) => {
                 boot.code.push(Excerpt { start: RuntimeAddress(start), bytes: bytes.into() })
             }
@@ -143,22 +198,31 @@ impl Metadata {
         }
     }
 
-    /// Lays the boots end to end, and lists their machines and images.
+    /// Lays each guest's boots end to end, and lists their machines and images.
     pub fn finish(&mut self, recording: &mut Recording) {
-        let (mut registry, mut end) = (Registry::new(recording), 0);
+        let (mut registry, mut ends) = (Registry::new(recording), FxHashMap::default());
         for boot in &mut self.boots {
             let anchor = boot.loads.functions.anchor.as_ref();
             boot.is_in_upper_half = anchor.is_some_and(|it| it.address.0 >> 63 == 1);
-            boot.base = end;
-            end = boot.nanoseconds(boot.ticks);
-            (boot.machine, boot.kernel) = registry.machine(boot.arch, boot.loads.kernel_image());
-            boot.spaces =
-                std::mem::take(&mut boot.loads).replay(boot.machine, boot.kernel, &mut registry);
+            let end = ends.entry(boot.guest).or_insert(0);
+            boot.base = *end;
+            *end = boot.nanoseconds(boot.ticks);
+            let role = if boot.guest == 0 { Role::Target } else { Role::Guest(boot.guest) };
+            let name = self.guest_names.get(&boot.guest).cloned();
+            let machine = Machine { role, name, arch: boot.arch };
+            (boot.machine, boot.kernel) = registry.machine(machine, boot.loads.kernel_image());
+            boot.spaces = take(&mut boot.loads).replay(boot.machine, boot.kernel, &mut registry);
         }
         for boot in &mut self.boots {
             recording.code.entry(boot.machine).or_default().append(&mut boot.code);
         }
+        self.vmm.finish(recording);
     }
+}
+
+/// Says which of several guests a note is about.
+fn label(guest: i32, text: &str) -> String {
+    if guest == 0 { text.into() } else { format!("{}: {text}", Role::Guest(guest)) }
 }
 
 impl Boot {

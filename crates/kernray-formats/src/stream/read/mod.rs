@@ -7,6 +7,7 @@ mod announcement;
 mod ends;
 mod events;
 mod functions;
+mod guests;
 mod kernel;
 mod loads;
 mod metadata;
@@ -14,6 +15,7 @@ mod pass;
 mod registry;
 mod space;
 mod tasks;
+mod vmm;
 
 use std::io;
 
@@ -21,10 +23,11 @@ use kernray_files::Blob;
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Note, Recording};
 
+use self::guests::Unwrapper;
 use self::metadata::{Boot, Metadata};
 use self::pass::Pass;
 use super::wire::{Header, NoteKind};
-use super::{Decoder, Item, Parser, Record, Splitter, Token, managarm};
+use super::{Item, Parser, Record, Splitter, Token, managarm};
 use crate::{Error, Progress};
 
 const CHUNK_SIZE: u64 = 256 << 10;
@@ -123,6 +126,8 @@ fn for_each_item(
     }
     progress.restart(blob.len());
     let (mut splitter, mut parser) = (Splitter::default(), Parser::default());
+    let mut unwrapper = Unwrapper::default();
+    let each = &mut |item: Item| unwrapper.push(item, each);
     for chunk in chunks(blob) {
         splitter.push(&chunk?, |token| parser.push(token, each));
         progress.advance(CHUNK_SIZE);
@@ -132,13 +137,17 @@ fn for_each_item(
 }
 
 fn first_header(blob: &Blob) -> io::Result<Option<(Header<'static>, String)>> {
-    let (mut splitter, mut decoder, mut first) = (Splitter::default(), Decoder::default(), None);
+    let (mut splitter, mut parser, mut first) = (Splitter::default(), Parser::default(), None);
+    let mut unwrapper = Unwrapper::default();
     for chunk in chunks(blob) {
-        splitter.push(&chunk?, |token| {
-            if let (None, Token::Frame(frame)) = (&first, token)
-                && let Some(Record::Header(header)) = decoder.decode(frame)
-            {
+        let mut look = |item: Item| {
+            if let (None, Item::Record(Record::Header(header))) = (&first, item) {
                 first = Some((Header { build_id: &[], event: "", ..header }, header.event.into()));
+            }
+        };
+        splitter.push(&chunk?, |token| {
+            if let Token::Frame(_) = token {
+                parser.push(token, &mut |item| unwrapper.push(item, &mut look));
             }
         });
         if first.is_some() {
@@ -159,14 +168,15 @@ fn facts(metadata: &Metadata, outline: &Recording) -> Vec<(&'static str, String)
     let facts = [
         metadata.boots[0].arch.map(|arch| ("arch", arch.to_string())),
         kernels.reduce(|all, next| all + ", " + &next).map(|all| ("kernel", all)),
-        (metadata.boots.len() > 1).then(|| ("boots", metadata.boots.len().to_string())),
+        (metadata.boots.len() > metadata.tracker.machines())
+            .then(|| ("boots", metadata.boots.len().to_string())),
         has_no_rate.then(|| ("clock", "of unknown rate; a tick is shown as 1 ns".into())),
     ];
     facts.into_iter().flatten().chain(metadata.events.facts()).collect()
 }
 
 fn notes(metadata: &Metadata, lacks_header: bool) -> Vec<Note> {
-    let mut notes = metadata.tracker.health.notes();
+    let mut notes = metadata.tracker.notes();
     notes.extend(metadata.events.notes());
     notes.extend(metadata.notes.iter().map(|(kind, text)| match kind {
         NoteKind::Info => Note::info("from-target", text),

@@ -17,7 +17,7 @@ use super::tasks::{Comm, Tasks};
 use super::{Dialect, Stream};
 use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Caller, Link, Unit};
-use crate::stream::{Item, Record};
+use crate::stream::{Exit, Item, Record};
 
 const ARM_PC: u16 = 15;
 
@@ -44,6 +44,8 @@ pub struct Pass<'a> {
     boot_index: usize,
     space: u64,
     snapshot: Snapshot<'a>,
+    /// The VMM's part of each guest's next sample.
+    exits: BTreeMap<i32, Exit>,
     /// Reused scratch buffer.
     frames: Vec<Frame>,
 }
@@ -68,6 +70,7 @@ impl<'a> Pass<'a> {
             boot_index: 0,
             space: 0,
             snapshot: stream.metadata.boots[0].spaces.snapshot(0, Moment::FIRST),
+            exits: BTreeMap::new(),
             frames: Vec::new(),
         }
     }
@@ -81,6 +84,11 @@ impl<'a> Pass<'a> {
             (Item::Record(Record::Sample(it, callers)) | Item::Plain(it, callers), Some(event)) => {
                 self.sample(&it, callers, event, moment)
             }
+            (Item::Record(Record::Exit(exit)), _) => {
+                _ = self.exits.insert(self.tracker.guest(), exit.clone())
+            }
+            // Its own sample may be what was lost.
+            (Item::BadFrame, _) => self.exits.clear(),
             (Item::Record(Record::Span(span)), _) => self.span(&span, moment),
             (Item::Record(Record::Calls(calls)), _) => {
                 let key = (self.boot_index, calls.cpu, calls.space, calls.function, calls.caller);
@@ -110,6 +118,7 @@ impl<'a> Pass<'a> {
         let (boot, mode) = (self.boot(), mode_of(sample.mode));
         self.enter(sample.space, moment);
         self.stack(sample, callers);
+        let address = self.enter_vmm().unwrap_or(sample.address);
 
         let named = boot.task(sample.task, moment);
         let program = self.snapshot.program().map(|image| &self.stream.outline.images[image]);
@@ -135,7 +144,7 @@ impl<'a> Pass<'a> {
             ..Task::default()
         });
         // No real weight is so large, and sums of these cannot overflow.
-        let (period, address) = (period.min(1 << 40), RuntimeAddress(sample.address));
+        let (period, address) = (period.min(1 << 40), RuntimeAddress(address));
         let summed = Sample { event, task, time, address, count: 1, period, ..Sample::default() };
         self.tally.add_stack(summed, self.frames.iter().copied());
         self.recording.records += 1;
@@ -173,6 +182,15 @@ impl<'a> Pass<'a> {
             frames.push(self.frame(address, mode, link == Link::Call));
         }
         self.frames = frames;
+    }
+
+    /// Goes on with `frames` through an exit, if there was one. Returns the VMM's instruction.
+    fn enter_vmm(&mut self) -> Option<u64> {
+        let exit = self.exits.remove(&self.tracker.guest())?;
+        self.frames.splice(..0, self.stream.metadata.vmm.frames(&exit)?);
+        self.frames.truncate(if self.detail.stacks { usize::MAX } else { 1 });
+        self.ends.add_of_vmm(ends::of_wire(exit.end));
+        Some(exit.frames.first()?.address)
     }
 
     /// Unwinds a copied stack, or proves the probe's callers.

@@ -18,6 +18,7 @@ pub struct Registry<'a> {
 
 #[derive(PartialEq, Eq, Hash)]
 struct MachineKey {
+    role: Role,
     arch: Option<Arch>,
     build_id: Option<BuildId>,
     /// `None` for a boot that says nothing of its kernel, and is taken for the first of its build.
@@ -44,10 +45,11 @@ impl<'a> Registry<'a> {
     }
 
     /// Boots of one kernel at one address share a machine; any other needs symbols of its own.
-    pub fn machine(&mut self, arch: Option<Arch>, kernel: Image) -> (MachineId, ImageId) {
+    pub fn machine(&mut self, machine: Machine, kernel: Image) -> (MachineId, ImageId) {
         let Recording { machines, images, .. } = self.recording;
         let Image { build_id, ref path, ref kind, ref range, .. } = kernel;
-        let any = MachineKey { arch, build_id, load: None, name: None };
+        let any =
+            MachineKey { role: machine.role, arch: machine.arch, build_id, load: None, name: None };
         let load = Some((kind.clone(), range.clone()));
         let exact = MachineKey { load, name: build_id.is_none().then(|| path.clone()), ..any };
         let is_described =
@@ -56,7 +58,7 @@ impl<'a> Registry<'a> {
             return known;
         }
         let ids = (machines.len().into(), images.len().into());
-        machines.push(Machine { role: Role::Target, name: None, arch });
+        machines.push(machine);
         images.push(Image { machine: ids.0, ..kernel });
         self.machines.entry(any).or_insert(ids);
         self.machines.insert(exact, ids);

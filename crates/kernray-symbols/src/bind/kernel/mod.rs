@@ -40,10 +40,8 @@ fn divide(binder: &Binder, machine: MachineId, frames: Vec<FrameId>) -> Vec<Bind
     let is_absolute =
         |&id: &FrameId| matches!(binder.recording.frames[id].location, Location::Absolute(_));
     let (absolute, mapped): (Vec<_>, Vec<_>) = frames.into_iter().partition(is_absolute);
-    let (in_spaces, in_modules) = match binder.role(machine) {
-        Role::Target => (mapped, Vec::new()),
-        _ => (Vec::new(), mapped),
-    };
+    let (in_spaces, in_modules) =
+        if binder.is_target(machine) { (mapped, Vec::new()) } else { (Vec::new(), mapped) };
     // A kernel may run all of its code in user mode, as a test on the host does.
     let samples = binder.sampled(if absolute.is_empty() { &in_spaces } else { &absolute });
     let observed = search::observed(binder, machine, &samples);
@@ -176,7 +174,7 @@ fn file_name(binder: &Binder, machine: MachineId, best: Option<&Fit>) -> String 
     if let Some(fit) = best.filter(|fit| fit.candidate.origin != Origin::Filed) {
         return fit.file.path.file_name().unwrap_or_default().to_string_lossy().into();
     }
-    let image = binder.index.kernel(machine).filter(|_| binder.role(machine) == Role::Target);
+    let image = binder.index.kernel(machine).filter(|_| binder.is_target(machine));
     image.map(Image::file_name).filter(|name| !name.is_empty()).unwrap_or("[kernel]").into()
 }
 

@@ -29,7 +29,7 @@ impl<'a> KernelSearch<'a> {
         let (finder, role, id) = (binder.finder, binder.role(machine), observed.identity.build_id);
         let (choice, kallsyms) = Default::default();
         let mut search = Self { binder, role, observed, choice, kallsyms };
-        if let Some(image) = binder.index.kernel(machine).filter(|_| role == Role::Target) {
+        if let Some(image) = binder.index.kernel(machine).filter(|_| binder.is_target(machine)) {
             target::consider(&observed, target::candidates(binder, image), &mut search.choice);
         }
         let given = finder.inventory.find(role, [Class::Image, Class::Unusable].map(Key::Class));
@@ -38,7 +38,7 @@ impl<'a> KernelSearch<'a> {
         search.choice.consider(&observed, &offered);
         let programs = match role {
             Role::Host => Programs::default(),
-            _ => guest::fit(binder, role, &observed, &mut search.choice),
+            _ => guest::fit(binder, machine, &observed, &mut search.choice),
         };
 
         let mut kallsyms = finder.kallsyms(role, id).into_iter();
@@ -47,7 +47,7 @@ impl<'a> KernelSearch<'a> {
         if is_named && !binder.needs_dwarf {
             return (search, programs);
         }
-        if role != Role::Target || is_named {
+        if !binder.is_target(machine) || is_named {
             search.try_until_found(finder.vmlinux(role, id));
         }
         search.try_until_found(kallsyms.by_ref());

@@ -106,7 +106,7 @@ fn tracks<'a>(recording: &Recording, samples: impl Iterator<Item = (usize, &'a S
     for (index, sample) in samples {
         // Looking at each sample's frame would mostly miss the cache.
         let is_alone = recording.machines.len() == 1;
-        let machine = if is_alone { MachineId(0) } else { recording.leaf(sample).machine };
+        let machine = if is_alone { MachineId(0) } else { recording.owner(sample.stack) };
         let key = (machine, sample.task);
         let (_, number) = latest.filter(|&(latest, _)| latest == key).unwrap_or_else(|| {
             let Task { comm, pid, tid, cpu, .. } = *recording.task(sample);

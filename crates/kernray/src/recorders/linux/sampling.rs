@@ -37,12 +37,12 @@ pub struct SamplingOptions {
 
     /// Sample the whole machine (the default with no command)
     #[arg(short, long, conflicts_with_all = ["pid", "tid"])]
-    all_cpus: bool,
+    pub all_cpus: bool,
 
     /// Sample these processes, and what they start
     #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
     #[arg(value_parser = value_parser!(i32).range(1..))]
-    pid: Vec<i32>,
+    pub pid: Vec<i32>,
 
     /// Sample these threads, and not what they start
     #[arg(short, long, value_name = "TID,...", value_delimiter = ',', conflicts_with = "pid")]

@@ -56,15 +56,17 @@ impl Write for StreamOutput {
             Destination::Pipe(relay) => relay.write(bytes),
         }?;
         if let Some((splitter, parser, health)) = &mut self.reader {
-            // A newer kernray may find samples in a stream that this one cannot read.
-            let mut is_newer = false;
+            // A newer kernray may find samples in a stream that this one cannot read, and a guest's
+            // own stream is written from its first sample on.
+            let mut may_have_data = false;
             splitter.push(&bytes[..written], |piece| {
                 parser.push(piece, &mut |item| {
-                    is_newer |= matches!(item, Item::Record(Record::OtherVersion(_)));
+                    may_have_data |=
+                        matches!(item, Item::Record(Record::OtherVersion(_) | Record::Guest(_)));
                     health.observe(&item);
                 })
             });
-            if is_newer || health.has_data() {
+            if may_have_data || health.has_data() {
                 self.commit()?;
             }
         }

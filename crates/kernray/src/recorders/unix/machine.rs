@@ -3,14 +3,18 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use kernray_capture::vm::{self, Limits, Outcome, QemuCommand, Session, gdb, plugin};
-use kernray_symbols::Search;
+use kernray_capture::vm::kvm::{self, Vmm};
+use kernray_capture::vm::{self, Limits, Outcome, QemuCommand, Settings, gdb, plugin};
+use kernray_model::Role;
 use kernray_symbols::live::GuestFiles;
+use kernray_symbols::{Scope, Search};
 
 use crate::exit::usage;
+use crate::output;
 
 /// Samples a second, unless the user says otherwise.
 const DEFAULT_FREQUENCY: u32 = 101;
@@ -25,57 +29,118 @@ pub enum Method {
     Gdb,
     /// Load a plugin into QEMU's emulator; counts instructions
     Plugin,
+    /// Stop one of a KVM guest's CPUs at a time, under any VMM; counts time
+    Kvm,
 }
 
-/// A machine that is ready to be sampled.
+/// Where a machine is, as the options say.
+pub enum Subject<'a> {
+    Stub(&'a str),
+    Processes(&'a [i32]),
+    AllGuests,
+    /// It is yet to be started.
+    Command(&'a [OsString]),
+}
+
+/// A machine that is ready to be sampled, or several KVM guests.
 pub struct VirtualMachine {
     method: Method,
     /// Why `auto` did not take the plugin.
     fallback: Option<String>,
     connection: Connection,
-    guest: GuestFiles,
+    /// One for each guest.
+    guests: Vec<GuestFiles>,
+    cache: Option<PathBuf>,
 }
 
 enum Connection {
     Stub(String),
     Qemu(QemuCommand),
+    Vmms(Vec<Vmm>),
+}
+
+impl<'a> Subject<'a> {
+    pub fn of(stub: Option<&'a str>, pids: &'a [i32], all: bool, command: &'a [OsString]) -> Self {
+        match stub {
+            Some(address) => Self::Stub(address),
+            None if all => Self::AllGuests,
+            None if !pids.is_empty() => Self::Processes(pids),
+            None => Self::Command(command),
+        }
+    }
+
+    fn connect(self, method: Method) -> Result<Connection> {
+        let conflict = match (&self, method) {
+            (Self::Stub(_), Method::Plugin) => {
+                Some("a plugin is loaded as QEMU starts, so it cannot go with --gdb")
+            }
+            (Self::Stub(_) | Self::Command([]), Method::Kvm) => {
+                Some("the KVM method takes --pid, --all, or a VMM's command line after `--`")
+            }
+            (Self::Processes(_) | Self::AllGuests, Method::Gdb | Method::Plugin) => {
+                Some("only the KVM method finds a guest by its process; leave out --method")
+            }
+            (Self::Command([]), Method::Auto) => {
+                Some("give QEMU's command line after `--`, or a running guest with --pid or --gdb")
+            }
+            _ => None,
+        };
+        if let Some(message) = conflict {
+            return Err(usage(message));
+        }
+        let connection = match self {
+            Self::Stub(address) => Ok(Connection::Stub(address.into())),
+            Self::Command(words) => QemuCommand::new(words).map(Connection::Qemu),
+            Self::AllGuests => Vmm::all(&output::say).map(Connection::Vmms),
+            Self::Processes(pids) => open_each(pids).map(Connection::Vmms),
+        };
+        connection.map_err(failure)
+    }
 }
 
 impl VirtualMachine {
-    /// Checks the command line, and opens the guest's files. `stub` is the value of `--gdb`.
-    pub fn new(
-        method: Method,
-        stub: Option<&str>,
-        qemu: &[OsString],
-        search: &Search,
-    ) -> Result<Self> {
-        let connection = match stub {
-            Some(_) if method == Method::Plugin => {
-                return Err(usage("a plugin is loaded as QEMU starts, so it cannot go with --gdb"));
+    /// Checks the command line, and opens the guests' files.
+    pub fn new(method: Method, subject: Subject, search: &Search) -> Result<Self> {
+        let connection = subject.connect(method)?;
+        let guests = match &connection {
+            Connection::Stub(_) => GuestFiles::open(&[], search).map(|files| vec![files]),
+            Connection::Qemu(command) => {
+                GuestFiles::open(&command.loaded_files(), search).map(|files| vec![files])
             }
-            Some(address) => Connection::Stub(address.into()),
-            None => Connection::Qemu(QemuCommand::new(qemu).map_err(failure)?),
+            Connection::Vmms(vmms) => {
+                vmms.iter().map(|vmm| GuestFiles::open(&[], &for_guest(search, vmm.pid))).collect()
+            }
         };
-        let command =
-            if let Connection::Qemu(command) = &connection { Some(command) } else { None };
-        let loaded = command.map(QemuCommand::loaded_files).unwrap_or_default();
-        let guest = GuestFiles::open(&loaded, search).map_err(|error| usage(error.to_string()))?;
-        let (method, fallback) = match command
-            .filter(|_| method == Method::Auto)
-            .map(plugin::obstacle)
-        {
-            Some(None) => (Method::Plugin, None),
-            Some(Some(why)) => (Method::Gdb, Some(format!("sampling through GDB, since {why}"))),
-            None => (method, None),
+        let guests = guests.map_err(|error| usage(error.to_string()))?;
+        let (method, fallback) = match (&connection, method) {
+            (Connection::Vmms(_), _) => (Method::Kvm, None),
+            (Connection::Qemu(command), Method::Auto) if kvm::suits(command) => (Method::Kvm, None),
+            (Connection::Qemu(command), Method::Auto) => match plugin::obstacle(command) {
+                None => (Method::Plugin, None),
+                Some(why) => (Method::Gdb, Some(format!("sampling through GDB, since {why}"))),
+            },
+            _ => (method, None),
         };
-        Ok(Self { method, fallback, connection, guest })
+        Ok(Self { method, fallback, connection, guests, cache: search.cache.clone() })
+    }
+
+    /// What to call the program that is started.
+    pub fn program(&self) -> String {
+        match (&self.connection, self.method) {
+            (Connection::Qemu(it), Method::Kvm) if !it.name().contains("qemu") => it.name(),
+            _ => "QEMU".into(),
+        }
     }
 
     /// `expression` is the value of `--task`.
     pub fn with_tasks(mut self, expression: Option<&str>) -> Result<Self> {
         if let Some(expression) = expression {
             let refuse = |why| usage(format!("cannot use --task '{expression}': {why}"));
-            self.guest.name_tasks(expression).map_err(refuse)?;
+            // Among several guests, it is for those whose kernel was given.
+            let has_kernel = self.guests.iter().any(|guest| guest.kernel().is_some());
+            for guest in self.guests.iter_mut().filter(|it| it.kernel().is_some() == has_kernel) {
+                guest.name_tasks(expression).map_err(refuse)?;
+            }
         }
         Ok(self)
     }
@@ -101,18 +166,40 @@ impl VirtualMachine {
         log: Option<File>,
         tell: &(dyn Fn(&str) + Sync),
     ) -> Result<Outcome> {
-        let session = Session { guest: self.guest, out: Box::new(out), limits, tell };
-        let outcome = match self.connection {
-            Connection::Stub(address) => gdb::attach(&address, session),
-            Connection::Qemu(command) if self.method == Method::Plugin => {
-                plugin::launch(&QemuCommand { log, ..command }, session)
-            }
+        let Self { method, fallback, connection, mut guests, cache } = self;
+        let settings = Settings { out: Box::new(out), limits, tell, cache };
+        let outcome = match connection {
+            Connection::Vmms(vmms) => kvm::attach(vmms.into_iter().zip(guests).collect(), settings),
+            Connection::Stub(address) => gdb::attach(&address, settings.session(guests.remove(0))),
             Connection::Qemu(command) => {
-                gdb::launch(&QemuCommand { log, ..command }, session, self.fallback.as_deref())
+                let (command, guest) = (&QemuCommand { log, ..command }, guests.remove(0));
+                match method {
+                    Method::Kvm => kvm::launch(command, guest, settings),
+                    Method::Plugin => plugin::launch(command, settings.session(guest)),
+                    _ => gdb::launch(command, settings.session(guest), fallback.as_deref()),
+                }
             }
         };
         outcome.map_err(failure)
     }
+}
+
+/// Each process once, though it may be named twice, or by two of its threads.
+fn open_each(pids: &[i32]) -> vm::Result<Vec<Vmm>> {
+    let mut vmms = pids.iter().map(|&pid| Vmm::open(pid)).collect::<vm::Result<Vec<_>>>()?;
+    vmms.sort_by_key(|vmm| vmm.pid);
+    vmms.dedup_by_key(|vmm| vmm.pid);
+    Ok(vmms)
+}
+
+/// Without the files that were given for the host or for another guest.
+fn for_guest(search: &Search, pid: i32) -> Search {
+    let mut search = search.clone();
+    search.given.retain(|given| match given.scope {
+        Scope::Only(role) => role == Role::Target || role == Role::Guest(pid),
+        Scope::Any | Scope::AnyGuest => true,
+    });
+    search
 }
 
 fn failure(error: vm::Error) -> anyhow::Error {

@@ -18,9 +18,11 @@ const ROWS: usize = 10;
 /// On standard error, since standard output is the guest's console.
 pub fn show(path: &Path, search: &Search) -> Result<()> {
     let input = Input::open(path)?;
-    let query = Query { keys: vec![Key::Comm, Key::Dso, Key::Sym], ..Query::default() };
     let detail = Detail { comms: true, ..Detail::default() };
     let (recording, bindings) = input.bind(&detail, search.clone())?;
+    let machine = (recording.machines.len() > 1).then_some(Key::Machine);
+    let keys = machine.into_iter().chain([Key::Comm, Key::Dso, Key::Sym]).collect();
+    let query = Query { keys, ..Query::default() };
     let profile = resolve(recording, &bindings, StyleOptions::default().style());
     let mut tables = query.run(profile);
     tables.iter_mut().for_each(|table| table.rows.truncate(ROWS));

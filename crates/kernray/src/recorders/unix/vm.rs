@@ -6,23 +6,34 @@ use clap::Args;
 use kernray_capture::vm::{End, Limits, Outcome, Pauses};
 use kernray_model::words::counted;
 
-use super::machine::{MAX_FREQUENCY, Method, VirtualMachine};
+use super::machine::{MAX_FREQUENCY, Method, Subject, VirtualMachine};
 use super::target::TargetOptions;
 use super::{interrupt, summary};
 use crate::output;
 
 /// Sample a virtual machine from outside, with call stacks
 ///
-/// Starts QEMU with your arguments and console, or attaches to a machine that runs already, and
-/// samples until the guest exits, Ctrl-C or --duration. The guest needs no changes. Its kernel is
-/// the file that QEMU's -kernel names, or else the first that --symbols-from gives.
+/// Attaches to a KVM guest under any VMM or to a GDB stub, or starts QEMU with your arguments and
+/// console, and samples until the guest exits, Ctrl-C or --duration. The guest needs no changes. Its
+/// kernel is the file that QEMU's -kernel names, or else the first that --symbols-from gives.
 #[derive(Args)]
-#[command(override_usage = "kernray vm [OPTIONS] -- qemu-system-... ARGUMENTS\n       \
+#[command(override_usage = "kernray vm [OPTIONS] --pid PID[,PID...] | --all\n       \
+                            kernray vm [OPTIONS] -- qemu-system-... ARGUMENTS\n       \
+                            kernray vm [OPTIONS] --method kvm -- VMM ARGUMENTS\n       \
                             kernray vm [OPTIONS] --gdb HOST:PORT|SOCKET")]
 pub struct Vm {
     /// How to take samples
     #[arg(long, default_value = "auto")]
     method: Method,
+
+    /// Sample the KVM guests of these processes, and leave them running afterwards
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..), conflicts_with_all = ["gdb", "qemu"])]
+    pid: Vec<i32>,
+
+    /// The same for every KVM guest on this host
+    #[arg(short, long, conflicts_with_all = ["pid", "gdb", "qemu"])]
+    all: bool,
 
     /// Attach to this GDB stub, and leave its machine running afterwards
     #[arg(long, value_name = "HOST:PORT|SOCKET", conflicts_with = "qemu")]
@@ -40,7 +51,7 @@ pub struct Vm {
     #[arg(long, value_name = "EXPRESSION")]
     task: Option<String>,
 
-    /// QEMU's command line
+    /// QEMU's command line, or with --method kvm any VMM's
     #[arg(value_name = "QEMU", trailing_var_arg = true)]
     qemu: Vec<OsString>,
 
@@ -52,7 +63,9 @@ impl Vm {
     pub fn run(self) -> Result<()> {
         let TargetOptions { duration, output: ref path, .. } = self.target;
         let (search, journal) = (self.target.search()?, self.target.output_file()?);
-        let machine = VirtualMachine::new(self.method, self.gdb.as_deref(), &self.qemu, &search)?;
+        let subject = Subject::of(self.gdb.as_deref(), &self.pid, self.all, &self.qemu);
+        let machine = VirtualMachine::new(self.method, subject, &search)?;
+        let program = machine.program();
         let machine = machine.with_tasks(self.task.as_deref())?;
 
         let interrupted = &*interrupt::catch()?;
@@ -68,7 +81,7 @@ impl Vm {
             machine.sample(journal, limits, None, &output::say)?;
         match end {
             End::TimeUp | End::Interrupted => {}
-            End::Exited(status) => output::say(&format!("QEMU ended ({status})")),
+            End::Exited(status) => output::say(&format!("{program} ended ({status})")),
             End::GuestEnded => output::say("the guest has ended"),
             End::Failed(error) if samples == 0 => return Err(error.into()),
             End::Failed(error) => output::say(&format!("{:#}", anyhow::Error::from(error))),

@@ -36,16 +36,23 @@ poweroff -f
 impl Machine {
     pub const X86_64: Self = Self {
         kernel: "kernel-cloud-amd64",
-        qemu: "qemu-system-x86_64 -cpu max -smp 2 -device virtio-blk-pci,drive=out",
+        qemu: "qemu-system-x86_64 -cpu max -m 768 -smp 2 -device virtio-blk-pci,drive=out",
         console: "ttyS0 tsc=reliable no_timer_check",
         compiler: "cc",
         target: None,
         drivers: "virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci",
     };
 
+    /// It can load `kvm-amd`. With two CPUs, it may hang while it boots a guest.
+    pub const KVM_HOST: Self = Self {
+        qemu: "qemu-system-x86_64 -cpu max -m 1536 -device virtio-blk-pci,drive=out",
+        ..Self::X86_64
+    };
+
     pub const ARMHF: Self = Self {
         kernel: "kernel-armhf",
-        qemu: "qemu-system-arm -M virt -cpu cortex-a15,pmu=off -device virtio-blk-device,drive=out",
+        qemu: "qemu-system-arm -M virt -cpu cortex-a15,pmu=off -m 768 \
+               -device virtio-blk-device,drive=out",
         console: "ttyAMA0",
         compiler: "arm-linux-gnueabihf-gcc",
         target: Some("armv7-unknown-linux-gnueabihf"),
@@ -55,7 +62,8 @@ impl Machine {
     /// It has a counter of cycles.
     pub const ARM64: Self = Self {
         kernel: "kernel-cloud-arm64",
-        qemu: "qemu-system-aarch64 -M virt -cpu cortex-a57 -device virtio-blk-device,drive=out",
+        qemu: "qemu-system-aarch64 -M virt -cpu cortex-a57 -m 768 \
+               -device virtio-blk-device,drive=out",
         console: "ttyAMA0",
         compiler: "aarch64-linux-gnu-gcc",
         target: Some("aarch64-unknown-linux-gnu"),
@@ -103,7 +111,7 @@ impl Machine {
         let cpio = format!("'{}' cpio -o -H newc", busybox.display());
         shell(lab, &format!("(cd root; find . | {cpio}) > initrd; truncate -s 256M disk"))
             .success();
-        let options = "-accel tcg -m 768 -nic none -display none -no-reboot -serial file:console \
+        let options = "-accel tcg -nic none -display none -no-reboot -serial file:console \
                        -initrd initrd -drive file=disk,format=raw,if=none,id=out -kernel";
         let mut qemu = lab.command("timeout", &format!("1800 {} {options}", self.qemu));
         qemu.arg(downloaded(&format!("{}/boot/vmlinuz-*", self.kernel))).arg("-append");

@@ -3,7 +3,7 @@
 mod endings;
 pub mod events;
 mod habits;
-mod machine;
+pub mod machine;
 mod programs;
 mod slow;
 

@@ -25,17 +25,15 @@ use crate::options::{
 };
 use crate::output;
 use crate::recorders::unix::channel::ChannelOptions;
-use crate::recorders::unix::machine::{MAX_FREQUENCY, Method, VirtualMachine};
+use crate::recorders::unix::machine::{MAX_FREQUENCY, Method, Subject, VirtualMachine};
 use crate::recorders::unix::target::seconds;
 
 const ELSEWHERE: &str = "Other machines";
 
 /// The options that only this machine's sampler has.
-const FOR_THIS_MACHINE: [&str; 14] = [
+const FOR_THIS_MACHINE: [&str; 12] = [
     "event",
     "count",
-    "all_cpus",
-    "pid",
     "cpu",
     "call_graph",
     "all_kernel",
@@ -57,6 +55,7 @@ const FOR_THIS_MACHINE: [&str; 14] = [
 #[command(mut_arg("children", |it| it.help("Also show each row's total with its callees (the default with stacks)")))]
 #[command(mut_arg("baud", |it| it.requires("listen")), mut_arg("follow", |it| it.requires("listen")))]
 #[command(group = ArgGroup::new("elsewhere").conflicts_with_all(FOR_THIS_MACHINE))]
+#[command(group = ArgGroup::new("guests").args(["command", "pid", "all_cpus"]).multiple(true))]
 pub struct Top {
     /// Seconds between refreshes
     #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
@@ -88,8 +87,8 @@ pub struct Top {
     #[command(flatten)]
     source: SourceOptions,
 
-    /// Take COMMAND for QEMU's, and sample its guest as `vm` does
-    #[arg(long, group = "elsewhere", requires = "command", help_heading = ELSEWHERE)]
+    /// Sample as `vm` does: the KVM guests of --pid, all with -a, or the guest that COMMAND starts
+    #[arg(long, group = "elsewhere", requires = "guests", help_heading = ELSEWHERE)]
     vm: bool,
 
     /// How to sample that guest [default: auto]
@@ -97,7 +96,7 @@ pub struct Top {
     method: Option<Method>,
 
     /// Sample the machine behind this GDB stub, as `vm --gdb` does
-    #[arg(long, value_name = "HOST:PORT|SOCKET", group = "elsewhere", conflicts_with = "command")]
+    #[arg(long, value_name = "HOST:PORT|SOCKET", group = "elsewhere", conflicts_with = "guests")]
     #[arg(help_heading = ELSEWHERE)]
     gdb: Option<String>,
 
@@ -107,7 +106,7 @@ pub struct Top {
     task: Option<String>,
 
     /// Watch the probe's stream on a serial port, socket, FIFO or file, as `listen` does
-    #[arg(long, value_name = "SOURCE", group = "elsewhere", conflicts_with_all = ["command", "freq"])]
+    #[arg(long, value_name = "SOURCE", group = "elsewhere", conflicts_with_all = ["guests", "freq"])]
     #[arg(value_parser = path::parser(), help_heading = ELSEWHERE)]
     listen: Option<PathBuf>,
 
@@ -190,21 +189,24 @@ impl Top {
                 Box::new(StreamSource::of_channel(source, channel, search.clone())),
             ));
         }
-        let SamplingOptions { command, freq, .. } = &self.sampling;
+        let SamplingOptions { command, freq, pid, all_cpus, .. } = &self.sampling;
         if self.vm || self.gdb.is_some() {
-            let machine = VirtualMachine::new(
-                self.method.unwrap_or_default(),
-                self.gdb.as_deref(),
-                command,
-                search,
-            )?;
+            let subject = Subject::of(self.gdb.as_deref(), pid, *all_cpus, command);
+            let title = match subject {
+                Subject::Stub(address) => address.into(),
+                Subject::Command(_) => self.sampling.subject(),
+                _ if !command.is_empty() => {
+                    return Err(usage("--vm takes a command or running guests, but not both"));
+                }
+                _ => format!("KVM on {}", self.sampling.subject()),
+            };
+            let machine = VirtualMachine::new(self.method.unwrap_or_default(), subject, search)?;
             let machine = machine.with_tasks(self.task.as_deref())?;
             let frequency = freq.unwrap_or(machine.default_frequency().into());
             let frequency = u32::try_from(frequency).ok().filter(|&it| it <= MAX_FREQUENCY);
             let frequency = frequency.ok_or_else(|| {
                 usage(format!("-F may be at most {MAX_FREQUENCY} for a virtual machine"))
             })?;
-            let title = self.gdb.clone().unwrap_or_else(|| command[0].to_string_lossy().into());
             return Ok((title, Box::new(StreamSource::of_vm(machine, frequency)?)));
         }
         Ok((self.sampling.subject(), Box::new(ThisMachine::start(&self.sampling)?)))

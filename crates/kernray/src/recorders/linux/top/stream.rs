@@ -32,7 +32,7 @@ struct Sink(Arc<Mutex<Slicer>>);
 
 impl StreamSource {
     pub fn of_vm(machine: VirtualMachine, frequency: u32) -> Result<Self> {
-        let (log, last_logged) = last_line()?;
+        let ((log, last_logged), program) = (last_line()?, machine.program());
         Ok(Self::start(move |sink, interrupted| {
             let limits = Limits { frequency, duration: None, interrupted };
             // What the sampler would tell is in the stream too, and so among the notes.
@@ -42,8 +42,8 @@ impl StreamSource {
                 if line.is_empty() { line } else { format!("; its last line was: {line}") }
             };
             match end {
-                Ok(End::Exited(status)) if status.success() => Ok("QEMU ended".into()),
-                Ok(End::Exited(status)) => Ok(format!("QEMU ended ({status}){}", detail())),
+                Ok(End::Exited(status)) if status.success() => Ok(format!("{program} ended")),
+                Ok(End::Exited(status)) => Ok(format!("{program} ended ({status}){}", detail())),
                 Ok(End::Failed(error)) => Ok(format!("{:#}", anyhow::Error::from(error))),
                 Ok(End::GuestEnded | End::TimeUp | End::Interrupted) => {
                     Ok("the guest has ended".into())

@@ -59,11 +59,21 @@ impl Schedule {
     }
 
     /// The samples a second, if those were clearly fewer than asked for.
-    pub fn rate_if_behind(&self) -> Option<f64> {
+    fn rate_if_behind(&self) -> Option<f64> {
         let all = self.due - self.start;
         let is_long_enough = self.intervals >= MIN_SAMPLES || all >= MIN_DURATION;
         let is_short = is_long_enough && all - self.delay < all.mul_f64(MIN_RATE_RATIO);
         is_short.then(|| self.intervals as f64 / all.as_secs_f64())
+    }
+
+    /// For a run that was to take so many samples a second, and fell behind.
+    pub fn warning(&self, frequency: u32) -> Option<String> {
+        let rate = self.rate_if_behind()?;
+        Some(format!(
+            "only {rate:.*} of {frequency} samples a second could be taken, so times are too short \
+             and shares may be skewed; lower -F, or give the host less to do",
+            usize::from(rate < 10.0),
+        ))
     }
 
     pub fn paused_for(&mut self, pause: Duration) {

@@ -1,0 +1,100 @@
+//! Finds out which thread runs each vCPU: the one that is seen in its `KVM_RUN`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::process::{self, Mapping, Thread};
+use super::tracer::{Request, Status, Tracer};
+use super::vmm::Vmm;
+use crate::vm::{Error, Result};
+
+/// A thread that runs must be caught in `KVM_RUN`, and may seldom be there. It is looked for so many
+/// times in a row, and after that only when the mappings are read.
+const EAGER_LOOKS: u32 = 100;
+
+pub struct Vcpu {
+    pub id: u32,
+    pub fd: u32,
+    pub thread: Thread,
+    pub run_page: Range<u64>,
+    /// KVM had stored them all at its last sample.
+    pub has_registers: bool,
+}
+
+#[derive(Default)]
+pub struct Vcpus {
+    pub found: Vec<Vcpu>,
+    run_pages: BTreeMap<u32, Range<u64>>,
+    looks_left: u32,
+}
+
+impl Vcpus {
+    /// Returns whether vCPUs have come or gone.
+    pub fn update(&mut self, mappings: &[Mapping]) -> bool {
+        let pages = mappings.iter().filter_map(|it| Some((it.vcpu()?, it.range.clone())));
+        let pages: BTreeMap<_, _> = pages.collect();
+        let has_changed = pages != self.run_pages;
+        self.found.retain(|vcpu| pages.get(&vcpu.id) == Some(&vcpu.run_page));
+        self.looks_left = if has_changed { EAGER_LOOKS } else { self.looks_left.max(1) };
+        self.run_pages = pages;
+        has_changed
+    }
+
+    /// Its thread has ended, or has turned to another vCPU.
+    pub fn lose(&mut self, index: usize) {
+        self.found.remove(index);
+        self.looks_left = EAGER_LOOKS;
+    }
+
+    /// How many have no known thread.
+    pub fn missing(&self) -> usize {
+        self.run_pages.len() - self.found.len()
+    }
+
+    /// Looks for the threads that are missing. Returns whether a look was denied.
+    pub fn look(&mut self, vmm: &Vmm, tracer: &mut Tracer) -> Result<bool> {
+        if self.missing() == 0 || self.looks_left == 0 {
+            return Ok(false);
+        }
+        self.looks_left -= 1;
+        let mut is_denied = false;
+        for id in vmm.threads() {
+            if self.found.iter().any(|vcpu| vcpu.thread.id == id) {
+                continue;
+            }
+            let Ok(thread) = Thread::open(vmm.pid, id) else { continue };
+            let call = match thread.sleep() {
+                Ok(Some(sleep)) => sleep.call,
+                Ok(None) => {
+                    let request = Request { pid: vmm.pid, thread: Some(id), run_page: None };
+                    let reply = tracer.ask(&request)?;
+                    tracer.release()?;
+                    is_denied |= reply.status == Status::Denied;
+                    reply.thread.call()
+                }
+                Err(_) => continue,
+            };
+            call.vcpu_fd().map_or(Ok(()), |fd| self.add(vmm, thread, fd))?;
+        }
+        Ok(is_denied)
+    }
+
+    fn add(&mut self, vmm: &Vmm, thread: Thread, fd: u32) -> Result<()> {
+        let id = process::vcpu_behind(&format!("/proc/{}/fd/{fd}", vmm.pid));
+        let Some((&id, run_page)) = id.and_then(|id| self.run_pages.get_key_value(&id)) else {
+            return Ok(());
+        };
+        // All run pages with one number look alike, so a thread's own could not be found.
+        if self.found.iter().any(|other| other.id == id && other.fd != fd) {
+            return Err(Error::Unsupported(format!(
+                "process {} runs several guests, which cannot be told apart from outside; give \
+                 each a process of its own",
+                vmm.pid
+            )));
+        }
+        self.found.retain(|other| other.id != id);
+        self.found.push(Vcpu { id, fd, thread, run_page: run_page.clone(), has_registers: false });
+        self.found.sort_by_key(|vcpu| vcpu.id);
+        Ok(())
+    }
+}

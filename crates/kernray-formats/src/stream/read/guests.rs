@@ -1,0 +1,36 @@
+//! Unwraps the streams of several guests.
+
+use rustc_hash::FxHashMap;
+
+use crate::stream::{Guest, Item, Parser, Record, Splitter};
+
+/// Passes each guest record on, and then the items inside it. A guest record with a process id of 0
+/// says that what follows belongs to no guest.
+#[derive(Default)]
+pub struct Unwrapper {
+    streams: FxHashMap<i32, (Splitter, Parser)>,
+    is_in_guest: bool,
+}
+
+impl Unwrapper {
+    pub fn push(&mut self, item: Item, each: &mut impl FnMut(Item)) {
+        let Item::Record(Record::Guest(guest)) = item else {
+            // Damage between two guests' frames is no sign of another machine.
+            if matches!(item, Item::Record(_) | Item::Plain(..)) && self.is_in_guest {
+                self.is_in_guest = false;
+                each(Item::Record(Record::Guest(Guest::default())));
+            }
+            return each(item);
+        };
+        self.is_in_guest = true;
+        each(item);
+        let (splitter, parser) = self.streams.entry(guest.pid).or_default();
+        splitter.push(guest.bytes, |token| {
+            parser.push(token, &mut |item| {
+                if !matches!(item, Item::Record(Record::Guest(_))) {
+                    each(item);
+                }
+            })
+        });
+    }
+}
