@@ -50,12 +50,12 @@ fn table(profile: &Profile, keys: &[Key], direction: Direction) -> io::Result<()
     let query = &Query {
         keys: keys.into(),
         children: direction == Direction::Down,
-        graph: Some(Graph { direction, least_percent: 0.5 }),
+        graph: Some(Graph { direction, least_percent: 0.5, ..Graph::default() }),
         ..Query::default()
     };
     let tables = &query.run(profile);
-    let report =
-        report::Report { profile, query, tables, counts: true, sources: true, header: true };
+    let layout = &report::Layout { counts: true, sources: true, header: true, ..Default::default() };
+    let report = report::Report { profile, query, tables, layout };
     report.write_text(&mut io::sink(), LOOK)?;
     report.write_json(&mut io::sink())
 }

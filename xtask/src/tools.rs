@@ -41,6 +41,8 @@ pub const FOR_TESTS: &[Tool] = &[
     ("openssl", &["openssl"]),
     ("ss", &["iproute2"]),
     ("tmux", &["tmux"]),
+    ("less", &["less"]),
+    ("bzip2", &["bzip2"]),
     ("chromium", &["chromium"]),
     ("firefox-esr", &["firefox-esr"]),
     ("npm", &["npm"]),

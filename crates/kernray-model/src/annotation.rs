@@ -43,6 +43,8 @@ pub struct Instruction {
     pub text: Option<String>,
     /// The other function that it calls or jumps to.
     pub target: Option<String>,
+    /// Where a direct call or jump leads, counted as `address` is.
+    pub destination: Option<LinkAddress>,
     /// An index into [`Annotation::lines`].
     pub line: Option<usize>,
     /// The profile's frames that lie in it, if it could be disassembled.

@@ -20,6 +20,7 @@ pub mod lookup;
 mod names;
 mod note;
 mod packed;
+mod parent;
 mod payload;
 mod provenance;
 pub mod query;
@@ -47,6 +48,7 @@ pub use names::{
 };
 pub use note::{Note, Severity};
 pub use packed::PackedFrame;
+pub use parent::PARENT;
 pub use payload::{Namer, Payloads, PrintPayload};
 pub use provenance::{Outcome, Source, Trial, Trust};
 pub use recent::Recent;

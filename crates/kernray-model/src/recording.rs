@@ -201,6 +201,12 @@ impl Recording {
         self.callers.get(stack.callers.index())
     }
 
+    /// Keeps only the innermost `depth` frames of each stack, and always the interrupted one.
+    pub fn limit_stacks(&mut self, depth: usize) {
+        let kept = depth.saturating_sub(1);
+        self.callers = self.callers.iter().map(|it| it.iter().take(kept).copied()).collect();
+    }
+
     /// The interrupted instruction.
     pub fn leaf(&self, sample: &Sample) -> &Frame {
         &self.frames[sample.stack.leaf]

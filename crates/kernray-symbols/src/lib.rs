@@ -31,7 +31,8 @@ pub use elf::{build_id_in_notes, build_id_of};
 pub use pack::pack;
 pub use resolve::{Style, minor_notes, resolve};
 pub use search::{
-    BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search, own_vdso,
+    Archive, BuildIdCache, CacheEntry, Debuginfod, Given, Packed, Placement, Scope, Search,
+    own_vdso,
 };
 pub use symbolize::Symbolizer;
 pub use unwind::CodeMap;

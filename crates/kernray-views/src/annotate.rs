@@ -19,30 +19,41 @@ pub struct Listing<'a> {
     pub annotation: &'a Annotation,
     /// Show sample counts in place of shares.
     pub counts: bool,
+    /// Show source lines among the instructions.
+    pub source: bool,
     pub look: Look,
+}
+
+/// A line of the listing. Its texts are painted.
+pub struct CodeLine {
+    /// Its share or count. A heading has none.
+    pub figure: Option<String>,
+    pub text: String,
+    /// An index into [`Annotation::instructions`].
+    pub instruction: Option<usize>,
 }
 
 impl Listing<'_> {
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
-        self.write_title(out)?;
-        let annotation = self.annotation;
-        let most = if annotation.has_code() { HOTTEST } else { usize::MAX };
-        if annotation.hot_lines().is_empty() {
-            self.write_hot_instructions(out, most)?;
-        } else {
-            self.write_hot_lines(out, most)?;
-        }
-        if annotation.has_code() {
-            self.code().iter().try_for_each(|(line, _)| writeln!(out, "{line}"))?;
-        }
-        Ok(())
+        self.write_summary(out)?;
+        self.code().iter().try_for_each(|CodeLine { figure, text, instruction }| match figure {
+            Some(figure) if instruction.is_some() => writeln!(out, "{figure}      {text}"),
+            Some(figure) => writeln!(out, "{figure}  {text}"),
+            None => writeln!(out, "{text}"),
+        })
     }
 
-    /// The text's lines of sampled instructions, hottest first, counted from its end.
-    pub fn hottest_lines(&self) -> Vec<usize> {
-        let code = if self.annotation.has_code() { self.code() } else { Vec::new() };
-        let weights = code.into_iter().rev().map(|(_, weight)| weight).zip(0..);
-        weights.filter(|it| it.0.samples > 0).sorted().rev().map(|(_, line)| line).collect()
+    /// The title, and the hottest lines or instructions.
+    pub fn write_summary(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.write_title(out)?;
+        let most = if self.annotation.has_code() { HOTTEST } else { usize::MAX };
+        if self.annotation.weight.samples == 0 {
+            writeln!(out, "No sample was taken in its own code.")
+        } else if self.annotation.hot_lines().is_empty() || !self.source {
+            self.write_hot_instructions(out, most)
+        } else {
+            self.write_hot_lines(out, most)
+        }
     }
 
     fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -86,9 +97,12 @@ impl Listing<'_> {
         Grid::new(columns, self.look).write(out)
     }
 
-    /// The lines of the listing. Only an instruction's has a weight.
-    fn code(&self) -> Vec<(String, Weight)> {
-        let (look, mut host, mut lines) = (self.look, None, Vec::new());
+    /// Empty without the code's bytes.
+    pub fn code(&self) -> Vec<CodeLine> {
+        if !self.annotation.has_code() {
+            return Vec::new();
+        }
+        let (look, mut host, mut lines, mut indices) = (self.look, None, Vec::new(), 0..);
         let offsets = self.annotation.instructions.iter().map(|instruction| instruction.offset);
         let room = format!("+{:#x}", offsets.max().unwrap_or(0)).len();
         for (line, run) in self.annotation.runs() {
@@ -97,22 +111,24 @@ impl Listing<'_> {
                 let name =
                     look.paint_name(Tone::Strong, &self.profile.names.functions[within].name);
                 let heading = format!("{name} at {:#x}", address.0.wrapping_sub(offset));
-                lines.extend([String::new(), heading].map(|text| (text, Weight::default())));
+                let bare = |text| CodeLine { figure: None, text, instruction: None };
+                lines.extend([String::new(), heading].map(bare));
             }
-            if let Some(line) = line {
+            if let Some(line) = line.filter(|_| self.source) {
                 let mut location = short_location(line);
                 location.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
                 let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
                 let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
                 let location = look.paint_name(Tone::Advice, &location);
-                let text = format!("{share}  {location}{}", text.unwrap_or_default());
-                lines.push((text, Weight::default()));
+                let text = format!("{location}{}", text.unwrap_or_default());
+                lines.push(CodeLine { figure: Some(share), text, instruction: None });
             }
             for Instruction { offset, text, weight, .. } in run {
                 let offset = format!("{:>room$}", format!("+{offset:#x}"));
                 let text = escaped(text.as_deref().unwrap_or("?"));
-                let (share, offset) = (self.share(*weight), look.paint(Tone::Faint, &offset));
-                lines.push((format!("{share}      {offset}  {text}"), *weight));
+                let text = format!("{}  {text}", look.paint(Tone::Faint, &offset));
+                let (figure, instruction) = (Some(self.share(*weight)), indices.next());
+                lines.push(CodeLine { figure, text, instruction });
             }
         }
         lines

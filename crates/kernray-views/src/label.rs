@@ -48,6 +48,7 @@ pub fn cell(profile: &Profile, cell: &Cell) -> Option<String> {
         Cell::Dso(object) => names.objects[*object].name.clone(),
         Cell::Sym(_, function) => names.functions[function.ok()?].name.clone(),
         Cell::Srcline(at) => line(at.as_ref()?),
+        Cell::Srcfile(file) => file.as_deref()?.into(),
         Cell::Label(value) => value.as_ref()?.to_string(),
     })
 }

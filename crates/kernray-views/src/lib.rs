@@ -26,4 +26,4 @@ mod text;
 #[cfg(test)]
 mod fixture;
 
-pub use text::{Grid, Look, Tone, escaped};
+pub use text::{Grid, Look, Tone, escaped, shortened};

@@ -9,6 +9,8 @@ mod input;
 mod options;
 mod output;
 mod packaging;
+mod pager;
+mod perf_habits;
 mod progress;
 mod recorders;
 mod relay;
@@ -26,6 +28,10 @@ use clap::{CommandFactory, Parser};
 #[derive(Parser)]
 #[command(name = "kernray", version, args_override_self = true, max_term_width = 100)]
 struct Cli {
+    /// Print text straight to a terminal, and not through $PERF_PAGER, $PAGER or less
+    #[arg(long)]
+    no_pager: bool,
+
     #[command(subcommand)]
     command: commands::Command,
 }
@@ -34,10 +40,21 @@ fn main() -> ExitCode {
     recorders::prepare();
     let status = exit::status(match packaging::requested() {
         Some(folder) => packaging::write(Cli::command(), &folder),
-        None => Cli::parse().command.run(),
+        None => run(),
     });
     output::finish();
     status
+}
+
+fn run() -> anyhow::Result<()> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let cli = Cli::try_parse_from(&arguments).map_err(|error| {
+        perf_habits::answer(&error, &Cli::command(), &arguments).unwrap_or_else(|| error.exit())
+    })?;
+    if cli.no_pager {
+        pager::turn_off();
+    }
+    cli.command.run()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use kernray_model::Note;
 use kernray_views::{Look, escaped, notes};
 
 use crate::exit::usage;
+use crate::pager::Pager;
 use crate::relay::Relay;
 
 /// What standard error goes through while a recorder runs.
@@ -18,6 +19,14 @@ static STDERR: OnceLock<Mutex<Relay>> = OnceLock::new();
 pub fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).context("cannot write to standard output")
+}
+
+/// The same, but text for people goes through the pager on a terminal.
+pub fn paged(is_text: bool, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    match is_text.then(Pager::start).flatten() {
+        Some(pager) => pager.show(write),
+        None => to_stdout(write),
+    }
 }
 
 /// To standard output if there is no path, or it is `-`.

@@ -1,20 +1,24 @@
 //! Says which part of a filter matches nothing, and what might have been meant.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use itertools::Itertools;
 use kernray_model::query::{Filter, Key};
-use kernray_model::words::first_few;
+use kernray_model::words::{first_few, shell_word};
 use kernray_model::{Event, Note, Profile, Sample, Wanted};
 use kernray_views::escaped;
 
 use crate::exit::usage;
+use crate::perf_habits;
 
 const CODE: &str = "no-match";
 const MOST_NAMES: usize = 12;
 const NEAR_ENOUGH: f64 = 0.8;
 
-/// With `callers`, a sample counts as matched by any function on its stack.
-pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
+/// With `callers`, a sample counts as matched by any function on its stack. `inlines` says
+/// whether the profile names inlined functions.
+pub fn notes(profile: &Profile, filter: &Filter, callers: bool, inlines: bool) -> Vec<Note> {
     let Profile { recording, names } = profile;
     let mut notes = Vec::new();
     let frames = || names.inline_chains.items().iter();
@@ -38,7 +42,9 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     for (option, wanted) in filter.symbols.iter().map(|it| ("--symbols", it)).chain(through) {
         if !matches_a_frame(Filter { symbols: vec![wanted.clone()], ..Filter::default() }) {
             let near = similar_functions(profile, wanted);
-            notes.push(note(option, wanted, "similar names are", near));
+            let note = note(option, wanted, "similar names are", near);
+            let fix = "if it is an inlined function, leave out `--no-inline`";
+            notes.push(if inlines { note } else { note.fix(fix) });
         }
     }
     if !filter.through.is_empty() && !recording.events.iter().any(|event| event.has_stacks) {
@@ -68,21 +74,55 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool) -> Vec<Note> {
     }
 
     let selection = filter.select(profile);
-    let passes = |sample: &Sample| {
-        let by_caller = || profile.symbolized(sample.stack).any(|frame| selection.has_frame(frame));
-        selection.has(sample) || (callers && selection.has_context(sample) && by_caller())
+    let by_caller = |sample: &Sample| {
+        selection.has_context(sample)
+            && profile.symbolized(sample.stack).any(|frame| selection.has_frame(frame))
     };
-    if notes.is_empty() && recording.records > 0 && !recording.samples.iter().any(passes) {
-        let fix = "leave one out; `kernray report --header --sort pid,tid,cpu` shows what there is";
-        notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
+    if notes.is_empty() && recording.records > 0 && selection.samples(None).next().is_none() {
+        if !recording.samples.iter().any(by_caller) {
+            let fix =
+                "leave one out; `kernray report --header --sort pid,tid,cpu` shows what there is";
+            notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
+        } else if !callers {
+            let text = "the filters match only callers, in whose own code no sample was taken";
+            let fix = "`kernray report --children` counts callees too, and `--through FUNCTION` \
+                       keeps the samples under a function";
+            notes.push(Note::warning(CODE, text).fix(fix));
+        }
     }
     notes
+}
+
+/// On each function of the filter that gets no row, since its samples all count for others that
+/// are inlined into it.
+pub fn all_inlined(profile: &Profile, filter: &Filter) -> Vec<Note> {
+    let note = |wanted: &String| {
+        let filter = Filter { symbols: vec![wanted.clone()], ..filter.clone() };
+        let (selection, names) = (filter.select(profile), &profile.names);
+        let (mut inlined, mut samples) = (BTreeSet::new(), 0);
+        for sample in selection.samples(None) {
+            let innermost =
+                Some(names.leaf(sample.stack.leaf)).filter(|it| !selection.has_frame(it))?;
+            inlined.extend(innermost.function.map(|id| &names.functions[id].name));
+            samples += sample.count;
+        }
+        let inlined = first_few(&Vec::from_iter(inlined), MOST_NAMES);
+        let text =
+            format!("`--symbols {wanted}` matches only code that is inlined into it: {inlined}");
+        let fix = format!(
+            "`--children` gives it a row, and `kernray annotate {}` shows the code",
+            shell_word(wanted)
+        );
+        (samples > 0).then(|| Note::warning(CODE, text).fix(fix).samples(samples))
+    };
+    filter.symbols.iter().filter_map(note).collect()
 }
 
 /// Refuses a sort key or filter that is a label of none of the events.
 pub fn check_labels(events: &[Event], wanted: &Wanted) -> Result<()> {
     let is_unknown = |name: &&String| events.iter().all(|event| event.find_label(name).is_none());
     let Some(unknown) = wanted.names.iter().find(is_unknown) else { return Ok(()) };
+    perf_habits::refuse_word("report --sort", unknown)?;
     let labels = events.iter().flat_map(|event| &event.labels).map(String::as_str);
     let labels = nearest(unknown, labels, 0.0)
         .map_or("this recording has no labels".into(), |it| {

@@ -87,6 +87,9 @@ impl FromStr for Stacks {
             None if text == "dwarf" => Ok(Self::Dwarf(8192)),
             Some(("fp", frames)) => Self::frames(frames).map(Self::FramePointers),
             Some(("dwarf", bytes)) => Self::bytes(bytes).map(Self::Dwarf),
+            None if text == "lbr" => {
+                Err("fp, dwarf or their forms with a size; for lbr use `perf record`")
+            }
             _ => Err("fp, dwarf, fp,FRAMES or dwarf,BYTES"),
         };
         stacks.map_err(|what| format!("expected {what}"))

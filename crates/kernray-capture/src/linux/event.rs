@@ -16,7 +16,7 @@ const MODIFIERS: &str = "ukhHGIpPS";
 /// A software event that never fires.
 pub(super) const DUMMY: u64 = 9;
 
-const ALIASES: [(&str, &str); 5] = [
+pub(super) const ALIASES: [(&str, &str); 5] = [
     ("cpu-cycles", "cycles"),
     ("branch-instructions", "branches"),
     ("faults", "page-faults"),

@@ -12,6 +12,7 @@ mod event;
 mod filter;
 pub(crate) mod guests;
 mod kernel;
+mod list;
 mod live;
 mod modules;
 mod off_cpu;
@@ -31,6 +32,7 @@ pub use self::clock::Clock;
 pub use self::config::{Config, Exclusions, Rate, Stacks, Target};
 pub use self::event::Event;
 pub use self::filter::Totals;
+pub use self::list::{EventKind, ListedEvent, list_events};
 pub use self::live::LiveSampler;
 pub use self::sampler::Sampler;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::sys::{number, number_list, text};
 use super::{Error, Event};
 
-const PMUS: &str = "/sys/bus/event_source/devices";
+pub const PMUS: &str = "/sys/bus/event_source/devices";
 const CONFIG_FIELDS: [&str; 3] = ["config", "config1", "config2"];
 
 pub fn event(pmu: &str, terms: &str) -> Result<Event, Error> {

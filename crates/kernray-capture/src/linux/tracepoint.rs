@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, sys};
 
-const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+pub const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
 #[derive(Clone, Debug)]
 pub struct Tracepoint {

@@ -20,14 +20,18 @@ pub struct Attr {
     pub user_stack_size: u32,
     /// 0 for the system's limit.
     pub max_stack: u16,
+    /// As it is stored, up to the last member that has a name here.
+    pub bytes: Vec<u8>,
 }
 
 impl Attr {
     /// The first published size, which a size of 0 stands for.
     const MIN_SIZE: u32 = 64;
+    const KNOWN_SIZE: u32 = 136;
 
     /// Reads an attribute and leaves the cursor after it, whatever its size.
     pub fn parse(cursor: &mut Cursor) -> Option<Self> {
+        let stored = cursor.rest();
         let kind = cursor.u32()?;
         let size = cursor.u32()?.max(Self::MIN_SIZE);
         let endian = cursor.endian();
@@ -52,6 +56,7 @@ impl Attr {
             user_registers: at(80).u64().unwrap_or(0),
             user_stack_size: at(88).u32().unwrap_or(0),
             max_stack: at(108).u16().unwrap_or(0),
+            bytes: stored[..size.min(Self::KNOWN_SIZE) as usize].into(),
         })
     }
 

@@ -10,6 +10,7 @@ mod change;
 mod copied_stack;
 pub(crate) mod cursor;
 mod decode;
+mod describe;
 pub mod event_name;
 mod extra;
 mod features;
@@ -34,6 +35,7 @@ use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, IntervalKind, ListedFunctions, Recording};
 
 use self::change::Change;
+pub use self::describe::Settings;
 use self::features::Features;
 use self::history::History;
 pub use self::intervals::Pairing;

@@ -15,7 +15,9 @@ impl Classes {
         let mut cells = Interner::<Vec<Cell>>::default();
         let by_chain = profile.names.inline_chains.map(|frame| {
             let of_frame = query.keys.iter().filter_map(|key| key.of_frame(frame, profile));
-            selection.has_frame(frame).then(|| cells.intern(of_frame.collect()) as u32)
+            let is_hidden = query.named_only && frame.function.is_err();
+            (selection.has_frame(frame) && !is_hidden)
+                .then(|| cells.intern(of_frame.collect()) as u32)
         });
         Self { cells: cells.into_values(), by_chain }
     }

@@ -15,12 +15,40 @@ pub enum Direction {
     Up,
 }
 
+/// perf's ways to print a call graph.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// A tree with shares of the whole.
+    #[default]
+    Graph,
+    /// A tree with each branch's share of its fork.
+    Fractal,
+    /// Call chains, with a line for each function.
+    Flat,
+    /// Call chains, with a line for each chain.
+    Folded,
+}
+
+impl Form {
+    pub fn lists_chains(self) -> bool {
+        matches!(self, Self::Flat | Self::Folded)
+    }
+}
+
 /// The call tree to hang under each row.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Graph {
     pub direction: Direction,
-    /// Branches below this percentage of the whole are left out.
+    pub form: Form,
+    /// Branches below this percentage are left out.
     pub least_percent: f64,
+}
+
+impl Graph {
+    /// No branch of a row below this percentage can be shown.
+    pub(super) fn least_row(self) -> f64 {
+        if self.form == Form::Fractal { 0.0 } else { self.least_percent }
+    }
 }
 
 /// A node of a call tree. Trees are lists in the order in which they are printed, so that no
@@ -32,6 +60,10 @@ pub struct Branch {
     pub object: ObjectId,
     pub function: Result<FunctionId, Reason>,
     pub weight: Weight,
+    /// Of the chains that end here.
+    pub own: Weight,
+    /// Of this branch and its siblings, with those that are left out.
+    pub fork: Weight,
 }
 
 /// Where a row stands in one stack, counting from the leaf.
@@ -77,18 +109,21 @@ impl<'a> GraphBuilder<'a> {
         Self { profile, sums, graph, children, nodes: nodes.into_values(), stacks }
     }
 
-    /// One tree for each row. A row that names a function is itself the root of its tree.
+    /// One tree for each row. A row that names a function is itself the root of its tree, but a
+    /// chain stands alone, and so holds that function too.
     pub fn build_all(
         &self,
         rows: &[Vec<Occurrence>],
         whole: Weight,
         rows_name_functions: bool,
     ) -> Vec<Vec<Branch>> {
-        let root = usize::from(rows_name_functions);
+        let chains = self.graph.form.lists_chains();
+        let root = usize::from(rows_name_functions && !chains);
         let path = |at: &Occurrence| {
             let stack = self.stacks.get(at.stack as usize);
             let nodes = match self.graph.direction {
                 Direction::Up => &stack[at.innermost as usize + root..],
+                Direction::Down if chains && at.innermost == 0 => stack,
                 Direction::Down if self.children => &stack[..at.outermost as usize + 1 - root],
                 Direction::Down => stack,
             };
@@ -101,9 +136,11 @@ impl<'a> GraphBuilder<'a> {
     fn build(&self, paths: Paths, whole: Weight) -> Vec<Branch> {
         let mut tree = Vec::new();
         let mut pending = self.fork(paths, 0, whole);
-        while let Some((branch, paths)) = pending.pop() {
+        while let Some((mut branch, paths)) = pending.pop() {
             if branch.depth + 1 < DEEPEST {
                 pending.extend(self.fork(paths, branch.depth + 1, whole));
+            } else {
+                branch.own = branch.weight;
             }
             tree.push(branch);
         }
@@ -112,7 +149,7 @@ impl<'a> GraphBuilder<'a> {
 
     /// Groups paths by their next node, lightest first.
     fn fork<'p>(&self, paths: Paths<'p>, depth: usize, whole: Weight) -> Vec<(Branch, Paths<'p>)> {
-        let mut groups = FxHashMap::<u32, Paths>::default();
+        let (mut groups, mut fork) = (FxHashMap::<u32, Paths>::default(), Weight::default());
         for path in paths {
             let step = match self.graph.direction {
                 Direction::Up => path.nodes.split_first(),
@@ -120,13 +157,17 @@ impl<'a> GraphBuilder<'a> {
             };
             if let Some((&node, nodes)) = step {
                 groups.entry(node).or_default().push(Path { nodes, ..path });
+                fork += path.weight;
             }
         }
+        let base = if self.graph.form == Form::Fractal { fork } else { whole };
         let branch = |(node, paths): (u32, Paths<'p>)| {
             let (object, function) = self.nodes[node as usize];
             let weight: Weight = paths.iter().map(|path| path.weight).sum();
-            let shown = weight.percent_of(whole) >= self.graph.least_percent;
-            shown.then_some((Branch { depth, object, function, weight }, paths))
+            (weight.percent_of(base) >= self.graph.least_percent).then(|| {
+                let own = paths.iter().filter(|it| it.nodes.is_empty()).map(|it| it.weight).sum();
+                (Branch { depth, object, function, weight, own, fork }, paths)
+            })
         };
         let mut branches: Vec<_> = groups.into_iter().filter_map(branch).collect();
         branches.sort_unstable_by(|(a, _), (b, _)| {

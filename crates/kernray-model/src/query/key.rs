@@ -1,4 +1,5 @@
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use crate::{
     BuildId, CommId, Detail, FunctionId, Line, Mode, ObjectId, Profile, Reason, Recording, Role,
@@ -18,6 +19,7 @@ pub enum Key {
     Dso,
     Sym,
     Srcline,
+    Srcfile,
     Label(&'static str),
 }
 
@@ -33,13 +35,14 @@ pub enum Cell {
     /// Addresses with no name are grouped by their object and reason.
     Sym(ObjectId, Result<FunctionId, Reason>),
     Srcline(Option<Line>),
+    Srcfile(Option<Arc<str>>),
     Label(Option<Value>),
 }
 
 impl Key {
     pub const BUILT_IN: &[Self] = {
         use Key::*;
-        &[Machine, Mode, Comm, Pid, Tid, Cpu, Dso, Sym, Srcline]
+        &[Machine, Mode, Comm, Pid, Tid, Cpu, Dso, Sym, Srcline, Srcfile]
     };
 
     /// Its spelling in `--sort`, JSON and CSV.
@@ -49,9 +52,15 @@ impl Key {
 
     /// Whether a name means something in `--sort` or in a report's rows, so that no label can have it.
     pub fn is_reserved(name: &str) -> bool {
-        const OTHERS: &str = "symbol overhead parent trace daddr event reason inlined source \
+        const OTHERS: &str = "symbol overhead overhead_children sample parent trace daddr event \
+                              reason inlined source \
                               machine_name samples period total_samples total_period";
         Self::BUILT_IN.iter().map(|key| key.name()).chain(OTHERS.split(' ')).any(|it| it == name)
+    }
+
+    /// Whether it takes DWARF's line table.
+    pub fn needs_lines(&self) -> bool {
+        matches!(self, Self::Srcline | Self::Srcfile)
     }
 
     /// Adds what a reader must keep to group by this key.
@@ -88,6 +97,7 @@ impl Key {
             Self::Dso => Some(Cell::Dso(frame.object)),
             Self::Sym => Some(Cell::Sym(frame.object, frame.function)),
             Self::Srcline => Some(Cell::Srcline(frame.line.clone())),
+            Self::Srcfile => Some(Cell::Srcfile(frame.line.as_ref().map(|it| it.file.clone()))),
             _ => None,
         }
     }
@@ -111,9 +121,10 @@ impl Cell {
             Some((&object.name, &object.path, object.machine, build_id))
         };
         match self {
-            Self::Machine(Role::Host | Role::Target) | Self::Srcline(None) | Self::Label(_) => {
-                ("", -1, None)
-            }
+            Self::Machine(Role::Host | Role::Target)
+            | Self::Srcline(None)
+            | Self::Srcfile(None)
+            | Self::Label(_) => ("", -1, None),
             Self::Machine(Role::Guest(number)) | Self::Number(number) => {
                 ("", i128::from(*number), None)
             }
@@ -127,6 +138,7 @@ impl Cell {
                 (function.name.as_str(), address, object(*id))
             }
             Self::Srcline(Some(line)) => (&*line.file, i128::from(line.number), None),
+            Self::Srcfile(Some(file)) => (&**file, 0, None),
         }
     }
 }

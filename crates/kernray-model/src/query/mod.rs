@@ -15,11 +15,11 @@ mod timings;
 pub use call_tree::{CallTree, Category, NodeKey};
 pub use calls::{CallCounts, Callable};
 pub use filter::{Filter, Selection};
-pub use graph::{Branch, Direction, Graph};
+pub use graph::{Branch, Direction, Form, Graph};
 pub use key::{Cell, Key};
 pub use lengths::Lengths;
 pub use stacks::{Cost, StackSum, StackSums, attribute, sum_stacks};
-pub use table::{Query, Row, Table};
+pub use table::{Measure, Query, Row, Table};
 pub use timings::{Bin, Instability, Timing, median};
 
 use crate::Sample;

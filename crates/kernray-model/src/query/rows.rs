@@ -99,7 +99,7 @@ impl<'a> Rows<'a> {
         let Self { query, profile, .. } = self;
         let names_functions = query.keys.contains(&Key::Sym);
         let mut trees = graphs.map_or_else(Vec::new, |graphs| {
-            let least = graphs.graph.least_percent.max(query.percent_limit);
+            let least = graphs.graph.least_row().max(query.percent_limit);
             let is_wanted = self.costs.iter().map(|cost| cost.total.percent_of(whole) >= least);
             let indices: Vec<_> = is_wanted.zip(0..).map(|(yes, row)| yes.then_some(row)).collect();
             graphs.build_all(&self.occurrences(&indices, indices.len()), whole, names_functions)
@@ -114,8 +114,9 @@ impl<'a> Rows<'a> {
         rows.par_sort_unstable_by(|a, b| {
             let mut orders = a.cells.iter().zip(&b.cells).map(|(a, b)| a.order(b, profile));
             let by_name = || orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal);
+            let heavier = query.order.of(b).cmp(&query.order.of(a));
             // Among equal totals the caller, which has less of its own, comes first.
-            b.total.cmp(&a.total).then(a.own.cmp(&b.own)).then_with(by_name)
+            heavier.then(b.total.cmp(&a.total)).then(a.own.cmp(&b.own)).then_with(by_name)
         });
         rows
     }

@@ -46,7 +46,7 @@ pub fn sum_stacks<'a, W: AddAssign>(
     samples: impl Iterator<Item = &'a Sample>,
     weigh: impl Fn(&Sample) -> W,
 ) -> Vec<StackSum<W>> {
-    let by_line = keys.contains(&Key::Srcline);
+    let by_line = keys.iter().any(Key::needs_lines);
     let shown = |frame: &SymbolizedFrame| {
         (frame.object, frame.function, frame.mode, frame.line.clone().filter(|_| by_line))
     };

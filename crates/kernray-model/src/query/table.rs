@@ -14,14 +14,43 @@ pub struct Query {
     pub graph: Option<Graph>,
     /// Rows below this percentage are left out.
     pub percent_limit: f64,
+    pub order: Measure,
+    /// Percentages are shares of what passes the filter.
+    pub relative: bool,
+    /// Samples without a name do not count, and callers without one get no row.
+    pub named_only: bool,
+}
+
+/// A figure of a row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Measure {
+    /// Its share with its callees.
+    #[default]
+    Total,
+    /// Its own share.
+    Own,
+    Samples,
+    Period,
+}
+
+impl Measure {
+    pub fn of(self, row: &Row) -> u64 {
+        match self {
+            Self::Total => row.total.period,
+            Self::Own | Self::Period => row.own.period,
+            Self::Samples => row.own.samples,
+        }
+    }
 }
 
 /// One event's rows, heaviest first.
 #[derive(Debug, Default)]
 pub struct Table {
     pub event: EventId,
-    /// All of the event's samples, whatever the filter: what percentages are shares of.
+    /// All of the event's samples, whatever the filter.
     pub whole: Weight,
+    /// What percentages are shares of: the whole, unless the query says otherwise.
+    pub base: Weight,
     /// The part of the whole that has no name.
     pub unnamed: Weight,
     /// The part of the whole that passes the filter, and so counts for some row.
@@ -50,17 +79,27 @@ impl Query {
             let is_unnamed = |it: &&Sample| profile.names.leaf(it.stack.leaf).function.is_err();
             let weigh =
                 || (all().map(Weight::of).sum(), all().filter(is_unnamed).map(Weight::of).sum());
-            let sum = || sum_stacks(profile, &self.keys, selection.in_context(event), Weight::of);
+            let counted = || selection.in_context(event).filter(|it| self.counts(profile, it));
+            let sum = || sum_stacks(profile, &self.keys, counted(), Weight::of);
             let ((whole, unnamed), stacks) = rayon::join(weigh, sum);
             let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
             let (rows, graphs) = rayon::join(
                 || Rows::sum(self, profile, &classes, &stacks, graph.is_some()),
                 || graph.map(|graph| GraphBuilder::new(profile, &stacks, graph, self.children)),
             );
-            let (selected, rows) = (rows.selected, rows.sorted(whole, graphs));
-            Some(Table { event, whole, unnamed, selected, rows })
+            let base = match self {
+                Self { relative: true, .. } => rows.selected,
+                Self { named_only: false, .. } => whole,
+                _ => all().filter(|it| self.counts(profile, it)).map(Weight::of).sum(),
+            };
+            let (selected, rows) = (rows.selected, rows.sorted(base, graphs));
+            Some(Table { event, whole, base, unnamed, selected, rows })
         };
         (0..profile.recording.events.len()).map(EventId::from).filter_map(table).collect()
+    }
+
+    fn counts(&self, profile: &Profile, sample: &Sample) -> bool {
+        !self.named_only || profile.names.leaf(sample.stack.leaf).function.is_ok()
     }
 
     /// The call trees of some rows of this query's table for `event`, for a view that asks only
@@ -80,7 +119,8 @@ impl Query {
             let mut stack = profile.recording.stack(sample.stack);
             stack.any(|frame| chains[profile.names.inline_chain(frame).index()])
         };
-        let samples = selection.in_context(event).filter(may_count);
+        let samples =
+            selection.in_context(event).filter(|it| may_count(it) && self.counts(profile, it));
         let stacks = sum_stacks(profile, &self.keys, samples, Weight::of);
         let occurrences = Rows::sum(self, profile, &classes, &stacks, true).occurrences_of(rows);
         let graphs = GraphBuilder::new(profile, &stacks, graph, self.children);

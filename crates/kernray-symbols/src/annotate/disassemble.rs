@@ -17,6 +17,8 @@ pub struct Decoded {
     pub text: String,
     /// The other function that it calls or jumps to.
     pub target: Option<String>,
+    /// Where a direct branch leads, if that is in this file.
+    pub destination: Option<LinkAddress>,
 }
 
 pub fn knows(arch: Arch) -> bool {
@@ -96,9 +98,12 @@ impl Printer<'_> {
             if encoded.as_ref().is_some_and(|it| it.is_split) { previous.len() as u64 } else { 0 };
         let first = LinkAddress(address.0.wrapping_sub(lead));
         let encoded = encoded.map(|target| target.address);
-        let mut target = None;
+        let (mut target, mut destination) = (None, None);
         match (encoded.is_some(), self.references.of(first, lead + len, encoded)) {
             (true, Some(referent)) => {
+                if let Referent::Code(address) = referent {
+                    destination = Some(address);
+                }
                 let label;
                 (label, target) = self.label(&referent);
                 operands.truncate(operands.rfind(' ').map_or(0, |space| space + 1));
@@ -108,7 +113,7 @@ impl Printer<'_> {
             _ => {}
         }
         let text = format!("{mnemonic:7} {operands}").trim_end().into();
-        Decoded { address, len, text, target }
+        Decoded { address, len, text, target, destination }
     }
 
     /// How to print a target, and the function that it is in if that is another.

@@ -84,9 +84,11 @@ impl<'a> Annotator<'a> {
             self.add_lines(&mut annotation, locations);
             annotation.notes.extend(note);
         }
-        for instruction in &mut annotation.instructions {
-            let address = instruction.address;
-            instruction.address = code.as_ref().map_or(address, |it| it.bound.file.stated(address));
+        if let Some(file) = code.as_ref().map(|code| &code.bound.file) {
+            for instruction in &mut annotation.instructions {
+                instruction.address = file.stated(instruction.address);
+                instruction.destination = instruction.destination.map(|it| file.stated(it));
+            }
         }
         annotation.weight = annotation.instructions.iter().map(|it| it.weight).sum();
         annotation.notes.extend(self.notes_on_missing(&annotation, code.as_deref()));
@@ -207,6 +209,7 @@ fn instructions(real: &RealFunction, code: Option<&ObjectCode>) -> Vec<Instructi
         offset: address.0.wrapping_sub(real.range.start.0),
         text: None,
         target: None,
+        destination: None,
         line: None,
         frames: Vec::new(),
         weight: Weight::default(),
@@ -223,6 +226,7 @@ fn instructions(real: &RealFunction, code: Option<&ObjectCode>) -> Vec<Instructi
             instructions.push(Instruction {
                 text: Some(decoded.text),
                 target: decoded.target,
+                destination: decoded.destination.map(|it| file.bound_address(it)),
                 weight: hit.iter().filter_map(|address| samples.remove(address)).sum(),
                 ..instruction(address)
             });

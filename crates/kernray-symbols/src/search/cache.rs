@@ -16,7 +16,7 @@ use super::{Candidate, Origin, Scope};
 use crate::elf::build_id_of;
 use crate::file::{Kind, pe};
 
-const KERNEL: &str = "[kernel.kallsyms]";
+pub(super) const KERNEL: &str = "[kernel.kallsyms]";
 
 pub struct BuildIdCache<'a>(pub &'a Path);
 

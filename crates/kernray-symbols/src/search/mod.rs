@@ -1,5 +1,6 @@
 //! Where symbols may be found.
 
+mod archive;
 mod cache;
 mod candidate;
 mod debuginfod;
@@ -14,6 +15,7 @@ mod this_machine;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+pub use self::archive::Archive;
 pub use self::cache::{BuildIdCache, CacheEntry};
 pub use self::candidate::{Candidate, Origin};
 pub use self::debuginfod::Debuginfod;

@@ -42,6 +42,9 @@ impl Comparison<'_> {
         for (index, side) in ["before", "after"].into_iter().enumerate() {
             value[side] = json!({ "value": row.values[index], counted: row.counts[index] });
         }
+        if let Some((_, field)) = self.compute.titles() {
+            value[field] = self.compute.figure(row).into();
+        }
         value["change"] = row.change.map(|change| change.size).into();
         value["error"] = row.change.map(|change| change.error).into();
         value["verdict"] = row.verdict().to_string().into();

@@ -1,5 +1,6 @@
 //! Two recordings side by side. Rows are matched by name, never by address.
 
+mod compute;
 mod flame;
 mod functions;
 mod json;
@@ -14,6 +15,7 @@ mod text;
 use kernray_model::query::Key;
 use kernray_model::{EventId, Note, Profile};
 
+pub use self::compute::Compute;
 pub use self::functions::Functions;
 use self::statistics::{Change, Verdict};
 use self::subject::RowKey;
@@ -49,6 +51,7 @@ pub struct Comparison<'a> {
     keys: &'a [Key],
     /// Real changes first, and larger ones before smaller.
     rows: Vec<Row>,
+    compute: Compute,
 }
 
 struct Row {
@@ -80,7 +83,7 @@ impl<'a> Comparison<'a> {
                 .then(b.size().abs().total_cmp(&a.size().abs()))
                 .then_with(|| a.subject.cmp(&b.subject))
         });
-        Self { sides, measure, keys, rows }
+        Self { sides, measure, keys, rows, compute: Compute::default() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -64,6 +64,9 @@ impl Comparison<'_> {
             Column::numbers("Error", cells(&error, false)),
             Column::names("Verdict", cells(&|row| Some(row.verdict().to_string()), true)),
         ];
+        if let Some((heading, _)) = self.compute.titles() {
+            columns.insert(2, Column::numbers(heading, cells(&|row| self.compute.text(row), true)));
+        }
         columns.extend(self.keys.iter().map(|&key| {
             let heading = if is_timed { "Region" } else { report::heading(key) };
             Column::names(heading, cells(&|row| row.subject.part(key), false))

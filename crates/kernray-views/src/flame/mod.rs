@@ -10,8 +10,9 @@ use kernray_model::query::{CallTree, Category, NodeKey, Selection, Weight};
 use kernray_model::words::{counted, duration};
 use kernray_model::{EventId, IntervalKind, Profile};
 
-pub(crate) use self::colour::Colour;
-pub(crate) use self::label::{LEGEND, Label};
+pub use self::colour::Colour;
+pub(crate) use self::label::LEGEND;
+pub use self::label::Label;
 use self::svg::{FlameGraph, Tile};
 
 /// What an export says of itself.

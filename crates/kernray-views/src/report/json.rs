@@ -20,7 +20,7 @@ impl Report<'_> {
             value["rows"] = table.rows.iter().map(|row| self.json_row(row, &machines)).collect();
             value
         };
-        let header = self.header.then(|| ("header", header::json(recording)));
+        let header = self.layout.header.then(|| ("header", header::json(recording)));
         let events = ("events", self.tables.iter().map(event).collect());
         json::write_about(out, self.profile, header.into_iter().chain([events]))
     }
@@ -49,7 +49,7 @@ impl Report<'_> {
             value["total_samples"] = row.total.samples.into();
             value["total_period"] = row.total.period.into();
         }
-        if self.sources {
+        if self.layout.sources {
             value["source"] = object_of(row).map(|id| json::source(&names.objects[id])).into();
         }
         value

@@ -1,11 +1,14 @@
 //! Where the time went: a query's tables as text, JSON or CSV.
 
+mod chains;
 mod csv;
+mod hierarchy;
 mod json;
+pub mod stats;
 mod text;
 pub mod tree;
 
-use kernray_model::query::{Cell, Query, Row, Table};
+use kernray_model::query::{Cell, Key, Measure, Query, Row, Table};
 use kernray_model::{FunctionId, ObjectId, Profile, Reason};
 
 pub(crate) use self::text::heading;
@@ -14,12 +17,38 @@ pub struct Report<'a> {
     pub profile: &'a Profile,
     pub query: &'a Query,
     pub tables: &'a [Table],
-    /// Show sample counts in text too.
+    pub layout: &'a Layout,
+}
+
+/// What a report shows of its tables. All but `sources` and `header` are for text.
+#[derive(Clone, Default)]
+pub struct Layout {
+    /// The first columns, in place of the shares. The keys that it leaves out follow.
+    pub fields: Vec<Field>,
+    /// Show sample counts, and the sums of their periods.
     pub counts: bool,
+    pub periods: bool,
     /// Show where each name came from.
     pub sources: bool,
     /// Show how the recording was made.
     pub header: bool,
+    /// Show nothing but the rows.
+    pub quiet: bool,
+    /// What stands between columns, in place of padding.
+    pub separator: Option<String>,
+    /// Nest the rows, with a level for each key.
+    pub hierarchy: bool,
+    /// What stands beside a branch or a chain.
+    pub graph_value: Measure,
+    /// How many chains a row may list.
+    pub most_chains: Option<usize>,
+}
+
+/// A column of the text report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Field {
+    Figure(Measure),
+    Key(Key),
 }
 
 /// The object that a row lies in, if its keys tell.

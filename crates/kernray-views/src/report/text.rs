@@ -1,22 +1,24 @@
 use std::io::{self, Write};
 
-use kernray_model::query::{Cell, Key, Row, Table, Weight};
+use itertools::Itertools;
+use kernray_model::query::{Cell, Form, Key, Measure, Row, Table, Weight};
 use kernray_model::words::{counted, grouped};
 use kernray_model::{FunctionId, Interner, Mode, Names, ObjectId, Outcome, Reason, Source};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Report, function_of, object_of, tree};
+use super::tree::{self, Scale};
+use super::{Field, Report, chains, function_of, object_of};
 use crate::label::MachineNames;
 use crate::text::{Column, Grid, Look, Tone};
 use crate::{header, label};
 
 /// The mode that each function ran in; unknown if there were several.
-type Modes = FxHashMap<(ObjectId, Result<FunctionId, Reason>), Mode>;
+pub(super) type Modes = FxHashMap<(ObjectId, Result<FunctionId, Reason>), Mode>;
 
 impl Report<'_> {
     pub fn write_text(&self, out: &mut dyn Write, look: Look) -> io::Result<()> {
-        if self.header {
+        if self.layout.header {
             header::write_text(out, &self.profile.recording)?;
         }
         for table in self.tables {
@@ -28,7 +30,16 @@ impl Report<'_> {
         let (part, whole) = (grouped(unnamed), grouped(all));
         let share = format!("Unnamed: {percent:.2}% of samples ({part} of {whole})");
         let tone = if unnamed > 0 { Tone::Doubtful } else { Tone::Faint };
-        writeln!(out, "{}", look.paint(tone, &share))
+        self.write_remark(out, &look.paint(tone, &share))
+    }
+
+    /// A line that is no row. Beside separated columns it is a comment, as in perf.
+    pub(super) fn write_remark(&self, out: &mut dyn Write, text: &str) -> io::Result<()> {
+        match &self.layout.separator {
+            _ if self.layout.quiet => Ok(()),
+            Some(_) => writeln!(out, "# {text}"),
+            None => writeln!(out, "{text}"),
+        }
     }
 
     fn write_table(&self, out: &mut dyn Write, table: &Table, look: Look) -> io::Result<()> {
@@ -38,16 +49,22 @@ impl Report<'_> {
         let amount = if event.unit == "samples" { String::new() } else { format!(", {amount}") };
         let method = event.method.map(|method| format!(", taken {}", method.phrase));
         let (samples, method) = (counted(samples, "sample"), method.unwrap_or_default());
-        writeln!(out, "{name}: {samples}{amount}{method}\n")?;
+        self.write_remark(out, &format!("{name}: {samples}{amount}{method}{}\n", basis(table)))?;
         if table.rows.is_empty() {
-            return Ok(());
+            return self.write_remark(out, "No row passes the filters.\n");
+        }
+        if self.layout.hierarchy {
+            return self.write_hierarchy(out, table, look);
         }
 
-        let (grid, objects) = self.grid(table, look);
-        writeln!(out, "{}", grid.headings())?;
+        // Scripts tell a folded chain from a row by the digit that it begins with.
+        let is_folded = self.query.graph.is_some_and(|graph| graph.form == Form::Folded);
+        let indent = if is_folded { "  " } else { "" };
+        let (grid, objects) = self.grid(table, look.narrowed(indent.len()));
+        self.write_remark(out, &format!("{indent}{}", grid.headings()))?;
         let add_row = |mut text: Vec<u8>, (index, row): (usize, &Row)| {
-            writeln!(text, "{}", grid.row(index))?;
-            tree::write(&mut text, &self.profile.names, &row.branches, table.whole, look)?;
+            writeln!(text, "{indent}{}", grid.row(index))?;
+            self.write_graph(&mut text, row, table, look)?;
             let is_set_apart = !row.branches.is_empty() && index + 1 < table.rows.len();
             text.extend(is_set_apart.then_some(b'\n'));
             Ok(text)
@@ -58,44 +75,69 @@ impl Report<'_> {
         self.write_sources(out, &objects, look)
     }
 
-    /// A table's rows, and the objects that its `From` column numbers.
-    pub fn grid(&self, table: &Table, look: Look) -> (Grid, Vec<ObjectId>) {
-        let event = self.profile.recording.events.get(table.event.index());
-        let has_stacks = event.is_some_and(|event| event.has_stacks);
-        let mut objects = Interner::default();
-        let figures = || {
-            let mut columns = self.weight_columns(table, self.query.children && has_stacks);
-            if self.sources {
-                columns.extend(self.source_columns(table, &mut objects));
-            }
-            columns
-        };
-        let (modes, machines) = (modes(&self.profile.names), label::machine_names(self.profile));
-        let column = |(index, &key): (usize, &Key)| {
-            let cells = table.rows.iter().map(|row| self.cell(row, index, &modes, &machines));
-            match key {
-                Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
-                _ => Column::names(heading(key), cells),
-            }
-        };
-        let keys = || self.query.keys.par_iter().enumerate().map(column).collect::<Vec<_>>();
-        let (keys, mut columns) = rayon::join(keys, figures);
-        columns.extend(keys);
-        (Grid::new(columns, look), objects.into_values())
+    pub(super) fn write_graph(
+        &self,
+        out: &mut dyn Write,
+        row: &Row,
+        table: &Table,
+        look: Look,
+    ) -> io::Result<()> {
+        let Some(graph) = self.query.graph else { return Ok(()) };
+        let (names, value) = (&self.profile.names, self.layout.graph_value);
+        let scale = Scale { base: table.base, is_fractal: graph.form == Form::Fractal, value };
+        if graph.form.lists_chains() {
+            let most = self.layout.most_chains.unwrap_or(usize::MAX);
+            return chains::write(out, names, &row.branches, graph, most, scale, look);
+        }
+        tree::write(out, names, &row.branches, scale, look)
     }
 
-    fn weight_columns(&self, table: &Table, with_total: bool) -> Vec<Column> {
-        let percents = |heading, weight: fn(&Row) -> Weight| {
-            let percents = table.rows.iter().map(|row| weight(row).percent_of(table.whole));
-            Column::numbers(heading, percents.map(|p| (format!("{p:6.2}%"), Tone::of_percent(p))))
+    /// A table's rows, and the objects that its `From` column numbers.
+    pub fn grid(&self, table: &Table, look: Look) -> (Grid, Vec<ObjectId>) {
+        let (modes, machines) = (modes(&self.profile.names), label::machine_names(self.profile));
+        let column = |&field: &Field| match field {
+            Field::Figure(measure) => {
+                let weight =
+                    |row: &Row| if measure == Measure::Total { row.total } else { row.own };
+                let cells = table.rows.iter().map(|row| figure(measure, weight(row), table.base));
+                Some(Column::numbers(figure_heading(measure), cells))
+            }
+            Field::Key(key) => {
+                let index = self.query.keys.iter().position(|&it| it == key)?;
+                let cells = table.rows.iter().map(|row| self.cell(row, index, &modes, &machines));
+                Some(match key {
+                    Key::Pid | Key::Tid | Key::Cpu => Column::numbers(heading(key), cells),
+                    Key::Sym => Column::functions(heading(key), cells),
+                    _ => Column::names(heading(key), cells),
+                })
+            }
         };
-        let counts = table.rows.iter().map(|row| (row.own.samples.to_string(), Tone::Plain));
-        let columns = [
-            with_total.then(|| percents("Total", |row| row.total)),
-            Some(percents("Self", |row| row.own)),
-            self.counts.then(|| Column::numbers("Samples", counts)),
+        let fields = self.fields(table);
+        let mut columns: Vec<_> = fields.par_iter().filter_map(column).collect();
+        let mut objects = Interner::default();
+        if self.layout.sources {
+            let at = fields.iter().take_while(|it| matches!(it, Field::Figure(_))).count();
+            columns.splice(at..at, self.source_columns(table, &mut objects));
+        }
+        let grid = match &self.layout.separator {
+            Some(separator) => Grid::separated(columns, separator),
+            None => Grid::new(columns, look),
+        };
+        (grid, objects.into_values())
+    }
+
+    pub(super) fn fields(&self, table: &Table) -> Vec<Field> {
+        let (layout, event) = (self.layout, self.profile.recording.events.get(table.event.index()));
+        let has_total = self.query.children && event.is_some_and(|event| event.has_stacks);
+        let figures = [
+            (layout.fields.is_empty() && has_total, Measure::Total),
+            (layout.fields.is_empty(), Measure::Own),
+            (layout.counts, Measure::Samples),
+            (layout.periods, Measure::Period),
         ];
-        columns.into_iter().flatten().collect()
+        let figures = figures.into_iter().filter(|it| it.0).map(|it| Field::Figure(it.1));
+        let keys = self.query.keys.iter().map(|&key| Field::Key(key));
+        layout.fields.iter().copied().chain(figures).chain(keys).unique().collect()
     }
 
     /// Numbers the rows' objects in `objects`, for the list under the table.
@@ -164,7 +206,7 @@ impl Report<'_> {
         source.map_or(Tone::Faint, |(_, source)| Tone::of_trust(source.trust))
     }
 
-    fn cell(
+    pub(super) fn cell(
         &self,
         row: &Row,
         index: usize,
@@ -197,7 +239,7 @@ impl Report<'_> {
     }
 }
 
-fn modes(names: &Names) -> Modes {
+pub(super) fn modes(names: &Names) -> Modes {
     let mut modes = Modes::default();
     for frame in names.inline_chains.items() {
         let mode = modes.entry((frame.object, frame.function)).or_insert(frame.mode);
@@ -219,7 +261,34 @@ pub fn heading(key: Key) -> &'static str {
         Key::Dso => "Object",
         Key::Sym => "Function",
         Key::Srcline => "Line",
+        Key::Srcfile => "File",
         Key::Label(name) => name,
+    }
+}
+
+pub(super) fn figure_heading(measure: Measure) -> &'static str {
+    match measure {
+        Measure::Total => "Total",
+        Measure::Own => "Self",
+        Measure::Samples => "Samples",
+        Measure::Period => "Period",
+    }
+}
+
+pub(super) fn figure(measure: Measure, weight: Weight, base: Weight) -> (String, Tone) {
+    let percent = weight.percent_of(base);
+    match measure {
+        Measure::Total | Measure::Own => (format!("{percent:6.2}%"), Tone::of_percent(percent)),
+        Measure::Samples => (weight.samples.to_string(), Tone::Plain),
+        Measure::Period => (weight.period.to_string(), Tone::Plain),
+    }
+}
+
+/// What the shares are of, unless that is the whole.
+fn basis(table: &Table) -> String {
+    match table.base {
+        base if base == table.whole || base.samples == 0 => String::new(),
+        base => format!("; shares are of {}", counted(base.samples, "sample")),
     }
 }
 
@@ -237,6 +306,7 @@ mod tests {
 
     use super::*;
     use crate::fixture;
+    use crate::report::Layout;
 
     #[test]
     fn a_table_ends_with_the_share_that_has_no_name() {
@@ -244,7 +314,8 @@ mod tests {
         let query = Query { keys: vec![Key::Comm, Key::Sym], ..Query::default() };
         let tables = query.run(&profile);
         let (profile, query, tables) = (&profile, &query, &tables[..]);
-        let report = Report { profile, query, tables, counts: true, sources: false, header: false };
+        let layout = &Layout { counts: true, ..Layout::default() };
+        let report = Report { profile, query, tables, layout };
         let expected = r"cycles: 4 samples, 4 events
 
    Self  Samples  Command  Function

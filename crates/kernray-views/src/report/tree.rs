@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use kernray_model::Names;
-use kernray_model::query::{Branch, Weight};
+use kernray_model::query::{Branch, Measure, Weight};
 
+use super::text::figure;
 use crate::label;
-use crate::text::{Look, Tone, elided, escaped, width};
+use crate::text::{Look, Tone, escaped, shortened, width};
 
-const MARGIN: &str = "         ";
+pub(super) const MARGIN: &str = "         ";
 
 /// A branch's position among its siblings.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,6 +18,16 @@ enum Position {
     Only,
     Earlier,
     Last,
+}
+
+/// How a branch's weight is shown.
+#[derive(Clone, Copy, Default)]
+pub struct Scale {
+    /// What shares are of.
+    pub base: Weight,
+    /// Shares are of the branch's fork instead.
+    pub is_fractal: bool,
+    pub value: Measure,
 }
 
 /// A branch as it is drawn, with any that only repeat it.
@@ -32,14 +43,14 @@ pub(super) fn write(
     out: &mut dyn Write,
     names: &Names,
     branches: &[Branch],
-    whole: Weight,
+    scale: Scale,
     look: Look,
 ) -> io::Result<()> {
-    let mut drawn = draw(names, branches, whole, look.narrowed(MARGIN.len())).into_iter();
+    let mut drawn = draw(names, branches, scale, look.narrowed(MARGIN.len())).into_iter();
     drawn.try_for_each(|TreeLine { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
 }
 
-pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Vec<TreeLine> {
+pub fn draw(names: &Names, branches: &[Branch], scale: Scale, look: Look) -> Vec<TreeLine> {
     let mut drawn = Vec::new();
     let positions = positions(branches);
     // The position of each ancestor of the branch at hand.
@@ -59,9 +70,9 @@ pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Ve
         let repeats = (index + 1..).take_while(|&at| is_same_flow(at) && node(at) == node(index));
         let repeats = repeats.count();
 
-        let percent = branch.weight.percent_of(whole);
-        let share = if is_same_flow(index) { String::new() } else { format!("{percent:.2}%") };
-        let share = format!("{share:>7}");
+        let base = if scale.is_fractal { branch.fork } else { scale.base };
+        let (share, heat) = figure(scale.value, branch.weight, base);
+        let share = format!("{:>7}", if is_same_flow(index) { "" } else { &share });
         let times = if repeats > 0 { format!(" ×{}", repeats + 1) } else { String::new() };
         let taken = width(&lines) + share.len() + 1 + width(&times);
         let room = look.width.map_or(usize::MAX, |width| width.saturating_sub(taken));
@@ -69,8 +80,8 @@ pub fn draw(names: &Names, branches: &[Branch], whole: Weight, look: Look) -> Ve
         let tone = if branch.function.is_ok() { Tone::Plain } else { Tone::Faint };
         let text = format!(
             "{} {}{}",
-            look.paint(Tone::of_percent(percent), &share),
-            look.paint(tone, &elided(&escaped(&name), room)),
+            look.paint(heat, &share),
+            look.paint(tone, &shortened(&escaped(&name), room)),
             look.paint(Tone::Faint, &times),
         );
         drawn.push(TreeLine { index, guides: look.paint(Tone::Faint, &lines).into(), text });
@@ -121,12 +132,12 @@ mod tests {
     fn only_forks_indent_and_recursion_takes_one_line() {
         let stacks = [("a b c d", 4), ("a b c e", 2), ("a b", 1), ("a r r r s", 3)];
         let profile = fixture::profile(&stacks);
-        let graph = Some(Graph { direction: Direction::Down, least_percent: 0.0 });
+        let graph = Some(Graph { direction: Direction::Down, ..Graph::default() });
         let query = Query { keys: vec![Key::Sym], children: true, graph, ..Query::default() };
         let table = &query.run(&profile)[0];
         let tree = &table.rows[0].branches;
-        let text =
-            fixture::text(|out| write(out, &profile.names, tree, table.whole, Look::default()));
+        let scale = Scale { base: table.base, ..Scale::default() };
+        let text = fixture::text(|out| write(out, &profile.names, tree, scale, Look::default()));
         let expected = [
             "├── 70.00% b",
             "│   60.00% c",

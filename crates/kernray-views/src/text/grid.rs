@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::iter::repeat_n;
 
+use itertools::Itertools;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Look, Tone, escaped};
+use super::{Look, Tone, escaped, shortened};
 
 const GAP: usize = 2;
 /// Below this a name says nothing, and a line that wraps is the lesser evil.
@@ -35,6 +36,8 @@ pub struct Column {
     heading: &'static str,
     /// Numbers stand to the right and are never cut.
     is_number: bool,
+    /// Fits a cell into so much room.
+    fit: fn(&str, usize) -> Cow<'_, str>,
     cells: Vec<(String, Tone)>,
     width: usize,
 }
@@ -44,17 +47,22 @@ impl Column {
         Self { is_number: true, ..Self::names(heading, cells) }
     }
 
+    pub fn functions(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
+        Self { fit: shortened, ..Self::names(heading, cells) }
+    }
+
     pub fn names(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
         let safe = |text: String| if let Cow::Owned(safe) = escaped(&text) { safe } else { text };
         let cells: Vec<_> = cells.map(|(text, tone)| (safe(text), tone)).collect();
         let width = cells.iter().map(|(text, _)| width(text)).fold(heading.len(), usize::max);
-        Self { heading, is_number: false, cells, width }
+        Self { heading, is_number: false, fit: elided, cells, width }
     }
 }
 
 pub struct Grid {
     columns: Vec<Column>,
     look: Look,
+    separator: Option<String>,
 }
 
 impl Grid {
@@ -70,7 +78,12 @@ impl Grid {
             let Some((_, widest)) = widest else { break };
             widest.width -= 1;
         }
-        Self { columns, look }
+        Self { columns, look, separator: None }
+    }
+
+    /// For `cut` and `awk`: no padding, and a dot wherever a cell holds the separator.
+    pub fn separated(columns: Vec<Column>, separator: &str) -> Self {
+        Self { columns, look: Look::default(), separator: Some(separator.into()) }
     }
 
     /// The headings, and then every row.
@@ -89,10 +102,14 @@ impl Grid {
     }
 
     fn line<'a>(&'a self, cell: impl Fn(&'a Column) -> (&'a str, Tone)) -> String {
+        if let Some(separator) = &self.separator {
+            let text = |column| cell(column).0.trim().replace(separator, ".");
+            return self.columns.iter().map(text).join(separator);
+        }
         let mut line = String::with_capacity(128);
         for (index, column) in self.columns.iter().enumerate() {
             let (text, tone) = cell(column);
-            let text = elided(text, column.width);
+            let text = (column.fit)(text, column.width);
             let is_padded = column.is_number || index + 1 < self.columns.len();
             let room = if is_padded { column.width.saturating_sub(width(&text)) } else { 0 };
             let (before, after) = if column.is_number { (room, 0) } else { (0, room) };

@@ -3,7 +3,9 @@
 mod escape;
 mod grid;
 mod look;
+mod shorten;
 
 pub use escape::escaped;
-pub use grid::{Column, Grid, elided, width};
+pub use grid::{Column, Grid, width};
 pub use look::{Look, Tone};
+pub use shorten::shortened;

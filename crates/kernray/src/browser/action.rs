@@ -12,6 +12,8 @@ use super::zoom::Level;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Move(Step),
+    /// Rightwards, or leftwards.
+    Pan(bool),
     Enter,
     Toggle,
     Expand,
@@ -23,12 +25,18 @@ pub enum Action {
     Reorder,
     GoToRow,
     Search,
+    /// Forwards, or backwards.
+    FindAgain(bool),
     Zoom(Level),
     Back,
     Relative,
     Next,
     Previous,
     Annotate,
+    Hottest,
+    Source,
+    Arrows,
+    Flames,
     Why,
     Findings,
     Header,
@@ -41,11 +49,11 @@ pub enum Action {
 }
 
 /// The keys of an action, how the help spells them, and what it says. Without words, the action
-/// shares the line before.
+/// shares the line before. Without keys, the line tells what some mean on one page.
 type KeyBinding = (&'static [KeyCode], Action, &'static str, &'static str);
 
 #[rustfmt::skip]
-const GROUPS: [(&str, &[KeyBinding]); 5] = [
+const GROUPS: [(&str, &[KeyBinding]); 7] = [
     ("Move", &[
         (&[KeyCode::Up], Action::Move(Step::Up), "↑ ↓", "One line; PgUp, PgDn, Space, Home and End go further"),
         (&[KeyCode::Down], Action::Move(Step::Down), "", ""),
@@ -53,8 +61,10 @@ const GROUPS: [(&str, &[KeyBinding]); 5] = [
         (&[KeyCode::PageDown, Char(' ')], Action::Move(Step::PageDown), "", ""),
         (&[KeyCode::Home], Action::Move(Step::First), "", ""),
         (&[KeyCode::End], Action::Move(Step::Last), "", ""),
+        (&[Char('<')], Action::Pan(false), "< >", "Scroll sideways, with names in full"),
+        (&[Char('>')], Action::Pan(true), "", ""),
         (&[Char('/')], Action::Search, "/", "Show only the functions whose names hold some text"),
-        (&[KeyCode::Tab], Action::Next, "Tab", "Next event; in an annotation, the next hottest line"),
+        (&[KeyCode::Tab], Action::Next, "Tab", "Next event"),
         (&[KeyCode::BackTab], Action::Previous, "", ""),
         (&[Char('m')], Action::Menu, "m", "Menu for this line"),
         (&[Char('?'), Char('h'), KeyCode::F(1)], Action::Help, "? h", "This help"),
@@ -82,9 +92,24 @@ const GROUPS: [(&str, &[KeyBinding]); 5] = [
     ]),
     ("Look closer", &[
         (&[Char('a')], Action::Annotate, "a", "Annotate this function"),
+        (&[Char('G')], Action::Flames, "G", "Flame graph"),
         (&[Char('w')], Action::Why, "w", "Why this line has no name, or where its name came from"),
         (&[Char('W')], Action::Findings, "W", "All warnings and notes, with their fixes"),
         (&[Char('i')], Action::Header, "i", "How the recording was made"),
+    ]),
+    ("In an annotation", &[
+        (&[], Action::Enter, "Enter →", "Follow this call or jump; ← and Esc go back"),
+        (&[Char('H')], Action::Hottest, "H Tab", "The hottest instruction; the next hottest"),
+        (&[Char('n')], Action::FindAgain(true), "/ n N", "Search; the next or the previous match"),
+        (&[Char('N')], Action::FindAgain(false), "", ""),
+        (&[Char('s')], Action::Source, "s", "Source lines on or off"),
+        (&[Char('j')], Action::Arrows, "j", "Jump arrows on or off"),
+    ]),
+    ("In the flame graph", &[
+        (&[], Action::Expand, "← ↑ ↓ →", "To a neighbour, the caller or the heaviest callee"),
+        (&[], Action::Enter, "Enter", "Give this box the whole width; Esc undoes it"),
+        (&[], Action::Search, "/ n N", "Mark functions by name; go through them, heaviest first"),
+        (&[], Action::Annotate, "a w g", "As in the table"),
     ]),
     ("In top", &[
         (&[Char('f')], Action::Freeze, "f", "Freeze the view, or let it go on"),

@@ -6,6 +6,7 @@ use rustc_hash::FxHashSet;
 use super::Setup;
 use super::cursor::Cursor;
 use super::outline::Id;
+use super::search::Search;
 use super::zoom::Zoom;
 use crate::options::table::keys;
 
@@ -17,8 +18,7 @@ pub struct Choices {
     pub direction: Direction,
     pub zooms: Vec<Zoom>,
     pub is_relative: bool,
-    pub search: String,
-    pub is_typing: bool,
+    pub search: Search,
     pub open: FxHashSet<Id>,
     pub cursor: Cursor,
     /// The line that the cursor follows when the lines change.
@@ -41,13 +41,19 @@ impl Choices {
     pub fn new(setup: &Setup, is_live: bool) -> Self {
         let (children, direction) = (setup.query.children, setup.graph.direction);
         let liveness = if is_live { Liveness::Live } else { Liveness::Recorded };
-        Self { children, direction, liveness, ..Self::default() }
+        Self { children, direction, liveness, is_relative: setup.query.relative, ..Self::default() }
     }
 
     /// The chosen event's table, and all the events that have one.
     pub fn run(&self, profile: &Profile, setup: &Setup) -> (Query, Table, Vec<EventId>) {
         let keys = keys(&setup.query.keys, profile.recording.machines.len());
-        let mut query = Query { keys, children: self.children, graph: None, ..setup.query.clone() };
+        let mut query = Query {
+            keys,
+            children: self.children,
+            graph: None,
+            relative: false,
+            ..setup.query.clone()
+        };
         self.zooms.iter().for_each(|zoom| zoom.narrow(&mut query.filter));
         let tables = query.run(profile);
         let events: Vec<_> = tables.iter().map(|table| table.event).collect();

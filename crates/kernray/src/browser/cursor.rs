@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::draw;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Up,
@@ -19,6 +21,8 @@ pub struct Cursor {
     top: usize,
     /// How many lines fitted when it was last drawn.
     height: usize,
+    /// How many cells of each line lie to the left of the screen.
+    pub left: u16,
 }
 
 impl Cursor {
@@ -40,13 +44,36 @@ impl Cursor {
         (self.at, self.top) = (at, at.saturating_sub(self.height / 2));
     }
 
+    /// The same, unless the line is on the screen already.
+    pub fn reveal(&mut self, at: usize) {
+        if self.shown(usize::MAX).contains(&at) { self.at = at } else { self.centre_on(at) }
+    }
+
+    /// Follows its line to a new index, and keeps its place on the screen.
+    pub fn carry_to(&mut self, at: usize) {
+        (self.at, self.top) = (at, at.saturating_sub(self.at.saturating_sub(self.top)));
+    }
+
+    /// Scrolls sideways by a third of the screen, at most until the widest line ends on it.
+    pub fn pan(&mut self, rightwards: bool, widest: usize) {
+        let screen = draw::size().width;
+        let most = u16::try_from(widest).unwrap_or(u16::MAX).saturating_sub(screen);
+        let step = if rightwards { u16::saturating_add } else { u16::saturating_sub };
+        self.left = step(self.left, screen.div_ceil(3)).min(most);
+    }
+
+    /// The lines that were last drawn.
+    pub fn shown(&self, len: usize) -> Range<usize> {
+        self.top..len.min(self.top + self.height)
+    }
+
     /// The lines to draw: they hold the cursor and move as little as they can.
     pub fn window(&mut self, len: usize, height: usize) -> Range<usize> {
         self.height = height;
         self.at = self.at.min(len.saturating_sub(1));
         let lowest = self.at.saturating_sub(height.saturating_sub(1));
         self.top = self.top.clamp(lowest, self.at).min(len.saturating_sub(height));
-        self.top..len.min(self.top + height)
+        self.shown(len)
     }
 
     fn stepped(&self, line: usize, step: Step) -> usize {

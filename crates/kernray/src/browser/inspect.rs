@@ -1,21 +1,22 @@
 //! The pages and menus about the line under the cursor.
 
-use std::io::{self, Write};
-
 use kernray_model::query::{Cell, Key, Query, Row};
+use kernray_model::{FunctionId, ObjectId, Reason};
 use kernray_symbols::Annotator;
-use kernray_views::annotate::Listing;
 use kernray_views::{explain, header, notes};
 
 use super::action::Action;
+use super::code::Code;
 use super::cursor::Cursor;
-use super::page::{Item, Menu, Overlay, Page};
+use super::flame::Flame;
+use super::page::{Item, Menu, Overlay, Page, Subject};
+use super::paint::written;
 use super::session::Session;
 use super::zoom::{Level, Zoom};
 
 impl Session<'_> {
     pub fn show_text(&mut self, title: &'static str, painted: &str) {
-        self.overlay = Some(Overlay::Page(Page::new(title, painted, "", Vec::new())));
+        self.overlays.push(Overlay::Page(Page::new(title, painted)));
     }
 
     pub fn show_header(&mut self) {
@@ -32,11 +33,15 @@ impl Session<'_> {
         self.show_text("Findings", &written(|out| notes::write_all(out, &all, self.look)));
     }
 
-    pub fn explain(&mut self) {
+    pub fn explain_line(&mut self) {
         let about = |line| Some((self.outline.object(line)?, self.outline.function(line)));
-        let Some((object, function)) = self.line().and_then(about) else {
-            return self.show_findings();
-        };
+        match self.line().and_then(about) {
+            Some((object, function)) => self.explain(object, function),
+            None => self.show_findings(),
+        }
+    }
+
+    pub fn explain(&mut self, object: ObjectId, function: Option<Result<FunctionId, Reason>>) {
         let title = match function {
             Some(Err(_)) => "Why there is no name",
             _ => "Where names came from",
@@ -46,24 +51,29 @@ impl Session<'_> {
         self.show_text(title, &text);
     }
 
-    pub fn annotate(&mut self) {
-        let function = match self.line().and_then(|line| self.outline.function(line)) {
-            Some(Ok(function)) => function,
-            Some(Err(_)) => {
-                return self.say("Without a name there is no function to annotate; w says why");
-            }
-            None => return self.say("This line is no function; sort by sym to annotate"),
-        };
+    /// The function of the line under the cursor.
+    pub fn subject(&self) -> Option<Subject> {
+        let line = self.line()?;
+        self.outline.object(line).zip(self.outline.function(line))
+    }
+
+    pub fn annotate(&mut self, function: FunctionId) {
         let Self { profile, bindings, setup, outline, look, .. } = self;
         let annotator = Annotator::new(profile, bindings, setup.style, &outline.query.filter);
         let annotation =
-            &annotator.with_source_from(&setup.roots).annotate(function, outline.table.event);
-        let listing =
-            Listing { profile, annotation, counts: setup.table.show_nr_samples, look: *look };
-        let lacks = written(|out| notes::write_all(out, &Vec::from_iter(&annotation.notes), *look));
-        let text = written(|out| listing.write_text(out));
-        let page = Page::new("Annotation", &lacks, &text, listing.hottest_lines());
-        (self.overlay, self.choices.message) = (Some(Overlay::Page(page)), None);
+            annotator.with_source_from(&setup.roots).annotate(function, outline.table.event);
+        let code = Code::new(profile, annotation, setup.layout.counts, *look);
+        self.overlays.push(Overlay::Code(code.into()));
+        self.choices.message = None;
+    }
+
+    pub fn show_flames(&mut self) {
+        let (table, width) = (&self.outline.table, self.look.width.unwrap_or_default());
+        let selection = self.outline.query.filter.select(self.profile);
+        match Flame::new(&selection, table.event, table.base, width) {
+            Some(flame) => self.overlays.push(Overlay::Flame(flame.into())),
+            None => self.say("No sample was taken here"),
+        }
     }
 
     pub fn offer_actions(&mut self) {
@@ -103,7 +113,7 @@ impl Session<'_> {
     }
 
     fn offer(&mut self, items: Vec<(String, Item)>) {
-        self.overlay = Some(Overlay::Menu(Menu { items, cursor: Cursor::default() }));
+        self.overlays.push(Overlay::Menu(Menu { items, cursor: Cursor::default() }));
     }
 
     /// What the line lies in, each with the line's share there if it has several.
@@ -140,7 +150,7 @@ impl Session<'_> {
         let tables = query.run(self.profile).into_iter().filter(|table| table.event == shown.event);
         let thread = |row: Row| match *row.cells.strip_prefix(self.cells())? {
             [Cell::Comm(comm), Cell::Number(tid @ 0..)] => {
-                Some((comm, tid, row.total.percent_of(shown.whole)))
+                Some((comm, tid, row.total.percent_of(shown.base)))
             }
             _ => None,
         };
@@ -167,11 +177,4 @@ impl Session<'_> {
 fn zoom_item((zoom, percent): (Zoom, Option<f64>)) -> (String, Item) {
     let share = percent.map_or(String::new(), |percent| format!(", {percent:.2}%"));
     (format!("Zoom to {zoom}{share}"), Item::Zoom(zoom))
-}
-
-fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
-    let mut bytes = Vec::new();
-    // Writing to memory does not fail.
-    _ = write(&mut bytes);
-    String::from_utf8_lossy(&bytes).into()
 }

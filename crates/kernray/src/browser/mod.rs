@@ -5,12 +5,15 @@
 
 mod action;
 mod choices;
+mod code;
 mod cursor;
 mod draw;
+mod flame;
 mod inspect;
 mod outline;
 mod page;
 mod paint;
+mod search;
 mod session;
 mod signals;
 mod terminal;
@@ -28,21 +31,21 @@ use anyhow::{Context, Result, anyhow};
 use kernray_model::query::{Graph, Query};
 use kernray_model::{Detail, Profile};
 use kernray_symbols::{Bindings, SourceRoot, Style};
+use kernray_views::report::Layout;
 
 use self::choices::{Choices, Liveness};
 use self::session::{Request, Session};
 use self::terminal::{Event, Terminal};
-use crate::options::TableOptions;
 
 /// What the command line asked for.
-pub struct Setup<'a> {
+pub struct Setup {
     /// The name of the recording, or of what is watched.
     pub title: String,
     /// Its keys are those that were asked for: the machine joins them once there are several.
     pub query: Query,
     pub graph: Graph,
     pub has_read_stacks: bool,
-    pub table: &'a TableOptions,
+    pub layout: Layout,
     /// These two are for annotating.
     pub style: Style,
     pub roots: Vec<SourceRoot>,
@@ -131,10 +134,10 @@ impl Browser {
                     Some(Request::Zero) => {
                         self.zero.iter().for_each(|zero| zero.store(true, Relaxed))
                     }
-                    Some(Request::Annotate) => {
+                    Some(Request::Annotate(function)) => {
                         session.say("Annotating…");
                         self.terminal.draw(|frame| draw::screen(frame, session))?;
-                        session.annotate();
+                        session.annotate(function);
                     }
                     None => {}
                 },

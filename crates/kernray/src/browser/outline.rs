@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Setup;
 use super::choices::Choices;
+use super::page::Subject;
 
 /// The columns before a row, and before a tree.
 const GUTTER: usize = 2;
@@ -22,9 +23,8 @@ pub type Id = u64;
 pub struct Outline<'a> {
     profile: &'a Profile,
     pub query: Query,
-    /// Its whole is what percentages are shares of, which may be only what the filter selects.
     pub table: Table,
-    /// All of the event's samples.
+    /// The table's base, before the user made it relative.
     pub all: Weight,
     pub has_stacks: bool,
     graph: Graph,
@@ -68,13 +68,14 @@ impl<'a> Outline<'a> {
         mut table: Table,
         look: Look,
     ) -> Self {
-        let all = table.whole;
+        let all = table.base;
         let graph = Graph { direction: choices.direction, ..setup.graph };
         if choices.is_relative {
-            table.whole = table.selected;
+            table.base = table.selected;
         }
-        let (counts, sources) = (setup.table.show_nr_samples, setup.table.verbose);
-        let report = Report { profile, query: &query, tables: &[], counts, sources, header: false };
+        // Names that can be scrolled to are not cut.
+        let look = Look { width: look.width.filter(|_| choices.cursor.left == 0), ..look };
+        let report = Report { profile, query: &query, tables: &[], layout: &setup.layout };
         let (grid, _) = report.grid(&table, look.narrowed(GUTTER));
         let id = |row: &Row| row.cells.iter().fold(0, |id, cell| extend(profile, id, cell));
         let ids = table.rows.iter().map(id).collect();
@@ -124,7 +125,8 @@ impl<'a> Outline<'a> {
         let nodes: Vec<_> = self.trees[&row].iter().filter(is_shown).collect();
         let branches: Vec<_> = nodes.iter().map(|node| node.branch.clone()).collect();
         let look = self.look.narrowed(MARGIN + 1);
-        for drawn in tree::draw(&self.profile.names, &branches, self.table.whole, look) {
+        let scale = tree::Scale { base: self.table.base, ..Default::default() };
+        for drawn in tree::draw(&self.profile.names, &branches, scale, look) {
             let Node { branch, id, can_open } = nodes[drawn.index];
             let is_open = can_open.then(|| open.contains(id));
             self.lines.push(Line { id: *id, row, branch: Some((branch.clone(), drawn)), is_open });
@@ -137,7 +139,7 @@ impl<'a> Outline<'a> {
         rows.retain(|row| !self.trees.contains_key(row));
         let asked: Vec<_> = rows.iter().map(|&row| &self.table.rows[row]).collect();
         let Some(lightest) = asked.iter().map(|row| row.total).min() else { return };
-        let share = lightest.percent_of(self.all) / 100.0;
+        let share = lightest.percent_of(self.table.whole) / 100.0;
         let graph = Graph { least_percent: self.graph.least_percent * share, ..self.graph };
         let trees = self.query.trees(self.profile, self.table.event, &asked, graph);
         for (row, mut branches) in rows.into_iter().zip(trees) {
@@ -160,7 +162,7 @@ impl<'a> Outline<'a> {
 
     /// The rows and branches that the text report would show.
     pub fn all_but_the_lightest(&mut self) -> Vec<Id> {
-        let (whole, least) = (self.table.whole, self.graph.least_percent);
+        let (whole, least) = (self.table.base, self.graph.least_percent);
         let counts = |weight: Weight| weight.percent_of(whole) >= least;
         let rows = self.lines.iter().filter(|line| line.branch.is_none()).map(|line| line.row);
         let rows: Vec<_> = rows.filter(|&row| counts(self.table.rows[row].total)).collect();
@@ -189,10 +191,10 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// The row of a line's function: of those, the one most like the row that it hangs under.
-    pub fn own_row(&self, line: &Line) -> Option<Id> {
-        let function = Cell::Sym(self.object(line)?, self.function(line)?);
-        let here = &self.table.rows[line.row].cells;
+    /// A function's row: of those, the one most like the row of the line `near`.
+    pub fn own_row(&self, (object, function): Subject, near: Option<&Line>) -> Option<Id> {
+        let function = Cell::Sym(object, function);
+        let here = near.map_or(&[][..], |line| &self.table.rows[line.row].cells);
         let rows =
             self.table.rows.iter().zip(&self.ids).filter(|(row, _)| row.cells.contains(&function));
         let differences = |row: &Row| row.cells.iter().zip(here).filter(|(a, b)| a != b).count();

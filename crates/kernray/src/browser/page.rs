@@ -1,16 +1,33 @@
-//! What covers the table for a while: a page of text, or a menu.
+//! What covers the table for a while: a page of text, a menu, an annotation or a flame graph.
 
+use kernray_model::{FunctionId, ObjectId, Reason};
 use ratatui::text::Line;
 
 use super::action::Action;
-use super::cursor::{Cursor, Step};
+use super::code::Code;
+use super::cursor::Cursor;
 use super::draw;
+use super::flame::Flame;
 use super::paint::{styled, wrapped};
 use super::zoom::Zoom;
 
 pub enum Overlay {
     Page(Page),
     Menu(Menu),
+    Code(Box<Code>),
+    Flame(Box<Flame>),
+}
+
+/// A function, or the code of an object that has no name for one reason.
+pub type Subject = (ObjectId, Result<FunctionId, Reason>);
+
+/// What an overlay asks of the session, in answer to a key.
+pub enum Reply {
+    Say(String),
+    Close,
+    Annotate(FunctionId),
+    Explain(Subject),
+    GoToRow(Subject),
 }
 
 pub struct Menu {
@@ -25,47 +42,27 @@ pub enum Item {
     Zoom(Zoom),
 }
 
-/// Prose, which is wrapped, and then a listing, whose long lines are cut. Either may be empty.
+/// Prose, which is wrapped.
 pub struct Page {
     pub title: &'static str,
     prose: Vec<Line<'static>>,
-    listing: Vec<Line<'static>>,
-    /// Both, as they fit the screen.
+    /// The same, as it fits the screen.
     pub lines: Vec<Line<'static>>,
     pub cursor: Cursor,
-    /// The lines that Tab visits, in order, counted from the end. With any, there is a cursor.
-    pub stops: Vec<usize>,
 }
 
 impl Page {
-    /// The texts are painted.
-    pub fn new(title: &'static str, prose: &str, listing: &str, stops: Vec<usize>) -> Self {
-        let [prose, listing] = [prose, listing].map(|text| text.lines().map(styled).collect());
+    /// The text is painted.
+    pub fn new(title: &'static str, prose: &str) -> Self {
         let (lines, cursor) = Default::default();
-        let mut page = Self { title, prose, listing, lines, cursor, stops };
+        let mut page = Self { title, prose: prose.lines().map(styled).collect(), lines, cursor };
         page.fit_screen();
         page
     }
 
     pub fn fit_screen(&mut self) {
         let width = draw::size().width.into();
-        let prose = self.prose.iter().flat_map(|line| wrapped(line, width));
-        self.lines = prose.chain(self.listing.iter().cloned()).collect();
-    }
-
-    pub fn step(&mut self, step: Step) {
-        let step_or_scroll = if self.stops.is_empty() { Cursor::scroll } else { Cursor::step };
-        step_or_scroll(&mut self.cursor, step, self.lines.len());
-    }
-
-    /// From a line that is no stop, goes to the first.
-    pub fn visit(&mut self, forwards: bool) {
-        let line = |stop: &usize| self.lines.len().saturating_sub(stop + 1);
-        let here = self.stops.iter().position(|stop| line(stop) == self.cursor.at);
-        let next = here.map_or(0, |here| around(here, self.stops.len(), forwards));
-        if let Some(stop) = self.stops.get(next) {
-            self.cursor.centre_on(line(stop));
-        }
+        self.lines = self.prose.iter().flat_map(|line| wrapped(line, width)).collect();
     }
 }
 

@@ -1,7 +1,23 @@
 //! From the text views' painted lines to ratatui's.
 
+use std::io::{self, Write};
+
 use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
+
+/// What a search has found.
+pub const FOUND: Style = Style::new().bold().underlined();
+
+pub fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    // Writing to memory does not fail.
+    _ = write(&mut bytes);
+    String::from_utf8_lossy(&bytes).into()
+}
+
+pub fn marked(line: Line<'static>) -> Line<'static> {
+    line.into_iter().map(|span| span.patch_style(FOUND)).collect()
+}
 
 /// The views escape every name, so the only sequences in `text` are those of their own tones.
 pub fn styled(text: &str) -> Line<'static> {

@@ -1,16 +1,18 @@
 //! What each key does to one profile.
 
 use kernray_model::query::{Direction, Table};
-use kernray_model::{EventId, Profile};
+use kernray_model::{EventId, FunctionId, Profile};
 use kernray_symbols::Bindings;
 use kernray_views::Look;
-use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::KeyEvent;
 use rustc_hash::FxHashSet;
 
 use super::action::{self, Action};
 use super::choices::{Choices, Liveness};
 use super::outline::{Id, Line, Outline};
-use super::page::{Item, Overlay, around};
+use super::page::{Item, Overlay, Reply, Subject, around};
+use super::paint::styled;
+use super::search::Edit;
 use super::zoom::{Level, Zoom};
 use super::{Setup, draw};
 use crate::output;
@@ -20,18 +22,19 @@ pub enum Request {
     Quit,
     Zero,
     /// It may take long enough to be announced first.
-    Annotate,
+    Annotate(FunctionId),
 }
 
 pub struct Session<'a> {
     pub profile: &'a Profile,
     pub bindings: &'a Bindings,
-    pub setup: &'a Setup<'a>,
+    pub setup: &'a Setup,
     pub choices: Choices,
     pub outline: Outline<'a>,
     /// Those that have samples.
     pub events: Vec<EventId>,
-    pub overlay: Option<Overlay>,
+    /// What covers the table, the topmost last.
+    pub overlays: Vec<Overlay>,
     pub look: Look,
 }
 
@@ -46,7 +49,7 @@ impl<'a> Session<'a> {
         let (query, table, events) = choices.run(profile, setup);
         let outline = Outline::new(profile, setup, &choices, query, table, look);
         let mut session =
-            Self { profile, bindings, setup, choices, outline, events, overlay: None, look };
+            Self { profile, bindings, setup, choices, outline, events, overlays: Vec::new(), look };
         session.lay_out();
         session
     }
@@ -60,7 +63,7 @@ impl<'a> Session<'a> {
 
     /// Whether a newer profile must wait.
     pub fn holds_still(&self) -> bool {
-        self.choices.liveness == Liveness::Frozen || self.overlay.is_some()
+        self.choices.liveness == Liveness::Frozen || !self.overlays.is_empty()
     }
 
     pub fn line(&self) -> Option<&Line> {
@@ -72,61 +75,89 @@ impl<'a> Session<'a> {
         if look.width != self.look.width {
             self.look = look;
             self.redraw(|_| {});
-            if let Some(Overlay::Page(page)) = &mut self.overlay {
-                page.fit_screen();
+            for overlay in &mut self.overlays {
+                match overlay {
+                    Overlay::Page(page) => page.fit_screen(),
+                    Overlay::Code(code) => code.lay_out(self.profile, look),
+                    Overlay::Flame(flame) => flame.lay_out(self.profile, look.width.unwrap_or(0)),
+                    Overlay::Menu(_) => {}
+                }
             }
         }
     }
 
     pub fn press(&mut self, key: KeyEvent) -> Option<Request> {
         self.choices.message = None;
-        if self.choices.is_typing && self.type_in(key) {
+        if self.type_in(key) {
             return None;
         }
-        match (Action::of(key)?, &mut self.overlay) {
+        let reply = match (Action::of(key)?, self.overlays.last_mut()) {
             (Action::Quit, _) => return Some(Request::Quit),
-            (action, None) => return self.act(action),
-            (Action::Move(step), Some(Overlay::Page(page))) => page.step(step),
-            (Action::Move(step), Some(Overlay::Menu(menu))) => {
-                menu.cursor.step(step, menu.items.len())
+            (action, None)
+            | (action @ Action::Help, Some(Overlay::Code(_) | Overlay::Flame(_))) => {
+                return self.act(action);
             }
-            (action @ (Action::Next | Action::Previous), Some(Overlay::Page(page))) => {
-                page.visit(action == Action::Next);
+            (action, Some(Overlay::Code(code))) => code.act(action, self.profile)?,
+            (action, Some(Overlay::Flame(flame))) => flame.act(action, self.profile)?,
+            (Action::Move(step), Some(Overlay::Page(page))) => {
+                page.cursor.scroll(step, page.lines.len());
+                return None;
+            }
+            (Action::Move(step), Some(Overlay::Menu(menu))) => {
+                menu.cursor.step(step, menu.items.len());
+                return None;
             }
             (Action::Enter | Action::Expand, Some(Overlay::Menu(menu))) => {
                 let (_, item) = menu.items.get(menu.cursor.at)?.clone();
-                self.overlay = None;
+                self.overlays.pop();
                 match item {
                     Item::Act(action) => return self.act(action),
                     Item::Zoom(zoom) => self.zoom_in(zoom),
                 }
+                return None;
             }
-            (Action::Close | Action::Back | Action::Collapse | Action::Enter, _) => {
-                self.overlay = None
-            }
+            (Action::Close | Action::Back | Action::Collapse | Action::Enter, _) => Reply::Close,
             (action @ Action::Help, _) | (action, Some(Overlay::Menu(_))) => {
-                self.overlay = None;
+                self.overlays.pop();
                 return self.act(action);
             }
-            _ => {}
+            _ => return None,
+        };
+        self.answer(reply)
+    }
+
+    fn answer(&mut self, reply: Reply) -> Option<Request> {
+        match reply {
+            Reply::Say(message) => self.say(message),
+            Reply::Close => _ = self.overlays.pop(),
+            Reply::Annotate(function) => return Some(Request::Annotate(function)),
+            Reply::Explain((object, function)) => self.explain(object, Some(function)),
+            Reply::GoToRow(subject) => self.go_to_row(Some(subject)),
         }
         None
     }
 
-    /// Returns whether the key was for the search.
+    /// Returns whether the key was for a search.
     fn type_in(&mut self, key: KeyEvent) -> bool {
-        let Choices { search, is_typing, .. } = &mut self.choices;
-        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
-            (KeyCode::Char(letter), false) => search.push(letter),
-            (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => _ = search.pop(),
-            (KeyCode::Char('u'), true) => search.clear(),
-            (code, _) => {
-                *is_typing = false;
-                return code == KeyCode::Enter || code == KeyCode::Esc && search.is_empty();
+        let edit = match self.overlays.last_mut() {
+            Some(Overlay::Code(code)) => code.search.press(key),
+            Some(Overlay::Flame(flame)) => flame.search.press(key),
+            _ => self.choices.search.press(key),
+        };
+        match (edit, self.overlays.last_mut()) {
+            (Edit::None, _) => return false,
+            (_, Some(Overlay::Code(code))) => {
+                if let Some(reply) = code.find(code.cursor.at, true) {
+                    self.answer(reply);
+                }
+            }
+            (Edit::Finished, _) => {}
+            (Edit::Changed, Some(Overlay::Flame(flame))) => flame.find(self.profile),
+            (Edit::Changed, _) => {
+                self.choices.cursor.at = 0;
+                self.lay_out();
             }
         }
-        self.choices.cursor.at = 0;
-        self.lay_out();
         true
     }
 
@@ -135,6 +166,7 @@ impl<'a> Session<'a> {
         let is_live = matches!(self.choices.liveness, Liveness::Live | Liveness::Frozen);
         match action {
             Action::Move(step) => self.choices.cursor.step(step, self.outline.lines.len()),
+            Action::Pan(rightwards) => self.pan(rightwards),
             Action::Enter | Action::Toggle | Action::Expand if is_open == Some(false) => {
                 self.open(true)
             }
@@ -149,6 +181,7 @@ impl<'a> Session<'a> {
             | Action::ExpandAll
             | Action::Invert
             | Action::Reorder
+            | Action::Flames
                 if !self.outline.has_stacks =>
             {
                 self.say(if self.setup.has_read_stacks {
@@ -176,11 +209,11 @@ impl<'a> Session<'a> {
                 });
                 self.choices.cursor.at = 0;
             }
-            Action::GoToRow => self.go_to_row(),
-            Action::Search => self.choices.is_typing = true,
+            Action::GoToRow => self.go_to_row(self.subject()),
+            Action::Search => self.choices.search.is_typing = true,
             Action::Zoom(level) => self.zoom(level),
-            Action::Back if !self.choices.search.is_empty() => {
-                self.choices.search.clear();
+            Action::Back if !self.choices.search.text.is_empty() => {
+                self.choices.search.text.clear();
                 self.refold(|_| {});
             }
             Action::Back if self.choices.zooms.is_empty() => {
@@ -189,8 +222,16 @@ impl<'a> Session<'a> {
             Action::Back => self.change(|choices| _ = choices.zooms.pop()),
             Action::Relative => self.redraw(|choices| choices.is_relative ^= true),
             Action::Next | Action::Previous => self.switch_event(action == Action::Next),
-            Action::Annotate => return Some(Request::Annotate),
-            Action::Why => self.explain(),
+            Action::Annotate => match self.subject() {
+                Some((_, Ok(function))) => return Some(Request::Annotate(function)),
+                Some(_) => self.say("Without a name there is no function to annotate; w says why"),
+                None => self.say("This line is no function; sort by sym to annotate"),
+            },
+            Action::FindAgain(_) | Action::Hottest | Action::Source | Action::Arrows => {
+                self.say("This key is for an annotation, which a opens")
+            }
+            Action::Flames => self.show_flames(),
+            Action::Why => self.explain_line(),
             Action::Findings => self.show_findings(),
             Action::Header => self.show_header(),
             Action::Help => self.show_text("Keys", &action::help(self.look)),
@@ -251,12 +292,29 @@ impl<'a> Session<'a> {
         *at = self.outline.lines[..*at].iter().rposition(is_open_ancestor).unwrap_or(*at);
     }
 
-    fn go_to_row(&mut self) {
-        let Some(id) = self.line().and_then(|line| self.outline.own_row(line)) else {
+    fn pan(&mut self, rightwards: bool) {
+        let left = self.choices.cursor.left;
+        if left == 0 {
+            // Only uncut lines tell how far there is to go.
+            self.redraw(|choices| choices.cursor.left = 1);
+        }
+        let Self { outline, choices: Choices { cursor, .. }, .. } = self;
+        let width = |index: usize| styled(&outline.text(&outline.lines[index])).width();
+        let widest = cursor.shown(outline.lines.len()).map(width).max().unwrap_or(0);
+        cursor.left = left;
+        cursor.pan(rightwards, widest);
+        if cursor.left == 0 {
+            self.redraw(|_| {});
+        }
+    }
+
+    fn go_to_row(&mut self, subject: Option<Subject>) {
+        let Some(id) = subject.and_then(|it| self.outline.own_row(it, self.line())) else {
             return self.say("This function has no row of its own here");
         };
-        self.choices.search.clear();
+        self.choices.search.text.clear();
         self.choices.followed = Some(id);
+        self.overlays.clear();
         self.lay_out();
     }
 
@@ -298,7 +356,7 @@ impl<'a> Session<'a> {
     fn redraw(&mut self, choose: impl FnOnce(&mut Choices)) {
         self.in_place(|Self { profile, setup, choices, outline, look, .. }| {
             choose(choices);
-            let table = Table { whole: outline.all, ..std::mem::take(&mut outline.table) };
+            let table = Table { base: outline.all, ..std::mem::take(&mut outline.table) };
             *outline = Outline::new(profile, setup, choices, outline.query.clone(), table, *look);
         });
     }
@@ -317,7 +375,7 @@ impl<'a> Session<'a> {
     }
 
     fn lay_out(&mut self) {
-        self.outline.lay_out(&self.choices.search, &self.choices.open);
+        self.outline.lay_out(&self.choices.search.text, &self.choices.open);
         let followed = self.choices.followed.take();
         self.follow(followed);
     }

@@ -1,16 +1,16 @@
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use itertools::Itertools;
-use kernray_model::query::Filter;
+use kernray_model::query::{Filter, Weight};
 use kernray_model::{Annotation, EventId, FunctionId, Profile};
 use kernray_symbols::Annotator;
 use kernray_views::annotate::{self, Listing};
 
 use crate::options::filter::withdrawn;
-use crate::options::{EventOption, Format, Needs, ProfileOptions, SourceOptions, Verbosity};
+use crate::options::{EventOption, Format, Needs, ProfileOptions, SourceOptions, Verbosity, table};
 use crate::progress::watched;
 use crate::{output, unmatched};
 
@@ -19,7 +19,25 @@ use crate::{output, unmatched};
 #[command(mut_arg("symbols", withdrawn))]
 pub struct Annotate {
     /// The function, which may be an inlined one. Each of that name is shown, the hottest first
-    function: String,
+    ///
+    /// Without it, every function that has samples is shown.
+    function: Option<String>,
+
+    /// The same as FUNCTION
+    #[arg(short, long, value_name = "FUNCTION", conflicts_with = "function")]
+    symbol: Option<String>,
+
+    /// Leave out functions below this percentage
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = table::percent)]
+    percent_limit: f64,
+
+    /// Show instructions without their source lines
+    #[arg(long)]
+    no_source: bool,
+
+    /// Show no notes
+    #[arg(short, long)]
+    quiet: bool,
 
     /// Show sample counts in place of shares
     #[arg(short = 'n', long)]
@@ -30,7 +48,7 @@ pub struct Annotate {
     format: Format,
 
     /// perf needs this to print.
-    #[arg(long, hide = true)]
+    #[arg(long, alias = "stdio2", hide = true)]
     stdio: bool,
 
     #[command(flatten)]
@@ -53,47 +71,65 @@ impl Annotate {
         self.event.choose(&mut input)?;
         let (profile, bindings) =
             self.profile.bind(input, Needs { code: true, ..Needs::default() })?;
-        let filter =
-            Filter { symbols: vec![self.function.clone()], ..self.profile.filter.filter() };
+        let function = self.function.as_ref().or(self.symbol.as_ref());
+        let filter = Filter {
+            symbols: function.into_iter().cloned().collect(),
+            ..self.profile.filter.filter()
+        };
         let mut annotations: Vec<Annotation> = watched("Annotating", |_| {
             let mut annotator =
                 Annotator::new(profile, &bindings, self.profile.style.style(), &filter)
                     .with_source_from(roots);
             let annotate = |(event, function)| annotator.annotate(function, event);
-            sampled(profile, &filter).into_iter().map(annotate).collect()
+            sampled(profile, &filter, self.percent_limit).into_iter().map(annotate).collect()
         });
         if annotations.is_empty() {
             self.verbosity.show(&profile.notes());
-            let similar = unmatched::similar_functions(profile, &self.function);
+            let Some(function) = function.filter(|_| self.percent_limit == 0.0) else {
+                bail!("no function passes the filters; `kernray report` shows what there is");
+            };
+            let similar = unmatched::similar_functions(profile, function);
             let hint = similar.map(|names| format!("similar names are {names}"));
             let hint = hint.as_deref().unwrap_or("`kernray report` lists those that have");
-            bail!("no function called {} has samples; {hint}", self.function);
+            bail!("no function called {function} has samples; {hint}");
         }
-        annotations.sort_by_key(|annotation| (annotation.event, Reverse(annotation.weight)));
+        let name = |it: &Annotation| &profile.names.functions[it.function].name;
+        annotations.sort_by_key(|it| (it.event, Reverse(it.weight), name(it)));
 
         let notes = annotations.iter().flat_map(|annotation| &annotation.notes);
         let notes = notes.chain(profile.notes()).unique().collect_vec();
-        output::to_stdout(|out| match self.format {
+        output::paged(self.format == Format::Text, |out| match self.format {
             Format::Json => annotate::write_json(out, profile, &annotations),
             Format::Text => annotations.iter().enumerate().try_for_each(|(index, annotation)| {
                 out.write_all(if index > 0 { b"\n" } else { b"" })?;
                 let (counts, look) = (self.show_nr_samples, output::look());
-                Listing { profile, annotation, counts, look }.write_text(out)
+                Listing { profile, annotation, counts, source: !self.no_source, look }
+                    .write_text(out)
             }),
         })?;
-        self.verbosity.show(&notes);
+        if !self.quiet {
+            self.verbosity.show(&notes);
+        }
         symbols.strict.check(notes)
     }
 }
 
-/// The functions that the filter picks, with each event that has samples in them.
-fn sampled(profile: &Profile, filter: &Filter) -> BTreeSet<(EventId, FunctionId)> {
+/// The functions that the filter picks, with each event of which they have `least` percent.
+///
+/// An inlined function must be asked for by name, since the one that it lies in shows it too.
+fn sampled(profile: &Profile, filter: &Filter, least: f64) -> Vec<(EventId, FunctionId)> {
     let (Profile { recording, names }, selection) = (profile, filter.select(profile));
-    let mut found = BTreeSet::new();
-    for sample in recording.samples.iter().filter(|sample| selection.has_context(sample)) {
-        let frames =
-            names.symbolized(sample.stack.leaf).iter().filter(|it| selection.has_frame(it));
-        found.extend(frames.filter_map(|frame| Some((sample.event, frame.function.ok()?))));
+    let mut weights = BTreeMap::<_, Weight>::new();
+    let mut wholes = vec![Weight::default(); recording.events.len()];
+    for sample in &recording.samples {
+        wholes[sample.event.index()] += Weight::of(sample);
+        let frames = names.symbolized(sample.stack.leaf).iter().rev();
+        let frames = frames.take(if filter.symbols.is_empty() { 1 } else { usize::MAX });
+        let frames = frames.filter(|it| selection.has_context(sample) && selection.has_frame(it));
+        for function in frames.filter_map(|frame| frame.function.ok()).unique() {
+            *weights.entry((sample.event, function)).or_default() += Weight::of(sample);
+        }
     }
-    found
+    weights.retain(|(event, _), weight| weight.percent_of(wholes[event.index()]) >= least);
+    weights.into_keys().collect()
 }

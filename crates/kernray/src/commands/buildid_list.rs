@@ -29,6 +29,6 @@ impl BuildidList {
             let advice = "`perf record --buildid-mmap` keeps them even in a pipe or a killed run";
             output::say(&format!("{} holds no build ids; {advice}", input.name));
         }
-        output::to_stdout(|out| build_ids::write(out, &recording, self.with_hits))
+        output::paged(true, |out| build_ids::write(out, &recording, self.with_hits))
     }
 }

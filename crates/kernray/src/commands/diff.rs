@@ -6,7 +6,7 @@ use kernray_model::query::Key;
 use kernray_model::words::first_few;
 use kernray_model::{Detail, EventId, Note, Profile};
 use kernray_symbols::{Given, Scope};
-use kernray_views::diff::{Comparison, Functions, Side, Sides};
+use kernray_views::diff::{Comparison, Compute, Functions, Side, Sides};
 
 use crate::exit::{Failure, usage};
 use crate::input::Input;
@@ -22,7 +22,7 @@ const FEW: usize = 3;
 
 /// Compare two recordings, and tell change from noise
 #[derive(Args)]
-// To `perf diff`, -C is the commands and -c something else.
+// To `perf diff`, -C is the commands and -c what to compute.
 #[command(mut_arg("cpu", |it| it.short(None)), mut_arg("comms", |it| it.short('C')))]
 // The compiler numbers its clones afresh in each build.
 #[command(mut_arg("merge_clones", |it| {
@@ -41,6 +41,12 @@ pub struct Diff {
     /// Compare amounts and not shares, for two runs of the same work
     #[arg(long)]
     absolute: bool,
+
+    /// What to compute: delta-abs, delta, ratio, or wdiff:A,B for B × after − A × before
+    ///
+    /// The first two differ in the order of the rows. The others imply --absolute.
+    #[arg(short, long, value_name = "METHOD", default_value = "delta-abs")]
+    compute: Compute,
 
     /// Compare the median lengths of timed regions
     #[arg(long, conflicts_with_all = ["sort", "children", "absolute", "event"])]
@@ -117,10 +123,11 @@ impl Diff {
         });
 
         let (filter, keys) = (&self.profile.filter.filter(), &self.keys(profiles));
-        let Self { children, absolute, .. } = self;
+        let (children, absolute) = (self.children, self.absolute || self.compute.is_of_amounts());
         let functions = Functions { sides, filter, keys, children, absolute };
         let comparison =
             if self.regions { Comparison::of_regions(sides, filter) } else { functions.compare() };
+        let comparison = comparison.computing(self.compute);
         for side in sides.iter().filter(|side| !side.notes.is_empty()) {
             output::say(&format!("in {}:", side.name));
             self.verbosity.show(side.notes);
@@ -128,7 +135,7 @@ impl Diff {
         if comparison.is_empty() {
             bail!("there is nothing to compare: nothing in either recording passes the filters");
         }
-        output::to_stdout(|out| match self.format {
+        output::paged(self.format == Format::Text, |out| match self.format {
             Format::Text => comparison.write_text(out, output::look()),
             Format::Json => comparison.write_json(out),
             Format::Svg => functions.write_svg(out, &self.profile.filter.spelled()),
@@ -162,7 +169,7 @@ impl Diff {
         let detail = Detail { stacks, timeline: true, ..Detail::default() };
         let (callers, symbols) = (self.children, symbols.into());
         let minor_notes = self.format == Format::Html;
-        let needs = Needs { detail, callers, minor_notes, symbols, ..Needs::default() };
+        let needs = Needs { detail, callers, rows: true, minor_notes, symbols, ..Needs::default() };
         let profile = self.profile.load(input, needs)?;
         match &profile.recording {
             recording if self.regions && recording.spans.is_empty() => {

@@ -59,10 +59,10 @@ impl Explain {
     fn explain_objects(&self, recording: Recording, bindings: &Bindings) -> Result<&Profile> {
         let filter = Filter { dsos: self.dsos.clone(), ..Filter::default() };
         let profile = resolve(recording, bindings, self.style.style());
-        profile.recording.notes.extend(unmatched::notes(profile, &filter, true));
+        profile.recording.notes.extend(unmatched::notes(profile, &filter, true, true));
         let explanation = Explanation::new(profile, &filter);
         let in_full = self.verbose || !self.dsos.is_empty();
-        output::to_stdout(|out| match self.format {
+        output::paged(self.format == Format::Text, |out| match self.format {
             Format::Text => explanation.write_text(out, in_full, output::look()),
             Format::Json => explanation.write_json(out),
         })?;
@@ -87,7 +87,7 @@ impl Explain {
         }
         interpretations.sort_by_key(|it| (leaf(it).function.is_err(), it.mapping.is_none()));
         let derivation = Derivation { profile, address, interpretations: &interpretations };
-        output::to_stdout(|out| match self.format {
+        output::paged(self.format == Format::Text, |out| match self.format {
             Format::Text => derivation.write_text(out, self.verbose, output::look()),
             Format::Json => derivation.write_json(out),
         })?;

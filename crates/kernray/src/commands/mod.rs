@@ -1,10 +1,12 @@
 //! One file for each command, but for the [`recorders`].
 
 mod annotate;
+mod archive;
 mod buildid_cache;
 mod buildid_list;
 mod bundle;
 mod diff;
+mod evlist;
 mod explain;
 mod export;
 mod kvm;
@@ -17,7 +19,7 @@ mod symtab;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::recorders;
+use crate::{output, recorders};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -37,7 +39,12 @@ pub enum Command {
     Bundle(Box<bundle::Bundle>),
     BuildidList(buildid_list::BuildidList),
     BuildidCache(buildid_cache::BuildidCache),
+    Archive(Box<archive::Archive>),
+    Evlist(evlist::Evlist),
+    List(recorders::List),
     Kvm(Box<kvm::Kvm>),
+    /// Show the version
+    Version,
 }
 
 impl Command {
@@ -59,7 +66,13 @@ impl Command {
             Self::Bundle(command) => command.run(),
             Self::BuildidList(command) => command.run(),
             Self::BuildidCache(command) => command.run(),
+            Self::Archive(command) => command.run(),
+            Self::Evlist(command) => command.run(),
+            Self::List(command) => command.run(),
             Self::Kvm(command) => command.run(),
+            Self::Version => output::to_stdout(|out| {
+                writeln!(out, "kernray version {}", env!("CARGO_PKG_VERSION"))
+            }),
         }
     }
 }

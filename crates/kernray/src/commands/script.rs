@@ -57,7 +57,7 @@ impl Script {
             return Err(usage("the samples have no `addr`; record them with -d"));
         }
         let profile = self.profile.load(input, Needs { detail, lines, ..Needs::default() })?;
-        output::to_stdout(|out| {
+        output::paged(true, |out| {
             if self.header {
                 header::write_text(out, &profile.recording)?;
             }

@@ -43,7 +43,7 @@ impl Spans {
             );
         }
         let spans = spans::Spans::new(profile, &self.profile.filter.filter());
-        output::to_stdout(|out| match self.format {
+        output::paged(self.format == Format::Text, |out| match self.format {
             Format::Text => spans.write_text(out, output::look()),
             Format::Json => spans.write_json(out),
         })?;

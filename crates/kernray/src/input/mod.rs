@@ -12,7 +12,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use kernray_files::{Allowance, Blob};
-use kernray_formats::perf::Pairing;
+use kernray_formats::perf::{Pairing, PerfData};
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
 use kernray_model::unwind::Unwind;
@@ -30,6 +30,10 @@ const MANAGARM_PART: &str = "managarm";
 trait Reader {
     /// All that is known without decoding the samples.
     fn outline(&self) -> Recording;
+
+    fn as_perf_data(&self) -> Option<&PerfData> {
+        None
+    }
 
     /// The symbol files that it holds. `name` is its own.
     fn saved_symbols(&self, _name: &str) -> Vec<Packed> {
@@ -122,6 +126,11 @@ impl Input {
         self.reader.saved_symbols(&self.name)
     }
 
+    /// For what only that format has.
+    pub fn perf_data(&self) -> Option<&PerfData> {
+        self.reader.as_perf_data()
+    }
+
     pub fn outline(&self) -> Recording {
         self.dated(self.reader.outline())
     }
@@ -133,13 +142,15 @@ impl Input {
 
     /// Fails if there is no sample, span or call at all.
     pub fn read(&self, detail: &Detail) -> Result<Recording> {
-        let read = |progress: &_| self.reader.read(detail, None, progress);
-        self.checked(
-            self.dated(watched("Reading samples", read).with_context(|| self.name.clone())?),
-        )
+        self.checked(self.read_even_if_empty(detail)?)
     }
 
-    /// The same, with its bindings, through which any copied stacks are unwound.
+    pub fn read_even_if_empty(&self, detail: &Detail) -> Result<Recording> {
+        let read = |progress: &_| self.reader.read(detail, None, progress);
+        Ok(self.dated(watched("Reading samples", read).with_context(|| self.name.clone())?))
+    }
+
+    /// As [`Self::read`], with its bindings, through which any copied stacks are unwound.
     pub fn bind(&self, detail: &Detail, search: Search) -> Result<(Recording, Bindings)> {
         let (recording, bindings) =
             watched("Reading samples", |progress| self.bind_quietly(detail, search, progress))?;

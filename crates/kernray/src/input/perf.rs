@@ -44,6 +44,10 @@ impl Reader for PerfData {
         Self::outline(self)
     }
 
+    fn as_perf_data(&self) -> Option<&PerfData> {
+        Some(self)
+    }
+
     fn saved_symbols(&self, name: &str) -> Vec<Packed> {
         let files = self.saved_files().iter().cloned();
         files.filter_map(|(label, contents)| label::unpack(name, label, contents)).collect()

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use kernray_model::query::{Direction, Graph};
+use kernray_model::query::{Direction, Form, Graph, Measure};
+use kernray_views::report::Layout;
 
 const LEAST_PERCENT: f64 = 0.5;
 
@@ -10,7 +11,10 @@ const LEAST_PERCENT: f64 = 0.5;
 pub struct GraphChoice {
     hidden: bool,
     direction: Option<Direction>,
+    form: Form,
     least_percent: Option<f64>,
+    most_chains: Option<usize>,
+    value: Measure,
 }
 
 impl GraphChoice {
@@ -23,8 +27,23 @@ impl GraphChoice {
         let natural = if children { Direction::Down } else { Direction::Up };
         Graph {
             direction: self.direction.unwrap_or(natural),
+            form: self.form,
             least_percent: self.least_percent.unwrap_or(LEAST_PERCENT),
         }
+    }
+
+    /// Callers above what they call.
+    pub fn inverted(self) -> Self {
+        Self { direction: Some(Direction::Down), ..self }
+    }
+
+    pub fn layout(self, layout: Layout) -> Layout {
+        Layout { graph_value: self.value, most_chains: self.most_chains, ..layout }
+    }
+
+    /// Whether the browser cannot show it.
+    pub fn needs_text(self) -> bool {
+        self.form != Form::Graph || self.value != Measure::default()
     }
 }
 
@@ -35,15 +54,26 @@ impl FromStr for GraphChoice {
         let mut choice = Self::default();
         for word in text.split(',') {
             match (word, word.parse::<f64>()) {
-                // These are perf's defaults, and all that is drawn here.
-                ("" | "graph" | "function" | "percent", _) => {}
+                ("" | "function", _) => {}
+                ("graph", _) => choice.form = Form::Graph,
+                ("fractal", _) => choice.form = Form::Fractal,
+                ("flat", _) => choice.form = Form::Flat,
+                ("folded", _) => choice.form = Form::Folded,
+                ("percent", _) => choice.value = Measure::default(),
+                ("count", _) => choice.value = Measure::Samples,
+                ("period", _) => choice.value = Measure::Period,
                 ("none", _) => choice.hidden = true,
                 ("caller", _) => choice.direction = Some(Direction::Down),
                 ("callee", _) => choice.direction = Some(Direction::Up),
-                // perf's second number limits the lines printed; the first is the threshold.
-                (_, Ok(percent @ 0.0..)) => _ = choice.least_percent.get_or_insert(percent),
+                (_, Ok(percent @ 0.0..)) if choice.least_percent.is_none() => {
+                    choice.least_percent = Some(percent)
+                }
+                (_, Ok(most @ 0.0..)) => {
+                    choice.most_chains = Some(most as usize).filter(|&it| it > 0)
+                }
                 _ => {
-                    let words = "none, graph, caller, callee and a least percentage";
+                    let words = "none, graph, fractal, flat, folded, caller, callee, percent, \
+                                 count, period and a least percentage";
                     return Err(format!("-g takes {words}, but not `{word}`"));
                 }
             }

@@ -11,6 +11,7 @@ mod graph;
 mod input;
 pub mod intervals;
 mod kvm;
+mod layout;
 mod notes;
 pub mod path;
 mod profile;
@@ -27,6 +28,7 @@ pub use self::graph::GraphChoice;
 pub use self::input::{InputOptions, OpenOptions};
 pub use self::intervals::EventOption;
 pub use self::kvm::KvmOptions;
+pub use self::layout::LayoutOptions;
 pub use self::notes::{Strictness, Verbosity};
 pub use self::profile::{Needs, ProfileOptions, resolve};
 pub use self::source::SourceOptions;
@@ -39,7 +41,7 @@ pub const PERF_FILE: &str = "perf.data";
 pub const STREAM_FILE: &str = "profile.kray";
 
 /// For people or for programs.
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     Text,
     Json,

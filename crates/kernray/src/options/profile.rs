@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use clap::Args;
-use kernray_model::query::Key;
+use kernray_model::query::{Direction, Key};
 use kernray_model::{Detail, Profile, Recording};
 use kernray_symbols::{Bindings, Given, Style};
 use kernray_views::label;
+use regex_lite::Regex;
 
 use super::filter::FilterOptions;
 use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
@@ -33,6 +34,8 @@ pub struct Needs {
     pub lines: bool,
     /// The filter is meant for whole stacks, and not just for their leaves.
     pub callers: bool,
+    /// It shows rows, so without `callers` a sample counts for its innermost function alone.
+    pub rows: bool,
     /// It goes on to read the code, so the files stay open.
     pub code: bool,
     /// Its intervals become timed regions, one for each value of these keys.
@@ -41,6 +44,10 @@ pub struct Needs {
     pub minor_notes: bool,
     /// Files for this recording alone.
     pub symbols: Vec<Given>,
+    /// How many frames of each stack count.
+    pub max_stack: Option<usize>,
+    /// What a parent's name must match, and which way to look for it.
+    pub parent: Option<(Regex, Direction)>,
 }
 
 impl ProfileOptions {
@@ -63,22 +70,41 @@ impl<I: Args> ProfileOptions<I> {
 
     /// The same, with the bindings that gave the names.
     pub fn bind(&self, input: Input, needs: Needs) -> Result<(&'static Profile, Bindings)> {
-        let Needs { detail, lines, callers, code, regions, minor_notes, symbols } = needs;
+        let Needs {
+            detail,
+            lines,
+            callers,
+            rows,
+            code,
+            regions,
+            minor_notes,
+            symbols,
+            max_stack,
+            parent,
+        } = needs;
         let filter = self.filter.filter();
         let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
         let mut detail = Detail { guest_code, times, ..detail };
         filter.require(&mut detail);
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
-        let (recording, mut bindings) = input.bind(&detail, search)?;
+        let (mut recording, mut bindings) = input.bind(&detail, search)?;
         unmatched::check_labels(&recording.events, &detail.labels)?;
         bindings.outlive_naming = code;
         drop(input);
+        max_stack.into_iter().for_each(|depth| recording.limit_stacks(depth));
         let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });
         if !regions.is_empty() {
             profile.time_intervals(regions, label::cell);
         }
-        profile.recording.notes.extend(unmatched::notes(profile, &filter, callers));
+        if let Some((pattern, direction)) = parent {
+            profile.label_parents(|name| pattern.is_match(name), direction);
+        }
+        let mut notes = unmatched::notes(profile, &filter, callers, self.style.style().inlines);
+        if rows && !callers {
+            notes.extend(unmatched::all_inlined(profile, &filter));
+        }
+        profile.recording.notes.extend(notes);
         if minor_notes {
             profile.names.minor_notes = kernray_symbols::minor_notes(profile, &bindings);
         }

@@ -3,17 +3,23 @@
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
 use itertools::Itertools;
-use kernray_model::query::{Filter, Key, Query};
+use kernray_model::query::{Filter, Key, Measure, Query};
+use kernray_views::report::{Field, Layout};
+
+pub const PARENT: Key = Key::Label(kernray_model::PARENT);
+
+const DEFAULT_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Sym];
 
 #[derive(Args)]
 pub struct TableOptions {
     /// What to group rows by [default: comm,dso,sym]
     ///
-    /// The keys are machine, mode, comm, pid, tid, cpu, dso, sym and srcline, and the samples'
-    /// labels, such as a tracepoint's fields.
+    /// The keys are machine, mode, comm, pid, tid, cpu, dso, sym, srcline and srcfile, in `report`
+    /// also parent, and the samples' labels, such as a tracepoint's fields. sample and period add
+    /// those columns.
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
-    #[arg(value_parser = key_or_label)]
-    pub sort: Vec<Key>,
+    #[arg(value_parser = field)]
+    pub sort: Vec<Field>,
 
     /// Also show each row's total with its callees (the default for text)
     #[arg(long, overrides_with = "no_children")]
@@ -37,21 +43,45 @@ pub struct TableOptions {
 }
 
 impl TableOptions {
+    /// Those that were asked for.
+    pub fn keys(&self) -> Vec<Key> {
+        let key = |field: &Field| if let Field::Key(key) = *field { Some(key) } else { None };
+        self.sort.iter().filter_map(key).collect()
+    }
+
+    /// Adds to the sort keys, which may be the default ones.
+    pub fn add(&mut self, fields: &[Field]) {
+        if self.keys().is_empty() {
+            self.sort.extend(DEFAULT_KEYS.map(Field::Key));
+        }
+        self.sort.extend(fields);
+    }
+
+    pub fn layout(&self) -> Layout {
+        let has = |measure| self.sort.contains(&Field::Figure(measure));
+        Layout {
+            counts: self.show_nr_samples || has(Measure::Samples),
+            periods: has(Measure::Period),
+            sources: self.verbose,
+            ..Layout::default()
+        }
+    }
+
     /// Without call trees, for a recording of so many machines.
     pub fn query(&self, machines: usize, draws_stacks: bool, filter: Filter) -> Query {
         Query {
-            keys: keys(&self.sort, machines),
+            keys: keys(&self.keys(), machines),
             filter,
             children: self.children || (draws_stacks && !self.no_children),
-            graph: None,
             percent_limit: self.percent_limit,
+            ..Query::default()
         }
     }
 }
 
 /// Each machine has its own objects and functions, so rows of those must say whose they are.
 pub fn keys(asked: &[Key], machines: usize) -> Vec<Key> {
-    let asked = if asked.is_empty() { &[Key::Comm, Key::Dso, Key::Sym] } else { asked };
+    let asked = if asked.is_empty() { &DEFAULT_KEYS } else { asked };
 
     let is_ambiguous = machines > 1 && asked.iter().any(|key| matches!(key, Key::Dso | Key::Sym));
     let machine = (is_ambiguous && !asked.contains(&Key::Machine)).then_some(Key::Machine);
@@ -66,6 +96,17 @@ pub fn key_parser(keys: &'static [Key]) -> impl TypedValueParser<Value = Key> {
     })
 }
 
+/// A word of `--sort` or `--fields`.
+pub fn field(word: &str) -> Result<Field, &'static str> {
+    Ok(Field::Figure(match word {
+        "overhead_children" => Measure::Total,
+        "overhead" => Measure::Own,
+        "sample" => Measure::Samples,
+        "period" => Measure::Period,
+        _ => return key_or_label(word).map(Field::Key),
+    }))
+}
+
 /// Whether there is such a label, only the recording can tell.
 fn key_or_label(word: &str) -> Result<Key, &'static str> {
     let name = if word == "symbol" { Key::Sym.name() } else { word };
@@ -78,7 +119,7 @@ fn key_or_label(word: &str) -> Result<Key, &'static str> {
         .ok_or("expected a key")
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     let number = text.trim_end_matches('%').parse().ok();
     number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
 }

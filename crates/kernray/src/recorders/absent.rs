@@ -25,7 +25,7 @@ pub struct NeedsUnix {
 
 impl NeedsLinux {
     pub fn run(self) -> Result<()> {
-        bail!("`record` and `top` work only on Linux; {ADVICE}")
+        bail!("`record`, `top` and `list` work only on Linux; {ADVICE}")
     }
 
     pub fn run_under(self, _: KvmOptions) -> Result<()> {

@@ -9,11 +9,11 @@ mod linux;
 mod unix;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::absent::{NeedsLinux as Record, NeedsLinux as Top};
+pub use self::absent::{NeedsLinux as List, NeedsLinux as Record, NeedsLinux as Top};
 #[cfg(not(unix))]
 pub use self::absent::{NeedsUnix as Listen, NeedsUnix as Vm};
 #[cfg(target_os = "linux")]
-pub use self::linux::{Record, Top};
+pub use self::linux::{List, Record, Top};
 #[cfg(unix)]
 pub use self::unix::{Listen, Vm};
 

@@ -119,7 +119,8 @@ fn any_keys_on_a_screen_of_any_size_do_no_harm() {
     let lab = views::lab();
     let terminal = browser(&lab);
     let keys = "E End PageUp e Left m End Enter t Enter d k F c o g Tab w End PageUp q ? NPage q \
-                / zzz Enter Enter e Left g d t M m f z a BSpace BSpace BSpace BSpace BSpace Home";
+                G End Right Enter Up Left / a Enter n N a > s j H Tab Enter n BSpace BSpace BSpace BSpace BSpace > > < n \
+                / zzz Enter > Enter e Left g d t M m f z a BSpace BSpace BSpace BSpace BSpace Home";
     for (round, (columns, rows)) in
         [("1", "1"), ("7", "4"), ("30", "6"), ("300", "90")].into_iter().enumerate()
     {

@@ -4,6 +4,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod browser;
+#[cfg(target_os = "linux")]
+mod browser_pages;
 mod bundles;
 mod caches;
 mod command_line;
@@ -33,9 +35,13 @@ mod lists;
 mod logs;
 mod modules;
 mod naming;
+#[cfg(unix)]
+mod pager;
 #[cfg(target_os = "linux")]
 mod paths;
 mod peers;
+#[cfg(target_os = "linux")]
+mod perf_habits;
 mod places;
 mod plugin;
 mod probe;

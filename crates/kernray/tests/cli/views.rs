@@ -153,6 +153,14 @@ fn through_keeps_whole_stacks_in_every_reader() {
 }
 
 #[test]
+fn a_filter_that_matches_only_a_caller_says_so() {
+    let outcome = lab().run(&format!("report --no-children --symbols main {SYMBOLS}"));
+    assert_line(&outcome.stdout, &["No row passes the filters"]);
+    assert_line(&outcome.stderr, &["match only callers"]);
+    assert_line(&outcome.stderr, &["--children", "--through"]);
+}
+
+#[test]
 fn unnamed_samples_share_one_row_for_each_object() {
     let lab = lab();
     let report = lab.report("--kallsyms kallsyms");

@@ -54,7 +54,9 @@ impl Report {
         input.pair(Pairing { kinds: vec![self.exits.kind()], ..Pairing::default() })?;
         let needs = Needs { detail: self.exits.detail(), ..Needs::default() };
         let (profile, filter) = (self.profile.load(input, needs)?, self.profile.filter.filter());
-        output::to_stdout(|out| self.exits.write(out, profile, filter, self.format))?;
+        output::paged(self.format == Format::Text, |out| {
+            self.exits.write(out, profile, filter, self.format)
+        })?;
         output::show_notes(&profile.notes(), self.exits.verbose);
         self.profile.symbols.strict.check(profile.notes())
     }

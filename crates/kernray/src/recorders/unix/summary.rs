@@ -7,7 +7,7 @@ use kernray_model::Detail;
 use kernray_model::query::{Key, Query};
 use kernray_model::words::shell_word;
 use kernray_symbols::Search;
-use kernray_views::report::Report;
+use kernray_views::report::{Layout, Report};
 
 use crate::input::Input;
 use crate::options::{STREAM_FILE, StyleOptions, resolve};
@@ -27,7 +27,8 @@ pub fn show(path: &Path, search: &Search) -> Result<()> {
     let mut tables = query.run(profile);
     tables.iter_mut().for_each(|table| table.rows.truncate(ROWS));
     let (query, tables) = (&query, &tables);
-    let report = Report { profile, query, tables, counts: true, sources: false, header: false };
+    let layout = &Layout { counts: true, ..Layout::default() };
+    let report = Report { profile, query, tables, layout };
     output::to_stderr(|out, look| report.write_text(out, look));
     output::show_notes(&profile.notes(), false);
 

@@ -106,6 +106,28 @@ fn inlined_functions_are_marked_unless_turned_off() {
     assert_line(&by_line, &["75.00%", &format!("marked.c:{}", line("calls middle"))]);
 }
 
+#[test]
+#[ignore = "needs clang"]
+fn a_filter_that_inlining_leaves_without_a_row_says_so() {
+    let Built { lab, .. } = Built::program(ON_X86_64, "-g").recorded();
+    let run = |line: &str| lab.run(&format!("{line} --symbols-from program"));
+    let outcome = run("report --no-children --symbols middle");
+    assert_line(&outcome.stdout, &["No row passes the filters"]);
+    assert_line(
+        &outcome.stderr,
+        &["`--symbols middle` matches only code that is inlined", "inner"],
+    );
+    assert_line(&run("diff perf.data perf.data -S middle").stderr, &["inlined into it"]);
+    for line in ["report -S middle", "script -S middle", "report -S middle,inner"] {
+        let outcome = run(line);
+        assert!(
+            outcome.stdout.contains("middle") && !outcome.stderr.contains("no-match"),
+            "{outcome:?}"
+        );
+    }
+    assert_line(&run("report -S inner --no-inline").stderr, &["leave out `--no-inline`"]);
+}
+
 /// Where a section's bytes lie in `program`.
 fn section(lab: &Lab, name: &str) -> std::ops::Range<usize> {
     let headers = tool(lab, "llvm-readelf", "--sections program");

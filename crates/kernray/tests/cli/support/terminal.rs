@@ -64,6 +64,20 @@ impl<'a> Terminal<'a> {
         self.wait_until(&format!("a line with {words:?}"), |screen| screen.lines().any(has_all))
     }
 
+    /// Waits until the line under the cursor has all of the words.
+    #[track_caller]
+    pub fn wait_for_cursor(&self, words: &[&str]) {
+        let is_there = |screen: &str| {
+            // The title bar is in reverse video too.
+            let mut marked =
+                screen.lines().skip(1).filter(|line| line.contains("[7m") || line.contains(";7m"));
+            marked.any(|line| words.iter().all(|word| line.contains(word)))
+        };
+        let screen = || self.tmux(&["capture-pane", "-p", "-e"]);
+        let found = eventually(|| is_there(&screen()).then_some(()));
+        assert!(found.is_some(), "the cursor is not on {words:?}:\n{}", screen());
+    }
+
     #[track_caller]
     pub fn wait_for_no(&self, word: &str) -> String {
         self.wait_until(&format!("no {word:?}"), |screen| !screen.contains(word))

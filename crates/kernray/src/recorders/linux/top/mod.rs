@@ -139,7 +139,7 @@ impl Top {
         let search = Search { kept: Some(Arc::default()), ..self.symbols.search()? };
         let mut detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..browser::detail() };
-        self.table.sort.iter().for_each(|key| key.require(&mut detail));
+        self.table.keys().iter().for_each(|key| key.require(&mut detail));
         self.filter().require(&mut detail);
 
         let (title, source) = self.start(&search)?;
@@ -168,7 +168,7 @@ impl Top {
     }
 
     fn style(&self) -> Style {
-        Style { lines: self.table.sort.contains(&Key::Srcline), ..self.style.style() }
+        Style { lines: self.table.keys().iter().any(Key::needs_lines), ..self.style.style() }
     }
 
     fn filter(&self) -> Filter {
@@ -215,8 +215,9 @@ impl Top {
     fn browse(&self, mut watch: Watch, title: String) -> Result<Option<Profile>> {
         let query = self.table.query(1, true, self.filter());
         let graph = GraphChoice::default().even_if_hidden(query.children);
-        let (table, style, roots) = (&self.table, self.style(), self.source.roots()?.into());
-        let setup = Setup { title, query, graph, has_read_stacks: true, table, style, roots };
+        let (layout, style, roots) =
+            (self.table.layout(), self.style(), self.source.roots()?.into());
+        let setup = Setup { title, query, graph, has_read_stacks: true, layout, style, roots };
         let mut browser = Browser::open()?;
         browser.follow(move |feed| {
             loop {

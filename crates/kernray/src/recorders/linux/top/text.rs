@@ -60,8 +60,7 @@ fn render(
     for table in &mut tables {
         table.rows.truncate(rows.or(fitting).unwrap_or(DEFAULT_ROWS));
     }
-    let (counts, sources) = (options.show_nr_samples, options.verbose);
-    let report = Report { profile, query: &query, tables: &tables, counts, sources, header: false };
+    let report = Report { profile, query: &query, tables: &tables, layout: &options.layout() };
     let (before, after) = if screen.is_some() { (CLEAR, "") } else { ("", "\n") };
     let mut text = Vec::from(before);
     report.write_text(&mut text, output::look())?;

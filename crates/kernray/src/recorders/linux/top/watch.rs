@@ -128,7 +128,7 @@ impl Watch {
         let names = kernray_symbols::resolve(&recording, &bindings, *style);
         self.search.kept.iter().for_each(|kept| kept.end_round());
         let mut profile = Profile::new(recording, names);
-        profile.recording.notes.extend(unmatched::notes(&profile, filter, true));
+        profile.recording.notes.extend(unmatched::notes(&profile, filter, true, style.inlines));
         Ok(Some((profile, bindings)))
     }
 

@@ -1,5 +1,7 @@
 //! The screen: a title, the table or what covers it, a word on the cursor's line, and the keys.
 
+mod overlays;
+
 use kernray_model::Severity;
 use kernray_model::query::Direction;
 use kernray_model::words::counted;
@@ -9,12 +11,13 @@ use ratatui::crossterm::terminal;
 use ratatui::layout::{Constraint, Layout, Rect, Size};
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Line;
-use ratatui::widgets::{Block, Clear, Padding};
+use ratatui::widgets::{Clear, Paragraph};
 
 use super::choices::Liveness;
 use super::cursor::Cursor;
-use super::page::{Menu, Overlay, Page};
+use super::page::Overlay;
 use super::paint::styled;
+use super::search::Search;
 use super::session::Session;
 
 const BAR: Style =
@@ -24,39 +27,64 @@ pub fn size() -> Size {
     terminal::size().unwrap_or((80, 24)).into()
 }
 
-pub fn screen(frame: &mut Frame, session: &mut Session) {
-    let (line, rest) = (Constraint::Length(1), Constraint::Fill(1));
-    let [top, middle, bottom] = Layout::vertical([line, rest, line]).areas(frame.area());
-    if let Some(Overlay::Page(page)) = &mut session.overlay {
-        title_bar(frame, top, page.title, "");
-        return draw_page(frame, middle, bottom, page, session.look);
-    }
-    title_bar(frame, top, &title(session), &health(session));
+/// The parts of every screen, from the top down.
+#[derive(Clone, Copy)]
+struct Areas {
+    title: Rect,
+    body: Rect,
+    remark: Rect,
+    keys: Rect,
+}
 
-    let [scope_area, headings, rows, remark_area] =
-        Layout::vertical([line, line, rest, line]).areas(middle);
+const LINE: Constraint = Constraint::Length(1);
+const REST: Constraint = Constraint::Fill(1);
+
+pub fn screen(frame: &mut Frame, session: &mut Session) {
+    let [title, body, remark, keys] =
+        Layout::vertical([LINE, REST, LINE, LINE]).areas(frame.area());
+    let (areas, profile, look) =
+        (Areas { title, body, remark, keys }, session.profile, session.look);
+    match session.overlays.last_mut() {
+        Some(Overlay::Page(page)) => overlays::page(frame, areas, page, look),
+        Some(Overlay::Code(code)) => overlays::code(frame, areas, code, profile, look),
+        Some(Overlay::Flame(flame)) => overlays::flame(frame, areas, flame, profile, look),
+        Some(Overlay::Menu(_)) | None => table(frame, areas, session),
+    }
+    if let Some(message) = &session.choices.message {
+        frame.render_widget(Clear, remark);
+        frame.render_widget(
+            styled(&format!(" {}", look.paint_name(Tone::Doubtful, message))),
+            remark,
+        );
+    }
+}
+
+fn table(frame: &mut Frame, areas: Areas, session: &mut Session) {
+    title_bar(frame, areas.title, &title(session), &health(session));
+    let [scope_area, headings, rows] = Layout::vertical([LINE, LINE, REST]).areas(areas.body);
     frame.render_widget(styled(&scope(session)), scope_area);
     let Session { outline, choices, .. } = session;
     if outline.lines.is_empty() {
         frame.render_widget(styled(&why_empty(session)), rows);
     } else {
-        frame.render_widget(styled(&outline.headings()), headings);
+        frame.render_widget(panned(styled(&outline.headings()), &choices.cursor), headings);
         let text = |index| styled(&outline.text(&outline.lines[index]));
         list(frame, rows, &mut choices.cursor, outline.lines.len(), true, text);
     }
-    frame.render_widget(styled(&remark(session)), remark_area);
+    frame.render_widget(styled(&remark(session).unwrap_or_default()), areas.remark);
 
-    if session.choices.is_typing {
-        let prompt = Line::from(format!("Search: {}", escaped(&session.choices.search)));
-        let end = u16::try_from(prompt.width()).unwrap_or(u16::MAX);
-        frame.set_cursor_position((end.min(bottom.width.saturating_sub(1)), bottom.y));
-        frame.render_widget(prompt, bottom);
-    } else if let Some(Overlay::Menu(menu)) = &mut session.overlay {
-        draw_menu(frame, rows, menu);
-        frame.render_widget(hints(&[("Enter", "choose"), ("Esc", "close")], session.look), bottom);
-    } else {
-        frame.render_widget(hints(&keys(session), session.look), bottom);
-    }
+    let keys = match session.overlays.last_mut() {
+        Some(Overlay::Menu(menu)) => {
+            overlays::menu(frame, rows, menu);
+            vec![(true, ("Enter", "choose")), (true, ("Esc", "close"))]
+        }
+        _ => keys(session),
+    };
+    prompt_or_hints(frame, areas.keys, &session.choices.search, &keys, session.look);
+}
+
+fn panned(line: Line<'static>, cursor: &Cursor) -> Paragraph<'static> {
+    Paragraph::new(line).scroll((0, cursor.left))
 }
 
 fn list(
@@ -68,35 +96,11 @@ fn list(
     line: impl Fn(usize) -> Line<'static>,
 ) {
     for (index, row) in cursor.window(len, area.height.into()).zip(area.rows()) {
-        frame.render_widget(line(index), row);
+        frame.render_widget(panned(line(index), cursor), row);
         if is_marked && index == cursor.at {
             frame.buffer_mut().set_style(row, BAR);
         }
     }
-}
-
-fn draw_page(frame: &mut Frame, area: Rect, bottom: Rect, page: &mut Page, look: Look) {
-    let (has_stops, lines) = (!page.stops.is_empty(), &page.lines);
-    list(frame, area, &mut page.cursor, lines.len(), has_stops, |index| lines[index].clone());
-    let keys = [
-        Some(("q", "back")),
-        (lines.len() > area.height.into()).then_some(("↑ ↓", "scroll")),
-        has_stops.then_some(("Tab", "next hottest")),
-    ];
-    frame.render_widget(hints(&keys.into_iter().flatten().collect::<Vec<_>>(), look), bottom);
-}
-
-fn draw_menu(frame: &mut Frame, over: Rect, menu: &mut Menu) {
-    let lines: Vec<_> =
-        menu.items.iter().map(|(words, _)| Line::from(escaped(words).into_owned())).collect();
-    let length = |inner: usize| Constraint::Length(u16::try_from(inner).unwrap_or(u16::MAX));
-    let widest = lines.iter().map(Line::width).max().unwrap_or(0);
-    let area = over.centered(length(widest + 4), length(lines.len() + 2));
-    let border = Block::bordered().padding(Padding::horizontal(1));
-    frame.render_widget(Clear, area);
-    frame.render_widget(&border, area);
-    let line = |index: usize| lines[index].clone();
-    list(frame, border.inner(area), &mut menu.cursor, lines.len(), true, line);
 }
 
 /// The right side gives way where both do not fit.
@@ -118,11 +122,12 @@ fn title(Session { profile, outline, events, choices, .. }: &Session) -> String 
     let which = format!(" (event {} of {})", index + 1, events.len());
     let which = if events.len() > 1 { &which } else { "" };
     let noun = if choices.liveness == Liveness::Recorded { "sample" } else { "recent sample" };
-    format!("{name}{which}: {}", counted(outline.all.samples, noun))
+    format!("{name}{which}: {}", counted(outline.table.whole.samples, noun))
 }
 
 fn health(Session { profile, outline, .. }: &Session) -> String {
-    let unnamed = 100.0 * outline.table.unnamed.samples as f64 / outline.all.samples.max(1) as f64;
+    let unnamed =
+        100.0 * outline.table.unnamed.samples as f64 / outline.table.whole.samples.max(1) as f64;
     match profile.notes().iter().filter(|note| note.severity == Severity::Warning).count() {
         0 => format!("{unnamed:.2}% unnamed"),
         count => format!("{unnamed:.2}% unnamed, {} (W)", counted(count as u64, "warning")),
@@ -141,7 +146,7 @@ fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
         }
     };
     text += &look.paint_name(Tone::Faint, &setup.title);
-    let search = (!choices.search.is_empty()).then(|| format!("/{}", choices.search));
+    let search = (!choices.search.text.is_empty()).then(|| format!("/{}", choices.search.text));
     for step in choices.zooms.iter().map(|zoom| zoom.to_string()).chain(search) {
         text += &faint(" › ");
         text += &look.paint_name(Tone::Advice, &step);
@@ -163,10 +168,10 @@ fn scope(Session { setup, choices, outline, look, .. }: &Session) -> String {
 
 fn why_empty(Session { outline, choices, .. }: &Session) -> String {
     let why = match () {
-        () if outline.all.samples == 0 && choices.liveness == Liveness::Live => {
+        () if outline.table.whole.samples == 0 && choices.liveness == Liveness::Live => {
             "Waiting for samples"
         }
-        () if outline.all.samples == 0 => "There are no samples",
+        () if outline.table.whole.samples == 0 => "There are no samples",
         () if !outline.table.rows.is_empty() => "No row matches the search; Esc ends it",
         () if !choices.zooms.is_empty() => "No samples lie here; Esc zooms out",
         () => "No row passes the filters; W may say why",
@@ -174,30 +179,27 @@ fn why_empty(Session { outline, choices, .. }: &Session) -> String {
     format!("  {why}")
 }
 
-/// The answer to the last key, or else how the line got its name.
-fn remark(session: &Session) -> String {
-    let Session { profile, outline, choices, look, .. } = session;
-    let about_line = || {
-        let line = session.line()?;
-        if let Some(Err(reason)) = outline.function(line) {
-            let text = format!("No name ({}): w says why, and how to fix it", reason.code());
-            return Some((Tone::Doubtful, text));
-        }
-        let (trial, source) = profile.names.objects[outline.object(line)?].source()?;
-        let (path, trust) = (trial.path.display(), source.trust.name());
-        Some((Tone::Faint, format!("Named from {path} ({}, {trust})", source.kind)))
-    };
-    let remark =
-        choices.message.clone().map(|message| (Tone::Doubtful, message)).or_else(about_line);
-    remark.map_or(String::new(), |(tone, text)| format!(" {}", look.paint_name(tone, &text)))
+/// How the line got its name.
+fn remark(session: &Session) -> Option<String> {
+    let (Session { profile, outline, look, .. }, line) = (session, session.line()?);
+    if let Some(Err(reason)) = outline.function(line) {
+        let text = format!(" No name ({}): w says why, and how to fix it", reason.code());
+        return Some(look.paint_name(Tone::Doubtful, &text));
+    }
+    let (trial, source) = profile.names.objects[outline.object(line)?].source()?;
+    let (path, trust) = (trial.path.display(), source.trust.name());
+    Some(look.paint_name(Tone::Faint, &format!(" Named from {path} ({}, {trust})", source.kind)))
 }
 
-/// Those worth showing, the most useful first.
-fn keys(session: &Session) -> Vec<(&'static str, &'static str)> {
+/// Whether a key is worth showing, the key, and what it does.
+type Hint = (bool, (&'static str, &'static str));
+
+/// The most useful first.
+fn keys(session: &Session) -> Vec<Hint> {
     let Session { profile, outline, choices, events, .. } = session;
-    let is_narrowed = !choices.zooms.is_empty() || !choices.search.is_empty();
+    let is_narrowed = !choices.zooms.is_empty() || !choices.search.text.is_empty();
     let turn = if choices.direction == Direction::Up { "callees" } else { "callers" };
-    let keys = [
+    vec![
         (true, ("?", "help")),
         (true, ("q", "quit")),
         (is_narrowed, ("Esc", "back")),
@@ -206,23 +208,30 @@ fn keys(session: &Session) -> Vec<(&'static str, &'static str)> {
         (events.len() > 1, ("Tab", "event")),
         (true, ("/", "search")),
         (true, ("a", "annotate")),
+        (outline.has_stacks, ("G", "flames")),
         (true, ("w", "why")),
         (profile.recording.machines.len() > 1, ("M", "machine")),
         (true, ("d", "object")),
         (true, ("t", "thread")),
-    ];
-    keys.into_iter().filter_map(|(is_useful, key)| is_useful.then_some(key)).collect()
+        (true, ("< >", "sideways")),
+    ]
 }
 
-/// As many as fit.
-fn hints(keys: &[(&str, &str)], look: Look) -> Line<'static> {
+/// The search while it is typed, or else as many hints as fit.
+fn prompt_or_hints(frame: &mut Frame, area: Rect, search: &Search, keys: &[Hint], look: Look) {
+    if search.is_typing {
+        let prompt = Line::from(format!("Search: {}", escaped(&search.text)));
+        let end = u16::try_from(prompt.width()).unwrap_or(u16::MAX);
+        frame.set_cursor_position((end.min(area.width.saturating_sub(1)), area.y));
+        return frame.render_widget(prompt, area);
+    }
     let mut line = Line::default();
-    for (key, words) in keys {
+    for (_, (key, words)) in keys.iter().filter(|(is_useful, _)| *is_useful) {
         let hint = styled(&format!(" {} {words} ", look.paint(Tone::Advice, key)));
         if look.width.is_some_and(|width| line.width() + hint.width() > width + 1) {
             break;
         }
         line.extend(hint);
     }
-    line
+    frame.render_widget(line, area);
 }
