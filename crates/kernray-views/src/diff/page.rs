@@ -29,8 +29,11 @@ impl Functions<'_> {
                 Part { name, profile, filter, event, clock, instructions: Default::default() };
             data.add(&part, |key| labeller.label(key))?;
         }
+        // Long paths would push the second name off the screen.
+        let short = sides.map(|side| side.name.rsplit('/').next().unwrap_or_default());
+        let names = if short[0] == short[1] { sides.map(|side| side.name) } else { short };
         let outline = json!({
-            "title": format!("{} → {}", sides[0].name, sides[1].name),
+            "title": names.join(" → "),
             "filters": filters,
             "clock": clock.outline(),
             "comparison": {

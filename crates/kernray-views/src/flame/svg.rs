@@ -113,7 +113,8 @@ impl FlameGraph<'_> {
 <style>{STYLE}</style>
 <rect id="page" width="100%" height="100%"/>
 <text x="1%" y="26"><tspan id="title">{title}</tspan><tspan dx="12">{subtitle}</tspan></text>
-<text id="search" x="99%" y="26"/><text id="zoom" x="1%" y="72"/><text id="matches" x="99%" y="72"/>
+<text id="search" x="99%" y="26"/>
+<text x="1%" y="72"><tspan id="zoom"/><tspan id="matches"/></text>
 <text x="1%" y="50">"#
         )?;
         for (title, colour) in &self.legend {

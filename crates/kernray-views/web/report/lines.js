@@ -1,18 +1,16 @@
 // The table of source lines.
 
-import { faint, find, make } from "#dom";
+import { find, make } from "#dom";
 import { prose } from "#findings";
 import { baseName } from "#format";
 import { functionColumns, weightColumns } from "#functions";
-import { excerpts, lines, listings } from "#profile";
+import { excerpts, lines } from "#profile";
 import { found } from "#search";
 import { adjust, derived, pointingAt, state, update } from "#store";
 import { sums } from "#sums";
 import { Table } from "#table";
 
 /** @typedef {import("#profile").Line} Line */
-
-export const hasCode = excerpts.size > 0 || listings.some((it) => it.instructions.length > 0);
 
 export const shortPlace = (/** @type {import("#profile").Position} */ { file, number }) =>
   `${baseName(file)}:${number}`;
@@ -30,9 +28,8 @@ export const hotLines = derived(
 /** The changes that put the cursor on a line. @param {Line} line */
 const pointingAtLine = ({ func, place }) => ({ ...pointingAt(func), line: place });
 
-/** Shows a line among its neighbours, if the page holds them. @param {Line} line */
-export const openLine = (line) =>
-  update({ ...pointingAtLine(line), view: hasCode ? "source" : "lines" });
+/** Shows a line among its neighbours. @param {Line} line */
+export const openLine = (line) => update({ ...pointingAtLine(line), view: "source" });
 
 const rows = derived(
   () => [hotLines(), found()],
@@ -66,12 +63,16 @@ const table = new Table(find("#lines"), {
     ...weightColumns("Self", () => sums().byLine),
     {
       title: "Line",
-      width: "minmax(0, 3fr)",
+      width: "minmax(min(190px, 45%), 3fr)",
       // The file's own name comes first, since a long path is cut at its end.
       text: (line) => `${shortPlace(line)} ${line.file}`,
       show: (line) => [
         shortPlace(line),
-        faint(` ${line.file.slice(0, -baseName(line.file).length)}`),
+        make(
+          "span",
+          { class: "faint folder" },
+          ` ${line.file.slice(0, -baseName(line.file).length)}`,
+        ),
       ],
     },
     ...(excerpts.size > 0 ? [source] : []),

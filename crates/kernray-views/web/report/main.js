@@ -44,7 +44,7 @@ const views = [
   hasSamples && sampled("functions", functions.paint),
   // Lines move from one build to the next.
   hasSamples && !comparison && sampled("lines", lines.paint),
-  lines.hasCode && sampled("source", source.paint),
+  source.isOffered && sampled("source", source.paint),
   (hasRegions || hasCalls) && timed,
   { id: "findings", paint: findings.paint },
 ].filter((view) => view !== false);
@@ -56,7 +56,7 @@ const shownView = () => views.find(({ id }) => id === state.view) ?? firstView;
 const search = findAs("#search", HTMLInputElement);
 const eventChoice = findAs("#event", HTMLSelectElement);
 
-if (hasCalls) find("#regions").ariaLabel = hasRegions ? "Regions and calls" : "Calls";
+if (hasCalls) find("#regions").ariaLabel = hasRegions ? "Regions, calls" : "Calls";
 const tabs = views.map(({ id }) => {
   const attributes = { role: "tab", "aria-controls": id };
   return button(attributes, () => update({ view: id }), `${find(`#${id}`).ariaLabel}`);
@@ -66,7 +66,7 @@ function summary() {
   const extents = sides().map(({ event: { whole, unit, isInterval }, selected }) => {
     const part = selected.samples < whole.samples ? `${grouped(selected.samples)} of ` : "";
     const samples = part + counted(whole.samples, isInterval ? "interval" : "sample");
-    return unit === "samples" || comparison
+    return whole.period === whole.samples || comparison
       ? samples
       : `${samples}, ${amount(selected.period, unit)}`;
   });

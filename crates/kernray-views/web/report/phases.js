@@ -16,7 +16,7 @@ const LOOKS = [
   { name: "host", title: "Out of its guest", colour: "#e08a3c" },
   { name: "runnable", title: "Waiting for a CPU", colour: "#e5534b" },
   { name: "halted", title: "Halted", colour: "#a58ff055" },
-  { name: "blocked", title: "Blocked", colour: "#8892a440" },
+  { name: "blocked", title: "Blocked", colour: "#8892a450" },
 ];
 
 const lookOf = phases.names.map((name) => LOOKS.findIndex((look) => look.name === name));
@@ -46,7 +46,10 @@ function walk([first, last], visit) {
 /** @type {import("#time").Range} */
 const ALWAYS = [0, Number.POSITIVE_INFINITY];
 
-/** Visits each task's time, with whether it had work to do. @param {(task: number, time: number, isBusy: boolean) => void} visit */
+/**
+ * Visits the time of each task, and tells whether it had work to do.
+ * @param {(task: number, time: number, isBusy: boolean) => void} visit
+ */
 export function eachStretch(visit) {
   const lastBusy = LOOKS.findIndex(({ name }) => name === "runnable");
   walk(ALWAYS, (task, look, from, to, time) => visit(task, time * (to - from), look <= lastBusy));

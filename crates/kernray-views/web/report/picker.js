@@ -45,18 +45,15 @@ function shares({ ofTask, ofFunction }) {
   return shares;
 }
 
-/** For each facet, heaviest first. One that cannot narrow anything has none. */
+/** For each facet, heaviest first. */
 const choices = derived(
   () => [sums()],
   () =>
     facets.map((facet) => {
-      const all = [...shares(facet)].filter(([value]) => `${chosen(facet)}` !== value);
-      const choices = all.map(([value, share]) => {
+      const all = [...shares(facet)].map(([value, share]) => {
         return { facet, value, text: spelled(facet, value), share };
       });
-      // Only some samples have a label, so even a single value narrows.
-      const isIdle = facet.ofTask && !facet.prefix && choices.length < 2;
-      return isIdle ? [] : choices.sort((a, b) => b.share - a.share);
+      return all.sort((a, b) => b.share - a.share);
     }),
 );
 
@@ -81,8 +78,10 @@ function activate(index) {
 
 function paint() {
   const typed = input.value.trim().toLowerCase();
-  const fits = (/** @type {Choice} */ { facet, text }) =>
-    `${facet.title} ${text}`.toLowerCase().includes(typed);
+  // What all of the selection has would not narrow it, so that is offered only by name.
+  const most = sums().byNode.total.share[0] * (1 - 1e-9);
+  const fits = (/** @type {Choice} */ { facet, text, share }) =>
+    typed ? `${facet.title} ${text}`.toLowerCase().includes(typed) : share <= most;
   const groups = choices().map((all) => all.filter(fits).slice(0, typed ? MANY : FEW));
   shown = groups.flat();
   const option = (/** @type {Choice} */ choice) => {

@@ -4,7 +4,17 @@ import { faint, find, make, onKeys } from "#dom";
 import { card, prose } from "#findings";
 import { meter } from "#format";
 import { hotLines, shortPlace } from "#lines";
-import { excerpts, functions, instructions, listings, nodes, position, stacks } from "#profile";
+import {
+  comparison,
+  excerpts,
+  functions,
+  instructions,
+  lines,
+  listings,
+  nodes,
+  position,
+  stacks,
+} from "#profile";
 import { adjust, derived, state } from "#store";
 import { sums } from "#sums";
 import { Table } from "#table";
@@ -24,6 +34,11 @@ function heaviest(items, weigh) {
   return best;
 }
 
+const isHeld = excerpts.size > 0 || listings.length > 0;
+
+/** With lines but no code, it says how to get that. */
+export const isOffered = isHeld || (lines.length > 0 && !comparison);
+
 const shareOf = (/** @type {Instruction} */ { index }) => sums().byInstruction.share[index];
 
 /** The cursor's function, or without one the hottest that has something to show. */
@@ -33,6 +48,7 @@ const subject = derived(
     (state.cursor?.role === "function" ? state.cursor : undefined) ??
     hotLines().find((line) => line.text)?.func ??
     heaviest(instructions, shareOf)?.listing.functions[0] ??
+    hotLines()[0]?.func ??
     functions[0],
 );
 
@@ -122,6 +138,12 @@ function chooseLine({ place }) {
 
 /** The note that says why, if there is one. @param {string[]} codes @param {string} otherwise */
 function whyMissing(codes, otherwise) {
+  if (!isHeld)
+    return make(
+      "p",
+      {},
+      ...prose("This page holds no code. Export again with `--source-from DIR`."),
+    );
   const note = subject().note ?? listing()?.notes.find((note) => codes.includes(note.code));
   return note ? card(note) : make("p", {}, ...prose(otherwise));
 }
@@ -202,6 +224,7 @@ export function paint() {
     within,
     faint(` ${line()?.file ?? ""}`),
   );
+  find("#code").hidden = !isHeld;
   text.paint();
   code.paint();
 }

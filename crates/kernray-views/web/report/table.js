@@ -96,20 +96,20 @@ export class Table {
   }
 
   /**
-   * Other rows begin at their top, and the chosen one comes into sight unless they were just sorted.
+   * Other rows begin at their top, and the chosen one comes into sight unless they were just sorted or searched.
    * @param {Row[]} rows
    * @param {Row | null} chosen
    */
   #follow(rows, chosen) {
-    const [{ grid, options }, last, order] = [this, this.#last, this.#order()];
-    if (rows === last.rows && chosen === last.chosen) return;
+    const [{ grid, options }, last, order] = [this, this.#last, this.#order() + state.search];
     this.#last = { rows, chosen, order };
+    if (rows === last.rows && chosen === last.chosen) return;
     if (rows !== last.rows && !options.isListing) {
       this.#body.replaceChildren();
       grid.scrollTop = 0;
     }
     const top = chosen === null ? -1 : rows.indexOf(chosen) * ROW;
-    if (top < 0 || order !== (last.order ?? order)) return;
+    if (top < 0 || (chosen === last.chosen && order !== last.order)) return;
     const room = grid.clientHeight - TITLES - ROW;
     const margin = options.isListing ? Math.min(3 * ROW, room / 2) : 0;
     const nearest = Math.min(top - margin, Math.max(grid.scrollTop, top + margin - room));

@@ -31,7 +31,7 @@ function zoom(focus) {
     element.lastElementChild?.replaceChildren(width < NARROWEST_NAMED ? "" : name);
   }
   const share = `${(100 / scale).toFixed(2)}%`;
-  say("zoom", focus === tiles[0] ? "" : `← Zoom out from ${share} of the whole`);
+  say("zoom", focus === tiles[0] ? "" : `← Zoom out from ${share} of the whole\u2003`);
 }
 
 /**

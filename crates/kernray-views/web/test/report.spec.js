@@ -198,12 +198,13 @@ test.describe("a hundred functions", () => {
   test("a search in a table that is scrolled to its end shows the hottest rows", async ({
     page,
   }) => {
-    await press(page, "End");
+    await press(page, "End ArrowUp");
     await expect(page.getByRole("row", { selected: true })).toBeInViewport();
-    await page.getByRole("searchbox").fill("f9");
-    await expect(page.getByRole("gridcell", { name: "f99" })).toBeInViewport();
     await page.getByRole("searchbox").fill("f");
     await expect(page.getByRole("gridcell", { name: "f100" })).toBeInViewport();
+    await press(page, "Enter End");
+    await page.getByRole("searchbox").fill("f9");
+    await expect(page.getByRole("gridcell", { name: "f99" })).toBeInViewport();
   });
 
   test("numbers in names sort as numbers, and ties go by share", async ({ page }) => {

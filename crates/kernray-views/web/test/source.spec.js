@@ -84,7 +84,8 @@ test("instructions have the shares that annotate gives them", async ({ page }) =
 test("without --source-from a page holds neither source nor instructions", async ({ page }) => {
   await open(page, "private.html#view=lines");
   await expect(page.getByRole("grid")).toContainText("workload.c:14");
-  await expect(page.getByRole("tab", { name: "Source" })).toHaveCount(0);
+  await showTab(page, "Source");
+  await expect(page.getByRole("grid")).toContainText("Export again with --source-from");
   const held = await page.evaluate(async () => {
     const { excerpts, listings } = await import("#profile");
     return [excerpts.size, listings.length];

@@ -1,9 +1,9 @@
 //! Makes web reports and flame graphs of known content. The tests that drive a browser through
 //! them are in `crates/kernray-views/web/test`.
 
-use crate::example;
 use crate::support::wire::{Calls, Sample as TargetSample};
 use crate::support::*;
+use crate::{example, intervals};
 
 const WEB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernray-views/web");
 const SYMBOLS: &str = "--kallsyms kallsyms --guestkallsyms kallsyms --symfs root";
@@ -131,12 +131,15 @@ fn the_report_in_a_browser() {
     add_regions(&lab);
     add_many(&lab);
     add_workload(&lab);
+    for (name, other) in [("waits", intervals::pipe(0)), ("exits", intervals::intel_lab())] {
+        lab.write(&format!("{name}.html"), other.output("export --format html"));
+    }
     for (name, input) in [("workload", ""), ("example", "example/perf.data --symbols-from example")]
     {
         let report = format!("report --format json --children --sort mode,dso,sym {input}");
         lab.write(&format!("{name}.json"), lab.output(&report));
     }
-    browse(&lab, &["report.spec.js", "selection.spec.js", "source.spec.js"]);
+    browse(&lab, &["report.spec.js", "selection.spec.js", "source.spec.js", "phases.spec.js"]);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Intervals are ordinary events to every reader.
 
-use super::waits::pipe;
 use super::*;
 
 #[test]
