@@ -17,7 +17,6 @@ import { hideTooltip, showTooltip } from "#tooltip";
 const NARROWEST_BAR = 3;
 const TICK_GAP = 60;
 const DIGIT = 7;
-const STRIP = 9;
 const LEAST_DRAG = 3;
 /** With fewer samples than this in a typical bar, its height would be mostly noise. */
 const SAMPLES_PER_BAR = 8;
@@ -35,6 +34,8 @@ const shown = () => state.magnified ?? [0, clock.slots];
 const showsPhases = () => phases.hasPhases && showsThreads();
 const laneHeight = () =>
   Math.max(showsPhases() ? 24 : 18, Math.min(48, Math.floor(110 / lanes().all.length)));
+
+const stripHeight = () => Math.round(0.4 * laneHeight());
 
 /** How many slots a bar spans. */
 function barSpan() {
@@ -79,7 +80,7 @@ const paintBars = derived(
   () => {
     const { heights, tallest, width } = bars();
     const context = freshContext(canvas, plot.clientWidth, heights.length * laneHeight());
-    const foot = showsPhases() ? STRIP + 1 : 0;
+    const foot = showsPhases() ? stripHeight() + 1 : 0;
     const scale = (laneHeight() - foot - 4) / tallest;
     const sharp = (/** @type {number} */ x) => Math.round(x * devicePixelRatio) / devicePixelRatio;
     heights.forEach((lane, row) => {
@@ -105,7 +106,7 @@ function paintStrips(context) {
   const strong = new Set(laneOf.filter((_, task) => phases.selectedThreads()[task]));
   phases.strips(lanes(), shown(), plot.clientWidth).forEach((strip, lane) => {
     context.globalAlpha = strong.has(lane) ? 1 : 0.2;
-    phases.paintStrip(context, strip, (lane + 1) * laneHeight(), STRIP / clock.step);
+    phases.paintStrip(context, strip, (lane + 1) * laneHeight(), stripHeight() / clock.step);
   });
 }
 

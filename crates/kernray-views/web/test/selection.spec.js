@@ -11,6 +11,7 @@ import {
   press,
   showTab,
   test,
+  urlOf,
 } from "./support.js";
 
 /** @typedef {import("./support.js").Page} Page */
@@ -180,10 +181,44 @@ test("a range selects the same samples as it does for --time", async ({ page }) 
   // Samples lie on both of its ends.
   await open(page, "known.html#time=2.005,2.015");
   const option = `${await page.locator("#option").textContent()}`;
-  const samples = kernray(`script -i known.data ${option}`).match(/ 2\.\d+: /g)?.length;
+  const samples = kernray("script", "known.data", ...option.split(" ")).match(/ 2\.\d+: /g)?.length;
   expect(samples).toBe(10);
   await expect(page.locator("#summary")).toContainText("10 of 100 samples");
   await expect(page.locator("#ruler span").filter({ hasText: /^2 s$/ })).toBeVisible();
+});
+
+test("any selection has the samples that report gives for the same filters", async ({ page }) => {
+  await open(page, "example.html");
+  const tasks = await page.evaluate(async () => (await import("#profile")).tasks.slice(0, 8));
+  let seed = 1;
+  const below = (/** @type {number} */ limit) => {
+    seed = (seed * 48271) % 2147483647;
+    return seed % limit;
+  };
+  const counts = new Set();
+  for (let round = 0; round < 12; round++) {
+    const [{ command, thread, cpu }, start] = [tasks[below(tasks.length)], 474 + below(5)];
+    const conditions = [
+      ["machine", "machines", ["host", "guest/102", "guest/105"][below(3)]],
+      ["command", "comms", command],
+      ["thread", "tid", `${thread}`],
+      ["cpu", "cpu", `${cpu}`],
+      ["time", "time", `${start}.25,${start + 1 + below(5)}.5`],
+    ].filter(() => below(5) < 2);
+    const options = conditions.map(([, option, value]) => `--${option}=${value}`);
+    /** @type {{ rows: { samples: number }[] }[]} */
+    const events = JSON.parse(
+      kernray("report", "example/perf.data", "--format=json", ...options),
+    ).events;
+    const count = events.flatMap((event) => event.rows).reduce((sum, row) => sum + row.samples, 0);
+    const address = new URLSearchParams(conditions.map(([key, , value]) => [key, value]));
+    await page.goto(urlOf(`example.html#${address}&round=${round}`));
+    await expect(page.locator("#summary"), `${address}`).toContainText(
+      `: ${count.toLocaleString("en")} `,
+    );
+    counts.add(count);
+  }
+  expect(counts.size).toBeGreaterThan(6);
 });
 
 test("an export names its filters, and has shares of the whole recording", async ({ page }) => {

@@ -28,9 +28,9 @@ export const test = base.extend({
 
 export const text = (/** @type {string} */ name) => readFileSync(join(LAB, name), "utf8");
 
-/** What kernray prints for a command line, which is split at its spaces. @param {string} line */
-export const kernray = (line) =>
-  execFileSync(`${process.env.KERNRAY}`, line.split(" "), { cwd: LAB, stdio: "pipe" }).toString();
+/** What kernray prints. @param {string[]} words */
+export const kernray = (...words) =>
+  execFileSync(`${process.env.KERNRAY}`, words, { cwd: LAB, stdio: "pipe" }).toString();
 
 /** @param {string} address A page's name, perhaps with a fragment. */
 export function urlOf(address) {
