@@ -3,6 +3,7 @@
 use kernray_model::words::{counted, grouped};
 use kernray_model::{Reason, RuntimeAddress};
 
+use super::boundaries::Boundaries;
 use super::code::{CONVINCING, Comparison};
 use super::image::{Basis, Fit, Observed};
 use super::samples::{Coverage, DECISIVE};
@@ -18,9 +19,10 @@ const REFUTING_LOG_ODDS: f64 = -14.0;
 pub type Check = fn(&Observed, &Fit) -> Option<Evidence>;
 
 /// An objection from one of these rules out a place, and another may still fit.
-pub const OF_PLACE: &[Check] = &[basis, code, strays, gaps, hits, placeholder, rivals];
+pub const OF_PLACE: &[Check] =
+    &[basis, code, strays, gaps, hits, placeholder, rivals, instructions];
 /// Inference has compared the gaps at every place.
-pub const OF_INFERRED_PLACE: &[Check] = &[basis, code, hits, minority];
+pub const OF_INFERRED_PLACE: &[Check] = &[basis, code, hits, minority, instructions];
 
 /// perf measures its map of the kernel to the end of the text or, since 6.8, of the data.
 pub fn length(observed: &Observed, file: &SymbolFile) -> Option<Evidence> {
@@ -108,6 +110,21 @@ fn hits(observed: &Observed, fit: &Fit) -> Option<Evidence> {
     Some(Evidence::refutes(Subject::Both, Strength::Samples, why))
 }
 
+/// Samples in the middle of its instructions. Of an unknown system nothing says that its code
+/// is all of one mode and free of data.
+fn instructions(observed: &Observed, fit: &Fit) -> Option<Evidence> {
+    let is_settled = fit.verdict.is_verified() || !observed.code.is_empty();
+    if is_settled || !fit.file.os().is_known() || fit.coverage.hits == 0 {
+        return None;
+    }
+    let found = Boundaries::of(observed.samples, &*fit.candidate.code()?, fit.shift())?;
+    found.has_many_missed().then(|| {
+        let all = counted(found.checked as u64, "sampled address");
+        let why = misfit(fit, &format!("{} of {all} lie inside an instruction", found.missed));
+        Evidence::refutes(Subject::Both, Strength::Samples, why)
+    })
+}
+
 /// An image that was linked at about 0 may hold a few samples by chance.
 fn placeholder(observed: &Observed, fit: &Fit) -> Option<Evidence> {
     (fit.start()? < PLACEHOLDER && 2 * fit.coverage.in_kernel < observed.samples.in_kernel()).then(
@@ -174,6 +191,7 @@ fn misfit(Fit { place, .. }: &Fit, why: &str) -> Rejection {
     let (reason, what) = match place.basis {
         Basis::Given => (Reason::OffsetUnknown, format!("does not fit at {}", place.shift)),
         _ if place.is_fixed() => (Reason::WrongBuild, "is of another build".into()),
+        Basis::Inferred => (Reason::WrongBuild, "seems to be of another build".into()),
         _ => (Reason::OffsetUnknown, "does not fit where it was linked".into()),
     };
     Rejection { reason, evidence: format!("{what}: {why}") }

@@ -3,6 +3,7 @@
 //! Independent checks each give [`Evidence`] for or against a build and a place, and
 //! [`Verdict::with`] decides.
 
+mod boundaries;
 mod checks;
 mod choice;
 mod code;

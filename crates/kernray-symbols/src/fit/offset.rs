@@ -31,7 +31,7 @@ pub fn infer(
         reject(Reason::OffsetUnknown, format!("does not fit where it was linked, and {why}"))
     };
     let (all, table) = (samples.filter(|sampled| sampled.in_kernel > 0), file.table());
-    let some = thinned(&all);
+    let some = all.thinned(MOST_ADDRESSES);
     let mut contenders = contenders(observed, file, &some);
     let most = contenders.iter().map(|(_, coverage)| coverage.hits).max().unwrap_or(0);
     contenders.retain(|(_, coverage)| 10 * coverage.hits >= 9 * most);
@@ -77,14 +77,10 @@ pub fn infer(
 
 /// Whether another shift puts clearly more of the samples in functions than this one does.
 pub fn is_outdone(observed: &Observed, file: &SymbolFile, shift: Shift) -> bool {
-    let some = thinned(&observed.samples.filter(|sampled| sampled.in_kernel > 0));
+    let some = observed.samples.filter(|sampled| sampled.in_kernel > 0).thinned(MOST_ADDRESSES);
     let hits = some.coverage(file.table(), file.regions(), shift).hits;
     let is_more = |others: usize| others >= hits + LEAST_ADDRESSES && 19 * others > 20 * hits;
     is_more(some.0.len()) && contenders(observed, file, &some).iter().any(|it| is_more(it.1.hits))
-}
-
-fn thinned(all: &Samples) -> Samples {
-    Samples(all.0.iter().step_by(all.0.len().div_ceil(MOST_ADDRESSES).max(1)).copied().collect())
 }
 
 /// The shifts that the gaps do not rule out.
@@ -97,7 +93,7 @@ fn contenders(observed: &Observed, file: &SymbolFile, some: &Samples) -> Vec<(Sh
 /// Every aligned shift that puts one of a spread of the addresses inside the code.
 fn shifts(file: &SymbolFile, samples: &Samples, alignment: u64) -> BTreeSet<Shift> {
     let regions = file.table().regions();
-    let pivots = samples.0.iter().step_by(samples.0.len().div_ceil(PIVOTS).max(1));
+    let pivots = samples.thinned(PIVOTS);
     let of_pivot = |address: u64| {
         regions.iter().flat_map(move |region| {
             let first =
@@ -107,5 +103,5 @@ fn shifts(file: &SymbolFile, samples: &Samples, alignment: u64) -> BTreeSet<Shif
                 .map(move |link| Shift(address.wrapping_sub(link)))
         })
     };
-    pivots.flat_map(|pivot| of_pivot(pivot.address.0)).take(MOST_SHIFTS).collect()
+    pivots.addresses().flat_map(|pivot| of_pivot(pivot.0)).take(MOST_SHIFTS).collect()
 }

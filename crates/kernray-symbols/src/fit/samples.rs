@@ -78,6 +78,11 @@ impl Samples {
         Self(self.0.iter().copied().filter(keep).collect())
     }
 
+    /// At most so many, evenly spread.
+    pub fn thinned(&self, most: usize) -> Self {
+        Self(self.0.iter().step_by(self.0.len().div_ceil(most).max(1)).copied().collect())
+    }
+
     pub fn addresses(&self) -> impl Iterator<Item = RuntimeAddress> {
         self.0.iter().map(|sampled| sampled.address)
     }

@@ -107,13 +107,12 @@ mod slow {
 
     const ROUNDS: usize = 300;
 
-    fn other_builds() -> Vec<PathBuf> {
+    fn kernels(folders: &[&str]) -> Vec<PathBuf> {
         let downloads = PathBuf::from(env::var_os("KERNRAY_DOWNLOADS").expect("xtask sets it"));
-        let files =
-            ["kernels-other-amd64", "kernel-new-amd64"].map(|it| files_under(&downloads.join(it)));
+        let files = folders.iter().flat_map(|it| files_under(&downloads.join(it)));
         let is_kernel =
             |path: &PathBuf| path.to_string_lossy().contains("/vmlinuz") && !path.is_symlink();
-        files.into_iter().flatten().filter(is_kernel).collect()
+        files.filter(is_kernel).collect()
     }
 
     /// The percentages in a row of the manual's table.
@@ -134,10 +133,27 @@ mod slow {
         row
     }
 
+    /// The same kernel without its code.
+    fn as_list(image: PathBuf) -> Arc<Candidate> {
+        let (file, mut list) = (candidate(image.clone()), Vec::new());
+        let table = file.file().unwrap().table();
+        let landmarks = ["_text", "_stext", "_etext"]
+            .map(|name| (table.landmarks.get(name).unwrap(), name.as_bytes()));
+        for (address, name) in table.functions().map(|it| (it.0, it.1)).chain(landmarks) {
+            list.extend([format!("{:x} T ", address.0).as_bytes(), name, b"\n"].concat());
+        }
+        Arc::new(Candidate::at(image, Scope::Any, Origin::Named).holding(Blob::Memory(list)))
+    }
+
     #[test]
-    #[ignore = "takes minutes"]
+    #[ignore = "needs Debian's kernels"]
     fn the_right_build_is_found_as_often_as_the_manual_says() {
-        let outcomes = measure(&another_boot());
+        let images = kernels(&["kernel-example"]);
+        [another_boot(), candidate(images[0].clone())].iter().for_each(assert_found);
+    }
+
+    fn assert_found(file: &Arc<Candidate>) {
+        let outcomes = measure(file);
         let percent = |count: usize| (100.0 * count as f64 / ROUNDS as f64).round();
         let (found, wrong): (Vec<_>, Vec<_>) =
             outcomes.iter().map(|it| (percent(it.right), it.wrong as f64)).unzip();
@@ -148,8 +164,14 @@ mod slow {
     #[test]
     #[ignore = "needs Debian's kernels"]
     fn a_wrong_build_is_accepted_as_seldom_as_the_manual_says() {
-        let rows: Vec<_> = other_builds().into_iter().map(|it| measure(&candidate(it))).collect();
-        let most = published("Wrong build: accepted");
+        assert_seldom_accepted(candidate, "Wrong build's vmlinuz: accepted");
+        assert_seldom_accepted(as_list, "Wrong build's list: accepted");
+    }
+
+    fn assert_seldom_accepted(offer: fn(PathBuf) -> Arc<Candidate>, row: &str) {
+        let files = kernels(&["kernels-other-amd64", "kernel-new-amd64"]);
+        let rows: Vec<_> = files.into_iter().map(|it| measure(&offer(it))).collect();
+        let most = published(row);
         assert_eq!((rows.len(), most.len()), (4, 5));
         for (column, most) in most.into_iter().enumerate() {
             let wrong: usize = rows.iter().map(|row| row[column].wrong).sum();

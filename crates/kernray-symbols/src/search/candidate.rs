@@ -8,8 +8,9 @@ use ring::digest;
 
 use super::file_cache::{FileCache, Slot, Version};
 use super::{Given, Packed, Scope};
+use crate::CodeImage;
 use crate::elf::build_id_in_notes;
-use crate::file::SymbolFile;
+use crate::file::{Kind, SymbolFile};
 use crate::once::racing;
 use crate::rejection::Rejection;
 
@@ -38,6 +39,7 @@ pub struct Candidate {
     /// What it holds, if that is not to be read from its path.
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
+    code: OnceLock<Option<Arc<CodeImage>>>,
     hash: OnceLock<BuildId>,
     cache: Option<Arc<FileCache>>,
 }
@@ -59,6 +61,7 @@ impl Candidate {
             is_forced: false,
             contents: None,
             file: OnceLock::new(),
+            code: OnceLock::new(),
             hash: OnceLock::new(),
             cache: None,
         }
@@ -124,6 +127,20 @@ impl Candidate {
             Some(slot) => racing(&slot.file, || Ok(read()?.remembering().into())).clone(),
         };
         self.file.get_or_init(find).as_ref().map_err(Rejection::clone)
+    }
+
+    /// `None` for a list. Of a boot image only the symbols were kept, so it is unpacked anew.
+    pub fn code(&self) -> Option<Arc<CodeImage>> {
+        let read = || match self.file().ok()? {
+            file if file.elf.is_some() => Some(CodeImage::new(file.clone(), None)),
+            file if file.kind == Kind::KernelImage => {
+                CodeImage::read(&file.path, self.open().ok()?).ok()
+            }
+            _ => None,
+        };
+        let slot = self.slot();
+        let cell = slot.as_ref().map_or(&self.code, |slot| &slot.code);
+        racing(cell, || read().map(Arc::new)).clone()
     }
 
     /// What the file goes by if it has no build id.
