@@ -177,7 +177,7 @@ mod slow {
     #[test]
     #[ignore = "needs QEMU 10, clang, lld and GCC for ARM and RISC-V"]
     fn a_million_samples() {
-        let totals = super::check(6..126, 2_500_000, 1_000_000);
+        let totals = super::check(6..126, 1_200_000, 1_000_000);
         assert!(totals.folded > 0 && totals.high > 0);
     }
 }

@@ -21,7 +21,7 @@ impl Program {
             Self { source: String::new(), calls: vec![Default::default(); FUNCTIONS] };
         program.source = format!(
             "typedef unsigned (*function)(unsigned);\nvoid power_off(void);\n\
-             volatile unsigned sink, never;\nvolatile int fuel = {calls};\n\
+             volatile unsigned sink, never, turns[{FUNCTIONS}];\nvolatile int fuel = {calls};\n\
              static inline unsigned decoy_inlined(unsigned x) {{ sink += x * x; return sink ^ x; }}\n"
         );
         // Identical, so that a linker may fold them.
@@ -59,7 +59,8 @@ impl Program {
         body += &format!("if (never) sink += decoy{n}(x);\n");
         body +=
             &format!("for (unsigned turn = x >> {}; turn--;) sink += turn;\n", random.u32(28..32));
-        body += &format!("if (x >> 20 & 1) sink += {}(x);\n", TWINS[n % 2]);
+        // Clang merges the equal calls of two inlined functions, and DWARF then names neither.
+        body += &format!("if (x >> 20 & 1) sink += {}(x), turns[{n}]++;\n", TWINS[n % 2]);
         let callee = |random: &mut Rng| {
             (n + 1 < FUNCTIONS).then(|| random.usize(n + 1..FUNCTIONS.min(n + 6)))
         };
