@@ -186,7 +186,7 @@ impl<'a> Decoder<'a> {
         if raw.counters.is_empty() && self.labeller.is_none() {
             self.decoded.tally.add(sample(), leaf, &self.callers);
         } else {
-            self.add_uncommon(sample(), leaf, body, time);
+            self.add_uncommon(sample(), leaf, body, time, position);
         }
         Some(())
     }
@@ -201,7 +201,14 @@ impl<'a> Decoder<'a> {
     /// A sample with labels, a payload or counters. It is parsed anew, since handing its fields
     /// over would take those of every sample out of the registers.
     #[inline(never)]
-    fn add_uncommon(&mut self, sample: Sample, leaf: PackedFrame, body: Cursor, time: u64) {
+    fn add_uncommon(
+        &mut self,
+        sample: Sample,
+        leaf: PackedFrame,
+        body: Cursor,
+        time: u64,
+        position: u64,
+    ) {
         let Self { scan: Scan { endian, attrs, .. }, history, detail, labeller, .. } = *self;
         let (attr, tally) = (&attrs.list()[sample.event.index()], &mut self.decoded.tally);
         let Some(raw) = RawSample::parse(attr, body) else { return };
@@ -216,7 +223,7 @@ impl<'a> Decoder<'a> {
         }
         let mut add = |sample, payload| match labeller {
             Some(it) if it.keeps_payloads => {
-                tally.add_with_payload(sample, leaf, &self.callers, payload)
+                tally.add_with_payload(sample, leaf, &self.callers, payload, (position / 8) as u32)
             }
             _ => tally.add(sample, leaf, &self.callers),
         };

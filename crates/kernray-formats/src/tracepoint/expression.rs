@@ -27,8 +27,8 @@ pub enum Expression {
     Hex(Field, Box<Self>, &'static str),
     /// So many elements of an array.
     Array(Field, Box<Self>, Int),
-    Bitmask(Field),
-    CpuList(Field),
+    /// An array of bits, and whether to list them.
+    Mask(Field, bool),
 }
 
 pub type Table = Vec<(u64, Vec<u8>)>;
@@ -142,13 +142,7 @@ impl Expression {
                 out,
                 (0..len.number(payload)?).map(|at| field.element(payload, at, *int)),
             )?,
-            Self::Bitmask(field) => {
-                for (index, group) in mask(field, payload, kernel)?.chunks(4).rev().enumerate() {
-                    out.extend((index > 0).then_some(b','));
-                    push_bytes(out, group.iter().rev(), "");
-                }
-            }
-            Self::CpuList(field) => push_ranges(out, &mask(field, payload, kernel)?),
+            Self::Mask(field, as_list) => push_mask(out, field.bytes(payload)?, *as_list, kernel),
             pointer => {
                 let address = pointer.number(payload)?;
                 match kernel.strings.get(&address) {
@@ -238,13 +232,19 @@ fn push_flags(out: &mut Vec<u8>, mut value: u64, table: &Table, between: &[u8]) 
     }
 }
 
-/// An array of `long`s as bytes, the lowest bits first.
-fn mask(field: &Field, payload: &[u8], kernel: &Kernel) -> Option<Vec<u8>> {
-    let mut bytes = field.bytes(payload)?.to_vec();
-    if field.endian == Endian::Big {
-        bytes.chunks_mut(kernel.word.into()).for_each(<[u8]>::reverse);
+/// An array of `long`s, as a list of its bits or in groups of eight digits.
+pub fn push_mask(out: &mut Vec<u8>, longs: &[u8], as_list: bool, kernel: &Kernel) {
+    let mut lowest_first = longs.to_vec();
+    if kernel.endian == Endian::Big {
+        lowest_first.chunks_mut(kernel.word.into()).for_each(<[u8]>::reverse);
     }
-    Some(bytes)
+    if as_list {
+        return push_ranges(out, &lowest_first);
+    }
+    for (index, group) in lowest_first.chunks(4).rev().enumerate() {
+        out.extend((index > 0).then_some(b','));
+        push_bytes(out, group.iter().rev(), "");
+    }
 }
 
 /// `0-3,8`

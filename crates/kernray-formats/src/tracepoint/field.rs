@@ -87,7 +87,7 @@ pub struct Field {
     offset: u16,
     size: u16,
     storage: Storage,
-    pub(super) endian: Endian,
+    endian: Endian,
     /// Its own type, or that of its elements.
     pub(super) int: Int,
     pub(super) is_text: bool,

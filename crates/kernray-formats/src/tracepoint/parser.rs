@@ -247,12 +247,15 @@ impl<'a> Parser<'a> {
         let helper = function.strip_prefix("__").unwrap_or(function).replace("_rel_", "_");
         let text = |expression| (expression, Int::INT);
         let result = match helper.trim_end_matches("_u64") {
-            "get_str" | "get_dynamic_array" | "get_sockaddr" => self.field()?,
+            "get_str" | "get_dynamic_array" | "get_sockaddr" | "print_untrusted_str" => {
+                self.field()?
+            }
             "get_dynamic_array_len" => {
                 (Expression::Length(self.field()?.0.field()?), Int::unsigned(4))
             }
-            "get_bitmask" => text(Expression::Bitmask(self.field()?.0.field()?)),
-            "get_cpumask" => text(Expression::CpuList(self.field()?.0.field()?)),
+            name @ ("get_bitmask" | "get_cpumask") => {
+                text(Expression::Mask(self.field()?.0.field()?, name == "get_cpumask"))
+            }
             "print_symbolic" => {
                 let value = Box::new(self.expression()?.0);
                 text(Expression::Symbolic(value, self.table()?))

@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use kernray_model::Namer;
 
 use super::Kernel;
-use super::expression::{Expression, push_bytes, push_hex};
+use super::expression::{Expression, push_bytes, push_hex, push_mask};
 use super::field::Int;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +32,9 @@ pub enum Pointer {
     },
     /// As many as the conversion's width, and what stands between them.
     Bytes(&'static str),
+    Bits {
+        as_list: bool,
+    },
 }
 
 impl Pointer {
@@ -49,6 +52,7 @@ impl Pointer {
                 little_endian: has(b'l') || has(b'L'),
                 capitals: has(b'B') || has(b'L'),
             },
+            [b'b', ..] => Self::Bits { as_list: has(b'l') },
             b"hC" => Self::Bytes(":"),
             b"hD" => Self::Bytes("-"),
             b"hN" => Self::Bytes(""),
@@ -116,6 +120,7 @@ impl Pointer {
                     out[start..].make_ascii_uppercase();
                 }
             }
+            Self::Bits { as_list } => push_mask(out, bytes()?, as_list, kernel),
             Self::Bytes(between) => {
                 push_bytes(out, bytes()?.get(..width.unwrap_or(1).min(64) as usize)?, between)
             }

@@ -45,7 +45,8 @@ impl Printf {
         let (mut conversions, mut plain) = (Vec::new(), Vec::new());
         while let Some(&byte) = rest.split_off_first() {
             if byte != b'%' || eat(&mut rest, b'%') {
-                plain.push(byte);
+                // A sample takes one line.
+                plain.push(if byte.is_ascii_whitespace() { b' ' } else { byte });
             } else {
                 let before = std::mem::take(&mut plain);
                 conversions.push(Conversion::parse(before, &mut rest, &mut arguments, word)?);
@@ -152,7 +153,8 @@ impl Conversion {
                 out.truncate(start.saturating_add(most.unwrap_or(usize::MAX)));
             }
             Kind::Pointer(pointer) => {
-                if let Pointer::Bytes(_) = pointer {
+                // For these the width tells how much there is to print.
+                if let Pointer::Bytes(_) | Pointer::Bits { .. } = pointer {
                     width = 0;
                 }
                 pointer.print(&self.argument, given_width, payload, kernel, namer, out)?

@@ -15,9 +15,17 @@ pub struct SampleList {
     /// The leaves of the last samples, which have no index yet.
     pending: Vec<PackedFrame>,
     leaves: BatchedMap<PackedFrame, ()>,
-    /// If so, until the end a sample's count, which can only be 1, is its payload's id. A field of
-    /// its own would make every recording's samples larger.
+    /// If so, until the end a sample's count, which can only be 1, is a [`stand_in`]. Fields of their
+    /// own would make every recording's samples larger.
     pub has_payloads: bool,
+}
+
+pub fn stand_in(order: u32, payload: PayloadId) -> u64 {
+    u64::from(order) << 32 | u64::from(payload.0)
+}
+
+fn order_and_payload(sample: &Sample) -> (u32, PayloadId) {
+    ((sample.count >> 32) as u32, PayloadId(sample.count as u32))
 }
 
 impl SampleList {
@@ -52,7 +60,8 @@ impl SampleList {
             sample.stack.callers = remap.callers[sample.stack.callers.index()];
             sample.stack.leaf = leaves[sample.stack.leaf.index()];
             if other.has_payloads {
-                sample.count = remap.payloads[sample.count as usize].0.into();
+                let (order, payload) = order_and_payload(&sample);
+                sample.count = stand_in(order, remap.payloads[payload.index()]);
             }
             self.samples.push(sample);
         });
@@ -74,11 +83,19 @@ impl SampleList {
             ids
         };
         let order = |a: &Sample, b: &Sample| {
-            if a.time == b.time { break_tie(a, b, tasks) } else { a.time.cmp(&b.time) }
+            if a.time == b.time {
+                break_tie(a, b, tasks, has_payloads)
+            } else {
+                a.time.cmp(&b.time)
+            }
         };
         let (ids, ()) = rayon::join(number, || samples.par_sort_unstable_by(order));
         samples.par_iter_mut().for_each(|it| it.stack.leaf = ids[it.stack.leaf.index()]);
-        let payload = |it: &mut Sample| PayloadId(std::mem::replace(&mut it.count, 1) as u32);
+        let payload = |sample: &mut Sample| {
+            let (_, payload) = order_and_payload(sample);
+            sample.count = 1;
+            payload
+        };
         let payloads = has_payloads.then(|| samples.par_iter_mut().map(payload).collect());
         (samples, payloads.unwrap_or_default())
     }
@@ -86,10 +103,10 @@ impl SampleList {
 
 /// Threads take chunks in any order, so ties must be broken by what the samples hold.
 #[cold]
-fn break_tie(a: &Sample, b: &Sample, tasks: &[Task]) -> Ordering {
+fn break_tie(a: &Sample, b: &Sample, tasks: &[Task], has_payloads: bool) -> Ordering {
     let rest = |it: &Sample| {
         let Task { cpu, tid, .. } = tasks[it.task.index()];
-        (cpu, tid, it.event, it.address, it.period)
+        (has_payloads.then(|| order_and_payload(it).0), cpu, tid, it.event, it.address, it.period)
     };
     rest(a).cmp(&rest(b))
 }

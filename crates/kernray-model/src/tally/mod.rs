@@ -63,15 +63,18 @@ impl Tally {
     }
 
     /// Adds a single sample to a timeline. If any is added in this way, all must be.
+    ///
+    /// Those of equal times are put in `order`, since one tracepoint's hit follows from another's.
     pub fn add_with_payload(
         &mut self,
         sample: Sample,
         leaf: PackedFrame,
         callers: &[PackedFrame],
         payload: PayloadId,
+        order: u32,
     ) {
         self.list.has_payloads = true;
-        self.add(Sample { count: payload.0.into(), ..sample }, leaf, callers);
+        self.add(Sample { count: list::stand_in(order, payload), ..sample }, leaf, callers);
     }
 
     /// Adds a sample whose `stack` is not yet set.

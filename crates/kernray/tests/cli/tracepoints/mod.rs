@@ -156,6 +156,7 @@ fn addresses_arrays_and_masks_have_the_kernels_spellings() {
         (r#""%s", __print_array(REC->b, 2, sizeof(u16))"#, "{0x2,0x5000}"),
         (r#""%s", __get_rel_bitmask(m)"#, "00000001,0000000b"),
         (r#""%s", __get_rel_cpumask(m)"#, "0-1,3,32"),
+        (r#""a\t%*pbl", 64, __get_rel_dynamic_array(m)"#, "a 0-1,3,32"),
         (r#""[%-12s] [%5.2s]\n", REC->s, REC->s"#, "[Start \"it\"  ] [   St]"),
         (
             r#""%s %s", __print_symbolic(2, { X, "x" }, { 2, "a" "b" }), __print_symbolic(3, { })"#,
@@ -181,6 +182,59 @@ fn each_sample_keeps_its_own_payload_however_threads_share_the_work() {
     let report = Report::parse(&run("report --format json --sort n,trace"));
     assert_eq!(report.rows().count(), 143);
     assert!(report.rows().all(|row| row["trace"] == row["n"].to_string().as_str()));
+}
+
+#[test]
+fn hits_at_one_time_stay_in_the_order_of_the_file() {
+    let tracepoints =
+        ["lab:exit", "lab:entry"].map(|name| Tracepoint { name, fields: "u32 n:4", print: "" });
+    let mut traced = Traced::new(LINUX.recording(), &tracepoints);
+    let lines = Vec::from_iter((0..100).map(|index| format!("n={}", index * 37 % 100)));
+    for (line, event) in lines.iter().zip(["entry", "exit"].into_iter().cycle()) {
+        traced.at(1).hit(event, line);
+    }
+    assert_eq!(traces(&Lab::new(&traced.data), ""), lines);
+}
+
+#[test]
+fn no_damage_to_a_format_or_payload_costs_a_sample() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pieces = [
+        "(",
+        ")",
+        "{",
+        "}",
+        "\"",
+        "%",
+        "*",
+        "[",
+        "-",
+        ",",
+        "?",
+        "\\",
+        "é",
+        "9999999999",
+        "%*pISpc",
+    ];
+    let mut damaged = || {
+        let mut print = Vec::from_iter(PRINT.split_inclusive(|c: char| !c.is_alphanumeric()));
+        for _ in 0..random.u8(..3) {
+            let at = random.usize(..print.len());
+            print[at] = random.choice([&pieces[..], &print].concat()).unwrap();
+        }
+        print.concat()
+    };
+    let prints = [(); 500].map(|()| damaged());
+    let fields = &format!("{FIELDS}, unsigned long site:8");
+    let tracepoints = prints.each_ref().map(|print| Tracepoint { name: "lab:hit", fields, print });
+    let mut traced = Traced::new(LINUX.recording(), &tracepoints);
+    for index in (0..500).cycle().take(2000) {
+        let payload = (0..random.u8(..60)).map(|_| [0, 8, random.u8(..)][random.usize(..3)]);
+        traced.hit_with(index, payload.collect());
+    }
+    let lab = Lab::new(&traced.data);
+    assert_eq!(lab.output("script -F trace").lines().count(), 2000);
+    assert_eq!(lab.report("--sort state,site,path,trace").samples(), 2000);
 }
 
 /// Timers hit the starts of functions most, which tells the right build. Tracepoints do not.
