@@ -5,15 +5,22 @@ use std::path::{Path, PathBuf};
 
 use super::{Error, sys};
 
+#[derive(Debug)]
+pub struct Cgroup {
+    pub path: PathBuf,
+    pub folder: File,
+}
+
 /// `name` is relative to the hierarchy's root, or the folder's whole path.
-pub fn open(name: &str) -> Result<File, Error> {
+pub fn open(name: &str) -> Result<Cgroup, Error> {
     let root = root(&sys::text("/proc/mounts").unwrap_or_default()).ok_or_else(|| {
         let advice = "no cgroups are mounted; run `sudo mount -t cgroup2 none /sys/fs/cgroup`";
         Error::Refused(advice.into())
     })?;
     let relative =
         Path::new(name).strip_prefix(&root).unwrap_or(name.trim_start_matches('/').as_ref());
-    File::open(root.join(relative)).map_err(|error| {
+    let path = root.join(relative);
+    File::open(&path).map(|folder| Cgroup { path, folder }).map_err(|error| {
         Error::Usage(format!(
             "cannot open the cgroup {name} in {}: {error}; /proc/PID/cgroup names a process's",
             root.display()

@@ -126,13 +126,14 @@ impl Config {
     pub fn add_event(&mut self, event: Event) {
         let is_same = |it: &Event| (it.kind, it.config) == (event.kind, event.config);
         if !self.events.iter().any(is_same) {
-            let all_confined = self.events.iter().all(|it| it.cgroup.is_some());
-            let cgroup = self.events.first().and_then(|it| it.cgroup.clone());
-            self.events.push(Event { cgroup: cgroup.filter(|_| all_confined), ..event });
+            let path = |it: &Event| it.cgroup.as_ref().map(|cgroup| cgroup.path.clone());
+            let is_shared = |first: &&Event| self.events.iter().all(|it| path(it) == path(first));
+            let cgroup = self.events.first().filter(is_shared).and_then(|it| it.cgroup.clone());
+            self.events.push(Event { cgroup, ..event });
         }
     }
 
-    /// The event that also gets the MMAP, COMM, FORK and SWITCH records. It must be in no cgroup,
+    /// The event that also gets the MMAP, COMM and FORK records. It must be in no cgroup,
     /// since a process may map its code before it joins one.
     pub(super) fn tracking_event(&self) -> Option<usize> {
         self.events.iter().position(|event| event.cgroup.is_none())
@@ -249,6 +250,9 @@ impl Config {
         if is_supported(0, read::LOST) {
             attr.read_format |= read::LOST;
         }
+        if self.switch_events && index == 0 {
+            attr.flags |= flag::CONTEXT_SWITCH;
+        }
         if self.tracking_event() == Some(index) {
             attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
             // perf unwinds a copied stack only if it has the programs' other maps too.
@@ -256,9 +260,6 @@ impl Config {
                 |it: &Event| matches!(it.terms.stacks(self.stacks), Some(Stacks::Dwarf(_)));
             if self.data_addresses || self.events.iter().any(is_copied) {
                 attr.flags |= flag::MMAP_DATA;
-            }
-            if self.switch_events {
-                attr.flags |= flag::CONTEXT_SWITCH;
             }
             let newer = [flag::KSYMBOL, flag::BUILD_ID];
             attr.flags |= newer.into_iter().filter(|&flag| is_supported(flag, 0)).sum::<u64>();

@@ -273,11 +273,12 @@ impl Opener<'_> {
     fn open(&self, event: &Event, attr: &EventAttr, scope: Scope) -> Result<Files, Errno> {
         // On a core that lacks the counter, MMAP and COMM records must still be made.
         let dummy = EventAttr { kind: SOFTWARE, config: [DUMMY, 0, 0], ..attr.clone() };
+        let cgroup = event.cgroup.as_ref().map(|cgroup| &cgroup.folder);
         let on_cpu = |(index, &cpu): (usize, &i32)| {
             let can_count = event.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu));
             let attr = if can_count { attr } else { &dummy };
             let open = |tid, leader| {
-                let subject = event.cgroup.as_deref().map_or(Subject::Thread(tid), Subject::Cgroup);
+                let subject = cgroup.map_or(Subject::Thread(tid), Subject::Cgroup);
                 let file = sys::open_event(attr, subject, cpu, leader)?;
                 Ok(Counter { file, tid, read_format: attr.read_format })
             };

@@ -1,12 +1,12 @@
 //! Events as `-e` spells them.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use kernray_formats::perf::abi::{field, flag};
 use kernray_formats::perf::event_name::{self, HARDWARE, RAW, SOFTWARE, TRACEPOINT};
 use kernray_formats::perf::write::EventAttr;
 
+use super::cgroup::Cgroup;
 use super::sys::{self, Subject};
 use super::terms::{self, Terms};
 use super::tracepoint::Tracepoint;
@@ -43,7 +43,7 @@ pub struct Event {
     /// It is in one group with the event before it.
     pub(super) is_member: bool,
     pub(super) filter: Option<String>,
-    pub(super) cgroup: Option<Arc<File>>,
+    pub(super) cgroup: Option<Arc<Cgroup>>,
 }
 
 impl Event {
@@ -127,7 +127,7 @@ impl Event {
     }
 
     pub fn confine(&mut self, cgroup: &str) -> Result<(), Error> {
-        cgroup::open(cgroup).map(|folder| self.cgroup = Some(folder.into()))
+        cgroup::open(cgroup).map(|cgroup| self.cgroup = Some(cgroup.into()))
     }
 
     fn of_tracepoint(tracepoint: Tracepoint) -> Self {

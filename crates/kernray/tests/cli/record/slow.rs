@@ -220,3 +220,50 @@ fn each_limit_is_named_and_what_is_allowed_is_recorded() {
         }
     }
 }
+
+const CGROUPS: &str = r#"
+mount -t cgroup2 none /sys/fs/cgroup; mount -t tracefs none /sys/kernel/tracing
+# The groups get the perf_event controller only once some other has been enabled.
+echo +pids > /sys/fs/cgroup/cgroup.subtree_control
+for name in one two outside; do
+    mkdir /sys/fs/cgroup/$name; cp /bin/shares /bin/$name
+done
+# Each program has mapped its code before it joins its group.
+cat > work <<'END'
+for name in one two outside; do
+    $name 6000 ready-$name & all="$all $!"
+    until [ -e ready-$name ]; do sleep 1; done
+    echo $! > /sys/fs/cgroup/$name/cgroup.procs
+done
+sleep 2; kill $all; rm ready-*
+END
+kernray record -F 99 -e cpu-clock:u -e cpu-clock/name=second/u -G one,/sys/fs/cgroup/two sh work
+kernray record -G absent true 2> absent || true
+kernray record -e '{cpu-clock,cs}:uS' true 2> inherited || true
+kernray record -a --all-user -e 'signal:*' -e 'sys*:sys_enter_kil[l]' -o all.data sh -c 'kill -0 1'
+"#;
+
+#[test]
+#[ignore = "needs QEMU and Debian's kernel"]
+fn each_event_keeps_to_its_cgroup() {
+    let lab = Machine::X86_64.prepare(&["shares"], "");
+    lab.write("shares", fs::read(lab.path("root/bin/shares")).unwrap());
+    Machine::X86_64.run(&lab, CGROUPS);
+    let report = lab.report("--symbols-from shares");
+    for (index, (event, comm)) in
+        [("cpu-clock:u", "one"), ("second", "two")].into_iter().enumerate()
+    {
+        let table = &report.json["events"][index];
+        let rows = table["rows"].as_array().unwrap();
+        assert_eq!(table["name"], event);
+        assert!(rows.iter().all(|row| row["comm"] == comm), "{table:#}");
+        assert!(rows.iter().any(|row| row["sym"] == "heavy"), "{table:#}");
+    }
+    perfs().iter().for_each(|perf| assert_eq!(read_by(perf, &lab).0, report.samples()));
+    assert_line(&read(&lab, "absent"), &["cgroup absent", "/sys/fs/cgroup"]);
+    assert_line(&read(&lab, "inherited"), &["Linux 6.12", "-a"]);
+    assert_line(
+        &lab.output("script all.data"),
+        &["sys_enter_kill: pid: 0x00000001, sig: 0x00000000"],
+    );
+}

@@ -31,8 +31,11 @@ use crate::recorders::unix::target::seconds;
 const ELSEWHERE: &str = "Other machines";
 
 /// The options that only this machine's sampler has.
-const FOR_THIS_MACHINE: [&str; 12] = [
+const FOR_THIS_MACHINE: [&str; 15] = [
     "event",
+    "filter",
+    "cgroup",
+    "tid",
     "count",
     "cpu",
     "call_graph",
