@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Fills FOLDER/TARGET with first inputs for each fuzzer: make.sh FOLDER
 set -euo pipefail
-mkdir -p "$1"/{bundle,gdb,kernel_image,linux,module,perf_data,stream,symbol_list,tasks,work}
+mkdir -p "$1"/{bundle,gdb,kernel_image,linux,module,perf_data,stream,symbol_list,tasks,tracepoint,work}
 out=$(realpath "$1")
 seeds=$(dirname "$(realpath "$0")")
 root=$seeds/../..
@@ -119,6 +119,11 @@ tasks() {
     join process memory expression >"$out/tasks/dwarf"
 }
 
+tracepoints() {
+    printf 'task\0\0\0\0\50\0\4\0\3\1\0\0\2\0\0\120\177\0\0\1\0\0\0\0\0\0\0\0\64\22\0\0\0\0\0\0abc\0' >payload
+    join "$text/format" payload >"$out/tracepoint/format"
+}
+
 bundles() {
     cp "$kept/version-1.bundle" "$out/bundle"
     zstd -dc "$kept/version-1.bundle" >"$out/bundle/tar"
@@ -137,5 +142,6 @@ modules
 symbol_lists
 streams
 perf_recordings
+tracepoints
 bundles
 tasks

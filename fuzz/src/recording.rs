@@ -5,7 +5,7 @@ use kernray_formats::bundle::Label;
 use kernray_formats::perf::PerfData;
 use kernray_formats::stream::{Dialect, Stream};
 use kernray_formats::{Error, Progress};
-use kernray_model::{BuildId, Detail, Recording};
+use kernray_model::{BuildId, Detail, Recording, Wanted};
 use kernray_symbols::{Bindings, Given, Packed, Placement, Scope, Search, Unwinder};
 
 use crate::views;
@@ -54,6 +54,8 @@ fn detail(choice: usize) -> Detail {
         stacks: !is_flat,
         comms: true,
         timeline: matches!(choice % 10, 2 | 6 | 8 | 9),
+        payloads: choice % 10 == 2,
+        labels: if matches!(choice % 10, 7 | 9) { Wanted::all() } else { Wanted::default() },
         guest_code: choice.is_multiple_of(7),
         ..Detail::default()
     }

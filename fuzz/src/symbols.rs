@@ -95,7 +95,8 @@ impl Files {
         let arch = self.code.as_ref().and_then(|code| code.arch());
         let machine = |role| Machine { role, name: None, arch };
         let machines = [Role::Host, Role::Guest(1), Role::Target].map(machine).into();
-        let event = Event { name: "event".into(), unit: "events", has_stacks: false, ..Event::default() };
+        let event =
+            Event { name: "event".into(), unit: "events", has_stacks: false, ..Event::default() };
         let mut recording =
             Recording { machines, images, events: vec![event], ..Recording::default() };
         let mut tally = Tally::new(&Detail::default());

@@ -22,8 +22,14 @@ struct Guest(Vec<u8>);
 
 impl Memory for Guest {
     fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {
-        let rest = if address.0 == IDT { Some(&GATE[..]) } else { self.0.get(address.0.wrapping_sub(START) as usize..) };
-        buffer.copy_from_slice(rest.and_then(|it| it.get(..buffer.len())).ok_or(StackEnd::Unreadable)?);
+        let rest = if address.0 == IDT {
+            Some(&GATE[..])
+        } else {
+            self.0.get(address.0.wrapping_sub(START) as usize..)
+        };
+        buffer.copy_from_slice(
+            rest.and_then(|it| it.get(..buffer.len())).ok_or(StackEnd::Unreadable)?,
+        );
         Ok(())
     }
 }
@@ -53,7 +59,8 @@ fn run(files: &[&[u8]]) -> Option<Vec<Change>> {
             "cr0" | "efer" => Some(u64::MAX),
             _ => Some(START + u64::from(others)),
         };
-        let (state, deadline) = (&CpuState::read(arch, &register)?, (is_hurried == 1).then(Instant::now));
+        let (state, deadline) =
+            (&CpuState::read(arch, &register)?, (is_hurried == 1).then(Instant::now));
         let cpu = &mut HeldCpu { index: 0, state, time, memory, deadline };
         bindings.read_tables(cpu);
         bindings.task(cpu);

@@ -46,18 +46,36 @@ fn run(files: &[&[u8]]) -> Option<()> {
     let memory = &mut Guest(memory);
     let arch = ARCHES[memory.word(0)? as usize % ARCHES.len()];
     let names = [arch.cpu()?.general, arch.cpu()?.special].concat();
-    let cpu = &CpuState::read(arch, &|name| memory.word(1 + names.iter().position(|&it| it == name)?))?;
+    let cpu =
+        &CpuState::read(arch, &|name| memory.word(1 + names.iter().position(|&it| it == name)?))?;
 
     let scope = Scope { types: &types, arch, address_of: &|_| Some(LinkAddress(0)) };
-    if let Ok(Expression::Number(term) | Expression::Pointer(term) | Expression::Text { address: term, .. }) =
-        Expression::compile(&String::from_utf8_lossy(expression), &scope)
+    if let Ok(
+        Expression::Number(term)
+        | Expression::Pointer(term)
+        | Expression::Text { address: term, .. },
+    ) = Expression::compile(&String::from_utf8_lossy(expression), &scope)
     {
-        term.evaluate(&mut Context { cpu: 0, registers: Some(&cpu.registers), shift: Shift::NONE, memory });
+        term.evaluate(&mut Context {
+            cpu: 0,
+            registers: Some(&cpu.registers),
+            shift: Shift::NONE,
+            memory,
+        });
     }
 
     let mut tasks = LinuxTasks::new(&types, &|_| Some(RuntimeAddress(0)), arch)?;
     let (files, changes) = (&CodeMap::default(), &mut Vec::new());
-    let stop = &mut Stop { index: 0, cpu, time: 0, space: cpu.space, memory, files, deadline: None, changes };
+    let stop = &mut Stop {
+        index: 0,
+        cpu,
+        time: 0,
+        space: cpu.space,
+        memory,
+        files,
+        deadline: None,
+        changes,
+    };
     // The second sample finds what the first has learnt.
     for _ in 0..2 {
         tasks.current(stop);

@@ -22,7 +22,7 @@ const RUSTFLAGS: &str = "-Cpasses=sancov-module \
     -Cllvm-args=-simplifycfg-branch-fold-threshold=0 \
     -Cllvm-args=-sanitizer-coverage-stack-depth \
     -Cdebug-assertions -Ccodegen-units=16";
-const TARGETS: [&str; 9] = [
+const TARGETS: [&str; 10] = [
     "perf_data",
     "stream",
     "symbol_list",
@@ -32,6 +32,7 @@ const TARGETS: [&str; 9] = [
     "linux",
     "module",
     "tasks",
+    "tracepoint",
 ];
 /// libFuzzer is C++. The seeds are compiled, recorded, and compressed in every way that a kernel is.
 const TOOLS: &[Tool] = &[

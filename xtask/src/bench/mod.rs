@@ -15,6 +15,7 @@ mod scaling;
 mod script;
 mod symbolize;
 mod table;
+mod tracepoints;
 mod vm;
 mod vm_linux;
 mod web_report;
@@ -36,6 +37,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("call-graph", call_graph::run),
     ("flame-graph", flame_graph::run),
     ("script", script::run),
+    ("script-tracepoints", tracepoints::run),
     ("firefox", firefox::run),
     ("scaling", scaling::samples),
     ("shapes", scaling::shapes),
