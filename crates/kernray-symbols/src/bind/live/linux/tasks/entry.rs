@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kernray_model::unwind::Registers;
+use kernray_model::unwind::{Caller, Registers};
 use kernray_model::{Arch, Family, RuntimeAddress};
 
 use super::Symbols;
@@ -68,8 +68,10 @@ impl EntryFrame {
         })
     }
 
-    pub fn registers(&mut self, stop: &mut Stop, task: u64) -> Option<Registers> {
-        if self.entry_code.iter().any(|code| code.contains(&stop.cpu.registers.pc)) {
+    /// `callers` are the kernel's frames. Once any is past the entry code, the frame is complete.
+    pub fn registers(&mut self, stop: &mut Stop, task: u64, callers: &[Caller]) -> Option<Registers> {
+        let mut frames = callers.iter().map(|it| it.address).chain([stop.cpu.registers.pc]);
+        if frames.all(|address| self.entry_code.iter().any(|code| code.contains(&address))) {
             return None;
         }
         let stack = self.stack.read(stop.memory, task)?;

@@ -88,7 +88,7 @@ impl Tasks {
             return None;
         }
         let (task, process) = self.process(stop).filter(|(_, process)| process.mm != 0)?;
-        let registers = self.entry.as_mut()?.registers(stop, task)?;
+        let registers = self.entry.as_mut()?.registers(stop, task, &callers[..in_kernel])?;
         let mut frames = vec![Caller { address: registers.pc, is_return: false }];
         let end = self.programs.as_mut()?.unwind(stop, Some(process), &registers, &mut frames)?;
         callers.splice(in_kernel.., frames);
