@@ -288,6 +288,7 @@ impl<'a> Recorder<'a> {
                     self.writer.function(&Function { start, size, name }).map_err(Error::Output)?;
                 }
                 Change::Note(text) => self.note(NoteKind::Warning, &text)?,
+                Change::Vdso(image) => self.bindings.files.keep_vdso(image),
                 Change::Rebooted => {
                     self.header.boot_id += 1;
                     self.boot_time = method_time;

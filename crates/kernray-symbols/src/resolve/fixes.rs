@@ -1,7 +1,7 @@
 //! What to run or fetch for samples that have no name. Commands and options stand in backquotes.
 
 use kernray_model::words::shell_word;
-use kernray_model::{Names, Object, ObjectKind, Outcome, Reason, Role};
+use kernray_model::{Image, ImageKind, Names, Object, ObjectKind, Outcome, Reason, Role};
 
 use super::findings::Unnamed;
 use crate::bind::Binder;
@@ -179,7 +179,13 @@ impl<'a> Advisor<'a> {
     fn target(&self, unnamed: &Unnamed) -> Option<String> {
         let object = unnamed.objects[0];
         let build = object.build_id.map(|id| format!(" ({} {id})", id.kind())).unwrap_or_default();
+        let is_mapped = |image: &Image| {
+            matches!(image.kind, ImageKind::Program { .. }) && image.path == object.path
+        };
         Some(match (object.kind, unnamed.reason) {
+            // A process has mapped it from the guest's own files, or has generated it.
+            (ObjectKind::Program, _) if self.binder.recording.images.iter().any(is_mapped) => return None,
+            (ObjectKind::Generated, _) if object.path.ends_with(".map") => return None,
             (ObjectKind::Unknown, Reason::Ambiguous) => {
                 "give the programs with `--symbols-from` to `kernray vm`, which compares their code; \
                  or have the kernel announce each one to the probe".into()

@@ -103,6 +103,11 @@ impl BuildIdCache<'_> {
         self.put(path, build_id, "elf", contents)
     }
 
+    /// Saves a guest's vDSO, which has no file.
+    pub(crate) fn keep_vdso(&self, build_id: BuildId, contents: &Blob) -> io::Result<()> {
+        self.put(Path::new("[vdso]"), build_id, "vdso", contents)
+    }
+
     fn put(&self, path: &Path, build_id: BuildId, kind: &str, contents: &Blob) -> io::Result<()> {
         // A program and its debug file share the folder of whichever came first.
         let link = self.link(build_id);

@@ -33,6 +33,7 @@ mod linker_maps;
 mod listen;
 mod lists;
 mod logs;
+mod maps;
 mod modules;
 mod naming;
 #[cfg(unix)]

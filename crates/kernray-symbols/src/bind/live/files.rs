@@ -8,7 +8,7 @@ use kernray_model::{Arch, BuildId};
 use super::file::GuestFile;
 use super::task_expression::TaskExpression;
 use crate::bind::kernel::likeliest::{Signs, likeliest};
-use crate::elf::Elf;
+use crate::elf::{Elf, build_id_of};
 use crate::search::{BuildIdCache, Given, Search, files_under};
 use crate::{CodeImage, OpenError};
 
@@ -145,6 +145,17 @@ impl GuestFiles {
 
     pub fn is_big_endian(&self) -> bool {
         self.all.first().is_some_and(|file| file.code.is_big_endian())
+    }
+
+    /// Saves it in the cache, where only a search for a vDSO finds it.
+    pub fn keep_vdso(&mut self, image: Vec<u8>) {
+        let (id, contents) = (build_id_of(Blob::Memory(image.clone())), Blob::Memory(image));
+        if let Some((cache, id)) = self.cache.as_deref().zip(id)
+            && let Err(error) = BuildIdCache(cache).keep_vdso(id, &contents)
+        {
+            self.warnings
+                .push(format!("cannot save the guest's vDSO in {} ({error})", cache.display()));
+        }
     }
 
     /// Saves a file in the cache, so that the recording outlives it. Returns what to announce it by.

@@ -46,6 +46,8 @@ pub enum Change {
     ProgramGone(u64, Range<RuntimeAddress>),
     /// In an address space. [`Self::ProgramGone`] ends it.
     Mapped(u64, ProcessMap),
+    /// The whole of its image, which no file has.
+    Vdso(Vec<u8>),
     Rebooted,
     Code(Excerpt),
     Seen(SeenImage),

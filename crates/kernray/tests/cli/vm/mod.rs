@@ -7,6 +7,7 @@ mod firmware;
 mod gdbstub_crate;
 mod machines;
 mod openocd;
+mod programs;
 mod slow;
 pub mod stacks;
 mod stubs;

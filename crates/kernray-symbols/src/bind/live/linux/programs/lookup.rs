@@ -123,15 +123,19 @@ impl<'a, 'b> Lookup<'a, 'b> {
 
     fn read_map(&mut self, address: RuntimeAddress) -> Option<Map> {
         let Process { pid, mm } = self.process?;
-        let Programs { layouts, page_cache, direct_map, files, spaces, .. } = self.programs;
+        let Programs { layouts, page_cache, vdso, direct_map, files, spaces, .. } = self.programs;
         spaces.get(&self.stop.space).filter(|space| space.maps.len() < MOST_MAPS)?;
         let memory = &mut ProcessMemory::new(self.stop, *direct_map);
         let Area { extent, first_page, file } = layouts.areas.code_at(memory, mm, address)?;
         let mut told = ProcessMap { pid, extent, offset: 0, build_id: None, path: String::new() };
+        let mut vdso_image = None;
         let id = if file != 0 {
             told.offset = first_page.checked_mul(memory.page_size())?;
             layouts.files.id(memory, file)?
-        } else if layouts.vdso.and_then(|vdso| vdso.read(memory, mm)) == Some(told.extent.start.0) {
+        } else if let Some(vdso) =
+            vdso.as_mut().filter(|it| it.is_at(memory, mm, told.extent.start))
+        {
+            vdso_image = vdso.copy(memory, mm, &told.extent);
             FileId::of_vdso(address)
         } else {
             return Some(Map { told, file: None });
@@ -146,6 +150,7 @@ impl<'a, 'b> Lookup<'a, 'b> {
             let offset = told.offset.wrapping_add(address.0 - told.extent.start.0);
             cache.calibrate(memory, id.pages, offset, address);
         }
+        self.stop.changes.extend(vdso_image.map(Change::Vdso));
         // Until the headers tell better, the file is taken to be mapped in one piece.
         let guess = Shift::between(LinkAddress(told.offset), told.extent.start);
         let shift = self.with_file(id, guess, |File { path, headers, .. }, file| {

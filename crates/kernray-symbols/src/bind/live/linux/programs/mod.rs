@@ -9,6 +9,7 @@ mod functions;
 mod lookup;
 mod memory;
 mod resident;
+mod vdso;
 
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::functions::Functions;
 use self::lookup::{Found, Lookup};
 use self::memory::PageCache;
 use self::resident::{Chunks, Headers};
+use self::vdso::Vdso;
 use crate::CodeImage;
 use crate::bind::live::{Change, ProcessMap, Stop};
 use crate::os::PAGE;
@@ -48,6 +50,7 @@ pub struct Process {
 pub struct Programs {
     layouts: Layouts,
     page_cache: Option<PageCache>,
+    vdso: Option<Vdso>,
     direct_map: Option<u64>,
     spaces: FxHashMap<u64, Space>,
     files: FxHashMap<FileId, File>,
@@ -58,7 +61,6 @@ struct Layouts {
     areas: Areas,
     files: Files,
     page_tables: Field,
-    vdso: Option<Field>,
 }
 
 /// What the recording has been told of an address space.
@@ -87,10 +89,10 @@ impl Programs {
             areas: Areas::new(types)?,
             files: Files::new(types)?,
             page_tables: types.field("mm_struct.pgd")?,
-            vdso: types.field("mm_struct.context.vdso"),
         };
-        let (page_cache, (spaces, files)) = (PageCache::new(types), Default::default());
-        Some(Self { layouts, page_cache, direct_map: None, spaces, files, chunks_read: 0 })
+        let (page_cache, vdso) = (PageCache::new(types), Vdso::new(types));
+        let (spaces, files) = Default::default();
+        Some(Self { layouts, page_cache, vdso, direct_map: None, spaces, files, chunks_read: 0 })
     }
 
     /// Appends the callers of a program's registers, and tells of each map that they lie in.

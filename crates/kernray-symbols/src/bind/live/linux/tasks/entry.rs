@@ -69,7 +69,12 @@ impl EntryFrame {
     }
 
     /// `callers` are the kernel's frames. Once any is past the entry code, the frame is complete.
-    pub fn registers(&mut self, stop: &mut Stop, task: u64, callers: &[Caller]) -> Option<Registers> {
+    pub fn registers(
+        &mut self,
+        stop: &mut Stop,
+        task: u64,
+        callers: &[Caller],
+    ) -> Option<Registers> {
         let mut frames = callers.iter().map(|it| it.address).chain([stop.cpu.registers.pc]);
         if frames.all(|address| self.entry_code.iter().any(|code| code.contains(&address))) {
             return None;
