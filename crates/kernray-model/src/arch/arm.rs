@@ -64,6 +64,7 @@ const ARM64: CpuSpec = CpuSpec {
         "tcr_el1",
         "elr_el1",
         "sp_el0",
+        "tpidr_el0",
         "tpidr_el1",
         "vbar",
         "vbar_el1",

@@ -181,7 +181,10 @@ impl<'a, 'b> Lookup<'a, 'b> {
             }
             let linked =
                 headers.as_ref().map_or(Some(LinkAddress(offset)), |it| it.address_of(offset));
-            memory.read(shift.apply(linked.ok_or(StackEnd::Unreadable)?), buffer)?;
+            let address = linked.map(|linked| shift.apply(linked)).ok_or(StackEnd::Unreadable);
+            // While the kernel is hidden, a failure says nothing of the page cache.
+            let failure = |end| if self.process.is_some() { end } else { StackEnd::Truncated };
+            address.and_then(|address| memory.read(address, buffer)).map_err(failure)?;
             // The place of the headers is only a guess.
             if offset > 0 || Elf::looks_like(buffer) { Ok(()) } else { Err(StackEnd::Unreadable) }
         };

@@ -22,7 +22,7 @@ use self::areas::Areas;
 use self::files::{FileId, Files};
 use self::functions::Functions;
 use self::lookup::{Found, Lookup};
-use self::memory::PageCache;
+use self::memory::{PageCache, ProcessMemory};
 use self::resident::{Chunks, Headers};
 use self::vdso::Vdso;
 use crate::CodeImage;
@@ -130,6 +130,10 @@ impl Programs {
             Found::Nothing => Code::Unmapped,
         };
         Some(walk(registers, &mut Shared(&lookup), &locate, callers))
+    }
+
+    pub fn memory<'a>(&self, stop: &'a mut Stop) -> impl Memory + use<'a> {
+        ProcessMemory::new(stop, self.direct_map)
     }
 
     /// `None` if the CPU has another's page tables, as it does during a switch.

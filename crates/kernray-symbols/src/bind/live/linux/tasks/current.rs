@@ -11,6 +11,7 @@ use super::Symbols;
 use crate::bind::live::Stop;
 use crate::os::UPPER_HALF;
 
+pub const RISCV_TP: u8 = 4;
 const MOST_CPUS: u64 = 1024;
 
 pub enum CurrentTask {
@@ -60,7 +61,6 @@ impl CurrentTask {
 
     /// Just after an entry or before an exit, the registers are still or already the program's.
     pub fn find(&mut self, stop: &mut Stop) -> Option<u64> {
-        const TP: u8 = 4;
         let cpu = stop.cpu;
         let in_kernel =
             |value: Option<u64>| value.filter(|it| cpu.mode != Mode::User && is_kernels(it));
@@ -72,7 +72,7 @@ impl CurrentTask {
             }
             Self::Arm { variable } => in_kernel(cpu.special.get("sp_el0"))
                 .or_else(|| variable.as_mut()?.read(stop.memory, cpu.special.get("tpidr_el1")?)),
-            Self::RiscV => in_kernel(cpu.registers.get(TP)).or(cpu.special.get("sscratch")),
+            Self::RiscV => in_kernel(cpu.registers.get(RISCV_TP)).or(cpu.special.get("sscratch")),
         };
         task.filter(is_kernels)
     }

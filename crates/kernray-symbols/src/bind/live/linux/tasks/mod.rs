@@ -2,12 +2,14 @@
 
 mod current;
 mod entry;
+mod threads;
 
 use kernray_model::unwind::{Caller, Memory, StackEnd};
 use kernray_model::{Arch, Mode, RuntimeAddress};
 
 use self::current::CurrentTask;
 use self::entry::EntryFrame;
+use self::threads::Threads;
 use super::programs::{Process, Programs};
 use crate::bind::live::{Change, GuestTask, Stop};
 use crate::os::UPPER_HALF;
@@ -16,8 +18,8 @@ use crate::types::{Field, Types};
 /// Linux's `PID_MAX_LIMIT`.
 const MOST_PIDS: u64 = 1 << 22;
 const MOST_HIDDEN: u64 = 20;
-const HIDDEN: &str = "the guest's kernel cannot be read while a program runs, so samples in user \
-    mode lack their task and may lack their file; record with `--method gdb`";
+const HIDDEN: &str = "the guest's kernel cannot be read while a program runs, so a thread has no \
+    name and no files until it is sampled in the kernel; record with `--method gdb`, or QEMU 10.1 or later";
 
 /// The address of one of the kernel's functions, or of a variable if it lists those.
 pub type Symbols<'a> = &'a dyn Fn(&str) -> Option<RuntimeAddress>;
@@ -32,8 +34,9 @@ pub struct Tasks {
     name_lock: Option<Field>,
     entry: Option<EntryFrame>,
     programs: Option<Programs>,
-    /// How many samples in user mode in a row have had no task.
-    hidden: u64,
+    threads: Option<Threads>,
+    /// At how many samples in user mode in a row the kernel could not be read. `None` before any.
+    hidden: Option<u64>,
 }
 
 impl Tasks {
@@ -49,24 +52,36 @@ impl Tasks {
             name_lock: field("alloc_lock").filter(|lock| lock.size >= 4),
             entry: EntryFrame::new(types, symbols, arch),
             programs: Programs::new(types),
-            hidden: 0,
+            threads: Threads::new(types),
+            hidden: None,
         })
     }
 
     pub fn current(&mut self, stop: &mut Stop) -> Option<GuestTask> {
         let found = self.process(stop);
         if stop.cpu.mode == Mode::User {
-            self.hidden = if found.is_some() { 0 } else { self.hidden + 1 };
-            stop.changes.extend((self.hidden == MOST_HIDDEN).then(|| Change::Note(HIDDEN.into())));
+            self.hidden = Some(if found.is_some() { 0 } else { self.hidden.unwrap_or(0) + 1 });
+            stop.changes
+                .extend((self.hidden == Some(MOST_HIDDEN)).then(|| Change::Note(HIDDEN.into())));
         }
-        let (task, Process { pid, .. }) = found?;
-        let tid = self.tid.read(stop.memory, task).filter(|&tid| tid < MOST_PIDS)?;
-        let name = match self.name.text(stop.memory, task) {
+        let Some((address, Process { pid, mm })) = found else {
+            return self.threads.as_ref().filter(|_| stop.cpu.mode == Mode::User)?.recognise(stop);
+        };
+        let tid = self.tid.read(stop.memory, address).filter(|&tid| tid < MOST_PIDS)?;
+        let name = match self.name.text(stop.memory, address) {
             // The idle tasks share one id, and so go by one name, as in perf.
             _ if tid == 0 => "swapper".into(),
-            name => name.filter(|_| !self.is_renaming(stop.memory, task)).unwrap_or_default(),
+            name => name.filter(|_| !self.is_renaming(stop.memory, address)).unwrap_or_default(),
         };
-        Some(GuestTask { tid, pid, name })
+        let task = GuestTask { tid, pid, name };
+        if let Some((threads, programs)) = self.threads.as_mut().zip(self.programs.as_ref())
+            && mm != 0
+            && self.hidden != Some(0)
+        {
+            let space = stop.space;
+            threads.remember(&mut programs.memory(stop), space, address, &task);
+        }
+        Some(task)
     }
 
     /// Appends the callers of a sample in user mode.
