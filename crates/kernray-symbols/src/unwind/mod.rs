@@ -26,7 +26,7 @@ pub(crate) use self::chain::prove;
 pub(crate) use self::frame::Code;
 pub(crate) use self::orc::Orc;
 pub(crate) use self::rules::Rules;
-pub(crate) use self::walk::walk;
+pub(crate) use self::walk::{walk, walk_through};
 use crate::CodeImage;
 use crate::os::Os;
 

@@ -12,8 +12,21 @@ use crate::arch::Isa;
 const MOST_FRAMES: usize = 512;
 const LARGEST_FRAME: u64 = 1 << 20;
 
+/// For a caller in entry code that has no tables: the registers that it saved, or why the stack ends.
+pub type Traps<'a> = &'a dyn Fn(&Registers, &mut dyn Memory) -> Option<Result<Registers, StackEnd>>;
+
 /// Appends the callers of `registers.pc`, innermost first.
 pub fn walk(
+    registers: &Registers,
+    memory: &mut dyn Memory,
+    locate: Locate,
+    callers: &mut Vec<Caller>,
+) -> StackEnd {
+    walk_through(&|_, _| None, registers, memory, locate, callers)
+}
+
+pub fn walk_through(
+    traps: Traps,
     registers: &Registers,
     memory: &mut dyn Memory,
     locate: Locate,
@@ -25,7 +38,10 @@ pub fn walk(
     // A loop has a step that does not go up the stack. So has a switch of stacks, but only once.
     let mut descents = Vec::new();
     for _ in 0..MOST_FRAMES {
-        let caller = match walker.step(&frame) {
+        let trapped =
+            frame.is_return.then(|| traps(&frame.registers, walker.words.memory)).flatten();
+        let trapped = trapped.map(|saved| Ok(Frame::new(saved?, false, locate)));
+        let caller = match trapped.unwrap_or_else(|| walker.step(&frame)) {
             Ok(caller) => caller,
             // An entry point in C has the tables of an ordinary function, but no caller.
             Err(_) if frame.is_entry_point() => return StackEnd::Complete,

@@ -20,7 +20,7 @@ mod tasks;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use kernray_model::unwind::{Caller, StackEnd};
+use kernray_model::unwind::{Caller, Memory, StackEnd};
 use kernray_model::{LinkAddress, Mode, ObjectKind, RuntimeAddress, Shift};
 use rustc_hash::FxHashSet;
 
@@ -30,7 +30,7 @@ pub use self::tasks::Tasks;
 use super::{Change, GuestOs, GuestTask, SeenImage, Stop};
 use crate::os::linux::LINUX;
 use crate::os::{PAGE, UPPER_HALF};
-use crate::unwind::{Code, walk};
+use crate::unwind::{Code, walk_through};
 use crate::{CodeImage, CodeMap};
 
 /// How many images one stack may bring to light.
@@ -291,7 +291,9 @@ impl Running {
             }
         };
         callers.clear();
-        let end = walk(registers, stop.memory, &locate, callers);
+        let traps =
+            |frame: &_, memory: &mut dyn Memory| kernel.tasks.as_ref()?.trapped(frame, memory);
+        let end = walk_through(&traps, registers, stop.memory, &locate, callers);
         let inside = callers.iter().map(|it| it.address.0.wrapping_sub(it.is_return.into()));
         let frames = [registers.pc.0].into_iter().chain(inside).map(RuntimeAddress);
         let outside = frames.filter(|&it| it >= UPPER_HALF && self.code.find(it).is_none());

@@ -1,8 +1,8 @@
 //! The program's registers, which every entry to the kernel saves at the top of the task's stack.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use kernray_model::unwind::{Caller, Registers};
+use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{Arch, Family, RuntimeAddress};
 
 use super::Symbols;
@@ -23,6 +23,8 @@ pub struct EntryFrame {
     in_execve: Option<Field>,
     /// Where the frame is not yet, or no longer, complete.
     entry_code: Vec<Range<RuntimeAddress>>,
+    /// The return addresses in entry code that has no unwind tables.
+    undescribed: Option<RangeInclusive<RuntimeAddress>>,
     /// Of `struct pt_regs`, as are the fields below.
     size: u64,
     pc: Field,
@@ -51,8 +53,10 @@ impl EntryFrame {
         let section = || Some(symbols("__entry_text_start")?..symbols("__entry_text_end")?);
         // On x86 it moves an interrupt's frame from a stack of the CPU to that of the task.
         let mover = symbols("sync_regs").map(|it| it..RuntimeAddress(it.0.wrapping_add(64)));
+        let handler = || Some(symbols("handle_exception")?..=symbols("ret_from_exception")?);
         Some(Self {
             arch,
+            undescribed: handler().filter(|_| arch.family == Family::RiscV),
             stack: types.field("task_struct.stack")?,
             stack_pages: (types.field("task_struct.stack_vm_area"))
                 .zip(types.field("vm_struct.nr_pages")),
@@ -110,13 +114,31 @@ impl EntryFrame {
         pages.read(stop.memory, area)?.checked_mul(page)
     }
 
+    /// Where no table describes the entry code, as on RISC-V: what it has interrupted, if `frame` is
+    /// that code's. It calls its handlers with the saved registers on top of the stack.
+    pub fn trapped(
+        &self,
+        frame: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Option<Result<Registers, StackEnd>> {
+        self.undescribed.as_ref().filter(|code| code.contains(&frame.pc))?;
+        let (saved, is_user) = self.saved(memory, frame.stack_pointer()?.0)?;
+        Some(if is_user || saved.pc < UPPER_HALF { Err(StackEnd::Complete) } else { Ok(saved) })
+    }
+
     /// `None` unless the frame is that of a 64-bit program.
     fn read(&self, stop: &mut Stop, address: u64) -> Option<Registers> {
+        let (saved, is_user) = self.saved(stop.memory, address)?;
+        (is_user && saved.pc.0 != 0 && saved.pc < UPPER_HALF).then_some(saved)
+    }
+
+    /// A `struct pt_regs`, and whether it says that they are a 64-bit program's.
+    fn saved(&self, memory: &mut dyn Memory, address: u64) -> Option<(Registers, bool)> {
         const USER_CODE_SEGMENT: u64 = 0x33;
         const LEVEL_AND_WIDTH: u64 = 0x1f;
         const WAS_SUPERVISOR: u64 = 1 << 8;
         let mut frame = vec![0; self.size as usize];
-        stop.memory.read(RuntimeAddress(address), &mut frame).ok()?;
+        memory.read(RuntimeAddress(address), &mut frame).ok()?;
         let (pc, status) = (RuntimeAddress(self.pc.get(&frame)?), self.status.get(&frame)?);
         let is_user = match self.arch.family {
             Family::X86 => status & 0xffff == USER_CODE_SEGMENT,
@@ -127,6 +149,6 @@ impl EntryFrame {
         for &(number, field) in &self.general {
             registers.set(number, field.get(&frame)?);
         }
-        (is_user && pc.0 != 0 && pc < UPPER_HALF).then_some(registers)
+        Some((registers, is_user))
     }
 }

@@ -4,7 +4,7 @@ mod current;
 mod entry;
 mod threads;
 
-use kernray_model::unwind::{Caller, Memory, StackEnd};
+use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{Arch, Mode, RuntimeAddress};
 
 use self::current::CurrentTask;
@@ -108,6 +108,15 @@ impl Tasks {
         let end = self.programs.as_mut()?.unwind(stop, Some(process), &registers, &mut frames)?;
         callers.splice(in_kernel.., frames);
         Some(end)
+    }
+
+    /// See [`EntryFrame::trapped`].
+    pub(super) fn trapped(
+        &self,
+        frame: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Option<Result<Registers, StackEnd>> {
+        self.entry.as_ref()?.trapped(frame, memory)
     }
 
     /// The current task's address, and its process.
