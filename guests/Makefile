@@ -3,7 +3,7 @@ OUT    ?= ../target/guests
 LAYOUT ?= link.ld
 
 MACHINES := x86_64 i386 arm64 arm cortex_m riscv64
-VARIANTS := cfi fp leaf nested endless panic
+VARIANTS := cfi fp leaf nested endless panic exact calls
 
 # For each machine: compiler flags, load address, sources under machines/.
 flags.x86_64     := --target=x86_64-none-elf -mgeneral-regs-only -mno-red-zone
@@ -79,6 +79,9 @@ variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 variant.tasks   := $(CFI) -Wl,--wrap=timer_interrupt machines/switch.S tasks.c quiet.c
 variant.freertos := $(variant.tasks) -DLIKE_FREERTOS
 variant.zephyr  := $(variant.tasks) -DLIKE_ZEPHYR
+variant.exact   := $(CFI) -DTICKS_PER_SECOND=1000 -Wl,--wrap=timer_interrupt machines/switch.S machines/exact.S exact.c
+variant.calls   := $(CFI) calls.c quiet.c
+variant.exact2  := $(variant.exact) -DSECOND_CPU=1
 
 # Every call in the source stays a call, so that the stacks are known.
 CLANG   = $(if $(filter $(BARE),$(machine)),clang-19,clang)
@@ -87,8 +90,8 @@ COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-st
 	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-n,--build-id=none
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
-KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr
 KERNELS += $(HOSTED:%=%-steady) $(HOSTED:%=%-exits)
+KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr riscv64-exact2
 SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))

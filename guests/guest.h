@@ -2,7 +2,9 @@
 #pragma once
 #include <stdint.h>
 
+#ifndef TICKS_PER_SECOND
 #define TICKS_PER_SECOND 100
+#endif
 #define MMIO(address) (*(volatile uint32_t *)(address))
 
 /* The workload provides these. */

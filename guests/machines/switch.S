@@ -1,5 +1,5 @@
 /*
- * What tasks.c needs of x86-64, arm64 and riscv64. switch_stacks(save, load) leaves 16 words on the
+ * What tasks.c and exact.c need of a machine. switch_stacks(save, load) leaves 16 words on the
  * old stack: the registers that a callee keeps, the state of any trap that it is called in, and last
  * its return address.
  */
@@ -41,6 +41,78 @@ end_function mask_interrupts
 function unmask_interrupts
     sti
     ret
+end_function unmask_interrupts
+
+#elif defined __i386__
+
+function switch_stacks
+    mov 4(%esp), %eax
+    mov 8(%esp), %edx
+    sub $28, %esp
+    pusha
+    .cfi_def_cfa_offset 64
+    mov %esp, (%eax)
+    mov %edx, %esp
+    popa
+    add $28, %esp
+    .cfi_def_cfa_offset 4
+    ret
+end_function switch_stacks
+
+function task_entry
+    .cfi_undefined eip
+    call run_task
+end_function task_entry
+
+function mask_interrupts
+    cli
+    ret
+end_function mask_interrupts
+
+function unmask_interrupts
+    sti
+    ret
+end_function unmask_interrupts
+
+#elif defined __arm__
+
+    .syntax unified
+function switch_stacks
+    push {r4-r11, lr}
+    sub sp, sp, #28
+    .cfi_def_cfa_offset 64
+    .cfi_offset lr, -4
+    mov r2, sp
+    str r2, [r0]
+    mov sp, r1
+    add sp, sp, #28
+    pop {r4-r11, pc}
+end_function switch_stacks
+
+function task_entry
+    .cfi_undefined lr
+#ifdef __thumb__
+    /* A Cortex-M is in a handler here, and leaves it by a made-up frame. */
+    ldr r0, =run_task
+    bic r0, r0, #1
+    mov r1, #1 << 24
+    push {r0, r1}
+    sub sp, sp, #24
+    mvn lr, #6
+    bx lr
+#else
+    bl run_task
+#endif
+end_function task_entry
+
+function mask_interrupts
+    cpsid i
+    bx lr
+end_function mask_interrupts
+
+function unmask_interrupts
+    cpsie i
+    bx lr
 end_function unmask_interrupts
 
 #elif defined __aarch64__

@@ -1,41 +1,63 @@
 //! What the plugin remembers of a translated block.
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::counting::Counter;
+use crate::lock;
+
+/// Code that rewrites itself would otherwise make new blocks without end.
+const MAX_VERSIONS: usize = 64;
+/// How many of the blocks that start before an address are searched for it.
+const NEIGHBOURS: usize = 16;
+
+/// The versions of each block, by its start and all of its addresses.
+type Known<'a> = BTreeMap<(u64, &'a [u64]), Vec<&'static Block>>;
+static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
 
 /// A translation block: instructions that run one after another.
 pub struct Block {
-    /// Blocks are numbered as they are first seen.
-    pub number: usize,
     /// Of each instruction; never empty.
     pub addresses: &'static [u64],
     /// As in [`crate::wire::BlockCount`].
     pub code: Vec<u8>,
+    pub runs: Counter,
 }
 
 impl Block {
     /// Blocks are never freed, but one that is translated again takes no more memory.
-    pub fn of(addresses: Vec<u64>, code: Vec<u8>) -> Option<&'static Self> {
-        /// Code that rewrites itself would otherwise make new blocks without end.
-        const MAX_VERSIONS: usize = 64;
-        type Versions = Vec<&'static Block>;
-        static KNOWN: LazyLock<Mutex<HashMap<&[u64], Versions>>> = LazyLock::new(Mutex::default);
-        static COUNT: AtomicUsize = AtomicUsize::new(0);
-
-        addresses.first()?;
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        let versions = known.get(&addresses[..]).map_or(&[][..], Vec::as_slice);
+    pub fn of(addresses: Vec<u64>, code: Vec<u8>, max_cpus: usize) -> Option<&'static Self> {
+        let (&start, mut known) = (addresses.first()?, lock(&KNOWN));
+        let shortened: &Known = &known;
+        let versions = shortened.get(&(start, &addresses[..])).map_or(&[][..], Vec::as_slice);
         let find = |code: &[u8]| versions.iter().copied().find(|block| block.code == code);
         let is_full = versions.len() >= MAX_VERSIONS;
         if let Some(block) = find(&code).or_else(|| find(&[]).filter(|_| is_full)) {
             return Some(block);
         }
-        let (number, code) = (COUNT.fetch_add(1, Relaxed), if is_full { Vec::new() } else { code });
-        let block = Box::leak(Box::new(Self { number, addresses: addresses.leak(), code }));
-        known.entry(block.addresses).or_default().push(block);
+        let (code, runs) = (if is_full { Vec::new() } else { code }, Counter::new(max_cpus));
+        let block = Box::leak(Box::new(Self { addresses: addresses.leak(), code, runs }));
+        known.entry((start, block.addresses)).or_default().push(block);
         Some(block)
+    }
+
+    pub fn all() -> Vec<&'static Self> {
+        lock(&KNOWN).values().flatten().copied().collect()
+    }
+
+    /// The block that goes on furthest after the instruction at an address.
+    pub fn going_on_after(address: u64) -> Option<&'static Self> {
+        let known = lock(&KNOWN);
+        let before = known.range(..(address.checked_add(1)?, &[][..])).rev().take(NEIGHBOURS);
+        let blocks = before.filter_map(|(_, versions)| versions.last().copied());
+        let rests = blocks.filter_map(|block| Some((block, block.after(address)?.len())));
+        rests.max_by_key(|(_, length)| *length).map(|(block, _)| block)
+    }
+
+    /// The instructions after the one at an address, if there are any.
+    pub fn after(&self, address: u64) -> Option<&'static [u64]> {
+        let rest = &self.addresses[self.addresses.binary_search(&address).ok()? + 1..];
+        (!rest.is_empty()).then_some(rest)
     }
 
     pub fn length(&self) -> u64 {

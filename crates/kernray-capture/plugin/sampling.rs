@@ -6,16 +6,18 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::offset_of;
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 use crate::block::Block;
-use crate::events::Events;
+use crate::follow::Trail;
 use crate::qemu::{
-    Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu,
+    Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu, Translation,
 };
-use crate::socket;
 use crate::wire::{Channel, Report, Request, Stop, little_endian};
+use crate::{IS_RECORDING, cpus, lock, socket};
 
 /// A CPU's counter stands at this when the chosen instruction is the next to run.
 const DUE: u64 = 1 << 62;
@@ -27,7 +29,8 @@ static SAMPLER: OnceLock<Sampler> = OnceLock::new();
 pub struct Sampler {
     core: &'static CoreApi,
     qemu: &'static InspectionApi,
-    counter: CpuCounter,
+    /// Each CPU has a [`Trail`] here, whose `count` is the counter.
+    scoreboard: Handle,
     period: u64,
     cpus: Mutex<BTreeMap<Cpu, CpuState>>,
 }
@@ -45,63 +48,68 @@ struct Wanted {
     with_stack: bool,
 }
 
-impl Events for Sampler {
-    fn translate(handle: Handle) {
-        let Some(&Sampler { core, qemu, counter, .. }) = SAMPLER.get() else { return };
-        // SAFETY: `handle` is being translated, and the block lives for ever.
-        unsafe {
-            let Some(block) = Block::of(core.addresses(handle), Vec::new()) else { return };
-            (qemu.inline_on_exec)(handle, Operation::Add, counter, block.length());
-            (qemu.on_exec_if)(
-                handle,
-                on_sample,
-                Access::Reads,
-                Comparison::Above,
-                counter,
-                DUE,
-                block,
-            );
-        }
-    }
+/// All functions here do nothing under a QEMU that does not let a plugin look into a CPU.
+pub fn prepare(core: &'static CoreApi, period: u64) {
+    let Some(qemu) = InspectionApi::get() else { return };
+    // SAFETY: a scoreboard may be made at any time.
+    let scoreboard = unsafe { (qemu.new_scoreboard)(size_of::<Trail>()) };
+    SAMPLER.get_or_init(|| Sampler { core, qemu, scoreboard, period, cpus: Mutex::default() });
+}
 
-    /// QEMU holds its own lock here, which a sampled CPU may need: taking ours could deadlock.
-    fn init_cpu(cpu: Cpu) {
-        let Some(sampler) = SAMPLER.get() else { return };
-        // SAFETY: QEMU has made room for this CPU's counter before this callback.
-        unsafe { (sampler.qemu.set)(sampler.counter, cpu, DUE - sampler.sample_point(cpu, 0)) };
-    }
+/// QEMU holds its own lock here, which a sampled CPU may need: taking ours could deadlock.
+pub fn init_cpu(cpu: Cpu) {
+    let Some(sampler) = SAMPLER.get() else { return };
+    // SAFETY: QEMU has made room for this CPU's entry, and the CPU does not run yet.
+    unsafe { sampler.trail(cpu) }.set_count(DUE - sampler.sample_point(cpu, 0));
+}
+
+pub fn instrument(translation: &Translation, block: &'static Block) {
+    let Some(sampler) = SAMPLER.get() else { return };
+    let counter = sampler.field(offset_of!(Trail, count));
+    translation.inline(Operation::Add, counter, block.length());
+    translation.call_if((counter, Comparison::Above, DUE), on_sample, block);
 }
 
 extern "C" fn on_sample(cpu: Cpu, block: &'static Block) {
     let Some(sampler) = SAMPLER.get() else { return };
-    let Sampler { qemu, counter, .. } = *sampler;
     // SAFETY: this is that CPU's thread, in a callback that may read registers.
-    let (stopped, mut count) = unsafe { (StoppedCpu::new(qemu), (qemu.get)(counter, cpu)) };
-    let mut cpus = sampler.cpus.lock().unwrap_or_else(PoisonError::into_inner);
-    let state = cpus.entry(cpu).or_default();
+    let (mut stopped, trail) =
+        unsafe { (StoppedCpu::new(sampler.core, sampler.qemu), sampler.trail(cpu)) };
+    let (mut states, mut count, running) = (lock(&sampler.cpus), trail.count, cpus::running(cpu));
     while count > DUE {
         let address = block.addresses[block.length().saturating_sub(count - DUE) as usize];
-        let wanted = &mut state.wanted;
-        if !socket::with_channel(|channel| {
-            report_stop(channel, &stopped, wanted, cpu, block, address)
+        let wanted = &mut states.entry(running).or_default().wanted;
+        if !socket::with_channel(|channel| match IS_RECORDING.load(Relaxed) {
+            true => report_stop(channel, &mut stopped, wanted, running, block, address),
+            false => Ok(()),
         }) {
             count = 0;
             break;
         }
-        count -=
-            sampler.sample_point(cpu, state.samples + 1) - sampler.sample_point(cpu, state.samples);
-        state.samples += 1;
+        let samples = &mut states.entry(cpu).or_default().samples;
+        count -= sampler.sample_point(cpu, *samples + 1) - sampler.sample_point(cpu, *samples);
+        *samples += 1;
     }
-    // SAFETY: as above.
-    unsafe { (qemu.set)(counter, cpu, count) };
+    trail.set_count(count);
 }
 
 impl Sampler {
-    pub fn prepare(core: &'static CoreApi, qemu: &'static InspectionApi, period: u64) {
-        // SAFETY: a scoreboard may be made at any time.
-        let scoreboard = unsafe { (qemu.new_scoreboard)(size_of::<u64>()) };
-        let counter = CpuCounter { scoreboard, offset: 0 };
-        SAMPLER.get_or_init(|| Self { core, qemu, counter, period, cpus: Mutex::default() });
+    pub fn get() -> Option<&'static Self> {
+        SAMPLER.get()
+    }
+
+    /// A field of each CPU's [`Trail`].
+    pub fn field(&self, offset: usize) -> CpuCounter {
+        CpuCounter { scoreboard: self.scoreboard, offset }
+    }
+
+    /// # Safety
+    ///
+    /// It is used only during one callback of that CPU's, and only one is made there.
+    pub unsafe fn trail<'a>(&self, cpu: Cpu) -> &'a mut Trail {
+        // SAFETY: QEMU fills an entry with zeros, which is a `Trail`, and moves it only while all
+        // CPUs stand still.
+        unsafe { &mut *(self.qemu.entry)(self.scoreboard, cpu).cast() }
     }
 
     /// How many instructions run before a CPU's `nth` sample. This is stratified sampling with a
@@ -119,7 +127,7 @@ impl Sampler {
 /// Reports a sample, and answers until kernray resumes the CPU.
 fn report_stop(
     channel: &mut Channel<UnixStream>,
-    stopped: &StoppedCpu,
+    stopped: &mut StoppedCpu,
     wanted: &mut Option<Wanted>,
     cpu: Cpu,
     block: &Block,
@@ -129,18 +137,19 @@ fn report_stop(
         Some(wanted) => wanted,
         None => wanted.insert(ask_which_registers(channel, stopped, cpu)?),
     };
-    let registers: Vec<_> = wanted.registers.iter().map(|&it| stopped.register(it)).collect();
+    let registers: Vec<_> =
+        wanted.registers.iter().map(|&it| stopped.register(it).to_vec()).collect();
     let pointer = registers.first().filter(|_| wanted.with_stack);
     let stack_address = pointer.map_or(0, |bytes| little_endian(bytes));
     let stack = match stack_address {
         0 => Vec::new(),
-        _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize),
+        _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize).into(),
     };
     let block = block.addresses[0];
     let stop = Stop { cpu, block, address, registers, stack_address, stack };
     channel.send(&Report::Stop { stop })?;
     while let Request::Read { address, length } = channel.receive()? {
-        channel.send(&Report::Memory { bytes: stopped.memory(address, length as usize) })?;
+        channel.send(&Report::Memory { bytes: stopped.memory(address, length as usize).into() })?;
     }
     Ok(())
 }

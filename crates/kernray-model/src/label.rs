@@ -9,6 +9,9 @@ use crate::{EventId, Frame, Interner, LabelsId, PayloadId, Profile};
 /// The label with the address of the data that a sample is about.
 pub const DATA_ADDRESS: &str = "daddr";
 
+/// The label that tells whether interrupts were on or off.
+pub const INTERRUPTS: &str = "interrupts";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Value {
     Number(i64),
@@ -40,6 +43,11 @@ impl fmt::Display for Value {
 }
 
 impl Value {
+    /// For the label [`INTERRUPTS`].
+    pub fn of_interrupts(are_off: bool) -> Self {
+        if are_off { "off" } else { "on" }.into()
+    }
+
     /// Whether a user's text stands for it. A number may be in either base.
     pub fn is(&self, text: &str) -> bool {
         let number = || match text.strip_prefix("0x") {

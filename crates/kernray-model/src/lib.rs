@@ -42,7 +42,7 @@ pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, modu
 pub use intern::Interner;
 pub use interval::{IntervalKind, Phase, Stretch};
 pub use jagged::Jagged;
-pub use label::{DATA_ADDRESS, Labels, Value, Wanted};
+pub use label::{DATA_ADDRESS, INTERRUPTS, Labels, Value, Wanted};
 pub use names::{
     Function, Line, Names, Object, ObjectKind, Reason, ResolvedFrame, SymbolizedFrame,
 };
@@ -58,7 +58,7 @@ pub use recording::{
 };
 pub use sample::{Sample, Stack, Task};
 pub use tally::Tally;
-pub use timing::{Calls, Region, Span};
+pub use timing::{Calls, Census, InterruptsOff, Region, Span, SummedSpans};
 
 /// A recording together with its names: all that a view needs.
 pub struct Profile {

@@ -7,9 +7,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, ImageKind, IntervalKind, Jagged,
-    Labels, MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample, Span, Stack, Stretch,
-    Task, Value, Wanted,
+    Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, ImageKind, InterruptsOff,
+    IntervalKind, Jagged, Labels, MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample,
+    Span, Stack, Stretch, SummedSpans, Task, Value, Wanted,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -39,7 +39,10 @@ pub struct Recording {
     pub regions: Vec<Region>,
     /// In the order in which they ended.
     pub spans: Vec<Span>,
+    /// Those that `spans` lacks. They have no times, so a filter by time leaves none.
+    pub summed_spans: Vec<SummedSpans>,
     pub calls: Vec<Calls>,
+    pub interrupts_off: Vec<InterruptsOff>,
     /// By thread, and then by time. A thread's do not overlap, and a gap between two is unknown.
     pub stretches: Vec<Stretch>,
     pub notes: Vec<Note>,
@@ -107,6 +110,10 @@ pub struct Event {
     /// What a sample's period counts.
     pub unit: &'static str,
     pub has_stacks: bool,
+    /// Each function's periods add up to an exact count, with no sampling error.
+    pub is_exact: bool,
+    /// There are exact totals beside its samples, which [`Detail::exact`] asks for.
+    pub has_totals: bool,
     /// How a target's samples were taken, if it says.
     pub method: Option<Method>,
     pub trigger: Trigger,
@@ -172,6 +179,9 @@ pub struct Detail {
     pub stray_callers: bool,
     /// Guests run their VMM's own code, so its maps place their addresses.
     pub guest_code: bool,
+    /// Exact totals in place of the samples, where there are any. Each instruction that ran then
+    /// counts as a sample, with no stack and no time.
+    pub exact: bool,
     /// Keeps only the samples in these ranges of time, if there are any.
     pub times: Vec<RangeInclusive<u64>>,
 }
@@ -183,6 +193,11 @@ impl Recording {
 
     pub fn has_intervals(&self) -> bool {
         self.events.iter().any(|event| event.interval.is_some())
+    }
+
+    /// Whether it has anything that was measured, and not sampled.
+    pub fn has_measurements(&self) -> bool {
+        !(self.regions.is_empty() && self.calls.is_empty() && self.interrupts_off.is_empty())
     }
 
     /// Drops the samples of all other events.
@@ -277,6 +292,7 @@ impl Recording {
     /// were counted, where idle CPUs had stopped, and the guests' exits that host samples hang under.
     pub fn witnesses(&self) -> FxHashSet<FrameId> {
         let mut frames: FxHashSet<_> = self.calls.iter().map(|calls| calls.function).collect();
+        frames.extend(self.interrupts_off.iter().flat_map(|it| [it.began, it.ended]));
         if self.tasks.iter().any(|task| task.idle) {
             let idle = self.samples.iter().filter(|sample| self.task(sample).idle);
             frames.extend(idle.map(|sample| sample.stack.leaf));

@@ -34,6 +34,29 @@ pub fn duration(nanoseconds: f64) -> String {
     format!("{number:.decimals$} {unit}")
 }
 
+/// Whether a name fits a pattern in which `*` stands for any text, and `?` for any one character.
+pub fn is_like(name: &str, pattern: &str) -> bool {
+    let (mut name, mut pattern, mut after_star) = (name.chars(), pattern.chars(), None);
+    loop {
+        let before = name.clone();
+        match (pattern.next(), name.next()) {
+            (Some('*'), _) => {
+                (name, after_star) = (before.clone(), Some((before, pattern.clone())))
+            }
+            (None, None) => return true,
+            (Some(wanted), Some(found)) if wanted == '?' || wanted == found => {}
+            // The latest star takes one more character.
+            _ => {
+                let Some((rest, of_pattern)) = &mut after_star else { return false };
+                if rest.next().is_none() {
+                    return false;
+                }
+                (name, pattern) = (rest.clone(), of_pattern.clone());
+            }
+        }
+    }
+}
+
 /// One word for a shell. Paths in a suggested command come from a recording, so from anyone.
 pub fn shell_word(word: &str) -> Cow<'_, str> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "/._-+=:,@".contains(c);

@@ -25,6 +25,7 @@ pub mod types;
 mod unwind;
 
 pub use annotate::{Annotator, SourceRoot, SourceText};
+pub use arch::block::{BlockEffect, Exit, Masking, StackEffect};
 pub use bind::{Bindings, Offer, Offers, Unwinder, live};
 pub use code::{CodeImage, OpenError};
 pub use elf::{build_id_in_notes, build_id_of};

@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod counts;
+mod exact;
 mod firefox;
 mod flame_graph;
 mod flat;
@@ -48,6 +49,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("vm-linux", vm_linux::run),
     ("vm-slowdown", vm::slowdown),
     ("plugin", plugin::run),
+    ("exact", exact::run),
     ("web-report", web_report::run),
     ("record", record::cost),
     ("record-start-stop", record::start_and_stop),

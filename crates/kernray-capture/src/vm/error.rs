@@ -1,6 +1,8 @@
 use std::io;
 use std::process::ExitStatus;
 
+use kernray_symbols::live::Mark;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -46,4 +48,15 @@ pub enum Error {
     /// The machine is one that cannot be sampled.
     #[error("{0}")]
     Unsupported(String),
+}
+
+impl Error {
+    /// The run is over, and the recording was to start at this call.
+    pub(super) fn never_called(Mark { pattern, call, .. }: &Mark) -> Self {
+        let what = if *call == 1 { "a call".into() } else { format!("call {call}") };
+        Self::Unsupported(format!(
+            "nothing was recorded: the run was over before {what} of {pattern}; choose another \
+             --start-at, or let the guest run for longer"
+        ))
+    }
 }

@@ -87,6 +87,8 @@ impl Limits<'_> {
 pub enum End {
     TimeUp,
     Interrupted,
+    /// The guest came to the call at which the recording was to stop.
+    Stopped,
     /// The VMM, which we had started, ended by itself.
     Exited(ExitStatus),
     /// The machine that we had attached to is gone, or no longer runs.
@@ -100,6 +102,8 @@ pub enum End {
 pub struct Outcome {
     pub end: End,
     pub samples: u64,
+    /// How many the plugin counted; 0 for another method.
+    pub instructions: u64,
     pub elapsed: Duration,
     /// `None` if the method does not stop the guest.
     pub pauses: Option<Pauses>,

@@ -1,6 +1,6 @@
 //! Turns stopped CPUs into the `.kray` stream, whichever method stopped them.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -331,6 +331,33 @@ impl<'a> Recorder<'a> {
         let identity = id.as_ref().map(identity_of).unwrap_or_default();
         let load = Load { identity, name: &path.to_string_lossy(), ..load };
         self.writer.load(&load).map_err(Error::Output)
+    }
+
+    /// Announces all that is known to run, for records that are no samples.
+    pub fn announce_all(&mut self, time: u64) -> Result<()> {
+        self.pass_on_changes(time)?;
+        if self.is_kernel_announced || self.writer.samples() > 0 {
+            Ok(())
+        } else {
+            self.announce_kernel()
+        }
+    }
+
+    /// Writes such records.
+    pub fn write(
+        &mut self,
+        write: impl FnOnce(&mut Writer<Box<dyn Write + Send + 'a>>) -> io::Result<()>,
+    ) -> Result<()> {
+        write(&mut self.writer).map_err(Error::Output)
+    }
+
+    /// A method's time on the stream's clock.
+    pub fn stream_time(&self, time: u64) -> u64 {
+        time.saturating_sub(self.boot_time)
+    }
+
+    pub fn bindings(&mut self) -> &mut LiveBindings {
+        &mut self.bindings
     }
 
     /// The run-time extent of the function at an address: the kernel's, if `space` is 0.

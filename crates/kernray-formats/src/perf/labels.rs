@@ -1,12 +1,14 @@
 //! Takes labels and payloads from samples, for the commands that ask for them.
 
-use kernray_model::{DATA_ADDRESS, Detail, Event, EventId, LabelsId, PayloadId, Tally, Value};
+use kernray_model::{
+    DATA_ADDRESS, Detail, Event, EventId, INTERRUPTS, LabelsId, PayloadId, Tally, Value,
+};
 
 use super::abi::{field, misc};
 use super::sample::RawSample;
 use super::scan::Scan;
 use super::stack::Locator;
-use crate::tracepoint::{Format, Label};
+use crate::tracepoint::{Field, Format, Label};
 
 /// A payload's whole text.
 const TRACE: &str = "trace";
@@ -14,6 +16,8 @@ const TRACE: &str = "trace";
 enum Source {
     Field(Label),
     Trace,
+    /// A payload's flags, whose lowest bit is set if interrupts were off.
+    Interrupts(Field),
     DataAddress,
 }
 
@@ -22,6 +26,9 @@ fn sources(scan: &Scan, event: usize) -> Vec<(String, Source)> {
     if let Some(format) = scan.format(event) {
         sources.extend(format.labels().map(|label| (label.name.clone(), Source::Field(label))));
         sources.push((TRACE.into(), Source::Trace));
+        sources.extend(
+            format.field("common_flags").map(|it| (INTERRUPTS.into(), Source::Interrupts(it))),
+        );
     }
     if scan.attrs.list()[event].has(field::ADDR) {
         sources.push((DATA_ADDRESS.into(), Source::DataAddress));
@@ -51,9 +58,11 @@ impl<'a> Labeller<'a> {
     pub fn new(scan: &'a Scan, events: &[Event], detail: &Detail) -> Option<Self> {
         let plan = |(index, event): (usize, &Event)| {
             let sources = sources(scan, index);
-            // The whole text only repeats the fields, so it must be asked for by name.
+            // These two are none of its fields, so they must be asked for by name.
             let unasked = event.labels.iter().filter(|&name| {
-                detail.labels.all && name != TRACE && !detail.labels.names.contains(name)
+                detail.labels.all
+                    && ![TRACE, INTERRUPTS].contains(&&**name)
+                    && !detail.labels.names.contains(name)
             });
             let find = |name: &String| Some((name.clone(), event.find_label(name)?));
             let wanted = unasked.chain(&detail.labels.names).filter_map(find).collect();
@@ -89,6 +98,9 @@ impl<'a> Labeller<'a> {
                 format.value(label, payload, |address| Some(Value::Code(frame(address)?.unpack())))
             }),
             Source::Trace => Some(Value::Trace(event, keep(tally)?)),
+            Source::Interrupts(flags) => {
+                Some(Value::of_interrupts(flags.number(traced?.1)? & 1 == 1))
+            }
             Source::DataAddress => Some(Value::Hex(raw.data_address)),
         };
         let labels =

@@ -1,6 +1,7 @@
 //! Turns a frame back into its record.
 
 use super::bits::Bits;
+use super::exact::Exact;
 use super::hosted::{self, Exit, Guest};
 use super::split::body;
 use super::wire::{
@@ -28,6 +29,7 @@ pub enum Record<'a> {
     Function(Function<'a>),
     Guest(Guest<'a>),
     Exit(&'a Exit),
+    Exact(Exact<'a>),
     /// From a later writer, and to be passed over.
     Unknown,
 }
@@ -115,6 +117,8 @@ impl Decoder {
                 size: bits.number(),
                 name: bits.text(&mut self.text)?,
             }),
+            Kind::Total => Record::Exact(Exact::total(bits, &mut self.bytes)?),
+            Kind::Numbered => Exact::numbered(bits).map_or(Record::Unknown, Record::Exact),
             Kind::Note => Record::Note(Note {
                 kind: NoteKind::from_code(bits.number()).unwrap_or_default(),
                 text: bits.text(&mut self.text)?,

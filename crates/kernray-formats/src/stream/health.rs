@@ -80,7 +80,7 @@ impl Health {
                 self.spans += 1;
                 self.channel(Counted::Spans, span.cpu).receive(span.sequence);
             }
-            Record::Calls(_) => self.calls += 1,
+            Record::Calls(_) | Record::Exact(_) => self.calls += 1,
             Record::Loss(loss) => self.channel(loss.what, loss.cpu).correct(loss),
             _ => {}
         }

@@ -8,6 +8,7 @@ mod arch;
 mod bits;
 mod clock;
 mod decode;
+mod exact;
 mod health;
 mod hosted;
 mod identity;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use arch::{arch_of, header_for};
 pub use decode::{Decoder, Record};
+pub use exact::{Exact, Total};
 pub use health::Health;
 pub use hosted::{Exit, Guest, VmmFile, VmmFrame};
 pub use identity::{build_id_of, identity_of};

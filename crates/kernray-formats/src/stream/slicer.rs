@@ -48,7 +48,10 @@ impl Slicer {
                 } else if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
                     preamble.add(&record, frame);
                     if has_room
-                        && !matches!(record, Record::Loss(_) | Record::Span(_) | Record::Calls(_))
+                        && !matches!(
+                            record,
+                            Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Exact(_)
+                        )
                     {
                         frames.extend(frame);
                     }

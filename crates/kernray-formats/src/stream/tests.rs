@@ -104,6 +104,7 @@ fn encode(records: &[Record]) -> Vec<u8> {
             Record::Function(function) => function.encode(out),
             Record::Guest(guest) => guest.encode(out),
             Record::Exit(exit) => exit.encode(out),
+            Record::Exact(exact) => exact.encode(out),
             Record::OtherVersion(_) | Record::Unknown => unreachable!(),
         }
     }

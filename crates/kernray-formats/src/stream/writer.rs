@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
+use super::Exact;
 use super::wire::{
-    Caller, Code, Function, Header, Load, MAX_STACK_BYTES, Map, Note, NoteKind, Out, Sample,
-    StackEnd, Task, Unload,
+    Caller, Calls, Code, Function, Header, Load, MAX_STACK_BYTES, Map, Note, NoteKind, Out, Region,
+    Sample, Span, StackEnd, Task, Unload,
 };
 
 const SAMPLES_PER_HEADER: u64 = 1024;
@@ -28,6 +29,7 @@ pub struct Writer<W: Write> {
     event: String,
     /// Each CPU's next sequence number.
     sequences: BTreeMap<u32, u32>,
+    span_sequences: BTreeMap<u32, u32>,
     samples: u64,
 }
 
@@ -42,6 +44,7 @@ impl<W: Write> Writer<W> {
             build_id: Vec::new(),
             event: String::new(),
             sequences: BTreeMap::new(),
+            span_sequences: BTreeMap::new(),
             samples: 0,
         };
         writer.set_header(header)?;
@@ -96,6 +99,26 @@ impl<W: Write> Writer<W> {
 
     pub fn function(&mut self, function: &Function) -> io::Result<()> {
         self.append(|out| function.encode(out))
+    }
+
+    pub fn region(&mut self, region: &Region) -> io::Result<()> {
+        self.append(|out| region.encode(out))
+    }
+
+    /// The writer sets `sequence`.
+    pub fn span(&mut self, span: &Span) -> io::Result<()> {
+        let sequence = self.span_sequences.entry(span.cpu).or_default();
+        let span = Span { sequence: *sequence, ..*span };
+        *sequence = sequence.wrapping_add(1);
+        self.append(|out| span.encode(out))
+    }
+
+    pub fn calls(&mut self, calls: &Calls) -> io::Result<()> {
+        self.append(|out| calls.encode(out))
+    }
+
+    pub fn exact(&mut self, exact: &Exact) -> io::Result<()> {
+        self.append(|out| exact.encode(out))
     }
 
     pub fn note(&mut self, kind: NoteKind, text: &str) -> io::Result<()> {

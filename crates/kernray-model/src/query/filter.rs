@@ -2,7 +2,7 @@ use std::ops::RangeInclusive;
 
 use crate::{
     Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, Stack, Stretch,
-    SymbolizedFrame, Task, module_name,
+    SummedSpans, SymbolizedFrame, Task, module_name,
 };
 
 /// Which part of a profile to show. An empty list lets everything through.
@@ -151,6 +151,10 @@ impl<'a> Selection<'a> {
     /// The same for stretches.
     pub fn stretches(&self) -> impl Iterator<Item = &'a Stretch> {
         self.profile.recording.stretches.iter().filter(|stretch| self.has_task(&stretch.task))
+    }
+
+    pub fn summed_spans(&self) -> impl Iterator<Item = &'a SummedSpans> {
+        self.profile.recording.summed_spans.iter().filter(|spans| self.has_task(&spans.task))
     }
 
     /// Whether the sample's machine, task, CPU and stack are wanted.

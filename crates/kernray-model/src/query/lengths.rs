@@ -84,8 +84,12 @@ impl Profile {
             Span { region, time: sample.time, length: sample.period, task, ..Span::default() }
         };
         let spans = recording.samples.iter().map(span).collect();
-        let region =
-            |name| Region { name, unit: "nanoseconds", hz: Some(1_000_000_000), overhead: 0 };
+        let region = |name| Region {
+            name,
+            unit: "nanoseconds",
+            hz: Some(1_000_000_000),
+            ..Region::default()
+        };
         self.recording.regions = names.into_values().into_iter().map(region).collect();
         self.recording.spans = spans;
     }

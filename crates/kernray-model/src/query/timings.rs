@@ -59,8 +59,18 @@ impl Timing {
         for span in selection.spans() {
             lengths[span.region.index()].push(span.length);
         }
-        let timings =
-            lengths.into_iter().enumerate().filter_map(|(id, all)| Self::of(id.into(), all));
+        let mut summed = vec![Vec::new(); recording.regions.len()];
+        for spans in selection.summed_spans() {
+            summed[spans.region.index()].push((spans.length, spans.count));
+        }
+        let all = lengths.into_iter().zip(summed).zip(&recording.regions).enumerate();
+        let timings = all.filter_map(|(id, ((lengths, mut summed), region))| {
+            if region.exact.is_none() {
+                return Self::of(id.into(), lengths);
+            }
+            summed.extend(lengths.into_iter().map(|length| (length, 1)));
+            Self::exact(id.into(), summed)
+        });
         let time = |timing: &Self| {
             let total = timing.total as f64;
             recording.regions[timing.region].nanoseconds(total).unwrap_or(total)
@@ -91,8 +101,33 @@ impl Timing {
             p99,
             max,
             interval,
-            histogram: histogram(&lengths),
+            histogram: histogram(lengths.len() as u64, &|rank| lengths[rank as usize]),
             instability,
+        })
+    }
+
+    /// From each length with its count. These are all the calls that there were, and no sample of them.
+    fn exact(region: RegionId, mut counts: Vec<(u64, u64)>) -> Option<Self> {
+        counts.sort_unstable();
+        let ends = Vec::from_iter(counts.iter().scan(0, |end, (_, count)| {
+            *end += count;
+            Some(*end)
+        }));
+        let count = ends.last().copied().filter(|&count| count > 0)?;
+        let at = |rank| counts[ends.partition_point(|&end| end <= rank)].0;
+        let [median, p99] = [50, 99].map(|percent| at(rank(count, percent)));
+        let totals = counts.iter().map(|&(length, count)| u128::from(length) * u128::from(count));
+        Some(Self {
+            region,
+            count,
+            total: totals.fold(0, u128::saturating_add),
+            min: at(0),
+            median,
+            p99,
+            max: at(count - 1),
+            interval: Some(median..=median),
+            histogram: histogram(count, &at),
+            instability: None,
         })
     }
 
@@ -132,7 +167,12 @@ fn exceeds(difference: u64, share: f64, whole: u64) -> bool {
 
 /// By nearest rank.
 pub(super) fn percentile(sorted: &[u64], percent: usize) -> u64 {
-    sorted[(percent * sorted.len()).div_ceil(100) - 1]
+    sorted[rank(sorted.len() as u64, percent) as usize]
+}
+
+/// From 0.
+fn rank(count: u64, percent: usize) -> u64 {
+    (percent as u128 * u128::from(count)).div_ceil(100) as u64 - 1
 }
 
 /// The median of values that are sorted and not empty, and its distribution-free confidence
@@ -168,23 +208,27 @@ fn drift(lengths: &mut [u64]) -> Option<Instability> {
 }
 
 /// Linear bins up to the 99th percentile, or logarithmic ones if that is far off. The rest of the
-/// lengths share a last bin.
-fn histogram(sorted: &[u64]) -> Vec<Bin> {
-    let (min, p99) = (sorted[0], percentile(sorted, 99));
-    let doubles = p99 / percentile(sorted, 25).max(BINS) >= BINS;
+/// lengths share a last bin. `at` gives the length of each rank.
+fn histogram(count: u64, at: &dyn Fn(u64) -> u64) -> Vec<Bin> {
+    let [p1, p25, p99] = [1, 25, 99].map(|percent| at(rank(count, percent)));
+    let (min, max) = (at(0), at(count - 1));
+    let doubles = p99 / p25.max(BINS) >= BINS;
     let width = (p99 - min) / BINS + 1;
-    let (mut bins, mut rest, mut start) = (Vec::new(), sorted, min);
-    while let Some(&max) = rest.last() {
+    let (mut bins, mut done, mut start) = (Vec::new(), 0, min);
+    while done < count {
         let end = match () {
             () if start > p99 => max,
-            () if doubles => {
-                start.saturating_mul(2).saturating_sub(1).max(percentile(sorted, 1)).max(start)
-            }
+            () if doubles => start.saturating_mul(2).saturating_sub(1).max(p1).max(start),
             () => start.saturating_add(width - 1),
         };
-        let (inside, beyond) = rest.split_at(rest.partition_point(|&length| length <= end));
-        bins.push(Bin { lengths: start..=end.min(max), count: inside.len() as u64 });
-        (rest, start) = (beyond, end.saturating_add(1));
+        // A binary search for the first rank beyond it.
+        let (mut low, mut high) = (done, count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if at(middle) <= end { low = middle + 1 } else { high = middle }
+        }
+        bins.push(Bin { lengths: start..=end.min(max), count: low - done });
+        (done, start) = (low, end.saturating_add(1));
     }
     bins
 }
@@ -228,6 +272,15 @@ mod tests {
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn counted_lengths_give_the_figures_of_single_ones(
+            counts in prop::collection::vec((0..5000u64, 1..30u64), 1..50),
+        ) {
+            let single = timing(counts.iter().flat_map(|&(length, count)| (0..count).map(move |_| length)));
+            let figures = |it: Timing| (it.count, it.total, [it.min, it.median, it.p99, it.max], it.histogram);
+            prop_assert_eq!(figures(Timing::exact(RegionId(0), counts).unwrap()), figures(single));
+        }
 
         #[test]
         fn each_length_is_in_one_bin(lengths in prop::collection::vec((any::<u64>(), 0..64), 1..200)) {

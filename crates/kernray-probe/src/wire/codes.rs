@@ -39,6 +39,9 @@ codes! {
         Map = 12,
         /// What a guest's host adds.
         Hosted = 13,
+        Total = 14,
+        /// A number follows, which tells the kind.
+        Numbered = 15,
     }
 }
 

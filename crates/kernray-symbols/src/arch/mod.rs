@@ -4,6 +4,7 @@
 
 mod arm;
 mod arm64;
+pub mod block;
 pub mod instruction;
 mod others;
 mod riscv;

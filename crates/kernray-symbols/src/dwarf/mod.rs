@@ -7,6 +7,7 @@
 mod discarded;
 mod folded;
 mod index;
+mod inlined;
 mod inlines;
 mod lines;
 mod origin;

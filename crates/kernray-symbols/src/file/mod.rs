@@ -146,6 +146,14 @@ impl SymbolFile {
         }
     }
 
+    /// See [`Dwarf::inlined_calls`].
+    pub fn inlined_calls(
+        &self,
+        is_wanted: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Vec<(String, LinkAddress)> {
+        self.dwarf().and_then(Result::ok).map(|it| it.inlined_calls(is_wanted)).unwrap_or_default()
+    }
+
     /// A symbol for each function that was folded into this one, if the DWARF shows several.
     pub fn folded<'a>(&self, hit: Hit<'a>) -> Option<Vec<&'a [u8]>> {
         self.elf.as_ref().filter(|elf| elf.may_be_folded())?;

@@ -38,7 +38,7 @@ fn draw(rng: &mut Rng, samples: usize, period: Period, heat: f64) -> Profile {
 /// A region that takes about `length`, and now and then is interrupted.
 fn time(rng: &mut Rng, spans: usize, length: u64) -> Profile {
     let mut profile = fixture::profile(&[]);
-    let region = Region { name: "lock".into(), unit: "cycles", hz: None, overhead: 0 };
+    let region = Region { name: "lock".into(), unit: "cycles", ..Region::default() };
     let span = |_| {
         let interrupt = if rng.u8(..20) == 0 { rng.u64(..100_000) } else { 0 };
         Span { length: length + rng.u64(..length / 2) + interrupt, ..Span::default() }

@@ -1,17 +1,24 @@
 //! Timed regions and call counts.
 
+mod exact;
 mod json;
 mod text;
 
+use std::cmp::Reverse;
+
 use kernray_model::query::{CallCounts, Filter, Timing};
-use kernray_model::{Note, Profile};
+use kernray_model::{FrameId, InterruptsOff, Note, Profile, Region, SymbolizedFrame};
 
 const NO_MATCH: &str = "no-match";
 
 pub struct Spans<'a> {
     profile: &'a Profile,
     timings: Vec<Timing>,
+    /// The measured functions of which no call returned.
+    unfinished: Vec<&'a Region>,
     calls: Vec<CallCounts>,
+    /// The longest first.
+    interrupts_off: Vec<InterruptsOff>,
     notes: Vec<Note>,
 }
 
@@ -30,12 +37,25 @@ impl<'a> Spans<'a> {
         });
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
-        if timings.is_empty() && calls.is_empty() {
+        let is_timed = |id: usize| timings.iter().any(|timing| timing.region.index() == id);
+        let unfinished = regions.iter().enumerate().filter_map(|(id, region)| {
+            region.exact.filter(|it| it.unfinished > 0 && !is_timed(id)).map(|_| region)
+        });
+        let (unfinished, mut interrupts_off) =
+            (unfinished.collect(), profile.recording.interrupts_off.clone());
+        interrupts_off.sort_by_key(|stretches| Reverse(stretches.longest));
+        if timings.is_empty() && calls.is_empty() && interrupts_off.is_empty() {
             let note = Note::warning(NO_MATCH, "no span or call matches the filters");
             notes.push(note.fix("leave one out"));
         }
-        notes.sort_by_key(|note| std::cmp::Reverse(note.severity));
-        Self { profile, timings, calls, notes }
+        notes.sort_by_key(|note| Reverse(note.severity));
+        Self { profile, timings, unfinished, calls, interrupts_off, notes }
+    }
+
+    /// The function that a frame is in, and not what was inlined there.
+    fn outermost(&self, frame: FrameId) -> &SymbolizedFrame {
+        let names = &self.profile.names;
+        names.symbolized(frame).last().unwrap_or(names.leaf(frame))
     }
 
     /// Warnings first.

@@ -12,17 +12,25 @@ const LONGEST_BAR: u64 = 40;
 
 impl Spans<'_> {
     pub fn write_text(&self, out: &mut dyn Write, look: Look) -> io::Result<()> {
-        if !self.timings.is_empty() {
-            self.write_timings(out, look)?;
+        let is_exact = |timing| self.region_of(timing).exact.is_some();
+        let mut is_first = true;
+        let mut part = |out: &mut dyn Write| {
+            if std::mem::take(&mut is_first) { Ok(()) } else { writeln!(out) }
+        };
+        if !self.timings.iter().all(is_exact) {
+            part(out).and_then(|()| self.write_timings(out, look))?;
+        }
+        if self.timings.iter().any(is_exact) || !self.unfinished.is_empty() {
+            part(out).and_then(|()| self.write_functions(out, look))?;
         }
         for timing in self.timings.iter().filter(|timing| timing.histogram.len() > 1) {
             write_histogram(out, timing, self.region_of(timing), look)?;
         }
         if !self.calls.is_empty() {
-            if !self.timings.is_empty() {
-                writeln!(out)?;
-            }
-            self.write_calls(out, look)?;
+            part(out).and_then(|()| self.write_calls(out, look))?;
+        }
+        if !self.interrupts_off.is_empty() {
+            part(out).and_then(|()| self.write_interrupts_off(out, look))?;
         }
         Ok(())
     }
@@ -32,7 +40,7 @@ impl Spans<'_> {
     }
 
     fn write_timings(&self, out: &mut dyn Write, look: Look) -> io::Result<()> {
-        let all = || self.timings.iter();
+        let all = || self.timings.iter().filter(|it| self.region_of(it).exact.is_none());
         let lengths = |heading, tone, length: &dyn Fn(&Timing) -> f64| {
             Column::numbers(heading, all().map(|it| (self.region_of(it).spell(length(it)), tone)))
         };
@@ -108,7 +116,7 @@ fn write_histogram(
     writeln!(out, "\n{name} in {}{overhead}", region.unit)?;
     let bars = || timing.histogram.iter();
     let most = bars().map(|bar| bar.count).max().unwrap_or(1);
-    let drawn = |count: u64| "#".repeat((count * LONGEST_BAR).div_ceil(most) as usize);
+    let drawn = |count: u64| "#".repeat(count.saturating_mul(LONGEST_BAR).div_ceil(most) as usize);
     let columns = vec![
         Column::numbers("From", bars().map(|bar| (grouped(*bar.lengths.start()), Tone::Plain))),
         Column::numbers("To", bars().map(|bar| (grouped(*bar.lengths.end()), Tone::Plain))),

@@ -39,6 +39,7 @@ import { findAs } from "#dom";
  * @property {Float64Array} length
  * @property {Float64Array} slot
  * @property {Float64Array} task
+ * @property {Float64Array} summed How many spans a row stands for if they have no time, or else 0.
  *
  * @typedef {{ functions: Func[], instructions: Instruction[], notes: Note[] }} Listing
  * @typedef {object} Instruction
@@ -270,6 +271,7 @@ export const regions = [...(outline.regions ?? [])].map((region) => ({
   length: rising(columns[region.length]),
   slot: columns[region.slot],
   task: columns[region.task],
+  summed: columns[region.summed],
 }));
 
 /** @type {{ func: Func, caller: Func | undefined, count: number }[]} */

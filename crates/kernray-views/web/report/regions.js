@@ -17,13 +17,23 @@ const BARS = 32;
 /** @param {Region} region */
 function summary(region) {
   const [from, to] = state.time ?? [0, Number.POSITIVE_INFINITY];
-  const [{ slot, task }, isIn] = [region, selectedTasks()];
-  const lengths = region.length.filter((_, i) => slot[i] >= from && slot[i] < to && isIn[task[i]]);
-  const total = lengths.reduce((sum, length) => sum + length, 0);
+  const [{ length, slot, task, summed }, isIn] = [region, selectedTasks()];
+  /** How many of each row's spans are selected. */
+  const counts = summed.map((many, i) => {
+    const isInTime = many ? !state.time : slot[i] >= from && slot[i] < to;
+    return isInTime && isIn[task[i]] ? many || 1 : 0;
+  });
+  const count = counts.reduce((sum, many) => sum + many, 0);
+  const total = counts.reduce((sum, many, i) => sum + many * length[i], 0);
   /** By nearest rank, so that it is a length that was measured. @param {number} percent */
-  const at = (percent) => lengths[Math.max(0, Math.ceil((percent * lengths.length) / 100) - 1)];
-  const mean = total / lengths.length;
-  return { region, lengths, total, mean, min: at(0), median: at(50), p99: at(99), max: at(100) };
+  const at = (percent) => {
+    const rank = Math.max(1, Math.ceil((percent * count) / 100));
+    let [row, seen] = [0, 0];
+    while (row < counts.length && seen < rank) seen += counts[row++];
+    return length[row - 1];
+  };
+  const figures = { mean: total / count, min: at(0), median: at(50), p99: at(99), max: at(100) };
+  return { region, counts, count, total, ...figures };
 }
 
 /** @param {Region} region @param {number} length */
@@ -34,11 +44,12 @@ const spelled = (region, length) =>
   region.hz ? duration(inNanoseconds(region, length)) : amount(length, region.unit);
 
 /** On a logarithmic scale, as lengths have long tails. @param {Summary} summary */
-function histogram({ region, lengths, min, max }) {
+function histogram({ region, counts: selected, min, max }) {
   const [low, width] = [Math.log1p(min), (Math.log1p(max) - Math.log1p(min)) / BARS || 1];
   const counts = new Array(BARS).fill(0);
-  for (const length of lengths) {
-    counts[Math.min(BARS - 1, Math.floor((Math.log1p(length) - low) / width))]++;
+  for (const [row, many] of selected.entries()) {
+    const index = Math.floor((Math.log1p(region.length[row]) - low) / width);
+    if (many) counts[Math.min(BARS - 1, index)] += many;
   }
   const tallest = Math.max(...counts);
   const bar = (/** @type {number} */ count, /** @type {number} */ index) => {
@@ -53,7 +64,7 @@ function histogram({ region, lengths, min, max }) {
 
 const summaries = derived(
   () => [state.time, selectedTasks()],
-  () => regions.map(summary).filter(({ lengths }) => lengths.length > 0),
+  () => regions.map(summary).filter(({ count }) => count > 0),
 );
 
 const rows = derived(
@@ -84,8 +95,8 @@ const table = new Table(find("#timings"), {
     {
       title: "Count",
       width: "minmax(64px, 0.8fr)",
-      number: (row) => row.lengths.length,
-      show: (row) => [faint(grouped(row.lengths.length))],
+      number: (row) => row.count,
+      show: (row) => [faint(grouped(row.count))],
     },
     {
       title: "Region",
@@ -118,7 +129,7 @@ export const content = derived(
       "div",
       {},
       make("h2", {}, row.region.name),
-      make("p", {}, faint(`${counted(row.lengths.length, "span")}, ${text(row.total)} in all`)),
+      make("p", {}, faint(`${counted(row.count, "span")}, ${text(row.total)} in all`)),
       make("div", { class: "figures" }, ...figures),
       make("h3", {}, "Lengths, on a log scale"),
       histogram(row),

@@ -3,10 +3,12 @@ use clap::Args;
 use kernray_views::spans;
 
 use crate::options::filter::withdrawn;
-use crate::options::{EventOption, Format, ProfileOptions};
+use crate::options::{EventOption, Format, Needs, ProfileOptions};
 use crate::output;
 
-/// Show the probe's timed regions and call counts
+/// Show timed regions, calls and stretches with interrupts off
+///
+/// They come from `kernray vm --span` and `--interrupts-off`, or from the probe.
 ///
 /// Filters by command, task, CPU and time choose among spans; those by object and function choose
 /// among calls. With --event, it shows how long those intervals are instead.
@@ -32,14 +34,13 @@ impl Spans {
         let mut input = self.profile.open()?;
         let needs = self.event.as_regions(&mut input)?;
         let name = input.name.clone();
-        let profile = self.profile.load(input, needs)?;
+        let profile = self.profile.load(input, Needs { lines: true, ..needs })?;
         let recording = &profile.recording;
-        if recording.regions.is_empty() && recording.calls.is_empty() && !recording.has_intervals()
-        {
+        if !recording.has_measurements() && !recording.has_intervals() {
             self.event.suggest(recording);
             bail!(
-                "{name}: it holds no timed regions or call counts, which come from the probe; \
-                 `kernray report` shows its samples"
+                "{name}: it holds no timed regions or call counts, which come from the probe or \
+                 `kernray vm --span`; `kernray report` shows its samples"
             );
         }
         let spans = spans::Spans::new(profile, &self.profile.filter.filter());

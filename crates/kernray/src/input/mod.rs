@@ -188,7 +188,7 @@ impl Input {
     }
 
     fn checked(&self, recording: Recording) -> Result<Recording> {
-        if recording.records == 0 && recording.regions.is_empty() && recording.calls.is_empty() {
+        if recording.records == 0 && !recording.has_measurements() {
             bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));
         }
         Ok(recording)

@@ -10,6 +10,7 @@ use regex_lite::Regex;
 
 use super::filter::FilterOptions;
 use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
+use crate::exit::usage;
 use crate::input::Input;
 use crate::progress::watched;
 use crate::unmatched;
@@ -18,6 +19,9 @@ use crate::unmatched;
 pub struct ProfileOptions<I: Args = InputOptions> {
     #[command(flatten)]
     pub input: I,
+    /// Show the exact totals of `kernray vm`'s plugin in place of its samples; they have no stacks
+    #[arg(long, conflicts_with = "time")]
+    pub exact: bool,
     #[command(flatten)]
     pub filter: FilterOptions,
     #[command(flatten)]
@@ -84,12 +88,16 @@ impl<I: Args> ProfileOptions<I> {
         } = needs;
         let filter = self.filter.filter();
         let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
-        let mut detail = Detail { guest_code, times, ..detail };
+        let mut detail = Detail { guest_code, times, exact: detail.exact || self.exact, ..detail };
         filter.require(&mut detail);
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
         let (mut recording, mut bindings) = input.bind(&detail, search)?;
         unmatched::check_labels(&recording.events, &detail.labels)?;
+        if self.exact && !recording.events.iter().all(|event| event.is_exact) {
+            let fix = "record with `kernray vm --method plugin`, or leave out --exact";
+            return Err(usage(format!("{}: it holds no exact totals; {fix}", input.name)));
+        }
         bindings.outlive_naming = code;
         drop(input);
         max_stack.into_iter().for_each(|depth| recording.limit_stacks(depth));

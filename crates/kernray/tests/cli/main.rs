@@ -13,6 +13,7 @@ mod damage;
 mod diff;
 #[cfg(target_os = "linux")]
 mod every_view;
+mod exact;
 mod example;
 mod exports;
 mod fixes;

@@ -9,6 +9,7 @@ mod quirk;
 mod sampler;
 mod stub;
 mod target;
+mod window;
 
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ pub fn launch(command: &QemuCommand, session: Session, note: Option<&str>) -> Re
     drop(listener);
 
     let mut exit = || qemu.exit_within(EXIT_TIMEOUT);
-    match sampler::run(connection, session, note) {
+    match sampler::run(connection, session, true, note) {
         Ok(outcome @ Outcome { end: End::Failed(Error::Disconnected), .. }) => {
             Ok(Outcome { end: exit().map_or(outcome.end, End::Exited), ..outcome })
         }
@@ -55,7 +56,7 @@ pub fn launch(command: &QemuCommand, session: Session, note: Option<&str>) -> Re
 
 /// Samples the machine behind a stub at `HOST:PORT` or a socket's path, and leaves it running.
 pub fn attach(address: &str, session: Session) -> Result<Outcome> {
-    let mut outcome = sampler::run(Connection::connect(address)?, session, None)?;
+    let mut outcome = sampler::run(Connection::connect(address)?, session, false, None)?;
     if matches!(outcome.end, End::Failed(Error::Disconnected)) {
         outcome.end = End::GuestEnded;
     }

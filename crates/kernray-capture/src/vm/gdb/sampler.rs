@@ -11,8 +11,9 @@ use super::memory::{Prefetch, RemoteMemory};
 use super::quirk::Quirk;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use super::target::Target;
+use super::window::{Hit, Window};
 use crate::vm::schedule::Schedule;
-use crate::vm::{Cpu, End, Limits, Outcome, Pauses, Recorder, Result, Session};
+use crate::vm::{Cpu, End, Error, Limits, Outcome, Pauses, Recorder, Result, Session};
 
 /// How often the limits are checked between samples.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -42,9 +43,16 @@ struct Sampler<'a> {
     /// One for each CPU.
     prefetches: Vec<Prefetch>,
     halted_samples: u64,
+    window: Window,
 }
 
-pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Result<Outcome> {
+/// A machine that `is_ours` ends with the recording, and is not resumed at `--stop-at`.
+pub fn run(
+    connection: Connection,
+    session: Session,
+    is_ours: bool,
+    note: Option<&str>,
+) -> Result<Outcome> {
     let mut stub = Stub::new(connection);
     let target = Target::handshake(&mut stub, &session.guest)?;
     let limits = session.limits;
@@ -56,17 +64,31 @@ pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Resu
         block_bias: target.is_emulated,
         ..header_for(target.layout.arch)
     };
+    let window = Window::new(&session.guest.watched);
     let mut recorder = Recorder::new(session, header)?;
     recorder.table_time = Some(TABLE_TIME);
     let notes = [note.map(|text| (NoteKind::Info, text)), target.quirk.map(Quirk::note)];
     notes.into_iter().flatten().try_for_each(|(kind, text)| recorder.note(kind, text))?;
+    if let Some(text) = window.warning().filter(|_| target.is_emulated) {
+        recorder.note(NoteKind::Warning, &text)?;
+    }
     let start = Instant::now();
     let (schedule, prefetches) =
         (Schedule::new(period, start), vec![Prefetch::default(); target.selectors.len()]);
     let mut sampler =
-        Sampler { stub, target, recorder, schedule, start, prefetches, halted_samples: 0 };
+        Sampler { stub, target, recorder, schedule, start, prefetches, halted_samples: 0, window };
 
     let end = sampler.sample_until(limits).unwrap_or_else(End::Failed);
+    // A machine that is left running must not stop at them. One that is gone needs nothing.
+    sampler.window.disarm(&mut sampler.stub).ok();
+    if is_ours && matches!(end, End::Stopped) {
+        sampler.stub.leave_paused();
+    }
+    let end = match (sampler.window.awaited(), end) {
+        (_, End::Failed(error)) if !matches!(error, Error::Disconnected) => End::Failed(error),
+        (Some(mark), _) => End::Failed(Error::never_called(mark)),
+        (None, end) => end,
+    };
     let elapsed = start.elapsed();
     if let Some(text) = sampler.schedule.warning(limits.frequency) {
         sampler.recorder.note(NoteKind::Warning, &text)?;
@@ -82,11 +104,12 @@ pub fn run(connection: Connection, session: Session, note: Option<&str>) -> Resu
         );
         sampler.recorder.note(NoteKind::Warning, &text)?;
     }
-    Ok(Outcome { end, samples: sampler.recorder.finish()?, elapsed, pauses })
+    Ok(Outcome { end, samples: sampler.recorder.finish()?, instructions: 0, elapsed, pauses })
 }
 
 impl Sampler<'_> {
     fn sample_until(&mut self, limits: Limits) -> Result<End> {
+        self.arm()?;
         self.stub.resume()?;
         loop {
             if let Some(end) = limits.reached(self.start) {
@@ -108,13 +131,32 @@ impl Sampler<'_> {
                     self.recorder.note(NoteKind::Info, text)?;
                 }
                 Some(SIGINT) if self.target.quirk == Some(Quirk::Gdbsx) => _ = self.sample()?,
+                Some(SIGTRAP) => {
+                    let (began, shift) = (Instant::now(), self.recorder.bindings().kernel_shift());
+                    match self.window.hit(&mut self.stub, &self.target, shift)? {
+                        Hit::Foreign => {
+                            return self.explain_stop(SIGTRAP).map(|()| End::GuestEnded);
+                        }
+                        Hit::Passed => self.stub.resume()?,
+                        Hit::Stop => return Ok(End::Stopped),
+                    }
+                    self.schedule.skip(began.elapsed());
+                }
                 Some(signal) => return self.explain_stop(signal).map(|()| End::GuestEnded),
             }
         }
     }
 
+    fn arm(&mut self) -> Result<()> {
+        self.window.arm(&mut self.stub, &self.target, self.recorder.bindings().kernel_shift())
+    }
+
     /// Returns the signal if the machine turns out to have stopped by itself.
     fn sample(&mut self) -> Result<Option<u8>> {
+        if self.window.awaited().is_some() && !self.window.is_unarmed() {
+            self.schedule.advance(Instant::now());
+            return Ok(None);
+        }
         let mut requests = self.target.requests.clone();
         for (prefetch, selector) in self.prefetches.iter().zip(&self.target.selectors) {
             requests.extend(prefetch.requests(selector.as_deref()));
@@ -127,6 +169,7 @@ impl Sampler<'_> {
                 let windows = replies.split_off(self.target.requests.len());
                 let cpus = self.target.cpus(&replies)?;
                 self.record(&cpus, windows, began - self.start)?;
+                self.arm()?;
                 self.stub.resume()?;
                 self.schedule.paused_for(began.elapsed());
                 self.watch_for_halt(&cpus)?;
@@ -143,7 +186,12 @@ impl Sampler<'_> {
             let mut memory =
                 RemoteMemory::new(&mut self.stub, selector.as_deref(), self.target.max_read);
             memory.add(prefetch, &mut replies);
-            self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
+            if self.window.awaited().is_none() {
+                self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
+            } else {
+                // It only looks for the kernel, to set the breakpoints in it.
+                self.recorder.bindings().kernel_shift_at(cpu.registers.pc, &mut memory);
+            }
             *prefetch = memory.finish(prefetch)?;
         }
         Ok(())

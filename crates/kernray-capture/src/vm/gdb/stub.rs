@@ -27,6 +27,12 @@ pub enum Pause {
     PausedByUser,
 }
 
+impl Pause {
+    pub fn is_signal(&self) -> bool {
+        matches!(self, Self::Signal(_))
+    }
+}
+
 /// Dropping it leaves the machine running.
 pub struct Stub {
     pub connection: Connection,
@@ -83,6 +89,17 @@ impl Stub {
         self.connection.queue(self.resume);
         self.state = State::Running;
         self.connection.flush()
+    }
+
+    /// Has the one CPU, or else a thread, run one instruction.
+    pub fn step(&mut self, thread: Option<&str>) -> Result<()> {
+        let request = match thread {
+            Some(thread) => format!("vCont;s:{thread}"),
+            None => self.resume.replace('c', "s"),
+        };
+        self.connection.queue(&request);
+        let reply = fail_if_fatal(self.connection.reply(&request, |packet| !is_output(packet))?)?;
+        signal(&reply).map(drop).ok_or_else(|| bad_reply(&request, &reply))
     }
 
     /// Says that the machine is not ours to resume.

@@ -67,7 +67,13 @@ pub fn run(
         samples += count;
     }
     let for_each_vcpu = |it: Pauses| Pauses { percent: it.percent / most_vcpus as f64, ..it };
-    Ok(Outcome { end, samples, elapsed, pauses: schedule.pauses(elapsed).map(for_each_vcpu) })
+    Ok(Outcome {
+        end,
+        samples,
+        instructions: 0,
+        elapsed,
+        pauses: schedule.pauses(elapsed).map(for_each_vcpu),
+    })
 }
 
 fn sample_until(

@@ -1,10 +1,12 @@
 //! Turns exact counts of instructions into samples whose weights stay exact.
 //!
-//! A function gets a sample each time it has run another period of instructions, and at the end
-//! one more that weighs what is left. So its weights add up to its count, while the numbers of
-//! samples, which flame graphs go by, stay in proportion.
+//! An instruction gets a sample each time it has run for another period. At the end, what is left
+//! is pooled for each function, with a last sample that weighs less. So a function's weights add up to
+//! its count, the numbers of samples, which flame graphs go by, stay in proportion, and neither
+//! depends on when the counts were reported.
 
 use std::collections::BTreeMap;
+use std::iter;
 use std::ops::Range;
 
 use kernray_model::Mode;
@@ -12,89 +14,78 @@ use kernray_model::unwind::{CopiedStack, Registers};
 use kernray_model::{Arch, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
+use super::totals::Instruction;
 use super::wire::{BlockCount, CODE_LEN};
 use crate::vm::{Cpu, Recorder, Result};
 
 pub struct Counts {
     period: u64,
-    /// The end of each function that has run, by its address space and start.
-    functions: BTreeMap<(u64, RuntimeAddress), RuntimeAddress>,
-    /// The instructions that no sample stands for yet.
-    remainders: BTreeMap<(u32, u64, Bucket), WeightedSample>,
+    /// How many samples each instruction has had.
+    sampled: FxHashMap<Instruction, u64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Bucket {
-    Function(RuntimeAddress),
-    /// All other code has one, so that firmware leaves one light sample and not dozens.
-    Unknown,
-}
-
-/// Instructions of one function, and one address that stands for them.
+/// Instructions of one function, and one that stands for them.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightedSample {
-    cpu: u32,
-    /// 0 unless it is in a program.
-    space: u64,
-    address: RuntimeAddress,
+    at: Instruction,
     instructions: u64,
     is_known: bool,
 }
 
-type FunctionAt<'a> = &'a dyn Fn(RuntimeAddress) -> Option<Range<RuntimeAddress>>;
+/// The extent of the function at an address of a space.
+type FunctionAt<'a> = &'a dyn Fn(u64, RuntimeAddress) -> Option<Range<RuntimeAddress>>;
 
 impl Counts {
     pub fn new(period: u64) -> Self {
-        Self { period, functions: BTreeMap::new(), remainders: BTreeMap::new() }
+        Self { period, sampled: FxHashMap::default() }
     }
 
-    /// Returns the samples that are now due.
-    pub fn add(
+    /// The samples that are due now that an instruction has run so often.
+    pub fn due(
         &mut self,
-        cpu: u32,
-        space: u64,
-        block: &BlockCount,
+        at: Instruction,
+        total: u64,
         function_at: FunctionAt,
     ) -> Vec<WeightedSample> {
-        let mut due = Vec::new();
-        for address in block.addresses.iter().copied().map(RuntimeAddress) {
-            let bucket = self.bucket_of(space, address, function_at);
-            let is_known = matches!(bucket, Bucket::Function(_));
-            let sample =
-                WeightedSample { cpu, space, address, instructions: self.period, is_known };
-            let rest = self.remainders.entry((cpu, space, bucket));
-            let rest = rest.or_insert(WeightedSample { instructions: 0, ..sample });
-            let total = rest.instructions + block.count;
-            due.extend((0..total / self.period).map(|_| sample));
-            rest.instructions = total % self.period;
+        if total < self.period {
+            return Vec::new();
         }
-        due
+        let sampled = self.sampled.entry(at).or_default();
+        let count = (total / self.period).saturating_sub(*sampled);
+        *sampled += count;
+        let is_known = count > 0 && function_at(at.space, at.address).is_some();
+        vec![WeightedSample { at, instructions: self.period, is_known }; count as usize]
     }
 
-    pub fn remainders(self) -> impl Iterator<Item = WeightedSample> {
-        self.remainders.into_values().filter(|sample| sample.instructions > 0)
-    }
-
-    fn bucket_of(
-        &mut self,
-        space: u64,
-        address: RuntimeAddress,
+    /// The samples for what is left of the final totals, which are in order.
+    pub fn rest(
+        self,
+        totals: &[(Instruction, u64)],
         function_at: FunctionAt,
-    ) -> Bucket {
-        if let Some((&(_, start), &end)) =
-            self.functions.range((space, RuntimeAddress(0))..=(space, address)).next_back()
-            && address < end
-        {
-            return Bucket::Function(start);
+    ) -> Vec<WeightedSample> {
+        // All unknown code has one pool, so that firmware leaves one light sample and not dozens.
+        let (mut samples, mut pools, mut function) = (Vec::new(), BTreeMap::new(), None);
+        for &(at @ Instruction { cpu, space, address }, total) in totals {
+            let holds =
+                |(own, extent): &(u64, Range<_>)| *own == space && extent.contains(&address);
+            function =
+                function.filter(holds).or_else(|| Some((space, function_at(space, address)?)));
+            let start = function.as_ref().map(|(_, extent)| extent.start);
+            let sample =
+                WeightedSample { at, instructions: self.period, is_known: start.is_some() };
+            let pool = pools.entry((cpu, space, start));
+            let pool = pool.or_insert(WeightedSample { instructions: 0, ..sample });
+            let sampled = self.sampled.get(&at).map_or(0, |samples| samples * self.period);
+            let left = pool.instructions + total.saturating_sub(sampled);
+            samples.extend(iter::repeat_n(sample, (left / self.period) as usize));
+            pool.instructions = left % self.period;
         }
-        function_at(address).map_or(Bucket::Unknown, |function| {
-            self.functions.insert((space, function.start), function.end);
-            Bucket::Function(function.start)
-        })
+        samples.extend(pools.into_values().filter(|sample| sample.instructions > 0));
+        samples
     }
 }
 
-/// Tells which program a block is in by its code, as this QEMU shows no page tables.
+/// Tells which program a block is in by its code, as counts come with no page tables.
 #[derive(Default)]
 pub struct Programs {
     /// By the code and its address.
@@ -116,17 +107,14 @@ impl Programs {
 
 impl WeightedSample {
     pub fn record(self, recorder: &mut Recorder, arch: Arch, time: u64) -> Result<()> {
-        let mode = match (self.space, self.is_known) {
+        let Instruction { cpu, space, address } = self.at;
+        let mode = match (space, self.is_known) {
             (1.., _) => Mode::User,
             (0, true) => Mode::Kernel,
             (0, false) => Mode::Unknown,
         };
-        let cpu = Cpu::at(self.cpu, Registers::new(arch, self.address));
-        recorder.sample(
-            &Cpu { mode, space: self.space, weight: self.instructions, ..cpu },
-            time,
-            None,
-        )
+        let cpu = Cpu::at(cpu, Registers::new(arch, address));
+        recorder.sample(&Cpu { mode, space, weight: self.instructions, ..cpu }, time, None)
     }
 }
 
@@ -135,11 +123,31 @@ mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
 
+    use super::super::totals::Totals;
     use super::*;
 
     /// Functions are 16 bytes long.
-    fn function_at(RuntimeAddress(address): RuntimeAddress) -> Option<Range<RuntimeAddress>> {
+    fn function_at(
+        _: u64,
+        RuntimeAddress(address): RuntimeAddress,
+    ) -> Option<Range<RuntimeAddress>> {
         Some(RuntimeAddress(address & !15)..RuntimeAddress((address | 15) + 1))
+    }
+
+    /// From each block's CPU, space, start, length and count.
+    fn samples(period: u64, blocks: &[(u32, u64, u64, u64, i64)]) -> Vec<(Instruction, u64)> {
+        let (mut totals, mut counts, mut samples) =
+            (Totals::default(), Counts::new(period), vec![]);
+        for &(cpu, space, start, length, count) in blocks {
+            let addresses = (start..start + length).collect();
+            totals.add(cpu, space, &BlockCount { count, addresses, code: vec![] }, |at, total| {
+                samples.extend(counts.due(at, total, &function_at));
+            });
+        }
+        samples.extend(counts.rest(&totals.sorted(), &function_at));
+        let mut samples = Vec::from_iter(samples.iter().map(|it| (it.at, it.instructions)));
+        samples.sort();
+        samples
     }
 
     proptest! {
@@ -151,26 +159,24 @@ mod tests {
 
         /// Blocks run on from one function into the next.
         #[test]
-        fn weights_add_up_to_each_functions_count(
+        fn weights_add_up_to_each_functions_count_in_any_order(
             period in 50..500u64,
-            blocks in vec((0..2u32, 0..2u64, 0..100u64, 1..40u64, 1..200u64), 0..30),
+            mut blocks in vec((0..2u32, 0..2u64, 0..100u64, 1..40u64, 1..200i64), 0..30),
         ) {
-            let (mut counts, mut samples) = (Counts::new(period), Vec::new());
             let mut expected = BTreeMap::new();
-            for (cpu, space, start, length, count) in blocks {
-                let addresses: Vec<_> = (start..start + length).collect();
-                for address in &addresses {
-                    *expected.entry((cpu, space, address / 16)).or_insert(0) += count;
+            for &(cpu, space, start, length, count) in &blocks {
+                for address in start..start + length {
+                    *expected.entry((cpu, space, address / 16)).or_insert(0) += count as u64;
                 }
-                let block = BlockCount { count, addresses, code: Vec::new() };
-                samples.extend(counts.add(cpu, space, &block, &function_at));
             }
-            samples.extend(counts.remainders());
+            let all = samples(period, &blocks);
             for (key, count) in expected {
-                let own = samples.iter().filter(|it| (it.cpu, it.space, it.address.0 / 16) == key);
-                prop_assert_eq!(own.clone().map(|sample| sample.instructions).sum::<u64>(), count);
+                let own = all.iter().filter(|(at, _)| (at.cpu, at.space, at.address.0 / 16) == key);
+                prop_assert_eq!(own.clone().map(|(_, weight)| weight).sum::<u64>(), count);
                 prop_assert_eq!(own.count() as u64, count.div_ceil(period));
             }
+            blocks.reverse();
+            prop_assert_eq!(samples(period, &blocks), all);
         }
     }
 }

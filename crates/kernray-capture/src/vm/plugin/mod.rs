@@ -1,10 +1,15 @@
 //! The plugin method: QEMU's emulator loads a library of ours, which counts instructions.
 //!
-//! The library's source is in `plugin/`, beside `src/`. Where QEMU lets it look into a CPU it
-//! reports [`stops`]; elsewhere it reports [`counts`].
+//! The library's source is in `plugin/`, beside `src/`. It always counts [`totals`]. Where QEMU lets
+//! it look into a CPU it also reports [`stops`]; elsewhere [`counts`] stand in for them. With our
+//! [`plans`] of the code it follows calls, and reports what it has [`measured`].
 
 mod counts;
+mod measured;
+mod plans;
+mod server;
 mod stops;
+mod totals;
 mod wire;
 
 use std::fs;
@@ -18,7 +23,9 @@ use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 use kernray_model::{Arch, Family};
 
-use self::counts::{Counts, Programs};
+use self::counts::Counts;
+use self::plans::Planner;
+use self::server::{Served, Server};
 use self::stops::Stops;
 use self::wire::{Channel, Hello, Report};
 use super::{
@@ -129,33 +136,46 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
         weight: period,
         ..header_for(arch)
     };
+    // A 64-bit machine runs 32-bit kernels too.
+    let followed = session.guest.arch().filter(|own| own.family == arch.family).unwrap_or(arch);
+    let planner = Planner::new(session.guest.watched.clone(), followed);
+    // A failure shows as a QEMU that did not start.
+    channel.send(&planner.following()).ok();
     let mut recorder = Recorder::new(session, header)?;
-    let mut has_started = false;
-    let (start, has_failed) = (Instant::now(), AtomicBool::new(false));
-    let end = thread::scope(|scope| {
+    let (start, counts) = (Instant::now(), (!hello.has_stacks).then(|| Counts::new(period)));
+    let mut server =
+        Server { channel, recorder: &mut recorder, planner, arch, stops, counts, start };
+    let (mut has_started, is_over) = (false, AtomicBool::new(false));
+    let (served, end) = thread::scope(|scope| {
         // The plugin must be served until QEMU exits, so another thread enforces the limits.
         let watcher = scope.spawn(|| {
-            let end = watch(&mut qemu, limits, start, &has_failed);
+            let end = watch(&mut qemu, limits, start, &is_over);
             stream.shutdown(Shutdown::Read).ok();
             end
         });
-        has_started = matches!(channel.receive(), Ok(Report::Started {}));
-        let mut served = Ok(());
-        if let Some(text) = why_no_stacks(arch, &hello).filter(|_| has_started) {
-            served = recorder.note(NoteKind::Info, text);
-        }
-        served =
-            served.and_then(|()| serve(&mut channel, &mut recorder, stops, arch, period, start));
-        has_failed.store(served.is_err(), Ordering::Relaxed);
+        let mut serve = || {
+            let Ok(Report::Started { shows }) = server.channel.receive() else { return Ok(None) };
+            has_started = true;
+            server.planner.check(shows)?;
+            if let Some(text) = why_no_stacks(arch, &hello, server.planner.watched.measures()) {
+                server.recorder.note(NoteKind::Info, text)?;
+            }
+            server.serve().map(Some)
+        };
+        let served = serve().map(Option::unwrap_or_default);
+        is_over.store(!matches!(served, Ok(Served { is_stopped: false, .. })), Ordering::Relaxed);
         stream.shutdown(Shutdown::Both).ok();
-        let end = watcher.join().unwrap_or(End::Interrupted);
-        served.map_or_else(End::Failed, |()| end)
+        (served, watcher.join().unwrap_or(End::Interrupted))
     });
     if let (false, End::Exited(status)) = (has_started, &end) {
         return Err(Error::EndedEarly { program: command.name(), status: *status });
     }
-    let elapsed = start.elapsed();
-    Ok(Outcome { end, samples: recorder.finish()?, elapsed, pauses: None })
+    let (end, instructions) = match served {
+        Ok(served) => (if served.is_stopped { End::Stopped } else { end }, served.instructions),
+        Err(error) => (End::Failed(error), 0),
+    };
+    let (elapsed, samples) = (start.elapsed(), recorder.finish()?);
+    Ok(Outcome { end, samples, instructions, elapsed, pauses: None })
 }
 
 fn start(
@@ -182,44 +202,15 @@ fn start(
 }
 
 /// Waits for the run's end, and then ends QEMU.
-fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, has_failed: &AtomicBool) -> End {
+fn watch(qemu: &mut Qemu, limits: Limits, start: Instant, is_over: &AtomicBool) -> End {
     loop {
         let status = qemu.exit_within(POLL_INTERVAL);
-        let failure = has_failed.load(Ordering::Relaxed).then_some(End::Interrupted);
-        if let Some(end) = limits.reached(start).or(status.map(End::Exited)).or(failure) {
+        let over = is_over.load(Ordering::Relaxed).then_some(End::Interrupted);
+        if let Some(end) = limits.reached(start).or(status.map(End::Exited)).or(over) {
             qemu.end();
             return end;
         }
     }
-}
-
-/// Records what the plugin reports until the socket closes, as it does however QEMU ends.
-fn serve(
-    channel: &mut Channel<&UnixStream>,
-    recorder: &mut Recorder,
-    mut stops: Stops,
-    arch: Arch,
-    period: u64,
-    start: Instant,
-) -> Result<()> {
-    let (mut counts, mut programs) = (Counts::new(period), Programs::default());
-    let now = || start.elapsed().as_nanos() as u64;
-    while let Ok(report) = channel.receive() {
-        match report {
-            Report::Registers { cpu, names } => stops.choose(channel, cpu, &names),
-            Report::Stop { stop } => stops.record(channel, recorder, &stop, now())?,
-            Report::Counts { cpu, blocks } => {
-                for block in &blocks {
-                    let space = programs.space_of(block, recorder);
-                    let due = counts.add(cpu, space, block, &|at| recorder.function_at(space, at));
-                    due.into_iter().try_for_each(|sample| sample.record(recorder, arch, now()))?;
-                }
-            }
-            Report::Started {} | Report::Memory { .. } => {}
-        }
-        recorder.flush()?;
-    }
-    counts.remainders().try_for_each(|sample| sample.record(recorder, arch, now()))
 }
 
 fn arch_of(hello: &Hello) -> Arch {
@@ -231,7 +222,7 @@ fn shows_registers(arch: Arch) -> bool {
     arch.family != Family::Mips
 }
 
-fn why_no_stacks(arch: Arch, hello: &Hello) -> Option<&'static str> {
+fn why_no_stacks(arch: Arch, hello: &Hello, measures: bool) -> Option<&'static str> {
     if arch.cpu().is_none() {
         Some("This machine's registers are not known, so there are no call stacks.")
     } else if !shows_registers(arch) {
@@ -239,6 +230,9 @@ fn why_no_stacks(arch: Arch, hello: &Hello) -> Option<&'static str> {
             "QEMU shows a plugin no registers of this machine, so there are no call stacks. \
              `--method gdb` gives them.",
         )
+    } else if measures {
+        (!hello.has_stacks)
+            .then_some("The samples have no call stacks, which take QEMU 9.2 or later.")
     } else {
         (!hello.has_stacks).then_some(NO_STACKS)
     }

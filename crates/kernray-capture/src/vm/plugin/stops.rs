@@ -63,7 +63,7 @@ impl Stops {
             Some(mut cpu) => {
                 cpu.registers.pc.0 = block_start(stop.block, cpu.registers.pc.0);
                 cpu.ahead = stop.address.wrapping_sub(stop.block);
-                let mut memory = GuestMemory { channel, stop, pages: FxHashMap::default() };
+                let mut memory = GuestMemory::new(channel, stop.stack_address, &stop.stack);
                 recorder.sample(&cpu, time, Some(&mut memory))
             }
             None => {
@@ -72,7 +72,7 @@ impl Stops {
                 recorder.sample(&cpu, time, None)
             }
         };
-        channel.send(&Request::Resume {}).ok();
+        channel.send(&Request::Resume).ok();
         recorded
     }
 }
@@ -86,18 +86,27 @@ fn block_start(translated_at: u64, program_counter: u64) -> u64 {
 }
 
 /// The stack that came with a stop, and whatever else is asked for.
-struct GuestMemory<'a, 'b> {
+pub struct GuestMemory<'a, 'b> {
     channel: &'a mut Channel<&'b UnixStream>,
-    stop: &'a Stop,
+    stack_address: u64,
+    stack: &'a [u8],
     pages: FxHashMap<u64, Vec<u8>>,
 }
 
-impl GuestMemory<'_, '_> {
+impl<'a, 'b> GuestMemory<'a, 'b> {
+    pub fn new(
+        channel: &'a mut Channel<&'b UnixStream>,
+        stack_address: u64,
+        stack: &'a [u8],
+    ) -> Self {
+        Self { channel, stack_address, stack, pages: FxHashMap::default() }
+    }
+
     /// At least one byte.
     fn starting_at(&mut self, address: u64) -> Option<&[u8]> {
-        let into_stack = address.wrapping_sub(self.stop.stack_address);
-        if into_stack < self.stop.stack.len() as u64 {
-            return Some(&self.stop.stack[into_stack as usize..]);
+        let into_stack = address.wrapping_sub(self.stack_address);
+        if into_stack < self.stack.len() as u64 {
+            return Some(&self.stack[into_stack as usize..]);
         }
         let (into_page, length) = (address % SMALLEST_PAGE, SMALLEST_PAGE as u32);
         let page = self.pages.entry(address - into_page).or_insert_with_key(|&address| {

@@ -1,10 +1,10 @@
 //! What the samples count and how they were taken, and what that leaves in doubt.
 
 use kernray_model::words::{counted, grouped};
-use kernray_model::{Event, EventId, Interner, Method, Note};
+use kernray_model::{Event, EventId, Family, INTERRUPTS, Interner, Method, Note};
 
 use crate::stream::wire::{self, Caller, Header, Sample, StackEnd, Unit};
-use crate::stream::{Item, Record};
+use crate::stream::{Exact, Item, Record, arch_of};
 
 /// Samples that cannot be summed with others.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -14,11 +14,19 @@ struct EventKey {
     event: String,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Traits {
+    has_stacks: bool,
+    is_exact: bool,
+    tells_interrupts: bool,
+}
+
 #[derive(Default)]
 pub struct Events {
-    /// Each key that has samples, and whether any of those has a stack.
+    /// Each key that has samples, and what any of those has.
     keys: Interner<EventKey>,
-    have_stacks: Vec<bool>,
+    traits: Vec<Traits>,
+    has_totals: bool,
     /// These three follow the latest header.
     key: EventKey,
     header: Header<'static>,
@@ -69,19 +77,29 @@ impl Events {
                 self.count(id, sample, callers);
                 Some((id, 1))
             }
+            Item::Record(Record::Exact(Exact::Total(_))) => {
+                self.has_totals = true;
+                None
+            }
             _ => None,
         }
     }
 
     fn intern(&mut self, key: EventKey) -> EventId {
         let index = self.keys.intern(key);
-        self.have_stacks.resize(self.keys.len(), false);
+        self.traits.resize(self.keys.len(), Traits::default());
         index.into()
     }
 
     fn count(&mut self, id: EventId, sample: &Sample, callers: &[Caller]) {
-        self.have_stacks[id.index()] |= !callers.is_empty() || sample.end == StackEnd::Copied;
-        self.have_stacks[id.index()] |= std::mem::take(&mut self.has_exit);
+        // The plugin gives a sample a weight of its own only when it stands for an exact count.
+        let is_exact = self.header.method == wire::Method::Plugin && sample.weight > 0;
+        let tells_interrupts = sample.interrupts_off || !is_exact && self.reads_interrupt_mask();
+        let traits = &mut self.traits[id.index()];
+        traits.has_stacks |= !callers.is_empty() || sample.end == StackEnd::Copied;
+        traits.has_stacks |= std::mem::take(&mut self.has_exit);
+        traits.is_exact |= is_exact;
+        traits.tells_interrupts |= tells_interrupts;
         self.interrupts_off += u64::from(sample.interrupts_off);
     }
 
@@ -92,19 +110,50 @@ impl Events {
         matches!(self.header.method, Timer | TimerNmi | Counter | Interrupts)
     }
 
+    /// Other sources leave the flag clear if they do not know, so there it takes one that is set.
+    fn reads_interrupt_mask(&self) -> bool {
+        let family = arch_of(&self.header).map(|arch| arch.family);
+        !self.is_by_probe()
+            && self.header.method != wire::Method::Unknown
+            && matches!(family, Some(Family::X86 | Family::Arm | Family::RiscV))
+    }
+
+    /// The one event of the totals, if they are wanted or there is nothing else.
+    pub fn of_totals(&self, are_wanted: bool) -> Option<Event> {
+        (self.has_totals && (are_wanted || self.traits.is_empty())).then(|| Event {
+            name: unit_name(Unit::Instructions).into(),
+            unit: unit_name(Unit::Instructions),
+            method: method(wire::Method::Plugin),
+            is_exact: true,
+            has_totals: true,
+            ..Event::default()
+        })
+    }
+
     /// Never empty.
     pub fn list(&self) -> Vec<Event> {
-        let unsampled = self.have_stacks.is_empty().then_some((&self.key, &false));
-        let event = |(key, has_stacks): (&EventKey, &bool)| {
+        let unsampled = self.traits.is_empty().then_some((&self.key, Traits::default()));
+        let event = |(key, Traits { has_stacks, is_exact, tells_interrupts }): (&EventKey, _)| {
             let name = match key.unit {
                 _ if !key.event.is_empty() => &key.event,
                 Unit::Nanoseconds => "time",
                 unit => unit_name(unit),
             };
             let (unit, method) = (unit_name(key.unit), method(key.method));
-            Event { name: name.into(), unit, has_stacks: *has_stacks, method, ..Event::default() }
+            let labels = Vec::from_iter(tells_interrupts.then(|| INTERRUPTS.into()));
+            let (name, has_totals) = (name.into(), self.has_totals);
+            Event {
+                name,
+                unit,
+                has_stacks,
+                is_exact,
+                has_totals,
+                method,
+                labels,
+                ..Event::default()
+            }
         };
-        self.keys.iter().zip(&self.have_stacks).chain(unsampled).map(event).collect()
+        self.keys.iter().zip(self.traits.iter().copied()).chain(unsampled).map(event).collect()
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {
@@ -138,6 +187,7 @@ impl Events {
         .fix("sample from a non-maskable interrupt, or from outside with `kernray vm`");
         let off = counted(self.interrupts_off, "sample");
         let off = Note::info("interrupts-off", format!("{off} fell where interrupts were off"));
+        let off = off.fix("`--sort interrupts,sym` tells them apart, and `--label interrupts=off` keeps only them");
         [(self.biased, biased), (self.maskable, maskable), (self.interrupts_off, off)]
             .into_iter()
             .filter(|(samples, _)| *samples > 0)

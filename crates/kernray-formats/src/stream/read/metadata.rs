@@ -195,6 +195,7 @@ impl Metadata {
                 boot.code.push(Excerpt { start: RuntimeAddress(start), bytes: bytes.into() })
             }
             Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
+            Record::Exact(_) => {}
         }
     }
 

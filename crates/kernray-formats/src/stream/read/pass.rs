@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use kernray_model::unwind::{self, CopiedStack, Registers, StackEnd, Unwind};
 use kernray_model::{
-    Arch, Calls, Detail, EventId, Frame, Image, ImageId, ImageKind, Interner, Location, Mode,
-    Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task,
+    Arch, Calls, Detail, EventId, Frame, INTERRUPTS, Image, ImageId, ImageKind, Interner, LabelsId,
+    Location, Mode, Recording, Region, RegionId, RuntimeAddress, Sample, Span, Tally, Task, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,6 +18,8 @@ use super::{Dialect, Stream};
 use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Caller, Link, Unit};
 use crate::stream::{Exit, Item, Record};
+
+mod exact;
 
 const ARM_PC: u16 = 15;
 
@@ -40,6 +42,10 @@ pub struct Pass<'a> {
     region_names: Interner<(String, &'static str)>,
     /// Each total, and the moment of its first record.
     calls: BTreeMap<CallSite, (u64, Moment)>,
+    /// The totals are read in place of the samples.
+    reads_totals: bool,
+    /// Frames that are no sample's. They go after the others.
+    other_frames: Interner<Frame>,
     /// Where the current record's addresses are looked up: a boot, one of its spaces, and a moment.
     boot_index: usize,
     space: u64,
@@ -52,12 +58,15 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(stream: &'a Stream, detail: &'a Detail, unwinder: Option<&'a dyn Unwind>) -> Self {
-        let first = stream.first_header();
+        let (first, mut recording) = (stream.first_header(), stream.outline());
+        let totals = stream.metadata.events.of_totals(detail.exact);
+        let reads_totals =
+            totals.map(|event| exact::leave_out_samples(&mut recording, event)).is_some();
         Self {
             stream,
             detail,
             unwinder,
-            recording: stream.outline(),
+            recording,
             tracker: Tracker::new(first.as_ref()),
             events: Events::new(first.as_ref()),
             tally: Tally::new(detail),
@@ -67,6 +76,8 @@ impl<'a> Pass<'a> {
             regions: FxHashMap::default(),
             region_names: Interner::default(),
             calls: BTreeMap::new(),
+            reads_totals,
+            other_frames: Interner::default(),
             boot_index: 0,
             space: 0,
             snapshot: stream.metadata.boots[0].spaces.snapshot(0, Moment::FIRST),
@@ -80,7 +91,7 @@ impl<'a> Pass<'a> {
         // A file that changed since the first pass may tell of more.
         let event = self.events.follow(&item).filter(|e| e.0.index() < self.recording.events.len());
         self.boot_index = self.tracker.boot.min(self.stream.metadata.boots.len() - 1);
-        match (item, event) {
+        match (item, event.filter(|_| !self.reads_totals)) {
             (Item::Record(Record::Sample(it, callers)) | Item::Plain(it, callers), Some(event)) => {
                 self.sample(&it, callers, event, moment)
             }
@@ -90,6 +101,7 @@ impl<'a> Pass<'a> {
             // Its own sample may be what was lost.
             (Item::BadFrame, _) => self.exits.clear(),
             (Item::Record(Record::Span(span)), _) => self.span(&span, moment),
+            (Item::Record(Record::Exact(exact)), _) => self.exact(exact, moment),
             (Item::Record(Record::Calls(calls)), _) => {
                 let key = (self.boot_index, calls.cpu, calls.space, calls.function, calls.caller);
                 let (total, _) = self.calls.entry(key).or_insert((0, moment));
@@ -135,13 +147,14 @@ impl<'a> Pass<'a> {
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
         let cpu = i32::try_from(sample.cpu).ok().filter(|_| has_cpu).unwrap_or(-1);
+        let labels = self.labels(event, sample);
         let task = self.tally.task(Task {
             comm: self.tasks.comm(comm),
             pid,
             tid,
             cpu,
             idle: sample.idle,
-            ..Task::default()
+            labels,
         });
         // No real weight is so large, and sums of these cannot overflow.
         let (period, address) = (period.min(1 << 40), RuntimeAddress(address));
@@ -149,6 +162,13 @@ impl<'a> Pass<'a> {
         self.tally.add_stack(summed, self.frames.iter().copied());
         self.recording.records += 1;
         self.extend_span(time);
+    }
+
+    fn labels(&mut self, event: EventId, sample: &wire::Sample) -> LabelsId {
+        if !self.detail.labels.wants(INTERRUPTS) || self.recording.events[event].labels.is_empty() {
+            return LabelsId::default();
+        }
+        self.tally.labels([(INTERRUPTS, Value::of_interrupts(sample.interrupts_off))])
     }
 
     fn extend_span(&mut self, time: u64) {
@@ -292,9 +312,10 @@ impl<'a> Pass<'a> {
                         _ => Some(definition.hz).filter(|&hz| hz > 0),
                     },
                     overhead: definition.overhead,
+                    exact: None,
                 },
                 None => {
-                    Region { name: format!("[region {id}]"), unit: "events", hz: None, overhead: 0 }
+                    Region { name: format!("[region {id}]"), unit: "events", ..Region::default() }
                 }
             };
             let index = self.region_names.intern((region.name.clone(), region.unit));
@@ -304,7 +325,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn finish(mut self) -> Recording {
-        let mut frames = Interner::default();
+        let mut frames = std::mem::take(&mut self.other_frames);
         let mut totals = BTreeMap::<_, u64>::new();
         let mut calls = Vec::from_iter(std::mem::take(&mut self.calls));
         calls.sort_by_key(|&(_, (_, moment))| moment);
@@ -327,6 +348,10 @@ impl<'a> Pass<'a> {
             caller: caller.map(|caller| (first + caller).into()),
             count,
         }));
+        for stretches in &mut recording.interrupts_off {
+            stretches.began = (first + stretches.began.index()).into();
+            stretches.ended = (first + stretches.ended.index()).into();
+        }
         recording.comms = tasks.into_comms();
         recording.header.span.take_if(|span| *span.end() == 0);
         recording.notes.extend(ends.notes());

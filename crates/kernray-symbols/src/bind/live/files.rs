@@ -7,6 +7,7 @@ use kernray_model::{Arch, BuildId};
 
 use super::file::GuestFile;
 use super::task_expression::TaskExpression;
+use super::watched::Watched;
 use crate::bind::kernel::likeliest::{Signs, likeliest};
 use crate::elf::{Elf, build_id_of};
 use crate::search::{BuildIdCache, Given, Search, files_under};
@@ -25,6 +26,7 @@ pub struct GuestFiles {
     pub(super) tasks: Option<TaskExpression>,
     /// The user has given their expression.
     pub expects_tasks: bool,
+    pub watched: Watched,
     cache: Option<PathBuf>,
 }
 
@@ -57,9 +59,9 @@ impl GuestFiles {
             let code = is_new.then(|| open_code(&path)).flatten().filter(CodeImage::has_functions);
             all.extend(code.map(|code| GuestFile::new(code, None)));
         }
-        let (warnings, cache) = (Vec::new(), search.cache.clone());
-        let certainty = Certainty::NoKernel;
-        let mut files = Self { all, certainty, warnings, tasks: None, expects_tasks: false, cache };
+        let (certainty, cache) = (Certainty::NoKernel, search.cache.clone());
+        let (warnings, tasks, expects_tasks, watched) = Default::default();
+        let mut files = Self { all, certainty, warnings, tasks, expects_tasks, watched, cache };
         files.choose_kernel(loaded.first(), named);
         folders.iter().for_each(|folder| files.add_folder(&folder.path));
         // Whatever takes long is done before the guest is held up by it.

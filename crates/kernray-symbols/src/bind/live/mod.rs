@@ -8,6 +8,7 @@ mod os;
 mod paging;
 mod recognise;
 mod task_expression;
+mod watched;
 
 use std::ops::Range;
 use std::time::Instant;
@@ -26,6 +27,7 @@ pub use self::linux::Tasks as LinuxTasks;
 pub use self::os::{GuestMemory, GuestOs, GuestTask, Stop};
 use self::paging::Paging;
 use self::recognise::{Recogniser, Tolerance};
+pub use self::watched::{Mark, Watched};
 use crate::CodeMap;
 use crate::os::{PAGE, UPPER_HALF};
 
@@ -223,6 +225,32 @@ impl LiveBindings {
         let space = (self.spaces.len() as u64 + 1) << 16;
         self.change_programs(space, |_| false, Some(Program { loaded, extent, seen_at: address }));
         Some(space)
+    }
+
+    /// Whether an address is in one of the files that all spaces share.
+    pub fn is_privileged(&self, address: RuntimeAddress) -> bool {
+        self.privileged_at(address).is_some()
+    }
+
+    /// Where the kernel lies or will lie. One that chooses its place must first be found.
+    pub fn kernel_shift(&self) -> Option<Shift> {
+        let (kernel, known) =
+            (self.files.kernel()?, self.privileged.iter().find(|it| it.file == 0));
+        let linked = (!kernel.os.has_kaslr).then_some(Shift::NONE);
+        known.map(|it| it.shift).or(kernel.given_shift).or(linked)
+    }
+
+    /// The kernel's shift, if an address is in it. Until it is found, the code there is checked.
+    pub fn kernel_shift_at(
+        &mut self,
+        address: RuntimeAddress,
+        memory: &mut dyn Memory,
+    ) -> Option<Shift> {
+        let is_awaited = self.found_kernel.is_none() && self.privileged.is_empty();
+        if is_awaited && self.files.kernel().is_some_and(|it| !it.shifts_to(address).is_empty()) {
+            self.check_privileged(address, memory);
+        }
+        self.privileged_at(address).filter(|it| it.file == 0).map(|it| it.shift)
     }
 
     /// The extent of the function at an address. The kernel need not have been seen yet.

@@ -145,7 +145,7 @@ mod tests {
 
     /// From each span's depth, start and length, in the order of their ends.
     fn drawn(spans: &[(u32, u64, u64)]) -> Vec<(u64, u64)> {
-        let region = Region { name: "r".into(), unit: "cycles", hz: None, overhead: 0 };
+        let region = Region { name: "r".into(), unit: "cycles", ..Region::default() };
         let recording = Recording { regions: vec![region], ..Recording::default() };
         let span = |&(depth, time, length)| Span { depth, time, length, ..Span::default() };
         let spans: Vec<_> = spans.iter().map(span).collect();

@@ -13,6 +13,7 @@ use kernray_model::Role;
 use kernray_symbols::live::GuestFiles;
 use kernray_symbols::{Scope, Search};
 
+use super::watch::WatchOptions;
 use crate::exit::usage;
 use crate::output;
 
@@ -143,6 +144,10 @@ impl VirtualMachine {
             }
         }
         Ok(self)
+    }
+
+    pub(super) fn watching(mut self, options: &WatchOptions) -> Result<Self> {
+        self.guests.iter_mut().try_for_each(|guest| options.apply(guest)).map(|()| self)
     }
 
     /// What the user presses to end the run.

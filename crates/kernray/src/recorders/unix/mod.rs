@@ -9,6 +9,7 @@ pub mod machine;
 mod summary;
 pub mod target;
 mod vm;
+mod watch;
 
 pub use self::listen::Listen;
 pub use self::vm::Vm;

@@ -24,6 +24,8 @@ pub fn show(path: &Path, search: &Search) -> Result<()> {
     let keys = machine.into_iter().chain([Key::Comm, Key::Dso, Key::Sym]).collect();
     let query = Query { keys, ..Query::default() };
     let profile = resolve(recording, &bindings, StyleOptions::default().style());
+    let named = path.to_string_lossy();
+    let named = if named == STREAM_FILE { "".into() } else { format!(" {}", shell_word(&named)) };
     let mut tables = query.run(profile);
     tables.iter_mut().for_each(|table| table.rows.truncate(ROWS));
     let (query, tables) = (&query, &tables);
@@ -32,8 +34,9 @@ pub fn show(path: &Path, search: &Search) -> Result<()> {
     output::to_stderr(|out, look| report.write_text(out, look));
     output::show_notes(&profile.notes(), false);
 
-    let named = path.to_string_lossy();
-    let named = if named == STREAM_FILE { "".into() } else { format!(" {}", shell_word(&named)) };
+    if profile.recording.has_measurements() {
+        output::say(&format!("`kernray spans{named}` shows what was measured"));
+    }
     output::say(&format!("`kernray report{named}` shows the rest, with call stacks"));
     Ok(())
 }

@@ -8,6 +8,7 @@ use kernray_model::words::counted;
 
 use super::machine::{MAX_FREQUENCY, Method, Subject, VirtualMachine};
 use super::target::TargetOptions;
+use super::watch::WatchOptions;
 use super::{interrupt, summary};
 use crate::output;
 
@@ -57,6 +58,9 @@ pub struct Vm {
 
     #[command(flatten)]
     target: TargetOptions,
+
+    #[command(flatten)]
+    watch: WatchOptions,
 }
 
 impl Vm {
@@ -64,9 +68,10 @@ impl Vm {
         let TargetOptions { duration, output: ref path, .. } = self.target;
         let (search, journal) = (self.target.search()?, self.target.output_file()?);
         let subject = Subject::of(self.gdb.as_deref(), &self.pid, self.all, &self.qemu);
-        let machine = VirtualMachine::new(self.method, subject, &search)?;
+        let method = self.watch.method(self.method, &subject)?;
+        let machine = VirtualMachine::new(method, subject, &search)?;
         let program = machine.program();
-        let machine = machine.with_tasks(self.task.as_deref())?;
+        let machine = machine.with_tasks(self.task.as_deref())?.watching(&self.watch)?;
 
         let interrupted = &*interrupt::catch()?;
         let frequency = self.freq.unwrap_or(machine.default_frequency());
@@ -77,21 +82,25 @@ impl Vm {
                 machine.quit_keys()
             ));
         }
-        let Outcome { end, samples, elapsed, pauses } =
+        let Outcome { end, samples, instructions, elapsed, pauses } =
             machine.sample(journal, limits, None, &output::say)?;
         match end {
             End::TimeUp | End::Interrupted => {}
             End::Exited(status) => output::say(&format!("{program} ended ({status})")),
+            End::Stopped => output::say("the guest has come to --stop-at"),
             End::GuestEnded => output::say("the guest has ended"),
             End::Failed(error) if samples == 0 => return Err(error.into()),
             End::Failed(error) => output::say(&format!("{:#}", anyhow::Error::from(error))),
         }
-        if samples == 0 {
+        if samples == 0 && instructions == 0 {
             bail!(
                 "the run was over before the first sample; give the guest more work, or raise -F"
             );
         }
-        let (samples, seconds) = (counted(samples, "sample"), elapsed.as_secs_f64());
+        let (mut samples, seconds) = (counted(samples, "sample"), elapsed.as_secs_f64());
+        if instructions > 0 {
+            samples += &format!(" and the totals of {}", counted(instructions, "instruction"));
+        }
         let pause = pauses.map(|Pauses { median, percent }| {
             format!(" (median pause {} µs, stopped {percent:.1}% of the time)", median.as_micros())
         });

@@ -45,7 +45,7 @@ impl StreamSource {
                 Ok(End::Exited(status)) if status.success() => Ok(format!("{program} ended")),
                 Ok(End::Exited(status)) => Ok(format!("{program} ended ({status}){}", detail())),
                 Ok(End::Failed(error)) => Ok(format!("{:#}", anyhow::Error::from(error))),
-                Ok(End::GuestEnded | End::TimeUp | End::Interrupted) => {
+                Ok(End::GuestEnded | End::TimeUp | End::Stopped | End::Interrupted) => {
                     Ok("the guest has ended".into())
                 }
                 Err(error) if error.is::<vm::Error>() => Err(anyhow!("{error:#}{}", detail())),
