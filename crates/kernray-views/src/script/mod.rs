@@ -3,14 +3,17 @@
 mod frames;
 mod layout;
 
+use std::collections::hash_map::Entry;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use itertools::Itertools;
 use kernray_model::query::Selection;
 use kernray_model::{
-    DATA_ADDRESS, Event, Interner, Jagged, Profile, Recording, Sample, Task, Value,
+    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Sample, Task, Value,
 };
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use self::frames::FrameLines;
 pub(crate) use self::frames::guest_spelling;
@@ -56,6 +59,9 @@ struct Printer<'a> {
     frames: Vec<FrameLines>,
 }
 
+/// Where in a block's text each payload was first printed. Most come again and again.
+type Printed = FxHashMap<(EventId, PayloadId), Range<usize>>;
+
 struct EventText {
     name: String,
     fields: Fields,
@@ -96,8 +102,9 @@ impl<'a> Printer<'a> {
     /// `first` is the first sample's index in the recording.
     fn print_block(&self, first: usize, block: &[Sample], text: &mut Vec<u8>) {
         self.prefetch(block);
+        let mut printed = Printed::default();
         for (index, sample) in (first..).zip(block).filter(|(_, it)| self.selection.has(it)) {
-            self.print(index, sample, text);
+            self.print(index, sample, &mut printed, text);
         }
     }
 
@@ -113,7 +120,7 @@ impl<'a> Printer<'a> {
         std::hint::black_box(lines.iter().fold(0, |all, it| all ^ it[0] ^ it[it.len() - 1]));
     }
 
-    fn print(&self, index: usize, sample: &Sample, text: &mut Vec<u8>) {
+    fn print(&self, index: usize, sample: &Sample, printed: &mut Printed, text: &mut Vec<u8>) {
         let EventText { name, fields, has_chains, tasks, frames } =
             &self.events[sample.event.index()];
         text.extend_from_slice(self.tasks[*tasks].get(sample.task.index()));
@@ -132,7 +139,7 @@ impl<'a> Printer<'a> {
             text.extend_from_slice(name.as_bytes());
         }
         if fields.has(Field::Trace) {
-            self.print_trace(index, sample, text);
+            self.print_trace(index, sample, printed, text);
         }
         if fields.has(Field::Addr)
             && let Some(&Value::Hex(address)) = self.recording.label(sample, DATA_ADDRESS)
@@ -154,18 +161,29 @@ impl<'a> Printer<'a> {
     }
 
     /// A tracepoint's payload, or an interval's labels.
-    fn print_trace(&self, index: usize, sample: &Sample, text: &mut Vec<u8>) {
+    fn print_trace(&self, index: usize, sample: &Sample, printed: &mut Printed, text: &mut Vec<u8>) {
         let (recording, start) = (self.recording, text.len());
         if let Some(payload) = recording.payloads.of_sample(index) {
-            self.selection.profile.print_payload(sample.event, payload, text);
+            match printed.entry((sample.event, payload)) {
+                Entry::Occupied(earlier) => text.extend_from_within(earlier.get().clone()),
+                Entry::Vacant(entry) => {
+                    self.selection.profile.print_payload(sample.event, payload, text);
+                    escape_from(start, text);
+                    entry.insert(start..text.len());
+                }
+            }
         } else if recording.events[sample.event].interval.is_some() {
             let labels = recording.labels.of(recording.task(sample).labels);
             text.extend(labels.map(|(name, value)| format!("{name}={value}")).join(" ").bytes());
+            escape_from(start, text);
         }
-        if !text[start..].iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
-            let raw = text.split_off(start);
-            text.extend(escaped(&String::from_utf8_lossy(&raw)).bytes());
-        }
+    }
+}
+
+fn escape_from(start: usize, text: &mut Vec<u8>) {
+    if !text[start..].iter().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
+        let raw = text.split_off(start);
+        text.extend(escaped(&String::from_utf8_lossy(&raw)).bytes());
     }
 }
 
