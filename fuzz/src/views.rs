@@ -39,7 +39,8 @@ pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
         3 => explain::Explanation::new(profile, filter).write_text(out, true, LOOK),
         4 => folded::write(out, selection, event),
         5 => flame::write_svg(out, selection, event, heading),
-        6 => html::Page { profile, filter, event: None, heading, source, annotations: &[] }.write(out),
+        6 => html::Page { profile, filter, event: None, heading, source, annotations: &[] }
+            .write(out),
         7 => pprof::write(out, selection, event),
         8 => firefox::write(out, selection, event),
         _ => parquet::write(out, selection, None),
@@ -54,7 +55,8 @@ fn table(profile: &Profile, keys: &[Key], direction: Direction) -> io::Result<()
         ..Query::default()
     };
     let tables = &query.run(profile);
-    let layout = &report::Layout { counts: true, sources: true, header: true, ..Default::default() };
+    let layout =
+        &report::Layout { counts: true, sources: true, header: true, ..Default::default() };
     let report = report::Report { profile, query, tables, layout };
     report.write_text(&mut io::sink(), LOOK)?;
     report.write_json(&mut io::sink())

@@ -33,7 +33,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 &mut Vec::new(),
             );
             format.code(payload).count();
-            format.labels().for_each(|label| _ = format.value(&label, payload, |_| None));
+            format.labels().iter().for_each(|label| _ = format.value(label, payload, |_| None));
         }
     }
 });

@@ -13,18 +13,19 @@ use crate::tracepoint::{Field, Format, Label};
 /// A payload's whole text.
 const TRACE: &str = "trace";
 
-enum Source {
-    Field(Label),
+enum Source<'a> {
+    Field(&'a Label),
     Trace,
     /// A payload's flags, whose lowest bit is set if interrupts were off.
     Interrupts(Field),
     DataAddress,
 }
 
-fn sources(scan: &Scan, event: usize) -> Vec<(String, Source)> {
+fn sources(scan: &Scan, event: usize) -> Vec<(String, Source<'_>)> {
     let mut sources = Vec::new();
     if let Some(format) = scan.format(event) {
-        sources.extend(format.labels().map(|label| (label.name.clone(), Source::Field(label))));
+        sources
+            .extend(format.labels().iter().map(|label| (label.name.clone(), Source::Field(label))));
         sources.push((TRACE.into(), Source::Trace));
         sources.extend(
             format.field("common_flags").map(|it| (INTERRUPTS.into(), Source::Interrupts(it))),
@@ -48,7 +49,7 @@ pub struct Labeller<'a> {
 
 struct Plan<'a> {
     format: Option<&'a Format>,
-    sources: Vec<(String, Source)>,
+    sources: Vec<(String, Source<'a>)>,
     /// Each as the user spelled it, with its source.
     wanted: Vec<(String, usize)>,
 }

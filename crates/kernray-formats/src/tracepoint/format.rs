@@ -10,10 +10,11 @@ use super::expression::{Expression, push_array, push_hex};
 use super::field::{Field, Int};
 use super::pointer::Pointer;
 use super::printf::{Conversion, Kind, Printf, push_digits};
-use super::{Kernel, parser};
+use super::{Kernel, LONGEST_NAME, LONGEST_TEXT, parser};
 
-/// The kernel's largest events have about 40.
-const MOST_FIELDS: usize = 256;
+/// These are several times what the kernel's largest events need.
+const MOST_FIELDS: usize = 128;
+const LONGEST_ARGUMENTS: usize = 128 << 10;
 
 #[derive(Debug)]
 pub struct Format {
@@ -24,10 +25,12 @@ pub struct Format {
     fields: Vec<(String, Field)>,
     /// `None` if we cannot parse it.
     printf: Option<Printf>,
+    labels: Vec<Label>,
     kernel: Arc<Kernel>,
 }
 
 /// How a field becomes a label: as the print format shows it.
+#[derive(Debug)]
 pub struct Label {
     /// The field's own, or `event.field` where that means something else in a report.
     pub name: String,
@@ -35,6 +38,7 @@ pub struct Label {
     style: Style,
 }
 
+#[derive(Debug)]
 enum Style {
     Plain,
     Hex,
@@ -47,16 +51,22 @@ impl Format {
     pub(super) fn parse(system: &str, text: &str, kernel: Arc<Kernel>) -> Option<Self> {
         let (head, arguments) = text.split_once("\nprint fmt:").unwrap_or((text, ""));
         let value = |key| head.lines().find_map(|line| line.strip_prefix(key));
-        let fields = head.lines().filter_map(|line| Field::parse(line, &kernel)).take(MOST_FIELDS);
+        let is_short = |name: &&str| name.len() <= LONGEST_NAME;
+        let fields = head.lines().filter_map(|line| Field::parse(line, &kernel));
+        let fields = fields.filter(|(name, _)| is_short(name)).take(MOST_FIELDS);
         let fields: Vec<_> = fields.map(|(name, field)| (name.to_owned(), field)).collect();
-        let arguments = parser::arguments(arguments, &fields, kernel.word);
-        Some(Self {
-            id: value("ID: ")?.parse().ok()?,
-            name: format!("{system}:{}", value("name: ")?),
-            printf: arguments.and_then(|arguments| Printf::new(arguments, kernel.word)),
-            fields,
-            kernel,
-        })
+        let printf = (arguments.len() <= LONGEST_ARGUMENTS)
+            .then(|| Printf::new(parser::arguments(arguments, &fields, kernel.word)?, kernel.word))
+            .flatten();
+        let (id, event) = (value("ID: ")?.parse().ok()?, value("name: ").filter(is_short)?);
+        let name = format!("{system}:{event}");
+        let format = Self { id, name, fields, printf, labels: Vec::new(), kernel };
+        let label = |(name, field): (&str, Field)| {
+            let name = if Key::is_reserved(name) { format!("{event}.{name}") } else { name.into() };
+            Label { name, field, style: format.style(field) }
+        };
+        let labels = format.own_fields().map(label).collect();
+        Some(Self { labels, ..format })
     }
 
     pub fn field(&self, name: &str) -> Option<Field> {
@@ -76,12 +86,8 @@ impl Format {
         functions.filter_map(move |it| Some(word.wrap(it.argument.number(payload)?)))
     }
 
-    pub fn labels(&self) -> impl Iterator<Item = Label> {
-        self.own_fields().map(|(name, field)| {
-            let event = self.name.rsplit(':').next().unwrap_or_default();
-            let name = if Key::is_reserved(name) { format!("{event}.{name}") } else { name.into() };
-            Label { name, field, style: self.style(field) }
-        })
+    pub fn labels(&self) -> &[Label] {
+        &self.labels
     }
 
     /// `code` gives the value for a function's address.
@@ -145,7 +151,22 @@ impl Format {
         let mut text = Vec::new();
         let push = |argument: &Expression| argument.text(payload, &self.kernel, &mut text);
         self.conversions()[conversions].iter().map(|it| &it.argument).try_for_each(push)?;
+        text.truncate(LONGEST_TEXT);
         Some(text)
+    }
+
+    fn print_plain(&self, payload: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
+        for (name, field) in self.own_fields() {
+            out.extend((out.len() > start).then_some(b' '));
+            out.extend(name.bytes().chain([b'=']));
+            if push_plain(out, field, payload).is_none() {
+                out.push(b'?');
+            }
+            if out.len() - start >= LONGEST_TEXT {
+                break;
+            }
+        }
     }
 }
 
@@ -153,18 +174,12 @@ impl PrintPayload for Format {
     /// By the print format, or as `name=value` where that cannot be evaluated.
     fn print(&self, payload: &[u8], namer: Namer, out: &mut Vec<u8>) {
         let start = out.len();
-        if self.printf.as_ref().and_then(|it| it.print(payload, &self.kernel, namer, out)).is_some()
-        {
-            return;
+        let printf = self.printf.as_ref();
+        if printf.and_then(|it| it.print(payload, &self.kernel, namer, out)).is_none() {
+            out.truncate(start);
+            self.print_plain(payload, out);
         }
-        out.truncate(start);
-        for (name, field) in self.own_fields() {
-            out.extend((out.len() > start).then_some(b' '));
-            out.extend(name.bytes().chain([b'=']));
-            if push_plain(out, field, payload).is_none() {
-                out.push(b'?');
-            }
-        }
+        out.truncate(start + LONGEST_TEXT);
     }
 }
 

@@ -18,6 +18,11 @@ pub use self::field::Field;
 pub use self::format::{Format, Label};
 use crate::perf::cursor::{Cursor, Endian};
 
+/// Of a system, an event or a field.
+const LONGEST_NAME: usize = 128;
+/// What a hit's text is cut to. Without a limit, a small file could make endless text.
+const LONGEST_TEXT: usize = 8 << 10;
+
 /// What all formats of one recording have in common.
 #[derive(Debug)]
 struct Kernel {
@@ -65,7 +70,6 @@ fn open(data: &[u8]) -> Option<(Cursor<'_>, u8)> {
 
 /// Each format file with its system's name.
 fn list_files<'a>(data: &mut Cursor<'a>, files: &mut Vec<(Arc<str>, &'a [u8])>) -> Option<()> {
-    const LONGEST_NAME: usize = 255;
     let mut add_system = |system: &str, data: &mut Cursor<'a>| {
         let system = Arc::<str>::from((system.len() <= LONGEST_NAME).then_some(system)?);
         (0..data.u32()?)

@@ -2,12 +2,12 @@
 
 use kernray_model::Namer;
 
-use super::Kernel;
 use super::expression::Expression;
 use super::field::Int;
 use super::pointer::Pointer;
+use super::{Kernel, LONGEST_TEXT};
 
-/// With these, no format makes much text of a little payload.
+/// These bound the work for one payload.
 const MOST_CONVERSIONS: usize = 128;
 const WIDEST: u64 = 256;
 
@@ -63,7 +63,11 @@ impl Printf {
         namer: Namer,
         out: &mut Vec<u8>,
     ) -> Option<()> {
+        let limit = out.len() + LONGEST_TEXT;
         for conversion in &self.conversions {
+            if out.len() >= limit {
+                break;
+            }
             out.extend_from_slice(&conversion.before);
             conversion.print(payload, kernel, namer, out)?;
         }

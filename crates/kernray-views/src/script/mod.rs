@@ -10,7 +10,8 @@ use std::ops::Range;
 use itertools::Itertools;
 use kernray_model::query::Selection;
 use kernray_model::{
-    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Sample, Task, Value,
+    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Sample, Task,
+    Value,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -161,7 +162,13 @@ impl<'a> Printer<'a> {
     }
 
     /// A tracepoint's payload, or an interval's labels.
-    fn print_trace(&self, index: usize, sample: &Sample, printed: &mut Printed, text: &mut Vec<u8>) {
+    fn print_trace(
+        &self,
+        index: usize,
+        sample: &Sample,
+        printed: &mut Printed,
+        text: &mut Vec<u8>,
+    ) {
         let (recording, start) = (self.recording, text.len());
         if let Some(payload) = recording.payloads.of_sample(index) {
             match printed.entry((sample.event, payload)) {

@@ -138,6 +138,7 @@ fn a_format_that_cannot_be_evaluated_gives_the_plain_fields() {
         assert_eq!(printed(fields, print, payload()), "n=-7 s=ab p=0xbeef a={0x1,0x20}");
     }
     assert_eq!(printed(fields, r#""%d", REC->n < 0 ? 1 : UNKNOWN"#, payload()), "1");
+    assert_eq!(printed(fields, &format!("\"{}\"", "a".repeat(99_999)), payload()).len(), 8192);
     assert_eq!(printed(fields, r#""%p", REC->p"#, X86_64.bytes().u32(1)), "n=1 s=? p=? a=?");
 }
 
