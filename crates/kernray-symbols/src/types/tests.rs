@@ -64,7 +64,7 @@ fn evaluate(image: &CodeImage, types: &Types, text: &str) -> Result<Option<i64>,
     let address_of = |name: &str| image.elves().find_map(|it| it.data_symbol(name.as_bytes()));
     let arch = image.arch().unwrap();
     let mut registers = Registers::new(arch, RuntimeAddress(0));
-    let second = address_of("tasks").unwrap().0 + types.size_of("task").unwrap_or(0);
+    let second = address_of("tasks").unwrap_or_default().0 + types.size_of("task").unwrap_or(0);
     registers.set(arch.cpu().unwrap().roles.stack, second + 17);
     let (registers, memory) = (Some(&registers), &mut Loaded(image));
     let context = &mut Context { cpu: 1, registers, shift: Shift::NONE, memory };
@@ -115,10 +115,8 @@ fn every_version_of_dwarf_gives_the_compilers_layout() {
 #[test]
 #[ignore = "needs clang and lld"]
 fn so_do_other_machines_and_link_time_optimisation() {
-    for options in ["--target=armebv7a-none-eabi -gdwarf-3", "--target=aarch64_be-none-elf -g"] {
-        check(&format!(
-            "clang -ffreestanding -fuse-ld=lld -Wl,--unresolved-symbols=ignore-all {options}"
-        ));
+    for options in ["--target=armv7a-none-eabi -g", "--target=aarch64_be-linux-gnu -gdwarf-3"] {
+        check(&format!("clang -ffreestanding -fuse-ld=lld {options}"));
     }
     check("cc -g -flto -fno-toplevel-reorder -rdynamic");
 }
@@ -137,7 +135,7 @@ fn btf_agrees_with_the_dwarf_of_the_same_compilation() {
         let btf = Types::from_btf(elf.data(elf.section(".BTF").unwrap()).unwrap()).unwrap();
         let machine = if target.ends_with('l') { "aarch64" } else { "aarch64_be" };
         let dwarf =
-            compiled(&format!("clang -g -ffreestanding -fuse-ld=lld --target={machine}-none-elf"));
+            compiled(&format!("clang -g -ffreestanding -fuse-ld=lld --target={machine}-linux-gnu"));
         let dwarf = Types::from_dwarf(&dwarf).unwrap();
         for path in
             ["task.name", "task.title", "task.next", "cell.middle", "cell.high", "cell.raw[3]"]
@@ -173,4 +171,32 @@ fn any_sequence_of_tokens_is_evaluated_or_refused() {
         Ok(())
     };
     TestRunner::new(config).run(&tokens, test).unwrap();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn rust_has_paths_options_and_string_slices() {
+    const SOURCE: &str = r#"
+        pub struct Task { id: u16, name: &'static str }
+        mod sched {
+            pub static CURRENT: Option<&super::Task> = Some(&super::Task { id: 5, name: "shell" });
+        }
+        mod other {
+            pub static CURRENT: Option<&super::Task> = None;
+        }
+        fn main() {
+            std::hint::black_box([&sched::CURRENT, &other::CURRENT].map(|it| it.map(|it| (it.id, it.name))));
+        }
+    "#;
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("kernel.rs"), SOURCE).unwrap();
+    let mut rustc = Command::new("rustc");
+    rustc.args(["-g", "-Crelocation-model=static", "--edition=2021", "kernel.rs"]);
+    assert!(rustc.current_dir(&folder).status().unwrap().success());
+    let image = CodeImage::open(&folder.path().join("kernel")).unwrap();
+    let types = Types::of(&image).unwrap();
+    let value = |text| evaluate(&image, &types, text).unwrap();
+    assert_eq!(value("kernel::sched::CURRENT.Some.__0->name"), Some(b's'.into()));
+    assert_eq!(value("kernel::sched::CURRENT.Some.__0->id"), Some(5));
+    assert_eq!(value("kernel::other::CURRENT.Some.__0->id"), None);
 }

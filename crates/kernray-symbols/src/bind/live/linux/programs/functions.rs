@@ -17,6 +17,7 @@ use crate::file::SymbolFile;
 const LONGEST_FUNCTION: u64 = 16 << 10;
 /// Holds the call before a return address, or a signal's trampoline after it.
 const MARGIN: u64 = 16;
+const MOST_KEPT: usize = 1 << 15;
 const LARGEST_ENTRY: u32 = 64 << 10;
 const LARGEST_UNINDEXED: u64 = 2 << 20;
 /// Version 1, and the encodings that every linker uses: a count, and pairs of 32-bit offsets.
@@ -47,6 +48,9 @@ impl Functions {
         file: &mut Reader,
         LinkAddress(address): LinkAddress,
     ) -> Option<Arc<CodeImage>> {
+        if self.images.len() + self.entries.len() > MOST_KEPT {
+            (self.images, self.entries) = Default::default();
+        }
         let key = self.nearest_entry(headers, file, address);
         if let Some(at) = key.filter(|at| !self.entries.contains_key(at)) {
             self.entries.extend(Entry::read(headers, file, at).map(|entry| (at, entry)));
