@@ -184,6 +184,15 @@ functions! {
     }
 }
 
+functions! {
+    /// Since QEMU 10.1.
+    PhysicalApi {
+        // It returns 0 on success.
+        read = c"qemu_plugin_read_memory_hwaddr":
+            unsafe extern "C" fn(u64, *mut GArray, usize) -> c_uint,
+    }
+}
+
 /// A block that is being translated.
 pub struct Translation {
     qemu: &'static CoreApi,
@@ -376,6 +385,13 @@ impl StoppedCpu {
     pub fn memory(&mut self, address: u64, length: usize) -> &[u8] {
         // SAFETY: as for a register. QEMU grows the array, and checks the guest's address.
         self.1.filled(|bytes| length > 0 && unsafe { (self.0.read_memory)(address, bytes, length) })
+    }
+
+    /// The same by physical address, which reaches what the CPU's mode hides.
+    pub fn physical_memory(&mut self, address: u64, length: usize) -> &[u8] {
+        let Some(qemu) = PhysicalApi::get().filter(|_| length > 0) else { return &[] };
+        // SAFETY: as for a virtual address.
+        self.1.filled(|bytes| unsafe { (qemu.read)(address, bytes, length) } == 0)
     }
 }
 

@@ -148,10 +148,16 @@ fn report_stop(
     let block = block.addresses[0];
     let stop = Stop { cpu, block, address, registers, stack_address, stack };
     channel.send(&Report::Stop { stop })?;
-    while let Request::Read { address, length } = channel.receive()? {
-        channel.send(&Report::Memory { bytes: stopped.memory(address, length as usize).into() })?;
+    loop {
+        let bytes = match channel.receive()? {
+            Request::Read { address, length } => stopped.memory(address, length as usize),
+            Request::ReadPhysical { address, length } => {
+                stopped.physical_memory(address, length as usize)
+            }
+            _ => return Ok(()),
+        };
+        channel.send(&Report::Memory { bytes: bytes.into() })?;
     }
-    Ok(())
 }
 
 fn ask_which_registers(

@@ -120,7 +120,19 @@ impl<'a, 'b> GuestMemory<'a, 'b> {
     }
 }
 
-impl kernray_symbols::live::GuestMemory for GuestMemory<'_, '_> {}
+impl kernray_symbols::live::GuestMemory for GuestMemory<'_, '_> {
+    fn read_physical(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd> {
+        let asked =
+            self.channel.send(&Request::ReadPhysical { address, length: buffer.len() as u32 });
+        match asked.and_then(|()| self.channel.receive()) {
+            Ok(Report::Memory { bytes }) if bytes.len() == buffer.len() => {
+                buffer.copy_from_slice(&bytes)
+            }
+            _ => return Err(StackEnd::Unreadable),
+        }
+        Ok(())
+    }
+}
 
 impl Memory for GuestMemory<'_, '_> {
     fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {

@@ -264,6 +264,8 @@ message! {
         /// The registers to send with each stop, the stack pointer first.
         Choose { indices: Vec<u32>, with_stack: bool } = b'c',
         Read { address: u64, length: u32 } = b'm',
+        /// Only at a [`Report::Stop`].
+        ReadPhysical { address: u64, length: u32 } = b'P',
         Resume = b'r',
         Plan { plan: Plan } = b'p',
     }

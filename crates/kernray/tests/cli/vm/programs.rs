@@ -24,7 +24,7 @@ fn record(kernel: &str, qemu: &str, append: &str) -> Lab {
     let lab = Lab::empty().with("make.sh", MAKE);
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../guests/linux/programs.c");
     Outcome::of(lab.command("sh", "-e make.sh").env("SOURCE", source)).success();
-    let (qemu, kernel) = (downloaded(qemu), downloaded(&format!("{kernel}/boot/vmlinuz*")));
+    let (qemu, kernel) = (downloaded(qemu), downloaded(kernel));
     let machine = format!(
         "exec {}/qemu-system-x86_64 -accel tcg -icount shift=2,sleep=off -m 256 -nic none \
          -display none -serial file:console -no-reboot -kernel {} -initrd initrd \
@@ -75,9 +75,37 @@ fn check(lab: &Lab) {
 }
 
 mod slow {
+    use super::*;
+
+    const LINUX_6_1: &str = "kernel-cloud-amd64/boot/vmlinuz*";
+    const NEWEST: &str = "kernel-new-amd64/usr/lib/modules/*/vmlinuz";
+
     #[test]
     #[ignore = "needs QEMU 10, cpio and Debian's kernel"]
     fn programs_are_followed_through_libraries_faults_signals_and_forks() {
-        super::check(&super::record("kernel-cloud-amd64", "qemu-10/run", ""));
+        check(&record(LINUX_6_1, "qemu-10/run", ""));
+    }
+
+    #[test]
+    #[ignore = "needs cpio, and Debian's newest QEMU and kernel"]
+    fn so_they_are_under_isolation_where_a_plugin_reads_physical_memory() {
+        check(&record(NEWEST, "qemu-new/run", "pti=on"));
+    }
+
+    #[test]
+    #[ignore = "needs QEMU 10, cpio and Debian's kernel"]
+    fn where_it_cannot_a_thread_is_known_once_it_was_in_the_kernel() {
+        let lab = record(LINUX_6_1, "qemu-10/run", "pti=on");
+        assert_line(
+            &lab.output("explain"),
+            &["cannot be read while a program runs", "--method gdb"],
+        );
+        let report = lab.report("--sort mode,comm,tid");
+        let in_user_mode = || report.rows().filter(|row| row["mode"] == "user");
+        let samples = |row: &serde_json::Value| row["samples"].as_u64().unwrap();
+        let first = in_user_mode().filter(|row| row["comm"] == "init" && row["tid"] == 1);
+        // The first process does five of the seven loops in a round, and its children the others.
+        let (first, all) = (first.map(samples).sum(), in_user_mode().map(samples).sum());
+        assert_rough_share(first, all, 5.0 / 7.0);
     }
 }
