@@ -4,7 +4,6 @@
 //! A trap shows as a block that the last one does not lead to.
 
 use std::mem;
-use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Shared;
@@ -118,9 +117,11 @@ impl Follower {
         if let Some(detour) = &mut task.detour {
             // Only a switch leaves its function without taking its stack pointer back.
             let has_left =
-                plan.flow == Flow::Return && (!detour.has_called || task.stack > detour.to);
+                plan.flow == Flow::Return && (!detour.has_called || task.stack > detour.stack);
             detour.has_called |= plan.flow == Flow::Call;
-            task.detour.take_if(|_| has_left && plan.reload.is_none());
+            if let Some(ended) = task.detour.take_if(|_| has_left && plan.reload.is_none()) {
+                self.shared.suspended.add(ended.first);
+            }
         }
         let is_back = |call: &Call| {
             task.stack >= call.stack.saturating_add(self.machine.pushed())
@@ -133,7 +134,8 @@ impl Follower {
             || plan.reload.is_some() && task.is_watched()
             || plan.may_return() && (may_leave_handler || task.calls.last().is_some_and(is_back));
         let is_masking = self.stretches.is_some() && (plan.may_mask || plan.may_unmask);
-        if self.is_unsettled || is_masking || task.detour.is_some_and(|it| !it.has_called) {
+        if self.is_unsettled || is_masking || task.detour.as_ref().is_some_and(|it| !it.has_called)
+        {
             Attention::Next
         } else if task.is_watched() || may_leave_handler {
             Attention::InCall
@@ -272,50 +274,53 @@ impl Follower {
 
     /// The stack pointer became `stack` at a time, in `last`. Returns whether the task is the same.
     fn follow_stack(&mut self, stack: u64, time: u64, last: &Step) -> bool {
-        let extent = self.task.extent(self.machine.pushed());
-        if extent.as_ref().is_some_and(|extent| extent.contains(&stack)) {
+        if self.task.extent(self.machine.pushed()).is_some_and(|extent| extent.contains(&stack)) {
             return true;
         }
-        let (function, other) = (last.plan.function, self.shared.suspended.take_switched(stack));
-        let own_detour = self.task.detour.filter(|detour| detour.function == function);
-        let is_leaving = matches!(last.plan.flow, Flow::Return | Flow::TrapReturn);
-        match (other, own_detour) {
-            (Some(other), Some(detour)) if other.owns(detour.from.1) => self.come_back(other, time),
-            (Some(other), _) => {
-                self.suspend(None, time);
-                self.resume(other, time);
-                self.task.absences = self.task.absences + mem::take(&mut self.task.latest_absences);
+        let (plan, suspended) = (&last.plan, &self.shared.suspended);
+        let is_where_it_began = |detour: &Detour| detour.function == plan.function;
+        if let Some(detour) = self.task.detour.take_if(|it| it.first.owns(stack)) {
+            if is_where_it_began(&detour) {
+                self.come_back(detour.first);
+            } else {
+                self.switch_to(Some(detour.first), time);
             }
-            (None, _) if extent.is_none() => return true,
-            (None, _)
-                if is_leaving && (last.plan.may_switch() || last.plan.flow == Flow::TrapReturn) =>
-            {
-                self.suspend(None, time)
-            }
-            (None, _) if !last.plan.may_switch() => return true,
-            (None, Some(detour)) if self.task.calls.is_empty() => {
-                self.task.detour = Some(Detour { to: stack, ..detour });
-            }
-            (None, _) => {
-                let from = extent.map_or((0, 0), RangeInclusive::into_inner);
-                let has_called = last.plan.flow == Flow::Call;
-                self.suspend(None, time);
-                self.task.detour = Some(Detour { function, from, to: stack, has_called });
-                self.task.clock_offset = time;
-            }
+            return false;
+        }
+        let other = suspended.take_switched(stack);
+        let is_leaving =
+            plan.flow == Flow::TrapReturn || plan.flow == Flow::Return && plan.may_switch();
+        let earlier = self.task.detour.take_if(|it| is_where_it_began(it) && plan.may_switch());
+        if other.is_some() || is_leaving {
+            // This function switches tasks, so that is what it did before.
+            earlier.into_iter().for_each(|detour| suspended.add(detour.first));
+            self.switch_to(other, time);
+        } else if let Some(detour) = earlier {
+            self.task.detour = Some(Box::new(Detour { stack, ..*detour }));
+        } else if plan.may_switch() && self.task.is_watched() {
+            let (first, has_called) = (self.put_aside(None, time), plan.flow == Flow::Call);
+            let detour = Detour { first, function: plan.function, stack, has_called };
+            (self.task.detour, self.task.clock_offset) = (Some(Box::new(detour)), time);
         }
         false
     }
 
+    /// `None` for a task that is not watched.
+    fn switch_to(&mut self, other: Option<Suspension>, time: u64) {
+        self.suspend(None, time);
+        if let Some(other) = other {
+            self.resume(other, time);
+            self.task.absences = self.task.absences + mem::take(&mut self.task.latest_absences);
+        }
+    }
+
     /// Ends a detour, of which the task that it began in was never absent.
-    fn come_back(&mut self, Suspension { task, clock, .. }: Suspension, time: u64) {
+    fn come_back(&mut self, Suspension { task, clock, .. }: Suspension) {
         let detour = mem::replace(&mut self.task, task);
-        let own = clock
-            .wrapping_sub(self.task.clock_offset)
-            .wrapping_add(time.wrapping_sub(detour.clock_offset));
-        self.task.clock_offset = time.wrapping_sub(own);
-        self.task.absences = self.task.absences + detour.absences;
-        self.task.latest_absences = self.task.latest_absences + detour.latest_absences;
+        let task = &mut self.task;
+        task.clock_offset = task.clock_offset.wrapping_add(detour.clock_offset.wrapping_sub(clock));
+        task.absences = task.absences + detour.absences;
+        task.latest_absences = task.latest_absences + detour.latest_absences;
     }
 
     /// Ends the calls that return to an address, and drops those that it leaves behind.
@@ -349,9 +354,13 @@ impl Follower {
 
     /// Ends the calls that return by returning from the trap.
     fn end_handler(&mut self, last: &Step) {
-        let detour = self.task.detour.filter(|_| last.plan.flow == Flow::TrapReturn);
-        if let Some(handler) = detour.and_then(|it| self.shared.suspended.take_handler(it.from.1)) {
-            self.come_back(handler, self.now);
+        let is_in_handler = |detour: &mut Box<Detour>| {
+            detour.first.task.calls.iter().any(|call| call.return_address.is_none())
+        };
+        if last.plan.flow == Flow::TrapReturn
+            && let Some(detour) = self.task.detour.take_if(is_in_handler)
+        {
+            self.come_back(detour.first);
         }
         let ends = |call: &Call| {
             call.return_address.is_none() || !call.is_called && call.function == last.plan.function
@@ -372,12 +381,15 @@ impl Follower {
 
     /// Leaves a new task running. One that is not watched is forgotten, unless it is changing stacks.
     fn suspend(&mut self, interrupted: Option<&'static Step>, time: u64) {
-        let is_switching = interrupted.is_some_and(|last| last.plan.may_switch());
-        let (task, suspended) = (mem::take(&mut self.task), &self.shared.suspended);
-        let extent = task.extent(self.machine.pushed());
-        if extent.is_some() || is_switching {
-            suspended.add(Suspension { task, extent, interrupted, cpu: self.cpu, clock: time });
+        let suspension = self.put_aside(interrupted, time);
+        if suspension.extent.is_some() || interrupted.is_some_and(|last| last.plan.may_switch()) {
+            self.shared.suspended.add(suspension);
         }
+    }
+
+    fn put_aside(&mut self, interrupted: Option<&'static Step>, time: u64) -> Suspension {
+        let (extent, task) = (self.task.extent(self.machine.pushed()), mem::take(&mut self.task));
+        Suspension { task, extent, interrupted, cpu: self.cpu, clock: time }
     }
 
     fn resume(&mut self, Suspension { mut task, cpu, clock, .. }: Suspension, time: u64) {

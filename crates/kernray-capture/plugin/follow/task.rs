@@ -34,18 +34,17 @@ pub struct Task {
     pub lowest: u64,
     /// Its last block was abandoned, and has been taken off the clock.
     pub is_cut: bool,
-    pub detour: Option<Detour>,
+    pub detour: Option<Box<Detour>>,
 }
 
 /// A task has taken a stack pointer that is nobody's. It may have switched to a task without calls, or
 /// be the same: with a frame that has grown, or on a stack for interrupts. What runs is a task of its
 /// own meanwhile, and is added to the first if it comes back.
-#[derive(Clone, Copy)]
 pub struct Detour {
-    /// Where it began, the first task's extent, and the new stack pointer.
+    pub first: Suspension,
+    /// Where it began, and the new stack pointer.
     pub function: u64,
-    pub from: (u64, u64),
-    pub to: u64,
+    pub stack: u64,
     pub has_called: bool,
 }
 
@@ -78,7 +77,7 @@ impl Task {
     /// `pushed` is what a call puts on the stack.
     pub fn extent(&self, pushed: u64) -> Option<RangeInclusive<u64>> {
         let outermost = self.calls.first().map(|call| call.stack.saturating_add(pushed));
-        let top = outermost.max(self.detour.map(|detour| detour.to))?;
+        let top = outermost.max(self.detour.as_ref().map(|detour| detour.stack))?;
         Some(self.lowest.min(self.stack)..=top.max(self.stack))
     }
 }
@@ -138,17 +137,7 @@ impl Suspended {
 
     /// The task that gave up this stack.
     pub fn take_switched(&self, stack: u64) -> Option<Suspension> {
-        // A handler may take up the stack that an interrupted detour has just come back to.
-        let is_claimed =
-            !self.is_empty() && lock(&self.all).iter().any(|it| it.may_be_back_at(stack));
-        self.take(|it| it.interrupted.is_none() && it.owns(stack) && !is_claimed)
-    }
-
-    /// The same, if it is in a trap's handler that is being measured.
-    pub fn take_handler(&self, stack: u64) -> Option<Suspension> {
-        let is_handler =
-            |it: &Suspension| it.task.calls.iter().any(|call| call.return_address.is_none());
-        self.take(|it| it.interrupted.is_none() && it.owns(stack) && is_handler(it))
+        self.take(|it| it.interrupted.is_none() && it.owns(stack))
     }
 
     /// The task that a trap returns to. After a fault that may be anywhere in the function.
@@ -167,8 +156,10 @@ impl Suspended {
     pub fn take_unsettled(&self, cpu: Cpu, stack: u64, next: &Step) -> Option<Suspension> {
         self.take_best(|it| {
             let last = it.interrupted.filter(|last| last.plan.may_switch())?;
-            let goes_on =
-                last.leads_to(next.start()) || last.plan.target.is_none() && it.cpu == cpu;
+            let ends_detour = |detour: &Detour| detour.function == last.plan.function;
+            let is_anywhere =
+                last.plan.target.is_none() && !it.task.detour.as_deref().is_some_and(ends_detour);
+            let goes_on = last.leads_to(next.start()) || is_anywhere && it.cpu == cpu;
             goes_on.then(|| it.task.stack.abs_diff(stack))
         })
     }
@@ -194,10 +185,7 @@ impl Suspension {
     /// Whether it was interrupted just after a reload that may have ended its detour there.
     fn may_be_back_at(&self, stack: u64) -> bool {
         self.interrupted.is_some_and(|last| last.plan.reload.is_some())
-            && self
-                .task
-                .detour
-                .is_some_and(|Detour { from, .. }| (from.0..=from.1).contains(&stack))
+            && self.task.detour.as_ref().is_some_and(|detour| detour.first.owns(stack))
     }
 
     pub fn owns(&self, stack: u64) -> bool {

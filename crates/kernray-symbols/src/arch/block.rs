@@ -52,15 +52,17 @@ impl BlockEffect {
         let pushed = if arch.family == Family::X86 { i64::from(arch.bits / 8) } else { 0 };
         let (mut stack, mut pending, mut last) = (Vec::new(), 0, None);
         for bytes in code {
+            let roles = RegisterRoles::of(arch, is_thumb).map(|roles| after(last.as_ref(), roles));
             last = decode(bytes).map(|it| (it.is_certain(&mut pending), it));
-            let effect = last.as_ref().zip(RegisterRoles::of(arch, is_thumb));
-            stack.push(
-                match effect.map(|((_, it), roles)| stack_effect(it, roles, pushed, bytes)) {
-                    None | Some(StackEffect::Moves(0)) => StackEffect::Moves(0),
-                    Some(effect) if matches!(last, Some((true, _))) => effect,
-                    Some(_) => StackEffect::Restored,
-                },
-            );
+            let effect = last
+                .as_ref()
+                .zip(roles)
+                .map(|((_, it), roles)| stack_effect(it, roles, pushed, bytes));
+            stack.push(match effect {
+                None | Some(StackEffect::Moves(0)) => StackEffect::Moves(0),
+                Some(effect) if matches!(last, Some((true, _))) => effect,
+                Some(_) => StackEffect::Restored,
+            });
         }
         let masking = code.iter().map(|bytes| masking(arch, is_thumb, bytes)).collect();
 
@@ -89,6 +91,18 @@ impl BlockEffect {
         let mask = if arch.bits == 32 { u32::MAX.into() } else { u64::MAX };
         let target = distance.map(|distance| origin.wrapping_add_signed(distance.into()) & mask);
         Self { exit, target, falls_through, stack, masking }
+    }
+}
+
+/// Thumb restores the stack pointer through another register, which then stands for the frame pointer.
+fn after(previous: Option<&(bool, Instruction)>, roles: RegisterRoles) -> RegisterRoles {
+    match previous.map(|(_, it)| &it.effects[..]) {
+        Some(&[Effect::Add { to, from, amount: ..0 }])
+            if from == roles.frame && roles.link.is_some() =>
+        {
+            RegisterRoles { frame: to, ..roles }
+        }
+        _ => roles,
     }
 }
 
@@ -214,6 +228,13 @@ mod tests {
         // auipc ra, 1; jalr 8(ra)
         let call = block(RISCV64, false, "97100000 e7808000");
         assert_eq!((call.exit, call.target), (Exit::Call, Some(0x2008)));
+    }
+
+    #[test]
+    fn thumb_restores_its_stack_through_another_register() {
+        // sub.w r4, r7, #8; mov sp, r4
+        assert_eq!(block(Arch::ARM, true, "a7f10804 a546").stack, [Moves(0), Restored]);
+        assert_eq!(block(Arch::ARM, true, "a546").stack, [Reloaded]);
     }
 
     #[test]
