@@ -8,7 +8,7 @@ import { card } from "#findings";
 import { counted, grouped, meter, percent } from "#format";
 import { changes, importance, measure, rows } from "#functions";
 import { hotLines, openLine, shortPlace } from "#lines";
-import { calls, comparison, events, hasMachines } from "#profile";
+import { calls, comparison, events, functions, hasMachines } from "#profile";
 import { isSearching } from "#search";
 import { narrowedTo } from "#selection";
 import { derived, pointingAt, state, update } from "#store";
@@ -19,6 +19,9 @@ import { extent, sides, sums } from "#sums";
 
 const MOST_ENTRIES = 12;
 const MOST_HOTTEST = 24;
+
+/** Those that have a box. A VMM's code may be the host's, and yet count for its guest. */
+const machines = new Set(functions.flatMap(({ role, name }) => (role === "machine" ? name : [])));
 
 /** @param {Func} func */
 export const whereabouts = ({ role, object, machine, kind }) =>
@@ -141,7 +144,7 @@ function narrowingsOf(func) {
     faint("Narrow to"),
     offer(`this ${func.role}`, narrowedTo(func)),
     func.object && offer(func.object, { object: [func.object] }),
-    func.object && hasMachines ? offer(func.machine, { machine: [func.machine] }) : "",
+    machines.has(func.machine) ? offer(func.machine, { machine: [func.machine] }) : "",
   );
 }
 

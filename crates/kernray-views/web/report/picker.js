@@ -82,7 +82,10 @@ function paint() {
   const most = sums().byNode.total.share[0] * (1 - 1e-9);
   const fits = (/** @type {Choice} */ { facet, text, share }) =>
     typed ? `${facet.title} ${text}`.toLowerCase().includes(typed) : share <= most;
-  const groups = choices().map((all) => all.filter(fits).slice(0, typed ? MANY : FEW));
+  const isExact = (/** @type {Choice} */ { text }) => text.toLowerCase() === typed;
+  const groups = choices().map((all) =>
+    all.filter(fits).filter((it, rank) => rank < (typed ? MANY : FEW) || isExact(it)),
+  );
   shown = groups.flat();
   const option = (/** @type {Choice} */ choice) => {
     const attributes = {
@@ -106,12 +109,7 @@ function paint() {
   const sections = groups.filter((group) => group.length > 0).map(section);
   const nothing = make("p", { class: "empty" }, "Nothing to narrow the selection to.");
   find("#choices").replaceChildren(...(sections.length > 0 ? sections : [nothing]));
-  activate(
-    Math.max(
-      0,
-      shown.findIndex(({ text }) => text.toLowerCase() === typed),
-    ),
-  );
+  activate(shown.findIndex(isExact));
 }
 
 export const open = () => picker.showPopover();

@@ -7,7 +7,10 @@ import { derived, state } from "#store";
 /** @typedef {import("#profile").Func} Func */
 /** @typedef {import("#facets").Facet} Facet */
 
-/** Marks the nodes that have such a function on their path. @param {(func: Func) => boolean} test */
+/**
+ * Marks the nodes that have such a function on their path.
+ * @param {(func: Func) => boolean} test
+ */
 export function below(test) {
   const [passes, byNode] = [functions.map(test), new Uint8Array(nodes.count)];
   for (let node = 1; node < nodes.count; node++) {
@@ -16,7 +19,10 @@ export function below(test) {
   return byNode;
 }
 
-/** Marks the nodes whose path begins with these functions, after its groups. @param {Func[]} path */
+/**
+ * Marks the nodes whose path begins with these functions, after its groups.
+ * @param {Func[]} path
+ */
 function beginningWith(path) {
   // How much of the path each node has matched, or -1 once it has left it.
   const matched = new Int32Array(nodes.count);

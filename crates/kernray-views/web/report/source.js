@@ -34,6 +34,8 @@ function heaviest(items, weigh) {
   return best;
 }
 
+const NO_CODE = "This page holds no code. Export again with `--source-from DIR`.";
+
 const isHeld = excerpts.size > 0 || listings.length > 0;
 
 /** With lines but no code, it says how to get that. */
@@ -138,12 +140,7 @@ function chooseLine({ place }) {
 
 /** The note that says why, if there is one. @param {string[]} codes @param {string} otherwise */
 function whyMissing(codes, otherwise) {
-  if (!isHeld)
-    return make(
-      "p",
-      {},
-      ...prose("This page holds no code. Export again with `--source-from DIR`."),
-    );
+  if (!isHeld) return make("p", {}, ...prose(NO_CODE));
   const note = subject().note ?? listing()?.notes.find((note) => codes.includes(note.code));
   return note ? card(note) : make("p", {}, ...prose(otherwise));
 }

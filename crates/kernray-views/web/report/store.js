@@ -129,7 +129,10 @@ export function update(changes) {
   paint();
 }
 
-/** A change that belongs to the last step, as a move of the cursor does. @param {Partial<State>} changes */
+/**
+ * A change that belongs to the last step, as a move of the cursor does.
+ * @param {Partial<State>} changes
+ */
 export function adjust(changes) {
   Object.assign(state, changes);
   rewriting ??= setTimeout(rewriteAddress, LEAST_PAUSE_MS);

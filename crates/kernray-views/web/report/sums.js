@@ -36,7 +36,10 @@ export class Weights {
   }
 }
 
-/** As in `report`, shares go by period, or by count if there is none. @param {profile.SampledEvent} event */
+/**
+ * As in `report`, shares go by period, or by count if there is none.
+ * @param {profile.SampledEvent} event
+ */
 function sumCells({ cells: { slot, task, stack, samples, period }, whole }) {
   const [byStack, byTask] = [new Weights(stacks.node.length), new Weights(profile.tasks.length)];
   const [from, to] = state.time ?? [0, Number.POSITIVE_INFINITY];
@@ -119,7 +122,11 @@ export const sums = derived(
   },
 );
 
-/** What a share stands for: its samples, or the time of its intervals. @param {number} share @param {number} count */
+/**
+ * What a share stands for: its samples, or the time of its intervals.
+ * @param {number} share
+ * @param {number} count
+ */
 export function extent(share, count) {
   const [{ event, base }] = sides();
   if (!event.isInterval) return counted(count, "sample");

@@ -31,7 +31,7 @@ export class Table {
   /**
    * @param {HTMLElement} panel
    * @param {object} options
-   * @param {Column<Row>[]} options.columns The first sorts the rows at first, and later breaks ties.
+   * @param {Column<Row>[]} options.columns The first sorts the rows, or else breaks their ties.
    * @param {boolean} [options.isListing] The rows keep their order, and are read in context.
    * @param {() => Row[]} options.rows
    * @param {() => Row | null} options.chosen
@@ -96,7 +96,7 @@ export class Table {
   }
 
   /**
-   * Other rows begin at their top, and the chosen one comes into sight unless they were just sorted or searched.
+   * New rows begin at their top. The chosen one comes into sight, except after a sort or a search.
    * @param {Row[]} rows
    * @param {Row | null} chosen
    */
@@ -143,7 +143,12 @@ export class Table {
     return make("div", { role: "columnheader", class: column.number ? "number" : "" }, title);
   }
 
-  /** @param {Row} row @param {number} index @param {Column<Row>[]} columns @param {boolean} isChosen */
+  /**
+   * @param {Row} row
+   * @param {number} index
+   * @param {Column<Row>[]} columns
+   * @param {boolean} isChosen
+   */
   #row(row, index, columns, isChosen) {
     const { choose, open, isRelated } = this.options;
     const cell = (/** @type {Column<Row>} */ { number, text, show }) => {

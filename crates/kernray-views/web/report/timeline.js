@@ -193,7 +193,12 @@ export function paint() {
   paintAccount();
 }
 
-/** At least one slot, inside what is shown. @param {number} start @param {number} end @returns {Range} */
+/**
+ * At least one slot, inside what is shown.
+ * @param {number} start
+ * @param {number} end
+ * @returns {Range}
+ */
 function within(start, end) {
   const [from, to] = shown();
   const first = Math.max(from, Math.min(to - 1, Math.floor(start)));

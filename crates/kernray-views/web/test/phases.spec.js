@@ -1,5 +1,5 @@
 // Threads running and waiting, and a vCPU in and out of its guest. The recordings are `pipe` and
-// `intel` in crates/kernray/tests/cli/intervals, whose times are microseconds after the 10th second.
+// `intel` in crates/kernray/tests/cli/intervals, which begin at 10 s.
 
 import { expect, expectChips, open, press, test } from "./support.js";
 

@@ -69,7 +69,9 @@ test("instructions have the shares that annotate gives them", async ({ page }) =
   const total = Number(
     (await page.locator("#summary").innerText()).replaceAll(",", "").split(" ")[0],
   );
-  /** @type {{ event: string, instructions: { offset: number, text: string, samples: number }[] }[]} */
+  /**
+   * @type {{ event: string, instructions: { offset: number, text: string, samples: number }[] }[]}
+   */
   const annotated = JSON.parse(text("heavy.json")).functions;
   const sampled = annotated[0].instructions.filter((it) => it.samples > 0);
   expect(sampled.length).toBeGreaterThan(0);
