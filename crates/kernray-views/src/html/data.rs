@@ -35,7 +35,7 @@ pub struct Part<'a> {
 /// A command, a thread, a CPU, and labels with their values.
 type PageTask<'a> = (&'a str, i32, i32, Vec<(&'a str, String)>);
 
-/// `F` tells functions apart, and so decides which those of two recordings are the same.
+/// `F` tells functions apart, and so decides which are the same in two recordings.
 pub struct Data<'a, F> {
     shows_machines: bool,
     tree: CallTree<F>,
@@ -76,10 +76,9 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
     }
 
     pub fn task(&mut self, recording: &'a Recording, task: &Task) -> u32 {
-        let labels =
-            recording.labels.of(task.labels).map(|(name, value)| (name, value.to_string()));
-        self.tasks.intern((&recording.comms[task.comm], task.tid, task.cpu, labels.collect()))
-            as u32
+        let &Task { comm, tid, cpu, labels, .. } = task;
+        let labels = recording.labels.of(labels).map(|(name, value)| (name, value.to_string()));
+        self.tasks.intern((&recording.comms[comm], tid, cpu, labels.collect())) as u32
     }
 
     /// Those that have samples.
@@ -118,15 +117,16 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
             cells.add(part.clock.slot(sample.time), task, first_stack + stack, weight);
         }
         // A comparison needs both of its sides, even if the filters leave nothing of one.
-        events.extend(
-            part.event.filter(|it| !events.contains_key(it)).map(|it| (it, Cells::default())),
-        );
+        if let Some(event) = part.event {
+            events.entry(event).or_default();
+        }
         for (id, cells) in events {
             let event = &recording.events[id];
             self.events.push(json!({
                 "name": event.name,
                 "unit": event.unit,
                 "stacks": event.has_stacks,
+                "isExact": event.is_exact,
                 "isInterval": event.interval.is_some_and(|kind| kind != IntervalKind::VmExitHost),
                 "whole": whole(recording.samples_of(id)),
                 "cells": cells.outline(&mut self.columns),

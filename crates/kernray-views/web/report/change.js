@@ -16,6 +16,9 @@ import { sides } from "#sums";
  * @typedef {keyof typeof VERDICTS} Verdict
  */
 
+/** Shares are summed in floating point, so equal counts may differ by this. */
+const ROUNDING = 1e-12;
+
 export const VERDICTS = {
   grew: { title: "Grew", colour: "#f4796b" },
   shrank: { title: "Shrank", colour: "#6aa9f0" },
@@ -75,14 +78,17 @@ function estimateAmount(part, base, threshold) {
 export function changeOf(weights, index, tests) {
   const threshold = Math.log((2 * Math.max(1, tests)) / (comparison?.errorRate ?? 1));
   const estimate = comparison?.absolute ? estimateAmount : estimateShare;
-  const [before, after] = weights.map(({ share, squares }, side) =>
-    estimate({ share: share[index], squares: squares[index] }, sides()[side].base, threshold),
-  );
+  const [before, after] = sides().map(({ event, base }, side) => {
+    const part = { share: weights[side].share[index], squares: weights[side].squares[index] };
+    const { value, low, high } = estimate(part, base, threshold);
+    return event.isExact ? { value, low: value, high: value } : { value, low, high };
+  });
   const [lower, upper] = after.value < before.value ? [after, before] : [before, after];
   const scale = comparison?.absolute ? sides()[0].base.sum : 1;
   const size = (after.value - before.value) / scale;
   const error = Math.hypot(lower.high - lower.value, upper.value - upper.low) / scale;
-  const verdict = size > error ? "grew" : -size > error ? "shrank" : "noise";
+  const least = Math.max(error, ROUNDING);
+  const verdict = size > least ? "grew" : -size > least ? "shrank" : "noise";
   return { values: [before.value, after.value], size, error, verdict };
 }
 
