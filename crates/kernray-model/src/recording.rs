@@ -195,6 +195,11 @@ impl Recording {
         self.events.iter().any(|event| event.interval.is_some())
     }
 
+    pub fn span_count(&self) -> u64 {
+        let summed = self.summed_spans.iter().map(|spans| spans.count);
+        summed.fold(self.spans.len() as u64, u64::saturating_add)
+    }
+
     /// Whether it has anything that was measured, and not sampled.
     pub fn has_measurements(&self) -> bool {
         !(self.regions.is_empty() && self.calls.is_empty() && self.interrupts_off.is_empty())

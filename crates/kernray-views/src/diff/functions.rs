@@ -4,9 +4,9 @@ use kernray_model::query::{Cost, Filter, Key, NodeKey, StackSum, attribute, sum_
 use kernray_model::{Interner, Sample};
 use rustc_hash::FxHashMap;
 
-use super::statistics::{Change, Confidence, Moments};
+use super::statistics::{Change, Confidence, Estimate, Moments};
 use super::subject::{Labeller, RowKey};
-use super::{Comparison, Measure, Row, Side, Sides};
+use super::{Comparison, Measure, Row, Side, Sides, are_exact};
 
 /// What to compare of two recordings' samples.
 pub struct Functions<'a> {
@@ -66,7 +66,10 @@ impl<'a> Functions<'a> {
         wholes: [Moments; 2],
     ) -> ([f64; 2], Change) {
         let estimate = if self.absolute { Confidence::amount } else { Confidence::share };
-        let estimates = [0, 1].map(|side| estimate(confidence, parts[side], wholes[side]));
+        let mut estimates = [0, 1].map(|side| estimate(confidence, parts[side], wholes[side]));
+        if are_exact(self.sides) {
+            estimates = estimates.map(|it| Estimate::exact(it.value));
+        }
         let base = if self.absolute { wholes[0].sum.max(1.0) } else { 100.0 };
         (estimates.map(|it| it.value), Change::between(estimates).in_percent_of(base))
     }

@@ -19,7 +19,7 @@ impl Comparison<'_> {
     fn json_side(&self, side: Side) -> Value {
         let (recording, mut value) = (&side.profile.recording, json!({ "path": side.name }));
         if self.measure == Measure::Median {
-            value["spans"] = recording.spans.len().into();
+            value["spans"] = recording.span_count().into();
         } else {
             value["event"] = json!(recording.events[side.event].name);
             value["samples"] = side.whole().samples.into();

@@ -12,6 +12,7 @@ mod subject;
 mod tests;
 mod text;
 
+use itertools::Itertools;
 use kernray_model::query::Key;
 use kernray_model::{EventId, Note, Profile};
 
@@ -28,10 +29,16 @@ pub struct Side<'a> {
     /// Which samples are compared, if any are.
     pub event: EventId,
     pub notes: &'a [&'a Note],
+    /// What is compared was counted, and has no sampling error.
+    pub is_exact: bool,
 }
 
 /// Before, and after.
 pub type Sides<'a> = [Side<'a>; 2];
+
+fn are_exact(sides: Sides) -> bool {
+    sides.iter().all(|side| side.is_exact)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -95,5 +102,16 @@ impl<'a> Comparison<'a> {
         let has_grown = |row: &&Row| row.verdict() == Verdict::Grew && row.size() > percent;
         let describe = |row: &Row| format!("{} ({:+.2}%)", row.subject.title(), row.size());
         self.rows.iter().filter(has_grown).map(describe).collect()
+    }
+
+    /// The rows in which a growth by `percent` would pass for chance, and their errors.
+    pub fn too_uncertain_for(&self, percent: f64) -> Vec<String> {
+        let errors = self.rows.iter().filter_map(|row| Some((row, row.change?.error)));
+        let errors = errors.filter(|&(_, error)| error > percent);
+        let describe = |(row, error): (&Row, f64)| match error.is_finite() {
+            true => format!("{} (±{error:.2})", row.subject.title()),
+            false => format!("{} (too few)", row.subject.title()),
+        };
+        errors.sorted_by(|a, b| b.1.total_cmp(&a.1)).map(describe).collect()
     }
 }

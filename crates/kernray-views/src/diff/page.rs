@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::statistics::FAMILY_WISE_ERROR_RATE;
 use super::subject::Labeller;
-use super::{Functions, Side};
+use super::{Functions, Side, are_exact};
 use crate::flame::Label;
 use crate::html::{Clock, Data, Part};
 
@@ -39,6 +39,7 @@ impl Functions<'_> {
             "comparison": {
                 "children": children,
                 "absolute": absolute,
+                "exact": are_exact(sides),
                 "errorRate": FAMILY_WISE_ERROR_RATE,
             },
         });

@@ -2,40 +2,48 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use kernray_model::Region;
-use kernray_model::query::{Filter, Key};
+use kernray_model::query::{Filter, Key, Timing};
 
-use super::statistics::{Change, Confidence};
+use super::statistics::{Change, Confidence, Estimate};
 use super::{Comparison, Measure, Row, RowKey, Sides};
 
-/// A region and its spans' lengths, on each side that has it.
-type Timings<'a> = [Option<(&'a Region, Vec<u64>)>; 2];
+/// A region's spans on one side.
+struct Lengths<'a> {
+    region: &'a Region,
+    single: Vec<u64>,
+    /// Of all its calls, if each was measured.
+    exact: Option<Timing>,
+}
+
+type Timings<'a> = [Option<Lengths<'a>>; 2];
 
 impl<'a> Comparison<'a> {
     pub fn of_regions(sides: Sides<'a>, filter: &Filter) -> Self {
         let mut matched = BTreeMap::<_, Timings>::new();
         for (index, side) in sides.iter().enumerate() {
             let (recording, selection) = (&side.profile.recording, filter.select(side.profile));
-            for span in selection.spans() {
-                let region = &recording.regions[span.region];
+            let mut singles = selection.spans().map(|it| (it.region, it.length)).into_group_map();
+            for timing in Timing::all(side.profile, filter) {
+                let region = &recording.regions[timing.region];
                 // Lengths in unlike units cannot be compared, and so make two rows.
                 let unit = if region.hz.is_some() { "nanoseconds" } else { region.unit };
-                let found = &mut matched.entry((&region.name, unit)).or_default()[index];
-                found.get_or_insert((region, Vec::new())).1.push(span.length);
+                let single = singles.remove(&timing.region).unwrap_or_default();
+                let exact = region.exact.and(Some(timing));
+                matched.entry((&region.name, unit)).or_default()[index] =
+                    Some(Lengths { region, single, exact });
             }
         }
 
         let confidence = Confidence::bonferroni(matched.len());
         let row = |((name, unit), sides): ((&String, _), Timings)| {
-            let counts = sides.each_ref().map(|it| it.as_ref().map_or(0, |it| it.1.len() as u64));
+            let counts = sides.each_ref().map(|it| it.as_ref().map_or(0, Lengths::count));
             let tick = |region: &Region| region.nanoseconds(1.0).unwrap_or(1.0);
             // A median of no ticks at all has no percentages.
-            let least = sides[0].as_ref().map_or(1.0, |(region, _)| tick(region));
-            let medians = sides.map(|side| {
-                let (region, mut lengths) = side?;
-                lengths.sort_unstable();
-                Some(confidence.median(&lengths).scaled(tick(region)))
-            });
+            let least = sides[0].as_ref().map_or(1.0, |it| tick(it.region));
+            let medians = sides.map(|side| side.map(|it| (tick(it.region), it.median(confidence))));
+            let medians = medians.map(|it| it.map(|(tick, median)| median.scaled(tick)));
             Row {
                 subject: RowKey { name: Some(Ok(name.clone())), ..RowKey::default() },
                 counts,
@@ -47,5 +55,19 @@ impl<'a> Comparison<'a> {
             }
         };
         Self::new(sides, Measure::Median, &[Key::Sym], matched.into_iter().map(row).collect())
+    }
+}
+
+impl Lengths<'_> {
+    fn count(&self) -> u64 {
+        self.exact.as_ref().map_or(self.single.len() as u64, |timing| timing.count)
+    }
+
+    fn median(mut self, confidence: Confidence) -> Estimate {
+        self.single.sort_unstable();
+        match self.exact {
+            Some(timing) => Estimate::exact(timing.median as f64),
+            None => confidence.median(&self.single),
+        }
     }
 }

@@ -112,6 +112,10 @@ fn bernoulli_kl(seen: f64, expected: f64) -> f64 {
 }
 
 impl Estimate {
+    pub fn exact(value: f64) -> Self {
+        Self { value, low: value, high: value }
+    }
+
     pub fn scaled(self, factor: f64) -> Self {
         Self { value: self.value * factor, low: self.low * factor, high: self.high * factor }
     }

@@ -49,7 +49,13 @@ fn time(rng: &mut Rng, spans: usize, length: u64) -> Profile {
 }
 
 fn sides(profiles: &[Profile; 2]) -> Sides<'_> {
-    profiles.each_ref().map(|profile| Side { name: "", profile, event: EventId(0), notes: &[] })
+    profiles.each_ref().map(|profile| Side {
+        name: "",
+        profile,
+        event: EventId(0),
+        notes: &[],
+        is_exact: false,
+    })
 }
 
 fn changes(comparison: &Comparison) -> Vec<String> {

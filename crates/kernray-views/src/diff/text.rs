@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use kernray_model::words::{counted, grouped};
 
-use super::{Comparison, Measure, Row, Side, Verdict};
+use super::{Comparison, Measure, Row, Side, Verdict, are_exact};
 use crate::report;
 use crate::text::{Column, Grid, Look, Tone, escaped};
 
@@ -24,13 +24,17 @@ impl Comparison<'_> {
         let noun = if self.measure == Measure::Median { "region" } else { "row" };
         let (changed, all) = (grouped(changed as u64), counted(self.rows.len() as u64, noun));
         let rest = if is_short { " `--format json` has every row." } else { "" };
-        writeln!(out, "\n{changed} of {all} changed by more than sampling error.{rest}")
+        let how = match are_exact(self.sides) {
+            true => ". These counts are exact",
+            false => " by more than sampling error",
+        };
+        writeln!(out, "\n{changed} of {all} changed{how}.{rest}")
     }
 
     fn extent(&self, side: Side) -> String {
         let recording = &side.profile.recording;
         if self.measure == Measure::Median {
-            return counted(recording.spans.len() as u64, "span");
+            return counted(recording.span_count(), "span");
         }
         let (event, whole) = (&recording.events[side.event], side.whole());
         let samples = counted(whole.samples, "sample");

@@ -86,7 +86,8 @@ export function changeOf(weights, index, tests) {
   const [lower, upper] = after.value < before.value ? [after, before] : [before, after];
   const scale = comparison?.absolute ? sides()[0].base.sum : 1;
   const size = (after.value - before.value) / scale;
-  const error = Math.hypot(lower.high - lower.value, upper.value - upper.low) / scale;
+  const chance = Math.hypot(lower.high - lower.value, upper.value - upper.low) / scale;
+  const error = comparison?.exact ? 0 : chance;
   const least = Math.max(error, ROUNDING);
   const verdict = size > least ? "grew" : -size > least ? "shrank" : "noise";
   return { values: [before.value, after.value], size, error, verdict };

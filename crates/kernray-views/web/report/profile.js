@@ -151,7 +151,7 @@ export const filters = outline.filters;
 
 /**
  * Set if the page compares two recordings. It then has two events: before, and after.
- * @type {{ children: boolean, absolute: boolean, errorRate: number } | undefined}
+ * @type {{ children: boolean, absolute: boolean, exact: boolean, errorRate: number } | undefined}
  */
 export const comparison = outline.comparison;
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgAction, Args, ValueEnum};
 use kernray_model::query::Key;
 use kernray_model::words::first_few;
-use kernray_model::{Detail, EventId, Note, Profile};
+use kernray_model::{Detail, EventId, Note, Profile, Recording};
 use kernray_symbols::{Given, Scope};
 use kernray_views::diff::{Comparison, Compute, Functions, Side, Sides};
 
@@ -111,8 +111,11 @@ impl Diff {
         }
         let [before, after] = self.open()?;
         let names = [before.name.clone(), after.name.clone()];
-        let profiles =
-            [self.load(before, &self.symbols_before)?, self.load(after, &self.symbols_after)?];
+        let exact = self.gates_on_totals([&before, &after]);
+        let profiles = [
+            self.load(before, &self.symbols_before, exact)?,
+            self.load(after, &self.symbols_after, exact)?,
+        ];
         let events = if self.regions { Default::default() } else { self.events(&names, profiles)? };
         let notes = [0, 1].map(|it| notes(profiles[it], profiles[1 - it]));
         let sides: Sides = [0, 1].map(|it| Side {
@@ -120,6 +123,7 @@ impl Diff {
             profile: profiles[it],
             event: events[it],
             notes: &notes[it],
+            is_exact: self.is_exact(&profiles[it].recording, events[it]),
         });
 
         let (filter, keys) = (&self.profile.filter.filter(), &self.keys(profiles));
@@ -162,11 +166,35 @@ impl Diff {
         Ok(inputs)
     }
 
-    fn load(&self, input: Input, symbols: &[Given]) -> Result<&'static Profile> {
+    fn needs_stacks(&self) -> bool {
+        self.children || matches!(self.format, Format::Svg | Format::Html)
+    }
+
+    /// A gate takes the exact totals in place of the samples, unless it needs what only those have.
+    fn gates_on_totals(&self, inputs: [&Input; 2]) -> bool {
+        let (filter, mut needs) = (&self.profile.filter, Detail::default());
+        filter.filter().require(&mut needs);
+        let needs_samples = needs.stacks || needs.comms || needs.threads || needs.cpus;
+        let has_totals = |input: &Input| input.outline().events.iter().all(|it| it.has_totals);
+        self.fail_above.is_some()
+            && !(needs_samples || self.needs_stacks() || filter.has_times())
+            && filter.filter().labels.is_empty()
+            && inputs.into_iter().all(has_totals)
+    }
+
+    /// The host's clock, which cuts out a range of time, differs from run to run.
+    fn is_exact(&self, recording: &Recording, event: EventId) -> bool {
+        match self.regions {
+            true => recording.regions.iter().all(|region| region.exact.is_some()),
+            false => recording.events[event].is_exact && !self.profile.filter.has_times(),
+        }
+    }
+
+    fn load(&self, input: Input, symbols: &[Given], exact: bool) -> Result<&'static Profile> {
         let name = input.name.clone();
         // The error depends on each sample's period, so none may be summed as it is read.
-        let stacks = self.children || matches!(self.format, Format::Svg | Format::Html);
-        let detail = Detail { stacks, timeline: true, ..Detail::default() };
+        let detail =
+            Detail { stacks: self.needs_stacks(), timeline: true, exact, ..Detail::default() };
         let (callers, symbols) = (self.children, symbols.into());
         let minor_notes = self.format == Format::Html;
         let needs = Needs { detail, callers, rows: true, minor_notes, symbols, ..Needs::default() };
@@ -203,7 +231,17 @@ impl Diff {
 
     fn check_growth(&self, comparison: &Comparison) -> Result<()> {
         let Some(limit) = self.fail_above else { return Ok(()) };
-        let grown = comparison.grown_above(limit);
+        let (grown, uncertain) =
+            (comparison.grown_above(limit), comparison.too_uncertain_for(limit));
+        if !uncertain.is_empty() {
+            let message = format!(
+                "--fail-above {limit} cannot be enforced: a larger growth would pass as sampling error in {}",
+                first_few(&uncertain, FEW)
+            );
+            let fix = "record for longer, since four times the samples halve the error; \
+                       or count exactly, with `kernray vm --method plugin`";
+            self.verbosity.show(&[&Note::warning("limit-within-error", message).fix(fix)]);
+        }
         if grown.is_empty() {
             return Ok(());
         }

@@ -89,6 +89,10 @@ impl FilterOptions {
         }
     }
 
+    pub fn has_times(&self) -> bool {
+        self.time.is_some()
+    }
+
     /// The options that were given, each with its value, for an export to name.
     pub fn spelled(&self) -> Vec<String> {
         let Filter {

@@ -189,3 +189,49 @@ fn what_cannot_be_compared_is_refused() {
         assert_line(&outcome.stderr, &words);
     }
 }
+
+#[test]
+fn a_limit_within_the_sampling_error_gets_a_warning() {
+    let lab = lab(&[100, 200, 700], &[0, 680, 220, 100]);
+    let gate = |limit| lab.run(&format!("diff {SYMBOLS} --absolute --fail-above {limit}"));
+    let narrow = gate(1);
+    assert_line(&narrow.stderr, &["--fail-above 1 cannot be enforced", "schedule (±"]);
+    narrow.success();
+    assert!(!gate(30).stderr.contains("cannot be enforced"));
+}
+
+/// The manual's recipe, on a kernel with a timer.
+#[test]
+#[ignore = "needs QEMU 7.2 and 10, clang and lld"]
+fn the_recipe_for_ci_catches_one_percent_and_passes_an_unchanged_kernel() {
+    let manual = include_str!("../../../../docs/diff.md");
+    let line = |start| manual.lines().find_map(|it| it.strip_prefix(start)).unwrap();
+    let (record, gate) = (line("    kernray vm "), line("    kernray diff base.kray new.kray "));
+    let (record, icount) = record.split_once("qemu-system-riscv64").unwrap();
+    let lab = Lab::empty();
+    let board = Board::RISCV64;
+    for qemu in [board.qemu(), board.qemu_10()] {
+        let run = |rounds: u32, file: &str| {
+            let out = lab.path(&rounds.to_string());
+            let mut make = lab.command("make", "-C");
+            make.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../guests"));
+            make.arg(format!("variant.cfi=$(CFI) -DROUNDS={rounds} mixed.c"));
+            let kernel = out.join("riscv64-cfi.elf");
+            Outcome::of(make.arg(format!("OUT={}", out.display())).arg(&kernel)).success();
+            lab.write("kernel.elf", std::fs::read(kernel).unwrap());
+            let options = record.replace("run_benchmark", "work").replace("new.kray", file);
+            let icount = icount.trim_end_matches("...");
+            lab.output(&format!("vm --stop-at await_long_tick {options} {qemu} {icount}"));
+        };
+        run(100, "base.kray");
+        run(100, "same.kray");
+        run(101, "new.kray");
+        let [same, slower] =
+            ["same", "new"].map(|it| lab.run(&format!("diff base.kray {it}.kray {gate}")));
+        assert!(!same.stderr.contains("cannot be enforced"));
+        assert_line(&same.success(), &["0 of 1 row changed", "exact"]);
+        assert_eq!(slower.status, Some(3), "{}", slower.stdout);
+        // One round in a hundred, beside as many ticks of the timer as before.
+        assert_line(&slower.stderr, &["failing under --fail-above 0.5", "kernel.elf (+0.9"]);
+    }
+}
