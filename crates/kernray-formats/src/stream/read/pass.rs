@@ -141,8 +141,9 @@ impl<'a> Pass<'a> {
             Mode::Firmware => Comm::FIRMWARE,
             _ => Comm::KERNEL,
         });
-        // The ids that stand for address spaces would be taken for those of tasks.
-        let space = if boot.has_tasks() { 0 } else { sample.space };
+        // The ids that stand for address spaces would be taken for those of a guest's tasks.
+        let has_guest_tasks = boot.has_tasks() && !self.events.is_by_probe();
+        let space = if has_guest_tasks { 0 } else { sample.space };
         let (pid, tid) = self.tasks.ids(sample.task, named, space);
         let time = boot.nanoseconds(moment.ticks);
         let has_cpu = self.stream.dialect != Dialect::Managarm;
