@@ -58,8 +58,11 @@ impl Functions {
         real: SymbolizedFrame,
         location: SourceLocation,
     ) -> impl Iterator<Item = SymbolizedFrame> {
-        let SourceLocation { inlined, line } = location;
         let outer = real.function.ok().filter(|_| self.style.inlines);
+        let SourceLocation { inlined, line } = match outer {
+            Some(outer) => self.rejoined(location, &self.list[outer]),
+            None => location,
+        };
         let SymbolizedFrame { object, mode, .. } = real;
         let inlined = inlined.into_iter().filter_map(move |(function, line)| {
             Some(SymbolizedFrame {
@@ -70,6 +73,29 @@ impl Functions {
             })
         });
         inlined.chain([SymbolizedFrame { line, ..real }])
+    }
+
+    /// GCC may split a function and inline the part again. DWARF then shows it as called by itself,
+    /// from the line where it is declared.
+    fn rejoined(&self, mut location: SourceLocation, real: &Function) -> SourceLocation {
+        for index in (0..location.inlined.len()).rev() {
+            let (inner, outer) = location.inlined.split_at_mut(index + 1);
+            let (part, part_line) = &inner[index];
+            let (caller, call_line) = match outer.first_mut() {
+                Some((caller, line)) => (Some(&*caller), line),
+                None => (None, &mut location.line),
+            };
+            let is_of_real = || {
+                let name = self.style.spell(vec![part.name.as_bytes()]).0;
+                real.name == name || real.aliases.contains(&name)
+            };
+            let is_at_declaration = part.declared.is_some() && part.declared == *call_line;
+            if is_at_declaration && caller.map_or_else(is_of_real, |caller| caller == part) {
+                call_line.clone_from(part_line);
+                location.inlined.remove(index);
+            }
+        }
+        location
     }
 
     /// One function for all of its copies. It takes the address of the first that it lies in.

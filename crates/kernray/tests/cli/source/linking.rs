@@ -85,6 +85,28 @@ fn sampled(lab: &Lab, file: &str, address: u64) -> Report {
     lab.report(&format!("log --symbols-from {file}"))
 }
 
+#[test]
+#[ignore = "needs clang and arm-none-eabi-gcc"]
+fn a_function_that_gcc_split_and_joined_again_does_not_call_itself() {
+    const SOURCE: &str = "#define FOUR(x) x x x x
+        volatile int port;
+        void send(int n) {
+            if (n < 0 || port == 7) return;
+            FOUR(FOUR(port = port * n + 1;))
+        }
+        __attribute__((cold)) void reset(int n) { send(n); send(n + 1); port = 0; }";
+    let (lab, (compiler, target)) = (Lab::empty().with("a.c", SOURCE), THUMB_GCC);
+    tool(&lab, compiler, &format!("{target} -O2 -g -nostdlib -Wl,-e,reset a.c -o p"));
+    let inside = (address(&lab, "p", "send") & !1) + 0x40;
+    assert_eq!(by_kernray(&lab, "p", &[inside]), ["send:5 send:3"]);
+    sampled(&lab, "p", inside);
+    assert_eq!(lab.stacks("log --symbols-from p"), ["kernel;send 1"]);
+    assert_line(
+        &lab.report("log --symbols-from p --sort srcline").by("srcline").concat(),
+        &["a.c:5"],
+    );
+}
+
 /// Linked high, nothing of the discarded code lies near, so there any tool is right.
 #[test]
 #[ignore = "needs clang, lld and arm-none-eabi-gcc"]
