@@ -21,7 +21,9 @@ pub fn answer(error: &clap::Error, cli: &Command, arguments: &[OsString]) -> Opt
         ErrorKind::InvalidSubcommand => {
             let name = error.get(ContextKind::InvalidSubcommand)?.to_string();
             let (ours, theirs) = (path.iter().chain([&&*name]).join(" "), format!("{perf} {name}"));
-            let advice = advice(&format!("{} commands", path.last().unwrap_or(&"perf")), &name)?;
+            let place = format!("{} commands", path.last().unwrap_or(&"perf"));
+            let is_misspelt = error.get(ContextKind::SuggestedSubcommand).is_some();
+            let advice = advice(&place, &name).or(advice(&place, "*").filter(|_| !is_misspelt))?;
             format!("there is no `kernray {ours}`; {}", with_default(advice, &theirs))
         }
         ErrorKind::UnknownArgument => {
@@ -58,7 +60,7 @@ fn subcommands<'a>(mut command: &'a Command, arguments: &[OsString]) -> Vec<&'a 
 fn option_advice(cli: &Command, path: &[&str], option: &str) -> Option<&'static str> {
     let place = match path {
         [] => "perf".into(),
-        ["kvm", "stat", ..] => "kvm stat".into(),
+        ["kvm", "stat"] | ["kvm", "stat", "report" | "live"] => path.join(" "),
         [.., last] => last.to_string(),
     };
     advice(&place, option).or_else(|| {

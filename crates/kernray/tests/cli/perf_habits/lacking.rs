@@ -72,7 +72,7 @@ fn go_through(program: &Path, manual: &Path) {
     for option in perf.says("--list-opts").split_whitespace() {
         is_taken(&lab, "", option, &mut faults);
     }
-    for command in shared {
+    for command in shared.into_iter().chain(["kvm stat report"]) {
         let ours = lab.output(&format!("{command} --help"));
         for spellings in perf.options(command) {
             tried += spellings.len();
@@ -138,12 +138,25 @@ fn the_answer_is_the_nearest_way_or_perfs_command() {
         ("report -g graph,address", &["--sort srcline"]),
         ("report --sort comm,socket", &["`--sort cpu`"]),
         ("record -gb true", &["branch stacks", "`perf record -b`"]),
+        ("kvm stat sleep 1", &["use `perf kvm stat sleep`"]),
         ("list metric", &["use `perf list metric`"]),
     ] {
         let outcome = lab.run(line);
         assert_eq!((outcome.status, outcome.stderr.lines().count()), (Some(2), 1), "{outcome:?}");
         assert_line(&outcome.stderr, words);
     }
+}
+
+#[test]
+fn the_answers_name_only_options_that_exist() {
+    let kept = include_str!("../kept/command-lines.txt").split([' ', '\n', '=']).collect_vec();
+    let quoted = include_str!("../../../src/perf_habits/lacking.txt").split('`').skip(1).step_by(2);
+    let ours = quoted.filter(|it| it.starts_with('-') || it.starts_with("kernray "));
+    let mut options =
+        ours.flat_map(str::split_whitespace).filter(|it| it.starts_with('-')).collect_vec();
+    assert!(options.len() > 40, "{options:?}");
+    options.retain(|option| !kept.contains(option) && *option != "--help");
+    assert_eq!(options, [""; 0]);
 }
 
 #[test]
