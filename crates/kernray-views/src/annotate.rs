@@ -8,11 +8,14 @@ use kernray_model::words::counted;
 use kernray_model::{Annotation, Instruction, Profile, SourceLine};
 use serde_json::{Value, json};
 
-use crate::text::{Column, Grid, Look, Tone, escaped};
+use crate::text::{Column, Grid, Look, Tone, escaped, shortened, width};
 use crate::{json, label};
 
 /// How many of the hottest lines or instructions stand before a listing.
 const HOTTEST: usize = 10;
+const NARROWEST_NAME: usize = 40;
+/// What stands before a call's target, but for the offset: a figure, arrows and a mnemonic.
+const BEFORE_TARGET: usize = 24;
 
 pub struct Listing<'a> {
     pub profile: &'a Profile,
@@ -60,13 +63,21 @@ impl Listing<'_> {
         let Profile { recording, names } = self.profile;
         let &Annotation { function, event, weight, whole, .. } = self.annotation;
         let object = &names.objects[names.functions[function].object];
-        let mut title = format!("{} in {}", label::function(names, Ok(function)), object.name);
+        let mut title = format!(" in {}", object.name);
         if recording.machines.len() > 1 {
             title += &format!(" of {}", recording.machines[object.machine].role);
         }
-        let (title, share) = (self.look.paint_name(Tone::Strong, &title), weight.percent_of(whole));
         let (samples, event) = (counted(weight.samples, "sample"), &recording.events[event].name);
-        writeln!(out, "{title}: {samples}, {share:.2}% of {}\n", escaped(event))
+        let figures =
+            format!(": {samples}, {:.2}% of {}", weight.percent_of(whole), escaped(event));
+        let name = self.fit(&label::function(names, Ok(function)), width(&title) + width(&figures));
+        writeln!(out, "{}{figures}\n", self.look.paint_name(Tone::Strong, &(name + &title)))
+    }
+
+    /// A function's name, for a line of which so many cells are `taken`.
+    fn fit(&self, name: &str, taken: usize) -> String {
+        let room = self.look.narrowed(taken).width.unwrap_or(usize::MAX);
+        shortened(name, room.max(NARROWEST_NAME)).into()
     }
 
     fn write_hot_lines(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
@@ -108,25 +119,29 @@ impl Listing<'_> {
         for (line, run) in self.annotation.runs() {
             let Instruction { within, address, offset, .. } = run[0];
             if host.replace(within) != Some(within) {
-                let name =
-                    look.paint_name(Tone::Strong, &self.profile.names.functions[within].name);
-                let heading = format!("{name} at {:#x}", address.0.wrapping_sub(offset));
+                let start = format!(" at {:#x}", address.0.wrapping_sub(offset));
+                let name = self.fit(&self.profile.names.functions[within].name, start.len());
+                let heading = look.paint_name(Tone::Strong, &name) + &start;
                 let bare = |text| CodeLine { figure: None, text, instruction: None };
                 lines.extend([String::new(), heading].map(bare));
             }
             if let Some(line) = line.filter(|_| self.source) {
                 let mut location = short_location(line);
-                location.extend(line.inlined.as_ref().map(|name| format!(" in {name}")));
+                let inlined = line.inlined.as_ref().map(|name| self.fit(name, usize::MAX));
+                location.extend(inlined.map(|name| format!(" in {name}")));
                 let text = line.text.as_ref().map(|text| format!("  {}", escaped(text.trim())));
                 let share = self.share(run.iter().map(|instruction| instruction.weight).sum());
                 let location = look.paint_name(Tone::Advice, &location);
                 let text = format!("{location}{}", text.unwrap_or_default());
                 lines.push(CodeLine { figure: Some(share), text, instruction: None });
             }
-            for Instruction { offset, text, weight, .. } in run {
+            for Instruction { offset, text, target, weight, .. } in run {
                 let offset = format!("{:>room$}", format!("+{offset:#x}"));
-                let text = escaped(text.as_deref().unwrap_or("?"));
-                let text = format!("{}  {text}", look.paint(Tone::Faint, &offset));
+                let mut text = text.clone().unwrap_or("?".into());
+                if let Some(name) = target {
+                    text = text.replacen(name, &self.fit(name, BEFORE_TARGET + room), 1);
+                }
+                let text = format!("{}  {}", look.paint(Tone::Faint, &offset), escaped(&text));
                 let (figure, instruction) = (Some(self.share(*weight)), indices.next());
                 lines.push(CodeLine { figure, text, instruction });
             }

@@ -4,16 +4,50 @@ use std::borrow::Cow;
 
 use super::grid::{elided, width};
 
-/// Argument lists go first, from the innermost out, then leading namespaces, and only then the end.
-pub fn shortened(name: &str, room: usize) -> Cow<'_, str> {
-    if width(name) <= room {
-        return name.into();
+/// Argument lists go first, from the innermost out; then the return type, leading namespaces and
+/// the class; and only then the end. A row's indentation and its mark, such as `[k]`, stay.
+pub fn shortened(text: &str, room: usize) -> Cow<'_, str> {
+    if width(text) <= room {
+        return text.into();
     }
+    let name = match text.trim_start() {
+        marked if matches!(marked.as_bytes(), [b'[', _, b']', b' ', ..]) => &marked[4..],
+        name => name,
+    };
+    let lead = &text[..text.len() - name.len()];
     let bare = with_lists_to(0, name);
-    let nested = [3, 2, 1].into_iter().map(|depth| with_lists_to(depth, name));
-    let qualified = [usize::MAX, 3, 2].into_iter().map(|parts| with_paths_of(parts, &bare));
-    let fitting = nested.chain(qualified).find(|text| width(text) <= room);
-    fitting.unwrap_or_else(|| elided(&with_paths_of(1, &bare), room).into()).into()
+    let path = without_return_type(&bare);
+    let nested = [3, 2, 1, 0].into_iter().map(|depth| with_lists_to(depth, name));
+    let qualified = [usize::MAX, 3, 2, 1].into_iter().map(|parts| with_paths_of(parts, path));
+    let fitting = nested.chain(qualified).find(|name| lead.len() + width(name) <= room);
+    let name = fitting.as_deref().unwrap_or_else(|| unqualified(path));
+    elided(&format!("{lead}{name}"), room).into_owned().into()
+}
+
+/// The places of `separator` that lie in no brackets and before any operator's name.
+fn outside<'a>(name: &'a str, separator: &'a str) -> impl Iterator<Item = usize> {
+    let (end, mut depth) = (name.find("operator").unwrap_or(name.len()), 0_usize);
+    name[..end].char_indices().filter_map(move |(at, c)| {
+        match c {
+            '<' | '(' | '{' | '[' => depth += 1,
+            '>' | ')' | '}' | ']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        (depth == 0 && name[at..].starts_with(separator)).then_some(at)
+    })
+}
+
+/// Only a name with parameters has one. Its lists must be empty.
+fn without_return_type(name: &str) -> &str {
+    let parameters = ["(…)", "()"].iter().filter_map(|list| name.find(list)).min();
+    let head = &name[..parameters.unwrap_or(0)];
+    outside(head, " ").last().map_or(name, |space| &name[space + 1..])
+}
+
+/// A closure, or an instance of a generic function, keeps the name before it.
+fn unqualified(name: &str) -> &str {
+    let parts = outside(name, "::").map(|at| &name[at + 2..]);
+    parts.filter(|rest| rest.starts_with(|c| is_word(c) || c == '~')).last().unwrap_or(name)
 }
 
 fn is_word(c: char) -> bool {
@@ -81,7 +115,8 @@ mod tests {
             "[.] app::store::Index<…>::find(…) const",
             "[.] …::store::Index<…>::find(…) const",
             "[.] …::Index<…>::find(…) const",
-            "[.] …::Index<…>::find(…) con…",
+            "[.] find(…) const",
+            "[.] find(…) con…",
         ] {
             assert_eq!(shortened(whole, width(name) - 1), shorter);
             name = shorter;
@@ -92,6 +127,23 @@ mod tests {
     fn a_traits_method_keeps_its_type_and_its_trait() {
         let name = "<alloc::vec::Vec<T, A> as core::ops::drop::Drop>::drop (inlined)";
         assert_eq!(shortened(name, 41), "<…::Vec<…> as …::Drop>::drop (inlined)");
+    }
+
+    #[test]
+    fn the_functions_own_name_goes_last() {
+        for (name, room, short) in [
+            (
+                "unsigned int& std::vector<int>::emplace<int>(int)",
+                30,
+                "std::vector<…>::emplace<…>(…)",
+            ),
+            ("void (anonymous namespace)::sort<int>(int)", 12, "sort<…>(…)"),
+            ("void* arena::Pool::operator new(unsigned long)", 16, "operator new(…)"),
+            ("kernel::sched::run::{{closure}}", 17, "run::{{closure}}"),
+            ("[unnamed: no-symbols] in a.so", 12, "[unnamed: n…"),
+        ] {
+            assert_eq!(shortened(name, room), short);
+        }
     }
 
     #[test]

@@ -66,9 +66,10 @@ impl Code {
     pub fn lay_out(&mut self, profile: &Profile, look: Look) {
         let is_in_listing = self.cursor.at >= self.head.len() && !self.rows.is_empty();
         let followed = is_in_listing.then(|| self.rows.partition_point(|&it| it < self.cursor.at));
+        let line_count = self.line_count();
 
         let (annotation, counts, source) = (&self.annotation, self.counts, self.shows_source);
-        let listing = Listing { profile, annotation, counts, source, look };
+        let listing = Listing { profile, annotation, counts, source, look: self.cursor.look(look) };
         let notes: Vec<&Note> = annotation.notes.iter().collect();
         let notes = written(|out| notes::write_all(out, &notes, look));
         let width = look.width.unwrap_or(usize::MAX);
@@ -78,6 +79,7 @@ impl Code {
         let rows = self.listing.iter().positions(|line| line.instruction.is_some());
         self.rows = rows.map(|row| self.head.len() + row).collect();
 
+        let followed = followed.filter(|_| self.line_count() != line_count);
         if let Some(&row) = followed.and_then(|index| self.rows.get(index)) {
             self.cursor.carry_to(row);
         }
@@ -147,10 +149,7 @@ impl Code {
     pub fn act(&mut self, action: Action, profile: &Profile) -> Option<Reply> {
         match action {
             Action::Move(step) => self.cursor.step(step, self.line_count()),
-            Action::Pan(rightwards) => {
-                let widest = self.cursor.shown(self.line_count()).map(|it| self.line(it).width());
-                self.cursor.pan(rightwards, widest.max().unwrap_or(0));
-            }
+            Action::Pan(rightwards) => self.pan(rightwards, profile),
             Action::Next | Action::Previous => self.visit(Some(action == Action::Next)),
             Action::Hottest => self.visit(None),
             Action::Search => self.search.restart(),
@@ -176,6 +175,16 @@ impl Code {
         None
     }
 
+    fn pan(&mut self, rightwards: bool, profile: &Profile) {
+        // Only uncut lines tell how far there is to go.
+        let left = std::mem::replace(&mut self.cursor.left, 1);
+        self.lay_out(profile, self.look);
+        let widest = self.cursor.shown(self.line_count()).map(|it| self.line(it).width()).max();
+        self.cursor.left = left;
+        self.cursor.pan(rightwards, widest.unwrap_or(0));
+        self.lay_out(profile, self.look);
+    }
+
     /// Goes through the sampled instructions, hottest first. From elsewhere, goes to the first.
     fn visit(&mut self, forwards: Option<bool>) {
         let weight = |index: usize| self.annotation.instructions[index].weight;
@@ -190,7 +199,12 @@ impl Code {
 
     fn matches(&self, row: usize) -> bool {
         let line = row.checked_sub(self.head.len()).map(|index| &self.listing[index]);
-        line.is_some_and(|line| self.search.finds(&styled(&line.text).to_string()))
+        line.is_some_and(|CodeLine { text, instruction, .. }| {
+            // A call's target may be shown shortened.
+            let whole = instruction.and_then(|it| self.annotation.instructions[it].text.as_ref());
+            self.search.finds(&styled(text).to_string())
+                || whole.is_some_and(|it| self.search.finds(it))
+        })
     }
 
     /// Goes to the first match from `start` on, or to the last before it, round the ends.

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use kernray_views::Look;
+
 use super::draw;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,11 @@ impl Cursor {
         let most = u16::try_from(widest).unwrap_or(u16::MAX).saturating_sub(screen);
         let step = if rightwards { u16::saturating_add } else { u16::saturating_sub };
         self.left = step(self.left, screen.div_ceil(3)).min(most);
+    }
+
+    /// Once the user scrolls sideways, names are no longer cut to fit.
+    pub fn look(&self, look: Look) -> Look {
+        Look { width: look.width.filter(|_| self.left == 0), ..look }
     }
 
     /// The lines that were last drawn.

@@ -48,7 +48,7 @@ impl Flame {
     /// `None` without samples.
     pub fn new(selection: &Selection, event: EventId, base: Weight, width: usize) -> Option<Self> {
         let profile = selection.profile;
-        let mut tree = CallTree::new(profile.recording.machines.len() > 1);
+        let mut tree = CallTree::new(profile.recording.has_several_owners());
         let leaves = tree.insert(profile, selection.stacks(event), |key| key);
         let totals = tree.totals(leaves);
         let by_parent = tree.nodes().skip(1).sorted_by_key(|&node| tree.parent(node)).collect();

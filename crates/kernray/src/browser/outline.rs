@@ -73,8 +73,7 @@ impl<'a> Outline<'a> {
         if choices.is_relative {
             table.base = table.selected;
         }
-        // Names that can be scrolled to are not cut.
-        let look = Look { width: look.width.filter(|_| choices.cursor.left == 0), ..look };
+        let look = choices.cursor.look(look);
         let report = Report { profile, query: &query, tables: &[], layout: &setup.layout };
         let (grid, _) = report.grid(&table, look.narrowed(GUTTER));
         let id = |row: &Row| row.cells.iter().fold(0, |id, cell| extend(profile, id, cell));

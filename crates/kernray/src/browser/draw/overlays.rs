@@ -72,10 +72,10 @@ pub fn flame(frame: &mut Frame, areas: Areas, flame: &mut Flame, profile: &Profi
                 _ if look.colour => {
                     Style::new().fg(Color::Indexed(16)).bg(nearest(tile.label.colour()))
                 }
-                _ => Style::new(),
+                _ => Style::new().underlined(),
             };
             let name = escaped(&tile.label.name);
-            let text = format!("▏{}", shortened(&name, tile.cells.len() - 1));
+            let text = format!("▏{}", shortened(&name, tile.cells.len().saturating_sub(1)));
             frame.render_widget(Line::from(text).style(style), area);
         }
     }
