@@ -12,6 +12,8 @@ use super::{Field, Report};
 use crate::label;
 use crate::text::{Column, Grid, Look, Tone};
 
+const INDENT: &str = "   ";
+
 /// The rows that share their cells up to a level.
 struct Group<'a> {
     level: usize,
@@ -39,7 +41,7 @@ impl Report<'_> {
         let (modes, machines) = (modes(&self.profile.names), label::machine_names(self.profile));
         let names = groups.iter().map(|&Group { level, first, .. }| {
             let (text, tone) = self.cell(first, level, &modes, &machines);
-            (format!("{}{text}", "   ".repeat(level)), tone)
+            (format!("{}{text}", INDENT.repeat(level)), tone)
         });
         columns.push(Column::functions("", names));
         let grid = Grid::new(columns, look);
@@ -50,7 +52,8 @@ impl Report<'_> {
         for (index, group) in groups.iter().enumerate() {
             writeln!(out, "{}", grid.row(index))?;
             if group.level + 1 == self.query.keys.len() {
-                self.write_graph(out, group.first, table, look)?;
+                let indent = INDENT.repeat(group.level);
+                self.write_graph(out, group.first, table, &indent, look)?;
             }
         }
         writeln!(out)

@@ -64,7 +64,7 @@ impl Report<'_> {
         self.write_remark(out, &format!("{indent}{}", grid.headings()))?;
         let add_row = |mut text: Vec<u8>, (index, row): (usize, &Row)| {
             writeln!(text, "{indent}{}", grid.row(index))?;
-            self.write_graph(&mut text, row, table, look)?;
+            self.write_graph(&mut text, row, table, "", look)?;
             let is_set_apart = !row.branches.is_empty() && index + 1 < table.rows.len();
             text.extend(is_set_apart.then_some(b'\n'));
             Ok(text)
@@ -80,6 +80,7 @@ impl Report<'_> {
         out: &mut dyn Write,
         row: &Row,
         table: &Table,
+        indent: &str,
         look: Look,
     ) -> io::Result<()> {
         let Some(graph) = self.query.graph else { return Ok(()) };
@@ -89,7 +90,7 @@ impl Report<'_> {
             let most = self.layout.most_chains.unwrap_or(usize::MAX);
             return chains::write(out, names, &row.branches, graph, most, scale, look);
         }
-        tree::write(out, names, &row.branches, scale, look)
+        tree::write(out, names, &row.branches, scale, indent, look)
     }
 
     /// A table's rows, and the objects that its `From` column numbers.

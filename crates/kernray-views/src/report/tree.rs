@@ -44,10 +44,14 @@ pub(super) fn write(
     names: &Names,
     branches: &[Branch],
     scale: Scale,
+    indent: &str,
     look: Look,
 ) -> io::Result<()> {
-    let mut drawn = draw(names, branches, scale, look.narrowed(MARGIN.len())).into_iter();
-    drawn.try_for_each(|TreeLine { guides, text, .. }| writeln!(out, "{MARGIN}{guides}{text}"))
+    let mut drawn =
+        draw(names, branches, scale, look.narrowed(MARGIN.len() + indent.len())).into_iter();
+    drawn.try_for_each(|TreeLine { guides, text, .. }| {
+        writeln!(out, "{MARGIN}{indent}{guides}{text}")
+    })
 }
 
 pub fn draw(names: &Names, branches: &[Branch], scale: Scale, look: Look) -> Vec<TreeLine> {
@@ -137,7 +141,8 @@ mod tests {
         let table = &query.run(&profile)[0];
         let tree = &table.rows[0].branches;
         let scale = Scale { base: table.base, ..Scale::default() };
-        let text = fixture::text(|out| write(out, &profile.names, tree, scale, Look::default()));
+        let text =
+            fixture::text(|out| write(out, &profile.names, tree, scale, "", Look::default()));
         let expected = [
             "├── 70.00% b",
             "│   60.00% c",
