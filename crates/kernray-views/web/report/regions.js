@@ -83,9 +83,10 @@ const chosen = () => rows().find((row) => row.region === state.region) ?? null;
 const lengthColumn = (title, field, needs) => ({
   title,
   needs,
-  width: "minmax(72px, 1fr)",
+  width: `minmax(${field === "total" ? 112 : 76}px, 1fr)`,
   number: (row) => inNanoseconds(row.region, row[field]),
-  show: (row) => [spelled(row.region, row[field])],
+  // A unit that is no time is too long for each cell, and stands beside the name.
+  show: (row) => [row.region.hz ? spelled(row.region, row[field]) : grouped(row[field])],
 });
 
 /** @type {Table<Summary>} */
@@ -102,7 +103,7 @@ const table = new Table(find("#timings"), {
       title: "Region",
       width: "minmax(0, 3fr)",
       text: (row) => row.region.name,
-      show: (row) => [row.region.name],
+      show: ({ region }) => [region.name, faint(region.hz ? "" : ` in ${region.unit}`)],
     },
     lengthColumn("Min", "min", 720),
     lengthColumn("Median", "median"),
