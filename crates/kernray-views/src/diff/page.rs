@@ -25,8 +25,15 @@ impl Functions<'_> {
         for (Side { name, profile, event, .. }, (start, _)) in sides.into_iter().zip(spans) {
             let labeller = Labeller::new(&sides, profile);
             let (event, clock) = (Some(event), clock.starting_at(start));
-            let part =
-                Part { name, profile, filter, event, clock, instructions: Default::default() };
+            let part = Part {
+                name,
+                profile,
+                filter,
+                event,
+                clock,
+                is_compared: true,
+                instructions: Default::default(),
+            };
             data.add(&part, |key| labeller.label(key))?;
         }
         // Long paths would push the second name off the screen.

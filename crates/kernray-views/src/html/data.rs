@@ -28,6 +28,8 @@ pub struct Part<'a> {
     /// All of them, if none is named.
     pub event: Option<EventId>,
     pub clock: Clock,
+    /// Then the page works out the sampling error, which depends on each sample's period.
+    pub is_compared: bool,
     /// The instruction of the page's listings that each frame lies in, counted from 1.
     pub instructions: FxHashMap<FrameId, u32>,
 }
@@ -113,7 +115,7 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
             let stack = stacks.add((task.comm, sample.stack.callers, place), sample, weight);
             let task =
                 *tasks[sample.task.index()].get_or_insert_with(|| self.task(recording, task));
-            let cells = events.entry(sample.event).or_default();
+            let cells = events.entry(sample.event).or_insert_with(|| Cells::new(part.is_compared));
             cells.add(part.clock.slot(sample.time), task, first_stack + stack, weight);
         }
         // A comparison needs both of its sides, even if the filters leave nothing of one.

@@ -52,7 +52,10 @@ impl Page<'_> {
 
         let mut data = Data::new(profile.recording.has_several_owners());
         let (name, instructions) = (heading.title, code::instructions_by_frame(annotations));
-        data.add(&Part { name, profile, filter, event, clock, instructions }, |key| key)?;
+        data.add(
+            &Part { name, profile, filter, event, clock, is_compared: false, instructions },
+            |key| key,
+        )?;
         let listed = annotations.iter().flat_map(|it| &it.lines).map(|it| &it.line);
         let excerpts = code::excerpts(data.lines().chain(listed), source);
         let outline = json!({

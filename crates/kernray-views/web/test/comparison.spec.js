@@ -23,7 +23,7 @@ async function expectRowsOf(page, name) {
   }
 }
 
-for (const name of ["self", "children", "absolute"]) {
+for (const name of ["self", "children", "absolute", "uneven"]) {
   test(`the changes and their errors are those of diff: ${name}`, async ({ page }) => {
     await open(page, `${name}.html#view=functions`);
     await expectRowsOf(page, name);

@@ -24,6 +24,17 @@ fn known(visits: u64, reads: u64) -> Vec<u8> {
     data.samples(10, Sample { cpu: 1, ..in_guest(102, LINUX.inside("schedule")) }).file()
 }
 
+/// Samples of unequal periods, in a recording so long that they share the timeline's slots.
+fn uneven() -> Vec<u8> {
+    let mut data = LINUX.recording();
+    data.start(10, "/bin/app");
+    for period in (1..200).map(|number| Some(number % 10 * 1000 + 1)) {
+        data.sample(Sample { period, ..in_user(in_function(2)).of(10) });
+    }
+    data.time = 1_000_000 * MILLISECOND;
+    data.samples(50, Sample { period: Some(5000), ..in_user(in_function(1)).of(10) }).file()
+}
+
 /// Names that would end a script, an attribute, CDATA or a line, and bytes that are no UTF-8.
 fn add_hostile(lab: &Lab) {
     const MARKUP: &str = "</script>]]><!--@style--><img src=x onerror=\"throw 1\">&lt;'=1+1;";
@@ -165,6 +176,11 @@ fn comparisons_in_a_browser() {
                 format!("diff known.data later.data --format {format} {SYMBOLS} {options}");
             lab.write(&format!("{name}.{format}"), lab.output(&command));
         }
+    }
+    lab.write("uneven.data", uneven());
+    for format in ["html", "json"] {
+        let command = format!("diff known.data uneven.data --format {format} {SYMBOLS}");
+        lab.write(&format!("uneven.{format}"), lab.output(&command));
     }
     browse(&lab, &["comparison.spec.js"]);
 }

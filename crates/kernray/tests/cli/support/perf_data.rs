@@ -95,7 +95,12 @@ impl PerfData {
         for _ in 0..count {
             let time = self.tick();
             let body = self.target.bytes().u64s(&[1, sample.address]).u32(sample.pid);
-            let body = body.u32(sample.tid).u64(time).u32(sample.cpu).u32(0).u64(PERIOD);
+            let body = body
+                .u32(sample.tid)
+                .u64(time)
+                .u32(sample.cpu)
+                .u32(0)
+                .u64(sample.period.unwrap_or(PERIOD));
             let body = body.u64s(&sample.counters).u64(sample.chain.len() as u64);
             self.push(SAMPLE, sample.mode, body.u64s(&sample.chain).u64s(&sample.tail));
         }

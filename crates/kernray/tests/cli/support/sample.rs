@@ -26,6 +26,8 @@ pub struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub cpu: u32,
+    /// If not [`PERIOD`].
+    pub period: Option<u64>,
     /// The words of `PERF_SAMPLE_READ`, which stand before the chain.
     pub counters: Vec<u64>,
     pub chain: Vec<u64>,
