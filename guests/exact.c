@@ -130,7 +130,7 @@ void exit_task(void)
     if (__atomic_add_fetch(&ended, 1, __ATOMIC_SEQ_CST) == TASKS + SECOND_CPU)
         finish();
     for (;;)
-        __asm__ volatile("");
+        wait_for_interrupt();
 }
 
 void run_task(void)

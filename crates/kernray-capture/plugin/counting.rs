@@ -14,8 +14,6 @@ use crate::{IS_RECORDING, SETTINGS, cpus, lock, socket};
 
 /// Counters are made so many at a time, and each CPU's lie together.
 const BATCH: usize = 4096;
-/// Stands for all CPUs, where QEMU does not tell them apart.
-const ANY_CPU: Cpu = Cpu::MAX;
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
 static LEDGER: Mutex<Ledger> = Mutex::new(Ledger { reported: Vec::new(), cuts: BTreeMap::new() });
@@ -46,7 +44,8 @@ impl Counter {
         let mut last = lock(&LAST);
         let number = last.map_or(0, |last| last.number + 1);
         let batch = last.filter(|_| !number.is_multiple_of(BATCH)).map(|last| last.batch);
-        let batch = batch.unwrap_or_else(|| match InspectionApi::get() {
+        let scoreboards = InspectionApi::get().filter(|_| cpus::have_own_counters());
+        let batch = batch.unwrap_or_else(|| match scoreboards {
             // SAFETY: a scoreboard may be made at any time.
             Some(qemu) => Batch::Scoreboard(unsafe { (qemu.new_scoreboard)(BATCH * 8) }),
             None => {
@@ -90,7 +89,7 @@ pub fn instrument(translation: &Translation, block: &'static Block, max_cpus: us
 }
 
 extern "C" fn count_run(cpu: Cpu, counter: &'static Counter) {
-    if let Some(count) = counter.own(cpu) {
+    if let Some(count) = counter.own(cpus::running(cpu)) {
         count.store(count.load(Relaxed) + 1, Relaxed);
     }
 }
@@ -121,7 +120,6 @@ impl Ledger {
                 let count = runs - mem::replace(&mut reported[block.runs.number], runs);
                 (count > 0).then(|| counted(block, block.addresses, count as i64))
             });
-            let cpu = if cpus::have_own_counters() { cpu } else { ANY_CPU };
             Report::Counts { cpu, blocks: undone.chain(run).collect() }
         };
         (0..).zip(&mut self.reported).map(report).collect()

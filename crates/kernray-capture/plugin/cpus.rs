@@ -1,8 +1,8 @@
 //! Tells which CPU is running.
 //!
 //! With `-icount` or `thread=single`, all CPUs take turns on one thread. From 10.0 on, QEMU then
-//! builds the index of the CPU that translated a block into that block, and callbacks and
-//! scoreboards get that index whichever CPU runs it.
+//! builds the index of the CPU that translated a block into that block, and callbacks get that
+//! index whichever CPU runs it. Its inline operations then even miss their scoreboards, so none is used.
 
 use std::ffi::c_int;
 use std::sync::{Mutex, OnceLock};
@@ -40,7 +40,7 @@ pub fn prepare() {
     }
 }
 
-/// Whether a scoreboard's entry belongs to one CPU.
+/// Whether translated code may use scoreboards.
 pub fn have_own_counters() -> bool {
     TURNS.get().is_none()
 }

@@ -53,7 +53,8 @@ extern "C" fn on_last_access(cpu: Cpu, access: u32, _: u64, piece: &'static Piec
     }
     let cut = trimmed.filter(|(_, left)| left.contains(&address)).map_or(piece.whole, |it| it.0);
     if let Some(rest) = cut.after(address) {
-        follow::cut_short(cpus::running(cpu), rest[0]);
+        let cpu = cpus::running(cpu);
+        follow::cut_short(cpu, rest[0]);
         counting::take_back(cpu, cut, rest);
     }
 }

@@ -14,7 +14,8 @@ use std::sync::{Mutex, OnceLock};
 use crate::block::Block;
 use crate::follow::Trail;
 use crate::qemu::{
-    Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu, Translation,
+    Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu,
+    Translation,
 };
 use crate::wire::{Channel, Report, Request, Stop, little_endian};
 use crate::{IS_RECORDING, cpus, lock, socket};
@@ -65,9 +66,23 @@ pub fn init_cpu(cpu: Cpu) {
 
 pub fn instrument(translation: &Translation, block: &'static Block) {
     let Some(sampler) = SAMPLER.get() else { return };
+    if !cpus::have_own_counters() {
+        return translation.call(on_every_block, Access::Reads, block);
+    }
     let counter = sampler.field(offset_of!(Trail, count));
     translation.inline(Operation::Add, counter, block.length());
     translation.call_if((counter, Comparison::Above, DUE), on_sample, block);
+}
+
+/// Does what translated code cannot.
+extern "C" fn on_every_block(cpu: Cpu, block: &'static Block) {
+    let (Some(sampler), cpu) = (SAMPLER.get(), cpus::running(cpu)) else { return };
+    // SAFETY: this is that CPU's callback, and the trail is not used after the call.
+    let trail = unsafe { sampler.trail(cpu) };
+    trail.count += block.length();
+    if trail.count > DUE {
+        on_sample(cpu, block);
+    }
 }
 
 extern "C" fn on_sample(cpu: Cpu, block: &'static Block) {
@@ -75,18 +90,17 @@ extern "C" fn on_sample(cpu: Cpu, block: &'static Block) {
     // SAFETY: this is that CPU's thread, in a callback that may read registers.
     let (mut stopped, trail) =
         unsafe { (StoppedCpu::new(sampler.core, sampler.qemu), sampler.trail(cpu)) };
-    let (mut states, mut count, running) = (lock(&sampler.cpus), trail.count, cpus::running(cpu));
+    let (mut states, mut count) = (lock(&sampler.cpus), trail.count);
+    let CpuState { samples, wanted } = states.entry(cpu).or_default();
     while count > DUE {
         let address = block.addresses[block.length().saturating_sub(count - DUE) as usize];
-        let wanted = &mut states.entry(running).or_default().wanted;
         if !socket::with_channel(|channel| match IS_RECORDING.load(Relaxed) {
-            true => report_stop(channel, &mut stopped, wanted, running, block, address),
+            true => report_stop(channel, &mut stopped, wanted, cpu, block, address),
             false => Ok(()),
         }) {
             count = 0;
             break;
         }
-        let samples = &mut states.entry(cpu).or_default().samples;
         count -= sampler.sample_point(cpu, *samples + 1) - sampler.sample_point(cpu, *samples);
         *samples += 1;
     }

@@ -73,6 +73,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_star_stands_for_any_text() {
+        let fits = |pattern| is_like("sys_read_é", pattern);
+        assert!(
+            ["sys_read_é", "sys_*", "*", "*_?", "s*s*_*é*", "???_read_?"].into_iter().all(fits)
+        );
+        assert!(!["", "sys", "sys_*x", "*read", "?sys_*", "sys_read_é?"].into_iter().any(fits));
+    }
+
+    #[test]
     fn numbers_read_well() {
         assert_eq!(counted(1, "sample"), "1 sample");
         assert_eq!(counted(1_234_567, "address"), "1,234,567 addresses");

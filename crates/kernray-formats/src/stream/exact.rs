@@ -38,7 +38,6 @@ pub enum Exact<'a> {
 /// How often each of some instructions ran.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Total<'a> {
-    /// `u32::MAX` if unknown.
     pub cpu: u32,
     pub space: u64,
     pub mode: Mode,

@@ -246,6 +246,13 @@ test("timed regions follow the selection", async ({ page }) => {
   expect((await cells(page, "Regions")).map((row) => row.slice(1, 3))).toEqual([["5", "lock"]]);
 });
 
+test("calls that were summed count as single ones do", async ({ page }) => {
+  await open(page, "measured.html");
+  const [[, count, name, min, median, , , max]] = await cells(page);
+  expect([count, name]).toEqual(["1,000,004", "work"]);
+  expect([min, median, max].map((text) => Number.parseInt(text, 10))).toEqual([10, 20, 500]);
+});
+
 test("call counts stand beside the regions", async ({ page }) => {
   await open(page, "regions-and-samples.html#view=regions");
   expect(await cells(page, "Calls")).toEqual([["73", "work", "kernel.elf"]]);

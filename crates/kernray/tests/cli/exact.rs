@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kernray_formats::stream::{Exact, Total};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -238,6 +239,7 @@ fn two_cpus_are_told_apart_on_threads_of_their_own_and_on_one() {
             assert_rounds(&lab, &spans(&lab, ""), ROUNDS / 3 * 4, 3);
             let second = figures(&spans(&lab, "--cpu 1"), "outer");
             assert_eq!(second, expected(&[(33, ROUNDS / 3)]), "{qemu} {clock}");
+            assert_eq!(totals(&lab, "--exact --cpu 1")["outer"], 8 * ROUNDS / 3, "{qemu} {clock}");
         }
     }
 }
@@ -343,4 +345,46 @@ fn samples_are_sorted_and_filtered_by_the_interrupt_mask() {
     assert_eq!([states("interrupt_entry"), states("descend")], [["off"], ["on"]]);
     let off = totals(&lab, "--label interrupts=off");
     assert!(off.contains_key("switch_stacks") && !off.contains_key("descend"), "{off:?}");
+}
+
+#[test]
+fn a_tracepoint_tells_whether_interrupts_were_off() {
+    let tick = Tracepoint { name: "timer:tick", fields: "int n:4", print: r#""%d", REC->n"# };
+    let mut traced = Traced::new(PerfData::new(X86_64), &[tick]);
+    for flags in [0x01, 0x09, 0x10] {
+        traced.within(&[0xffff_ffff_8100_0010]).hit("tick", &format!("common_flags={flags}"));
+    }
+    let report = Lab::new(&traced.data).output("report --format json --sort interrupts");
+    assert_eq!(Report::parse(&report).by("interrupts"), ["off: 2", "on: 1"]);
+}
+
+#[test]
+fn summed_calls_count_as_single_ones_do() {
+    let lab = Kray::new(probe_header()).measured().lab();
+    let all = spans(&lab, "--symbols-from kernel.elf");
+    assert_eq!(figures(&all, "work"), expected(&[(10, 1), (20, 1_000_000), (500, 3)]));
+    let (region, off) = (&all["regions"][0], &all["interrupts_off"][0]);
+    assert_eq!([&region["median"], &region["p99"], &region["left_out"]], [20, 20, 700]);
+    assert_eq!([&off["began"]["sym"], &off["ended"]["sym"]], ["kmain", "work"]);
+    assert_eq!(figures(&spans(&lab, "--cpu 1"), "work"), expected(&[(500, 3)]));
+    assert_eq!(figures(&spans(&lab, "--time 0,"), "work"), expected(&[(10, 1)]));
+    let text = lab.output("spans --symbols-from kernel.elf");
+    assert_line(&text, &["1,000,004", "20,001,510", "700", "work"]);
+    assert_line(&text, &["60", "90", "kmain (0x100010)", "work (0x100110)"]);
+}
+
+#[test]
+fn totals_are_shown_only_in_place_of_the_samples() {
+    let mut stream = Kray::new(probe_header());
+    let outcome = stream.samples(2, kernel_at(HALT), &[]).lab().run("report --exact");
+    assert_eq!(outcome.status, Some(2));
+    assert_line(&outcome.stderr, &["no exact totals", "--method plugin"]);
+
+    // The last instruction lies in the next function.
+    let (mode, steps) = (wire::Mode::Kernel, &[4, 255][..]);
+    let total = Total { mode, count: 7, address: KMAIN, steps, ..Total::default() };
+    let lab = stream.frame(|out| Exact::Total(total).encode(out)).lab();
+    let report = |options| lab.report(&format!("--symbols-from kernel.elf {options}")).by("sym");
+    assert_eq!(report(""), ["halt: 2"]);
+    assert_eq!(report("--exact"), ["kmain: 14", "work: 7"]);
 }

@@ -28,6 +28,7 @@ fn every_released_field_is_still_written() {
     stream.region(1, "lock");
     (0..40).for_each(|jitter| _ = stream.span(0, 1, 100 + jitter));
     let lab = crate::example::lab().with("spans.kray", &stream.bytes);
+    lab.write("measured.kray", &Kray::new(probe_header()).measured().bytes);
     for section in KEPT.split("\n\n") {
         let (command, fields) = section.split_once('\n').unwrap();
         let mut found = BTreeSet::new();

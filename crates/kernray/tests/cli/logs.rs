@@ -82,6 +82,7 @@ fn managarm() {
     assert_eq!(lab.stacks(options), expected);
     let report = lab.report(options);
     assert_eq!(report.note("interrupts-off")["samples"], 1);
+    assert_eq!(lab.stacks(&format!("{options} --label interrupts=off")), ["kernel;work 1"]);
     assert_line(report.note("damaged")["message"].as_str().unwrap(), &["3 stray bytes"]);
     report.fix("truncated");
 

@@ -99,7 +99,8 @@ fn add_regions(lab: &Lab) {
     }
     lab.write("regions-and-samples.kray", &stream.bytes);
     lab.write("kernel.elf", hobby_kernel().build_id(BUILD).file());
-    for name in ["regions", "regions-and-samples"] {
+    lab.write("measured.kray", &Kray::new(probe_header()).measured().bytes);
+    for name in ["regions", "regions-and-samples", "measured"] {
         lab.output(&format!(
             "export --format html -o {name}.html {name}.kray --symbols-from kernel.elf"
         ));

@@ -2,7 +2,7 @@
 
 use kernray_formats::stream::Exact;
 use kernray_formats::stream::wire::{Calls, NoteKind, Region, Span, Unit};
-use kernray_model::words::first_few;
+use kernray_model::words::{first_few, grouped};
 use kernray_symbols::live::Watched;
 
 use super::wire::{Function, Measured, SingleCall, Stretches};
@@ -20,6 +20,13 @@ pub fn record(
     if functions.is_empty() && !watched.spans.is_empty() {
         let names = first_few(&Vec::from_iter(watched.spans.iter().map(|it| &it.1)), NAMES_SHOWN);
         recorder.note(NoteKind::Warning, &format!("the guest made no call of {names}"))?;
+    }
+    if functions.iter().any(|function| !function.lengths.is_empty()) {
+        let text = format!(
+            "the figures cover every call, but only {} are kept one by one, for --time and traces",
+            grouped(calls.len() as u64)
+        );
+        recorder.note(NoteKind::Info, &text)?;
     }
     let started = recorder.stream_time(started);
     recorder.write(|writer| {

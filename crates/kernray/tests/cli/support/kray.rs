@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use kernray_formats::stream::Exact;
 pub use kernray_formats::stream::wire;
 use wire::{Caller, Header, Identity, ImageKind, Load, Mode, Out, Sample, StackEnd};
 
@@ -91,6 +92,24 @@ impl Kray {
     pub fn region(&mut self, id: u64, name: &str) -> &mut Self {
         let region = wire::Region { id, name, hz: 1_000_000, ..wire::Region::default() };
         self.frame(|out| region.encode(out))
+    }
+
+    /// What the plugin measures of `work`: a call of 10 instructions, a million of 20, three of 500.
+    pub fn measured(&mut self) -> &mut Self {
+        let (region, unit) = (9, wire::Unit::Instructions);
+        self.frame(|out| {
+            wire::Region { id: region, unit, name: "work", ..Default::default() }.encode(out)
+        });
+        let (began, ended) = (KMAIN, WORK);
+        for exact in [
+            Exact::Census { region, unfinished: 1, interrupted: 2, left_out: 700 },
+            Exact::Lengths { cpu: 0, region, length: 20, count: 1_000_000 },
+            Exact::Lengths { cpu: 1, region, length: 500, count: 3 },
+            Exact::InterruptsOff { began, ended, count: 2, total: 90, longest: 60 },
+        ] {
+            self.frame(|out| exact.encode(out));
+        }
+        self.span(0, region, 10)
     }
 
     pub fn span(&mut self, cpu: u32, region: u64, length: u64) -> &mut Self {
