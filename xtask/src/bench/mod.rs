@@ -6,6 +6,7 @@ mod exact;
 mod firefox;
 mod flame_graph;
 mod flat;
+mod intervals;
 mod measure;
 mod plugin;
 mod probe;
@@ -40,6 +41,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("script", script::run),
     ("script-tracepoints", tracepoints::run),
     ("firefox", firefox::run),
+    ("exits", intervals::exits),
+    ("waits", intervals::waits),
     ("scaling", scaling::samples),
     ("shapes", scaling::shapes),
     ("symbolize", symbolize::many),
