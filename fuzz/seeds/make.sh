@@ -93,7 +93,7 @@ perf_recordings() {
     head -c 24000 "$root/examples/host-and-guests/perf.data" >"$out/perf_data/guests"
     clang -O1 -g -o workload "$root/crates/kernray/tests/cli/workload.c"
     local record=(perf record --quiet --no-buildid-cache --all-user -F 200)
-    for options in '-e cpu-clock -g' '-e {cpu-clock,task-clock}:S' '-e cpu-clock -z' \
+    for options in '-e cpu-clock -g' '-e {cpu-clock,task-clock}:S' '-e cpu-clock -z --switch-events' \
         '-e cpu-clock --buildid-mmap --call-graph dwarf,256'; do
         read -ra words <<<"$options"
         "${record[@]}" "${words[@]}" -o - ./workload >"$out/perf_data/pipe${options// /}"

@@ -2,7 +2,7 @@
 
 use kernray_files::{Allowance, Blob};
 use kernray_formats::bundle::Label;
-use kernray_formats::perf::PerfData;
+use kernray_formats::perf::{Pairing, PerfData};
 use kernray_formats::stream::{Dialect, Stream};
 use kernray_formats::{Error, Progress};
 use kernray_model::{BuildId, Detail, Recording, Wanted};
@@ -20,7 +20,11 @@ pub fn forced(files: &[&[u8]]) -> Symbols {
 
 pub fn perf_data(main: Blob, parts: Vec<(String, Blob)>, symbols: Symbols) -> Result<(), Error> {
     let (progress, choice) = (&Progress::default(), choice(&main));
-    let data = PerfData::open(main, parts, Allowance::of(0), progress)?;
+    let mut data = PerfData::open(main, parts, Allowance::of(0), progress)?;
+    let kinds = data.outline().header.intervals;
+    if !kinds.is_empty() && !choice.is_multiple_of(3) {
+        data.pair(Pairing { kinds, keeps_recorded: true, has_stretches: true }, progress)?;
+    }
     let outline = data.outline();
     let bindings = Bindings::new(search([symbols, data.saved_files().into()].concat()), &outline);
     let recording =

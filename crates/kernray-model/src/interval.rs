@@ -72,6 +72,11 @@ impl IntervalKind {
     }
 }
 
+/// Whether an exit's reason means that the guest has nothing to do. On arm64 it may also yield.
+pub fn is_halt(reason: &str) -> bool {
+    matches!(reason, "hlt" | "idle-halt" | "HLT" | "WFx")
+}
+
 /// What a thread was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]

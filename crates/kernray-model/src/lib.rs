@@ -40,7 +40,7 @@ pub use frame::{Frame, Location, Mode};
 pub use ids::*;
 pub use image::{Anchor, Excerpt, Image, ImageKind, Mapping, UNKNOWN_MODULE, module_name};
 pub use intern::Interner;
-pub use interval::{IntervalKind, Phase, Stretch};
+pub use interval::{IntervalKind, Phase, Stretch, is_halt};
 pub use jagged::Jagged;
 pub use label::{DATA_ADDRESS, INTERRUPTS, Labels, Value, Wanted};
 pub use names::{

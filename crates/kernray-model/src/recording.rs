@@ -173,6 +173,8 @@ pub struct Detail {
     pub labels: Wanted,
     /// Every sample by itself, with all of its fields.
     pub timeline: bool,
+    /// The timeline may be in any order, which saves sorting it.
+    pub unordered: bool,
     /// In a timeline, what each tracepoint recorded.
     pub payloads: bool,
     /// The addresses of callers that lie in no map. Without frame pointers these are many, and junk.

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use itertools::Itertools;
-use kernray_model::query::{Cell, Key, Lengths, Weight};
+use kernray_model::query::{Cell, Key, Lengths, Selection, Weight};
 use kernray_model::words::{counted, duration, grouped};
-use kernray_model::{Profile, Role};
+use kernray_model::{Profile, Role, is_halt};
 use serde_json::{Value, json};
 
-use crate::text::{Column, Grid, Look, Tone};
+use crate::text::{Column, Grid, Look, Tone, escaped};
 use crate::{json, label};
 
 pub struct Exits<'a> {
@@ -68,7 +68,10 @@ impl Exits<'_> {
             return vec![Line { weight: row.weight, lengths: Some(row), name }];
         }
         let mut lines = vec![Line { weight: row.weight, lengths: Some(row), name }];
-        let (shown, rest) = row.functions.split_at(row.functions.len().min(self.most_functions));
+        // A line that sums up a single function might as well name it.
+        let is_cut = row.functions.len() - 1 > self.most_functions;
+        let (shown, rest) =
+            row.functions.split_at(if is_cut { self.most_functions } else { row.functions.len() });
         let mut add = |weight, name: String| {
             lines.push(Line { weight, lengths: None, name: format!("  {name}") });
         };
@@ -133,4 +136,23 @@ impl Exits<'_> {
     fn whole(&self) -> Weight {
         self.rows.iter().map(|row| row.weight).sum()
     }
+}
+
+/// Lists the longest exits of a timeline that took more than `least` nanoseconds, apart from halts.
+pub fn write_longest(out: &mut dyn Write, selection: &Selection, least: u64) -> io::Result<()> {
+    const MOST: usize = 10;
+    let Profile { recording, names } = selection.profile;
+    let label =
+        |sample, name| recording.label(sample, name).map_or("?".into(), ToString::to_string);
+    let long =
+        selection.samples(None).filter(|it| it.period > least && !is_halt(&label(it, "exit")));
+    for (index, sample) in long.k_largest_by_key(MOST, |sample| sample.period).enumerate() {
+        let guest = &recording.machines[recording.leaf(sample).machine];
+        let (vcpu, exit) = (label(sample, "vcpu"), label(sample, "exit"));
+        let function = label::function(names, names.leaf(sample.stack.leaf).function);
+        let length = duration(sample.period as f64);
+        let line = format!("{guest}, vCPU {vcpu}: {exit} in {function} took {length}");
+        writeln!(out, "{}{}", if index == 0 { "\n" } else { "" }, escaped(&line))?;
+    }
+    Ok(())
 }

@@ -59,6 +59,11 @@ fn every_option_is_on_the_list() {
         lines.iter().filter(|line| line.starts_with(path)).any(uses)
     };
     let mut missing = options(&Cli::command(), &[]);
-    missing.retain(|words| !is_listed(words));
+    // The commands of `kvm stat` share most of their options with another.
+    let as_in_kvm = |words: &[String]| {
+        let line = words.join(" ").replace("kvm stat live", "kvm top").replace("kvm stat", "kvm");
+        line.split(' ').map(String::from).collect()
+    };
+    missing.retain(|words| !is_listed(words) && !is_listed(&as_in_kvm(words)));
     assert!(missing.is_empty(), "add these to the list: {missing:?}");
 }

@@ -8,7 +8,9 @@ use std::{io, mem};
 
 use kernray_formats::perf::abi::{kind, misc};
 use kernray_formats::perf::write::{Batch, Description, RawRecord};
+use rustc_hash::FxHashMap;
 
+use super::samples::SampleParser;
 use super::{Sampler, Target, tasks};
 
 /// Beyond this the kernel's buffers are left to fill, and it counts the loss.
@@ -23,6 +25,8 @@ pub struct LiveSampler {
     tasks: Vec<u8>,
     /// When `tasks` is this long, most of it is about processes that have ended.
     max_tasks: usize,
+    /// Each thread's last sample with its time, if those are repeated.
+    last_samples: Option<FxHashMap<i32, (u64, Vec<u8>)>>,
     shared: Arc<Shared>,
     thread: Option<JoinHandle<()>>,
 }
@@ -42,7 +46,33 @@ impl LiveSampler {
         let theirs = shared.clone();
         let thread = Some(thread::Builder::new().spawn(move || theirs.drain(sampler))?);
         let max_tasks = max_len(&tasks);
-        Ok(Self { description, kernel, tasks, max_tasks, shared, thread })
+        Ok(Self { description, kernel, tasks, max_tasks, last_samples: None, shared, thread })
+    }
+
+    /// Begins each file with every thread's last sample so far. An interval that such a sample
+    /// opens, such as a guest's halt, is then whole in the file in which it ends.
+    pub fn repeat_last_samples(&mut self) {
+        self.last_samples.get_or_insert_default();
+    }
+
+    /// Returns those that were the last before these records.
+    fn replace_last_samples(&mut self, records: &[u8]) -> Vec<u8> {
+        let Some(last) = &mut self.last_samples else { return Vec::new() };
+        let earlier = last.values().flat_map(|(_, bytes)| bytes).copied().collect();
+        let parser = SampleParser::new(&self.description.events);
+        for record in RawRecord::split(records) {
+            let Some((tid, time)) = parser.thread_and_time(record) else { continue };
+            if record.kind == kind::EXIT {
+                last.remove(&tid);
+            } else if record.kind == kind::SAMPLE
+                && let (latest, bytes) = last.entry(tid).or_default()
+                && *latest <= time
+            {
+                *latest = time;
+                record.bytes.clone_into(bytes);
+            }
+        }
+        earlier
     }
 
     /// A whole perf.data, symbols and all, of the samples since the last call.
@@ -51,8 +81,15 @@ impl LiveSampler {
         let new = mem::replace(&mut *pending, self.description.batch());
         drop(pending);
         self.kernel.extras.extend(new.extras);
+        let repeated = self.replace_last_samples(&new.records);
         let Self { kernel, tasks, .. } = self;
-        let file = self.description.file(&[&kernel.extras, &kernel.records, tasks, &new.records]);
+        let file = self.description.file(&[
+            &kernel.extras,
+            &kernel.records,
+            tasks,
+            &repeated,
+            &new.records,
+        ]);
 
         for record in RawRecord::split(&new.records) {
             match (record.kind, record.misc & misc::CPUMODE) {

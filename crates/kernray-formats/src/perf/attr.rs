@@ -80,7 +80,7 @@ impl Attr {
     }
 
     /// How many of the given fields are present. Each of those that matter here is one word.
-    fn words(&self, fields: u64) -> usize {
+    pub fn words(&self, fields: u64) -> usize {
         (self.fields & fields).count_ones() as usize
     }
 }

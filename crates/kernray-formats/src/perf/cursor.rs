@@ -13,6 +13,7 @@ impl Endian {
         }
     }
 
+    #[inline]
     pub fn cursor(self, bytes: &[u8]) -> Cursor<'_> {
         Cursor { bytes, endian: self }
     }
@@ -49,6 +50,7 @@ impl<'a> Cursor<'a> {
         self.endian
     }
 
+    #[inline]
     pub fn rest(&self) -> &'a [u8] {
         self.bytes
     }

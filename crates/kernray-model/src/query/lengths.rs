@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::timings::percentile;
+use super::timings::rank;
 use super::{Cell, Key, Selection, Weight};
 use crate::{EventId, FrameId, Interner, Profile, Region, Sample, Span};
 
@@ -52,9 +52,9 @@ impl Lengths {
         mut lengths: Vec<u64>,
         frames: FxHashMap<FrameId, Weight>,
     ) -> Option<Self> {
-        lengths.par_sort_unstable();
-        let (&min, &max) = (lengths.first()?, lengths.last()?);
-        let [median, p99] = [50, 99].map(|percent| percentile(&lengths, percent));
+        let (&min, &max) = (lengths.iter().min()?, lengths.iter().max()?);
+        let ranks = [50, 99].map(|percent| rank(lengths.len() as u64, percent) as usize);
+        let [median, p99] = ranks.map(|rank| *lengths.select_nth_unstable(rank).1);
         let mut functions = FxHashMap::<_, Weight>::default();
         for (frame, weight) in frames {
             let leaf = profile.names.leaf(frame);

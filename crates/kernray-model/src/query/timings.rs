@@ -166,12 +166,12 @@ fn exceeds(difference: u64, share: f64, whole: u64) -> bool {
 }
 
 /// By nearest rank.
-pub(super) fn percentile(sorted: &[u64], percent: usize) -> u64 {
+fn percentile(sorted: &[u64], percent: usize) -> u64 {
     sorted[rank(sorted.len() as u64, percent) as usize]
 }
 
 /// From 0.
-fn rank(count: u64, percent: usize) -> u64 {
+pub(super) fn rank(count: u64, percent: usize) -> u64 {
     (percent as u128 * u128::from(count)).div_ceil(100) as u64 - 1
 }
 

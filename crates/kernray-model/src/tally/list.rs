@@ -67,11 +67,12 @@ impl SampleList {
         });
     }
 
-    /// In time order, with their payloads if they have any.
+    /// With their payloads if they have any.
     pub fn finish(
         mut self,
         numbering: &mut Numbering,
         tasks: &[Task],
+        in_time_order: bool,
     ) -> (Vec<Sample>, Vec<PayloadId>) {
         self.flush();
         let Self { mut samples, leaves, has_payloads, .. } = self;
@@ -89,7 +90,8 @@ impl SampleList {
                 a.time.cmp(&b.time)
             }
         };
-        let (ids, ()) = rayon::join(number, || samples.par_sort_unstable_by(order));
+        let sort = || in_time_order.then(|| samples.par_sort_unstable_by(order));
+        let (ids, _) = rayon::join(number, sort);
         samples.par_iter_mut().for_each(|it| it.stack.leaf = ids[it.stack.leaf.index()]);
         let payload = |sample: &mut Sample| {
             let (_, payload) = order_and_payload(sample);

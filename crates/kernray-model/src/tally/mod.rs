@@ -142,7 +142,7 @@ impl Tally {
         let mut numbering = Numbering::new(frames);
         recording.tasks = self.tasks.into_values();
         let (samples, payloads) = if self.detail.timeline {
-            self.list.finish(&mut numbering, &recording.tasks)
+            self.list.finish(&mut numbering, &recording.tasks, !self.detail.unordered)
         } else {
             (self.sums.finish(&mut numbering), Vec::new())
         };

@@ -29,7 +29,8 @@ pub struct Bundle {
 impl Bundle {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
-        let input = self.input.open()?;
+        let mut input = self.input.open()?;
+        input.include_exits()?;
         let stored = Path::new(&input.name);
         let stem = stored.file_name().filter(|_| stored.exists());
         let output = self.output.unwrap_or_else(|| {

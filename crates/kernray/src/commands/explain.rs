@@ -7,7 +7,7 @@ use kernray_model::{
 use kernray_symbols::{Bindings, Style};
 use kernray_views::explain::{Derivation, Explanation, Interpretation};
 
-use crate::options::{Format, InputOptions, StyleOptions, SymbolOptions, resolve};
+use crate::options::{EventOption, Format, InputOptions, StyleOptions, SymbolOptions, resolve};
 use crate::{output, unmatched};
 
 /// Show where each name came from, what has none, why, and the fix
@@ -37,6 +37,9 @@ pub struct Explain {
     format: Format,
 
     #[command(flatten)]
+    event: EventOption,
+
+    #[command(flatten)]
     symbols: SymbolOptions,
 
     #[command(flatten)]
@@ -46,7 +49,8 @@ pub struct Explain {
 impl Explain {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
-        let input = self.input.open()?;
+        let mut input = self.input.open()?;
+        self.event.choose(&mut input)?;
         let search = self.symbols.search_for(&input)?;
         let (recording, bindings) = input.bind(&self.symbols.all_frames(), search)?;
         let profile = match self.address {

@@ -5,7 +5,7 @@ use kernray_views::script::Field;
 use kernray_views::{header, script};
 
 use crate::exit::usage;
-use crate::options::{Needs, ProfileOptions, Verbosity};
+use crate::options::{EventOption, Needs, ProfileOptions, Verbosity};
 use crate::output;
 
 /// Print every sample, as `perf script` does
@@ -36,6 +36,9 @@ pub struct Script {
     header: bool,
 
     #[command(flatten)]
+    event: EventOption,
+
+    #[command(flatten)]
     verbosity: Verbosity,
 
     #[command(flatten)]
@@ -50,7 +53,8 @@ impl Script {
             nanoseconds: self.ns,
             most_frames: self.max_stack,
         };
-        let input = self.profile.open()?;
+        let mut input = self.profile.open()?;
+        self.event.choose(&mut input)?;
         let events = input.outline().events;
         let (detail, lines) = (layout.detail(&events), layout.shows(Field::Srcline, &events));
         if layout.shows(Field::Addr, &events) && !detail.labels.wants(DATA_ADDRESS) {

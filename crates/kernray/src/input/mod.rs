@@ -16,7 +16,7 @@ use kernray_formats::perf::{Pairing, PerfData};
 use kernray_formats::stream::Dialect;
 use kernray_formats::{Error, Progress};
 use kernray_model::unwind::Unwind;
-use kernray_model::{Detail, Note, Recording, Role, Severity};
+use kernray_model::{Detail, IntervalKind, Note, Recording, Role, Severity};
 use kernray_symbols::{Bindings, Packed, Search, Unwinder};
 
 use self::unwrapped::Unwrapped;
@@ -138,6 +138,15 @@ impl Input {
     pub fn pair(&mut self, pairing: Pairing) -> Result<()> {
         let paired = watched("Ordering", |progress| self.reader.pair(pairing, progress));
         paired.with_context(|| self.name.clone())
+    }
+
+    /// For gathering symbols: a guest may have exits and no samples.
+    pub fn include_exits(&mut self) -> Result<()> {
+        if !self.outline().header.intervals.contains(&IntervalKind::VmExit) {
+            return Ok(());
+        }
+        let kinds = vec![IntervalKind::VmExit];
+        self.pair(Pairing { kinds, keeps_recorded: true, ..Pairing::default() })
     }
 
     /// Fails if there is no sample, span or call at all.

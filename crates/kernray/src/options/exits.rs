@@ -72,13 +72,14 @@ impl ExitOptions {
     }
 
     pub fn detail(&self) -> Detail {
-        let mut detail = Detail { timeline: true, ..Detail::default() };
+        let mut detail = Detail { timeline: true, unordered: true, ..Detail::default() };
         self.keys().into_iter().for_each(|key| key.require(&mut detail));
         self.narrow(Filter::default()).require(&mut detail);
         detail
     }
 
-    fn narrow(&self, mut filter: Filter) -> Filter {
+    /// Adds --vcpu to a filter.
+    pub fn narrow(&self, mut filter: Filter) -> Filter {
         filter.labels.extend(self.vcpu.map(|vcpu| ("vcpu".into(), vcpu.to_string())));
         filter
     }

@@ -45,7 +45,9 @@ impl KvmOptions {
 
     pub fn refuse_files(&self) -> Result<()> {
         if self.input.is_some() || self.output.is_some() {
-            return Err(usage("`top` neither reads nor writes a recording; leave out -i and -o"));
+            return Err(usage(
+                "`top` and `live` neither read nor write a recording; leave out -i and -o",
+            ));
         }
         Ok(())
     }

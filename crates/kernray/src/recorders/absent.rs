@@ -31,6 +31,10 @@ impl NeedsLinux {
     pub fn run_under(self, _: KvmOptions) -> Result<()> {
         self.run()
     }
+
+    pub fn run_for_exits(self, kvm: KvmOptions) -> Result<()> {
+        self.run_under(kvm)
+    }
 }
 
 impl NeedsUnix {
@@ -53,7 +57,7 @@ mod tests {
     #[test]
     fn a_real_command_line_is_told_what_it_needs() {
         let record = parse::<NeedsLinux>("record -g -F 99 --all-user -- make -j8");
-        let error = record.run_under(parse("kvm --guest")).unwrap_err();
+        let error = record.run_for_exits(parse("kvm --guest")).unwrap_err();
         assert!(error.to_string().contains("only on Linux;"), "{error}");
         let error = parse::<NeedsUnix>("vm --duration 1 -- qemu -kernel k").run().unwrap_err();
         assert!(error.to_string().contains("only on Linux and macOS"), "{error}");

@@ -9,11 +9,13 @@ mod linux;
 mod unix;
 
 #[cfg(not(target_os = "linux"))]
-pub use self::absent::{NeedsLinux as List, NeedsLinux as Record, NeedsLinux as Top};
+pub use self::absent::{
+    NeedsLinux as List, NeedsLinux as LiveExits, NeedsLinux as Record, NeedsLinux as Top,
+};
 #[cfg(not(unix))]
 pub use self::absent::{NeedsUnix as Listen, NeedsUnix as Vm};
 #[cfg(target_os = "linux")]
-pub use self::linux::{List, Record, Top};
+pub use self::linux::{List, LiveExits, Record, Top};
 #[cfg(unix)]
 pub use self::unix::{Listen, Vm};
 

@@ -27,13 +27,13 @@ impl Gaps {
                 finder.add_damage();
             }
             records::read(scan, chunk, &mut buffer)?;
-            for record in records::split(scan, &buffer) {
-                match Stamp::of(scan, record) {
-                    Some(stamp) if stamp.time != 0 => finder.add(record.header.kind, stamp),
-                    _ if record.header.kind == kind::FINISHED_ROUND => finder.end_round(),
+            records::for_each(scan, &buffer, |record_kind, _, bytes| {
+                match records::parse(scan, bytes).and_then(|record| Stamp::of(scan, record)) {
+                    Some(stamp) if stamp.time != 0 => finder.add(record_kind, stamp),
+                    _ if record_kind == kind::FINISHED_ROUND => finder.end_round(),
                     _ => {}
                 }
-            }
+            });
         }
         if damage.next().is_some() || scan.losses.is_cut() && finder.is_in_round {
             finder.add_damage();
@@ -115,7 +115,10 @@ impl Finder {
     }
 
     fn add_damage(&mut self) {
-        let oldest = || self.last.values().copied().min().unwrap_or(0).max(self.rounds[0]);
+        // With more than any machine has CPUs, the rounds alone decide.
+        const MOST_BUFFERS: usize = 8192;
+        let last = (self.last.len() <= MOST_BUFFERS).then(|| self.last.values().copied());
+        let oldest = || last.and_then(Iterator::min).unwrap_or(0).max(self.rounds[0]);
         let start = self.damage.as_ref().map_or_else(oldest, |earlier| earlier.start);
         self.damage = Some(Damage { start, heard: FxHashSet::default(), rounds: 0 });
     }

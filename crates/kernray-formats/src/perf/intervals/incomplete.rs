@@ -16,10 +16,16 @@ pub struct Incomplete {
 
 impl Incomplete {
     pub fn add_open(&mut self, start: u64, task: Task) {
-        self.without_end += 1;
-        if self.oldest.is_none_or(|(time, other)| (start, task.tid) < (time, other.tid)) {
-            self.oldest = Some((start, task));
-        }
+        self.absorb(&Self { without_end: 1, oldest: Some((start, task)), ..Self::default() });
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.complete += other.complete;
+        self.without_start += other.without_start;
+        self.without_end += other.without_end;
+        self.across_gaps += other.across_gaps;
+        let open = self.oldest.into_iter().chain(other.oldest);
+        self.oldest = open.min_by_key(|&(start, task)| (start, task.tid));
     }
 
     pub fn note(&self, kind: IntervalKind, end: u64, comms: &[String]) -> Option<Note> {

@@ -1,6 +1,7 @@
 //! The labels of intervals, in a form that is cheap to copy and to hash.
 
 use kernray_model::IntervalKind::{self, *};
+use kernray_model::Phase;
 
 /// An index in the output's table of texts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,6 +27,7 @@ pub enum Label {
 pub enum Item {
     Word(Word),
     Fixed(&'static str),
+    Phase(Phase),
     Number(u64),
     Hex(u64),
 }

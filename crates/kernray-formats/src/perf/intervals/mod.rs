@@ -1,9 +1,10 @@
 //! Pairs events into intervals, and offers each kind as an ordinary event.
 //!
-//! Pairing needs time order, so this is a pass of its own, which runs only when asked for. `order`
-//! merges the records, `pass` hands them to `exits`, `scheduler` and `nested`, and `output` turns
-//! what those complete into samples.
+//! Pairing needs time order, so this is a pass of its own, which runs only when asked for. After a
+//! `survey`, each worker takes some of the threads: `order` sorts their records, `pass` hands those
+//! to `exits`, `scheduler` and `nested`, and `output` turns what they complete into samples.
 
+mod additions;
 mod exits;
 mod gaps;
 mod incomplete;
@@ -16,19 +17,24 @@ mod reasons;
 mod records;
 mod scheduler;
 mod sources;
+mod survey;
 
 use std::collections::BTreeSet;
 use std::io;
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, IntervalKind, Recording};
+use rayon::prelude::*;
 
+use self::additions::Additions;
 use self::gaps::Gaps;
+use self::incomplete::Incomplete;
 use self::labels::Label;
-use self::order::Survey;
+use self::order::Order;
 use self::output::Output;
 use self::pass::Pass;
 use self::sources::{Source, Sources};
+use self::survey::{CLASSES, Survey};
 use super::decode::Decoded;
 use super::history::History;
 use super::scan::Scan;
@@ -120,10 +126,26 @@ impl Plan {
         recording: &mut Recording,
         progress: &Progress,
     ) -> io::Result<()> {
-        let out = Output::new((scan, history, self), detail, unwinder, &mut decoded.tally);
-        let mut pass = Pass::new(scan, self, out);
-        self.survey.in_time_order(scan, &self.sources, progress, |record| _ = pass.add(record))?;
-        pass.finish().finish_into(recording, decoded.latest);
+        let (additions, workers) =
+            (Additions::new(history), rayon::current_num_threads().min(CLASSES));
+        progress.restart((workers * self.survey.chunks.len()) as u64);
+        let work = |worker| {
+            let out = Output::new((scan, history, self), detail, unwinder, &additions);
+            let mut pass = Pass::new(scan, self, out);
+            Order::new(scan, self, worker, workers).run(progress, |turn| _ = pass.add(turn))?;
+            Ok(pass.finish())
+        };
+        let mut incomplete = vec![Incomplete::default(); self.pairing.kinds.len()];
+        for paired in (0..workers).into_par_iter().map(work).collect::<io::Result<Vec<_>>>()? {
+            decoded.tally.absorb(paired.tally);
+            incomplete.iter_mut().zip(&paired.incomplete).for_each(|(all, own)| all.absorb(own));
+            recording.stretches.extend(paired.stretches);
+        }
+        recording.stretches.par_sort_unstable_by_key(|it| (it.task.tid, it.start));
+        additions.finish_into(recording);
+        for (&kind, counts) in self.pairing.kinds.iter().zip(incomplete) {
+            recording.notes.extend(counts.note(kind, decoded.latest, &recording.comms));
+        }
         Ok(())
     }
 }

@@ -1,187 +1,190 @@
-//! Puts records in time order, by a k-way merge of the chunks.
+//! Puts each thread's records in time order. No interval depends on more than that, so workers can
+//! share the threads out.
 //!
-//! A file is in order only within each CPU's buffer. Once each chunk's earliest time is known, a
-//! chunk need not be read before that time has come, so memory holds only a few for each CPU.
+//! A file is in order only within each CPU's buffer. Chunks are read in the order of their earliest
+//! times, and records wait in their threads' queues until no earlier one can come. So memory holds
+//! only a few chunks for each CPU.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeSet, BinaryHeap};
-use std::sync::mpsc;
-use std::{io, thread};
+use std::io;
 
-use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
-use super::records::{self, Hit, Stamp};
-use super::sources::{Source, Sources};
+use super::Plan;
+use super::records::{self, Glance, Glancer, Hit, Stamp};
+use super::sources::Source;
+use super::survey::{CLASSES, class};
 use crate::Progress;
 use crate::perf::abi::kind;
-use crate::perf::record::Record;
 use crate::perf::scan::Scan;
 
-/// How many chunks are read and sorted ahead of the merge.
-const READ_AHEAD: usize = 64;
+/// So many records are queued before any is visited. Their chunks should fit in the processor's cache.
+const BATCH: usize = 4096;
 
-/// What a look at every record's time gives.
-pub struct Survey {
-    /// The earliest time in each chunk that pairing needs, with its index, in that order.
-    chunks: Vec<(u64, usize)>,
-    /// The processes that had exits.
-    pub vmms: BTreeSet<i32>,
-    pub samples: u64,
-    pub malformed: u64,
-    /// Of the samples.
-    pub earliest: u64,
-    pub latest: u64,
+/// A record, as one of the threads that it is about sees it.
+pub struct Turn<'a> {
+    pub tid: i32,
+    pub time: u64,
+    pub role: Role,
+    /// From the record's start.
+    pub bytes: &'a [u8],
 }
 
-impl Default for Survey {
-    fn default() -> Self {
-        let (chunks, vmms) = Default::default();
-        Self { chunks, vmms, samples: 0, malformed: 0, earliest: u64::MAX, latest: 0 }
-    }
+#[derive(Clone, Copy)]
+struct Entry {
+    time: u64,
+    chunk: u32,
+    offset: u32,
+    buffer: u32,
+    role: Role,
 }
 
-impl Survey {
-    pub fn take(scan: &Scan, sources: &Sources, progress: &Progress) -> io::Result<Self> {
-        progress.restart(scan.chunks.len() as u64);
-        let add = |(mut survey, mut buffer): (Self, Vec<u8>), (index, chunk)| {
-            records::read(scan, chunk, &mut buffer)?;
-            let earliest = survey.add_chunk(scan, sources, &buffer);
-            survey.chunks.extend(earliest.map(|time| (time, index)));
-            progress.advance(1);
-            io::Result::Ok((survey, buffer))
-        };
-        let parts = scan.chunks.par_iter().enumerate().try_fold(Default::default, add);
-        let parts = parts.map(|part| part.map(|(survey, _)| survey));
-        let mut all = parts.try_reduce(Self::default, |all, part| Ok(all.merge(part)))?;
-        all.chunks.sort_unstable();
-        Ok(all)
-    }
-
-    /// Returns the earliest time among the records that are needed.
-    fn add_chunk(&mut self, scan: &Scan, sources: &Sources, bytes: &[u8]) -> Option<u64> {
-        let mut last_vmm = None;
-        let time = |record: Record| {
-            if record.header.kind != kind::SAMPLE {
-                return time_if_needed(scan, sources, record);
-            }
-            let Some(Hit { stamp: Stamp { time, pid, .. }, event, .. }) = Hit::parse(scan, record)
-            else {
-                self.malformed += 1;
-                return None;
-            };
-            self.samples += 1;
-            (self.earliest, self.latest) = (self.earliest.min(time), self.latest.max(time));
-            if matches!(sources.of(event)?, Source::Exit(_)) && last_vmm.replace(pid) != Some(pid) {
-                self.vmms.insert(pid);
-            }
-            Some(time)
-        };
-        records::split(scan, bytes).filter_map(time).min()
-    }
-
-    fn merge(mut self, other: Self) -> Self {
-        self.chunks.extend(other.chunks);
-        self.vmms.extend(other.vmms);
-        self.samples += other.samples;
-        self.malformed += other.malformed;
-        self.earliest = self.earliest.min(other.earliest);
-        self.latest = self.latest.max(other.latest);
-        self
-    }
-
-    /// Visits the records that pairing needs. Those of one time come in the file's order.
-    pub fn in_time_order(
-        &self,
-        scan: &Scan,
-        sources: &Sources,
-        progress: &Progress,
-        mut visit: impl FnMut(Record),
-    ) -> io::Result<()> {
-        progress.restart(self.chunks.len() as u64);
-        let mut runs = BinaryHeap::<Run>::new();
-        let mut visit_before = |runs: &mut BinaryHeap<Run>, limit: Option<(u64, usize)>| {
-            while let Some(mut run) = runs.peek_mut()
-                && limit.is_none_or(|limit| run.key() < limit)
-            {
-                let next = run.waiting.pop();
-                if let Some(record) = next.and_then(|(_, at)| records::at(scan, &run.bytes, at)) {
-                    visit(record);
-                }
-                if run.waiting.is_empty() {
-                    PeekMut::pop(run);
-                }
-            }
-        };
-        thread::scope(|scope| {
-            let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
-            let mut reads = self.chunks.iter().map(|&(_, chunk)| Run::read(scan, sources, chunk));
-            thread::Builder::new()
-                .spawn_scoped(scope, move || _ = reads.try_for_each(|run| sender.send(run)))?;
-            for run in receiver {
-                let run = run?;
-                visit_before(&mut runs, Some(run.key()));
-                runs.push(run);
-                progress.advance(1);
-            }
-            visit_before(&mut runs, None);
-            Ok(())
-        })
-    }
+#[derive(Clone, Copy)]
+pub enum Role {
+    /// Of this event.
+    Sample(u16),
+    /// The thread is the `next` of a `sched_switch`.
+    SwitchedIn,
+    Notice,
 }
 
-#[inline]
-fn time_if_needed(scan: &Scan, sources: &Sources, record: Record) -> Option<u64> {
-    if record.header.kind == kind::SAMPLE {
-        let hit = Hit::parse(scan, record)?;
-        return sources.of(hit.event).map(|_| hit.stamp.time);
-    }
-    sources.needs_records(record.header.kind).then(|| Some(Stamp::of(scan, record)?.time))?
-}
-
-/// A sorted chunk. The greatest is the one whose next record is due first.
-struct Run {
-    chunk: usize,
+#[derive(Default)]
+struct Buffer {
     bytes: Vec<u8>,
-    /// Times and offsets, the latest first.
-    waiting: Vec<(u64, usize)>,
+    /// How many entries point into it.
+    uses: usize,
 }
 
-impl Run {
-    fn read(scan: &Scan, sources: &Sources, chunk: usize) -> io::Result<Self> {
-        let mut bytes = Vec::new();
+/// One worker's share.
+pub struct Order<'a> {
+    glancer: Glancer<'a>,
+    plan: &'a Plan,
+    /// A bit for each class of its threads.
+    classes: u8,
+    queues: FxHashMap<i32, Vec<Entry>>,
+    queued: usize,
+    buffers: Vec<Buffer>,
+    /// The indices of those that are not in use.
+    free: Vec<usize>,
+}
+
+impl<'a> Order<'a> {
+    pub fn new(scan: &'a Scan, plan: &'a Plan, worker: usize, workers: usize) -> Self {
+        let classes = (worker..CLASSES).step_by(workers).map(|class| 1 << class).sum();
+        let (queues, queued, buffers, free) = Default::default();
+        Self { glancer: Glancer::new(scan), plan, classes, queues, queued, buffers, free }
+    }
+
+    /// A thread's records of one time come in the file's order.
+    pub fn run(mut self, progress: &Progress, mut visit: impl FnMut(Turn)) -> io::Result<()> {
+        let mut limit = BATCH;
+        for chunk in &self.plan.survey.chunks {
+            progress.advance(1);
+            if chunk.classes & self.classes == 0 {
+                continue;
+            }
+            if self.queued >= limit {
+                self.visit_before(Some(chunk.earliest), &mut visit);
+                // What is left is sorted again, which must not happen too often.
+                limit = BATCH + 2 * self.queued;
+            }
+            self.read(chunk.index)?;
+        }
+        self.visit_before(None, &mut visit);
+        Ok(())
+    }
+
+    fn read(&mut self, chunk: usize) -> io::Result<()> {
+        let (scan, before) = (self.glancer.scan, self.queued);
+        let buffer = self.free.pop().unwrap_or_else(|| {
+            self.buffers.push(Buffer::default());
+            self.buffers.len() - 1
+        });
+        let mut bytes = std::mem::take(&mut self.buffers[buffer].bytes);
         records::read(scan, &scan.chunks[chunk], &mut bytes)?;
-        let entry = |it: Record| Some((time_if_needed(scan, sources, it)?, it.offset as usize));
-        let mut waiting = Vec::with_capacity(bytes.len() / 64);
-        waiting.extend(records::split(scan, &bytes).filter_map(entry));
-        waiting.sort_unstable_by_key(|&entry| Reverse(entry));
-        Ok(Self { chunk, bytes, waiting })
+        records::for_each(scan, &bytes, |record_kind, offset, record| {
+            let (chunk, offset, buffer) = (chunk as u32, offset as u32, buffer as u32);
+            self.add(
+                record_kind,
+                record,
+                Entry { time: 0, chunk, offset, buffer, role: Role::Notice },
+            );
+        });
+        self.buffers[buffer] = Buffer { bytes, uses: self.queued - before };
+        self.free.extend((self.queued == before).then_some(buffer));
+        Ok(())
     }
 
-    #[inline]
-    fn key(&self) -> (u64, usize) {
-        (self.waiting.last().map_or(0, |&(time, _)| time), self.chunk)
+    /// Queues a record for the threads that it is about.
+    #[inline(always)]
+    fn add(&mut self, record_kind: u32, record: &[u8], entry: Entry) -> Option<()> {
+        let (scan, Plan { sources, survey, .. }) = (self.glancer.scan, self.plan);
+        if record_kind != kind::SAMPLE {
+            let record =
+                sources.needs_records(record_kind).then(|| records::parse(scan, record))??;
+            let stamp = Stamp::of(scan, record)?;
+            self.push(stamp.of_subject(record)?.tid, Entry { time: stamp.time, ..entry });
+            return Some(());
+        }
+        let Glance { event, tid, time, .. } = self.glancer.glance(record)?;
+        let entry = Entry { time, role: Role::Sample(event as u16), ..entry };
+        let source = sources.of(event)?;
+        let payload = match source.is_about_others() {
+            true => Hit::of_event(scan, event, records::parse(scan, record)?)?.payload(),
+            false => &[],
+        };
+        match source {
+            Source::Switch(fields) => {
+                let (prev, next) = (fields.prev.number(payload)?, fields.next.number(payload)?);
+                for (tid, role) in [(prev, entry.role), (next, Role::SwitchedIn)] {
+                    // The idle task waits for nothing.
+                    if tid != 0 {
+                        self.push(survey.local(tid), Entry { role, ..entry });
+                    }
+                }
+            }
+            Source::Wake { pid, .. } => self.push(survey.local(pid.number(payload)?), entry),
+            _ => self.push(tid, entry),
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn push(&mut self, tid: i32, entry: Entry) {
+        if self.classes >> class(tid) & 1 == 1 {
+            match self.queues.get_mut(&tid) {
+                Some(queue) => queue.push(entry),
+                None => _ = self.queues.insert(tid, vec![entry]),
+            }
+            self.queued += 1;
+        }
+    }
+
+    fn visit_before(&mut self, end: Option<u64>, visit: &mut impl FnMut(Turn)) {
+        const PREFETCH: usize = 32;
+        let Self { queues, queued, buffers, free, .. } = self;
+        // A queue that stayed empty since the last time is most likely not needed again.
+        queues.retain(|_, queue| !queue.is_empty());
+        for (&tid, queue) in queues {
+            // It consists of a few sorted runs, which a stable sort only has to merge.
+            queue.sort_by_key(|it| (it.time, it.chunk));
+            let due = queue.partition_point(|it| end.is_none_or(|end| it.time < end));
+            for batch in queue[..due].chunks(PREFETCH) {
+                // Prefetch, so that the cache misses overlap.
+                for &Entry { offset, buffer, .. } in batch {
+                    let bytes = &buffers[buffer as usize].bytes[offset as usize..];
+                    std::hint::black_box([bytes.first().copied(), bytes.get(64).copied()]);
+                }
+                for &Entry { time, offset, buffer, role, .. } in batch {
+                    let Buffer { bytes, uses } = &mut buffers[buffer as usize];
+                    visit(Turn { tid, time, role, bytes: &bytes[offset as usize..] });
+                    *uses -= 1;
+                    if *uses == 0 {
+                        free.push(buffer as usize);
+                    }
+                }
+            }
+            queue.drain(..due);
+            *queued -= due;
+        }
     }
 }
-
-impl Ord for Run {
-    #[inline]
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.key().cmp(&self.key())
-    }
-}
-
-impl PartialOrd for Run {
-    #[inline]
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Run {
-    fn eq(&self, other: &Self) -> bool {
-        self.key() == other.key()
-    }
-}
-
-impl Eq for Run {}

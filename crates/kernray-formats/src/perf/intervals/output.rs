@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{
-    CommId, Detail, EventId, Frame, Image, ImageKind, Interner, IntervalKind, LabelsId, Location,
-    Mode, PackedFrame, Phase, Recording, RuntimeAddress, Sample, Stretch, Tally, Task, Value,
+    CommId, Detail, EventId, Interner, IntervalKind, LabelsId, PackedFrame, Phase, RuntimeAddress,
+    Sample, Stretch, Tally, Task, TaskId, Value,
 };
 use rustc_hash::FxHashMap;
 
+use super::additions::Additions;
 use super::gaps::Gaps;
 use super::incomplete::Incomplete;
 use super::labels::{Item, Items, Label, Word};
@@ -16,7 +17,7 @@ use super::records::{Hit, Stamp};
 use super::{Pairing, Plan};
 use crate::perf::abi::misc;
 use crate::perf::copied_stack::Unwinding;
-use crate::perf::history::{HOST, History, Thread};
+use crate::perf::history::{History, Thread};
 use crate::perf::scan::Scan;
 use crate::perf::stack::Locator;
 
@@ -32,13 +33,16 @@ pub struct Origin {
 /// The phases of an interval, each with its start.
 pub type Phases<'a> = &'a [(u64, Phase)];
 
+const RECENT_TASKS: usize = 32;
+
 pub struct Output<'a> {
     scan: &'a Scan,
     history: &'a History,
     pub detail: &'a Detail,
     pairing: &'a Pairing,
     gaps: &'a Gaps,
-    tally: &'a mut Tally,
+    additions: &'a Additions,
+    tally: Tally,
     unwinding: Option<Unwinding<'a>>,
     /// Records come in runs from one thread, so the last one is worth keeping.
     thread: Thread,
@@ -51,10 +55,17 @@ pub struct Output<'a> {
     /// A reused scratch buffer.
     items: Vec<(Label, Item)>,
     words: Interner<String>,
-    /// The history's, and then those that only tracepoints tell.
-    comms: Interner<String>,
-    /// The names of the frames that stand for no code. Each has an image after the history's.
-    pseudo_frames: Interner<Word>,
+    /// These three are caches.
+    comms: FxHashMap<Vec<u8>, CommId>,
+    pseudo_frames: FxHashMap<Word, PackedFrame>,
+    task_ids: [Option<(Task, TaskId)>; RECENT_TASKS],
+}
+
+/// What one worker made.
+pub struct Paired {
+    pub tally: Tally,
+    /// For each of the pairing's kinds.
+    pub incomplete: Vec<Incomplete>,
     pub stretches: Vec<Stretch>,
 }
 
@@ -63,21 +74,20 @@ impl<'a> Output<'a> {
         (scan, history, plan): (&'a Scan, &'a History, &'a Plan),
         detail: &'a Detail,
         unwinder: Option<&'a dyn Unwind>,
-        tally: &'a mut Tally,
+        additions: &'a Additions,
     ) -> Self {
         let Plan { pairing, gaps, .. } = plan;
         let labels = pairing.kinds.iter().flat_map(|&kind| Label::of(kind));
         let wanted = labels.filter(|label| detail.labels.wants(label.name()));
-        let mut comms = Interner::default();
-        history.comms.iter().for_each(|comm| _ = comms.intern(comm.clone()));
-        let (thread, label_ids, items, words, pseudo_frames, stretches) = Default::default();
+        let (thread, label_ids, items, words, comms, pseudo_frames, task_ids) = Default::default();
         Self {
             scan,
             history,
             detail,
             pairing,
             gaps,
-            tally,
+            additions,
+            tally: Tally::new(detail),
             unwinding: unwinder.map(Unwinding::new),
             thread,
             incomplete: vec![Incomplete::default(); pairing.kinds.len()],
@@ -88,7 +98,7 @@ impl<'a> Output<'a> {
             words,
             comms,
             pseudo_frames,
-            stretches,
+            task_ids,
         }
     }
 
@@ -127,7 +137,8 @@ impl<'a> Output<'a> {
     }
 
     pub fn comm(&mut self, name: &[u8]) -> CommId {
-        self.comms.intern(String::from_utf8_lossy(name).into()).into()
+        let known = self.comms.get(name).copied();
+        known.unwrap_or_else(|| *self.comms.entry(name.into()).or_insert(self.additions.comm(name)))
     }
 
     /// Charges to a sample's own stack.
@@ -169,9 +180,8 @@ impl<'a> Output<'a> {
 
     /// A frame that is shown as `[name]`.
     pub fn pseudo_frame(&mut self, name: Word) -> PackedFrame {
-        let image = self.history.images.len() + self.pseudo_frames.intern(name);
-        let location = Location::Loaded(image.into(), RuntimeAddress(0));
-        Frame { machine: HOST, location, mode: Mode::Unknown, is_return: false }.into()
+        let add = || self.additions.pseudo_frame(&self.words[name.0 as usize]);
+        *self.pseudo_frames.entry(name).or_insert_with(add)
     }
 
     pub fn count(&mut self, kind: IntervalKind, count: impl FnOnce(&mut Incomplete)) {
@@ -223,10 +233,10 @@ impl<'a> Output<'a> {
         if !self.wants(Label::Phase) {
             return self.add_sample(event, origin, start..end, 1, items, None);
         }
-        let parts = || parts(phases, end).enumerate();
-        let longest = parts().max_by_key(|(_, (time, _))| length(time)).map(|(index, _)| index);
-        for (index, (time, phase)) in parts() {
-            let is_counted = longest == Some(index);
+        let lengths = parts(phases, end).map(|(time, _)| length(&time));
+        let mut longest = lengths.max();
+        for (time, phase) in parts(phases, end) {
+            let is_counted = longest.take_if(|longest| *longest == length(&time)).is_some();
             if is_counted || !time.is_empty() {
                 self.add_sample(event, origin, time, is_counted.into(), items, Some(phase));
             }
@@ -263,7 +273,11 @@ impl<'a> Output<'a> {
     ) {
         let labels = self.labels(items, phase);
         let (task, address) = (Task { labels, ..origin.task }, RuntimeAddress(origin.address));
-        let (task, time, period) = (self.tally.task(task), time.start, length(&time));
+        let task = match &mut self.task_ids[labels.index() % RECENT_TASKS] {
+            Some((known, id)) if *known == task => *id,
+            slot => slot.insert((task, self.tally.task(task))).1,
+        };
+        let (time, period) = (time.start, length(&time));
         let sample = Sample { event, task, time, address, count, period, ..Sample::default() };
         self.tally.add(sample, origin.leaf, &origin.callers);
     }
@@ -273,16 +287,20 @@ impl<'a> Output<'a> {
         if self.wanted == 0 {
             return LabelsId::default();
         }
-        let wanted = items.iter().filter(|(label, _)| self.wanted & label.bit() != 0);
         self.items.clear();
-        self.items.extend(wanted.filter_map(|&(label, item)| Some((label, item?))));
-        self.items.extend(phase.map(|phase| (Label::Phase, Item::Fixed(phase.name()))));
+        for &(label, item) in items {
+            if let Some(item) = item.filter(|_| self.wants(label)) {
+                self.items.push((label, item));
+            }
+        }
+        self.items.extend(phase.map(|phase| (Label::Phase, Item::Phase(phase))));
         if let Some(&id) = self.label_ids.get(&self.items) {
             return id;
         }
         let value = |item| match item {
             Item::Word(Word(index)) => Value::from(&*self.words[index as usize]),
             Item::Fixed(text) => text.into(),
+            Item::Phase(phase) => phase.name().into(),
             Item::Number(number) => Value::Number(number as i64),
             Item::Hex(number) => Value::Hex(number),
         };
@@ -291,28 +309,18 @@ impl<'a> Output<'a> {
         id
     }
 
-    /// Adds all but the samples, which are in the tally. `end` is the last sample's time.
-    pub fn finish_into(self, recording: &mut Recording, end: u64) {
-        recording.comms = self.comms.into_values();
-        recording.images.extend(self.pseudo_frames.iter().map(|&Word(name)| Image {
-            machine: HOST,
-            kind: ImageKind::Generated { function: format!("[{}]", self.words[name as usize]) },
-            path: "[interval]".into(),
-            build_id: None,
-            range: Range::default(),
-        }));
-        recording.stretches = self.stretches;
-        let counts = self.pairing.kinds.iter().zip(&self.incomplete);
-        let notes = counts.filter_map(|(&kind, counts)| counts.note(kind, end, &recording.comms));
-        recording.notes.extend(notes);
+    pub fn finish(self, stretches: Vec<Stretch>) -> Paired {
+        Paired { tally: self.tally, incomplete: self.incomplete, stretches }
     }
 }
 
+#[inline]
 fn length(time: &Range<u64>) -> u64 {
     time.end.wrapping_sub(time.start)
 }
 
+#[inline]
 fn parts(phases: Phases<'_>, end: u64) -> impl Iterator<Item = (Range<u64>, Phase)> {
-    let ends = phases.iter().skip(1).map(|&(start, _)| start).chain([end]);
-    phases.iter().zip(ends).map(|(&(start, phase), end)| (start..end, phase))
+    let end = move |index: usize| phases.get(index + 1).map_or(end, |&(start, _)| start);
+    phases.iter().enumerate().map(move |(index, &(start, phase))| (start..end(index), phase))
 }

@@ -1,4 +1,4 @@
-//! Hands each record, in time order, to whoever follows that kind of interval.
+//! Hands each of a thread's records, in time order, to whoever follows that kind of interval.
 
 use std::ops::RangeInclusive;
 
@@ -9,12 +9,13 @@ use super::Plan;
 use super::exits::Exits;
 use super::labels::{Item, Label, Word};
 use super::nested::{Nested, Subject};
-use super::output::Output;
-use super::records::{Hit, Stamp};
+use super::order::{Role, Turn};
+use super::output::{Output, Paired};
+use super::records::{self, Hit, Stamp};
 use super::scheduler::{Scheduler, SwitchOut, TaskState, Witness};
 use super::sources::{InExit, Source, Sources, SwitchFields};
 use crate::perf::abi::{kind, misc};
-use crate::perf::record::Record;
+use crate::perf::record::RecordHeader;
 use crate::perf::scan::Scan;
 use crate::tracepoint::Field;
 
@@ -30,8 +31,6 @@ pub struct Pass<'a> {
     /// These two save spelling a number twice.
     states: FxHashMap<u64, TaskState>,
     softirqs: FxHashMap<u64, Word>,
-    /// Tracepoints have the root namespace's thread ids, and records those of the recorder's.
-    local_tids: FxHashMap<i32, i32>,
 }
 
 impl<'a> Pass<'a> {
@@ -42,37 +41,35 @@ impl<'a> Pass<'a> {
         let tells_vmm = sources.find(|it| matches!(it, Source::InExit(InExit::ToVmm))).is_some();
         let follows_threads = out.makes(IntervalKind::OffCpu) || out.makes(IntervalKind::Wall);
         let (exits, scheduler) = (Exits::new(tells_vmm), follows_threads.then(Scheduler::default));
-        let (nested, states, softirqs, local_tids) = Default::default();
-        Self {
-            scan,
-            sources,
-            recorded,
-            out,
-            exits,
-            scheduler,
-            nested,
-            states,
-            softirqs,
-            local_tids,
-        }
+        let (nested, states, softirqs) = Default::default();
+        Self { scan, sources, recorded, out, exits, scheduler, nested, states, softirqs }
     }
 
     /// `None` for a record that is too short, or says nothing.
-    #[inline]
-    pub fn add(&mut self, record: Record) -> Option<()> {
-        if record.header.kind == kind::SAMPLE {
-            self.add_sample(&Hit::parse(self.scan, record)?)
-        } else {
-            self.add_notice(record, Stamp::of(self.scan, record)?)
+    #[inline(always)]
+    pub fn add(&mut self, Turn { tid, time, role, bytes }: Turn) -> Option<()> {
+        let scan = self.scan;
+        match role {
+            Role::Sample(event) => {
+                let hit = Hit::of_event(scan, event.into(), records::parse(scan, bytes)?)?;
+                self.add_sample(tid, self.sources.of(event.into())?, &hit)?;
+            }
+            Role::SwitchedIn => self.switch_in(Witness::Tracepoint, tid, time),
+            Role::Notice => {
+                let record = records::parse(scan, bytes)?;
+                self.add_notice(record.header, Stamp::of(scan, record)?.of_subject(record)?)?;
+            }
         }
+        Some(())
     }
 
-    #[inline]
-    fn add_sample(&mut self, hit: &Hit) -> Option<()> {
+    /// `tid` is the thread that it is about.
+    #[inline(always)]
+    fn add_sample(&mut self, tid: i32, source: &Source, hit: &Hit) -> Option<()> {
         let Self { out, exits, scheduler, nested, .. } = self;
         let (stamp, payload) = (hit.stamp, hit.payload());
         let number = |field: &Field| field.number(payload);
-        match self.sources.of(hit.event)? {
+        match source {
             Source::Exit(fields) => exits.exit(hit, fields, out)?,
             Source::Entry { vcpu } => exits.entry(stamp, vcpu.as_ref().and_then(number), out),
             Source::InExit(what) => exits.in_exit(hit, *what, out)?,
@@ -80,13 +77,12 @@ impl<'a> Pass<'a> {
                 exits.tick(hit, out);
                 scheduler.as_mut()?.tick(hit, out)?;
             }
-            Source::Switch(fields) => self.add_switch(hit, fields)?,
+            Source::Switch(fields) => self.add_switch(tid, hit, fields)?,
             Source::ContextSwitch => {
                 let (witness, hit) = (Witness::SoftwareEvent, Some(hit));
                 self.switch_out(SwitchOut { witness, stamp, state: None, hit, comm: None });
             }
-            Source::Wake { pid, flags } => {
-                let tid = self.local(number(pid)?);
+            Source::Wake { flags, .. } => {
                 self.wake(tid, stamp, flags.as_ref().and_then(number).unwrap_or(0));
             }
             Source::LockBegin { lock, flags } => {
@@ -118,12 +114,8 @@ impl<'a> Pass<'a> {
         Some(())
     }
 
-    fn add_switch(&mut self, hit: &Hit, fields: &SwitchFields) -> Option<()> {
-        let (Stamp { time, tid, .. }, payload) = (hit.stamp, hit.payload());
-        let (prev, next) = (fields.prev.number(payload)?, fields.next.number(payload)?);
-        if tid > 0 && tid != self.local(prev) {
-            self.local_tids.insert(prev as i32, tid);
-        }
+    fn add_switch(&mut self, tid: i32, hit: &Hit, fields: &SwitchFields) -> Option<()> {
+        let payload = hit.payload();
         let bits = fields.state.number(payload)?;
         let state = *self.states.entry(bits).or_insert_with(|| {
             let plain = || if bits == 0 { "R".into() } else { format!("{bits:#x}") };
@@ -135,24 +127,17 @@ impl<'a> Pass<'a> {
             };
             TaskState { letters: Some(self.out.word(&letters)), phase }
         });
-        let (witness, stamp) = (Witness::Tracepoint, Stamp { tid: self.local(prev), ..hit.stamp });
-        let (state, hit, comm) = (Some(state), Some(hit), fields.prev_comm.text(payload));
+        let (witness, stamp) = (Witness::Tracepoint, Stamp { tid, ..hit.stamp });
+        let (state, hit, comm) = (Some(state), Some(hit), Some(fields.prev_comm));
         self.switch_out(SwitchOut { witness, stamp, state, hit, comm });
-        self.switch_in(witness, self.local(next), time);
         Some(())
     }
 
-    fn add_notice(&mut self, Record { header, mut body, .. }: Record, stamp: Stamp) -> Option<()> {
+    fn add_notice(&mut self, header: RecordHeader, stamp: Stamp) -> Option<()> {
         match header.kind {
-            kind::FORK | kind::EXIT => {
-                let (pid, _parent, tid) = (body.i32()?, body.i32()?, body.i32()?);
-                let (scheduler, stamp) = (self.scheduler.as_mut()?, Stamp { pid, tid, ..stamp });
-                match header.kind {
-                    _ if !self.recorded.contains(&stamp.time) => {}
-                    kind::EXIT => scheduler.exit(stamp, &mut self.out),
-                    _ => scheduler.fork(stamp, &mut self.out),
-                }
-            }
+            kind::FORK | kind::EXIT if !self.recorded.contains(&stamp.time) => {}
+            kind::FORK => self.scheduler.as_mut()?.fork(stamp, &mut self.out),
+            kind::EXIT => self.scheduler.as_mut()?.exit(stamp, &mut self.out),
             _ if header.misc & misc::SWITCH_OUT == 0 => {
                 self.switch_in(Witness::Record, stamp.tid, stamp.time);
             }
@@ -166,11 +151,6 @@ impl<'a> Pass<'a> {
             }
         }
         Some(())
-    }
-
-    #[inline]
-    fn local(&self, tid: u64) -> i32 {
-        self.local_tids.get(&(tid as i32)).copied().unwrap_or(tid as i32)
     }
 
     fn switch_out(&mut self, switch: SwitchOut) {
@@ -203,12 +183,11 @@ impl<'a> Pass<'a> {
         scheduler.wake(tid, by.time, waker);
     }
 
-    pub fn finish(mut self) -> Output<'a> {
+    pub fn finish(mut self) -> Paired {
         self.nested.finish(&mut self.out);
         let of_vcpus = self.exits.finish(&mut self.out);
         let of_threads = self.scheduler.map(|it| it.finish(&mut self.out)).unwrap_or_default();
-        self.out.stretches = merged(of_vcpus, of_threads);
-        self.out
+        self.out.finish(merged(of_vcpus, of_threads))
     }
 }
 
@@ -227,6 +206,5 @@ fn merged(mut of_vcpus: Vec<Stretch>, mut of_threads: Vec<Stretch>) -> Vec<Stret
         it.length > 0
     });
     of_vcpus.append(&mut of_threads);
-    of_vcpus.sort_unstable_by_key(|it| (it.task.tid, it.start));
     of_vcpus
 }

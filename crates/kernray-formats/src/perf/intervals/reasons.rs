@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use kernray_model::is_halt;
 use rustc_hash::FxHashMap;
 
 use super::labels::Word;
@@ -90,7 +91,7 @@ impl ExitFields {
 impl Class {
     fn of(reason: &str) -> Self {
         match reason {
-            "hlt" | "idle-halt" | "HLT" | "WFx" => Self::Halt,
+            _ if is_halt(reason) => Self::Halt,
             "io" => Self::AmdPort,
             "IO_INSTRUCTION" => Self::IntelPort,
             "npf" => Self::AmdNestedFault,

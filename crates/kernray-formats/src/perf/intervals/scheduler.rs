@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::labels::{Item, Label, Word};
 use super::output::{Origin, Output};
 use super::records::{Hit, Stamp};
+use crate::tracepoint::Field;
 
 /// What told of a switch. A recording may have all three, which then tell of each in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +32,8 @@ pub struct SwitchOut<'a> {
     pub stamp: Stamp,
     pub state: Option<TaskState>,
     pub hit: Option<&'a Hit<'a>>,
-    pub comm: Option<&'a [u8]>,
+    /// The hit's field with the thread's name.
+    pub comm: Option<Field>,
 }
 
 #[derive(Default)]
@@ -105,7 +107,9 @@ impl Scheduler {
         let mut task = out.task(stamp);
         if task.pid < 0 && thread.origin.task.tid == task.tid {
             task = Task { cpu: task.cpu, ..thread.origin.task };
-        } else if let Some(comm) = comm.filter(|_| task.comm == CommId::default()) {
+        } else if task.comm == CommId::default()
+            && let Some(comm) = comm.zip(hit).and_then(|(comm, hit)| comm.text(hit.payload()))
+        {
             task.comm = out.comm(comm);
         }
         thread.stop(task, stamp.time, &mut self.stretches, out);

@@ -230,6 +230,12 @@ impl Source {
         })
     }
 
+    /// Whether its fields name the threads that it is about.
+    #[inline]
+    pub fn is_about_others(&self) -> bool {
+        matches!(self, Self::Switch(_) | Self::Wake { .. })
+    }
+
     fn serves(&self, kind: IntervalKind) -> bool {
         match self {
             Self::Tick => matches!(kind, Wall | VmExitHost),

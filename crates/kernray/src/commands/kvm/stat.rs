@@ -4,6 +4,7 @@ use kernray_formats::perf::Pairing;
 
 use crate::options::{ExitOptions, Format, KvmOptions, Needs, ProfileOptions, intervals};
 use crate::output;
+use crate::recorders::{LiveExits, Record};
 
 /// Count and time the exits of KVM guests
 #[derive(Args)]
@@ -14,8 +15,14 @@ pub struct Stat {
 
 #[derive(Subcommand)]
 enum Command {
-    #[command(aliases = ["rep", "repo"])]
+    /// Record every exit, with what tells its cause and where its time went
+    ///
+    /// It takes the options of `record`. With `-e cycles -g` it also samples the host.
+    #[command(alias = "rec")]
+    Record(Box<Record>),
+    #[command(alias = "rep")]
     Report(Box<Report>),
+    Live(Box<LiveExits>),
 }
 
 /// Show how long the exits took, and the guest's functions that caused them
@@ -41,7 +48,9 @@ struct Report {
 impl Stat {
     pub fn run_under(self, kvm: KvmOptions) -> Result<()> {
         match self.command {
+            Command::Record(record) => record.run_for_exits(kvm),
             Command::Report(report) => report.run_under(kvm),
+            Command::Live(live) => live.run_under(kvm),
         }
     }
 }

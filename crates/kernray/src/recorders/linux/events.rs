@@ -3,7 +3,7 @@
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use kernray_capture::linux::{Error, Event};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Sampling")]
 struct Given {
     /// What triggers a sample [default: cycles, or cpu-clock where there are no counters]
@@ -30,6 +30,7 @@ struct Given {
     cgroup: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct EventOptions {
     given: Given,
     /// For each filter, how many `-e` came before it.

@@ -1,6 +1,7 @@
 //! The recorders that need Linux's perf events.
 
 mod events;
+mod exits;
 mod list;
 mod record;
 mod sampling;
@@ -8,4 +9,4 @@ mod top;
 
 pub use self::list::List;
 pub use self::record::Record;
-pub use self::top::Top;
+pub use self::top::{LiveExits, Top};

@@ -20,7 +20,7 @@ use crate::exit::usage;
 use crate::options::KvmOptions;
 use crate::options::filter::cpus;
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingOptions {
     #[command(flatten)]
@@ -102,6 +102,16 @@ pub struct SamplingOptions {
 }
 
 impl SamplingOptions {
+    /// For a command that has only these of the options.
+    pub fn of(
+        all_cpus: bool,
+        pid: Vec<i32>,
+        mmap_pages: Option<usize>,
+        command: Vec<OsString>,
+    ) -> Self {
+        Self { all_cpus, pid, mmap_pages, command, ..Self::default() }
+    }
+
     /// Takes in the --host and --guest of `kvm`, unless an option here is more exact.
     pub fn choose_machines(&mut self, &KvmOptions { host, guest, .. }: &KvmOptions) {
         if !self.host_only && !self.guest_only {
@@ -110,7 +120,6 @@ impl SamplingOptions {
     }
 
     /// There is then no default event.
-    #[allow(dead_code)]
     pub fn add_events(&mut self, required: &[&'static str], optional: &[&'static str]) {
         self.added[0].extend(required);
         self.added[1].extend(optional);
@@ -220,7 +229,7 @@ fn frequency(text: &str) -> Result<u64, &'static str> {
     number.filter(|&number| number > 0).ok_or("expected a whole number above 0, or max")
 }
 
-fn buffer_size(text: &str) -> Result<usize, &'static str> {
+pub fn buffer_size(text: &str) -> Result<usize, &'static str> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let unit = match &*text[digits.len()..].to_uppercase() {
         "" => page_size(),

@@ -112,7 +112,7 @@ fn an_exit_is_split_into_phases_and_counted_once() {
 #[test]
 fn the_hosts_samples_hang_under_the_guests_function_and_the_reason() {
     let stacks = intel_lab().stacks(&format!("--kallsyms kallsyms {SYMBOLS} -e vm-exit-host"));
-    assert_eq!(stacks, ["host;vcpu;print;[IO_INSTRUCTION];handle_io 1"]);
+    assert_eq!(stacks, ["guest/100;vcpu;print;[IO_INSTRUCTION];handle_io 1"]);
 }
 
 #[test]

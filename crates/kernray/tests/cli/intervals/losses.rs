@@ -118,3 +118,27 @@ fn nor_does_a_recording_that_was_cut() {
         assert_most_and_no_others(&found(it.data.pipe()), &waits);
     }
 }
+
+#[test]
+fn no_bytes_make_pairing_panic() {
+    let (lab, mut random) = (intel_lab(), Random(1));
+    let sound = std::fs::read(lab.path("perf.data")).unwrap();
+    let number = |at: usize| u64::from_le_bytes(*sound[at..].first_chunk().unwrap());
+    let (records, size) = (number(40), number(48));
+    for round in 0..40 {
+        let mut file = sound.clone();
+        for _ in 0..25 {
+            let offset = (records + random.below(size - 4)) as usize;
+            file[offset..offset + 4].fill([0, 1, 0x7f, 0xff][random.below(4) as usize]);
+        }
+        lab.write("perf.data", file);
+        let command = [
+            "export --format trace",
+            "report -e wall",
+            "kvm -i perf.data stat report",
+            "spans -e vm-exit",
+        ];
+        let outcome = lab.run(command[round % 4]);
+        assert_eq!(outcome.status, Some(0), "{}", outcome.stderr);
+    }
+}

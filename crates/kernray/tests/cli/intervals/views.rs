@@ -78,3 +78,18 @@ fn two_recordings_are_compared_by_time() {
     let share = idle["after"]["value"].as_f64().unwrap();
     assert!((share - 100.0 * 1008.0 / 1275.0).abs() < 0.01, "{idle}");
 }
+
+#[test]
+fn a_bundle_has_the_symbols_of_a_guest_that_only_exits() {
+    let lab = intel_lab();
+    let explained = lab.output("explain -e vm-exit --symbols-from guest=guest.elf");
+    assert_line(&explained, &["guest.elf"]);
+    lab.output("bundle --symbols-from guest=guest.elf -o all");
+    assert_eq!(times(&lab, "vm-exit", "sym", "all --label exit=HLT"), ["idle: 1 in 1008"]);
+}
+
+#[test]
+fn script_prints_each_interval_with_its_labels() {
+    let text = intel_lab().output("script -e vm-exit --symbols-from guest=guest.elf");
+    assert_line(&text, &["vcpu", "vm-exit", "exit=MSR_WRITE", "msr=0x6e0", "probe"]);
+}

@@ -61,7 +61,8 @@ impl GivenSymbols {
 
     fn used(&self, recording: &Path) -> Result<Vec<Packed>> {
         ensure!(recording.is_file(), "a pipe cannot be read back");
-        let input = Input::open(recording)?;
+        let mut input = Input::open(recording)?;
+        input.include_exits()?;
         let inside = input.saved_symbols();
         let mut search = self.search.clone();
         search.given.retain(|given| given.path.is_dir());

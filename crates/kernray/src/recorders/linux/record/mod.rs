@@ -70,6 +70,13 @@ impl Record {
         self.run()
     }
 
+    pub fn run_for_exits(mut self, kvm: KvmOptions) -> Result<()> {
+        self.output.get_or_insert(kvm.output()?);
+        super::exits::add_events(&mut self.sampling);
+        self.symbols.inherit(kvm.symbols);
+        self.run()
+    }
+
     pub fn run(self) -> Result<()> {
         let path = self.output.as_deref().unwrap_or(Path::new(PERF_FILE));
         let to_stdout = path == Path::new("-");

@@ -1,3 +1,4 @@
+mod exits;
 mod stream;
 mod text;
 mod this_machine;
@@ -13,6 +14,7 @@ use kernray_model::query::{Filter, Key};
 use kernray_model::{Detail, Mode, Names, Profile, Recording};
 use kernray_symbols::{Bindings, Search, Style};
 
+pub use self::exits::LiveExits;
 use self::stream::StreamSource;
 use self::this_machine::ThisMachine;
 use self::watch::{Refresh, Source, Watch};

@@ -16,7 +16,7 @@ use crate::{browser, output};
 const DEFAULT_ROWS: usize = 20;
 /// The lines of a table that are not rows.
 const HEADING_LINES: usize = 4;
-const CLEAR: &str = "\x1b[H\x1b[2J";
+pub const CLEAR: &str = "\x1b[H\x1b[2J";
 
 /// Returns the last profile, once the source ends or the user interrupts.
 pub fn print(

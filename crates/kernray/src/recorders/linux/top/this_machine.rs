@@ -15,7 +15,7 @@ use crate::recorders::linux::sampling::SamplingOptions;
 pub struct ThisMachine {
     /// Where the configuration could not be honoured.
     notes: Vec<Note>,
-    live: LiveSampler,
+    pub live: LiveSampler,
     command: Option<Supervised>,
 }
 

@@ -16,7 +16,7 @@ use crate::unmatched;
 /// How soon the first profile comes, however long the delay is.
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 /// How soon the end of a source is noticed.
-const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 
 /// Samples until it is dropped.
 pub trait Source: Send {
