@@ -6,6 +6,7 @@ mod habits;
 pub mod machine;
 mod programs;
 mod slow;
+mod waits;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

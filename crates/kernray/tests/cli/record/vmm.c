@@ -1,7 +1,9 @@
-/* The least VMM: runs a flat 32-bit image at 1 MiB under KVM, for ever.
+/* The least VMM: runs a flat 32-bit image at 1 MiB under KVM, until it writes to port 0xf4.
+ * Other devices ignore it, and each halt lasts 50 ms, or a second if SLOW is set.
  * Usage: vmm IMAGE READY [-name NAME]. READY is made just before the guest starts. */
 #include <fcntl.h>
 #include <linux/kvm.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -30,5 +32,14 @@ int main(int argc, char **argv) {
     if (ioctl(cpu, KVM_SET_SREGS, &system) || ioctl(cpu, KVM_SET_REGS, &registers))
         return 1;
     close(creat(argv[2], 0600));
-    return ioctl(cpu, KVM_RUN, 0);
+    struct kvm_run *run = mmap(0, sizeof *run, PROT_READ, MAP_SHARED, cpu, 0);
+    while (!ioctl(cpu, KVM_RUN, 0)) {
+        if (run->exit_reason == KVM_EXIT_HLT)
+            usleep(getenv("SLOW") ? 999999 : 50000);
+        else if (run->exit_reason == KVM_EXIT_IO && run->io.port == 0xf4)
+            return 0;
+        else if (run->exit_reason != KVM_EXIT_IO && run->exit_reason != KVM_EXIT_MMIO)
+            break;
+    }
+    return 1;
 }
