@@ -128,7 +128,6 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
                 "name": event.name,
                 "unit": event.unit,
                 "stacks": event.has_stacks,
-                "isExact": event.is_exact,
                 "isInterval": event.interval.is_some_and(|kind| kind != IntervalKind::VmExitHost),
                 "whole": whole(recording.samples_of(id)),
                 "cells": cells.outline(&mut self.columns),

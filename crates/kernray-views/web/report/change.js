@@ -78,10 +78,9 @@ function estimateAmount(part, base, threshold) {
 export function changeOf(weights, index, tests) {
   const threshold = Math.log((2 * Math.max(1, tests)) / (comparison?.errorRate ?? 1));
   const estimate = comparison?.absolute ? estimateAmount : estimateShare;
-  const [before, after] = sides().map(({ event, base }, side) => {
+  const [before, after] = sides().map(({ base }, side) => {
     const part = { share: weights[side].share[index], squares: weights[side].squares[index] };
-    const { value, low, high } = estimate(part, base, threshold);
-    return event.isExact ? { value, low: value, high: value } : { value, low, high };
+    return estimate(part, base, threshold);
   });
   const [lower, upper] = after.value < before.value ? [after, before] : [before, after];
   const scale = comparison?.absolute ? sides()[0].base.sum : 1;

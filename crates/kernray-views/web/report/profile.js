@@ -28,7 +28,6 @@ import { findAs } from "#dom";
  * @property {string} name
  * @property {string} unit
  * @property {boolean} stacks
- * @property {boolean} isExact Its periods are counts, with no sampling error.
  * @property {boolean} isInterval Its samples are stretches of time, which lie where they began.
  * @property {Totals} whole Of the recording, whatever was exported.
  * @property {Cells} cells
