@@ -11,6 +11,7 @@ use crate::{bare_metal, cross, downloads, firefox_profiler, portable, process, t
 const DOWNLOADS: &[Download] = &[
     debian::CLOUD_KERNEL,
     debian::BUSYBOX,
+    debian::NEW_KERNEL,
     debian::NEW_PERF,
     debian::QEMU_10,
     debian::NEW_QEMU,
@@ -22,7 +23,8 @@ const SLOW_DOWNLOADS: &[Download] = &[
     debian::DEBUG_KERNEL,
     debian::ARMHF_KERNEL,
     debian::ARM64_KERNEL,
-    debian::NEW_KERNEL,
+    debian::OLD_KERNEL,
+    debian::RISCV64_KERNEL,
     debian::OTHER_KERNELS,
     debian::EXAMPLE_KERNEL,
     debian::FIRMWARE,
@@ -51,6 +53,9 @@ pub fn run(Options { filters, slow }: &Options) -> Result<()> {
     if *slow {
         if !Path::new("/usr/share/ovmf").exists() {
             tools::install(&["ovmf"])?;
+        }
+        if !Path::new("/usr/riscv64-linux-gnu/include/stdio.h").exists() {
+            tools::install(&["libc6-dev-riscv64-cross"])?;
         }
         portable::run()?;
         for board in [cross::Board::Armhf, cross::Board::Arm64] {

@@ -34,6 +34,7 @@ pub const FOR_TESTS: &[Tool] = &[
     ("qemu-system-avr", &["qemu-system-misc"]),
     ("qemu-riscv64", &["qemu-user"]),
     ("openocd", &["openocd"]),
+    ("xz", &["xz-utils"]),
     ("zstd", &["zstd"]),
     ("/usr/bin/python3", &["python3"]),
     ("dwz", &["dwz"]),

@@ -5,6 +5,7 @@ mod endings;
 mod files;
 mod firmware;
 mod gdbstub_crate;
+mod linux;
 mod machines;
 mod openocd;
 mod programs;
