@@ -17,9 +17,9 @@
 #define POINTER .long
 #endif
 #if LINUX == 70
-#define ARRAY .balign 4
+#define ARRAY .balign 4, 0
 #else
-#define ARRAY .balign __SIZEOF_POINTER__
+#define ARRAY .balign __SIZEOF_POINTER__, 0
 #endif
 #if LINUX == 44
 #define NUMBER POINTER

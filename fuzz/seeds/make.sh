@@ -50,8 +50,9 @@ running_kernels() {
             "$seeds"/{kallsyms.S,running.c}
         llvm-objcopy -O binary -j .text -j .data -j .loaded running memory
         for arch in 0 1 2; do
-            # In the kernel, in the BPF program and twice in the module.
-            printf "%b%b%014d" "\\$arch" '\20\0' 0 '' '\1\100' 0 '' '\101\100' 0 '' '\102\100' 0 >stops
+            # In the kernel, in the BPF program and twice in the module. Each changes only padding.
+            printf %b "\\$arch" >stops
+            printf %b11111111111111 '\20\0' '\1\100' '\101\100' '\102\100' >>stops
             join memory stops >"$out/linux/$linux-$arch"
         done
     done
