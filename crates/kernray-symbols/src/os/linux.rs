@@ -21,6 +21,9 @@ pub static LINUX: Os = Os {
     isolation_symbol: Some("pti_init"),
 };
 
+/// x86-64's table of interrupts has a fixed address, which even an isolated program has mapped.
+pub const IDT: RuntimeAddress = RuntimeAddress(0xffff_fe00_0000_0000);
+
 fn user_split(family: Option<Family>, text: RuntimeAddress) -> Option<RuntimeAddress> {
     let layout = LinuxLayout::of(family);
     let split = match u32::try_from(text.0) {

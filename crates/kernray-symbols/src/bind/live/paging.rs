@@ -9,6 +9,7 @@ use kernray_model::{Family, Mode, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
 use super::os::{GuestMemory, pages};
+use crate::os::linux::IDT;
 use crate::os::{PAGE, UPPER_HALF};
 
 const MOST_TRANSLATIONS: usize = 1024;
@@ -59,10 +60,11 @@ impl WholeMemory<'_> {
         let (own, is_upper) = (self.cpu.page_tables(address)?, address >= UPPER_HALF);
         if self.cpu.registers.arch.family == Family::X86 {
             // Linux isolates with a pair of top tables, of which the kernel's comes first.
-            let (mut first, pc) = (own, self.cpu.registers.pc);
+            // Both map the table of interrupts, where a program counter may be about to fault.
+            let mut first = own;
             first.root &= !PAGE;
             let is_pair =
-                is_upper && first != own && self.walk(own, pc)? == self.walk(first, pc)?;
+                is_upper && first != own && self.walk(own, IDT)? == self.walk(first, IDT)?;
             return is_pair.then(|| self.walk(first, address))?;
         }
         let is_user = self.cpu.mode == Mode::User;

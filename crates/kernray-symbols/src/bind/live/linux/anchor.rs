@@ -10,6 +10,7 @@ use super::block::read_array;
 use crate::CodeImage;
 use crate::live::Stop;
 use crate::os::UPPER_HALF;
+use crate::os::linux::IDT;
 
 pub fn find(stop: &mut Stop) -> Option<u64> {
     let (arch, special) = (stop.cpu.registers.arch, stop.cpu.special);
@@ -42,13 +43,12 @@ pub fn vectors(cpu: &CpuState) -> Option<u64> {
     cpu.special.get("vbar").or(cpu.special.get("vbar_el1"))
 }
 
-/// x86-64's table of interrupts has a fixed address, which even an isolated program has mapped.
+/// The handler of the first exception.
 fn by_idt(stop: &mut Stop) -> Option<u64> {
-    const IDT: u64 = 0xffff_fe00_0000_0000;
     /// Of the kernel, and of 32-bit and 64-bit programs.
     const CODE_SEGMENTS: [u64; 3] = [0x10, 0x23, 0x33];
     CODE_SEGMENTS.contains(&stop.cpu.special.get("cs")?).then_some(())?;
-    let [a, b, 0x10, 0, _, _, c, d, e, f, g, h] = read_array(stop.memory, IDT)? else {
+    let [a, b, 0x10, 0, _, _, c, d, e, f, g, h] = read_array(stop.memory, IDT.0)? else {
         return None;
     };
     Some(u64::from_le_bytes([a, b, c, d, e, f, g, h])).filter(|&handler| is_in_window(handler))

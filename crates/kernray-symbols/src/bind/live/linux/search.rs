@@ -121,12 +121,14 @@ impl Search {
     }
 }
 
-/// Whether memory that cannot be read at this stop is truly unmapped. An isolated program on
-/// x86-64 has the anchor mapped and little else, and only physical addresses reach the rest.
+/// Whether memory that cannot be read at this stop is truly unmapped. On x86-64 an isolated
+/// program and the entry code have the anchor mapped and little else, and only physical addresses
+/// reach the rest.
 fn is_visible(anchor: u64, stop: &mut Stop) -> bool {
     let cpu = stop.cpu;
-    let may_be_isolated =
-        cpu.registers.arch.family == Family::X86 && cpu.mode == Mode::User && cpu.space & PAGE != 0;
+    let may_be_isolated = cpu.registers.arch.family == Family::X86
+        && cpu.space & PAGE != 0
+        && (cpu.mode == Mode::User || cpu.interrupts_off);
     if may_be_isolated {
         return stop.memory.read_physical(cpu.space, &mut [0]).is_ok();
     }
