@@ -5,6 +5,7 @@ mod description;
 mod layout;
 mod memory;
 mod packet;
+mod prefetch;
 mod quirk;
 mod sampler;
 mod stub;

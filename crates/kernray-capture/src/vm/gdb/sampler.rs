@@ -7,7 +7,8 @@ use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 use kernray_model::Mode;
 
 use super::connection::Connection;
-use super::memory::{Prefetch, RemoteMemory};
+use super::memory::{Batch, RemoteMemory};
+use super::prefetch::{Prefetch, Thread, Window};
 use super::quirk::Quirk;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use super::target::Target;
@@ -158,9 +159,10 @@ impl Sampler<'_> {
             return Ok(None);
         }
         let mut requests = self.target.requests.clone();
-        for (prefetch, selector) in self.prefetches.iter().zip(&self.target.selectors) {
-            requests.extend(prefetch.requests(selector.as_deref()));
-        }
+        let predicted = self.prefetches.iter().map(Prefetch::predicted).zip(&self.target.selectors);
+        let batches: Vec<_> =
+            predicted.map(|(windows, it)| Batch::new(it.as_deref(), windows)).collect();
+        requests.extend(batches.iter().flat_map(|batch| batch.requests.iter().cloned()));
         let began = Instant::now();
         match self.stub.pause(&requests)? {
             Pause::Signal(signal) => return Ok(Some(signal)),
@@ -168,10 +170,11 @@ impl Sampler<'_> {
             Pause::Stopped(mut replies) => {
                 let windows = replies.split_off(self.target.requests.len());
                 let cpus = self.target.cpus(&replies)?;
-                self.record(&cpus, windows, began - self.start)?;
+                let needed = self.record(&cpus, batches, windows, began - self.start)?;
                 self.arm()?;
                 self.stub.resume()?;
                 self.schedule.paused_for(began.elapsed());
+                self.learn(&cpus, &needed);
                 self.watch_for_halt(&cpus)?;
             }
         }
@@ -179,22 +182,37 @@ impl Sampler<'_> {
         Ok(None)
     }
 
-    /// `replies` are to the requests for what is prefetched.
-    fn record(&mut self, cpus: &[Cpu], replies: Vec<Vec<u8>>, time: Duration) -> Result<()> {
-        let (mut replies, selectors) = (replies.into_iter(), &self.target.selectors);
-        for ((cpu, selector), prefetch) in cpus.iter().zip(selectors).zip(&mut self.prefetches) {
-            let mut memory =
-                RemoteMemory::new(&mut self.stub, selector.as_deref(), self.target.max_read);
-            memory.add(prefetch, &mut replies);
+    /// `replies` are to the `batches`. Returns the memory that each CPU's sample needed.
+    fn record(
+        &mut self,
+        cpus: &[Cpu],
+        batches: Vec<Batch>,
+        replies: Vec<Vec<u8>>,
+        time: Duration,
+    ) -> Result<Vec<Vec<Window>>> {
+        let (mut replies, mut needed) = (replies.into_iter(), Vec::new());
+        for (index, (cpu, batch)) in cpus.iter().zip(batches).enumerate() {
+            let selector = self.target.selectors[index].as_deref();
+            let mut memory = RemoteMemory::new(&mut self.stub, selector, self.target.max_read);
+            memory.add(batch, replies.by_ref());
+            memory.expected = self.prefetches[index].of(Thread::of(cpu));
             if self.window.awaited().is_none() {
                 self.recorder.sample(cpu, time.as_nanos() as u64, Some(&mut memory))?;
             } else {
                 // It only looks for the kernel, to set the breakpoints in it.
                 self.recorder.bindings().kernel_shift_at(cpu.registers.pc, &mut memory);
             }
-            *prefetch = memory.finish(prefetch)?;
+            needed.push(memory.finish()?);
         }
-        Ok(())
+        Ok(needed)
+    }
+
+    /// Only QEMU takes several requests at once, without which prefetching saves nothing.
+    fn learn(&mut self, cpus: &[Cpu], needed: &[Vec<Window>]) {
+        let all = cpus.iter().zip(needed).zip(&mut self.prefetches);
+        for ((cpu, needed), prefetch) in all.filter(|_| self.stub.is_qemu) {
+            prefetch.learn(Thread::of(cpu), needed, self.target.max_read);
+        }
     }
 
     /// A stub reads nothing while its machine runs, so this takes a pause of its own. The guest
@@ -211,7 +229,7 @@ impl Sampler<'_> {
         let selector = self.target.selectors[cpu.index as usize].as_deref();
         let mut memory = RemoteMemory::new(&mut self.stub, selector, self.target.max_read);
         self.recorder.read_tables(cpu, (began - self.start).as_nanos() as u64, &mut memory)?;
-        memory.finish(&Prefetch::default())?;
+        memory.finish()?;
         self.stub.resume()?;
         self.schedule.skip(began.elapsed());
         Ok(None)
