@@ -107,13 +107,34 @@ static void load_hash(const char *module)
     char path[64];
     snprintf(path, sizeof path, "/hashes/%s.ko", module);
     load(path);
-    /* The list starts with the newest module and its address. */
-    copy("/proc/modules", STDOUT_FILENO, 1);
+}
+
+/* Where it would be loaded now. The list starts with the newest module. */
+static unsigned long address_of(const char *module)
+{
+    unsigned long address = 0;
+    load_hash(module);
+    FILE *list = fopen("/proc/modules", "r");
+    if (!list || fscanf(list, "%*s %*s %*s %*s %*s %lx", &address) != 1)
+        errx(1, "/proc/modules");
+    fclose(list);
+    unload(module);
+    return address;
+}
+
+/* The smaller module may fit into a gap that the larger does not. */
+static void fill_gaps(void)
+{
+    glob_t fillers = {0};
+    glob("/fillers/*", 0, NULL, &fillers);
+    for (size_t index = 0; index < fillers.gl_pathc && address_of("md4") != address_of("rmd160"); index++)
+        load(fillers.gl_pathv[index]);
 }
 
 static void hash(const char *program, const char *module, const char *time, const char *threads)
 {
     load_hash(module);
+    copy("/proc/modules", STDOUT_FILENO, 1);
     if (!check(fork(), "fork"))
         check(execl(program, program, module, time, threads, NULL), program);
     await_child();
@@ -123,6 +144,7 @@ static void hash(const char *program, const char *module, const char *time, cons
 static void save_symbols(int disk, const char *module)
 {
     load_hash(module);
+    copy("/proc/modules", STDOUT_FILENO, 1);
     copy("/proc/kallsyms", disk, SIZE_MAX);
     check(fsync(disk), "fsync");
     unload(module);
@@ -143,6 +165,7 @@ int main(void)
     }
 
     int filter = load_filter(), disk = open("/dev/vda", O_WRONLY);
+    fill_gaps();
     if (disk >= 0) {
         save_symbols(disk, "md4");
         save_symbols(disk, "rmd160");

@@ -11,7 +11,7 @@ copy_module() {
     [[ -n $file ]] && xz --decompress --stdout --force "$file" >"$2"
 }
 
-mkdir -p root/{bin,dev,drivers,hashes,lib,proc}
+mkdir -p root/{bin,dev,drivers,fillers,hashes,lib,proc}
 count=10
 for module in af_alg algif_hash virtio virtio_ring virtio_pci_{modern,legacy}_dev virtio_{pci,blk}; do
     copy_module "$module" "root/drivers/$((count++))-$module.ko" || true
@@ -20,12 +20,16 @@ done
 if grep -qsa 'depends=virtio_ring' root/drivers/*-virtio.ko; then
     mv root/drivers/*-virtio_ring.ko root/drivers/0-virtio_ring.ko
 fi
+for module in xcbc cmac pcrypt echainiv algif_rng; do
+    copy_module "$module" "root/fillers/$module.ko" || true
+done
 copy_module md4 root/hashes/md4.ko
 copy_module rmd160 root/hashes/rmd160.ko
 
+flags=(-g -fomit-frame-pointer -fasynchronous-unwind-tables -Xlinker --build-id)
 "$compiler" -O2 -static -o root/init "$sources/init.c"
-"$compiler" -O2 -g -fomit-frame-pointer -Wl,--build-id -o root/bin/alpha "$sources/hash.c"
-"$compiler" -O1 -g -fomit-frame-pointer -Wl,--build-id -o root/bin/beta "$sources/hash.c"
+"$compiler" -O2 "${flags[@]}" -o root/bin/alpha "$sources/hash.c"
+"$compiler" -O1 "${flags[@]}" -o root/bin/beta "$sources/hash.c"
 loader=$(readelf --program-headers root/bin/alpha | sed -n 's/.*interpreter: \(.*\)]/\1/p')
 install -D "$("$compiler" -print-file-name="${loader##*/}")" "root$loader"
 install "$("$compiler" -print-file-name=libc.so.6)" root/lib

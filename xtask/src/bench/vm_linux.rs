@@ -13,7 +13,7 @@ use super::vm::{KillOnDrop, Monitor, told_pause};
 use super::{Bench, Row, table};
 use crate::{debian, process};
 
-const QEMU: &str = "-accel tcg -m 256 -nic none -display none -serial file:linux/console \
+const QEMU: &str = "-accel tcg -m 256 -no-reboot -nic none -display none -serial file:linux/console \
     -object memory-backend-file,id=ram,size=256M,mem-path=linux/ram,share=on -M memory-backend=ram \
     -gdb unix:linux/stub,server=on,wait=off -qmp unix:linux/monitor,server=on,wait=off \
     -kernel linux/vmlinuz -initrd linux/initrd -append";
@@ -45,9 +45,9 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         let pause = median_pause(bench, "md4_update")?;
         // Without BTF a sample is its registers and the kernel's stack, as it is with only a vmlinuz.
         let ram = File::options().write(true).open(folder.join("ram"))?;
-        for (at, _) in
-            fs::read(folder.join("ram"))?.windows(8).enumerate().filter(|it| it.1 == BTF_HEADER)
-        {
+        // Modules' files have a little BTF too, and could not be loaded without it.
+        let is_kernels = |(_, head): &(_, &[u8])| head.starts_with(BTF_HEADER) && head[14] > 0;
+        for (at, _) in fs::read(folder.join("ram"))?.windows(16).enumerate().filter(is_kernels) {
             ram.write_all_at(&[0; 2], at as u64)?;
         }
         let bare = median_pause(bench, "do_idle")?;

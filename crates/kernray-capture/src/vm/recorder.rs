@@ -23,7 +23,7 @@ const COPIED_STACK: u64 = 2048;
 const COPY_STEP: u64 = 256;
 
 /// The first sample waits at most so long for the guest's tables, without which it has no task.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 const MOST_TASKS: usize = 1 << 16;
 /// Stands for a task that is numbered 0, which to the stream means none.
 const TASK_ZERO: u64 = 1 << 32;
@@ -95,13 +95,12 @@ impl<'a> Recorder<'a> {
             let cpu =
                 &mut HeldCpu { index, state: &state, time, memory, deadline: self.deadline() };
             self.is_reading = self.bindings.read_tables(cpu);
-            let is_first = !self.has_sampled_kernel && self.started.elapsed() < LONGEST_WAIT;
-            if self.is_reading && is_first {
+            if self.is_waiting() {
                 return self.pass_on_changes(time);
             }
             let space = self.bindings.space_of(&state);
             mode = self.bindings.observe(index, &state, cpu.memory);
-            self.has_sampled_kernel |= mode != Mode::User;
+            self.has_sampled_kernel |= mode == Mode::Kernel;
             task = self.bindings.task(cpu);
             if let Some(end) = self.unwind(cpu, mode, &mut callers) {
                 sample.end = wire_end(end);
@@ -136,6 +135,11 @@ impl<'a> Recorder<'a> {
     /// Whether the guest has tables that are yet to be read.
     pub fn is_reading(&self) -> bool {
         self.is_reading
+    }
+
+    /// Whether samples are passed over until those are read, as they are just after attaching.
+    pub fn is_waiting(&self) -> bool {
+        self.is_reading && !self.has_sampled_kernel && self.started.elapsed() < LONGEST_WAIT
     }
 
     /// Reads more of them. The CPU only lends its page tables, so it need not be held meanwhile.

@@ -1,16 +1,16 @@
-//! A stopped CPU's memory, fetched a window at a time as it is asked for.
+//! A stopped CPU's memory, fetched a piece at a time as it is asked for.
 
 use kernray_model::RuntimeAddress;
 use kernray_model::unwind::{Memory, StackEnd};
 use kernray_symbols::live::GuestMemory;
 
 use super::packet::decode_hex;
-use super::prefetch::{PAGE, Window};
+use super::prefetch::{PAGE, Piece};
 use super::stub::Stub;
 use crate::vm::{Error, Result};
 
 /// Most kernel stacks fit, and every further byte lengthens the pause.
-const WINDOW: u64 = 1024;
+const PIECE: u64 = 1024;
 /// How many requests of a large read are on their way at once.
 const BATCH: usize = 32;
 /// No more reads of one sample are worth remembering.
@@ -20,33 +20,32 @@ const MOST_NEEDED: usize = 512;
 const PHYSICAL_ON: &str = "Qqemu.PhyMemMode:1";
 const PHYSICAL_OFF: &str = "Qqemu.PhyMemMode:0";
 
-/// Windows that are asked for at once.
+/// Pieces that are asked for at once.
 pub struct Batch {
-    windows: Vec<Window>,
+    pieces: Vec<Piece>,
     pub requests: Vec<String>,
 }
 
 impl Batch {
     /// `selector` chooses the CPU.
-    pub fn new(selector: Option<&str>, mut windows: Vec<Window>) -> Self {
-        windows.sort_by_key(|window| window.is_physical);
-        let first_physical = windows.iter().position(|window| window.is_physical);
+    pub fn new(selector: Option<&str>, mut pieces: Vec<Piece>) -> Self {
+        pieces.sort_by_key(|piece| piece.is_physical);
+        let first_physical = pieces.iter().position(|piece| piece.is_physical);
         let mut requests =
-            Vec::from_iter(selector.filter(|_| !windows.is_empty()).map(String::from));
-        for (index, Window { start, len, .. }) in windows.iter().enumerate() {
+            Vec::from_iter(selector.filter(|_| !pieces.is_empty()).map(String::from));
+        for (index, Piece { start, len, .. }) in pieces.iter().enumerate() {
             requests.extend((first_physical == Some(index)).then(|| PHYSICAL_ON.into()));
             requests.push(format!("m{start:x},{len:x}"));
         }
         requests.extend(first_physical.map(|_| PHYSICAL_OFF.into()));
-        Self { windows, requests }
+        Self { pieces, requests }
     }
 
     /// Takes the replies to its requests.
     fn answered(self, replies: impl Iterator<Item = Vec<u8>>) -> Vec<Fetched> {
-        let (mut all, mut windows, mut is_obeyed) = (Vec::new(), self.windows.into_iter(), true);
+        let (mut all, mut pieces, mut is_obeyed) = (Vec::new(), self.pieces.into_iter(), true);
         for (request, mut digits) in self.requests.iter().zip(replies) {
-            let Some(mut window) = request.starts_with('m').then(|| windows.next()).flatten()
-            else {
+            let Some(mut piece) = request.starts_with('m').then(|| pieces.next()).flatten() else {
                 is_obeyed &= digits == b"OK";
                 continue;
             };
@@ -55,17 +54,17 @@ impl Batch {
                 digits.clear();
             } else if !digits.is_empty() {
                 // A stub may send less than was asked for.
-                window.len = window.len.min(digits.len() as u64 / 2);
-                digits.truncate(2 * window.len as usize);
+                piece.len = piece.len.min(digits.len() as u64 / 2);
+                digits.truncate(2 * piece.len as usize);
             }
-            all.push(Fetched { window, digits });
+            all.push(Fetched { piece, digits });
         }
         all
     }
 }
 
 struct Fetched {
-    window: Window,
+    piece: Piece,
     /// The bytes in hexadecimal, since few are ever looked at. Empty if they could not be read.
     digits: Vec<u8>,
 }
@@ -76,9 +75,9 @@ pub struct RemoteMemory<'a> {
     selector: Option<&'a str>,
     max_read: u64,
     fetched: Vec<Fetched>,
-    /// To be fetched along with the first window that is missing.
-    pub expected: Vec<Window>,
-    needed: Vec<Window>,
+    /// To be fetched along with the first piece that is missing.
+    pub expected: Vec<Piece>,
+    needed: Vec<Piece>,
     failure: Option<Error>,
 }
 
@@ -95,42 +94,42 @@ impl<'a> RemoteMemory<'a> {
 
     /// Returns what was read in small pieces. Fails if the stub did, which until now only looked
     /// like unreadable memory.
-    pub fn finish(self) -> Result<Vec<Window>> {
+    pub fn finish(self) -> Result<Vec<Piece>> {
         self.failure.map_or(Ok(self.needed), Err)
     }
 
-    fn fetch(&mut self, windows: Vec<Window>) -> Vec<Fetched> {
-        let is_possible = self.stub.is_qemu || windows.iter().all(|it| !it.is_physical);
+    fn fetch(&mut self, pieces: Vec<Piece>) -> Vec<Fetched> {
+        let is_possible = self.stub.is_qemu || pieces.iter().all(|it| !it.is_physical);
         if self.failure.is_some() || !is_possible {
             return Vec::new();
         }
-        let batch = Batch::new(self.selector.take(), windows);
+        let batch = Batch::new(self.selector.take(), pieces);
         let replies =
             self.stub.ask_all(&batch.requests).map_err(|error| self.failure = Some(error));
         batch.answered(replies.into_iter().flatten())
     }
 
     /// The digits from the start of `wanted` on, if that has been asked for.
-    fn digits(&self, wanted: &Window) -> Option<&[u8]> {
-        self.fetched.iter().rev().find_map(|Fetched { window, digits }| {
-            Some(digits.get(2 * window.offset_of(wanted)? as usize..).unwrap_or_default())
+    fn digits(&self, wanted: &Piece) -> Option<&[u8]> {
+        self.fetched.iter().rev().find_map(|Fetched { piece, digits }| {
+            Some(digits.get(2 * piece.offset_of(wanted)? as usize..).unwrap_or_default())
         })
     }
 
-    fn fetch_around(&mut self, wanted: &Window) {
-        let mut windows = std::mem::take(&mut self.expected);
-        windows.retain(|window| self.fetched.iter().all(|it| it.window != *window));
-        if windows.iter().all(|window| window.offset_of(wanted).is_none()) {
+    fn fetch_around(&mut self, wanted: &Piece) {
+        let mut pieces = std::mem::take(&mut self.expected);
+        pieces.retain(|piece| self.fetched.iter().all(|it| it.piece != *piece));
+        if pieces.iter().all(|piece| piece.offset_of(wanted).is_none()) {
             // It starts a little lower, since a frame is not always read from its lowest word up.
-            let len = WINDOW.min(self.max_read);
+            let len = PIECE.min(self.max_read);
             let start = wanted.start - (wanted.start % PAGE).min(len / 4);
-            windows.push(Window::within_page(wanted.is_physical, start, len));
+            pieces.push(Piece::within_page(wanted.is_physical, start, len));
         }
-        let fetched = self.fetch(windows);
+        let fetched = self.fetch(pieces);
         self.fetched.extend(fetched);
     }
 
-    fn read_by_windows(
+    fn read_by_pieces(
         &mut self,
         is_physical: bool,
         mut address: u64,
@@ -138,7 +137,7 @@ impl<'a> RemoteMemory<'a> {
     ) -> Option<()> {
         while !buffer.is_empty() {
             let wanted =
-                Window::within_page(is_physical, address, self.max_read.min(buffer.len() as u64));
+                Piece::within_page(is_physical, address, self.max_read.min(buffer.len() as u64));
             if self.digits(&wanted).is_none() {
                 self.fetch_around(&wanted);
             }
@@ -155,16 +154,16 @@ impl<'a> RemoteMemory<'a> {
     fn read_in_batches(&mut self, is_physical: bool, address: u64, buffer: &mut [u8]) -> usize {
         let (batch, mut done) = (if self.stub.is_qemu { BATCH } else { 1 }, 0);
         while done < buffer.len() {
-            let (mut windows, mut asked) = (Vec::new(), done as u64);
-            while windows.len() < batch && asked < buffer.len() as u64 {
+            let (mut pieces, mut asked) = (Vec::new(), done as u64);
+            while pieces.len() < batch && asked < buffer.len() as u64 {
                 let len = self.max_read.min(buffer.len() as u64 - asked);
-                let window = Window::within_page(is_physical, address.wrapping_add(asked), len);
-                asked += window.len;
-                windows.push(window);
+                let piece = Piece::within_page(is_physical, address.wrapping_add(asked), len);
+                asked += piece.len;
+                pieces.push(piece);
             }
-            let mut replies = self.fetch(windows.clone()).into_iter();
-            for window in windows {
-                let part = &mut buffer[done..][..window.len as usize];
+            let mut replies = self.fetch(pieces.clone()).into_iter();
+            for piece in pieces {
+                let part = &mut buffer[done..][..piece.len as usize];
                 if replies.next().and_then(|it| decode_hex(&it.digits, part)).is_none() {
                     return done;
                 }
@@ -177,7 +176,7 @@ impl<'a> RemoteMemory<'a> {
 
 impl Memory for RemoteMemory<'_> {
     fn read(&mut self, address: RuntimeAddress, buffer: &mut [u8]) -> Result<(), StackEnd> {
-        self.read_by_windows(false, address.0, buffer).ok_or(StackEnd::Unreadable)
+        self.read_by_pieces(false, address.0, buffer).ok_or(StackEnd::Unreadable)
     }
 }
 
@@ -188,7 +187,7 @@ impl GuestMemory for RemoteMemory<'_> {
 
     fn read_physical(&mut self, address: u64, buffer: &mut [u8]) -> Result<(), StackEnd> {
         let is_read = match buffer.len() as u64 {
-            ..=WINDOW => self.read_by_windows(true, address, buffer).is_some(),
+            ..=PIECE => self.read_by_pieces(true, address, buffer).is_some(),
             _ => self.read_in_batches(true, address, buffer) == buffer.len(),
         };
         is_read.then_some(()).ok_or(StackEnd::Unreadable)

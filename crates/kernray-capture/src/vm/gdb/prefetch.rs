@@ -15,27 +15,27 @@ pub const PAGE: u64 = 4096;
 const WIDEST_GAP: u64 = 384;
 /// No two threads' stacks lie within so many low bits of address, at least in Linux.
 const STACK_BITS: u32 = 14;
-const MOST_WINDOWS: usize = 32;
+const MOST_PIECES: usize = 32;
 const MOST_THREADS: usize = 512;
 
-/// A window gains this each time that it is needed, and loses 1 each time that it is not.
+/// A piece gains this each time that it is needed, and loses 1 each time that it is not.
 const GAIN: u8 = 3;
 const BEST_SCORE: u8 = 3 * GAIN;
 
 /// What one request reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Window {
+pub struct Piece {
     pub is_physical: bool,
     pub start: u64,
     pub len: u64,
 }
 
-impl Window {
+impl Piece {
     pub fn within_page(is_physical: bool, start: u64, len: u64) -> Self {
         Self { is_physical, start, len: len.min(PAGE - start % PAGE) }
     }
 
-    /// Where in this window another begins.
+    /// Where in this piece another begins.
     pub fn offset_of(&self, other: &Self) -> Option<u64> {
         let offset = other.start.wrapping_sub(self.start);
         (offset < self.len && other.is_physical == self.is_physical).then_some(offset)
@@ -45,7 +45,7 @@ impl Window {
         self.start % PAGE..self.start % PAGE + self.len
     }
 
-    /// One window for both, if they are near enough.
+    /// One piece for both, if they are near enough.
     fn joined(&self, other: &Self, max_read: u64) -> Option<Self> {
         let (own, others) = (self.in_page(), other.in_page());
         let len = own.end.max(others.end) - own.start.min(others.start);
@@ -70,38 +70,38 @@ impl Thread {
 #[derive(Clone, Default)]
 pub struct Prefetch {
     /// Each with its score.
-    windows: FxHashMap<Thread, Vec<(Window, u8)>>,
+    pieces: FxHashMap<Thread, Vec<(Piece, u8)>>,
     /// Of the last two samples.
     recent: [Option<Thread>; 2],
 }
 
 impl Prefetch {
     /// Those that it has needed more than once of late.
-    pub fn of(&self, thread: Thread) -> Vec<Window> {
-        let known = self.windows.get(&thread).into_iter().flatten();
-        known.filter(|(_, score)| *score > GAIN).map(|(window, _)| window.clone()).collect()
+    pub fn of(&self, thread: Thread) -> Vec<Piece> {
+        let known = self.pieces.get(&thread).into_iter().flatten();
+        known.filter(|(_, score)| *score > GAIN).map(|(piece, _)| piece.clone()).collect()
     }
 
     /// What is worth asking for together with the registers, before those tell the thread.
-    pub fn predicted(&self) -> Vec<Window> {
+    pub fn predicted(&self) -> Vec<Piece> {
         let [before, last] = self.recent;
         last.filter(|_| before == last).map(|thread| self.of(thread)).unwrap_or_default()
     }
 
-    pub fn learn(&mut self, thread: Thread, needed: &[Window], max_read: u64) {
+    pub fn learn(&mut self, thread: Thread, needed: &[Piece], max_read: u64) {
         self.recent = [self.recent[1], Some(thread)];
-        if self.windows.len() == MOST_THREADS {
-            self.windows.clear();
+        if self.pieces.len() == MOST_THREADS {
+            self.pieces.clear();
         }
-        let known = self.windows.entry(thread).or_default();
+        let known = self.pieces.entry(thread).or_default();
         let mut is_needed = vec![false; known.len()];
-        for window in needed {
+        for piece in needed {
             let mut joins =
-                known.iter().map(|(other, _)| other.joined(window, max_read)).enumerate();
+                known.iter().map(|(other, _)| other.joined(piece, max_read)).enumerate();
             match joins.find_map(|(index, joined)| Some((index, joined?))) {
                 Some((index, joined)) => (known[index].0, is_needed[index]) = (joined, true),
-                None if known.len() < MOST_WINDOWS => {
-                    known.push((window.clone(), 0));
+                None if known.len() < MOST_PIECES => {
+                    known.push((piece.clone(), 0));
                     is_needed.push(true);
                 }
                 None => {}
@@ -118,8 +118,8 @@ impl Prefetch {
 mod tests {
     use super::*;
 
-    fn at(start: u64, len: u64) -> Window {
-        Window { is_physical: false, start, len }
+    fn at(start: u64, len: u64) -> Piece {
+        Piece { is_physical: false, start, len }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use kernray_model::Mode;
 
 use super::connection::Connection;
 use super::memory::{Batch, RemoteMemory};
-use super::prefetch::{Prefetch, Thread, Window};
+use super::prefetch::{Piece, Prefetch, Thread};
 use super::quirk::Quirk;
 use super::stub::{Pause, SIGINT, SIGTRAP, Stub};
 use super::target::Target;
@@ -112,8 +112,12 @@ impl Sampler<'_> {
     fn sample_until(&mut self, limits: Limits) -> Result<End> {
         self.arm()?;
         self.stub.resume()?;
+        let mut counted_from = self.start;
         loop {
-            if let Some(end) = limits.reached(self.start) {
+            if self.recorder.is_waiting() {
+                counted_from = Instant::now();
+            }
+            if let Some(end) = limits.reached(counted_from) {
                 return Ok(end);
             }
             let is_reading = self.recorder.is_reading();
@@ -161,16 +165,16 @@ impl Sampler<'_> {
         let mut requests = self.target.requests.clone();
         let predicted = self.prefetches.iter().map(Prefetch::predicted).zip(&self.target.selectors);
         let batches: Vec<_> =
-            predicted.map(|(windows, it)| Batch::new(it.as_deref(), windows)).collect();
+            predicted.map(|(pieces, it)| Batch::new(it.as_deref(), pieces)).collect();
         requests.extend(batches.iter().flat_map(|batch| batch.requests.iter().cloned()));
         let began = Instant::now();
         match self.stub.pause(&requests)? {
             Pause::Signal(signal) => return Ok(Some(signal)),
             Pause::PausedByUser => self.recorder.flush()?,
             Pause::Stopped(mut replies) => {
-                let windows = replies.split_off(self.target.requests.len());
+                let pieces = replies.split_off(self.target.requests.len());
                 let cpus = self.target.cpus(&replies)?;
-                let needed = self.record(&cpus, batches, windows, began - self.start)?;
+                let needed = self.record(&cpus, batches, pieces, began - self.start)?;
                 self.arm()?;
                 self.stub.resume()?;
                 self.schedule.paused_for(began.elapsed());
@@ -189,7 +193,7 @@ impl Sampler<'_> {
         batches: Vec<Batch>,
         replies: Vec<Vec<u8>>,
         time: Duration,
-    ) -> Result<Vec<Vec<Window>>> {
+    ) -> Result<Vec<Vec<Piece>>> {
         let (mut replies, mut needed) = (replies.into_iter(), Vec::new());
         for (index, (cpu, batch)) in cpus.iter().zip(batches).enumerate() {
             let selector = self.target.selectors[index].as_deref();
@@ -208,7 +212,7 @@ impl Sampler<'_> {
     }
 
     /// Only QEMU takes several requests at once, without which prefetching saves nothing.
-    fn learn(&mut self, cpus: &[Cpu], needed: &[Vec<Window>]) {
+    fn learn(&mut self, cpus: &[Cpu], needed: &[Vec<Piece>]) {
         let all = cpus.iter().zip(needed).zip(&mut self.prefetches);
         for ((cpu, needed), prefetch) in all.filter(|_| self.stub.is_qemu) {
             prefetch.learn(Thread::of(cpu), needed, self.target.max_read);

@@ -3,6 +3,7 @@
 //! kallsyms lies in the read-only data after the code, and tells where all else is.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use kernray_model::{Arch, Family, Mode, RuntimeAddress};
 
@@ -53,11 +54,19 @@ impl Search {
 
     /// Goes on until the stop's deadline, and returns the kernel once it is whole.
     pub fn advance(&mut self, stop: &mut Stop) -> Option<Kernel> {
+        let began = Instant::now();
+        let is_copying = !matches!(self.stage, Stage::Decoding(_) | Stage::Indexing(_));
+        if is_copying && stop.deadline.is_some_and(|deadline| deadline <= began) {
+            return None;
+        }
+        // Over a slow link this check alone may take all of the time, so its own is not counted.
+        let is_visible = is_visible(self.anchor, stop);
+        stop.deadline = stop.deadline.map(|deadline| deadline + began.elapsed());
         while !self.has_failed() {
             let result = match &mut self.stage {
                 Stage::Indexing(kernel) => return kernel.poll(stop.deadline).ok(),
                 Stage::Decoding(_) => self.step(stop),
-                _ if !is_visible(self.anchor, stop) => Err(Stall::Unreadable),
+                _ if !is_visible => Err(Stall::Unreadable),
                 _ => self.step(stop),
             };
             self.failures = if result == Err(Stall::Unreadable) { self.failures + 1 } else { 0 };

@@ -64,7 +64,7 @@ impl Guest {
 
     /// Starts the machine by itself, with a stub at `stub`, and waits until it is at work.
     pub fn start(self, lab: &Lab) -> Running {
-        let mut machine = lab.command("sh", "machine -gdb unix:stub,server=on,wait=off");
+        let mut machine = lab.command("sh", "machine -no-reboot -gdb unix:stub,server=on,wait=off");
         let machine = Running::start(lab, "qemu", &mut machine);
         wait_for("the guest to boot", || console(lab).contains("guest: working").then_some(()));
         machine

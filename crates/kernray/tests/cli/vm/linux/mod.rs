@@ -31,7 +31,10 @@ fn attach(lab: &Lab, options: &str, bytes: u64) -> Outcome {
 fn erase_btf(lab: &Lab) {
     const HEADER: &[u8] = b"\x9f\xeb\x01\x00\x18\x00\x00\x00";
     let ram = fs::File::options().write(true).open(lab.path("ram")).unwrap();
-    for at in memchr::memmem::find_iter(&fs::read(lab.path("ram")).unwrap(), HEADER) {
+    let bytes = fs::read(lab.path("ram")).unwrap();
+    // Modules' files have a little BTF too, and could not be loaded without it.
+    let is_large = |&at: &usize| bytes[at + 14] > 0;
+    for at in memchr::memmem::find_iter(&bytes, HEADER).filter(is_large) {
         ram.write_all_at(&[0; 2], at as u64).unwrap();
     }
 }
