@@ -148,6 +148,23 @@ impl Machine {
         self.has_arm32_status(THUMB | M_PROFILE_THUMB)
     }
 
+    /// At a trap's first instruction: whether it came although they were off. Only RISC-V is asked,
+    /// whose machine mode interrupts a kernel whatever its mask.
+    pub fn were_interrupts_off(&mut self) -> bool {
+        let registers = self.read(Register::Status).zip(self.read(Register::Extra));
+        let Some((status, level)) = registers.filter(|_| self.family == Family::RiscV) else {
+            return false;
+        };
+        let has = |bit: u32| status >> bit & 1 == 1;
+        // By the level before the trap: MPIE, SIE and SPIE.
+        match (level & 3, status >> 11 & 3) {
+            (3, 3) => !has(7),
+            (3, 1) => !has(1),
+            (3, _) => false,
+            _ => has(8) && !has(5),
+        }
+    }
+
     pub fn are_interrupts_off(&mut self) -> Option<bool> {
         let status = self.read(Register::Status)?;
         let is_m_profile = self.is_arm32() && status & M_PROFILE_THUMB != 0;

@@ -37,7 +37,9 @@ impl StretchTimer {
         let masking = last.filter(|last| last.plan.may_mask || last.plan.may_unmask);
         if is_trap {
             // An interrupt that has been waiting is taken as soon as it can be.
-            if let Some(last) = masking.filter(|last| last.plan.may_unmask) {
+            if let Some(last) = masking.filter(|last| last.plan.may_unmask)
+                && !machine.were_interrupts_off()
+            {
                 self.end(last.last_address(), now);
             }
             if machine.are_interrupts_off() == Some(true) {

@@ -17,9 +17,13 @@ pub fn record(
     recorder: &mut Recorder,
     started: u64,
 ) -> Result<()> {
-    if functions.is_empty() && !watched.spans.is_empty() {
-        let names = first_few(&Vec::from_iter(watched.spans.iter().map(|it| &it.1)), NAMES_SHOWN);
-        recorder.note(NoteKind::Warning, &format!("the guest made no call of {names}"))?;
+    let is_called = |span| functions.binary_search_by_key(&span, |it| it.span).is_ok();
+    let uncalled = (0..).zip(&watched.spans).filter(|(span, _)| !is_called(*span));
+    let uncalled = Vec::from_iter(uncalled.map(|(_, (_, name))| name));
+    if !uncalled.is_empty() {
+        let kind = if functions.is_empty() { NoteKind::Warning } else { NoteKind::Info };
+        let names = first_few(&uncalled, NAMES_SHOWN);
+        recorder.note(kind, &format!("the guest made no call of {names}"))?;
     }
     if functions.iter().any(|function| !function.lengths.is_empty()) {
         let text = format!(

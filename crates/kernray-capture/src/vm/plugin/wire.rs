@@ -188,6 +188,7 @@ message! {
 message! {
     #[derive(Default)]
     struct Measured {
+        /// In the order of their numbers.
         functions: Vec<Function>,
         /// In the order in which they returned.
         calls: Vec<SingleCall>,
