@@ -7,6 +7,7 @@ mod firefox;
 mod flame_graph;
 mod flat;
 mod intervals;
+mod kvm;
 mod measure;
 mod plugin;
 mod probe;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("vm-pause", vm::pause),
     ("vm-linux", vm_linux::run),
     ("vm-slowdown", vm::slowdown),
+    ("kvm-pause", kvm::pause),
     ("plugin", plugin::run),
     ("exact", exact::run),
     ("web-report", web_report::run),
