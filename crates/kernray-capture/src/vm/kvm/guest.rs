@@ -26,9 +26,14 @@ const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 const WARM_UP_SAMPLES: u32 = 16;
 /// A denial counts as lasting after so many in a row.
 const MAX_DENIALS: u32 = 20;
-/// Of the samples, so many may come before their part of the RAM is found without a warning.
+/// Of the samples, so many may lack their callers for one cause without a warning.
 const USUAL_PERCENT: u64 = 5;
+
 const UNKNOWN_EXIT: &str = "unknown";
+const NO_RAM: &str =
+    "that part of its RAM was not found in the VMM; if the VMM has a GDB stub, use --gdb";
+const NO_REGISTERS: &str = "KVM had not stored its registers, since the vCPU has not run yet or the \
+    VMM keeps overwriting kvm_valid_regs; such a VMM should ask for KVM_SYNC_X86_SREGS too";
 
 pub struct Guest<'a> {
     pub vmm: Vmm,
@@ -44,6 +49,7 @@ pub struct Guest<'a> {
     warm_up_left: u32,
     /// The samples whose stacks lay in RAM that had not been found.
     without_ram: u64,
+    without_registers: u64,
     denials: u32,
 }
 
@@ -78,6 +84,7 @@ impl<'a> Guest<'a> {
             next_search: Instant::now(),
             warm_up_left: WARM_UP_SAMPLES,
             without_ram: 0,
+            without_registers: 0,
             denials: 0,
         })
     }
@@ -129,7 +136,10 @@ impl<'a> Guest<'a> {
         };
         let mark = self.stream.len();
         let taken = self.record(index, &stop, time)?;
-        stop.end(&mut shared.tracer)?.inspect(|&pause| shared.schedule.paused_for(pause));
+        // A halted vCPU loses nothing by it.
+        if let Some(pause) = stop.end(&mut shared.tracer)?.filter(|_| !taken.cpu.idle) {
+            shared.schedule.paused_for(pause);
+        }
 
         self.recorder.flush()?;
         if let Some((stack, reason)) = &taken.exit {
@@ -170,30 +180,36 @@ impl<'a> Guest<'a> {
         let samples = self.recorder.samples();
         if is_ready {
             // A CPU that was never started shows nothing of the RAM.
-            self.warm_up_left *= u32::from(context.is_none());
+            if context.is_some() {
+                self.warm_up_left = 0;
+            }
             self.recorder.table_time = Some(Duration::ZERO);
             self.recorder.sample(&cpu, time, Some(&mut memory))?;
         }
         let is_recorded = self.recorder.samples() > samples;
         self.stream.has_samples |= is_recorded;
         self.without_ram += u64::from(is_recorded && lacks_stack);
+        self.without_registers += u64::from(is_recorded && !stop.has_registers());
         Ok(Taken { cpu, context, doubt: memory.doubt, exit: exit.filter(|_| is_recorded) })
     }
 
     /// Reads what takes long, and changes too seldom to need a pause.
     fn follow_up(&mut self, taken: Taken, time: u64) -> Result<()> {
         let Taken { cpu, context: Some(context), doubt, .. } = taken else { return Ok(()) };
-        let began = Instant::now();
-        if let Some(doubt) = doubt.filter(|_| began >= self.next_search)
-            && !self.ram.learn(&context, doubt)
-            && self.warm_up_left == 0
-        {
-            self.next_search = Instant::now() + SEARCH_INTERVAL + 20 * began.elapsed();
+        let mut memory = VcpuMemory::new(Some(context), &self.ram, &|| true);
+        if cpu.mode != Mode::User && !cpu.idle {
+            self.halt_sites.look(&cpu.registers, &mut memory);
         }
         if self.recorder.is_reading() {
-            let mut memory = VcpuMemory::new(Some(context), &self.ram, &|| true);
             self.recorder.table_time = None;
             self.recorder.read_tables(&cpu, time, &mut memory)?;
+        }
+        let (doubt, began) = (doubt.max(memory.doubt), Instant::now());
+        if let Some(doubt) = doubt.filter(|_| began >= self.next_search) {
+            let has_learnt = self.ram.learn(&context, doubt);
+            if !has_learnt && self.warm_up_left == 0 {
+                self.next_search = Instant::now() + SEARCH_INTERVAL + 20 * began.elapsed();
+            }
         }
         self.recorder.flush()
     }
@@ -213,12 +229,11 @@ impl<'a> Guest<'a> {
 
     /// Returns the number of samples, and the rest of the stream.
     pub fn finish(mut self) -> Result<(u64, GuestStream)> {
-        if 100 * self.without_ram > USUAL_PERCENT * self.recorder.samples() {
-            self.warn(&format!(
-                "{} lack their callers, since their part of the guest's RAM was not found in the \
-                 VMM; if that has a GDB stub, use --gdb",
-                counted(self.without_ram, "sample")
-            ))?;
+        for (count, cause) in [(self.without_ram, NO_RAM), (self.without_registers, NO_REGISTERS)] {
+            if 100 * count > USUAL_PERCENT * self.recorder.samples() {
+                let samples = counted(count, "sample");
+                self.warn(&format!("the guest's callers are missing from {samples}: {cause}"))?;
+            }
         }
         if let missing @ 1.. = self.vcpus.missing() {
             let text = format!(

@@ -13,24 +13,35 @@ const MAX_SITES: usize = 1024;
 pub struct HaltSites(FxHashSet<RuntimeAddress>);
 
 impl HaltSites {
-    /// KVM polls for a while before it lets the thread sleep, and a sleeping thread may wait for a
-    /// page. A CPU that was never started sleeps in real mode.
+    /// A thread that slept may also have waited for a page, or been woken just now. A CPU that was
+    /// never started sleeps in real mode.
     pub fn is_halted(
         &mut self,
         registers: &Registers,
-        slept: bool,
+        has_slept: bool,
         memory: &mut dyn Memory,
     ) -> bool {
-        let (pc, mut before) = (registers.pc, [0; 2]);
-        if self.0.contains(&pc) {
-            return true;
-        }
-        let is_real_mode = registers.stack_pointer().is_none();
-        if is_real_mode || memory.read(RuntimeAddress(pc.0.wrapping_sub(2)), &mut before).is_err() {
-            return slept;
-        }
-        let is_halted = before == [STI, HLT] || slept && before[1] == HLT;
-        self.0.extend(Some(pc).filter(|_| is_halted && self.0.len() < MAX_SITES));
-        is_halted
+        self.0.contains(&registers.pc)
+            || has_slept && self.learn(registers, &[HLT], memory).unwrap_or(true)
+    }
+
+    /// KVM polls for a while before it lets the thread sleep, and a guest may be allowed to halt the
+    /// CPU itself. This finds the usual way to halt without a sleep, and needs no pause.
+    pub fn look(&mut self, registers: &Registers, memory: &mut dyn Memory) {
+        self.learn(registers, &[STI, HLT], memory);
+    }
+
+    /// Whether the program counter follows this code. `None` if that cannot be read.
+    fn learn(
+        &mut self,
+        registers: &Registers,
+        code: &[u8],
+        memory: &mut dyn Memory,
+    ) -> Option<bool> {
+        let (pc, mut before) = (registers.pc, vec![0; code.len()]);
+        registers.stack_pointer()?;
+        memory.read(RuntimeAddress(pc.0.wrapping_sub(code.len() as u64)), &mut before).ok()?;
+        self.0.extend((before == code && self.0.len() < MAX_SITES).then_some(pc));
+        Some(before == code)
     }
 }

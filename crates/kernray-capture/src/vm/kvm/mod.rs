@@ -18,6 +18,7 @@ mod vcpus;
 mod vmm;
 mod vmm_stack;
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -60,7 +61,10 @@ pub fn launch(command: &QemuCommand, files: GuestFiles, settings: Settings) -> R
 /// Whether this is the best method for a command line of QEMU's. Given a second accelerator, QEMU
 /// takes that where it may not use KVM.
 pub fn suits(command: &QemuCommand) -> bool {
+    let is_confidential =
+        |word: &OsString| vmm::confidential_option(&word.to_string_lossy()).is_some();
     command.accelerator().as_deref() == Some("kvm")
+        && !command.arguments.iter().any(is_confidential)
         && access("/dev/kvm", Access::READ_OK | Access::WRITE_OK).is_ok()
         && sys::setting("yama/ptrace_scope").is_none_or(|scope| match scope {
             2 => rustix::process::geteuid().is_root(),

@@ -74,6 +74,15 @@ pub fn status(id: i32, field: &str) -> Option<i64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
+/// Whether Linux has charged a thread for time in a guest.
+pub fn has_guest_time(pid: i32, thread: i32) -> bool {
+    /// As proc(5) numbers the fields. The second, a name in parentheses, may hold anything.
+    const GUEST_TIME: usize = 43;
+    let stat = fs::read(format!("/proc/{pid}/task/{thread}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    fields.split(|&byte| byte == b' ').nth(GUEST_TIME - 2).is_some_and(|time| time != b"0")
+}
+
 /// Unlike `/proc/PID/mem`, this never reaches a device's registers.
 pub fn read(pid: i32, address: u64, buffer: &mut [u8]) -> io::Result<()> {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };

@@ -136,6 +136,10 @@ impl RunPage {
         self.field(EXIT_REASON, 4) == EXIT_HLT
     }
 
+    pub fn has_exited(&self) -> bool {
+        self.field(EXIT_REASON, 4) != 0
+    }
+
     pub fn was_interrupted(&self) -> bool {
         self.field(EXIT_REASON, 4) == EXIT_INTR
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::process::{self, Mapping, Thread};
+use super::run_page::RunPage;
 use super::tracer::{Request, Status, Tracer};
 use super::vmm::Vmm;
 use crate::vm::{Error, Result};
@@ -58,10 +59,7 @@ impl Vcpus {
         }
         self.looks_left -= 1;
         let mut is_denied = false;
-        for id in vmm.threads() {
-            if self.found.iter().any(|vcpu| vcpu.thread.id == id) {
-                continue;
-            }
+        for id in self.other_threads(vmm) {
             let Ok(thread) = Thread::open(vmm.pid, id) else { continue };
             let call = match thread.sleep() {
                 Ok(Some(sleep)) => sleep.call,
@@ -76,7 +74,31 @@ impl Vcpus {
             };
             call.vcpu_fd().map_or(Ok(()), |fd| self.add(vmm, thread, fd))?;
         }
+        if let Some((thread, fd)) = self.by_elimination(vmm) {
+            self.add(vmm, thread, fd)?;
+        }
         Ok(is_denied)
+    }
+
+    fn other_threads(&self, vmm: &Vmm) -> Vec<i32> {
+        let mut threads = vmm.threads();
+        threads.retain(|&id| self.found.iter().all(|vcpu| vcpu.thread.id != id));
+        threads
+    }
+
+    /// An idle unikernel sleeps in its VMM, and would hardly ever be caught in `KVM_RUN`.
+    fn by_elimination(&self, vmm: &Vmm) -> Option<(Thread, u32)> {
+        let is_missing = |(id, _): &(&u32, _)| self.found.iter().all(|vcpu| vcpu.id != **id);
+        let (&id, mapping) =
+            self.run_pages.iter().find(is_missing).filter(|_| self.missing() == 1)?;
+        let mut page = RunPage::ZERO;
+        process::read(vmm.pid, mapping.start, &mut page.0).ok().filter(|()| page.has_exited())?;
+        let mut threads = self.other_threads(vmm);
+        if self.run_pages.len() > 1 || threads.len() > 1 {
+            threads.retain(|&thread| process::has_guest_time(vmm.pid, thread));
+        }
+        let [thread] = threads[..] else { return None };
+        Some((Thread::open(vmm.pid, thread).ok()?, vmm.fd_of(id)?))
     }
 
     fn add(&mut self, vmm: &Vmm, thread: Thread, fd: u32) -> Result<()> {

@@ -106,6 +106,13 @@ impl Vmm {
         sys::numbered(format!("/proc/{}/task", self.pid))
     }
 
+    /// The descriptor by which it has a vCPU open.
+    pub(super) fn fd_of(&self, vcpu: u32) -> Option<u32> {
+        let folder = format!("/proc/{}/fd", self.pid);
+        let is_its = |fd: &i32| process::vcpu_behind(&format!("{folder}/{fd}")) == Some(vcpu);
+        sys::numbered(&folder).into_iter().find(is_its)?.try_into().ok()
+    }
+
     /// KVM fails the run of a protected guest whose registers are asked for. It tells no other
     /// process which guests those are, so any sign of one is enough.
     pub(super) fn refuse_confidential(&self) -> Result<()> {
@@ -134,7 +141,7 @@ impl Vmm {
 }
 
 /// An option begins a word or a setting, or is a string in JSON.
-fn confidential_option(command: &str) -> Option<&'static str> {
+pub fn confidential_option(command: &str) -> Option<&'static str> {
     let mut settings = command.split(['\0', ',', '"']);
     settings.find_map(|setting| {
         let value = setting.strip_prefix("qom-type=").unwrap_or(setting);
