@@ -70,7 +70,10 @@ fn a_stack_leads_from_a_guest_into_its_vmm_and_each_frame_keeps_its_machine() {
 fn several_guests_keep_their_own_names_boots_and_exits() {
     let mut db = guest(2, 5, 20);
     db.boot(wire::Header { boot_id: 3, ..probe_header() }).samples(7, kernel_at(HALT), &[KMAIN]);
-    let lab = with_vmm(&two_guests(&guest(1, 30, 0), &db));
+    let both = two_guests(&guest(1, 30, 0), &db);
+    let kept = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cli/kept/guests.kray");
+    assert!(both.bytes == std::fs::read(kept).unwrap(), "the format has changed");
+    let lab = with_vmm(&both);
     let expected = [
         "guest/70;kernel;kmain;work 30",
         "guest/80;kernel;kmain;halt 7",
@@ -82,6 +85,16 @@ fn several_guests_keep_their_own_names_boots_and_exits() {
     assert_eq!(report.warnings(), Vec::<&serde_json::Value>::new());
     assert_line(report.note("rebooted")["message"].as_str().unwrap(), &["guest/80", "1 time"]);
     assert_line(&lab.output(&format!("report --stdio {FILES}")), &["guest/70 (web)", "work"]);
+
+    let [script, svg] =
+        ["script", "export --format svg -o -"].map(|it| lab.output(&format!("{it} {FILES}")));
+    assert_line(&script, &["emulate", "(/usr/bin/vmm)"]);
+    assert_line(&script, &["kmain", "([guest.kernel.elf.80])"]);
+    ["host vmm", "guest/80 kernel.elf"].iter().for_each(|it| assert_line(&svg, &[it]));
+    for format in ["html", "pprof", "firefox", "parquet"] {
+        lab.output(&format!("export --format {format} -o exported {FILES}"));
+    }
+    assert_line(&lab.output(&format!("explain {FILES}")), &["host (x86-64)", "20 samples"]);
 
     let one = lab.report("--symbols-from 70=kernel.elf");
     assert_eq!((one.counts("sym")["work"], one.unnamed()), (30, 32));

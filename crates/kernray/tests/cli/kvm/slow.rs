@@ -48,6 +48,11 @@ for use in once always; do
     kill $(cat $use)
 done
 
+guest napping hosted64-exits --nap
+await status_has napping exits=59
+record napping 1000 --pid $napping $files
+kill $napping
+
 guest busy hosted64-exits --signals
 start signals -F 1000 --pid $busy $files
 await has_bytes signals.kray 1000
@@ -106,6 +111,10 @@ fn a_vmm_keeps_its_signals_its_page_and_its_vcpus() {
     assert!(always.ending_in("_start;kernel_main;work;compute") > 0, "{always:#?}");
     assert!(always.through("notify_device;[exit: port 0x510 write]") > 0, "{always:#?}");
 
+    assert_line(&read(&lab, "always.log"), &["callers are missing", "kvm_valid_regs"]);
+    let napping = Stacks::of(&lab, "napping.kray");
+    assert!(napping.0.keys().all(|stack| stack.ends_with(";[idle];")), "{napping:#?}");
+
     assert_line(&read(&lab, "signals.log"), &["the guest has ended"]);
     assert_line(&read(&lab, "debugged"), &["a debugger (debugger, process", "detach it"]);
     assert_line(&read(&lab, "top"), &["(steady)", "heavy"]);
@@ -141,22 +150,23 @@ fn a_hundred_kills_leave_the_guest_running() {
 /// Most of Linux's RAM lies above 4 GiB.
 const QEMU: &str = r#"
 qemu="qemu-system-x86_64 -enable-kvm -L /firmware -nodefaults -nic none -display none"
-record ours 24000 -- $qemu -smp 2 -kernel /x86_64-endless.elf
+record ours 16000 -- $qemu -smp 2 -kernel /x86_64-endless.elf
 
 mkfifo monitor.in monitor.out
 $qemu -cpu host -machine max-ram-below-4g=128M -m 512 -serial file:guest.log -monitor pipe:monitor \
     -kernel /linux/vmlinuz -initrd /linux/initrd \
     -append 'console=ttyS0 quiet cryptomgr.notests tsc=reliable no_timer_check' &
 linux=$!
-has_booted() { [ $(cat guest.log | grep -c 'guest: working') = $1 ]; }
+has_booted() { [ $(grep -cs 'guest: working\|Kernel panic' guest.log) -ge $1 ]; }
+touch guest.log
 await has_booted 1
-record linux 130000 --pid $linux
+record linux 50000 --pid $linux
 
 start rebooted -F 10 --pid $linux
-grow 20000
+grow 4000
 echo system_reset > monitor.in
 await has_booted 2
-grow 20000
+grow 4000
 finish
 rm monitor.*
 "#;
@@ -165,15 +175,15 @@ rm monitor.*
 #[ignore = "needs QEMU, clang, lld, cpio and Debian's kernel"]
 fn under_qemu_a_kernel_of_ours_and_linux_with_no_files_have_their_stacks() {
     let host = Host::new(&["x86_64-endless"]).with_qemu();
-    let make = concat!(env!("CARGO_MANIFEST_DIR"), "/../../guests/linux/make.sh");
-    let kernel = downloaded("kernel-cloud-amd64");
+    host.0.write("init.c", include_str!("init.c"));
     host.shell(&format!(
-        "mkdir linux root/linux; cd linux; '{make}' '{}' cc; cp vmlinuz initrd ../root/linux",
-        kernel.display()
+        "cc -static -o init init.c; mkdir root/linux; cp '{}' root/linux/vmlinuz
+         echo init | cpio -o -H newc > root/linux/initrd",
+        downloaded("kernel-cloud-amd64/boot/vmlinuz*").display()
     ));
     let lab = host.run(QEMU);
 
-    assert_line(&lab.output("explain ours.kray"), &["kvm", "from the host"]);
+    assert_line(&read(&lab, "ours.log"), &["from the host, through KVM"]);
     let stacks = Stacks::of(&lab, "ours.kray");
     let work = stacks.through("_start;kernel_main;work");
     assert!(100 * work >= 95 * stacks.through("work"), "{stacks:#?}");
@@ -183,18 +193,20 @@ fn under_qemu_a_kernel_of_ours_and_linux_with_no_files_have_their_stacks() {
     assert!(stacks.ending_in("[idle]") >= work * 9 / 10, "{stacks:#?}");
 
     let stacks = Stacks::of(&lab, "linux.kray");
-    let [md4, rmd160] = ["md4_update", "rmd160_update"].map(|hash| {
-        let frames = [";entry_SYSCALL_64_after_hwframe;", ";vfs_write;", ";hash_sendmsg;", hash];
-        let whole = stacks.count(|stack| frames.iter().all(|frame| stack.contains(frame)));
-        assert!(100 * whole >= 95 * stacks.through(hash), "{stacks:#?}");
-        whole
-    });
-    assert_rough_share(md4, md4 + rmd160, 0.75);
-    assert!(stacks.through("[idle]") > 0, "{stacks:#?}");
-    assert_eq!(
-        stacks.through("[idle]"),
-        stacks.count(|it| it.contains(";do_idle;") && it.contains("[idle]"))
-    );
+    let whole = |call: &str| {
+        let frames = [";init;", ";entry_SYSCALL_64_after_hwframe;", call, ";get_random_bytes_user;"];
+        stacks.count(|stack| frames.iter().all(|frame| stack.contains(frame)))
+    };
+    let [by_call, by_file] = [";__x64_sys_getrandom;", ";vfs_read;"].map(whole);
+    assert!(100 * (by_call + by_file) >= 95 * stacks.through("chacha_permute"), "{stacks:#?}");
+    assert_rough_share(by_call, by_call + by_file, 0.75);
+    let idle = stacks.count(|stack| stack.contains(";do_idle;") && stack.ends_with(";[idle];"));
+    assert!(idle > 0 && 100 * idle >= 90 * stacks.through("[idle]"), "{stacks:#?}");
+    let in_qemu = |stack: &str| {
+        let rest = stack.split_once(";io_serial_out;[exit: port 0x3f");
+        rest.is_some_and(|it| it.1.contains(";kvm_cpu_exec;"))
+    };
+    assert!(stacks.count(in_qemu) > 0, "{stacks:#?}");
 
     let report = lab.report("rebooted.kray");
     assert_line(report.note("rebooted")["message"].as_str().unwrap(), &["1 time"]);

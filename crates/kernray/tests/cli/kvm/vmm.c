@@ -13,6 +13,7 @@
  *     --huge                     Puts the third region on a huge page
  *     --sync-regs once|always    Uses the registers in the run page, and asks for them so often
  *     --signals                  Sends its vCPU numbered signals, and aborts if one is missed
+ *     --nap                      Sleeps for ever at its guest's twentieth halt
  *     --lenient                  Takes any interruption of KVM_RUN
  *
  * SIGUSR1 plugs in a second vCPU, and SIGUSR2 removes it at its next exit.
@@ -55,7 +56,7 @@ struct vcpu {
 };
 
 static char **arguments;
-static int kvm, vm, run_size, levels, is_64_bit, is_lenient, syncs, syncs_always;
+static int kvm, vm, run_size, levels, is_64_bit, is_lenient, naps, syncs, syncs_always;
 static uint64_t high, stacks, entry, free_table;
 static char *code, *shared, *upper;
 static volatile int signals_taken;
@@ -175,6 +176,14 @@ void wait_for_disk(void)
     sleep_for(10000);
 }
 
+void wait_for_event(void)
+{
+    static int halts;
+    for (halts++; halts == 20 && naps;)
+        sleep_for(900000);
+    sleep_for(10000);
+}
+
 static void filter_calls(void)
 {
 #define ALLOW(call) \
@@ -206,7 +215,7 @@ void *run_vcpu(void *argument)
         else if (run->exit_reason == KVM_EXIT_MMIO)
             wait_for_disk();
         else if (run->exit_reason == KVM_EXIT_HLT)
-            sleep_for(10000);
+            wait_for_event();
         else
             fail("the exit is known");
     }
@@ -276,7 +285,7 @@ int main(int count, char **words)
     arguments = words;
     levels = has("--paging", "none") ? 0 : has("--paging", "32") ? 2 : has("--paging", "pae") ? 3
            : has("--paging", "5") ? 5 : 4;
-    is_64_bit = levels >= 4, is_lenient = !!option("--lenient");
+    is_64_bit = levels >= 4, is_lenient = !!option("--lenient"), naps = !!option("--nap");
     syncs = !!option("--sync-regs"), syncs_always = has("--sync-regs", "always");
 
     sigset_t plugs;
