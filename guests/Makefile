@@ -73,6 +73,7 @@ variant.leaf    := -g $(FP) leaf.c quiet.c
 variant.nested  := $(FP) -Wl,--strip-debug nested.c quiet.c
 variant.panic   := $(CFI) panic.c quiet.c
 variant.steady  := $(CFI) machines/bare.S steady.c
+variant.untimed := $(CFI) steady.c quiet.c
 variant.exits   := $(CFI) machines/bare.S exits.c
 variant.generated = $(CFI) quiet.c $(WORKLOAD)
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
@@ -90,7 +91,7 @@ COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-st
 	-nostdlib -static -fuse-ld=lld -Wno-unused-command-line-argument -Wl,-n,--build-id=none
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
-KERNELS += $(HOSTED:%=%-steady) $(HOSTED:%=%-exits)
+KERNELS += x86_64-untimed $(HOSTED:%=%-steady) $(HOSTED:%=%-exits)
 KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr riscv64-exact2
 SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
@@ -104,7 +105,7 @@ $(OUT)/%.elf: $(SOURCES) | $(OUT)
 
 # The x86-64 kernel carries two user programs, both linked at one address.
 PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,-T,link.ld,--defsym=BASE=0x400000 programs/start.S $<
-$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf $(OUT)/x86_64-tasks.elf: $(OUT)/ping.bin $(OUT)/pong.bin
+$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf $(OUT)/x86_64-untimed.elf $(OUT)/x86_64-tasks.elf: $(OUT)/ping.bin $(OUT)/pong.bin
 
 $(OUT)/%.bin: programs/%.c $(SOURCES) | $(OUT)
 	$(PROGRAM) -o $(OUT)/$*.elf

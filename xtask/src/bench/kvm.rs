@@ -9,7 +9,7 @@ use super::{Bench, Row, table};
 use crate::{debian, process};
 
 const VCPUS: [u32; 3] = [1, 8, 32];
-const STACK: &str = "kernel_main;work;heavy;spin";
+const STACK: &str = "kernel_main;work;heavy";
 /// A pause that is longer than with one vCPU by no more than this is taken for the same.
 const NOISE: f64 = 1.25;
 

@@ -10,8 +10,8 @@ shift 4
 rm -rf "$folder"
 mkdir -p "$folder"/{out,root/{bin,dev,firmware,modules,out,proc,sys,tmp}}
 cd "$folder"
-make --silent -C "$guests" OUT="$PWD" "$PWD/x86_64-endless.elf"
-cp x86_64-endless.elf kernel.elf
+make --silent -C "$guests" OUT="$PWD" "$PWD/x86_64-untimed.elf"
+cp x86_64-untimed.elf kernel.elf
 
 qemu=$(command -v qemu-system-x86_64)
 modules="virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk irqbypass kvm kvm-amd"
@@ -31,8 +31,8 @@ for module in $modules; do insmod /modules/\$module.ko; done
 cd /out
 for vcpus in $*; do
     qemu-system-x86_64 -enable-kvm -L /firmware -nodefaults -nic none -display none -smp \$vcpus \\
-        -serial file:/tmp/console-\$vcpus -gdb unix:/tmp/stub,server=on,wait=off -kernel /kernel.elf &
-    until grep -qs working /tmp/console-\$vcpus; do sleep 1; done
+        -gdb unix:/tmp/stub,server=on,wait=off -kernel /kernel.elf &
+    sleep 15
     sample="kernray vm -F 20 --duration 10 --symbols-from /kernel.elf"
     \$sample --pid \$! -o kvm-\$vcpus.kray 2> kvm-\$vcpus.log
     \$sample --gdb /tmp/stub -o gdb-\$vcpus.kray 2> gdb-\$vcpus.log

@@ -150,7 +150,7 @@ fn a_hundred_kills_leave_the_guest_running() {
 /// Most of Linux's RAM lies above 4 GiB.
 const QEMU: &str = r#"
 qemu="qemu-system-x86_64 -enable-kvm -L /firmware -nodefaults -nic none -display none"
-record ours 16000 -- $qemu -smp 2 -kernel /x86_64-endless.elf
+record ours 16000 -- $qemu -smp 2 -kernel /x86_64-untimed.elf
 
 mkfifo monitor.in monitor.out
 $qemu -cpu host -machine max-ram-below-4g=128M -m 512 -serial file:guest.log -monitor pipe:monitor \
@@ -174,7 +174,7 @@ rm monitor.*
 #[test]
 #[ignore = "needs QEMU, clang, lld, cpio and Debian's kernel"]
 fn under_qemu_a_kernel_of_ours_and_linux_with_no_files_have_their_stacks() {
-    let host = Host::new(&["x86_64-endless"]).with_qemu();
+    let host = Host::new(&["x86_64-untimed"]).with_qemu();
     host.0.write("init.c", include_str!("init.c"));
     host.shell(&format!(
         "cc -static -o init init.c; mkdir root/linux; cp '{}' root/linux/vmlinuz
@@ -194,7 +194,8 @@ fn under_qemu_a_kernel_of_ours_and_linux_with_no_files_have_their_stacks() {
 
     let stacks = Stacks::of(&lab, "linux.kray");
     let whole = |call: &str| {
-        let frames = [";init;", ";entry_SYSCALL_64_after_hwframe;", call, ";get_random_bytes_user;"];
+        let frames =
+            [";init;", ";entry_SYSCALL_64_after_hwframe;", call, ";get_random_bytes_user;"];
         stacks.count(|stack| frames.iter().all(|frame| stack.contains(frame)))
     };
     let [by_call, by_file] = [";__x64_sys_getrandom;", ";vfs_read;"].map(whole);
