@@ -72,7 +72,7 @@ fn go_through(program: &Path, manual: &Path) {
     for option in perf.says("--list-opts").split_whitespace() {
         is_taken(&lab, "", option, &mut faults);
     }
-    for command in shared.into_iter().chain(["kvm stat report"]) {
+    for command in shared.into_iter().chain(["kvm stat report", "kvm stat live"]) {
         let ours = lab.output(&format!("{command} --help"));
         for spellings in perf.options(command) {
             tried += spellings.len();
@@ -139,6 +139,7 @@ fn the_answer_is_the_nearest_way_or_perfs_command() {
         ("report --sort comm,socket", &["`--sort cpu`"]),
         ("record -gb true", &["branch stacks", "`perf record -b`"]),
         ("kvm stat sleep 1", &["use `perf kvm stat sleep`"]),
+        ("kvm stat record -b", &["use `perf kvm stat record -b`"]),
         ("list metric", &["use `perf list metric`"]),
     ] {
         let outcome = lab.run(line);
