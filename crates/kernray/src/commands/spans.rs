@@ -15,6 +15,7 @@ use crate::output;
 #[derive(Args)]
 #[command(mut_args(|it| match it.get_id().as_str() {
     "machines" | "through" => withdrawn(it),
+    "exact" => it.hide(true),
     _ => it,
 }))]
 pub struct Spans {
