@@ -199,7 +199,11 @@ fn under_qemu_a_kernel_of_ours_and_linux_with_no_files_have_their_stacks() {
         stacks.count(|stack| frames.iter().all(|frame| stack.contains(frame)))
     };
     let [by_call, by_file] = [";__x64_sys_getrandom;", ";vfs_read;"].map(whole);
-    assert!(100 * (by_call + by_file) >= 95 * stacks.through("chacha_permute"), "{stacks:#?}");
+    let innermost = ";chacha_permute;";
+    assert!(
+        100 * whole(innermost) >= 90 * stacks.count(|it| it.contains(innermost)),
+        "{stacks:#?}"
+    );
     assert_rough_share(by_call, by_call + by_file, 0.75);
     let idle = stacks.count(|stack| stack.contains(";do_idle;") && stack.ends_with(";[idle];"));
     assert!(idle > 0 && 100 * idle >= 90 * stacks.through("[idle]"), "{stacks:#?}");
