@@ -180,7 +180,7 @@ void wait_for_event(void)
 {
     static int halts;
     for (halts++; halts == 20 && naps;)
-        sleep_for(900000);
+        sleep(3600);
     sleep_for(10000);
 }
 
