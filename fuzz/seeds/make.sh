@@ -82,7 +82,7 @@ symbol_lists() {
 }
 
 streams() {
-    for sent in "$stream" "$text/log"; do
+    for sent in "$stream" "$kept/guests.kray" "$text/log"; do
         cp "$sent" "$out/stream"
         join "$sent" "$text/kallsyms" x86_64-cfi.elf >"$out/stream/named-${sent##*/}"
     done
@@ -115,7 +115,7 @@ tasks() {
     truncate -s 24K memory
     clang --target=bpfel "${places[@]}" -g -c -o process.o "$seeds/process.c"
     llvm-objcopy --dump-section .BTF=btf process.o
-    printf '%s' '((struct task_struct *)memory.special[$cpu + 2])->comm' >expression
+    printf '%s' "((struct task_struct *)memory.special[\$cpu + 2])->comm" >expression
     join btf memory expression >"$out/tasks/btf"
     join process memory expression >"$out/tasks/dwarf"
 }

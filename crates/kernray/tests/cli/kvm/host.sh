@@ -1,11 +1,12 @@
 # What each script in the emulated host begins with.
+# shellcheck shell=sh
 for module in irqbypass kvm kvm-amd; do insmod /modules/$module.ko; done
 export HOME=/out/home
 
 # await COMMAND...: until it succeeds. No test is about speed: the limit turns a hang into a failure.
 await() (
     set +x
-    for attempt in $(seq 1500); do "$@" && exit; sleep 0.2; done
+    for _ in $(seq 1500); do "$@" && exit; sleep 0.2; done
     echo "gave up waiting for: $*"
     exit 1
 )
@@ -14,39 +15,40 @@ await() (
 guest() {
     name=$1 kernel=$2
     shift 2
-    vmm /$kernel.elf --name $name "$@" &
-    eval $name=$!
-    echo $! > $name
-    await test -e $name.status
+    vmm /"$kernel".elf --name "$name" "$@" &
+    eval "$name"=$!
+    echo $! > "$name"
+    await test -e "$name".status
 }
 
-has_bytes() { [ -e $1 ] && [ $(wc -c < $1) -ge $2 ]; }
+size_of() { if [ -e "$1" ]; then wc -c < "$1"; else echo 0; fi; }
+has_bytes() { [ -e "$1" ] && [ "$(wc -c < "$1")" -ge "$2" ]; }
 
 # start NAME OPTION...: starts to record NAME.kray.
 start() {
     recording=$1
     shift
-    kernray vm -o $recording.kray "$@" 2> $recording.log &
+    kernray vm -o "$recording".kray "$@" 2> "$recording".log &
     recorder=$!
 }
 
-has_grown_or_failed() { has_bytes $recording.kray $1 || ! kill -0 $recorder; }
+has_grown_or_failed() { has_bytes "$recording".kray "$1" || ! kill -0 "$recorder"; }
 
 # grow BYTES: until the recording is longer by so much, however slow the host is.
-grow() { await has_grown_or_failed $(($(cat $recording.kray | wc -c) + $1)); }
+grow() { await has_grown_or_failed $(($(size_of "$recording".kray) + $1)); }
 
 finish() {
-    kill $recorder || true
-    wait $recorder || { cat $recording.log; false; }
-    cat $recording.log
+    kill "$recorder" || true
+    wait "$recorder" || { cat "$recording".log; false; }
+    cat "$recording".log
 }
 
 # record NAME BYTES OPTION...
 record() {
     name=$1 bytes=$2
     shift 2
-    start $name "$@"
-    grow $bytes
+    start "$name" "$@"
+    grow "$bytes"
     finish
 }
 
@@ -54,12 +56,12 @@ record() {
 refused() {
     name=$1
     shift
-    "$@" 2> $name || echo "status $?" >> $name
+    "$@" 2> "$name" || echo "status $?" >> "$name"
 }
 
-status_has() { grep -q "$2" $1.status; }
-status_of() { sed "s/.*$2=\([0-9]*\).*/\1/" $1.status; }
-has_more() { [ $(status_of $1 $2) -gt $3 ]; }
+status_has() { grep -q "$2" "$1".status; }
+status_of() { sed "s/.*$2=\([0-9]*\).*/\1/" "$1".status; }
+has_more() { [ "$(status_of "$1" "$2")" -gt "$3" ]; }
 
 # advances NAME COUNTER: the guest still runs.
-advances() { await has_more $1 $2 $(($(status_of $1 $2) + 10)); }
+advances() { await has_more "$1" "$2" $(($(status_of "$1" "$2") + 10)); }
