@@ -25,11 +25,13 @@ pub struct Slicer {
     samples: u64,
     /// The streams inside this one, by process, with their names.
     guests: BTreeMap<i32, (String, Slicer)>,
+    /// A guest has no guests of its own, which bounds the recursion.
+    is_guest: bool,
 }
 
 impl Slicer {
     pub fn push(&mut self, bytes: &[u8]) {
-        let Self { splitter, parser, health, preamble, frames, text, guests, .. } = self;
+        let Self { splitter, parser, health, preamble, frames, text, guests, is_guest, .. } = self;
         let has_room = frames.len() + text.len() < MAX_PENDING;
         splitter.push(bytes, |token| {
             if let (Token::Text(more), true) = (token, has_room) {
@@ -40,11 +42,10 @@ impl Slicer {
                     *preamble = Preamble::default();
                 }
                 if let Item::Record(Record::Guest(Guest { pid, name, bytes })) = item {
-                    guests
-                        .entry(pid)
-                        .or_insert_with(|| (name.into(), Self::default()))
-                        .1
-                        .push(bytes);
+                    if !*is_guest {
+                        let new = || (name.into(), Self { is_guest: true, ..Self::default() });
+                        guests.entry(pid).or_insert_with(new).1.push(bytes);
+                    }
                 } else if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
                     preamble.add(&record, frame);
                     if has_room
