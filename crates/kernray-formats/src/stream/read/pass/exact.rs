@@ -5,8 +5,10 @@ use kernray_model::{Census, Event, InterruptsOff, Mode, Recording, Sample, Summe
 use super::{Comm, Moment, Pass, RuntimeAddress, mode_of};
 use crate::stream::{Exact, Total};
 
-/// No real count is so large, and sums of these cannot overflow.
+/// No real count is so large.
 const LARGEST_COUNT: u64 = 1 << 40;
+/// Beyond this sum an address counts once, so that no sum of samples overflows.
+const LARGEST_SUM: u64 = 1 << 56;
 
 /// Makes an outline that of the totals.
 pub fn leave_out_samples(recording: &mut Recording, totals: Event) {
@@ -60,8 +62,9 @@ impl<'a> Pass<'a> {
         self.enter(total.space, moment);
         let program = self.snapshot.program().map(|image| &self.stream.outline.images[image]);
         let task = self.task_on(total.cpu, Comm::of(None, program).unwrap_or(Comm::KERNEL));
-        let (task, count) = (self.tally.task(task), total.count.clamp(1, LARGEST_COUNT));
+        let (task, count) = (self.tally.task(task), total.count.min(LARGEST_COUNT));
         for at in total.addresses() {
+            let count = count.min(LARGEST_SUM.saturating_sub(self.recording.records)).max(1);
             let (frame, address) = (self.frame(at, mode_of(total.mode), false), RuntimeAddress(at));
             let sample = Sample { task, address, count, period: count, ..Sample::default() };
             self.tally.add_stack(sample, [frame]);
