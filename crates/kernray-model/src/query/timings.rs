@@ -109,8 +109,8 @@ impl Timing {
     /// From each length with its count. These are all the calls that there were, and no sample of them.
     fn exact(region: RegionId, mut counts: Vec<(u64, u64)>) -> Option<Self> {
         counts.sort_unstable();
-        let ends = Vec::from_iter(counts.iter().scan(0, |end, (_, count)| {
-            *end += count;
+        let ends = Vec::from_iter(counts.iter().scan(0u64, |end, &(_, count)| {
+            *end = end.saturating_add(count);
             Some(*end)
         }));
         let count = ends.last().copied().filter(|&count| count > 0)?;
