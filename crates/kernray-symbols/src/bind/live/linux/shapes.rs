@@ -41,7 +41,8 @@ pub fn btf(image: &Block) -> Option<Block> {
 
 /// ORC's addresses, which are sorted and each relative to itself, and the entries that follow them.
 pub fn orc(image: &Block, text: &Range<u64>) -> Option<(Block, Block)> {
-    let first = usize::try_from(text.end.checked_sub(image.start)?).ok()?.next_multiple_of(4);
+    let first = text.end.checked_sub(image.start)?.checked_next_multiple_of(4)?;
+    let first = usize::try_from(first).ok()?;
     let words = image.bytes.get(first..)?.as_chunks().0.iter().map(|&it| i32::from_le_bytes(it));
     let (mut longest, mut run, mut last) = (0..0, 0..0, 0);
     for (distance, at) in words.zip((first..).step_by(4)) {
