@@ -116,7 +116,11 @@ impl Vmm {
     /// KVM fails the run of a protected guest whose registers are asked for. It tells no other
     /// process which guests those are, so any sign of one is enough.
     pub(super) fn refuse_confidential(&self) -> Result<()> {
-        let is_sign = |file: &String| file == "/dev/sev" || file.contains("[kvm-gmem]");
+        let is_sign = |file: &String| {
+            // In a chroot the device has a longer path, and it may have been unlinked.
+            let path = file.trim_end_matches(" (deleted)");
+            path.ends_with("/dev/sev") || path.contains("[kvm-gmem]")
+        };
         let by_file = open_files(self.pid).find(is_sign).map(|file| format!("it has {file} open"));
         let command = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
         let by_option = confidential_option(&String::from_utf8_lossy(&command))
