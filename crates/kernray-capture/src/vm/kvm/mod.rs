@@ -67,8 +67,10 @@ pub fn suits(command: &QemuCommand) -> bool {
         && !command.arguments.iter().any(is_confidential)
         && access("/dev/kvm", Access::READ_OK | Access::WRITE_OK).is_ok()
         && sys::setting("yama/ptrace_scope").is_none_or(|scope| match scope {
-            2 => rustix::process::geteuid().is_root(),
-            _ => scope < 2,
+            // The leave that `allow_tracing` gives does not pass to a wrapper script's children.
+            1 if command.name().starts_with("qemu-") => true,
+            1 | 2 => rustix::process::geteuid().is_root(),
+            _ => scope < 1,
         })
 }
 
