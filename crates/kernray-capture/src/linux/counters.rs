@@ -64,12 +64,13 @@ impl Counters {
         }
     }
 
-    fn files(&self) -> impl Iterator<Item = &Counter> {
+    fn files(&self) -> impl DoubleEndedIterator<Item = &Counter> {
         self.cpus.iter().flat_map(|cpu| &cpu.files)
     }
 
+    /// A group's leader comes last, so that its members count from its first sample on.
     pub fn enable(&self) -> io::Result<()> {
-        Ok(self.files().try_for_each(|it| sys::enable(&it.file))?)
+        Ok(self.files().rev().try_for_each(|it| sys::enable(&it.file))?)
     }
 
     pub fn disable(&self) -> io::Result<()> {
