@@ -249,7 +249,7 @@ test("timed regions follow the selection", async ({ page }) => {
 test("calls that were summed count as single ones do", async ({ page }) => {
   await open(page, "measured.html");
   const [[, count, name, min, median, , , max]] = await cells(page);
-  expect([count, name]).toEqual(["1,000,004", "work"]);
+  expect([count, name]).toEqual(["1,000,004", "work in instructions"]);
   expect([min, median, max].map((text) => Number.parseInt(text, 10))).toEqual([10, 20, 500]);
 });
 
