@@ -340,7 +340,7 @@ impl<'a> Recorder<'a> {
     /// Announces all that is known to run, for records that are no samples.
     pub fn announce_all(&mut self, time: u64) -> Result<()> {
         self.pass_on_changes(time)?;
-        if self.is_kernel_announced || self.writer.samples() > 0 {
+        if self.is_kernel_announced || self.samples() > 0 {
             Ok(())
         } else {
             self.announce_kernel()
@@ -397,7 +397,7 @@ impl<'a> Recorder<'a> {
 
     /// Returns the number of samples.
     pub fn finish(mut self) -> Result<u64> {
-        let is_missed = !self.is_kernel_announced && self.writer.samples() > 0;
+        let is_missed = !self.is_kernel_announced && self.samples() > 0;
         if let Some(kernel) = self.bindings.files.kernel().filter(|_| is_missed) {
             let text = format!(
                 "no sample was in the code of {}; check that the guest boots this very build",
@@ -405,12 +405,12 @@ impl<'a> Recorder<'a> {
             );
             self.note(NoteKind::Warning, &text)?;
         }
-        if self.bindings.files.expects_tasks && self.tasks.is_empty() && self.writer.samples() > 0 {
+        if self.bindings.files.expects_tasks && self.tasks.is_empty() && self.samples() > 0 {
             let text = "no sample had a task: the expression met a null pointer, an index out of \
                         bounds or unreadable memory each time; check it, or try `--method gdb`";
             self.note(NoteKind::Warning, text)?;
         }
-        self.flush().map(|()| self.writer.samples())
+        self.flush().map(|()| self.samples())
     }
 }
 
