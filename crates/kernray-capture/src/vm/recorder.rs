@@ -340,11 +340,7 @@ impl<'a> Recorder<'a> {
     /// Announces all that is known to run, for records that are no samples.
     pub fn announce_all(&mut self, time: u64) -> Result<()> {
         self.pass_on_changes(time)?;
-        if self.is_kernel_announced || self.samples() > 0 {
-            Ok(())
-        } else {
-            self.announce_kernel()
-        }
+        if self.is_kernel_announced || self.samples() > 0 { Ok(()) } else { self.announce_kernel() }
     }
 
     /// Writes such records.
