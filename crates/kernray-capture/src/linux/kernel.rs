@@ -8,7 +8,7 @@ use kernray_files::Blob;
 use kernray_formats::bundle::Label;
 use kernray_formats::perf::write::{Batch, CodeMap, Host, compress};
 use kernray_model::{BuildId, Note, Role};
-use kernray_symbols::{build_id_in_notes, build_id_of, own_vdso};
+use kernray_symbols::{BuildIdCache, build_id_in_notes, build_id_of, own_vdso};
 use memchr::memmem;
 
 use super::{advice, sys};
@@ -35,6 +35,14 @@ pub fn build_id_in(notes: &str) -> Option<BuildId> {
 pub fn label(path: String, build_id: Option<BuildId>) -> Label {
     let (machine, build_id) = (Role::Host.to_string(), build_id.map(|id| id.to_string()));
     Label { path, machine, build_id, ..Label::default() }
+}
+
+/// perf looks for the vdso only in the cache, and without it cannot unwind a sample there.
+pub fn cache_vdso(host: &Host, cache: &Path) {
+    if let Some((id, image)) = host.vdso_id.zip(own_vdso(Path::new("/"))) {
+        // The first program that is kept tells of a cache that cannot be written.
+        BuildIdCache(cache).keep_vdso(id, &Blob::Memory(image)).ok();
+    }
 }
 
 /// The vdso is the kernel's too, and lies in no file.

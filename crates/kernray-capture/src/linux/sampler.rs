@@ -57,6 +57,7 @@ impl Sampler {
 
     /// Has the sampled programs copied: into the build-id cache, or else into the recording.
     pub fn keep_programs(&mut self, cache: Option<PathBuf>) {
+        cache.iter().for_each(|cache| kernel::cache_vdso(&self.description.host, cache));
         self.programs = Some(Programs::new(SampleParser::new(&self.description.events), cache));
     }
 

@@ -103,8 +103,8 @@ impl BuildIdCache<'_> {
         self.put(path, build_id, "elf", contents)
     }
 
-    /// Saves a guest's vDSO, which has no file.
-    pub(crate) fn keep_vdso(&self, build_id: BuildId, contents: &Blob) -> io::Result<()> {
+    /// Saves a vDSO, which has no file.
+    pub fn keep_vdso(&self, build_id: BuildId, contents: &Blob) -> io::Result<()> {
         self.put(Path::new("[vdso]"), build_id, "vdso", contents)
     }
 
