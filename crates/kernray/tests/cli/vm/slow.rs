@@ -14,8 +14,9 @@ fn boot(lab: &Lab, arguments: &str, kernel: &str, console: &str) -> (String, Sta
     assert_line(&outcome.stderr, &["panicked", "panic < "]);
 
     let stacks = Stacks::of(lab, "");
-    let unnamed = stacks.count(|stack| stack.starts_with(";kernel;") && stack.ends_with("];"));
-    assert!(20 * unnamed < stacks.through("kernel"), "{stacks:#?}");
+    let is_busy = |stack: &str| !stack.starts_with(";firmware;") && !stack.contains(";[idle];");
+    let unnamed = stacks.count(|stack| is_busy(stack) && stack.ends_with("];"));
+    assert!(20 * unnamed < stacks.count(is_busy), "{stacks:#?}");
 
     // What runs on behalf of init has its whole stack, interrupts included.
     let whole = stacks.through("ret_from_fork;kernel_init;kernel_init_freeable;do_one_initcall");
