@@ -6,7 +6,9 @@
 #include "asm.h"
 
     .text
-#if defined __x86_64__
+#if defined __x86_64__ || defined __i386__
+
+#ifdef __x86_64__
 
 function switch_stacks
     sub $120, %rsp
@@ -33,17 +35,7 @@ function task_entry
     call run_task
 end_function task_entry
 
-function mask_interrupts
-    cli
-    ret
-end_function mask_interrupts
-
-function unmask_interrupts
-    sti
-    ret
-end_function unmask_interrupts
-
-#elif defined __i386__
+#else
 
 function switch_stacks
     mov 4(%esp), %eax
@@ -63,6 +55,8 @@ function task_entry
     .cfi_undefined eip
     call run_task
 end_function task_entry
+
+#endif
 
 function mask_interrupts
     cli
