@@ -218,6 +218,11 @@ impl Diff {
         };
         let name = &before.events[first].name;
         let second = event::find(after, name).or_else(|_| event::find(after, unmodified(name)));
+        if second.is_err() && self.event.is_none() {
+            let ([old, new], others) = (names, event::list(after, &event::sampled(after)));
+            let fix = "record both in the same way, or give --event one that both have";
+            return Err(usage(format!("{old} has {name}, but {new} has only {others}; {fix}")));
+        }
         Ok([first, second.context(names[1].clone())?])
     }
 

@@ -178,7 +178,8 @@ fn what_cannot_be_compared_is_refused() {
     let lab = changed().with("faults", { other_event }.sample(in_kernel(LINUX.stext())).file());
     for (arguments, status, words) in [
         ("perf.data missing", 2, ["missing", "BEFORE AFTER"]),
-        ("perf.data faults", 2, ["faults", "no sample is of event `cpu-clock"]),
+        ("perf.data faults", 2, ["faults has only page-faults", "record both"]),
+        ("perf.data faults -e cpu-clock", 2, ["faults", "no sample is of event `cpu-clock"]),
         ("- -", 2, ["only one", "standard input"]),
         ("--regions", 1, ["perf.data.old", "no timed regions"]),
         ("--comms nobody", 1, ["nothing to compare", "filters"]),
