@@ -65,4 +65,14 @@ mod tests {
     fn no_two_options_clash() {
         super::Cli::command().debug_assert();
     }
+
+    /// clap's heading carries on from one flattened group of options into the next.
+    #[test]
+    fn help_shows_each_commands_arguments_first() {
+        for command in super::Cli::command().get_subcommands() {
+            for argument in command.get_positionals() {
+                assert_eq!(argument.get_help_heading(), None, "{command} {argument:?}");
+            }
+        }
+    }
 }

@@ -18,7 +18,7 @@ use crate::options::{Needs, ProfileOptions, SourceOptions, Verbosity, event, int
 use crate::output;
 use crate::progress::watched;
 
-/// Write the profile in another tool's format
+/// Write a flame graph, a web report, or another tool's format
 #[derive(Args)]
 #[command(mut_arg("source_from", |it| {
     it.help("For html, also hold the hot code's instructions, and its source from this folder").long_help(None)

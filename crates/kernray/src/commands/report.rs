@@ -74,7 +74,7 @@ pub struct Report {
     #[command(flatten)]
     layout: LayoutOptions,
 
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = None)]
     pub profile: ProfileOptions,
 }
 

@@ -27,7 +27,7 @@ pub struct Script {
     #[arg(long)]
     ns: bool,
 
-    /// Print at most so many frames of each stack
+    /// Print at most this many frames of each stack
     #[arg(long, value_name = "FRAMES")]
     max_stack: Option<usize>,
 

@@ -11,7 +11,7 @@ use super::path;
 pub struct SourceOptions {
     /// For annotating: a folder with the source files, if they have moved since the build
     ///
-    /// OLD is what the folder was called then. Without it, every ending of a file's path is tried
+    /// OLD is what the folder was called then. Without it, every suffix of a file's path is tried
     /// inside DIR, the longest first. Can be repeated.
     #[arg(long, value_name = "[OLD=]DIR", value_parser = PathBufValueParser::new().map(|it| root(&it)))]
     source_from: Vec<SourceRoot>,

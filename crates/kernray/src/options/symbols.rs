@@ -66,7 +66,7 @@ pub struct SymbolOptions {
     #[arg(long, value_name = "DIR", value_parser = path::parser())]
     guestmount: Option<PathBuf>,
 
-    /// Guests run their VMM's own code
+    /// Name guests' samples from their VMM's own mappings, as KVM's selftests need
     #[arg(long)]
     pub guest_code: bool,
 

@@ -14,9 +14,8 @@ const DEFAULT_KEYS: [Key; 3] = [Key::Comm, Key::Dso, Key::Sym];
 pub struct TableOptions {
     /// What to group rows by [default: comm,dso,sym]
     ///
-    /// The keys are machine, mode, comm, pid, tid, cpu, dso, sym, srcline and srcfile, in `report`
-    /// also parent, and the samples' labels, such as a tracepoint's fields. sample and period add
-    /// those columns.
+    /// The keys are machine, mode, comm, pid, tid, cpu, dso, sym, srcline, srcfile, and any label,
+    /// such as a tracepoint's field. `report` also has parent. `sample` and `period` add a column.
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', action = ArgAction::Set)]
     #[arg(value_parser = field)]
     pub sort: Vec<Field>,

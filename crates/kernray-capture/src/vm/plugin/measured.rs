@@ -27,7 +27,7 @@ pub fn record(
     }
     if functions.iter().any(|function| !function.lengths.is_empty()) {
         let text = format!(
-            "the figures cover every call, but only {} are kept one by one, for --time and traces",
+            "the figures cover every call, but --time and the trace export see only {}",
             grouped(calls.len() as u64)
         );
         recorder.note(NoteKind::Info, &text)?;

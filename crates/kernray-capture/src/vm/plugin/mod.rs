@@ -41,8 +41,8 @@ pub const DEFAULT_FREQUENCY: u32 = 1000;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-const NO_STACKS: &str = "This QEMU lets a plugin count instructions but not read registers, so \
-    there are no call stacks. QEMU 9.2 or later gives them, as does `--method gdb`.";
+const NO_STACKS: &str = "this QEMU lets a plugin count instructions but not read registers, so \
+    there are no call stacks; QEMU 9.2 or later gives them, as does `--method gdb`";
 
 /// Why the GDB method would serve this command better, if it would. It continues "since".
 pub fn obstacle(command: &QemuCommand) -> Option<String> {
@@ -224,15 +224,15 @@ fn shows_registers(arch: Arch) -> bool {
 
 fn why_no_stacks(arch: Arch, hello: &Hello, measures: bool) -> Option<&'static str> {
     if arch.cpu().is_none() {
-        Some("This machine's registers are not known, so there are no call stacks.")
+        Some("this machine's registers are not known, so there are no call stacks")
     } else if !shows_registers(arch) {
         Some(
-            "QEMU shows a plugin no registers of this machine, so there are no call stacks. \
-             `--method gdb` gives them.",
+            "QEMU shows a plugin no registers of this machine, so there are no call stacks; \
+             `--method gdb` gives them",
         )
     } else if measures {
         (!hello.has_stacks)
-            .then_some("The samples have no call stacks, which take QEMU 9.2 or later.")
+            .then_some("the samples have no call stacks, which need QEMU 9.2 or later")
     } else {
         (!hello.has_stacks).then_some(NO_STACKS)
     }

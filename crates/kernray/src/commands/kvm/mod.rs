@@ -10,7 +10,7 @@ use super::script::Script;
 use crate::options::KvmOptions;
 use crate::recorders::{Record, Top};
 
-/// The same commands, spelled as in `perf kvm`
+/// Record and report on KVM guests and their exits, as `perf kvm` does
 ///
 /// --host and --guest choose what is recorded and the default file. A report hides no machine.
 #[derive(Args)]

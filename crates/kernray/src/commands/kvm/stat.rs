@@ -29,6 +29,8 @@ enum Command {
 #[derive(Args)]
 // To `perf kvm stat report`, -k is the order and -p the processes.
 #[command(mut_arg("vmlinux", |it| it.short(None)), mut_arg("pid", |it| it.short('p')))]
+// Only a perf.data has exits.
+#[command(mut_arg("exact", |it| it.hide(true)), mut_arg("input_format", |it| it.hide(true)))]
 struct Report {
     #[command(flatten)]
     exits: ExitOptions,

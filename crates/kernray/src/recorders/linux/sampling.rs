@@ -90,7 +90,7 @@ pub struct SamplingOptions {
     mmap_pages: Option<usize>,
 
     /// A command to sample; with -a, -C, -G, -p or -t it only says for how long
-    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = "Arguments")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = None)]
     pub command: Vec<OsString>,
 
     /// For the commands that know what they need: these events, and those others that are allowed.

@@ -13,7 +13,7 @@ use crate::options::{FileOptions, STREAM_FILE, given, path};
 
 #[derive(Args)]
 pub struct TargetOptions {
-    /// Stop after so long
+    /// Stop after this time
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub duration: Option<Duration>,
 

@@ -16,7 +16,8 @@ use crate::output;
 ///
 /// Attaches to a KVM guest under any VMM or to a GDB stub, or starts QEMU with your arguments and
 /// console, and samples until the guest exits, Ctrl-C or --duration. The guest needs no changes. Its
-/// kernel is the file that QEMU's -kernel names, or else the first that --symbols-from gives.
+/// kernel's symbols come from QEMU's -kernel, or else from the first file that --symbols-from gives.
+/// Linux needs no file: its symbols are read from its memory.
 #[derive(Args)]
 #[command(override_usage = "kernray vm [OPTIONS] --pid PID[,PID...] | --all\n       \
                             kernray vm [OPTIONS] -- qemu-system-... ARGUMENTS\n       \
@@ -32,7 +33,7 @@ pub struct Vm {
     #[arg(value_parser = clap::value_parser!(i32).range(1..), conflicts_with_all = ["gdb", "qemu"])]
     pid: Vec<i32>,
 
-    /// The same for every KVM guest on this host
+    /// Sample every KVM guest on this host
     #[arg(short, long, conflicts_with_all = ["pid", "gdb", "qemu"])]
     all: bool,
 

@@ -37,7 +37,7 @@ pub struct ContentOptions {
     #[arg(short = 'k', long, value_name = "CLOCK", default_value = "mono")]
     clockid: Clock,
 
-    /// Leave out the first so many milliseconds
+    /// Leave out this much time at the start
     #[arg(short = 'D', long, value_name = "MILLISECONDS", default_value_t = 0)]
     delay: u32,
 

@@ -63,7 +63,7 @@ pub struct LiveExits {
     style: StyleOptions,
 
     /// A VMM to start and watch; with -a or -p it only says for how long
-    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = "Arguments")]
+    #[arg(trailing_var_arg = true, value_name = "COMMAND", help_heading = None)]
     command: Vec<OsString>,
 }
 
