@@ -1,4 +1,4 @@
-//! Writes the symbol table that a kernel embeds, which `docs/probe.md` specifies.
+//! Writes the symbol table that a kernel embeds, which `docs/formats.md` specifies.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Looks addresses up in the table that `kernray symtab` makes. `docs/probe.md` has its format.
+//! Looks addresses up in the table that `kernray symtab` makes. `docs/formats.md` has its format.
 
 use core::ffi::CStr;
 use core::fmt;

@@ -1,6 +1,6 @@
 //! The released interface, as a kernel uses it. Add to this file; never change what it holds.
 //!
-//! The triggers of other processors are held in the same way by the kernels in `guests/probe`.
+//! The triggers of other processors are held in the same way by `guests/probe/src/released.rs`.
 
 use std::ops::Range;
 use std::process::Command;

@@ -22,18 +22,26 @@ fn kept_lines() -> Vec<Vec<String>> {
     lines
 }
 
-/// Each option of a command and of those under it, as the words that use it.
-fn options(command: &Command, path: &[String]) -> Vec<Vec<String>> {
+/// Each spelling of an option's name and values, and of a command, after the commands above it.
+fn spellings(command: &Command, path: &[String]) -> Vec<Vec<String>> {
     let path = [path, &[command.get_name().into()]].concat();
-    let shown = command.get_arguments().filter(|option| !option.is_hide_set());
-    let spellings = shown.flat_map(|option| {
-        [
-            option.get_short().map(|it| format!("-{it}")),
-            option.get_long().map(|it| format!("--{it}")),
-        ]
-    });
-    let own = spellings.flatten().map(|spelling| [&path[..], &[spelling]].concat());
-    own.chain(command.get_subcommands().flat_map(|it| options(it, &path))).collect()
+    let mut words = Vec::new();
+    for option in command.get_arguments().filter(|option| !option.is_hide_set()) {
+        let letters = option.get_all_short_aliases().into_iter().flatten();
+        words.extend(letters.chain(option.get_short()).map(|it| format!("-{it}")));
+        let names = option.get_all_aliases().into_iter().flatten();
+        words.extend(names.chain(option.get_long()).map(|it| format!("--{it}")));
+        if option.get_action().takes_values() {
+            for value in option.get_possible_values() {
+                words.extend(value.get_name_and_aliases().map(String::from));
+            }
+        }
+    }
+    for inner in command.get_subcommands() {
+        words.extend(inner.get_all_aliases().chain([inner.get_name()]).map(String::from));
+    }
+    let own = words.into_iter().map(|word| [&path[..], &[word]].concat());
+    own.chain(command.get_subcommands().flat_map(|it| spellings(it, &path))).collect()
 }
 
 #[test]
@@ -47,23 +55,20 @@ fn every_released_line_still_parses() {
 }
 
 #[test]
-fn every_option_is_on_the_list() {
+fn every_spelling_is_on_the_list() {
     let lines = kept_lines();
     let is_listed = |words: &Vec<String>| {
-        let (option, path) = words.split_last().unwrap();
+        let (wanted, path) = words.split_last().unwrap();
         // An option of `kvm` itself stands before the command.
+        let is_of_kvm = path == ["kernray", "kvm"] && wanted.starts_with('-');
         let uses = |line: &Vec<String>| match &line[path.len()..] {
-            [first, ..] if path == ["kernray", "kvm"] && !first.starts_with('-') => false,
-            rest => rest.iter().any(|word| word.split('=').next() == Some(option)),
+            [first, ..] if is_of_kvm && !first.starts_with('-') => false,
+            rest => rest.iter().flat_map(|word| word.split(['=', ','])).any(|it| it == wanted),
         };
         lines.iter().filter(|line| line.starts_with(path)).any(uses)
     };
-    let mut missing = options(&Cli::command(), &[]);
-    // The commands of `kvm stat` share most of their options with another.
-    let as_in_kvm = |words: &[String]| {
-        let line = words.join(" ").replace("kvm stat live", "kvm top").replace("kvm stat", "kvm");
-        line.split(' ').map(String::from).collect()
-    };
-    missing.retain(|words| !is_listed(words) && !is_listed(&as_in_kvm(words)));
-    assert!(missing.is_empty(), "add these to the list: {missing:?}");
+    let mut missing = spellings(&Cli::command(), &[]);
+    missing.retain(|words| !is_listed(words));
+    let missing: Vec<_> = missing.iter().map(|words| words.join(" ")).collect();
+    assert!(missing.is_empty(), "add these to the list: {missing:#?}");
 }

@@ -7,6 +7,7 @@
 #[cfg_attr(target_arch = "riscv64", path = "machines/riscv64.rs")]
 #[cfg_attr(target_arch = "arm", path = "machines/cortex_m.rs")]
 pub mod machine;
+mod released;
 pub mod workload;
 
 use core::fmt;

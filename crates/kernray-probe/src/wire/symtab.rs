@@ -1,4 +1,4 @@
-//! Version 1 of the symbol table that a kernel embeds, which `docs/probe.md` specifies.
+//! Version 1 of the symbol table that a kernel embeds, which `docs/formats.md` specifies.
 
 pub const MAGIC: [u8; 4] = *b"KSYM";
 pub const VERSION: u32 = 1;

@@ -24,7 +24,7 @@ mod history;
 #[cfg(target_os = "linux")]
 mod installing;
 mod intervals;
-mod json_fields;
+mod kept;
 mod kernel_images;
 mod kvm;
 #[cfg(target_os = "linux")]
@@ -34,6 +34,8 @@ mod linker_maps;
 mod listen;
 mod lists;
 mod logs;
+#[cfg(unix)]
+mod manual;
 mod maps;
 mod modules;
 mod naming;

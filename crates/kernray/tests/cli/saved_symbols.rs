@@ -35,6 +35,20 @@ fn a_later_version_asks_for_a_newer_kernray() {
 }
 
 #[test]
+fn saved_formats_decode_the_tracepoints_of_a_recording_without_its_features() {
+    let hit = Tracepoint { name: "lab:hit", fields: "int port:4", print: r#""%d", REC->port"# };
+    let mut traced = Traced::new(LINUX.recording(), &[hit]);
+    let (_, formats) = traced.data.features.pop().unwrap();
+    for (part, bytes) in [(2, &formats[..]), (1, br#"{"item":"tracing_data"}"#)] {
+        let start = X86_64.bytes().raw(b"KERNRAY\0").u16(1).u16(part).u32(bytes.len() as u32);
+        traced.data.push(65, 0, start.raw(bytes).align(8));
+    }
+    traced.hit("hit", "port=80");
+    let report = Lab::new(&traced.data).output("report --format json --sort port");
+    assert_eq!(Report::parse(&report).by("port"), ["80: 1"]);
+}
+
+#[test]
 fn they_survive_a_bundle() {
     let lab = Lab::empty().with("perf.data", VERSION_1);
     lab.output("bundle -o all");

@@ -58,6 +58,11 @@ fn line(comment: &str) -> usize {
     1 + SOURCE.lines().position(|line| line.ends_with(&format!("/* {comment} */"))).unwrap()
 }
 
+/// `m.ko` with its DWARF, and a recording of it.
+pub fn sampled_module() -> Lab {
+    Built::module(ON_X86_64, "-g").recorded().lab
+}
+
 impl Built {
     /// As `m.ko`.
     fn module(machine: Machine, options: &str) -> Self {
