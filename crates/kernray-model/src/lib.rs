@@ -27,7 +27,9 @@ pub mod query;
 mod recent;
 mod recording;
 mod sample;
+mod spill;
 mod tally;
+mod timeline;
 mod timing;
 pub mod unwind;
 pub mod words;
@@ -57,7 +59,9 @@ pub use recording::{
     Trigger,
 };
 pub use sample::{Sample, Stack, Task};
+pub use spill::{Piece, Spill, SpillFile};
 pub use tally::Tally;
+pub use timeline::{TimedSample, Timeline};
 pub use timing::{Calls, Census, InterruptsOff, Region, Span, SummedSpans};
 
 /// A recording together with its names: all that a view needs.

@@ -24,20 +24,18 @@ pub struct Payloads {
     /// The code that each one mentions, which is numbered as a list of callers is.
     code: Vec<CallersId>,
     index: HashTable<PayloadId>,
-    /// For each sample, if [`Detail::payloads`](crate::Detail) was asked for and any has one.
-    pub(crate) of_samples: Vec<PayloadId>,
 }
 
 impl Default for Payloads {
     fn default() -> Self {
-        let (index, of_samples) = Default::default();
-        Self { bytes: [[]].into_iter().collect(), code: vec![CallersId(0)], index, of_samples }
+        let index = HashTable::new();
+        Self { bytes: [[]].into_iter().collect(), code: vec![CallersId(0)], index }
     }
 }
 
 impl Payloads {
-    pub fn of_sample(&self, index: usize) -> Option<PayloadId> {
-        self.of_samples.get(index).copied().filter(|&id| id != PayloadId::default())
+    pub(crate) fn ids(&self) -> impl Iterator<Item = PayloadId> {
+        (0..self.code.len()).map(PayloadId::from)
     }
 
     pub(crate) fn get(&self, id: PayloadId) -> (&[u8], CallersId) {
@@ -45,7 +43,7 @@ impl Payloads {
     }
 
     pub(crate) fn intern(&mut self, payload: &[u8], mentioned: CallersId) -> PayloadId {
-        let Self { bytes, code, index, .. } = self;
+        let Self { bytes, code, index } = self;
         let hash = |payload: &[u8]| FxBuildHasher.hash_one(payload);
         let is_same =
             |id: &PayloadId| bytes.get(id.index()) == payload && code[id.index()] == mentioned;
@@ -65,8 +63,8 @@ impl Payloads {
         std::iter::once(PayloadId::default()).chain(others).collect()
     }
 
-    pub(crate) fn finish(self, of_samples: Vec<PayloadId>) -> Self {
-        Self { index: HashTable::new(), of_samples, ..self }
+    pub(crate) fn finish(self) -> Self {
+        Self { index: HashTable::new(), ..self }
     }
 }
 

@@ -6,10 +6,11 @@ use std::time::SystemTime;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::timeline::{DROPPED, Renumbering};
 use crate::{
     Arch, Calls, EventId, Excerpt, Frame, FrameId, Image, ImageId, ImageKind, InterruptsOff,
     IntervalKind, Jagged, Labels, MachineId, Mapping, Note, Payloads, PrintPayload, Region, Sample,
-    Span, Stack, Stretch, SummedSpans, Task, Value, Wanted,
+    Span, Spill, Stack, Stretch, SummedSpans, Task, TaskId, Timeline, Value, Wanted,
 };
 
 /// What was observed: addresses, and no names yet.
@@ -32,8 +33,10 @@ pub struct Recording {
     pub tasks: Vec<Task>,
     pub labels: Labels,
     pub payloads: Payloads,
-    /// In time order if [`Detail::timeline`] was asked for, else in none.
+    /// Their sums, in no order.
     pub samples: Vec<Sample>,
+    /// Empty unless [`Detail::timeline`] was asked for. It refers to the sums and tasks by index.
+    pub timeline: Timeline,
     /// How many sample records were read, before any filter.
     pub records: u64,
     pub regions: Vec<Region>,
@@ -171,8 +174,10 @@ pub struct Detail {
     pub threads: bool,
     pub cpus: bool,
     pub labels: Wanted,
-    /// Every sample by itself, with all of its fields.
+    /// Beside the sums, every sample by itself, with all of its fields.
     pub timeline: bool,
+    /// Where the timeline is kept.
+    pub spill: Spill,
     /// The timeline may be in any order, which saves sorting it.
     pub unordered: bool,
     /// In a timeline, what each tracepoint recorded.
@@ -209,8 +214,13 @@ impl Recording {
 
     /// Drops the samples of all other events.
     pub fn keep_only(&mut self, event: EventId) {
-        let mut samples = self.samples.iter();
-        self.payloads.of_samples.retain(|_| samples.next().is_some_and(|it| it.event == event));
+        let mut kept = 0..;
+        let index = |it: &Sample| if it.event == event { kept.next() } else { None };
+        self.timeline.renumber(Renumbering {
+            sums: self.samples.iter().map(index).map(|it| it.unwrap_or(DROPPED)).collect(),
+            tasks: (0..self.tasks.len()).map(TaskId::from).collect(),
+            payloads: self.payloads.ids().collect(),
+        });
         self.samples.retain(|sample| sample.event == event);
     }
 

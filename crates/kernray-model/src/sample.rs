@@ -6,9 +6,9 @@ pub struct Sample {
     pub event: EventId,
     pub task: TaskId,
     pub stack: Stack,
-    /// Nanoseconds; 0 without a timeline.
+    /// Nanoseconds; 0 in a sum.
     pub time: u64,
-    /// The interrupted instruction; 0 without a timeline.
+    /// The interrupted instruction; 0 in a sum.
     pub address: RuntimeAddress,
     pub count: u64,
     pub period: u64,

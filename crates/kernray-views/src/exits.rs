@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use kernray_model::query::{Cell, Key, Lengths, Selection, Weight};
 use kernray_model::words::{counted, duration, grouped};
-use kernray_model::{Profile, Role, is_halt};
+use kernray_model::{Profile, Role, Sample, TimedSample, is_halt};
 use serde_json::{Value, json};
 
 use crate::text::{Column, Grid, Look, Tone, escaped};
@@ -142,11 +142,15 @@ impl Exits<'_> {
 pub fn write_longest(out: &mut dyn Write, selection: &Selection, least: u64) -> io::Result<()> {
     const MOST: usize = 10;
     let Profile { recording, names } = selection.profile;
-    let label =
-        |sample, name| recording.label(sample, name).map_or("?".into(), ToString::to_string);
-    let long =
-        selection.samples(None).filter(|it| it.period > least && !is_halt(&label(it, "exit")));
-    for (index, sample) in long.k_largest_by_key(MOST, |sample| sample.period).enumerate() {
+    let label = |sample: &Sample, name: &str| {
+        recording.label(sample, name).map_or("?".into(), ToString::to_string)
+    };
+    let mut long = Vec::new();
+    selection.read_timeline(None, |&TimedSample { sample, .. }| {
+        long.extend(Some(sample).filter(|it| it.period > least && !is_halt(&label(it, "exit"))));
+        Ok(())
+    })?;
+    for (index, sample) in long.iter().k_largest_by_key(MOST, |it| it.period).enumerate() {
         let guest = &recording.machines[recording.leaf(sample).machine];
         let (vcpu, exit) = (label(sample, "vcpu"), label(sample, "exit"));
         let function = label::function(names, names.leaf(sample.stack.leaf).function);

@@ -62,6 +62,13 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
     Profile { recording, names }
 }
 
+/// Each sample comes with the index of its stack in the profile.
+pub fn set_timeline(profile: &mut Profile, samples: impl IntoIterator<Item = (u32, Sample)>) {
+    let timed = |(sum, sample)| TimedSample { sample, sum, ..TimedSample::default() };
+    let Recording { timeline, tasks, .. } = &mut profile.recording;
+    timeline.add_run(&mut Vec::from_iter(samples.into_iter().map(timed)), tasks);
+}
+
 pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {
     let mut bytes = Vec::new();
     write(&mut bytes).unwrap();

@@ -20,6 +20,7 @@ pub mod notes;
 pub mod report;
 pub mod script;
 pub mod spans;
+mod spilled;
 pub mod symbolize;
 mod text;
 

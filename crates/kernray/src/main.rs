@@ -16,6 +16,7 @@ mod recorders;
 mod relay;
 #[cfg(all(test, target_os = "linux"))]
 mod released;
+mod spill;
 mod unmatched;
 
 use std::process::ExitCode;

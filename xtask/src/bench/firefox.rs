@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) -> Result<Vec<Row>> {
         their_samples.abs_diff(our_samples) <= our_samples / 100,
         "samply has {their_samples} samples, not {our_samples}"
     );
-    let aim = Aim::Faster { times: 8.0, leaner: 4.0 };
+    let aim = Aim::Faster { times: 10.0, leaner: 4.0 };
     race::against(bench, ours, vec![(bench.version(&samply)?, theirs)], aim)
 }
 

@@ -9,5 +9,5 @@ pub const SCRIPT: &str = "script --no-inline";
 const COUNTER: Counter = Counter { arguments: "", read: counts::of_script };
 
 pub fn run(bench: &Bench) -> Result<Vec<Row>> {
-    race::run(bench, SCRIPT, [COUNTER; 2], Aim::Faster { times: 10.0, leaner: 1.0 })
+    race::run(bench, SCRIPT, [COUNTER; 2], Aim::Faster { times: 15.0, leaner: 1.0 })
 }

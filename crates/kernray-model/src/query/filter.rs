@@ -1,8 +1,9 @@
+use std::io;
 use std::ops::RangeInclusive;
 
 use crate::{
     Detail, EventId, Function, Mode, Object, ObjectKind, Profile, Sample, Span, Stack, Stretch,
-    SummedSpans, SymbolizedFrame, Task, module_name,
+    SummedSpans, SymbolizedFrame, Task, TimedSample, module_name,
 };
 
 /// Which part of a profile to show. An empty list lets everything through.
@@ -124,18 +125,26 @@ pub struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    /// The wanted samples, of one event or of all.
+    /// The wanted sums, of one event or of all.
     pub fn samples(&self, event: Option<EventId>) -> impl Iterator<Item = &'a Sample> + Clone {
-        self.indexed(event).map(|(_, sample)| sample)
+        self.profile.recording.samples.iter().filter(move |it| self.has_of(event, it))
     }
 
-    /// The same, each with its index in the recording.
-    pub fn indexed(
+    /// The same for the samples of the timeline.
+    pub fn read_timeline(
         &self,
         event: Option<EventId>,
-    ) -> impl Iterator<Item = (usize, &'a Sample)> + Clone {
-        let all = self.profile.recording.samples.iter().enumerate();
-        all.filter(move |(_, it)| event.is_none_or(|event| it.event == event) && self.has(it))
+        mut take: impl FnMut(&TimedSample) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.profile.recording.read_timeline(|batch| {
+            batch.iter().filter(|it| self.has_of(event, &it.sample)).try_for_each(&mut take)
+        })
+    }
+
+    /// Whether the sample is wanted, and of this event if one is given.
+    #[inline]
+    pub fn has_of(&self, event: Option<EventId>, sample: &Sample) -> bool {
+        event.is_none_or(|event| sample.event == event) && self.has(sample)
     }
 
     /// An event's samples whose context is wanted, wherever they were taken.

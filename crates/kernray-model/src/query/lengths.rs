@@ -1,6 +1,7 @@
 //! How long an event's intervals are, for each value of some labels, and which functions had them.
 
 use std::cmp::Reverse;
+use std::io;
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -8,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::timings::rank;
 use super::{Cell, Key, Selection, Weight};
-use crate::{EventId, FrameId, Interner, Profile, Region, Sample, Span};
+use crate::{EventId, FrameId, Interner, Profile, Region, Sample, Span, TimedSample};
 
 pub struct Lengths {
     /// One for each key.
@@ -25,16 +26,19 @@ pub struct Lengths {
 impl Lengths {
     /// Rows in the order of their cells. The recording must have a timeline, and `keys` must
     /// describe whole samples.
-    pub fn all(selection: &Selection, event: EventId, keys: &[Key]) -> Vec<Self> {
+    pub fn all(selection: &Selection, event: EventId, keys: &[Key]) -> io::Result<Vec<Self>> {
         let profile @ Profile { recording, .. } = selection.profile;
         let mut rows = Interner::<Vec<Cell>>::default();
         let cells = |task| keys.iter().filter_map(|key| key.of_task(task, recording)).collect();
         let row_of_task: Vec<_> = recording.tasks.iter().map(|it| rows.intern(cells(it))).collect();
         let mut groups = vec![(Vec::new(), FxHashMap::<_, Weight>::default()); rows.len()];
-        for sample in selection.samples(Some(event)) {
-            let (lengths, frames) = &mut groups[row_of_task[sample.task.index()]];
-            lengths.push(sample.period);
-            *frames.entry(sample.stack.leaf).or_default() += Weight::of(sample);
+        selection.read_timeline(Some(event), |TimedSample { sample, .. }| {
+            groups[row_of_task[sample.task.index()]].0.push(sample.period);
+            Ok(())
+        })?;
+        for sum in selection.samples(Some(event)) {
+            let (_, frames) = &mut groups[row_of_task[sum.task.index()]];
+            *frames.entry(sum.stack.leaf).or_default() += Weight::of(sum);
         }
         let groups = rows.into_values().into_par_iter().zip(groups);
         let row = |(cells, (lengths, frames))| Self::of(profile, cells, lengths, frames);
@@ -43,7 +47,7 @@ impl Lengths {
             let orders = a.cells.iter().zip(&b.cells).map(|(a, b)| a.order(b, profile));
             orders.fold(std::cmp::Ordering::Equal, std::cmp::Ordering::then)
         });
-        rows
+        Ok(rows)
     }
 
     fn of(
@@ -69,10 +73,14 @@ impl Lengths {
 
 impl Profile {
     /// Makes each interval of a timeline a span, in a region for each value of the keys.
-    pub fn time_intervals(&mut self, keys: &[Key], spell: fn(&Self, &Cell) -> Option<String>) {
+    pub fn time_intervals(
+        &mut self,
+        keys: &[Key],
+        spell: fn(&Self, &Cell) -> Option<String>,
+    ) -> io::Result<()> {
         let recording = &self.recording;
         let (mut names, mut regions) = (Interner::default(), FxHashMap::default());
-        let span = |sample: &Sample| {
+        let mut span = |sample: &Sample| {
             let (task, leaf) = (*recording.task(sample), sample.stack.leaf);
             let region = *regions.entry((sample.task, leaf)).or_insert_with(|| {
                 let of_frame = |key: &Key| key.of_frame(self.names.leaf(leaf), self);
@@ -83,7 +91,11 @@ impl Profile {
             });
             Span { region, time: sample.time, length: sample.period, task, ..Span::default() }
         };
-        let spans = recording.samples.iter().map(span).collect();
+        let mut spans = Vec::new();
+        recording.read_timeline(|batch| {
+            spans.extend(batch.iter().map(|it| span(&it.sample)));
+            Ok(())
+        })?;
         let region = |name| Region {
             name,
             unit: "nanoseconds",
@@ -92,5 +104,6 @@ impl Profile {
         };
         self.recording.regions = names.into_values().into_iter().map(region).collect();
         self.recording.spans = spans;
+        Ok(())
     }
 }

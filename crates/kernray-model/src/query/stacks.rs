@@ -1,5 +1,6 @@
 //! The one summing: samples into distinct stacks, and stacks into self and total costs.
 
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::ops::AddAssign;
 
@@ -40,11 +41,11 @@ impl Selection<'_> {
 
 /// Sums the samples of one event that `keys` and call trees cannot tell apart, such as those that
 /// differ only in where they stopped inside a function.
-pub fn sum_stacks<'a, W: AddAssign>(
+pub fn sum_stacks<'a, S: Borrow<Sample> + 'a, W: AddAssign>(
     Profile { recording, names }: &Profile,
     keys: &[Key],
-    samples: impl Iterator<Item = &'a Sample>,
-    weigh: impl Fn(&Sample) -> W,
+    samples: impl Iterator<Item = &'a S>,
+    weigh: impl Fn(&S) -> W,
 ) -> Vec<StackSum<W>> {
     let by_line = keys.iter().any(Key::needs_lines);
     let shown = |frame: &SymbolizedFrame| {
@@ -65,14 +66,14 @@ fn classify<T: Hash + Eq>(lists: impl Iterator<Item = Vec<T>>) -> Vec<u32> {
     lists.map(|list| distinct.intern(list) as u32).collect()
 }
 
-fn sum_by<'a, K: Hash + Eq, W: AddAssign>(
-    samples: impl Iterator<Item = &'a Sample>,
+fn sum_by<'a, S: Borrow<Sample> + 'a, K: Hash + Eq, W: AddAssign>(
+    samples: impl Iterator<Item = &'a S>,
     key: impl Fn(&Sample) -> K,
-    weigh: impl Fn(&Sample) -> W,
+    weigh: impl Fn(&S) -> W,
 ) -> Vec<StackSum<W>> {
     let mut sums = StackSums::default();
     for sample in samples {
-        sums.add(key(sample), sample, weigh(sample));
+        sums.add(key(sample.borrow()), sample.borrow(), weigh(sample));
     }
     sums.into_vec()
 }

@@ -16,7 +16,7 @@ use self::numbering::Numbering;
 use self::sums::Sums;
 use crate::{
     CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, PackedFrame, PayloadId, Payloads,
-    Recording, Sample, Task, TaskId, Value,
+    Recording, Sample, Task, TaskId, TimedSample, Value,
 };
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
@@ -24,6 +24,8 @@ pub struct Tally {
     detail: Detail,
     callers: Callers,
     tasks: Interner<Task>,
+    /// For the first so many tasks of a timeline, the task of their sums.
+    summed_tasks: Vec<TaskId>,
     labels: Labels,
     payloads: Payloads,
     /// One of these two stays empty.
@@ -35,17 +37,22 @@ pub struct Tally {
 
 impl Tally {
     pub fn new(detail: &Detail) -> Self {
-        let (callers, tasks, labels, payloads, sums, list, stack) = Default::default();
-        Self { detail: detail.clone(), callers, tasks, labels, payloads, sums, list, stack }
+        let (callers, tasks, summed_tasks, labels, payloads, sums, stack) = Default::default();
+        let (list, detail) = (SampleList::new(detail), detail.clone());
+        Self { detail, callers, tasks, summed_tasks, labels, payloads, sums, list, stack }
     }
 
     /// The id to give to a task's samples.
     pub fn task(&mut self, task: Task) -> TaskId {
-        let Detail { comms, threads, cpus, timeline, .. } = self.detail;
-        let (pid, tid) = if threads || timeline { (task.pid, task.tid) } else { (-1, -1) };
-        let comm = if comms || timeline { task.comm } else { CommId(0) };
-        let cpu = if cpus || timeline { task.cpu } else { -1 };
-        self.tasks.intern(Task { comm, pid, tid, cpu, ..task }).into()
+        self.tasks.intern(if self.detail.timeline { task } else { self.as_summed(task) }).into()
+    }
+
+    /// Leaves out what was not asked for.
+    fn as_summed(&self, task: Task) -> Task {
+        let Detail { comms, threads, cpus, .. } = self.detail;
+        let (pid, tid) = if threads { (task.pid, task.tid) } else { (-1, -1) };
+        let comm = if comms { task.comm } else { CommId(0) };
+        Task { comm, pid, tid, cpu: if cpus { task.cpu } else { -1 }, ..task }
     }
 
     /// The id to give to a task, for those of the labels that were asked for.
@@ -73,22 +80,46 @@ impl Tally {
         payload: PayloadId,
         order: u32,
     ) {
-        self.list.has_payloads = true;
-        self.add(Sample { count: list::stand_in(order, payload), ..sample }, leaf, callers);
+        if self.is_wanted(sample.time) {
+            self.add_timed(TimedSample { sample, payload, order, sum: 0 }, leaf, callers);
+        }
     }
 
     /// Adds a sample whose `stack` is not yet set.
     #[inline(always)]
     pub fn add(&mut self, mut sample: Sample, leaf: PackedFrame, callers: &[PackedFrame]) {
-        let times = &self.detail.times;
-        if !times.is_empty() && !times.iter().any(|range| range.contains(&sample.time)) {
+        if !self.is_wanted(sample.time) {
             return;
         }
-        sample.stack.callers = self.callers.intern(callers);
         if self.detail.timeline {
-            self.list.add(sample, leaf);
+            self.add_timed(TimedSample { sample, ..TimedSample::default() }, leaf, callers);
         } else {
+            sample.stack.callers = self.callers.intern(callers);
             self.sums.add(sample, leaf);
+        }
+    }
+
+    #[inline(always)]
+    fn is_wanted(&self, time: u64) -> bool {
+        let times = &self.detail.times;
+        times.is_empty() || times.iter().any(|range| range.contains(&time))
+    }
+
+    #[inline(always)]
+    fn add_timed(&mut self, mut timed: TimedSample, leaf: PackedFrame, callers: &[PackedFrame]) {
+        timed.sample.stack.callers = self.callers.intern(callers);
+        let task = timed.sample.task.index();
+        if task >= self.summed_tasks.len() {
+            self.find_summed_tasks();
+        }
+        self.list.add(timed, leaf, self.summed_tasks[task], &self.tasks);
+    }
+
+    #[cold]
+    fn find_summed_tasks(&mut self) {
+        while let Some(&task) = self.tasks.get_index(self.summed_tasks.len()) {
+            let summed = self.tasks.intern(self.as_summed(task));
+            self.summed_tasks.push(summed.into());
         }
     }
 
@@ -109,14 +140,15 @@ impl Tally {
         const AMONG_ALL: usize = 400_000;
         // With fewer, most samples would be summed twice.
         const LEAST: usize = 28_000;
-        self.sums.len() > LEAST.max(AMONG_ALL / threads)
+        self.sums.len() + self.list.len() > LEAST.max(AMONG_ALL / threads)
     }
 
-    pub fn absorb(&mut self, other: Self) {
+    pub fn absorb(&mut self, mut other: Self) {
         if self.tasks.is_empty() {
             *self = other;
             return;
         }
+        other.list.end_run(&other.tasks);
         let callers = self.callers.absorb(other.callers);
         let payloads = self.payloads.absorb(other.payloads, &callers);
         let labels = self.labels.absorb(&other.labels, |value| match *value {
@@ -128,10 +160,10 @@ impl Tally {
         };
         let remap = IdRemap { tasks: other.tasks.iter().map(task).collect(), callers, payloads };
         self.sums.absorb(other.sums, &remap);
-        self.list.absorb(other.list, &remap);
+        self.list.absorb(other.list, remap);
     }
 
-    /// Fills in a recording's frames, callers, tasks, labels, payloads and samples.
+    /// Fills in a recording's frames, callers, tasks, labels, payloads, samples and timeline.
     pub fn finish_into(mut self, recording: &mut Recording) {
         for (_, value) in self.labels.all() {
             if let &Value::Code(frame) = value {
@@ -140,14 +172,14 @@ impl Tally {
         }
         let (frames, mut callers) = self.callers.finish();
         let mut numbering = Numbering::new(frames);
+        self.list.end_run(&self.tasks);
         recording.tasks = self.tasks.into_values();
-        let (samples, payloads) = if self.detail.timeline {
-            self.list.finish(&mut numbering, &recording.tasks, !self.detail.unordered)
+        if self.detail.timeline {
+            (recording.samples, recording.timeline) = self.list.finish(&mut numbering);
         } else {
-            (self.sums.finish(&mut numbering), Vec::new())
-        };
-        (recording.samples, recording.labels) = (samples, self.labels);
-        recording.payloads = self.payloads.finish(payloads);
+            recording.samples = self.sums.finish(&mut numbering);
+        }
+        (recording.labels, recording.payloads) = (self.labels, self.payloads.finish());
         let (frames, ids) = numbering.finish();
         callers.items_mut().iter_mut().for_each(|frame| *frame = ids[frame.index()]);
         (recording.frames, recording.callers) = (frames, callers);
@@ -233,10 +265,9 @@ mod tests {
                 *found.entry((frames.collect(), recording.task(sample).tid, label)).or_default() += sample.count;
                 prop_assert_eq!(sample.period, 7 * sample.count);
             }
-            prop_assert_eq!(recording.samples.len(), if timeline { samples.len() } else { expected.len() });
+            prop_assert_eq!(recording.samples.len(), expected.len());
             prop_assert_eq!(found, expected);
             prop_assert!(recording.frames.is_sorted_by(|a, b| a < b));
-            prop_assert!(recording.samples.is_sorted_by_key(|sample| sample.time));
         }
     }
 }

@@ -10,11 +10,11 @@ use crate::query::Weight;
 use crate::{CallersId, EventId, PackedFrame, Sample, Stack, TaskId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Key {
-    leaf: PackedFrame,
-    callers: CallersId,
-    task: TaskId,
-    event: EventId,
+pub struct Key {
+    pub leaf: PackedFrame,
+    pub callers: CallersId,
+    pub task: TaskId,
+    pub event: EventId,
 }
 
 impl Hash for Key {

@@ -24,7 +24,7 @@ impl Functions<'_> {
         let leaves = self.sides.map(|side| {
             let selection = self.filter.select(side.profile);
             let labeller = Labeller::new(&self.sides, side.profile);
-            let stacks = side.stacks(&[Key::Comm], selection.samples(Some(side.event)));
+            let stacks = side.stacks(&[Key::Comm], |sum| selection.has(sum));
             tree.insert(side.profile, stacks, |key| labeller.label(key))
         });
         let totals = leaves.map(|leaves| tree.totals(leaves));

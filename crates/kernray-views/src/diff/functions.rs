@@ -49,7 +49,7 @@ impl<'a> Functions<'a> {
             let number = || subjects.intern(RowKey::of(&labeller.label(key), self.keys)) as u32;
             Some(*known.entry(key).or_insert_with(number))
         });
-        let stacks = side.stacks(&[], selection.in_context(side.event));
+        let stacks = side.stacks(&[], |sum| selection.has_context(sum));
         attribute(profile, &stacks, self.children, &classes, |_, class| class, |_, _| {})
     }
 
@@ -75,28 +75,20 @@ impl<'a> Functions<'a> {
     }
 }
 
-impl<'a> Side<'a> {
-    fn samples(self) -> impl Iterator<Item = &'a Sample> + Clone {
-        self.profile.recording.samples_of(self.event)
-    }
-
-    fn has_periods(self) -> bool {
-        self.samples().any(|sample| sample.period > 0)
-    }
-
+impl Side<'_> {
     /// All of the event's samples, whatever the filter.
     pub(super) fn whole(self) -> Moments {
-        let (mut whole, by_period) = (Moments::default(), self.has_periods());
-        self.samples().for_each(|sample| whole += Moments::of(sample, by_period));
+        let mut whole = Moments::default();
+        self.sums.iter().for_each(|it| whole += it.moments);
         whole
     }
 
     pub(super) fn stacks(
         self,
         keys: &[Key],
-        samples: impl Iterator<Item = &'a Sample>,
+        is_wanted: impl Fn(&Sample) -> bool,
     ) -> Vec<StackSum<Moments>> {
-        let by_period = self.has_periods();
-        sum_stacks(self.profile, keys, samples, |sample| Moments::of(sample, by_period))
+        let wanted = self.sums.iter().filter(|it| is_wanted(&it.sum));
+        sum_stacks(self.profile, keys, wanted, |it| it.moments)
     }
 }

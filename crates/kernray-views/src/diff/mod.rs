@@ -11,6 +11,7 @@ mod subject;
 #[cfg(test)]
 mod tests;
 mod text;
+mod weighed;
 
 use itertools::Itertools;
 use kernray_model::query::Key;
@@ -20,6 +21,7 @@ pub use self::compute::Compute;
 pub use self::functions::Functions;
 use self::statistics::{Change, Verdict};
 use self::subject::RowKey;
+pub use self::weighed::Weighed;
 
 /// One of the two recordings.
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub struct Side<'a> {
     pub profile: &'a Profile,
     /// Which samples are compared, if any are.
     pub event: EventId,
+    /// That event's.
+    pub sums: &'a [Weighed],
     pub notes: &'a [&'a Note],
     /// What is compared was counted, and has no sampling error.
     pub is_exact: bool,

@@ -2,27 +2,28 @@
 
 use std::io::{self, Write};
 
-use itertools::Itertools;
+use kernray_model::query::Filter;
 use serde_json::json;
 
 use super::statistics::FAMILY_WISE_ERROR_RATE;
 use super::subject::Labeller;
 use super::{Functions, Side, are_exact};
 use crate::flame::Label;
-use crate::html::{Clock, Data, Part};
+use crate::html::{Clock, Data, Part, time_span};
 
 impl Functions<'_> {
     /// Each recording's times count from its own start. `filters` are the options that were given.
     pub fn write_html(&self, out: &mut dyn Write, filters: &[String]) -> io::Result<()> {
         let Self { sides, filter, children, absolute, .. } = *self;
-        let spans = sides.map(|Side { profile, event, .. }| {
-            let times = profile.recording.samples_of(event).map(|sample| sample.time);
-            times.minmax().into_option().unwrap_or_default()
-        });
-        let clock = Clock::spanning(spans.iter().flat_map(|(first, last)| [0, last - first]));
+        let span = |Side { profile, event, .. }| {
+            time_span(&Filter::default().select(profile), Some(event))
+                .map(Option::unwrap_or_default)
+        };
+        let spans = [span(sides[0])?, span(sides[1])?];
+        let clock = Clock::spanning(spans.iter().flat_map(|[first, last]| [0, last - first]));
 
         let mut data = Data::new(sides.iter().any(|it| it.profile.recording.has_several_owners()));
-        for (Side { name, profile, event, .. }, (start, _)) in sides.into_iter().zip(spans) {
+        for (Side { name, profile, event, .. }, [start, _]) in sides.into_iter().zip(spans) {
             let labeller = Labeller::new(&sides, profile);
             let (event, clock) = (Some(event), clock.starting_at(start));
             let part = Part {

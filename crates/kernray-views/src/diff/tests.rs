@@ -4,7 +4,7 @@ use fastrand::Rng;
 use kernray_model::query::Filter;
 use kernray_model::{Region, Sample, Span};
 
-use super::statistics::FAMILY_WISE_ERROR_RATE;
+use super::statistics::{FAMILY_WISE_ERROR_RATE, Moments};
 use super::*;
 use crate::fixture;
 
@@ -53,6 +53,7 @@ fn sides(profiles: &[Profile; 2]) -> Sides<'_> {
         name: "",
         profile,
         event: EventId(0),
+        sums: &[],
         notes: &[],
         is_exact: false,
     })
@@ -64,7 +65,10 @@ fn changes(comparison: &Comparison) -> Vec<String> {
 }
 
 fn in_functions(profiles: &[Profile; 2], absolute: bool) -> Vec<String> {
-    let (sides, filter) = (sides(profiles), &Filter::default());
+    let weighed = |sum: &Sample| Weighed { sum: *sum, moments: Moments::of(sum, true) };
+    let sums = profiles.each_ref().map(|it| it.recording.samples.iter().map(weighed).collect_vec());
+    let (mut sides, filter) = (sides(profiles), &Filter::default());
+    (sides[0].sums, sides[1].sums) = (&sums[0], &sums[1]);
     changes(&Functions { sides, filter, keys: &[Key::Sym], children: false, absolute }.compare())
 }
 

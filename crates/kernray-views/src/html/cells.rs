@@ -1,7 +1,7 @@
-//! An event's samples over time. They are summed and encoded as they come, so that the memory
-//! needed is that of the page and not of the samples.
+//! An event's samples over time. They are summed and encoded as they come.
 
 use indexmap::IndexMap;
+use kernray_model::Spill;
 use kernray_model::query::Weight;
 use rustc_hash::FxBuildHasher;
 use serde_json::{Value, json};
@@ -16,12 +16,13 @@ pub struct Cells {
     /// The cells of that slot, by task, stack and period.
     pending: IndexMap<(u32, u32, u64), Weight, FxBuildHasher>,
     columns: [Column; 5],
+    spill: Spill,
 }
 
 impl Cells {
     /// With `by_period`, samples of unequal periods are never summed.
-    pub fn new(by_period: bool) -> Self {
-        Self { by_period, ..Self::default() }
+    pub fn new(by_period: bool, spill: Spill) -> Self {
+        Self { by_period, spill, ..Self::default() }
     }
 
     pub fn add(&mut self, slot: u64, task: u32, stack: u32, weight: Weight) {
@@ -39,6 +40,7 @@ impl Cells {
             let cell = [self.slot, task.into(), stack.into(), samples, period];
             self.columns.iter_mut().zip(cell).for_each(|(column, number)| column.push(number));
         }
+        self.columns.iter_mut().for_each(|column| column.spill(&self.spill));
     }
 
     pub fn outline(mut self, columns: &mut Columns) -> Value {

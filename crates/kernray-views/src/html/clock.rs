@@ -1,8 +1,22 @@
+use std::io;
+
 use itertools::Itertools;
+use kernray_model::query::Selection;
+use kernray_model::{EventId, TimedSample};
 use serde_json::{Value, json};
 
 /// How finely the timeline can be selected, at most.
 const MOST_SLOTS: u64 = 20_000;
+
+/// The times of the first and the last wanted sample.
+pub fn time_span(selection: &Selection, event: Option<EventId>) -> io::Result<Option<[u64; 2]>> {
+    let mut span = None;
+    selection.read_timeline(event, |&TimedSample { sample, .. }| {
+        span.get_or_insert([sample.time; 2])[1] = sample.time;
+        Ok(())
+    })?;
+    Ok(span)
+}
 
 /// Cuts time into slots of a round number of nanoseconds, which begin at round times.
 #[derive(Clone, Copy)]

@@ -1,6 +1,9 @@
 use std::io::{self, Write};
 
+use kernray_model::Spill;
+
 use crate::export::push_varint;
+use crate::spilled::SpillBuffer;
 
 /// A list of numbers in LEB128.
 ///
@@ -8,13 +11,17 @@ use crate::export::push_varint;
 #[derive(Default)]
 pub struct Column {
     len: u64,
-    bytes: Vec<u8>,
+    bytes: SpillBuffer,
 }
 
 impl Column {
     pub fn push(&mut self, number: u64) {
-        push_varint(&mut self.bytes, number);
+        push_varint(&mut self.bytes.tail, number);
         self.len += 1;
+    }
+
+    pub fn spill(&mut self, spill: &Spill) {
+        self.bytes.spill(spill, 64 << 10);
     }
 
     /// Delta-encodes numbers that never fall.
@@ -45,8 +52,8 @@ impl Columns {
     /// Each as its length and then its items.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         self.0.iter().try_for_each(|column| {
-            out.write_all(&Column::from_iter([column.len]).bytes)?;
-            out.write_all(&column.bytes)
+            Column::from_iter([column.len]).bytes.write_to(out)?;
+            column.bytes.write_to(out)
         })
     }
 }

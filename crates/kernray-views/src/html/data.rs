@@ -8,6 +8,7 @@ use itertools::Itertools;
 use kernray_model::query::{CallTree, Filter, NodeKey, StackSum, StackSums, Weight};
 use kernray_model::{
     EventId, FrameId, Interner, IntervalKind, Line, Note, Profile, Recording, Sample, Task,
+    TimedSample,
 };
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -89,7 +90,7 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
     }
 
     pub fn add(&mut self, part: &Part<'a>, identify: impl Fn(NodeKey) -> F) -> io::Result<()> {
-        let stacks = self.add_samples(part);
+        let stacks = self.add_samples(part)?;
         self.add_stacks(part, stacks, &identify);
         self.add_notes(part.profile, identify);
         let mut explanation = Vec::new();
@@ -103,21 +104,40 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
     }
 
     /// Returns the stacks that the page tells apart, in the order in which the cells number them.
-    fn add_samples(&mut self, part: &Part<'a>) -> Vec<StackSum> {
+    fn add_samples(&mut self, part: &Part<'a>) -> io::Result<Vec<StackSum>> {
         let Profile { recording, names } = part.profile;
         let (mut stacks, first_stack) = (StackSums::default(), self.stacks.len() as u32);
         let mut tasks = vec![None; recording.tasks.len()];
         let mut events = BTreeMap::<EventId, Cells>::new();
-        for sample in part.filter.select(part.profile).samples(part.event) {
-            let (task, leaf, weight) =
-                (recording.task(sample), sample.stack.leaf, Weight::of(sample));
-            let place = (names.inline_chain(leaf), part.instructions.get(&leaf).copied());
-            let stack = stacks.add((task.comm, sample.stack.callers, place), sample, weight);
+        let mut wholes = vec![Whole::default(); recording.events.len()];
+        // The latest command of each sum's samples, and their stack.
+        let mut known = vec![None; recording.samples.len()];
+        let selection = part.filter.select(part.profile);
+        let mut add = |TimedSample { sample, sum, .. }: &TimedSample| {
+            wholes[sample.event.index()].add(sample);
+            if !selection.has_of(part.event, sample) {
+                return;
+            }
+            let (task, leaf, known) =
+                (recording.task(sample), sample.stack.leaf, &mut known[*sum as usize]);
+            known.take_if(|(comm, _)| *comm != task.comm);
+            let &mut (_, stack) = known.get_or_insert_with(|| {
+                let place = (names.inline_chain(leaf), part.instructions.get(&leaf).copied());
+                (
+                    task.comm,
+                    stacks.add((task.comm, sample.stack.callers, place), sample, Weight::default()),
+                )
+            });
             let task =
                 *tasks[sample.task.index()].get_or_insert_with(|| self.task(recording, task));
-            let cells = events.entry(sample.event).or_insert_with(|| Cells::new(part.is_compared));
-            cells.add(part.clock.slot(sample.time), task, first_stack + stack, weight);
-        }
+            let new = || Cells::new(part.is_compared, recording.timeline.spill.clone());
+            let cells = events.entry(sample.event).or_insert_with(new);
+            cells.add(part.clock.slot(sample.time), task, first_stack + stack, Weight::of(sample));
+        };
+        recording.read_timeline(|batch| {
+            batch.iter().for_each(&mut add);
+            Ok(())
+        })?;
         // A comparison needs both of its sides, even if the filters leave nothing of one.
         if let Some(event) = part.event {
             events.entry(event).or_default();
@@ -129,11 +149,11 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
                 "unit": event.unit,
                 "stacks": event.has_stacks,
                 "isInterval": event.interval.is_some_and(|kind| kind != IntervalKind::VmExitHost),
-                "whole": whole(recording.samples_of(id)),
+                "whole": wholes[id.index()].outline(),
                 "cells": cells.outline(&mut self.columns),
             }));
         }
-        stacks.into_vec()
+        Ok(stacks.into_vec())
     }
 
     fn add_stacks(
@@ -207,11 +227,20 @@ impl<'a, F: Hash + Eq + Clone> Data<'a, F> {
 }
 
 /// All of an event's samples, whatever the filter. The squares tell the sampling error.
-fn whole<'a>(samples: impl Iterator<Item = &'a Sample>) -> Value {
-    let (mut weight, mut squares) = (Weight::default(), 0.0);
-    for sample in samples {
-        weight += Weight::of(sample);
-        squares += (sample.period as f64).powi(2) / sample.count.max(1) as f64;
+#[derive(Clone, Copy, Default)]
+struct Whole {
+    weight: Weight,
+    squares: f64,
+}
+
+impl Whole {
+    fn add(&mut self, sample: &Sample) {
+        self.weight += Weight::of(sample);
+        self.squares += (sample.period as f64).powi(2) / sample.count.max(1) as f64;
     }
-    json!({ "samples": weight.samples, "period": weight.period, "squares": squares })
+
+    fn outline(self) -> Value {
+        let Self { weight, squares } = self;
+        json!({ "samples": weight.samples, "period": weight.period, "squares": squares })
+    }
 }

@@ -15,7 +15,7 @@ use kernray_model::query::Filter;
 use kernray_model::{Annotation, EventId, Line, Profile, Recording, Stretch, Wanted};
 use serde_json::json;
 
-pub(crate) use self::clock::Clock;
+pub(crate) use self::clock::{Clock, time_span};
 pub use self::code::hottest_functions;
 pub(crate) use self::data::{Data, Part};
 use crate::flame::{Heading, Label};
@@ -45,7 +45,7 @@ impl Page<'_> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let &Self { profile, filter, event, heading, source, annotations } = self;
         let selection = filter.select(profile);
-        let times = selection.samples(event).map(|sample| sample.time);
+        let times = time_span(&selection, event)?.into_iter().flatten();
         let spans = selection.spans().map(|span| span.time);
         let ends = |it: &Stretch| [it.start, it.start.saturating_add(it.length)];
         let clock = Clock::spanning(times.chain(spans).chain(selection.stretches().flat_map(ends)));

@@ -10,8 +10,8 @@ use std::ops::Range;
 use itertools::Itertools;
 use kernray_model::query::Selection;
 use kernray_model::{
-    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Sample, Task,
-    Value,
+    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Task,
+    TimedSample, Value,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -27,26 +27,25 @@ const BLOCK: usize = 4096;
 
 pub fn write(out: &mut dyn Write, selection: &Selection, layout: &Layout) -> io::Result<()> {
     let printer = Printer::new(selection, layout);
-    let Recording { samples, callers, .. } = printer.recording;
+    let recording @ Recording { callers, .. } = printer.recording;
     let block = BLOCK.div_ceil(4 + callers.items().len() / callers.len().max(1));
     let blocks = 4 * rayon::current_num_threads();
     let (mut ready, mut next) = (vec![Vec::new(); blocks], vec![Vec::new(); blocks]);
     // Each batch is written while the one after it is formatted; an empty one flushes the last.
-    for (index, batch) in samples.chunks(blocks * block).chain([&[][..]]).enumerate() {
+    let mut print = |batch: &[TimedSample]| {
         rayon::in_place_scope(|scope| {
             scope.spawn(|_| {
                 next.iter_mut().for_each(Vec::clear);
-                batch.par_chunks(block).zip(&mut next).enumerate().for_each(
-                    |(at, (samples, text))| {
-                        printer.print_block((index * blocks + at) * block, samples, text)
-                    },
-                );
+                let blocks = batch.par_chunks(block).zip(&mut next);
+                blocks.for_each(|(samples, text)| printer.print_block(samples, text));
             });
             ready.iter().try_for_each(|text| out.write_all(text))
         })?;
         std::mem::swap(&mut ready, &mut next);
-    }
-    Ok(())
+        Ok(())
+    };
+    recording.read_timeline(|batch| batch.chunks(blocks * block).try_for_each(&mut print))?;
+    print(&[])
 }
 
 /// Holds all text that recurs, so that a sample costs only a few numbers and some copying.
@@ -100,19 +99,18 @@ impl<'a> Printer<'a> {
         Self { recording, selection, layout, events, tasks, frames }
     }
 
-    /// `first` is the first sample's index in the recording.
-    fn print_block(&self, first: usize, block: &[Sample], text: &mut Vec<u8>) {
+    fn print_block(&self, block: &[TimedSample], text: &mut Vec<u8>) {
         self.prefetch(block);
         let mut printed = Printed::default();
-        for (index, sample) in (first..).zip(block).filter(|(_, it)| self.selection.has(it)) {
-            self.print(index, sample, &mut printed, text);
+        for timed in block.iter().filter(|it| self.selection.has(&it.sample)) {
+            self.print(timed, &mut printed, text);
         }
     }
 
     /// Touches the scattered text first, so that the cache misses overlap.
-    fn prefetch(&self, block: &[Sample]) {
+    fn prefetch(&self, block: &[TimedSample]) {
         let Some(event) = self.events.iter().find(|it| it.fields.has(Field::Ip)) else { return };
-        let stacks = block.iter().map(|sample| sample.stack);
+        let stacks = block.iter().map(|it| it.sample.stack);
         let callers: Vec<_> = stacks.clone().map(|stack| self.recording.callers(stack)).collect();
         let outermost = callers.iter().filter_map(|callers| callers.last().copied());
         let frames: Vec<_> = stacks.map(|stack| stack.leaf).chain(outermost).collect();
@@ -121,7 +119,8 @@ impl<'a> Printer<'a> {
         std::hint::black_box(lines.iter().fold(0, |all, it| all ^ it[0] ^ it[it.len() - 1]));
     }
 
-    fn print(&self, index: usize, sample: &Sample, printed: &mut Printed, text: &mut Vec<u8>) {
+    fn print(&self, timed: &TimedSample, printed: &mut Printed, text: &mut Vec<u8>) {
+        let sample = &timed.sample;
         let EventText { name, fields, has_chains, tasks, frames } =
             &self.events[sample.event.index()];
         text.extend_from_slice(self.tasks[*tasks].get(sample.task.index()));
@@ -140,7 +139,7 @@ impl<'a> Printer<'a> {
             text.extend_from_slice(name.as_bytes());
         }
         if fields.has(Field::Trace) {
-            self.print_trace(index, sample, printed, text);
+            self.print_trace(timed, printed, text);
         }
         if fields.has(Field::Addr)
             && let Some(&Value::Hex(address)) = self.recording.label(sample, DATA_ADDRESS)
@@ -164,13 +163,12 @@ impl<'a> Printer<'a> {
     /// A tracepoint's payload, or an interval's labels.
     fn print_trace(
         &self,
-        index: usize,
-        sample: &Sample,
+        &TimedSample { ref sample, payload, .. }: &TimedSample,
         printed: &mut Printed,
         text: &mut Vec<u8>,
     ) {
         let (recording, start) = (self.recording, text.len());
-        if let Some(payload) = recording.payloads.of_sample(index) {
+        if payload != PayloadId::default() {
             match printed.entry((sample.event, payload)) {
                 Entry::Occupied(earlier) => text.extend_from_within(earlier.get().clone()),
                 Entry::Vacant(entry) => {
@@ -229,8 +227,8 @@ fn push_number<const BASE: u64>(text: &mut Vec<u8>, mut number: u64, width: usiz
 
 #[cfg(test)]
 mod tests {
-    use kernray_model::RuntimeAddress;
     use kernray_model::query::Filter;
+    use kernray_model::{RuntimeAddress, Sample};
 
     use super::*;
     use crate::fixture;
@@ -239,9 +237,9 @@ mod tests {
         let mut profile = fixture::profile(&[(stack, 1)]);
         profile.recording.tasks[0] = Task { tid: 112, cpu, ..Task::default() };
         let layout = Layout { hides_chains: !chains, ..Layout::default() };
-        let sample = &mut profile.recording.samples[0];
-        sample.time = 22_068_606_999;
-        sample.address = RuntimeAddress(0x55a9_cd16_8097);
+        let (time, address) = (22_068_606_999, RuntimeAddress(0x55a9_cd16_8097));
+        let sample = Sample { time, address, ..profile.recording.samples[0] };
+        fixture::set_timeline(&mut profile, [(0, sample)]);
         fixture::text(|out| write(out, &Filter::default().select(&profile), &layout))
     }
 
@@ -269,8 +267,8 @@ mod tests {
         let mut profile = fixture::profile(&[("f", 1)]);
         let first = profile.recording.samples[0];
         profile.recording.tasks = (0..30_000).map(|tid| Task { tid, ..Task::default() }).collect();
-        profile.recording.samples =
-            (0..30_000).map(|it| Sample { task: it.into(), ..first }).collect();
+        let samples = (0..30_000).map(|it| (0, Sample { task: it.into(), ..first }));
+        fixture::set_timeline(&mut profile, samples);
         let layout = Layout { hides_chains: true, ..Layout::default() };
         let text = fixture::text(|out| write(out, &Filter::default().select(&profile), &layout));
         let tids = text.lines().map(|line| line.split_whitespace().nth(1).unwrap());

@@ -6,7 +6,7 @@ use kernray_model::query::Key;
 use kernray_model::words::first_few;
 use kernray_model::{Detail, EventId, Note, Profile, Recording};
 use kernray_symbols::{Given, Scope};
-use kernray_views::diff::{Comparison, Compute, Functions, Side, Sides};
+use kernray_views::diff::{Comparison, Compute, Functions, Side, Sides, Weighed};
 
 use crate::exit::{Failure, usage};
 use crate::input::Input;
@@ -118,10 +118,13 @@ impl Diff {
         ];
         let events = if self.regions { Default::default() } else { self.events(&names, profiles)? };
         let notes = [0, 1].map(|it| notes(profiles[it], profiles[1 - it]));
+        let [before, after] = [0, 1].map(|it| Weighed::all(&profiles[it].recording, events[it]));
+        let sums = [before?, after?];
         let sides: Sides = [0, 1].map(|it| Side {
             name: &names[it],
             profile: profiles[it],
             event: events[it],
+            sums: &sums[it],
             notes: &notes[it],
             is_exact: self.is_exact(&profiles[it].recording, events[it]),
         });
@@ -192,9 +195,9 @@ impl Diff {
 
     fn load(&self, input: Input, symbols: &[Given], exact: bool) -> Result<&'static Profile> {
         let name = input.name.clone();
-        // The error depends on each sample's period, so none may be summed as it is read.
-        let detail =
-            Detail { stacks: self.needs_stacks(), timeline: true, exact, ..Detail::default() };
+        // The error depends on each sample's period, which only a timeline has.
+        let stacks = self.needs_stacks();
+        let detail = Detail { stacks, comms: stacks, timeline: true, exact, ..Detail::default() };
         let (callers, symbols) = (self.children, symbols.into());
         let minor_notes = self.format == Format::Html;
         let needs = Needs { detail, callers, rows: true, minor_notes, symbols, ..Needs::default() };

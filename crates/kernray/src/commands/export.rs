@@ -67,11 +67,12 @@ enum Format {
 impl Format {
     fn detail(self) -> Detail {
         let stacks = Detail { stacks: true, comms: true, ..Detail::default() };
+        let timeline = Detail { stacks: true, timeline: true, ..Detail::default() };
         match self {
             Folded | Svg => stacks,
             Pprof => Detail { labels: Wanted::all(), ..stacks },
-            Html | Firefox => Detail { timeline: true, ..stacks },
-            Parquet => Detail { timeline: true, labels: Wanted::all(), ..stacks },
+            Html | Firefox => timeline,
+            Parquet => Detail { labels: Wanted::all(), ..timeline },
             Trace => Detail { stacks: false, ..stacks },
         }
     }
@@ -128,7 +129,7 @@ impl Export {
         let (style, filter) = (self.profile.style.style(), &self.profile.filter.filter());
         let mut annotator = Annotator::new(selection.profile, bindings, style, filter)
             .with_source_from(self.source.roots()?);
-        let hottest = html::hottest_functions(selection, event).into_iter();
+        let hottest = html::hottest_functions(selection, event)?.into_iter();
         let annotations = hottest.map(|(function, event)| annotator.annotate(function, event));
         Ok(watched("Annotating", |_| annotations.collect()))
     }

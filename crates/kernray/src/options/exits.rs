@@ -93,7 +93,7 @@ impl ExitOptions {
         format: Format,
     ) -> io::Result<()> {
         let (filter, keys) = (self.narrow(filter), &self.keys());
-        let mut rows = Lengths::all(&filter.select(profile), EventId(0), keys);
+        let mut rows = Lengths::all(&filter.select(profile), EventId(0), keys)?;
         rows.sort_by_key(|Lengths { weight, min, max, .. }| {
             Reverse(match self.key {
                 Order::Sample => weight.samples,

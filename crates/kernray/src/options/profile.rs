@@ -1,9 +1,11 @@
 //! From a command line to a profile.
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use clap::Args;
 use kernray_model::query::{Direction, Key};
-use kernray_model::{Detail, Profile, Recording};
+use kernray_model::{Detail, Profile, Recording, Spill};
 use kernray_symbols::{Bindings, Given, Style};
 use kernray_views::label;
 use regex_lite::Regex;
@@ -13,6 +15,7 @@ use super::{InputOptions, KvmOptions, StyleOptions, SymbolOptions};
 use crate::exit::usage;
 use crate::input::Input;
 use crate::progress::watched;
+use crate::spill::TemporaryFile;
 use crate::unmatched;
 
 #[derive(Args)]
@@ -88,11 +91,14 @@ impl<I: Args> ProfileOptions<I> {
         } = needs;
         let filter = self.filter.filter();
         let (guest_code, times) = (self.symbols.guest_code, self.filter.times(&input)?);
-        let mut detail = Detail { guest_code, times, exact: detail.exact || self.exact, ..detail };
+        let temporary = Arc::new(TemporaryFile::default());
+        let (exact, spill) = (detail.exact || self.exact, Spill::to(temporary.clone()));
+        let mut detail = Detail { guest_code, times, exact, spill, ..detail };
         filter.require(&mut detail);
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
         let (mut recording, mut bindings) = input.bind(&detail, search)?;
+        temporary.check().with_context(|| input.name.clone())?;
         unmatched::check_labels(&recording.events, &detail.labels)?;
         if self.exact && !recording.events.iter().all(|event| event.is_exact) {
             let fix = "record with `kernray vm --method plugin`, or leave out --exact";
@@ -103,7 +109,7 @@ impl<I: Args> ProfileOptions<I> {
         max_stack.into_iter().for_each(|depth| recording.limit_stacks(depth));
         let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });
         if !regions.is_empty() {
-            profile.time_intervals(regions, label::cell);
+            profile.time_intervals(regions, label::cell)?;
         }
         if let Some((pattern, direction)) = parent {
             profile.label_parents(|name| pattern.is_match(name), direction);

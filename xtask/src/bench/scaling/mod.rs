@@ -14,15 +14,16 @@ use super::{
 use crate::process;
 
 const FACTOR: u32 = 10;
-/// What a flat report's memory may grow by, for it to count as nearly level.
-const LEVEL: f64 = 1.5;
 
-const JOBS: [(&str, &str); 5] = [
-    ("flat", flat::REPORT),
-    ("call-graph", call_graph::REPORT),
-    ("flame-graph", flame_graph::EXPORT),
-    ("script", script::SCRIPT),
-    ("firefox", firefox::EXPORT),
+/// Each with what its memory may grow by, on ten times the samples of the same code.
+const JOBS: [(&str, &str, Option<f64>); 7] = [
+    ("flat", flat::REPORT, Some(1.5)),
+    ("call-graph", call_graph::REPORT, None),
+    ("flame-graph", flame_graph::EXPORT, None),
+    ("script", script::SCRIPT, Some(3.0)),
+    ("html", "export --format html --no-inline", Some(3.0)),
+    ("firefox", firefox::EXPORT, Some(3.0)),
+    ("parquet", "export --format parquet --no-inline", Some(3.0)),
 ];
 
 /// On real recordings of the same work.
@@ -79,14 +80,14 @@ fn grow(
     factor: f64,
     has_same_code: bool,
 ) -> Result<Vec<[String; 7]>> {
-    let line = |&(name, job): &(&str, &str)| {
+    let line = |&(name, job, most): &(&str, &str, Option<f64>)| {
         let command = |input: &String| bench.command(&bench.kernray, &format!("{job} {input}"));
         let [small, large] =
             measure::medians(inputs.each_ref().map(command).each_mut(), bench.runs)?;
         let (time, memory) = (large.seconds / small.seconds, large.megabytes / small.megabytes);
         let mut verdict = format!("linear: {}", table::verdict(time <= factor));
-        if has_same_code && job == flat::REPORT {
-            verdict += &format!("; level: {}", table::verdict(memory <= LEVEL));
+        if has_same_code && let Some(most) = most {
+            verdict += &format!("; memory {most}x: {}", table::verdict(memory <= most));
         }
         Ok([
             format!("{what}, times {factor:.1}"),

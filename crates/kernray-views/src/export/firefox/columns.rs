@@ -6,7 +6,7 @@ use std::io::{self, Write};
 const PIECE: usize = 32 << 10;
 
 /// Writes `"name":[...],`.
-pub fn write_column<T>(
+fn write_column<T>(
     out: &mut dyn Write,
     name: &str,
     items: impl IntoIterator<Item = T>,

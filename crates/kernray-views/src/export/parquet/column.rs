@@ -100,11 +100,11 @@ impl Column<'_> {
         }
     }
 
-    pub fn chunk(&self, rows: &[&Sample], words: &Interner<String>) -> io::Result<Chunk> {
+    pub fn chunk(&self, rows: &[Sample], words: &Interner<String>) -> io::Result<Chunk> {
         // Which cells hold a value; and in lists, which go on from the one before.
         let (mut present, mut continued) = (Flags::default(), Flags::default());
         let (mut values, mut texts) = (Vec::new(), Vec::new());
-        for &row in rows {
+        for row in rows {
             match &self.cells {
                 Cells::Numbers(_, get) => {
                     let number = get(row).inspect(|number| values.extend(number.to_le_bytes()));

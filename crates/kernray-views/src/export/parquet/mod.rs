@@ -22,14 +22,14 @@ const ROWS_IN_GROUP: usize = 1 << 16;
 
 /// The recording must have been read with a timeline. Without an event, all are written.
 pub fn write(out: &mut dyn Write, selection: &Selection, event: Option<EventId>) -> io::Result<()> {
-    let (profile, rows) = (selection.profile, Vec::from_iter(selection.samples(event)));
+    let profile = selection.profile;
     let mut table = Columns { profile, columns: Vec::new(), words: Interner::default() };
     table.add_columns();
     let Columns { columns, words, .. } = table;
 
     out.write_all(MAGIC)?;
-    let (mut offset, mut groups) = (MAGIC.len(), Vec::new());
-    for rows in rows.chunks(ROWS_IN_GROUP) {
+    let (mut offset, mut groups, mut total) = (MAGIC.len(), Vec::new(), 0);
+    let mut write_group = |rows: &mut Vec<Sample>| {
         let chunks = columns.par_iter().map(|column| column.chunk(rows, &words));
         let (mut described, mut size) = (Vec::new(), 0);
         for (column, chunk) in columns.iter().zip(chunks.collect::<io::Result<Vec<_>>>()?) {
@@ -40,10 +40,21 @@ pub fn write(out: &mut dyn Write, selection: &Selection, event: Option<EventId>)
         }
         let count = rows.len() as i64;
         groups.push(Struct(vec![(1, List(described)), (2, I64(size)), (3, I64(count))]));
+        total += rows.len();
+        rows.clear();
+        Ok(())
+    };
+    let mut rows = Vec::new();
+    selection.read_timeline(event, |timed| {
+        rows.push(timed.sample);
+        if rows.len() == ROWS_IN_GROUP { write_group(&mut rows) } else { Ok(()) }
+    })?;
+    if !rows.is_empty() {
+        write_group(&mut rows)?;
     }
 
     let mut bytes = Vec::new();
-    footer(&columns, rows.len(), groups).encode(&mut bytes);
+    footer(&columns, total, groups).encode(&mut bytes);
     out.write_all(&[&bytes, &(bytes.len() as u32).to_le_bytes()[..], MAGIC].concat())
 }
 

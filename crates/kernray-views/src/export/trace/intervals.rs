@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use kernray_model::query::{Key, Selection};
-use kernray_model::{Detail, Event, IntervalKind, Profile, Sample, Task};
+use kernray_model::{Detail, Event, IntervalKind, Profile, Sample, Task, TimedSample};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
@@ -70,14 +70,14 @@ pub fn write(out: &mut dyn Write, selection: &Selection) -> io::Result<()> {
         writer.slice(&head, stretch.start, stretch.length)?;
     }
     let mut heads = FxHashMap::default();
-    for sample in selection.samples(None) {
-        let Some(kind) = recording.events[sample.event].interval else { continue };
+    selection.read_timeline(None, |TimedSample { sample, .. }| {
+        let Some(kind) = recording.events[sample.event].interval else { return Ok(()) };
         let head = match heads.entry((sample.event, sample.task, sample.stack.leaf)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(writer.head(kind, sample)?),
         };
-        writer.slice(head, sample.time, sample.period)?;
-    }
+        writer.slice(head, sample.time, sample.period)
+    })?;
     writeln!(writer.out, "\n]}}")
 }
 
