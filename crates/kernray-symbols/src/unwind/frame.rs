@@ -7,6 +7,7 @@ use kernray_model::unwind::{Memory, Registers};
 use kernray_model::{LinkAddress, RuntimeAddress, Shift};
 
 use super::calls::{Call, LONGEST_CALL};
+use super::rule::Rule;
 use super::rules::{CallSite, CodePoint, UnwindInfo};
 use crate::CodeImage;
 use crate::arch::Isa;
@@ -110,11 +111,19 @@ impl<'a> Frame<'a> {
     pub fn lacks_frame_record(&self) -> bool {
         let roles = self.registers.arch.cpu().map(|cpu| cpu.roles);
         let roles = roles.filter(|roles| roles.link.is_none() && !self.is_return);
-        let info = self.known.as_ref().map(|code| &code.info);
-        let rule = info.and_then(|info| info.from_code.as_ref().or(info.from_table.as_ref()));
-        roles.zip(rule).is_some_and(|(roles, rule)| {
+        roles.zip(self.rule()).is_some_and(|(roles, rule)| {
             rule.restored.iter().all(|(register, _)| *register != roles.frame)
         })
+    }
+
+    /// Whether its own rule has no use for the frame-pointer register.
+    pub fn omits_frame_pointer(&self, register: u8) -> bool {
+        self.rule().is_some_and(|rule| !rule.is_based_on(register))
+    }
+
+    fn rule(&self) -> Option<&Rule> {
+        let info = &self.known.as_ref()?.info;
+        info.from_code.as_ref().or(info.from_table.as_ref())
     }
 
     pub fn function_start(&self) -> Option<RuntimeAddress> {

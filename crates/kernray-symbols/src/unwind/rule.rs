@@ -91,6 +91,11 @@ impl Rule {
         Some(Self { cfa, pc, restored, is_interrupt: true })
     }
 
+    /// Whether it finds the frame by this register.
+    pub fn is_based_on(&self, register: u8) -> bool {
+        matches!(self.cfa, Value::Sum(Base::Register(base), _) if base == register)
+    }
+
     /// Whether it is of the kind that an ordinary function has.
     pub fn is_plain(&self) -> bool {
         !self.is_interrupt && self.pc != Value::Unknown && matches!(self.cfa, Value::Sum(..))

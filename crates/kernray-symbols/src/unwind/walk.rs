@@ -6,7 +6,7 @@ use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 
 use super::cortex_m;
 use super::frame::{Code, Frame, Locate};
-use super::rule::{Base, Rule, Value, Words};
+use super::rule::{Rule, Words};
 use crate::arch::Isa;
 
 const MOST_FRAMES: usize = 512;
@@ -127,7 +127,16 @@ impl<'a> Walker<'a, '_> {
         };
         let pointer = registers.get(roles.frame).filter(|&it| it != 0 && it % word == 0);
         let pointer = pointer.filter(is_on_stack).ok_or(failure)?;
-        for record in registers.arch.cpu().ok_or(failure)?.frame_records {
+        let records = registers.arch.cpu().ok_or(failure)?.frame_records;
+        // A code address is no frame pointer, so it shows a wrong layout or a false record, unless
+        // the caller uses that register for other things.
+        let locate = self.locate;
+        let may_be_saved = |value: u64, caller: &Frame| {
+            value == 0
+                || !matches!(locate(RuntimeAddress(value)), Code::Known(..))
+                || records.len() == 1 && caller.omits_frame_pointer(roles.frame)
+        };
+        for record in records {
             let rule = Rule::of_frame_record(record, roles.frame, self.words.size);
             let Ok(caller) = self.apply(&rule, frame, roles) else { continue };
             let Some(next) = caller.registers.get(roles.frame) else { continue };
@@ -140,7 +149,7 @@ impl<'a> Walker<'a, '_> {
                 if is_chain && caller.registers.pc.0 != 0 {
                     return Ok(caller);
                 }
-            } else if next == 0 || !matches!((self.locate)(RuntimeAddress(next)), Code::Known(..)) {
+            } else if may_be_saved(next, &caller) {
                 // Linux on arm64 ends each chain with a record of zeros.
                 let is_empty = frame.is_chained && (next, caller.registers.pc.0) == (0, 0);
                 let is_last = is_empty || caller.starts_a_function();
@@ -180,8 +189,7 @@ impl<'a> Walker<'a, '_> {
             caller.is_thumb =
                 caller.pc.0 & 1 == 1 || rule.is_interrupt && callee.registers.is_thumb;
         }
-        let is_chained =
-            matches!(rule.cfa, Value::Sum(Base::Register(base), _) if base == roles.frame);
+        let is_chained = rule.is_based_on(roles.frame);
         Ok(Frame { is_chained, ..Frame::new(caller, !rule.is_interrupt, self.locate) })
     }
 

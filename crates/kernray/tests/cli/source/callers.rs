@@ -72,6 +72,27 @@ fn on_x86() {
     Program::new(ON_I386, (7, 8, None)).check();
 }
 
+/// Generated code has a frame record. Its caller keeps no frame pointer, so rbp may hold anything.
+#[test]
+#[ignore = "needs clang"]
+fn a_frame_record_may_have_saved_a_code_address() {
+    const GENERATED: u64 = 0x5000_0000;
+    const STACK: u64 = 0x7ff0_0100;
+    let program = Program::new(ON_X86_64, (7, 8, None));
+    let mut data = PerfData::new(X86_64);
+    data.fields |= field::REGS_USER | field::STACK_USER;
+    // rbp, rsp and rip.
+    (data.user_registers, data.user_stack_size) = (0b111 << 6, 16);
+    data.exec(PID, "sh").map(PID, "/bin/program", LINKED..LINKED + 0x1000, 0);
+    data.map(PID, "//anon", GENERATED..GENERATED + 0x1000, 0);
+    let record = ["decoy", "in_indirect"].map(|label| program.address(label));
+    let tail = vec![2, STACK, STACK, GENERATED, 16, record[0], record[1], 16];
+    data.sample(Sample { tail, ..in_user(GENERATED) });
+    program.built.lab.write("perf.data", data.file());
+    let stacks = program.built.lab.stacks("--symbols-from program").concat();
+    assert!(stacks.starts_with("sh;indirect;"), "{stacks}");
+}
+
 #[test]
 #[ignore = "needs clang"]
 fn on_arm_and_thumb() {
