@@ -33,6 +33,13 @@ pub fn answer(error: &clap::Error, cli: &Command, arguments: &[OsString]) -> Opt
             let advice = with_default(advice, &format!("{perf} {option}"));
             format!("`{ours}` lacks perf's `{option}`; {advice}")
         }
+        ErrorKind::InvalidValue | ErrorKind::ValueValidation => {
+            // Such as `--sort <KEY,...>`.
+            let option = error.get(ContextKind::InvalidArg)?.to_string();
+            let place = format!("{} {}", path.last()?, option.split(' ').next()?);
+            let word = error.get(ContextKind::InvalidValue)?.to_string();
+            return refuse_word(&place, &word).err();
+        }
         _ => return None,
     };
     Some(usage(message))

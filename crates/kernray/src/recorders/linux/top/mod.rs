@@ -25,10 +25,10 @@ use crate::options::filter::NameFilterOptions;
 use crate::options::{
     GraphChoice, KvmOptions, SourceOptions, StyleOptions, SymbolOptions, TableOptions, path,
 };
-use crate::output;
 use crate::recorders::unix::channel::ChannelOptions;
 use crate::recorders::unix::machine::{MAX_FREQUENCY, Method, Subject, VirtualMachine};
 use crate::recorders::unix::target::seconds;
+use crate::{output, perf_habits};
 
 const ELSEWHERE: &str = "Other machines";
 
@@ -141,6 +141,8 @@ impl Top {
 
     pub fn run(self) -> Result<()> {
         self.source.roots()?;
+        let refuse = |key: &Key| perf_habits::refuse_word("top --sort", key.name());
+        self.table.keys().iter().try_for_each(refuse)?;
         let search = Search { kept: Some(Arc::default()), ..self.symbols.search()? };
         let mut detail =
             Detail { stacks: true, guest_code: self.symbols.guest_code, ..browser::detail() };
