@@ -3,6 +3,7 @@
 use std::fs;
 use std::io;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use kernray_files::Blob;
 use kernray_formats::bundle::Label;
@@ -13,9 +14,10 @@ use memchr::memmem;
 
 use super::{advice, sys};
 
+static VDSO: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| own_vdso(Path::new("/")));
+
 pub fn host() -> Host {
     let system = rustix::system::uname();
-    let vdso = own_vdso(Path::new("/"));
     Host {
         name: system.nodename().to_string_lossy().into(),
         release: system.release().to_string_lossy().into(),
@@ -23,7 +25,7 @@ pub fn host() -> Host {
         cpus_available: sys::cpus("present").last().map_or(0, |&last| last as u32 + 1),
         cpus_online: sys::cpus("online").len() as u32,
         kernel_id: build_id_in("/sys/kernel/notes"),
-        vdso_id: vdso.and_then(|image| build_id_of(Blob::Memory(image))),
+        vdso_id: VDSO.clone().and_then(|image| build_id_of(Blob::Memory(image))),
     }
 }
 
@@ -39,7 +41,7 @@ pub fn label(path: String, build_id: Option<BuildId>) -> Label {
 
 /// perf looks for the vdso only in the cache, and without it cannot unwind a sample there.
 pub fn cache_vdso(host: &Host, cache: &Path) {
-    if let Some((id, image)) = host.vdso_id.zip(own_vdso(Path::new("/"))) {
+    if let Some((id, image)) = host.vdso_id.zip(VDSO.clone()) {
         // The first program that is kept tells of a cache that cannot be written.
         BuildIdCache(cache).keep_vdso(id, &Blob::Memory(image)).ok();
     }
@@ -47,8 +49,8 @@ pub fn cache_vdso(host: &Host, cache: &Path) {
 
 /// The vdso is the kernel's too, and lies in no file.
 pub fn save_vdso(host: &Host, batch: &mut Batch) {
-    if let Some(image) = own_vdso(Path::new("/")) {
-        batch.file(label("[vdso]".into(), host.vdso_id), &image);
+    if let Some(image) = &*VDSO {
+        batch.file(label("[vdso]".into(), host.vdso_id), image);
     }
 }
 
