@@ -7,11 +7,13 @@ use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 use kernray_model::unwind::Memory;
 use kernray_model::words::counted;
 use kernray_model::{Arch, Mode};
+use rustc_hash::FxHashMap;
 
 use super::idle::HaltSites;
 use super::memory::VcpuMemory;
 use super::output::GuestStream;
-use super::ram::{Context, Doubt, Process, Ram};
+use super::prefetch::Prefetch;
+use super::ram::{Backoff, Context, Doubt, Process, Ram};
 use super::sampler::Shared;
 use super::stop::{Miss, Stop, unknown_cpu};
 use super::vcpus::Vcpus;
@@ -20,8 +22,6 @@ use super::vmm_stack::{VmmCode, VmmStack};
 use crate::vm::{Cpu, Recorder, Result, Session};
 
 const RESCAN_INTERVAL: Duration = Duration::from_millis(500);
-/// After a search for RAM that fails, the next waits this long, and 20 times as long as that took.
-const SEARCH_INTERVAL: Duration = Duration::from_millis(100);
 /// So many samples may go to finding the guest's RAM before any is recorded without it.
 const WARM_UP_SAMPLES: u32 = 16;
 /// A denial counts as lasting after so many in a row.
@@ -42,10 +42,12 @@ pub struct Guest<'a> {
     pub has_ended: bool,
     recorder: Recorder<'a>,
     ram: Ram,
+    /// By vCPU.
+    prefetches: FxHashMap<u32, Prefetch>,
     code: VmmCode,
     halt_sites: HaltSites,
     next_rescan: Instant,
-    next_search: Instant,
+    searches: Backoff,
     warm_up_left: u32,
     /// The samples whose stacks lay in RAM that had not been found.
     without_ram: u64,
@@ -74,6 +76,7 @@ impl<'a> Guest<'a> {
         Ok(Self {
             recorder: Recorder::new(session, header)?,
             ram: Ram::new(Process::new(vmm.pid)),
+            prefetches: FxHashMap::default(),
             code: VmmCode::new(vmm.pid),
             vmm,
             stream,
@@ -81,7 +84,7 @@ impl<'a> Guest<'a> {
             has_ended: false,
             halt_sites: HaltSites::default(),
             next_rescan: Instant::now(),
-            next_search: Instant::now(),
+            searches: Backoff::new(Instant::now()),
             warm_up_left: WARM_UP_SAMPLES,
             without_ram: 0,
             without_registers: 0,
@@ -128,6 +131,7 @@ impl<'a> Guest<'a> {
     }
 
     fn sample_vcpu(&mut self, index: usize, shared: &mut Shared) -> Result<Option<Miss>> {
+        self.prefetches.entry(self.vcpus.found[index].id).or_default().plan(&self.ram);
         let time = shared.start.elapsed().as_nanos() as u64;
         let stop = match Stop::new(self.vmm.pid, &mut self.vcpus.found[index], &mut shared.tracer)?
         {
@@ -153,7 +157,9 @@ impl<'a> Guest<'a> {
         let vcpu = &self.vcpus.found[index];
         let (mut cpu, lasts) = (stop.cpu(vcpu.id), &|| stop.lasts(vcpu));
         let mut context = stop.context(&cpu);
-        let mut memory = VcpuMemory::new(context, &self.ram, lasts);
+        let prefetch = self.prefetches.entry(vcpu.id).or_default();
+        prefetch.fetch(self.vmm.pid);
+        let mut memory = VcpuMemory::new(context, &self.ram, lasts).with(prefetch);
         memory.check_stack();
         let lacks_stack = memory.doubt == Some(Doubt::Incomplete);
         cpu.idle = match stop.in_vmm {
@@ -205,11 +211,9 @@ impl<'a> Guest<'a> {
             self.recorder.read_tables(&cpu, time, &mut memory)?;
         }
         let (doubt, began) = (doubt.max(memory.doubt), Instant::now());
-        if let Some(doubt) = doubt.filter(|_| began >= self.next_search) {
-            let has_learnt = self.ram.learn(&context, doubt);
-            if !has_learnt && self.warm_up_left == 0 {
-                self.next_search = Instant::now() + SEARCH_INTERVAL + 20 * began.elapsed();
-            }
+        if let Some(doubt) = doubt.filter(|_| began >= self.searches.due) {
+            let is_useful = self.ram.learn(&context, doubt) || self.warm_up_left > 0;
+            self.searches.count_search(began, Instant::now(), is_useful);
         }
         self.recorder.flush()
     }

@@ -5,6 +5,7 @@ use kernray_model::unwind::{Memory, StackEnd};
 use kernray_symbols::live::GuestMemory;
 use rustc_hash::FxHashMap;
 
+use super::prefetch::Prefetch;
 use super::process::PAGE;
 use super::ram::{Context, Doubt, Ram};
 
@@ -15,6 +16,7 @@ pub struct VcpuMemory<'a> {
     /// `None` if the CPU's addresses cannot be translated at all.
     context: Option<Context>,
     ram: &'a Ram,
+    prefetch: Option<&'a mut Prefetch>,
     /// Whether the CPU still stands where its registers were taken.
     is_still: &'a dyn Fn() -> bool,
     /// Page-table entries, by their physical address.
@@ -27,7 +29,11 @@ pub struct VcpuMemory<'a> {
 impl<'a> VcpuMemory<'a> {
     pub fn new(context: Option<Context>, ram: &'a Ram, is_still: &'a dyn Fn() -> bool) -> Self {
         let (entries, blocks) = Default::default();
-        Self { context, ram, is_still, entries, blocks, doubt: None }
+        Self { context, ram, prefetch: None, is_still, entries, blocks, doubt: None }
+    }
+
+    pub fn with(self, prefetch: &'a mut Prefetch) -> Self {
+        Self { prefetch: Some(prefetch), ..self }
     }
 
     /// Fetches the top of the stack, which any sample needs, and checks the layout by it.
@@ -56,7 +62,9 @@ impl<'a> VcpuMemory<'a> {
     }
 
     fn read_ram(&mut self, physical: u64, buffer: &mut [u8]) -> Option<()> {
-        let result = self.context.as_ref().map(|_| self.ram.read(physical, buffer))?;
+        self.context.as_ref()?;
+        let prefetched = self.prefetch.as_mut().and_then(|it| it.read(physical, buffer));
+        let result = prefetched.or_else(|| self.ram.read(physical, buffer));
         self.doubt = self.doubt.max(result.is_none().then_some(Doubt::Incomplete));
         result
     }

@@ -8,6 +8,7 @@ mod guest;
 mod idle;
 mod memory;
 mod output;
+mod prefetch;
 mod process;
 mod ram;
 mod run_page;

@@ -74,21 +74,39 @@ pub fn status(id: i32, field: &str) -> Option<i64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
+/// A thread group's leader that has exited stays one until the other threads have too.
+pub fn is_zombie(thread: i32) -> bool {
+    const STATE: usize = 3;
+    stat(&format!("/proc/{thread}/stat"), STATE).is_some_and(|state| state == b"Z")
+}
+
 /// Whether Linux has charged a thread for time in a guest.
 pub fn has_guest_time(pid: i32, thread: i32) -> bool {
-    /// As proc(5) numbers the fields. The second, a name in parentheses, may hold anything.
     const GUEST_TIME: usize = 43;
-    let stat = fs::read(format!("/proc/{pid}/task/{thread}/stat")).unwrap_or_default();
-    let fields = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-    fields.split(|&byte| byte == b' ').nth(GUEST_TIME - 2).is_some_and(|time| time != b"0")
+    stat(&format!("/proc/{pid}/task/{thread}/stat"), GUEST_TIME).is_some_and(|time| time != b"0")
+}
+
+/// As proc(5) numbers the fields. The second, a name in parentheses, may hold anything.
+fn stat(path: &str, field: usize) -> Option<Vec<u8>> {
+    let stat = fs::read(path).ok()?;
+    let fields = stat.rsplit(|&byte| byte == b')').next()?;
+    fields.split(|&byte| byte == b' ').nth(field - 2).map(Vec::from)
 }
 
 /// Unlike `/proc/PID/mem`, this never reaches a device's registers.
 pub fn read(pid: i32, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+    gather(pid, &[(address, buffer.len())], buffer)
+}
+
+/// Fills the buffer from several addresses in turn, each with its length.
+pub fn gather(pid: i32, pieces: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<()> {
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
-    let remote = libc::iovec { iov_base: address as _, iov_len: buffer.len() };
-    // SAFETY: of our memory, the kernel writes only `buffer`.
-    whole(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) }, buffer.len())
+    let remote = |&(address, iov_len): &(u64, _)| libc::iovec { iov_base: address as _, iov_len };
+    let remote: Vec<_> = pieces.iter().map(remote).collect();
+    // SAFETY: of our memory, the kernel reads `remote` and writes only `buffer`.
+    let moved =
+        unsafe { libc::process_vm_readv(pid, &local, 1, remote.as_ptr(), remote.len() as _, 0) };
+    whole(moved, buffer.len())
 }
 
 pub fn write(pid: i32, address: u64, bytes: &[u8]) -> io::Result<()> {

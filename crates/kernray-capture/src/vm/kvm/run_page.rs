@@ -101,6 +101,12 @@ impl RunPage {
         Cpu::read(index, Arch::X86_64, false, &|name| Some((self.register(name)?, 8)))
     }
 
+    /// Whether the VMM keeps values there, which it has not asked KVM to store.
+    pub fn has_staged(&self, Class { bit, bytes }: &Class) -> bool {
+        let has_values = self.0[bytes.clone()].iter().any(|&byte| byte != 0);
+        self.0[VALID_REGS] & bit == 0 && (has_values || self.0[DIRTY_REGS] & bit != 0)
+    }
+
     /// `None` while paging is off.
     pub fn page_tables(&self) -> Option<PageTables> {
         PageTables::of_x86(self.word(CR0), self.word(CR3), self.word(CR4), self.word(EFER))

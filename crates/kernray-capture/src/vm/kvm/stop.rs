@@ -132,7 +132,7 @@ impl Miss {
         match status {
             Status::Done => None,
             Status::Suspended => Some(Self::Suspended),
-            Status::Denied => Some(Self::Denied),
+            Status::Denied | Status::Staged => Some(Self::Denied),
             Status::Gone => Some(Self::Lost),
         }
     }

@@ -15,6 +15,10 @@ record both 40000 --all --symbols-from $web=/hosted64-steady.elf --symbols-from 
 advances db exits
 
 refused as-nobody su nobody -c "kernray vm -o /out/nobody.kray --pid $db"
+guest fuzzer hosted64-exits --stage
+refused staged kernray vm --pid $fuzzer --duration 60
+advances fuzzer exits
+kill $fuzzer
 touch /dev/sev
 guest secret hosted64-exits 9< /dev/sev
 refused confidential kernray vm --pid $secret
@@ -44,6 +48,8 @@ fn guests_of_a_vmm_of_our_own_have_their_shares_and_stacks() {
     assert_line(&text, &[&db, "(db)", "compute"]);
 
     assert_line(&read(&lab, "as-nobody"), &["may not trace", "belongs to user 0", "sudo"]);
+    assert_line(&read(&lab, "staged"), &["keeps values of its own", "kvm_valid_regs"]);
+    assert_line(&read(&lab, "staged"), &["status 1"]);
     assert_line(&read(&lab, "confidential"), &["confidential", "/dev/sev", "from inside"]);
     assert_line(&read(&lab, "confidential"), &["status 1"]);
 }

@@ -12,6 +12,7 @@
  *     --no-gdt                   Sets the segments, and writes no descriptor
  *     --huge                     Puts the third region on a huge page
  *     --sync-regs once|always    Uses the registers in the run page, and asks for them so often
+ *     --stage                    Keeps its registers in the run page unasked, and aborts if they change
  *     --signals                  Sends its vCPU numbered signals, and aborts if one is missed
  *     --nap                      Sleeps for ever at its guest's twentieth halt
  *     --lenient                  Takes any interruption of KVM_RUN
@@ -242,6 +243,8 @@ static void start_vcpu(struct vcpu *vcpu, int id)
     system.efer = is_64_bit ? 0x500 : 0;
     struct kvm_regs registers = {.rip = entry, .rsp = stacks + (id + 1) * STACK_SIZE, .rflags = 2};
     CHECK(!ioctl(vcpu->fd, KVM_SET_SREGS, &system) && !ioctl(vcpu->fd, KVM_SET_REGS, &registers));
+    if (option("--stage"))
+        vcpu->run->s.regs.regs = registers, vcpu->run->kvm_dirty_regs = KVM_SYNC_X86_REGS;
     CHECK(!pthread_create(&vcpu->thread, NULL, run_vcpu, vcpu));
 }
 
@@ -306,6 +309,7 @@ int main(int count, char **words)
             start_vcpu(&second, 1);
         if (signal == SIGUSR2)
             removed = remove_vcpu(&second);
+        CHECK(!option("--stage") || first.run->s.regs.regs.rip == entry);
         CHECK(!removed || !count_other_than(removed, CANARY, PAGE));
         for (int n = 0; n < 10 && option("--signals"); n++, sleep_for(1000))
             CHECK(!pthread_sigqueue(first.thread, SIGRTMIN, (union sigval){.sival_int = sent++}));

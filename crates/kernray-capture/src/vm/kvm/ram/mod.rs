@@ -3,15 +3,20 @@
 //! KVM tells that to no other process, so it is found by a [`search`], and believed only on the
 //! evidence of a [`Witness`] at two different samples.
 
+mod backoff;
 mod search;
 #[cfg(test)]
 mod tests;
 mod witness;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use rustc_hash::FxHashSet;
+
+pub use self::backoff::Backoff;
 use self::search::Search;
 pub use self::witness::Context;
 use self::witness::Witness;
@@ -82,6 +87,8 @@ pub struct Ram<H = Process> {
     regions: Vec<Region>,
     /// Offsets that have had one witness.
     suspected: Vec<u64>,
+    /// The VMM's pages that were seen to be populated since its mappings were last read.
+    populated: RefCell<FxHashSet<u64>>,
 }
 
 /// What a sample's reads say of the layout.
@@ -95,11 +102,13 @@ pub enum Doubt {
 
 impl<H: Host> Ram<H> {
     pub fn new(host: H) -> Self {
-        Self { host, areas: Vec::new(), regions: Vec::new(), suspected: Vec::new() }
+        let (areas, regions, suspected, populated) = Default::default();
+        Self { host, areas, regions, suspected, populated }
     }
 
     pub fn update(&mut self, mappings: &[Mapping]) {
         self.areas = areas(mappings);
+        self.populated.get_mut().clear();
         let Self { areas, regions, .. } = self;
         regions.retain_mut(|region| {
             area_at(areas, region.place.host).map(|area| region.area = area.clone()).is_some()
@@ -115,9 +124,24 @@ impl<H: Host> Ram<H> {
         self.regions.iter().filter(holds).min_by_key(|it| it.place.guest.abs_diff(guest)).map(host)
     }
 
-    /// The bytes lie within one page.
+    fn is_populated(&self, host: u64) -> bool {
+        let mut known = self.populated.borrow_mut();
+        known.contains(&(host / PAGE)) || self.host.is_populated(host) && known.insert(host / PAGE)
+    }
+
+    /// A physical address in the VMM, if it may be read there.
+    pub fn populated_at(&self, guest: u64) -> Option<u64> {
+        self.locate(guest).filter(|&host| self.is_populated(host))
+    }
+
+    /// The bytes lie within one page. One that was never touched reads as zeros, and stays untouched.
     pub fn read(&self, guest: u64, buffer: &mut [u8]) -> Option<()> {
-        self.host.read(self.locate(guest)?, buffer)
+        let host = self.locate(guest)?;
+        if self.is_populated(host) {
+            return self.host.read(host, buffer);
+        }
+        buffer.fill(0);
+        Some(())
     }
 
     /// Looks for what a sample missed, while the guest runs on. Returns whether anything was learnt.

@@ -51,7 +51,7 @@ impl Pages {
 
 impl Host for Pages {
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let page = self.0.get(&(address / PAGE))?;
+        let page = self.0.get(&(address / PAGE)).expect("the read would fault a page in");
         buffer.copy_from_slice(&page[(address % PAGE) as usize..][..buffer.len()]);
         Some(())
     }
@@ -136,6 +136,17 @@ fn a_region_ends_at_4_gib_and_with_its_mapping() {
     assert_eq!([GIB, 4 * GIB].map(|guest| ram.locate(guest)), [Some(BASE + GIB), None]);
     ram.update(&[]);
     assert_eq!(ram.locate(GIB), None);
+}
+
+#[test]
+fn a_page_that_the_vmm_has_not_populated_is_not_read() {
+    let mut pages = Pages::default();
+    let context = boot(&first_pages(BASE), &mut pages);
+    let (mut ram, mut word) = (ram_of(pages, &[(BASE, GIB)]), [1; 8]);
+    while ram.learn(&context, Doubt::Incomplete) {}
+    assert_eq!((ram.read(MIB, &mut word), word, ram.populated_at(MIB)), (Some(()), [0; 8], None));
+    ram.host.put(BASE + MIB, 7);
+    assert_eq!((ram.read(MIB, &mut word), word), (Some(()), 7_u64.to_le_bytes()));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! The thread is traced only while it is held. At any other time, its signals do not pass through us.
 
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, mem, ptr};
 
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, RuntimeAddress};
@@ -12,8 +12,8 @@ use libc::{
     c_int,
 };
 
-use super::now;
-use crate::vm::kvm::process::Call;
+use super::{MAX_HOLD, now};
+use crate::vm::kvm::process::{self, Call};
 
 // What an interrupted system call returns inside Linux. A tracer sees these, and a program never.
 /// Issue the call again, unless a signal's handler runs: then fail with EINTR.
@@ -73,8 +73,7 @@ impl Hold {
         request(libc::PTRACE_SEIZE as _, thread, 0, 0)?;
         let mut hold = Self { thread, signal: 0, is_suspended: false, interrupted_at: now() };
         request(libc::PTRACE_INTERRUPT as _, thread, 0, 0)?;
-        // A stop that is left waitable keeps its signal, should we be killed.
-        let status = wait(thread, libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT)?;
+        let status = await_stop(thread)?;
         match (status >> 8, status & 0xff) {
             (0, signal) => hold.signal = signal,
             (_, signal) => hold.is_suspended = signal != libc::SIGTRAP,
@@ -95,10 +94,8 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if request(libc::PTRACE_DETACH as _, self.thread, 0, self.signal as usize).is_err() {
-            // It is dying, and its parent cannot wait for it before we have.
-            wait(self.thread, libc::WEXITED).ok();
-        }
+        // This fails if the thread is dying, which leaves it to `reap`.
+        request(libc::PTRACE_DETACH as _, self.thread, 0, self.signal as usize).ok();
     }
 }
 
@@ -116,14 +113,94 @@ fn request(request: c_int, thread: i32, address: usize, data: usize) -> io::Resu
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Returns the event and the signal of a stop.
-fn wait(thread: i32, options: c_int) -> io::Result<c_int> {
+/// Has SIGCHLD kept pending, for [`Hold::new`] to wait for.
+pub fn prepare() {
+    // SAFETY: the set is valid, and nothing is written.
+    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &child_signal(), ptr::null_mut()) };
+}
+
+/// Releases the threads that ended while they were traced. Their parent cannot wait for them before.
+pub fn reap() {
+    while let Ok(Some(_)) = poll(libc::P_ALL, 0, libc::WEXITED) {}
+}
+
+/// Returns the event and the signal. A blocking wait would hang on a thread group's leader that
+/// exits, since Linux reports that only after the group's other threads.
+fn await_stop(thread: i32) -> io::Result<c_int> {
+    let timeout = libc::timespec { tv_sec: 0, tv_nsec: MAX_HOLD.subsec_nanos().into() };
+    loop {
+        // SAFETY: the set and the time are valid, and nothing is written.
+        let is_late = unsafe { libc::sigtimedwait(&child_signal(), ptr::null_mut(), &timeout) } < 0;
+        // A stop that is left waitable keeps its signal, should we be killed.
+        match poll(libc::P_PID, thread, libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT)? {
+            Some(status) => return Ok(status),
+            None if is_late && process::is_zombie(thread) => {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            None => {}
+        }
+    }
+}
+
+/// The status of a thread that has one to report.
+fn poll(kind: libc::idtype_t, id: i32, options: c_int) -> io::Result<Option<c_int>> {
     // SAFETY: all zeros are a valid `siginfo_t`, and `waitid` fills it in as for SIGCHLD.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
-        if libc::waitid(libc::P_PID, thread as _, &mut info, options | libc::__WALL) < 0 {
+        if libc::waitid(kind, id as _, &mut info, options | libc::WNOHANG | libc::__WALL) < 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(info.si_status())
+        Ok((info.si_pid() != 0).then(|| info.si_status()))
+    }
+}
+
+fn child_signal() -> libc::sigset_t {
+    // SAFETY: on Linux all zeros are the empty set.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+
+    extern "C" fn rest(_: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: these touch no memory. The limit ends the process if its test has failed.
+        unsafe {
+            libc::sleep(600);
+            libc::_exit(0)
+        }
+    }
+
+    #[test]
+    fn a_leader_that_exits_before_its_other_threads_is_not_waited_for() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        // SAFETY: the child runs only the C library, which may start threads after a fork.
+        let leader = unsafe { libc::fork() };
+        if leader == 0 {
+            // SAFETY: each pointer is valid for its call, and the last call does not return.
+            unsafe {
+                libc::pthread_create(&mut mem::zeroed(), ptr::null(), rest, ptr::null_mut());
+                libc::read(reader.as_raw_fd(), [0_u8].as_mut_ptr().cast(), 1);
+                libc::syscall(libc::SYS_exit, 0);
+            }
+        }
+        request(libc::PTRACE_SEIZE as _, leader, 0, 0).unwrap();
+        let hold = Hold { thread: leader, signal: 0, is_suspended: false, interrupted_at: now() };
+        writer.write_all(&[0]).unwrap();
+        let stop = await_stop(leader);
+        drop(hold);
+        // SAFETY: these touch no memory, and the id is our child's until it has been waited for.
+        unsafe {
+            libc::kill(leader, libc::SIGKILL);
+            libc::waitpid(leader, ptr::null_mut(), libc::__WALL);
+        }
+        assert_eq!(stop.map_err(|error| error.kind()), Err(io::ErrorKind::NotFound));
     }
 }

@@ -31,6 +31,8 @@ pub enum Status {
     Suspended,
     /// Another tracer has the thread, or we lack permission.
     Denied,
+    /// The VMM keeps values of its own where KVM would store the registers.
+    Staged,
     Gone,
 }
 
@@ -75,7 +77,8 @@ impl Reply {
     pub(super) fn decode(bytes: &[u8; Self::LEN]) -> Self {
         let ([status, time, current], mut page) = (words(bytes), RunPage::ZERO);
         page.0.copy_from_slice(&bytes[Self::PAGE..]);
-        let mut known = [Status::Done, Status::Suspended, Status::Denied].into_iter();
+        let mut known =
+            [Status::Done, Status::Suspended, Status::Denied, Status::Staged].into_iter();
         Self {
             status: known.find(|&it| it as u64 == status).unwrap_or(Status::Gone),
             stopped_at: Duration::from_nanos(time),

@@ -60,7 +60,16 @@ impl TracerProcess {
 impl Tracer<'_> {
     /// Each is to be followed by [`Self::release`].
     pub fn ask(&mut self, request: &Request) -> Result<Reply> {
-        self.exchange(&request.encode()).map(|bytes| Reply::decode(&bytes))
+        let reply = Reply::decode(&self.exchange(&request.encode())?);
+        if reply.status != Status::Staged {
+            return Ok(reply);
+        }
+        self.release()?;
+        Err(Error::Unsupported(format!(
+            "process {} keeps values of its own in kvm_run.s.regs, which sampling would overwrite; \
+             use --gdb, or have it ask for those registers in kvm_valid_regs",
+            request.pid
+        )))
     }
 
     /// Returns for how long the thread stood still.

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 
 use rustc_hash::FxHashMap;
 
-use super::hold::Hold;
+use super::hold::{self, Hold};
 use super::sync_regs::SyncRegs;
 use super::{ARGUMENT, MAX_HOLD, Reply, Request, Status, now, receive};
 
@@ -24,6 +24,7 @@ pub fn run_if_requested() {
         // SAFETY: an ignored signal runs no code.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
+    hold::prepare();
     let socket = io::stdin().as_fd().try_clone_to_owned();
     socket.and_then(|socket| serve(&socket.into())).ok();
     std::process::exit(0);
@@ -34,10 +35,14 @@ fn serve(mut socket: &UnixStream) -> io::Result<()> {
     socket.set_read_timeout(Some(MAX_HOLD))?;
     let mut pages = Pages::default();
     loop {
+        hold::reap();
         let Some(request) = receive::<{ Request::LEN }>(socket)? else { continue };
         let (reply, hold) = answer(Request::decode(&request), &mut pages).unwrap_or_else(|error| {
-            let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
-            let status = if is_denied { Status::Denied } else { Status::Gone };
+            let status = match error.kind() {
+                io::ErrorKind::PermissionDenied => Status::Denied,
+                io::ErrorKind::ResourceBusy => Status::Staged,
+                _ => Status::Gone,
+            };
             (Reply { status, ..Reply::EMPTY }, None)
         });
         socket.write_all(&reply.encode())?;

@@ -16,9 +16,13 @@ pub struct SyncRegs {
 }
 
 impl SyncRegs {
+    /// Fails with `ResourceBusy` if KVM would store registers over values of the VMM's own.
     pub fn new(pid: i32, mapping: Range<u64>) -> io::Result<Self> {
         let mut original = RunPage::ZERO;
         process::read(pid, mapping.start, &mut original.0)?;
+        if [GENERAL, SYSTEM].iter().any(|class| original.has_staged(class)) {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
         Ok(Self { pid, mapping, before: original.clone(), original })
     }
 
