@@ -12,6 +12,7 @@ use crate::demangle::demangle;
 use crate::elf::{Elf, Section};
 use crate::file::{HEAD, Kind, SymbolFile, kernel_image};
 use crate::flat::FlatImage;
+use crate::once::racing;
 use crate::rejection::Rejection;
 use crate::table::SymbolTable;
 use crate::unwind::{Orc, Rules};
@@ -34,7 +35,27 @@ pub struct OpenError {
     evidence: String,
 }
 
+/// Naming keeps only a boot image's symbols. It is unpacked again, once, if its code is needed.
+pub struct BootImage {
+    packed: Blob,
+    code: OnceLock<Option<Arc<CodeImage>>>,
+}
+
+impl BootImage {
+    pub fn new(packed: Blob) -> Self {
+        Self { packed, code: OnceLock::new() }
+    }
+}
+
 impl CodeImage {
+    /// `None` for a list or a map.
+    pub(crate) fn of(file: &Arc<SymbolFile>) -> Option<Arc<Self>> {
+        let Some(BootImage { packed, code }) = &file.boot_image else {
+            return file.elf.is_some().then(|| Self::new(file.clone(), None).into());
+        };
+        racing(code, || Self::read(&file.path, packed.clone()).ok().map(Arc::new)).clone()
+    }
+
     /// Opens a symbol file of any kind. One without code, such as a list, gives only functions.
     pub fn open(path: &Path) -> Result<Self, OpenError> {
         let read = || Self::read(path, Blob::open_symbols(path)?);

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use kernray_files::Blob;
 use kernray_model::FrameId;
 
 use super::debug_file::{self, Part};
 use super::{Binder, Binding, BoundFile, Companion, Unit};
 use crate::CodeImage;
-use crate::file::SymbolFile;
 
 /// All that there is of one object.
 pub struct ObjectCode {
     pub bound: BoundFile,
     /// The code's bytes, and the file that they are of.
-    pub image: Option<(CodeImage, Companion)>,
+    pub image: Option<(Arc<CodeImage>, Companion)>,
 }
 
 impl Binder<'_> {
@@ -39,17 +37,7 @@ impl Binder<'_> {
         let holder = (std::iter::once(Companion::unmoved(&bound.file)).chain(bound.dwarf()))
             .find(|holder| Part::Code.is_in(&holder.file))
             .or_else(|| debug_file::find(Part::Code, self.finder, role, object, &bound));
-        let image = holder.and_then(|it| Some((self.image(&it.file)?, it)));
+        let image = holder.and_then(|it| Some((CodeImage::of(&it.file)?, it)));
         Some(ObjectCode { bound, image })
-    }
-
-    /// Of a boot image only the symbols were kept, so it is unpacked anew.
-    fn image(&self, file: &Arc<SymbolFile>) -> Option<CodeImage> {
-        if file.elf.is_some() {
-            return Some(CodeImage::new(file.clone(), None));
-        }
-        let packed = self.finder.search.packed.iter().find(|it| it.given.path == file.path);
-        let packed = packed.map(|packed| packed.contents.clone());
-        CodeImage::read(&file.path, packed.or_else(|| Blob::open_regular(&file.path).ok())?).ok()
     }
 }

@@ -60,21 +60,23 @@ pub fn find(
     let link = file.elf.as_ref().and_then(|elf| elf.debug_link());
     let name = link.as_ref().map(|(name, _)| &**name);
     let mut found = finder.debug_file(&object.path, Some(&file.path), id, name);
-    let class = match object.kind {
+    let mut keys: Vec<_> =
+        [id.map(Key::Build), name.map(Key::name)].into_iter().flatten().collect();
+    match object.kind {
         ObjectKind::Kernel => {
             found.extend(finder.vmlinux(role, id));
             found.extend(finder.boot_files(role).into_iter().filter(|_| is_code));
-            Some(Class::Image)
+            keys.push(Key::Binary { has_build_id: false });
+            keys.extend(id.is_none().then_some(Key::Binary { has_build_id: true }));
         }
         ObjectKind::Module => {
             let modules = finder.module(role, &object.path, id).into_iter();
             found.extend(modules.filter(|module| is_code || is_plain(module)));
-            Some(Class::Module(module_name(&object.name)))
+            keys.push(Key::Class(Class::Module(module_name(&object.name))));
         }
-        _ => None,
-    };
-    let keys = [id.map(Key::Build), class.map(Key::Class), name.map(Key::name)];
-    let given = finder.inventory.find(role, keys.into_iter().flatten());
+        _ => {}
+    }
+    let given = finder.inventory.find(role, keys);
     let may_be_its = |it: &&GivenFile| it.build_id.zip(id).is_none_or(|(own, id)| own == id);
     let given = given.into_iter().filter(may_be_its).map(|it| &*it.candidate);
     given.chain(&found).find_map(|candidate| belongs(part, candidate, file, id))

@@ -12,7 +12,7 @@ use super::kernel::likeliest::{Signs, likeliest};
 use super::{Binder, Binding, BoundFile};
 use crate::fit::{Choice, Fit, Identity, Observed, Samples, agree};
 use crate::os::UPPER_HALF;
-use crate::search::{Candidate, Class, GivenFile, Key};
+use crate::search::{Candidate, Class, GivenFile};
 
 #[derive(Default)]
 pub struct Programs {
@@ -28,17 +28,16 @@ pub fn fit(
     choice: &mut Choice,
 ) -> Programs {
     let (role, is_target) = (binder.role(machine), binder.is_target(machine));
-    let is_meant = |GivenFile { candidate, class, build_id }: &&GivenFile| {
+    let is_meant = |GivenFile { candidate, class, build_id, .. }: &&GivenFile| {
         let may_be_hosts = !is_target && candidate.given.scope.includes(Role::Host);
         let is_hosts = binder.index.ran_on_host(*build_id)
             || *class == Class::Program && binder.index.has_name_of(&candidate.given.path);
-        !(may_be_hosts && is_hosts) && candidate.file().is_ok_and(|file| !file.os().is_known())
+        !(may_be_hosts && is_hosts)
     };
     let identity = Identity { arch: observed.identity.arch, ..Identity::default() };
     let as_program = Observed { code: observed.code, ..Observed::new(identity, observed.samples) };
     let (mut fits, mut misfits) = (Vec::new(), Vec::new());
-    let given = binder.finder.inventory.find(role, [Key::Standalone]);
-    for GivenFile { candidate, .. } in given.into_iter().filter(is_meant) {
+    for GivenFile { candidate, .. } in binder.finder.inventory.standalone(role).filter(is_meant) {
         if is_target && choice.has_tried(candidate) {
             continue;
         }

@@ -97,11 +97,8 @@ fn programs(binder: &Binder, machine: MachineId, kernel: Option<&Fit>) -> Vec<Pr
     let files = programs.iter().flat_map(|program| &program.files);
     let taken: FxHashSet<_> =
         files.chain(kernel.map(|it| &it.candidate)).map(Arc::as_ptr).collect();
-    let given = binder.finder.inventory.find(binder.role(machine), [Key::Standalone]);
-    for GivenFile { candidate, .. } in given {
-        if !taken.contains(&Arc::as_ptr(candidate))
-            && candidate.file().is_ok_and(|file| !file.os().is_known())
-        {
+    for GivenFile { candidate, .. } in binder.finder.inventory.standalone(binder.role(machine)) {
+        if !taken.contains(&Arc::as_ptr(candidate)) {
             let path = &candidate.given.path;
             let image = Image {
                 machine,

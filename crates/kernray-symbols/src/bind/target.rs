@@ -53,16 +53,18 @@ pub fn candidates(binder: &Binder, image: &Image) -> Candidates {
     if !(is_forced && (image.is_kernel() || !all.is_empty())) {
         let is_right = |candidate: &Candidate| {
             image.build_id.is_some()
+                && candidate.exists()
                 && Identity { build_id: image.build_id, ..Identity::default() }
                     .check(candidate)
                     .is_ok_and(|verdict| verdict.is_verified())
                 && candidate.file().is_ok_and(|file| !file.table().is_empty())
         };
         // A kernel takes long to read, so the search ends with the first that is right.
-        for candidate in binder.finder.announced(image) {
-            if !all.iter().any(|known| known.exists() && is_right(known)) {
-                all.push(candidate.into());
-            }
+        let mut is_found = all.iter().any(|given| is_right(given));
+        let mut others = binder.finder.announced(image).into_iter();
+        while !is_found && let Some(candidate) = others.next() {
+            is_found = is_right(&candidate);
+            all.push(candidate.into());
         }
     }
     all.into_iter().partition(|candidate| candidate.exists())

@@ -7,7 +7,7 @@ use crate::elf::Elf;
 /// Enough to get past a banner or a page of undefined symbols.
 pub const HEAD: u64 = 16 << 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Kind {
     Elf,
     KernelImage,
@@ -19,6 +19,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether it can hold code or DWARF, as no text does.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Elf | Self::KernelImage)
+    }
+
     pub fn of(head: &[u8]) -> Option<Self> {
         if Elf::looks_like(head) {
             return Some(Self::Elf);

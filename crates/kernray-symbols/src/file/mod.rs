@@ -22,6 +22,7 @@ use rustc_hash::FxHashMap;
 pub use self::kind::{HEAD, Kind};
 use self::load_addresses::LoadAddresses;
 use self::memo::Memo;
+use crate::code::BootImage;
 use crate::dwarf::{Dwarf, DwarfError, SourceLocation};
 use crate::elf::labels::LabelEnds;
 use crate::elf::{Elf, Section};
@@ -45,6 +46,7 @@ pub struct SymbolFile {
     /// Static functions are missing from it, and hide behind the global ones before them.
     pub omits_statics: bool,
     pub elf: Option<Elf>,
+    pub boot_image: Option<BootImage>,
     pub load_addresses: LoadAddresses,
     family: Option<Family>,
     /// An ELF file's is read only once the file is known to be the right one.

@@ -7,6 +7,7 @@ use kernray_model::{Arch, BuildId, Reason};
 
 use super::load_addresses::LoadAddresses;
 use super::{HEAD, Kind, SymbolFile, kernel_image, linker_map, list, pe, perf_map, text};
+use crate::code::BootImage;
 use crate::elf::Elf;
 use crate::rejection::{Rejection, reject};
 use crate::table::{SymbolBinding, SymbolTable, TableBuilder};
@@ -20,6 +21,13 @@ impl SymbolFile {
     pub fn in_memory(arch: Arch, build_id: Option<BuildId>, table: SymbolTable) -> Self {
         let (kind, bits, family) = (Kind::KernelImage, Some(arch.bits), Some(arch.family));
         Self { kind, bits, family, build_id, table: table.into(), ..Self::default() }
+    }
+
+    /// Like [`Self::read`], but a boot image can later be unpacked for its code.
+    pub fn read_keeping_code(path: &Path, blob: Blob) -> Result<Self, Rejection> {
+        let file = Self::read(path, blob.clone())?;
+        let is_packed = file.kind == Kind::KernelImage && file.elf.is_none();
+        Ok(Self { boot_image: is_packed.then(|| BootImage::new(blob)), ..file })
     }
 
     /// `blob` is what `path` holds.

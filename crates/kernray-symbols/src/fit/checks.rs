@@ -8,6 +8,7 @@ use super::code::{CONVINCING, Comparison};
 use super::image::{Basis, Fit, Observed};
 use super::samples::{Coverage, DECISIVE};
 use super::{Evidence, Strength, Subject, offset};
+use crate::CodeImage;
 use crate::file::SymbolFile;
 use crate::rejection::Rejection;
 
@@ -117,7 +118,7 @@ fn instructions(observed: &Observed, fit: &Fit) -> Option<Evidence> {
     if is_settled || !fit.file.os().is_known() || fit.coverage.hits == 0 {
         return None;
     }
-    let found = Boundaries::of(observed.samples, &*fit.candidate.code()?, fit.shift())?;
+    let found = Boundaries::of(observed.samples, &*CodeImage::of(&fit.file)?, fit.shift())?;
     found.has_many_missed().then(|| {
         let all = counted(found.checked as u64, "sampled address");
         let why = misfit(fit, &format!("{} of {all} lie inside an instruction", found.missed));

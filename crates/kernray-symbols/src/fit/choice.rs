@@ -12,7 +12,7 @@ use crate::rejection::{Rejection, reject};
 use crate::search::Candidate;
 
 /// The files tried for an image.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Choice {
     pub best: Option<Fit>,
     /// Every file that fits, the best too.

@@ -3,7 +3,7 @@
 use kernray_model::{Arch, BuildId, Reason};
 
 use super::{Evidence, Strength, Subject, Verdict};
-use crate::file::{Kind, SymbolFile};
+use crate::file::SymbolFile;
 use crate::rejection::Rejection;
 use crate::search::Candidate;
 
@@ -72,8 +72,7 @@ fn hash(
     if own == recorded {
         return Ok(Some(Evidence::verifies(format!("hash {own} matches"))));
     }
-    let is_binary = matches!(file.kind, Kind::Elf | Kind::KernelImage);
-    Ok(is_binary.then(|| mismatch(&format!("hash {own}"), recorded)))
+    Ok(file.kind.is_binary().then(|| mismatch(&format!("hash {own}"), recorded)))
 }
 
 fn mismatch(own: &str, recorded: BuildId) -> Evidence {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kernray_model::{Anchor, Excerpt, Family, Reason, RuntimeAddress, Shift};
+use kernray_model::{Anchor, Excerpt, Family, Reason, RuntimeAddress, Shift, Trust};
 
 use super::code::{Comparison, Text};
 use super::samples::{Clustering, Coverage, DECISIVE, Samples};
@@ -102,6 +102,13 @@ impl Fit {
 
     pub fn start(&self) -> Option<RuntimeAddress> {
         self.file.regions().iter().map(|region| self.shift().apply(region.start)).min()
+    }
+
+    /// Whether it rests on more than that the samples lie in functions.
+    pub fn is_convincing(&self) -> bool {
+        let is_anchored = self.place.basis == Basis::Anchor;
+        self.verdict.trust() != Trust::Forced
+            && (self.verdict.is_verified() || is_anchored || self.is_confirmed())
     }
 
     /// Whether no other place needs a look. Under KASLR another boot's kernel may overlap this

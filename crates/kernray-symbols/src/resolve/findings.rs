@@ -200,15 +200,24 @@ fn unused_files(binder: &Binder, names: &Names, blamed: FxHashSet<&Path>) -> Vec
             Outcome::Missing => {}
         }
     }
-    let is_unused = |GivenFile { candidate, class, .. }: &&GivenFile| {
-        candidate.origin == Origin::Named
-            && *class != Class::LoadAddresses
-            && !mentioned.contains(&*candidate.given.path)
+    let inventory = &binder.finder.inventory;
+    // A file that was never tried shares the verdict on the first of its build.
+    let judged = |given: &GivenFile| {
+        let path = &given.candidate.given.path;
+        let is_tried = mentioned.contains(&**path) || rejections.contains_key(path);
+        let stand_in = inventory.stand_in(given).filter(|_| !is_tried);
+        stand_in.map_or(path, |it| &it.candidate.given.path).clone()
+    };
+    let is_unused = |given: &&GivenFile| {
+        given.candidate.origin == Origin::Named
+            && given.class != Class::LoadAddresses
+            && !mentioned.contains(&*judged(given))
     };
     let note = |given: &GivenFile| {
         let path = &given.candidate.given.path;
         let unreadable = given.candidate.file().err().map(|why| (why.reason, why.evidence));
-        let rejected = rejections.get(path).map(|&(reason, evidence)| (reason, evidence.clone()));
+        let rejected = rejections.get(&judged(given));
+        let rejected = rejected.map(|&(reason, evidence)| (reason, evidence.clone()));
         let unused = format!("{} was not used: it", path.display());
         let note = match unreadable.or(rejected) {
             Some((reason, evidence)) => {
@@ -221,7 +230,7 @@ fn unused_files(binder: &Binder, names: &Names, blamed: FxHashSet<&Path>) -> Vec
         };
         Note { unused_file: Some(path.clone()), ..note.samples(0) }
     };
-    binder.finder.inventory.all().iter().filter(is_unused).map(note).collect()
+    inventory.all().iter().filter(is_unused).map(note).collect()
 }
 
 /// Says which names rest on files that could not be verified.

@@ -8,9 +8,8 @@ use ring::digest;
 
 use super::file_cache::{FileCache, Slot, Version};
 use super::{Given, Packed, Scope};
-use crate::CodeImage;
 use crate::elf::build_id_in_notes;
-use crate::file::{Kind, SymbolFile};
+use crate::file::SymbolFile;
 use crate::once::racing;
 use crate::rejection::Rejection;
 
@@ -39,7 +38,6 @@ pub struct Candidate {
     /// What it holds, if that is not to be read from its path.
     pub contents: Option<Blob>,
     file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
-    code: OnceLock<Option<Arc<CodeImage>>>,
     hash: OnceLock<BuildId>,
     cache: Option<Arc<FileCache>>,
 }
@@ -61,7 +59,6 @@ impl Candidate {
             is_forced: false,
             contents: None,
             file: OnceLock::new(),
-            code: OnceLock::new(),
             hash: OnceLock::new(),
             cache: None,
         }
@@ -121,26 +118,12 @@ impl Candidate {
     }
 
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {
-        let read = || SymbolFile::read(&self.given.path, self.open()?);
+        let read = || SymbolFile::read_keeping_code(&self.given.path, self.open()?);
         let find = || match self.slot() {
             None => read().map(Arc::new),
             Some(slot) => racing(&slot.file, || Ok(read()?.remembering().into())).clone(),
         };
         self.file.get_or_init(find).as_ref().map_err(Rejection::clone)
-    }
-
-    /// `None` for a list. Of a boot image only the symbols were kept, so it is unpacked anew.
-    pub fn code(&self) -> Option<Arc<CodeImage>> {
-        let read = || match self.file().ok()? {
-            file if file.elf.is_some() => Some(CodeImage::new(file.clone(), None)),
-            file if file.kind == Kind::KernelImage => {
-                CodeImage::read(&file.path, self.open().ok()?).ok()
-            }
-            _ => None,
-        };
-        let slot = self.slot();
-        let cell = slot.as_ref().map_or(&self.code, |slot| &slot.code);
-        racing(cell, || read().map(Arc::new)).clone()
     }
 
     /// What the file goes by if it has no build id.

@@ -9,7 +9,6 @@ use kernray_model::BuildId;
 use rustc_hash::FxHashMap;
 
 use super::Placement;
-use crate::CodeImage;
 use crate::file::SymbolFile;
 use crate::rejection::Rejection;
 
@@ -37,7 +36,6 @@ pub struct Version {
 #[derive(Default)]
 pub struct Slot {
     pub file: OnceLock<Result<Arc<SymbolFile>, Rejection>>,
-    pub code: OnceLock<Option<Arc<CodeImage>>>,
     pub hash: OnceLock<BuildId>,
 }
 

@@ -36,6 +36,10 @@ pub enum Key {
     Stem(String),
     /// It may be laid over samples that come with no map.
     Standalone,
+    /// An image that may have code or DWARF.
+    Binary {
+        has_build_id: bool,
+    },
 }
 
 impl Key {

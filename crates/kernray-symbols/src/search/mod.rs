@@ -1,6 +1,7 @@
 //! Where symbols may be found.
 
 mod archive;
+mod builds;
 mod cache;
 mod candidate;
 mod debuginfod;

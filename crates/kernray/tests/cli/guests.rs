@@ -124,6 +124,56 @@ fn a_32_bit_guest_beside_64_bit_ones() {
     }
 }
 
+/// Each guest is a boot of one kernel, with a module of its own.
+#[test]
+fn of_many_files_that_name_no_guest_each_guest_tries_only_a_few() {
+    let (mut data, lab) = (PerfData::new(X86_64), Lab::empty());
+    let (mut options, mut expected) = (String::new(), Vec::new());
+    for (vmm, boot) in (110..130).zip(1..) {
+        let (linux, driver) = (LINUX.slid(boot << 21), format!("driver{vmm}"));
+        data.kernel_map(vmm, "_text", linux.range()).sample(in_guest(vmm, MODULES + 8));
+        data.samples(2, in_guest(vmm, linux.inside("schedule")));
+        let list = linux.kallsyms() + &module_symbols("own", &[(MODULES, &driver)]);
+        for name in [format!("{vmm}.list"), format!("{vmm}.copy")] {
+            options += &format!(" --symbols-from {name}");
+            lab.write(&name, &list);
+        }
+        expected.extend([format!("guest/{vmm} {driver}: 1"), format!("guest/{vmm} schedule: 2")]);
+    }
+    lab.write("perf.data", data.file());
+    let report = lab.report(&options);
+    assert_eq!(report.by("machine,sym"), expected);
+    assert!(report.notes().all(|note| note["code"] == "unverified"), "{}", report.json["notes"]);
+    let explained = lab.output(&format!("explain -v {options}"));
+    assert_eq!(explained.matches("(fits, but was not needed)").count(), 19, "{explained}");
+}
+
+#[test]
+fn among_many_files_a_rival_build_still_withholds_the_names() {
+    let other = Linux { functions: &["start_kernel", "do_exit", "a", "b", "c"], ..LINUX };
+    let mut data = PerfData::new(X86_64);
+    data.kernel_map(VMM, "_text", LINUX.range()).sample(in_guest(VMM, LINUX.inside("schedule")));
+    let lab = Lab::new(&data);
+    (0..20).for_each(|boot| lab.write(&format!("lists/{boot}"), LINUX.slid(boot << 21).kallsyms()));
+    assert_eq!(lab.report("--symbols-from lists").names(), ["schedule: 1"]);
+    lab.write("lists/other", other.slid(0x1000_0000).kallsyms());
+    assert_eq!(lab.report("--symbols-from lists").names(), ["(ambiguous): 1"]);
+}
+
+#[test]
+fn among_many_kernels_a_guest_tries_only_that_of_its_build_id() {
+    let (mut data, lab) = (PerfData::new(X86_64), Lab::empty());
+    for vmm in 110..130 {
+        data.kernel_map(vmm, "_text", LINUX.range()).kernel_build_id(vmm, [vmm as u8; 20]);
+        data.sample(in_guest(vmm, LINUX.inside("schedule")));
+        lab.write(&format!("kernels/{vmm}"), LINUX.vmlinux().build_id([vmm as u8; 20]).file());
+    }
+    lab.write("perf.data", data.file());
+    let explained = lab.output("explain -v --symbols-from kernels");
+    (110..130).for_each(|vmm| assert_line(&explained, &["used", &format!("kernels/{vmm}")]));
+    assert!(!explained.contains("rejected"), "{explained}");
+}
+
 #[test]
 fn the_kvm_spelling_with_guestmount() {
     let lab = many_guests(true);

@@ -55,8 +55,12 @@ fn write(bench: &Bench, shape: &Shape, size: &str, factor: u32) -> Result<String
     let (scene, name) = (shape.scene(shape.count * factor), format!("made-up-{size}"));
     fs::write(bench.folder.join(format!("{name}.data")), &scene.file.bytes)?;
     fs::write(bench.folder.join(format!("{name}.kallsyms")), &scene.kallsyms)?;
-    let input =
+    let mut input =
         format!("-i {name}.data --kallsyms {name}.kallsyms --guestkallsyms {name}.kallsyms");
+    for (number, list) in scene.guests_lists.iter().enumerate() {
+        fs::write(bench.folder.join(format!("{name}-{number}.kallsyms")), list)?;
+        input += &format!(" --symbols-from guest={name}-{number}.kallsyms");
+    }
     let counts = count(bench, &input)?;
     let (found, made) =
         ([counts.total(), counts.named()], [scene.file.samples, scene.file.in_kernels]);

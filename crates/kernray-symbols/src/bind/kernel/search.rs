@@ -8,8 +8,8 @@ use kernray_model::{ImageKind, MachineId, Outcome, Role, Shift};
 use crate::bind::guest::{self, Programs};
 use crate::bind::{Binder, target};
 use crate::file::Kind;
-use crate::fit::{Choice, Identity, Observed, Samples};
-use crate::search::{Candidate, Class, GivenFile, Key, Origin};
+use crate::fit::{Choice, Fit, Identity, Observed, Samples};
+use crate::search::{Candidate, Class, GivenFile, Origin};
 
 /// Old versions of perf end the kernel's map at the first module or the top of memory.
 const LONGEST_KERNEL: u64 = 128 << 20;
@@ -32,10 +32,7 @@ impl<'a> KernelSearch<'a> {
         if let Some(image) = binder.index.kernel(machine).filter(|_| binder.is_target(machine)) {
             target::consider(&observed, target::candidates(binder, image), &mut search.choice);
         }
-        let given = finder.inventory.find(role, [Class::Image, Class::Unusable].map(Key::Class));
-        let offered = given.into_iter().filter(|given| search.is_offered_as_kernel(given));
-        let offered: Vec<_> = offered.map(|given| given.candidate.clone()).collect();
-        search.choice.consider(&observed, &offered);
+        search.try_given();
         let programs = match role {
             Role::Host => Programs::default(),
             _ => guest::fit(binder, machine, &observed, &mut search.choice),
@@ -59,6 +56,28 @@ impl<'a> KernelSearch<'a> {
         (Self { kallsyms, ..search }, programs)
     }
 
+    /// Many files are all tried only if the likely ones leave a doubt.
+    fn try_given(&mut self) {
+        let (inventory, observed) = (&self.binder.finder.inventory, &self.observed);
+        let choose = |files: Vec<&GivenFile>| {
+            let offered = files.into_iter().filter(|given| self.is_offered_as_kernel(given));
+            let offered: Vec<_> = offered.map(|given| given.candidate.clone()).collect();
+            let mut choice = self.choice.clone();
+            choice.consider(observed, &offered);
+            choice
+        };
+        let is_settled = |choice: &Choice| {
+            // Without a list of this very boot, any other may know some of its modules.
+            let may_lack_modules = inventory.may_leave_out_modules(self.role)
+                && choice.fits.iter().all(|fit| fit.shift() != Shift::NONE);
+            choice.best.as_ref().is_some_and(Fit::is_convincing) && !may_lack_modules
+        };
+        let locate = |candidate: &Arc<Candidate>| observed.fit(candidate).ok()?.start();
+        let likely = inventory.likely_kernels(self.role, observed.identity.build_id, locate);
+        let settled = likely.map(choose).filter(is_settled);
+        self.choice = settled.unwrap_or_else(|| choose(inventory.kernels(self.role)));
+    }
+
     /// False if there is none left to try, or no use in trying.
     pub fn try_another_kallsyms(&mut self) -> bool {
         let has_modules = self.choice.best.as_ref().is_none_or(|fit| fit.file.os().has_modules);
@@ -79,7 +98,10 @@ impl<'a> KernelSearch<'a> {
             && !candidate.given.path.with_file_name("modules").exists()
     }
 
-    fn is_offered_as_kernel(&self, GivenFile { candidate, class, build_id }: &GivenFile) -> bool {
+    fn is_offered_as_kernel(
+        &self,
+        GivenFile { candidate, class, build_id, .. }: &GivenFile,
+    ) -> bool {
         let index = &self.binder.index;
         let is_a_program = || {
             index.has_name_of(&candidate.given.path)
