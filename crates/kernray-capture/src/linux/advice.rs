@@ -3,10 +3,10 @@
 use kernray_model::Note;
 use rustix::io::Errno;
 
-use super::{Error, Event, Target, sys};
+use super::{Error, Event, Target, procfs};
 
 fn paranoid() -> Option<i64> {
-    sys::setting("perf_event_paranoid")
+    procfs::setting("perf_event_paranoid")
 }
 
 fn sysctl_fix(level: i64) -> String {
@@ -60,7 +60,7 @@ pub fn bad_filter(event: &Event, filter: &str, errno: Errno) -> Error {
 }
 
 pub fn addresses_hidden() -> Note {
-    let restriction = sys::setting("kptr_restrict").unwrap_or(0);
+    let restriction = procfs::setting("kptr_restrict").unwrap_or(0);
     let (cause, fix) = match restriction {
         0 => (because(), sysctl_fix(1)),
         _ => (
@@ -98,8 +98,7 @@ pub fn is_unsupported(errno: Errno) -> bool {
 
 /// `in_kernel` says that the event was to be sampled in the kernel too.
 pub fn of_event(event: &Event, errno: Errno, target: &Target, in_kernel: bool) -> Error {
-    let status = sys::text("/proc/self/status").unwrap_or_default();
-    let is_filtered = status.lines().any(|line| line == "Seccomp:\t2");
+    let is_filtered = procfs::status("self", "Seccomp") == Some(2);
     let needed = match target {
         Target::Everything => 0,
         _ if in_kernel => 1,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::{Error, sys};
+use super::{Error, procfs};
 
 #[derive(Debug)]
 pub struct Cgroup {
@@ -13,7 +13,7 @@ pub struct Cgroup {
 
 /// `name` is relative to the hierarchy's root, or the folder's whole path.
 pub fn open(name: &str) -> Result<Cgroup, Error> {
-    let root = root(&sys::text("/proc/mounts").unwrap_or_default()).ok_or_else(|| {
+    let root = root(&procfs::text("/proc/mounts").unwrap_or_default()).ok_or_else(|| {
         let advice = "no cgroups are mounted; run `sudo mount -t cgroup2 none /sys/fs/cgroup`";
         Error::Refused(advice.into())
     })?;

@@ -9,7 +9,7 @@ use kernray_formats::perf::write::EventAttr;
 use kernray_model::Note;
 
 use super::tracepoint::Tracepoint;
-use super::{Clock, Error, Event, sys};
+use super::{Clock, Error, Event, procfs, sys};
 
 const DEFAULT_FREQUENCY: u64 = 4000;
 
@@ -140,7 +140,7 @@ impl Config {
     }
 
     pub(super) fn cpus(&self) -> Result<Vec<i32>, Error> {
-        let mut online = sys::cpus("online");
+        let mut online = procfs::cpus("online");
         let Some(last) = online.last().copied() else {
             let advice = "no CPU is listed; run `mount -t proc proc /proc`";
             return Err(Error::Refused(advice.into()));
@@ -156,7 +156,7 @@ impl Config {
 
     /// The kernel refuses a frequency above its limit, and lowers that when sampling is slow.
     pub(super) fn limit_rate(&mut self) -> Option<Note> {
-        let limit = u64::try_from(sys::setting("perf_event_max_sample_rate")?).ok()?;
+        let limit = u64::try_from(procfs::setting("perf_event_max_sample_rate")?).ok()?;
         let timed = self.events.iter().any(|it| it.tracepoint.is_none() && it.terms.rate.is_none());
         let default = (timed && self.rate.is_none()).then_some(DEFAULT_FREQUENCY);
         let rates = self.events.iter_mut().map(|it| &mut it.terms.rate).chain([&mut self.rate]);
@@ -172,7 +172,8 @@ impl Config {
 
     fn rate_of(&self, event: &Event) -> Rate {
         event.terms.rate.or(self.rate).unwrap_or_else(|| {
-            let limit = sys::setting("perf_event_max_sample_rate").map_or(u64::MAX, |it| it as u64);
+            let limit =
+                procfs::setting("perf_event_max_sample_rate").map_or(u64::MAX, |it| it as u64);
             let default = Rate::Frequency(DEFAULT_FREQUENCY.min(limit));
             if event.tracepoint.is_some() { Rate::Period(1) } else { default }
         })

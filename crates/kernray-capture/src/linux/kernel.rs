@@ -12,7 +12,7 @@ use kernray_model::{BuildId, Note, Role};
 use kernray_symbols::{BuildIdCache, build_id_in_notes, build_id_of, own_vdso};
 use memchr::memmem;
 
-use super::{advice, sys};
+use super::{advice, procfs};
 
 static VDSO: LazyLock<Option<Vec<u8>>> = LazyLock::new(|| own_vdso(Path::new("/")));
 
@@ -22,8 +22,8 @@ pub fn host() -> Host {
         name: system.nodename().to_string_lossy().into(),
         release: system.release().to_string_lossy().into(),
         arch: system.machine().to_string_lossy().into(),
-        cpus_available: sys::cpus("present").last().map_or(0, |&last| last as u32 + 1),
-        cpus_online: sys::cpus("online").len() as u32,
+        cpus_available: procfs::cpus("present").last().map_or(0, |&last| last as u32 + 1),
+        cpus_online: procfs::cpus("online").len() as u32,
         kernel_id: build_id_in("/sys/kernel/notes"),
         vdso_id: VDSO.clone().and_then(|image| build_id_of(Blob::Memory(image))),
     }

@@ -9,6 +9,7 @@ use rustix::io::Errno;
 
 use super::event::ALIASES;
 use super::pmu::PMUS;
+use super::procfs::{self, entries};
 use super::sys;
 use super::tracepoint::MOUNTS;
 
@@ -35,7 +36,7 @@ impl ListedEvent {
 
     /// With wildcards a pattern must match a whole name, and without them any part of one.
     pub fn matches(&self, pattern: &str) -> bool {
-        self.spellings().any(|name| name.contains(pattern) || sys::matches(pattern, name))
+        self.spellings().any(|name| name.contains(pattern) || procfs::matches(pattern, name))
     }
 }
 
@@ -54,9 +55,9 @@ pub fn list_events() -> Vec<ListedEvent> {
             _ => add(EventKind::Cache, name),
         }
     }
-    for pmu in entries(Path::new(PMUS)) {
+    for pmu in entries(PMUS) {
         // `NAME.scale` and the like describe the event `NAME`.
-        let names = entries(&Path::new(PMUS).join(&pmu).join("events"));
+        let names = entries(Path::new(PMUS).join(&pmu).join("events"));
         names
             .filter(|it| !it.contains('.'))
             .for_each(|it| add(EventKind::Pmu, format!("{pmu}/{it}/")));
@@ -81,9 +82,4 @@ fn is_counted(kind: u32, config: u64) -> bool {
         sys::open_event(&attr, sys::Subject::Thread(0), -1, None),
         Ok(_) | Err(Errno::ACCESS | Errno::PERM)
     )
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok())
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::sys::{number, number_list, text};
+use super::procfs::{entries, number, number_list, text};
 use super::{Error, Event};
 
 pub const PMUS: &str = "/sys/bus/event_source/devices";
@@ -14,10 +14,9 @@ pub fn event(pmu: &str, terms: &str) -> Result<Event, Error> {
 
 /// A hybrid Intel processor has no PMU `cpu`, but one for each kind of core, such as `cpu_atom`.
 pub fn of_hybrid_cores() -> Vec<String> {
-    let pmus = Path::new(PMUS).read_dir().into_iter().flatten().flatten();
-    let with_cpus = pmus.filter(|pmu| pmu.path().join("cpus").exists());
-    let mut names: Vec<_> = with_cpus.filter_map(|it| it.file_name().into_string().ok()).collect();
-    names.retain(|name| name.starts_with("cpu_"));
+    let is_core =
+        |pmu: &String| pmu.starts_with("cpu_") && Path::new(PMUS).join(pmu).join("cpus").exists();
+    let mut names: Vec<_> = entries(PMUS).filter(is_core).collect();
     names.sort();
     names
 }

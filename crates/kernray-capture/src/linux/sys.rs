@@ -1,10 +1,9 @@
-//! The system calls that no library wraps on every architecture, and the kernel's settings.
+//! `perf_event_open` and its ioctls, which no library wraps on every architecture.
 
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::path::Path;
 
 use kernray_formats::perf::write::EventAttr;
 use rustix::io::Errno;
@@ -86,55 +85,4 @@ fn ioctl(event: &File, request: libc::Ioctl, argument: i32) -> Result<(), Errno>
 
 fn last_error() -> Errno {
     Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)
-}
-
-/// A small file of `/proc` or `/sys`, without its final newline.
-pub fn text(path: impl AsRef<Path>) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim_end().into())
-}
-
-/// A number under `/proc/sys/kernel`.
-pub fn setting(name: &str) -> Option<i64> {
-    text(format!("/proc/sys/kernel/{name}"))?.parse().ok()
-}
-
-/// Whether a name matches a shell's pattern.
-pub fn matches(pattern: &str, name: &str) -> bool {
-    let (Ok(pattern), Ok(name)) = (CString::new(pattern), CString::new(name)) else { return false };
-    // SAFETY: it only reads both strings, up to their zeros.
-    unsafe { libc::fnmatch(pattern.as_ptr(), name.as_ptr(), 0) == 0 }
-}
-
-/// Decimal, or hexadecimal after `0x`.
-pub fn number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
-}
-
-/// The numbers in a list such as `0-3,8`.
-pub fn number_list(list: &str) -> Option<Vec<i32>> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(i32::from(first.parse::<u16>().ok()?)..=last.parse::<u16>().ok()?.into())
-    };
-    let ranges: Vec<_> = list.split(',').map(range).collect::<Option<_>>()?;
-    Some(ranges.into_iter().flatten().collect())
-}
-
-/// `state` is `online` or `present`. Without `/sys`, `/proc/stat` lists the online ones.
-pub fn cpus(state: &str) -> Vec<i32> {
-    let listed = text(format!("/sys/devices/system/cpu/{state}"));
-    listed.and_then(|list| number_list(&list)).unwrap_or_else(|| {
-        let stat = text("/proc/stat").unwrap_or_default();
-        let cpu = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
-        stat.lines().filter_map(cpu).collect()
-    })
-}
-
-/// The entries of a folder that are numbers, such as processes or threads.
-pub fn numbered(folder: impl AsRef<Path>) -> Vec<i32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }

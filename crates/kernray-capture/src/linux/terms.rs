@@ -1,6 +1,6 @@
 //! The terms between an event's slashes that say how to sample it: `cpu-clock/freq=99/`.
 
-use super::sys::number;
+use super::procfs::number;
 use super::{Error, Rate, Stacks};
 
 pub const NAMES: &str = "period, freq, call-graph, stack-size, max-stack and name";

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use super::{Error, sys};
+use super::{Error, procfs};
 
 pub const MOUNTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
@@ -39,7 +39,7 @@ impl Tracepoint {
             entries => {
                 let entries = entries.into_iter().flatten().flatten();
                 let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-                Ok(BTreeSet::from_iter(names.filter(|name| sys::matches(pattern, name))))
+                Ok(BTreeSet::from_iter(names.filter(|name| procfs::matches(pattern, name))))
             }
         };
         let mut found = Vec::new();

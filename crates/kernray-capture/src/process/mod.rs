@@ -5,6 +5,8 @@
 //! those in `/proc`. If we are killed, a watchdog process ends them. Elsewhere, only the command
 //! itself is ended.
 
+pub(crate) mod helper;
+pub(crate) mod stat;
 mod tree;
 pub mod watchdog;
 

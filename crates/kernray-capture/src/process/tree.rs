@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::GRACE;
+use super::stat::Stat;
 
 /// Past this, a process is stuck in the kernel or is not ours to kill.
 const TIME_TO_DIE: Duration = Duration::from_secs(1);
@@ -30,16 +31,15 @@ impl PartialEq for Process {
 
 impl Process {
     pub fn of(pid: u32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // The command's name, in parentheses, may hold anything. Fields are numbered as in proc(5).
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let field = |number: usize| fields.split_whitespace().nth(number - 3);
-        let (state, parent, threads, start_time) = (field(3)?, field(4)?, field(20)?, field(22)?);
+        const PARENT: usize = 4;
+        const THREADS: usize = 20;
+        const START_TIME: usize = 22;
+        let stat = Stat::read(&format!("/proc/{pid}/stat"))?;
         Some(Self {
             pid: Pid::from_raw(pid.try_into().ok()?)?,
-            start_time: start_time.parse().ok()?,
-            parent: Pid::from_raw(parent.parse().ok()?),
-            is_zombie: state == "Z" && threads == "1",
+            start_time: stat.field(START_TIME)?,
+            parent: Pid::from_raw(stat.field(PARENT)?),
+            is_zombie: stat.is_zombie() && stat.field(THREADS) == Some(1),
         })
     }
 

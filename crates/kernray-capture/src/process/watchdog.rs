@@ -3,11 +3,11 @@
 //! It reads a line for each child from a pipe, whose end tells it that we are gone.
 
 use std::io::{self, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use rustc_hash::FxHashSet;
 
+use super::helper;
 use super::tree::{self, Process};
 
 const ARGUMENT: &str = "--be-watchdog";
@@ -16,11 +16,7 @@ pub(super) struct Watchdog(Child);
 
 impl Watchdog {
     pub fn start() -> io::Result<Self> {
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("kernray").arg(ARGUMENT).current_dir("/");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        // In a process group of its own, the terminal's signals do not reach it.
-        command.process_group(0).spawn().map(Self)
+        helper::command(ARGUMENT).stdin(Stdio::piped()).spawn().map(Self)
     }
 
     pub fn watch(&mut self, process: Process) {
@@ -38,7 +34,7 @@ impl Drop for Watchdog {
 
 /// Call this first in `main`. If the program was started as the watchdog, it does not return.
 pub fn run_if_requested() {
-    if std::env::args_os().skip(1).eq([ARGUMENT]) {
+    if helper::is_requested(ARGUMENT) {
         let watched: FxHashSet<_> = io::stdin().lines().map_while(Result::ok).collect();
         tree::terminate(|process| watched.contains(&name(process)));
         std::process::exit(0);

@@ -21,7 +21,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 use self::symbols::SymbolSaver;
 use self::tracker::Tracker;
 use super::kernel::{self, Kallsyms, ModuleSymbol};
-use super::{Clock, sys};
+use super::{Clock, procfs};
 
 /// One range of a module's code. Its `.init.text` is another, which is soon freed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Modules {
     pub fn watch(release: &str, clock: Clock) -> Option<Self> {
         let uevents = open_uevents().ok();
         let polled = clock.now();
-        let mut loaded = list(&sys::text("/proc/modules")?, &[]);
+        let mut loaded = list(&procfs::text("/proc/modules")?, &[]);
         loaded.iter_mut().for_each(Region::identify);
         Some(Self {
             tracker: Tracker { loaded, polled: polled..clock.now() },
@@ -76,7 +76,7 @@ impl Modules {
     pub fn poll(&mut self, batch: &mut Batch) {
         let before = self.clock.now();
         let unloaded = self.unloaded();
-        let Some(text) = sys::text("/proc/modules") else { return };
+        let Some(text) = procfs::text("/proc/modules") else { return };
         let listed = list(&text, &self.jit_starts);
         let changes =
             self.tracker.advance(listed, &unloaded, before..self.clock.now(), Region::identify);
@@ -147,10 +147,10 @@ fn list(text: &str, jit_starts: &[u64]) -> Vec<Region> {
         let [name, size, _, _, state, start, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
             continue;
         };
-        let in_sysfs = |file: &str| sys::text(format!("/sys/module/{name}/{file}"));
+        let in_sysfs = |file: &str| procfs::text(format!("/sys/module/{name}/{file}"));
         let region = |start: &str, size: &str| {
-            let start = sys::number(start).filter(|&start| start != 0)?;
-            let range = start..start.checked_add(sys::number(size)?)?;
+            let start = procfs::number(start).filter(|&start| start != 0)?;
+            let range = start..start.checked_add(procfs::number(size)?)?;
             Some(Region { name: name.into(), range, build_id: None, since: 0 })
         };
         // None of a module's code runs before that folder is made, or after it is removed.

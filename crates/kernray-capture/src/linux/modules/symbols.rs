@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Region, build_id};
 use crate::linux::kernel::{self, Kallsyms, ModuleSymbol};
-use crate::linux::sys;
+use crate::linux::procfs;
 
 /// Modules with their compressed symbols.
 type Lists = Vec<(Region, Vec<u8>)>;
@@ -93,7 +93,7 @@ fn save_sections(module: &Region, batch: &mut Batch) {
     for entry in entries.into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_code = name.contains("text") || name.contains("altinstr");
-        if let Some(address) = is_code.then(|| sys::text(entry.path())).flatten() {
+        if let Some(address) = is_code.then(|| procfs::text(entry.path())).flatten() {
             writeln!(text, "{}:{address}", entry.path().display()).ok();
         }
     }

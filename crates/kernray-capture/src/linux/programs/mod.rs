@@ -21,6 +21,7 @@ use kernray_symbols::build_id_of;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::keeper::Keeper;
+use super::procfs;
 use super::samples::{Sample, SampleParser};
 
 /// A file as an MMAP2 record describes it.
@@ -152,11 +153,11 @@ impl Mapping {
 
     /// Tries each way to the file, and takes the first that leads to the very one that was mapped.
     fn open(&self, pid: i32, parent: Option<i32>) -> Option<Blob> {
-        let (Range { start, end }, Program { path, identity }) = (&self.range, &self.program);
+        let Program { path, identity } = &self.program;
         let in_root =
             |pid| Some(Path::new(&format!("/proc/{pid}/root")).join(path.strip_prefix("/").ok()?));
         let ways = [
-            Some(format!("/proc/{pid}/map_files/{start:x}-{end:x}").into()),
+            Some(procfs::mapped_file(pid, &self.range).into()),
             in_root(pid),
             // Without privileges, this is the only way to a program that was deleted.
             Some(format!("/proc/{pid}/exe").into()),

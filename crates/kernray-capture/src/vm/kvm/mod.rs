@@ -14,6 +14,7 @@ mod ram;
 mod run_page;
 mod sampler;
 mod stop;
+mod thread;
 mod tracer;
 mod vcpus;
 mod vmm;
@@ -33,7 +34,7 @@ use self::tracer::TracerProcess;
 pub use self::tracer::run_if_requested;
 pub use self::vmm::Vmm;
 use super::{End, Error, Outcome, Qemu, QemuCommand, Result, Settings};
-use crate::linux::sys;
+use crate::linux::procfs;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// From the end of a VMM to that of a script around it.
@@ -67,7 +68,7 @@ pub fn suits(command: &QemuCommand) -> bool {
     command.accelerator().as_deref() == Some("kvm")
         && !command.arguments.iter().any(is_confidential)
         && access("/dev/kvm", Access::READ_OK | Access::WRITE_OK).is_ok()
-        && sys::setting("yama/ptrace_scope").is_none_or(|scope| match scope {
+        && procfs::setting("yama/ptrace_scope").is_none_or(|scope| match scope {
             // The leave that `allow_tracing` gives does not pass to a wrapper script's children.
             1 if command.name().starts_with("qemu-") => true,
             1 | 2 => rustix::process::geteuid().is_root(),

@@ -5,9 +5,10 @@ use std::time::Duration;
 use kernray_model::unwind::Registers;
 use kernray_model::{Arch, RuntimeAddress};
 
-use super::process::{self, Nap};
+use super::process;
 use super::ram::Context;
 use super::run_page::{BOTH, GENERAL, RunPage, VALID_REGS};
+use super::thread::{Nap, Sleep};
 use super::tracer::{self, Request, Status, Tracer};
 use super::vcpus::Vcpu;
 use crate::vm::{Cpu, Result};
@@ -42,8 +43,7 @@ impl Stop {
     pub fn new(pid: i32, vcpu: &mut Vcpu, tracer: &mut Tracer) -> Result<Result<Self, Miss>> {
         let Ok(sleep) = vcpu.thread.sleep() else { return Ok(Err(Miss::Lost)) };
         // Stopping a thread that sleeps in the VMM could make its call fail, or start over.
-        let is_fragile =
-            |it: &process::Sleep| it.call.vcpu_fd().is_none() && !it.call.is_repeatable();
+        let is_fragile = |it: &Sleep| it.call.vcpu_fd().is_none() && !it.call.is_repeatable();
         let nap = sleep.filter(is_fragile).and_then(|_| vcpu.thread.nap());
         let stop = match nap.filter(|nap| is_fragile(&nap.sleep)) {
             Some(nap) => Self::asleep(pid, vcpu, nap, tracer)?,

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::process::{self, Mapping, Thread};
+use super::process::{self, Mapping};
 use super::run_page::RunPage;
+use super::thread::{Thread, has_guest_time};
 use super::tracer::{Request, Status, Tracer};
 use super::vmm::Vmm;
 use crate::vm::{Error, Result};
@@ -95,7 +96,7 @@ impl Vcpus {
         process::read(vmm.pid, mapping.start, &mut page.0).ok().filter(|()| page.has_exited())?;
         let mut threads = self.other_threads(vmm);
         if self.run_pages.len() > 1 || threads.len() > 1 {
-            threads.retain(|&thread| process::has_guest_time(vmm.pid, thread));
+            threads.retain(|&thread| has_guest_time(vmm.pid, thread));
         }
         let [thread] = threads[..] else { return None };
         Some((Thread::open(vmm.pid, thread).ok()?, vmm.fd_of(id)?))

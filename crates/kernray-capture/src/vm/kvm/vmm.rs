@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 
 use super::process::{self, Mapping};
 use super::tracer;
-use crate::linux::{guests, sys};
+use crate::linux::{guests, procfs};
 use crate::vm::{Error, Result};
 
 const INSIDE: &str = "profile it from inside, with `kernray record`";
@@ -32,7 +32,7 @@ pub struct Vmm {
 impl Vmm {
     /// A thread's id may be given for its process. The process is only looked at.
     pub fn open(id: i32) -> Result<Self> {
-        let Some(pid) = process::status(id, "Tgid").and_then(|pid| pid.try_into().ok()) else {
+        let Some(pid) = procfs::process_of(id) else {
             return Err(Error::Usage(format!("there is no process {id}; give the VMM's id")));
         };
         let (vmm, page) = match Self::with_guest(pid) {
@@ -57,7 +57,7 @@ impl Vmm {
     /// Every guest's that may be sampled. `tell` is given the reason for each that may not.
     pub fn all(tell: &dyn Fn(&str)) -> Result<Vec<Self>> {
         let (mut all, mut refusals, mut hidden) = (Vec::new(), Vec::new(), 0);
-        for pid in sys::numbered("/proc") {
+        for pid in procfs::numbered("/proc") {
             match Self::with_guest(pid).map(|found| found.map(|_| Self::open(pid))) {
                 Ok(Some(Ok(vmm))) => all.push(vmm),
                 Ok(Some(Err(refusal))) => refusals.push(refusal),
@@ -85,7 +85,7 @@ impl Vmm {
             // A wrapper such as sudo is hidden too, but has no thread for a vCPU.
             Err(error) => {
                 error.kind() == ErrorKind::PermissionDenied
-                    && process::status(pid, "Threads").is_some_and(|threads| threads > 1)
+                    && procfs::status(pid, "Threads").is_some_and(|threads| threads > 1)
             }
         }
     }
@@ -103,14 +103,14 @@ impl Vmm {
     }
 
     pub(super) fn threads(&self) -> Vec<i32> {
-        sys::numbered(format!("/proc/{}/task", self.pid))
+        procfs::numbered(format!("/proc/{}/task", self.pid))
     }
 
     /// The descriptor by which it has a vCPU open.
     pub(super) fn fd_of(&self, vcpu: u32) -> Option<u32> {
         let folder = format!("/proc/{}/fd", self.pid);
         let is_its = |fd: &i32| process::vcpu_behind(&format!("{folder}/{fd}")) == Some(vcpu);
-        sys::numbered(&folder).into_iter().find(is_its)?.try_into().ok()
+        procfs::numbered(&folder).into_iter().find(is_its)?.try_into().ok()
     }
 
     /// KVM fails the run of a protected guest whose registers are asked for. It tells no other
@@ -136,8 +136,8 @@ impl Vmm {
     /// The name and id of whatever traces one of its threads. Another kernray lets go at once.
     pub(super) fn debugger(&self) -> Option<String> {
         self.threads().into_iter().find_map(|thread| {
-            let id = process::status(thread, "TracerPid").filter(|&id| id != 0)?;
-            let text = |file| sys::text(format!("/proc/{id}/{file}")).unwrap_or_default();
+            let id = procfs::status(thread, "TracerPid").filter(|&id| id != 0)?;
+            let text = |file| procfs::text(format!("/proc/{id}/{file}")).unwrap_or_default();
             let is_ours = text("cmdline").split('\0').any(|word| word == tracer::ARGUMENT);
             (!is_ours).then(|| format!("a debugger ({}, process {id})", text("comm")))
         })
@@ -159,7 +159,7 @@ fn open_files(pid: i32) -> impl Iterator<Item = String> {
 }
 
 fn no_guest(pid: i32) -> Error {
-    let name = sys::text(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let name = procfs::text(format!("/proc/{pid}/comm")).unwrap_or_default();
     let advice = if open_files(pid).any(|file| file.starts_with("anon_inode:kvm-v")) {
         "has mapped no vCPU; try again once its guest has started"
     } else {
@@ -171,8 +171,8 @@ fn no_guest(pid: i32) -> Error {
 /// Why we may not trace a process, and what to do about it.
 pub fn denied(pid: i32) -> Error {
     let us = rustix::process::geteuid();
-    let owner = process::status(pid, "Uid").filter(|&uid| uid != i64::from(us.as_raw()));
-    let advice = match (owner, sys::setting("yama/ptrace_scope")) {
+    let owner = procfs::status(pid, "Uid").filter(|&uid| uid != i64::from(us.as_raw()));
+    let advice = match (owner, procfs::setting("yama/ptrace_scope")) {
         (_, Some(3)) => {
             "kernel.yama.ptrace_scope is 3, which forbids it until a reboot; use --gdb".into()
         }

@@ -13,6 +13,7 @@ use kernray_symbols::{BuildIdCache, CodeImage, CodeMap};
 use rustc_hash::FxHashMap;
 
 use super::process::{self, Mapping, PAGE};
+use crate::linux::procfs;
 use crate::vm::recorder::wire_end;
 
 const MAX_COPIED: u64 = 32 << 10;
@@ -157,7 +158,7 @@ fn open(pid: i32, Mapping { range, path, .. }: &Mapping) -> Option<CodeImage> {
     if path == VDSO {
         return open_vdso(pid, range);
     }
-    let paths = [process::mapped_file(pid, range), format!("/proc/{pid}/root{path}")];
+    let paths = [procfs::mapped_file(pid, range), format!("/proc/{pid}/root{path}")];
     let mut paths = paths.iter().map(Path::new).filter(|path| path.is_file());
     paths.find_map(|path| CodeImage::open(path).ok())
 }

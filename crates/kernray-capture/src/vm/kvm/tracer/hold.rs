@@ -13,7 +13,8 @@ use libc::{
 };
 
 use super::{MAX_HOLD, now};
-use crate::vm::kvm::process::{self, Call};
+use crate::process::stat::Stat;
+use crate::vm::kvm::thread::Call;
 
 // What an interrupted system call returns inside Linux. A tracer sees these, and a program never.
 /// Issue the call again, unless a signal's handler runs: then fail with EINTR.
@@ -128,13 +129,14 @@ pub fn reap() {
 /// exits, since Linux reports that only after the group's other threads.
 fn await_stop(thread: i32) -> io::Result<c_int> {
     let timeout = libc::timespec { tv_sec: 0, tv_nsec: MAX_HOLD.subsec_nanos().into() };
+    let is_zombie = || Stat::read(&format!("/proc/{thread}/stat")).is_some_and(|it| it.is_zombie());
     loop {
         // SAFETY: the set and the time are valid, and nothing is written.
         let is_late = unsafe { libc::sigtimedwait(&child_signal(), ptr::null_mut(), &timeout) } < 0;
         // A stop that is left waitable keeps its signal, should we be killed.
         match poll(libc::P_PID, thread, libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT)? {
             Some(status) => return Ok(status),
-            None if is_late && process::is_zombie(thread) => {
+            None if is_late && is_zombie() => {
                 return Err(io::ErrorKind::NotFound.into());
             }
             None => {}

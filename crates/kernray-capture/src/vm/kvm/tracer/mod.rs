@@ -14,8 +14,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -23,6 +22,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 pub use self::message::{Reply, Request, Status};
 pub use self::server::run_if_requested;
+use crate::process::helper;
 use crate::vm::{Error, Result};
 
 pub const ARGUMENT: &str = "--be-tracer";
@@ -47,11 +47,8 @@ impl TracerProcess {
         let start = || {
             let (socket, theirs) = UnixStream::pair()?;
             socket.set_read_timeout(Some(MAX_HOLD))?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("kernray").arg(ARGUMENT).current_dir("/");
-            command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-            // In a process group of its own, the terminal's signals do not reach it.
-            Ok(Self { process: command.process_group(0).spawn()?, socket })
+            let process = helper::command(ARGUMENT).stdin(OwnedFd::from(theirs)).spawn()?;
+            Ok(Self { process, socket })
         };
         start().map_err(Error::Tracer)
     }

@@ -10,13 +10,14 @@ use rustc_hash::FxHashMap;
 use super::hold::{self, Hold};
 use super::sync_regs::SyncRegs;
 use super::{ARGUMENT, MAX_HOLD, Reply, Request, Status, now, receive};
+use crate::process::helper;
 
 /// By process and address.
 type Pages = FxHashMap<(i32, u64), SyncRegs>;
 
 /// Call this first in `main`. If the program was started as the tracer, it does not return.
 pub fn run_if_requested() {
-    if !std::env::args_os().skip(1).eq([ARGUMENT]) {
+    if !helper::is_requested(ARGUMENT) {
         return;
     }
     // Whoever ends or stops every kernray means the recorder, whose end is ours too.

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use crate::linux::procfs;
 use crate::vm::kvm::process;
 use crate::vm::kvm::run_page::{BOTH, Class, DIRTY_REGS, GENERAL, RunPage, SYSTEM, VALID_REGS};
 
@@ -59,7 +60,7 @@ impl SyncRegs {
 
     /// The address of a page that has been unmapped may by now be anything's.
     fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
-        process::vcpu_behind(&process::mapped_file(self.pid, &self.mapping))
+        process::vcpu_behind(&procfs::mapped_file(self.pid, &self.mapping))
             .ok_or(io::ErrorKind::NotFound)?;
         process::write(self.pid, self.mapping.start + offset as u64, bytes)
     }

@@ -1,24 +1,10 @@
-//! Starts QEMU with the user's own arguments and a few of ours, and never leaves it behind.
+//! What QEMU's command line asks for.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
-use tempfile::TempDir;
-
-use super::{Error, Result};
-use crate::process::{Supervised, Supervisor};
-
-/// For QEMU to start on a busy machine.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
+use crate::vm::{Error, Result};
 
 /// The command line that the user gave.
 pub struct QemuCommand {
@@ -92,123 +78,12 @@ impl QemuCommand {
         let files = last("kernel").into_iter().chain(by_loader).chain(last("bios"));
         files.filter(|path| path.is_file()).collect()
     }
-
-    pub(super) fn start(&self, more_arguments: &[impl AsRef<OsStr>]) -> Result<Qemu> {
-        self.start_with(|command| _ = command.args(more_arguments))
-    }
-
-    /// QEMU ends with us, even behind a wrapper script.
-    pub(super) fn start_with(&self, prepare: impl FnOnce(&mut Command)) -> Result<Qemu> {
-        let failure = |source: io::Error| match source.kind() {
-            io::ErrorKind::NotFound => Error::Usage(format!(
-                "{}: no such program; install QEMU, or give its path",
-                self.program.display()
-            )),
-            _ => Error::Spawn { program: self.program.display().to_string(), source },
-        };
-        let mut command = Command::new(&self.program);
-        prepare(command.args(&self.arguments));
-        if let Some(log) = &self.log {
-            let copy = || log.try_clone().map_err(failure);
-            command.stdin(Stdio::null()).stdout(copy()?).stderr(copy()?);
-        }
-        let terminal = tcgetattr(io::stdin()).ok().filter(|_| self.log.is_none());
-        let child = Supervisor::start().spawn(&mut command).map_err(failure)?;
-        Ok(Qemu { child, name: self.name(), terminal })
-    }
 }
 
 /// QEMU takes one dash or two.
 fn is_option(word: &OsStr, option: &str) -> bool {
     let name = word.to_str().and_then(|word| word.strip_prefix("--").or(word.strip_prefix('-')));
     name == Some(option)
-}
-
-/// A running QEMU. Dropping it ends it.
-pub struct Qemu {
-    child: Supervised,
-    name: String,
-    /// Its settings before QEMU changed them.
-    terminal: Option<Termios>,
-}
-
-impl Qemu {
-    /// `None` if it still runs after so long.
-    pub fn exit_within(&mut self, timeout: Duration) -> Option<ExitStatus> {
-        self.child.wait(timeout)
-    }
-
-    /// Its own id, and those of the scripts around it.
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    pub fn processes(&self) -> Vec<i32> {
-        self.child.processes()
-    }
-
-    /// SIGTERM, and then SIGKILL.
-    pub fn end(&mut self) {
-        self.child.end();
-    }
-}
-
-impl Drop for Qemu {
-    fn drop(&mut self) {
-        self.end();
-        // A wrapper script passes a fatal signal on as a status above 128.
-        let has_crashed = self.child.status().is_some_and(|it| it.code().is_none_or(|it| it > 128));
-        if let Some(settings) = self.terminal.as_ref().filter(|_| has_crashed) {
-            tcsetattr(io::stdin(), OptionalActions::Now, settings).ok();
-        }
-    }
-}
-
-/// A socket for QEMU to connect to, in a folder that only this user can enter.
-pub struct PrivateSocket {
-    listener: UnixListener,
-    folder: TempDir,
-}
-
-impl PrivateSocket {
-    const SOCKET: &str = "socket";
-
-    pub fn new() -> Result<Self> {
-        let within = |parent: &Path| {
-            let mut builder = tempfile::Builder::new();
-            builder.prefix("kernray-").permissions(Permissions::from_mode(0o700));
-            let folder = builder.tempdir_in(parent)?;
-            let listener = UnixListener::bind(folder.path().join(Self::SOCKET))?;
-            listener.set_nonblocking(true)?;
-            Ok(Self { listener, folder })
-        };
-        // A socket's path holds only about a hundred bytes.
-        within(&std::env::temp_dir()).or_else(|_| within("/tmp".as_ref())).map_err(Error::Socket)
-    }
-
-    /// Other files for QEMU may go here. It is removed with the socket.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
-    /// The socket's path as a value in one of QEMU's options, where a comma is written twice.
-    pub fn address(&self) -> String {
-        self.folder().join(Self::SOCKET).display().to_string().replace(',', ",,")
-    }
-
-    pub fn accept(&self, qemu: &mut Qemu, interrupted: &AtomicBool) -> Result<UnixStream> {
-        let start = Instant::now();
-        while start.elapsed() < CONNECT_TIMEOUT {
-            if let Ok((stream, _)) = self.listener.accept() {
-                stream.set_nonblocking(false).map_err(Error::Socket)?;
-                return Ok(stream);
-            }
-            if interrupted.load(Ordering::Relaxed) {
-                return Err(Error::Interrupted);
-            }
-            if let Some(status) = qemu.exit_within(POLL_INTERVAL) {
-                return Err(Error::EndedEarly { program: qemu.name.clone(), status });
-            }
-        }
-        Err(Error::NeverConnected(qemu.name.clone()))
-    }
 }
 
 #[cfg(test)]
