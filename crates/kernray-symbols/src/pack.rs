@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use kernray_files::Blob;
 use kernray_model::{Interner, Object, ObjectKind, Recording, Role, Source, Trust};
@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::bind::Bindings;
 use crate::file::pe;
-use crate::search::{Given, Packed, Placement, Scope, Search, inode, own_vdso};
+use crate::search::{Given, Packed, Placement, Scope, Search, inode, own_vdso, without_root};
 
 /// `bindings` must have outlived naming. A file comes once for each machine that
 /// it serves, and no two different files have one path.
@@ -37,8 +37,7 @@ pub fn pack(recording: &Recording, bindings: &Bindings) -> io::Result<Vec<Packed
     }
     let mut namesakes = FxHashMap::<_, Interner<_>>::default();
     for (Packed { given, .. }, (source, _)) in packed.iter_mut().zip(sources.into_values()) {
-        let parts = given.path.components().filter(|part| matches!(part, Component::Normal(_)));
-        let path: PathBuf = parts.collect();
+        let path = without_root(&given.path);
         if let earlier @ 1.. = namesakes.entry(path.clone()).or_default().intern(source) {
             given.path = Path::new(&format!("other-{earlier}")).join(path);
         }

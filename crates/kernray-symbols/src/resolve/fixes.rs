@@ -1,9 +1,11 @@
 //! What to run or fetch for samples that have no name. Commands and options stand in backquotes.
 
 use kernray_model::words::shell_word;
-use kernray_model::{Image, ImageKind, Names, Object, ObjectKind, Outcome, Reason, Role};
+use kernray_model::{
+    Image, ImageKind, MachineId, Names, Object, ObjectKind, Outcome, Reason, Role,
+};
 
-use super::findings::Unnamed;
+use super::unnamed::Unnamed;
 use crate::bind::Binder;
 use crate::os::linux::LINUX;
 use crate::search::{Class, GivenFile, Key};
@@ -42,7 +44,7 @@ pub fn fix(binder: &Binder, names: &Names, unnamed: &Unnamed) -> String {
         ),
         (ObjectKind::Unknown, Reason::Ambiguous) => "give only the program that was running".into(),
         (ObjectKind::Unknown, _) if advisor.role == Role::Host => advisor.kallsyms(),
-        (ObjectKind::Unknown, _) if unnamed.is_stray_kernel && !advisor.may_be_linux => format!(
+        (ObjectKind::Unknown, _) if unnamed.is_stray_kernel && !advisor.may_be_linux() => format!(
             "give the ELF file of the firmware or module that ran there with `{}`, and @ADDRESS after it if it was moved",
             advisor.option("FILE")
         ),
@@ -78,29 +80,40 @@ pub fn fix(binder: &Binder, names: &Names, unnamed: &Unnamed) -> String {
 struct Advisor<'a> {
     binder: &'a Binder<'a>,
     role: Role,
-    may_be_linux: bool,
-    /// The user has said where some file lay.
-    has_placement: bool,
+    names: &'a Names,
+    machine: MachineId,
 }
 
 impl<'a> Advisor<'a> {
-    fn new(binder: &'a Binder, names: &Names, object: &Object) -> Self {
-        let role = binder.role(object.machine);
-        let given = binder.finder.inventory.find(role, [Key::Class(Class::Image)]);
+    fn new(binder: &'a Binder, names: &'a Names, object: &Object) -> Self {
+        Self { binder, role: binder.role(object.machine), names, machine: object.machine }
+    }
+
+    fn given(&self) -> Vec<&GivenFile> {
+        self.binder.finder.inventory.find(self.role, [Key::Class(Class::Image)])
+    }
+
+    fn may_be_linux(&self) -> bool {
         let is_linux = |it: &&GivenFile| it.candidate.file().is_ok_and(|file| file.os().is_known());
-        let is_kernel =
-            |it: &&Object| it.machine == object.machine && it.kind == ObjectKind::Kernel;
-        let may_be_linux = match names.objects.iter().find(is_kernel) {
+        let is_kernel = |it: &&Object| it.machine == self.machine && it.kind == ObjectKind::Kernel;
+        match self.names.objects.iter().find(is_kernel) {
             Some(kernel) if Some(&*kernel.name) == LINUX.kernel_name => true,
             Some(kernel) if kernel.source().is_some() => false,
-            _ => role == Role::Host || given.is_empty() || given.iter().any(is_linux),
-        };
-        let has_placement = given.iter().any(|it| it.candidate.given.placement.is_some());
-        Self { binder, role, may_be_linux, has_placement }
+            _ if self.role == Role::Host => true,
+            _ => {
+                let given = self.given();
+                given.is_empty() || given.iter().any(is_linux)
+            }
+        }
+    }
+
+    /// Whether the user has said where some file lay.
+    fn has_placement(&self) -> bool {
+        self.given().iter().any(|it| it.candidate.given.placement.is_some())
     }
 
     fn or_kallsyms(&self) -> String {
-        if self.may_be_linux {
+        if self.may_be_linux() {
             format!("; or for Linux, {}", self.kallsyms())
         } else {
             String::new()
@@ -149,7 +162,7 @@ impl<'a> Advisor<'a> {
             (Reason::Ambiguous, _) => {
                 format!("say which file is this guest's, with `{}`", self.option("KERNEL"))
             }
-            (Reason::OffsetUnknown, _) if self.has_placement => format!(
+            (Reason::OffsetUnknown, _) if self.has_placement() => format!(
                 "check the place that you gave: @ADDRESS is where the first loaded byte lies, and @+N how far it moved{}",
                 self.or_kallsyms()
             ),

@@ -5,6 +5,7 @@ mod findings;
 mod fixes;
 mod functions;
 mod naming;
+mod unnamed;
 
 use kernray_model::{Names, Note, Profile, Recording};
 

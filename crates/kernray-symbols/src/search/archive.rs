@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::io::{self, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bzip2::Compression;
@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tar::{EntryType, Header};
 
 use super::cache::{KERNEL, by_build_id};
-use super::{Candidate, Packed};
+use super::{Candidate, Packed, without_root};
 use crate::file::Kind;
 
 pub struct Archive<'a> {
@@ -68,8 +68,7 @@ impl<'a> Archive<'a> {
 
 fn filing(packed: &Packed) -> Option<Filing> {
     let candidate = Candidate::packed(packed);
-    let parts = packed.given.path.components().filter(|it| matches!(it, Component::Normal(_)));
-    let path: PathBuf = parts.collect();
+    let path = without_root(&packed.given.path);
     let file = candidate.file().ok()?;
     let id = file.build_id.or(packed.build_id)?;
     match &file.elf {

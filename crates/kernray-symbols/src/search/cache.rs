@@ -7,12 +7,12 @@ use std::io;
 use std::os::unix::fs::symlink as link_folder;
 #[cfg(windows)]
 use std::os::windows::fs::symlink_dir as link_folder;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use kernray_files::Blob;
 use kernray_model::BuildId;
 
-use super::{Candidate, Origin, Scope};
+use super::{Candidate, Origin, Scope, without_root};
 use crate::elf::build_id_of;
 use crate::file::{Kind, pe};
 
@@ -113,9 +113,7 @@ impl BuildIdCache<'_> {
         let link = self.link(build_id);
         let is_linked = || self.behind(&link).is_some_and(|folder| folder.is_dir());
         if !is_linked() {
-            let inside: PathBuf =
-                path.components().filter(|part| matches!(part, Component::Normal(_))).collect();
-            let folder = inside.join(build_id.to_string());
+            let folder = without_root(path).join(build_id.to_string());
             fs::create_dir_all(self.0.join(&folder))?;
             fs::create_dir_all(link.parent().unwrap_or(self.0))?;
             fs::remove_file(&link).ok();

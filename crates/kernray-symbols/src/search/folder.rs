@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// Every file under a folder, in order of path. Links to folders are not followed, so that there
 /// are no loops.
@@ -16,6 +16,11 @@ pub fn files_under(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
             pending[first..].sort_by(|a, b| b.cmp(a));
         }
     })
+}
+
+/// A path as it is filed in a cache, archive or bundle, where it must not lead outside.
+pub fn without_root(path: &Path) -> PathBuf {
+    path.components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }
 
 /// Each path with whether it is a folder. In a mounted system, most of what /proc and /sys hold is

@@ -22,7 +22,7 @@ pub use self::candidate::{Candidate, Origin};
 pub use self::debuginfod::Debuginfod;
 use self::file_cache::FileCache;
 pub use self::finder::Finder;
-pub use self::folder::files_under;
+pub use self::folder::{files_under, without_root};
 pub use self::given::{Given, Packed, Placement, Scope};
 pub use self::inventory::{FEW_FILES, GivenFile, Inventory};
 pub use self::key::{Class, Key};

@@ -21,7 +21,7 @@ use super::debug_file::Part;
 use super::{Binder, Binding, BoundFile, Layout, Symbols};
 use crate::file::{Kind, SymbolFile};
 use crate::fit::{Fit, Verdict};
-use crate::search::{Class, GivenFile, Key, Origin, Placement, Scope};
+use crate::search::{Candidate, Class, GivenFile, Key, Origin, Placement, Scope};
 
 /// One loading of a module.
 #[derive(Clone)]
@@ -46,6 +46,18 @@ impl Module {
     /// One that no recording has a map of.
     pub fn unmapped(name: &str, start: Option<RuntimeAddress>) -> Self {
         Self { name: name.into(), path: format!("[{name}]"), build_id: None, start }
+    }
+
+    /// The user's files that have its name or its build id.
+    fn given<'a>(
+        &self,
+        binder: &Binder<'a>,
+        role: Role,
+    ) -> impl Iterator<Item = &'a Candidate> + use<'a> {
+        let keys =
+            [Some(Key::Class(Class::Module(self.name.clone()))), self.build_id.map(Key::Build)];
+        let given = binder.finder.inventory.find(role, keys.into_iter().flatten());
+        given.into_iter().map(|given| &*given.candidate)
     }
 
     /// A kallsyms also lists the code that the kernel generated, as if that were modules.

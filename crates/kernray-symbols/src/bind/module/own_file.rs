@@ -11,7 +11,7 @@ use crate::bind::{Binder, Binding, BoundFile, Layout, kernel};
 use crate::file::SymbolFile;
 use crate::fit::{Coverage, Evidence, Identity, Strength, Subject, Verdict};
 use crate::rejection::Rejection;
-use crate::search::{Candidate, Class, Key, Origin};
+use crate::search::{Candidate, Origin};
 
 pub struct ModuleSearch {
     pub(super) machine: MachineId,
@@ -26,7 +26,7 @@ impl ModuleSearch {
     /// is read only for a part that is `wanted`.
     pub fn run(&self, binder: &Binder, binding: &mut Binding, wanted: Option<Part>) -> bool {
         let (finder, role) = (binder.finder, binder.role(self.machine));
-        let Module { name, path, build_id, .. } = &self.module;
+        let Module { path, build_id, .. } = &self.module;
         let may_be_its = |candidate: &&Candidate| {
             let here = finder.this_machine.as_ref();
             candidate.origin != Origin::ThisMachine
@@ -40,11 +40,9 @@ impl ModuleSearch {
             }
             wanted => wanted.is_some(),
         };
-        let keys = [Some(Key::Class(Class::Module(name.clone()))), build_id.map(Key::Build)];
-        let given = finder.inventory.find(role, keys.into_iter().flatten());
         let found = finder.module(role, path, *build_id);
         let found = found.iter().filter(may_be_its).filter(adds_something);
-        let mut candidates = given.into_iter().map(|given| &*given.candidate).chain(found);
+        let mut candidates = self.module.given(binder, role).chain(found);
 
         let (frames, trials) = (&binding.frames, &mut binding.object.trials);
         let try_file = |candidate: &Candidate, trials: &mut _| {

@@ -8,7 +8,7 @@ use super::{Module, layout};
 use crate::bind::{Binder, Binding, BoundFile, Layout, debug_file, listed};
 use crate::fit::{Evidence, Identity};
 use crate::rejection::{Rejection, reject};
-use crate::search::{Candidate, Class, Key, Origin};
+use crate::search::{Candidate, Origin};
 
 /// `functions` start at offsets in the image.
 pub fn bind(binder: &Binder, image: &Image, functions: &[ListedFunction]) -> Binding {
@@ -18,12 +18,10 @@ pub fn bind(binder: &Binder, image: &Image, functions: &[ListedFunction]) -> Bin
     let mut binding =
         Binding::new(image.machine, ObjectKind::Module, &name, Vec::new()).of(&name, id);
 
-    let keys = [Some(Key::Class(Class::Module(module.name.clone()))), id.map(Key::Build)];
-    let given = finder.inventory.find(role, keys.into_iter().flatten());
     let found = finder.module(role, &module.path, id);
     let adds_lines = |it: &&Candidate| binder.needs_dwarf && debug_file::has_dwarf(it);
-    let given = given.into_iter().map(|given| &*given.candidate);
-    let given = given.filter(|it| it.origin == Origin::Named || binder.needs_dwarf);
+    let given =
+        module.given(binder, role).filter(|it| it.origin == Origin::Named || binder.needs_dwarf);
     let trials = &mut binding.object.trials;
     let try_file = |candidate: &Candidate, trials: &mut _| {
         candidate.try_fit(trials, |_| fit(binder, candidate, image, functions))
