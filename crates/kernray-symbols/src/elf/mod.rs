@@ -132,6 +132,7 @@ impl Elf {
         drop(notes);
 
         let mut sections: Vec<Section> = table.iter().map(section).collect();
+        empty_repeats(&mut sections, blob.len());
         let is_relocatable = header.e_type(endian) == elf::ET_REL;
         if is_relocatable {
             lay_out(&mut sections);
@@ -257,6 +258,17 @@ impl Elf {
             .split(|&byte| byte == 0)
             .find_map(|entry| entry.strip_prefix(key.as_bytes())?.strip_prefix(b"="))?;
         Some(String::from_utf8_lossy(value).into())
+    }
+}
+
+/// No byte belongs to two sections, but any number of headers may claim it, and each would get a copy.
+fn empty_repeats(sections: &mut [Section], file_len: u64) {
+    let mut room = file_len.saturating_mul(2);
+    for section in sections.iter_mut().filter(|section| section.kind != elf::SHT_NOBITS) {
+        match room.checked_sub(section.size.min(file_len.saturating_sub(section.offset))) {
+            Some(left) => room = left,
+            None => section.size = 0,
+        }
     }
 }
 

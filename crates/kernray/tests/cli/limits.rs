@@ -243,6 +243,25 @@ fn sections_that_all_claim_the_same_bytes() {
 }
 
 #[test]
+fn code_sections_that_all_claim_the_same_bytes() {
+    const LEN: u64 = 1 << 20;
+    let function = X86_64.bytes().u32(0).raw(&[symbol::GLOBAL, 0]).u16(3).u64s(&[2 * LEN, 16]);
+    let contents = X86_64.bytes().raw(b"work").pad_to(8 + 24).raw(&function.data);
+    let sections = |n, start| match n {
+        0 => section(3, 0, start, 8, 0),
+        1 => section(2, 0, start + 8, 48, 1),
+        _ => X86_64.bytes().u32(0).u32(1).u64s(&[6, n * LEN, start, LEN, 0, 4, 0]),
+    };
+    let elf = elf_with(2000, sections, &contents.pad_to(LEN).data);
+    // Code that was seen in a guest is compared with all of the file's.
+    let mut stream = Kray::new(wire::Header { build_id: &[], ..probe_header() });
+    stream.frame(|out| wire::Code { start: 2 * LEN, bytes: b"work" }.encode(out));
+    stream.samples(1, kernel_at(2 * LEN), &[]);
+    let lab = stream.lab().with("elf", elf);
+    assert_line(&capped(&lab, "report profile.kray --symbols-from elf").success(), &["work"]);
+}
+
+#[test]
 fn symbols_that_all_share_one_long_name() {
     const NAME: u64 = 60_000;
     let function = X86_64.bytes().u32(0).raw(&[symbol::GLOBAL, 0]).u16(3).u64s(&[0, 1]).data;
