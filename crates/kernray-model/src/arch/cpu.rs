@@ -202,6 +202,9 @@ mod tests {
         let cpu =
             state(Arch::X86_64, &[("rip", 0xfff0), ("eflags", 2), ("cs", 0xf000), ("cr0", 0)]);
         assert_eq!((cpu.mode, cpu.registers.pc.0), (Mode::Firmware, 0xf_fff0));
+        // A stub may send a segment as 64 bits.
+        let cpu = state(Arch::X86_64, &[("rip", 0xfff0), ("eflags", 2), ("cs", !0), ("cr0", 0)]);
+        assert_eq!(cpu.registers.pc.0, 0x10_ffe0);
     }
 
     #[test]

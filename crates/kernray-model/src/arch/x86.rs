@@ -98,7 +98,7 @@ fn read_state(cpu: &mut CpuState, read: ReadRegister) {
 
     if control & PROTECTED == 0 {
         // Segmented stacks are not followed, so the registers are left out.
-        let address = RuntimeAddress((segment << 4) + (cpu.registers.pc.0 & 0xffff));
+        let address = RuntimeAddress(((segment & 0xffff) << 4) + (cpu.registers.pc.0 & 0xffff));
         (cpu.mode, cpu.registers) = (Mode::Firmware, Registers::new(Arch::I386, address));
     } else if cpu.registers.arch.bits == 64 && read("efer").is_some_and(|it| it & LONG_MODE == 0) {
         cpu.registers = Registers::new(Arch::I386, cpu.registers.pc);
