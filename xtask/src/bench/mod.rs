@@ -17,7 +17,7 @@ mod recording;
 mod scaling;
 mod script;
 mod symbolize;
-mod table;
+pub mod table;
 mod tracepoints;
 mod vm;
 mod vm_linux;
