@@ -2,12 +2,13 @@
  * The least that passes for a Linux kernel with kallsyms: 320 functions, pointers to them, the
  * banner and the table. It is all data, so it assembles for any machine.
  * LINUX is 44, 61, 64 or 70: the version whose layout it has. With RUNNING it also has a trap
- * vector, notes, BTF, and the lists of running.c.
+ * vector, notes, BTF, ORC, and the lists of running.c.
  */
 #define FUNCTIONS 320
 #ifdef RUNNING
-#define VARIABLES __start_notes, __stop_notes, __start_BTF, __stop_BTF, modules, bpf_kallsyms
-#define COUNT (FUNCTIONS + 8)
+#define VARIABLES __start_notes, __stop_notes, __start_BTF, __stop_BTF, modules, bpf_kallsyms, \
+	__start_orc_unwind_ip, __stop_orc_unwind_ip, __start_orc_unwind, __stop_orc_unwind
+#define COUNT (FUNCTIONS + 12)
 #else
 #define COUNT (FUNCTIONS + 2)
 #endif
@@ -103,6 +104,12 @@ modules:
 	.quad module + 8, module + 8
 bpf_kallsyms:
 	.quad program + 48, program + 48
+__start_orc_unwind_ip:
+	.long _stext - .
+__stop_orc_unwind_ip:
+__start_orc_unwind:
+	.short 8, 0, 5
+__stop_orc_unwind:
 #endif
 #if LINUX < 64
 	addresses

@@ -28,6 +28,30 @@ kernel_images() {
     clang --target=x86_64-w64-windows-gnu -O2 -gdwarf -c -o uefi.obj "$seeds/module.c"
     lld-link /subsystem:efi_application /entry:heavy /alternatename:outside=heavy /debug:dwarf \
         /out:"$out/kernel_image/uefi" uefi.obj
+    clang --target=x86_64-unknown-windows -O2 -g -gcodeview -c -o uefi.obj "$seeds/module.c"
+    lld-link /subsystem:efi_application /entry:heavy /alternatename:outside=heavy /debug /map /out:first.efi uefi.obj
+    for beside in pdb map; do
+        join first.efi first.$beside >"$out/kernel_image/uefi-$beside"
+    done
+
+    for rules in CFI ORC; do
+        clang --target=x86_64-none-elf -D$rules -nostdlib -static -fuse-ld=lld -Wl,-n \
+            -o "$out/kernel_image/rules-$rules" "$seeds/rules.S"
+    done
+    c++ -O2 -g -nostdlib -static -Wl,-e,heavy -o "$out/kernel_image/scopes" "$seeds/scopes.cc"
+
+    for version in 4 5; do
+        clang -O2 -gdwarf-$version -gsplit-dwarf -c -o first.o "$seeds/module.c"
+        ld.lld -n -e heavy --defsym=outside=heavy -o first first.o
+        llvm-dwp -o first.dwp first.dwo
+        for beside in dwo dwp; do
+            join first first.$beside >"$out/kernel_image/$beside-$version"
+        done
+    done
+    # Otherwise the fuzzer would find this one, by the path that the seeds hold.
+    rm first.dwo
+    # An embedded table of two functions.
+    printf 'KSYM\1\0\0\0\2\0\0\0\0\0\20\0\0\0\0\0\30\0\0\0\0\100one\0\4\200\1two\0' >"$out/kernel_image/symtab"
 
     for kernel in {x86_64,aarch64_be}:0xffffffff81000000:{44,61,64,70} armv7:0xc0008000:{44,61,64}; do
         IFS=: read -r machine text_at linux <<<"$kernel"
@@ -45,7 +69,10 @@ running_kernels() {
     clang --target=bpf -O2 -g -c -o types.o "$seeds/running.c"
     llvm-objcopy --dump-section .BTF=btf types.o
     for linux in 61 64 70; do
-        clang --target=x86_64-linux-gnu -DLINUX=$linux -DRUNNING -nostdlib -static -fuse-ld=lld -o running \
+        # One does not say where its notes are, so they must be told by their shape.
+        [ $linux = 64 ] && notes=unlisted || notes=__start_notes
+        clang --target=x86_64-linux-gnu -DLINUX=$linux -DRUNNING -D__start_notes="$notes" \
+            -nostdlib -static -fuse-ld=lld -o running \
             -Wl,-n,-Ttext=0xffffffff81000000,--section-start=.loaded=0xffffffff81004000 \
             "$seeds"/{kallsyms.S,running.c}
         llvm-objcopy -O binary -j .text -j .data -j .loaded running memory
@@ -56,6 +83,16 @@ running_kernels() {
             join memory stops >"$out/linux/$linux-$arch"
         done
     done
+
+    local kernels=({x86_64,i386,arm64,arm,cortex_m}-cfi.elf riscv64-{freertos,zephyr}.elf)
+    make -s -C "$root/guests" OUT="$PWD" "${kernels[@]/#/$PWD/}"
+    for kernel in "${kernels[@]}"; do
+        llvm-objcopy -O binary "$kernel" memory
+        truncate -s 8K memory
+        join memory <(printf '\0' && printf %b11111111111 '\0\1\0\30\377' '\200\1\0\30\377') "$kernel" >"$out/linux/$kernel"
+    done
+    clang --target=x86_64-none-elf -c -o vmm.o "$seeds/vmm.S"
+    llvm-objcopy -O binary -j .text vmm.o "$out/linux/vmm"
 }
 
 modules() {
@@ -109,14 +146,16 @@ tasks() {
         -Wl,--image-base=0,--no-rosegment,--build-id,--eh-frame-hdr,-e,init_module,--defsym=outside=heavy
     address() { llvm-nm program | awk -v name="$1" '$3 == name { print "0x" $1 }'; }
     local places=(-DLEAF="$(address heavy)" -DRETURN="$(address init_module) + 14")
-    "${riscv[@]}" "${places[@]}" -g -o process "$seeds/process.c" -Wl,-Tdata=0xffffffc000000000,-e,0
-    llvm-objcopy -O binary -j .data process memory
-    cat program >>memory
-    truncate -s 24K memory
-    clang --target=bpfel "${places[@]}" -g -c -o process.o "$seeds/process.c"
-    llvm-objcopy --dump-section .BTF=btf process.o
     printf '%s' "((struct task_struct *)memory.special[\$cpu + 2])->comm" >expression
-    join btf memory expression >"$out/tasks/btf"
+    for variant in MAPLE RED_BLACK VDSO IN_KERNEL; do
+        "${riscv[@]}" "${places[@]}" -D$variant -g -o process "$seeds/process.c" -Wl,-Tdata=0xffffffc000000000,-e,0
+        llvm-objcopy -O binary -j .data process memory
+        cat program >>memory
+        truncate -s 24K memory
+        clang --target=bpfel "${places[@]}" -D$variant -g -c -o process.o "$seeds/process.c"
+        llvm-objcopy --dump-section .BTF=btf process.o
+        join btf memory expression >"$out/tasks/btf-$variant"
+    done
     join process memory expression >"$out/tasks/dwarf"
 }
 
@@ -136,8 +175,45 @@ bundles() {
     done
 }
 
-cp "$seeds"/gdb/* "$out/gdb"
+stubs() {
+    for script in "$seeds"/gdb/*; do
+        cp "$script" "$out/gdb"
+        kernel=${script##*/}-fp.elf
+        [ ! -f "$kernel" ] || join "$script" "$kernel" >"$out/gdb/$kernel"
+    done
+}
+
+# The tests build every kind of record that the readers know, in files that no tool here would write.
+inputs_of_tests() {
+    local tests=(
+        bundles exact guests history intervals kernel_images linker_maps lists logs maps modules naming
+        programs reading saved_symbols simpleperf spans streams targets tracepoints
+    )
+    rm -rf labs && mkdir labs
+    "${CARGO:-cargo}" test -q --manifest-path "$root/Cargo.toml" --workspace --test cli --no-run
+    KERNRAY_KEEP_LABS=1 TMPDIR=$PWD/labs "${CARGO:-cargo}" test -q --manifest-path "$root/Cargo.toml" \
+        --workspace --test cli -- "${tests[@]/%/::}" >tests.log || echo "some tests failed; see $PWD/tests.log" >&2
+    find labs -type f -size -32k -exec sha1sum {} + | sort -u -k1,1 | while read -r sum file; do
+        case $(head -c 8 "$file" | tr -d '\0'):$file in
+        PERFILE2* | 2ELIFREP*) target=perf_data ;;
+        *.bundle | *.tar*) target=bundle ;;
+        *.kray | *.log) target=stream ;;
+        *.ko | *.ko.*) target=module ;;
+        ?ELF*) target=kernel_image ;;
+        *) join "$text/oops" "$file" >"$out/symbol_list/$sum" && continue ;;
+        esac
+        cp "$file" "$out/$target/$sum"
+        if [[ $target = perf_data || $target = stream ]]; then
+            mapfile -t beside < <(find "${file%/*}" -type f -size -16k \
+                \( -name '*.elf' -o -name '*.ko' -o -name 'vmlinux*' -o -name 'kallsyms*' \))
+            join "$file" "${beside[@]:0:3}" >"$out/$target/$sum"
+        fi
+    done
+    rm -rf labs
+}
+
 kernel_images
+stubs
 running_kernels
 modules
 symbol_lists
@@ -146,3 +222,4 @@ perf_recordings
 tracepoints
 bundles
 tasks
+inputs_of_tests

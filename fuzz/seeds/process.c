@@ -21,17 +21,34 @@ struct file {
     struct inode *f_inode;
     struct address_space *f_mapping;
 };
-struct mm_struct { struct { void *ma_root; } mm_mt; word *pgd; };
-struct vm_area_struct { word vm_start, vm_end, vm_flags, vm_pgoff; struct mm_struct *vm_mm; struct file *vm_file; };
+struct rb_node { struct rb_node *rb_left, *rb_right; };
+#ifdef RED_BLACK
+struct mm_struct { struct { void *rb_node; } mm_rb; word *pgd; struct { word vdso; } context; };
+#define ROOT &memory.area.vm_rb
+#else
+struct mm_struct { struct { void *ma_root; } mm_mt; word *pgd; struct { word vdso; } context; };
+#define ROOT (char *)&memory.root + (maple_arange_64 << 3 | 2)
+#endif
+struct vm_area_struct {
+    word vm_start, vm_end, vm_flags, vm_pgoff;
+    struct mm_struct *vm_mm;
+    struct file *vm_file;
+    struct rb_node vm_rb;
+};
 struct maple_range_64 { word parent, pivot[15]; void *slot[16]; } __attribute__((aligned(256)));
 struct maple_arange_64 { word parent, pivot[9]; void *slot[10]; } __attribute__((aligned(256)));
 struct pt_regs { word epc, ra, sp, s0, status; };
-struct task_struct { struct mm_struct *mm; void *stack; int pid, tgid; char comm[16]; };
+struct task_struct { struct mm_struct *mm; void *stack; int pid, tgid; char comm[16]; int *clear_child_tid; };
 
 /* The program lies at this address in the kernel's memory and in its own. It is stopped at the
  * offset LEAF, and returns to RETURN. */
 #define PROGRAM 0x4000
 #define STACK 0x3000
+#ifdef VDSO
+#define FILE 0
+#else
+#define FILE &memory.file
+#endif
 
 struct memory {
     word architecture, general[32], pc, privilege, satp, special[3];
@@ -53,15 +70,18 @@ struct memory {
     struct pt_regs unused PAGE;
     word stack[512] PAGE;
 } memory = {
-    .general = {[1] = PROGRAM + RETURN, [2] = STACK},
+    .general = {[1] = PROGRAM + RETURN, [2] = STACK, [4] = (word)&memory.task},
+#ifdef IN_KERNEL
+    .privilege = 1,
+#endif
     .pc = PROGRAM + LEAF,
     .satp = 8ul << 60 | 1,
     .special[2] = (word)&memory.task,
-    .task = {&memory.mm, &memory.stack, 2, 1, "program"},
-    .mm = {{(char *)&memory.root + (maple_arange_64 << 3 | 2)}, memory.table},
+    .task = {&memory.mm, &memory.stack, 2, 1, "program", &memory.task.pid},
+    .mm = {{ROOT}, memory.table, {PROGRAM}},
     .root = {.pivot = {-1}, .slot = {(char *)&memory.leaf + (maple_leaf_64 << 3 | 2)}},
     .leaf = {.pivot = {PROGRAM - 1, PROGRAM + 0x1fff}, .slot = {0, &memory.area}},
-    .area = {PROGRAM, PROGRAM + 0x2000, 5, 0, &memory.mm, &memory.file},
+    .area = {PROGRAM, PROGRAM + 0x2000, 5, 0, &memory.mm, FILE},
     .file = {{&memory.mount.mnt, &memory.entry}, &memory.inode, &memory.cache},
     .mount = {&memory.mount, 0, {&memory.folder}},
     .entry = {&memory.folder, {7, memory.name}},

@@ -1,6 +1,9 @@
 //! What the fuzzers share. Each goes on from parsing to naming and drawing, as the program does,
 //! since most mistakes show only where a parsed value is used.
 
+pub mod guest;
+#[cfg(target_arch = "x86_64")]
+pub mod kvm;
 pub mod recording;
 pub mod symbols;
 mod views;
@@ -23,6 +26,12 @@ pub fn start() {
     // libFuzzer's own limit misses memory that is asked for and never touched.
     let most = Some(MOST_MEMORY);
     setrlimit(Resource::Data, Rlimit { current: most, maximum: most }).unwrap();
+    // Without a stack of its own, libFuzzer's handler could not save an input that overflows ours.
+    let spare = vec![0u8; 1 << 20].leak();
+    let stack =
+        libc::stack_t { ss_sp: spare.as_mut_ptr().cast(), ss_flags: 0, ss_size: spare.len() };
+    // SAFETY: that memory is never freed, and has no other use.
+    unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
 }
 
 /// There is always one.
@@ -39,4 +48,10 @@ pub fn scratch(name: &str) -> PathBuf {
     fs::create_dir_all(&folder).unwrap();
     fs::remove_file(folder.join(name)).ok();
     folder.join(name)
+}
+
+pub fn saved(name: &str, contents: &[u8]) -> PathBuf {
+    let path = scratch(name);
+    fs::write(&path, contents).unwrap();
+    path
 }

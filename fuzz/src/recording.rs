@@ -23,7 +23,10 @@ pub fn perf_data(main: Blob, parts: Vec<(String, Blob)>, symbols: Symbols) -> Re
     let mut data = PerfData::open(main, parts, Allowance::of(0), progress)?;
     let kinds = data.outline().header.intervals;
     if !kinds.is_empty() && !choice.is_multiple_of(3) {
-        data.pair(Pairing { kinds, keeps_recorded: true, has_stretches: true }, progress)?;
+        data.pair(
+            Pairing { kinds, keeps_recorded: choice % 3 == 1, has_stretches: true },
+            progress,
+        )?;
     }
     let outline = data.outline();
     let bindings = Bindings::new(search([symbols, data.saved_files().into()].concat()), &outline);

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use kernray_formats::oops::Scanner;
+use kernray_formats::symtab;
 use kernray_model::query::Filter;
 use kernray_model::unwind::{CopiedStack, Registers};
 use kernray_model::{
@@ -11,6 +12,7 @@ use kernray_model::{
     Recording, Role, RuntimeAddress, Sample, Shift, Tally, Task,
 };
 use kernray_symbols::{Annotator, Bindings, CodeImage, CodeMap, Given, Scope, Search, Symbolizer};
+use kernray_views::annotate::Listing;
 use kernray_views::symbolize::{self, Reply};
 
 use crate::views::{self, LOOK};
@@ -31,11 +33,8 @@ pub struct Files {
 impl Files {
     /// `name` is the first one's.
     pub fn new(name: &str, files: &[&[u8]]) -> Self {
-        let given = files.iter().zip([name, "second", "third", "fourth"]).map(|(file, name)| {
-            let path = crate::scratch(name);
-            std::fs::write(&path, file).unwrap();
-            Given::new(path, Scope::Any)
-        });
+        let named = files.iter().zip([name, "second", "third", "fourth"]);
+        let given = named.map(|(file, name)| Given::new(crate::saved(name, file), Scope::Any));
         let given: Vec<_> = given.collect();
         let code = given.first().and_then(|it| CodeImage::open(&it.path).ok()).map(Arc::new);
         let functions = code.as_ref().map(|code| code.functions()).unwrap_or_default();
@@ -111,8 +110,11 @@ impl Files {
         let profile = &views::named(recording, &bindings);
         views::draw(profile, 3).unwrap();
         if !profile.names.functions.is_empty() {
-            Annotator::new(profile, &bindings, views::style(), &Filter::default())
-                .annotate(0.into(), 0.into());
+            let annotation =
+                &Annotator::new(profile, &bindings, views::style(), &Filter::default())
+                    .annotate(0.into(), 0.into());
+            let listing = Listing { profile, annotation, counts: false, source: true, look: LOOK };
+            listing.write_text(&mut io::sink()).unwrap();
         }
     }
 
@@ -132,6 +134,11 @@ impl Files {
             map.unwind(&registers, &mut stack, &mut Vec::new());
         }
         Some(())
+    }
+
+    /// As `kernray symtab` does.
+    pub fn embed(&self) -> Option<Vec<u8>> {
+        symtab::encode(&self.code.as_ref()?.functions())
     }
 
     pub fn symbolize(&self, text: &[u8]) {

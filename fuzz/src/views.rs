@@ -1,8 +1,9 @@
 use std::io;
 
-use kernray_model::query::{Direction, Filter, Graph, Key, Query};
+use kernray_model::query::{Direction, Filter, Graph, Key, Lengths, Query};
 use kernray_model::{EventId, Profile, Recording};
 use kernray_symbols::{Bindings, Style};
+use kernray_views::exits::Exits;
 use kernray_views::export::{firefox, parquet, pprof, trace};
 use kernray_views::{Look, explain, flame, folded, header, html, notes, report, script, spans};
 
@@ -21,16 +22,25 @@ pub fn named(recording: Recording, bindings: &Bindings) -> Profile {
 pub fn draw(profile: &Profile, choice: usize) -> io::Result<()> {
     let (out, filter) = (&mut io::sink(), &Filter::default());
     let selection = &filter.select(profile);
-    let Recording { samples, spans, calls, .. } = &profile.recording;
+    let Recording { samples, spans, calls, stretches, .. } = &profile.recording;
     header::write_text(out, &profile.recording)?;
     notes::write_all(out, &profile.notes(), LOOK)?;
     if !spans.is_empty() || !calls.is_empty() {
         let spans = spans::Spans::new(profile, filter);
         spans.write_text(out, LOOK)?;
         spans.write_json(out)?;
+    }
+    if !spans.is_empty() || !stretches.is_empty() {
         trace::write(out, selection)?;
     }
     let Some(event): Option<EventId> = samples.first().map(|it| it.event) else { return Ok(()) };
+    // This choice has a timeline.
+    if profile.recording.events[event].interval.is_some() && choice % 10 == 9 {
+        let keys = &[Key::Comm];
+        let rows = &Lengths::all(selection, event, keys)?;
+        Exits { profile, event: "exit", noun: "exit", keys, rows, most_functions: 2 }
+            .write_text(out, LOOK)?;
+    }
     let (heading, source) = (flame::Heading::default(), &|_: &_| None);
     match choice % 10 {
         0 => table(profile, Key::BUILT_IN, Direction::Up),

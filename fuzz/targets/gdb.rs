@@ -1,5 +1,6 @@
 //! What a GDB stub answers, a line for each request. A line is the data of a packet. One that
 //! begins with `!` is sent unasked, and one that begins with `=` is sent unasked and as it is.
+//! Then the kernel's file.
 
 #![no_main]
 
@@ -9,24 +10,24 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kernray_capture::vm::{Limits, Session, gdb};
-use kernray_symbols::Search;
-use kernray_symbols::live::GuestFiles;
 
 const INTERRUPT: u8 = 3;
 /// The client would wait for seconds for an answer that it can use.
 const PATIENCE: Duration = Duration::from_millis(4);
 
 libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
+    let files = kernray_fuzz::files(input);
+    let Some(guest) = kernray_fuzz::guest::with_kernel(&files[1..]) else { return };
     let socket = kernray_fuzz::scratch("stub");
     let listener = UnixListener::bind(&socket).unwrap();
     let session = Session {
-        guest: GuestFiles::open(&[], &Search::default()).unwrap(),
+        guest,
         out: Box::new(io::sink()),
         limits: Limits { frequency: u32::MAX, duration: None, interrupted: &AtomicBool::new(false) },
         tell: &|_| {},
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| serve(&listener.accept()?.0, input));
+        scope.spawn(|| serve(&listener.accept()?.0, files[0]));
         _ = gdb::attach(socket.to_str().unwrap(), session);
     });
 });

@@ -2,16 +2,22 @@
 
 #![no_main]
 
+use std::io;
+
+use kernray_capture::listen::Receiver;
 use kernray_files::Blob;
 use kernray_formats::stream::wire::{CRC_START, END, START, check_bytes, crc};
 use kernray_formats::stream::{Dialect, Slicer};
 use kernray_fuzz::{files, recording};
+use kernray_symbols::Search;
 
 libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
     let files = files(input);
     let bytes = with_right_checks(files[0]);
-    let mut slicer = Slicer::default();
-    for portion in bytes.chunks(100) {
+    let search = Search::default();
+    let (mut receiver, mut slicer) = (Receiver::new(&search), Slicer::default());
+    for portion in bytes.chunks(100.max(bytes.len() / 8)) {
+        receiver.push(portion, &mut io::sink(), &mut |_| {}).unwrap();
         slicer.push(portion);
         slicer.take();
     }

@@ -39,9 +39,7 @@ libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
 fn run(files: &[&[u8]]) -> Option<()> {
     let &[types, memory, expression] = files else { return None };
     let types = Types::from_btf(types.into()).or_else(|| {
-        let path = kernray_fuzz::scratch("kernel");
-        std::fs::write(&path, types).unwrap();
-        Types::from_dwarf(&CodeImage::open(&path).ok()?)
+        Types::from_dwarf(&CodeImage::open(&kernray_fuzz::saved("kernel", types)).ok()?)
     })?;
     let memory = &mut Guest(memory);
     let arch = ARCHES[memory.word(0)? as usize % ARCHES.len()];

@@ -110,7 +110,8 @@ fn build(folder: &Path) -> Result<PathBuf> {
 
 /// libFuzzer ends at its first finding, so it is started again for the time that is left.
 fn fuzz(name: &str, programs: &Path, folder: &Path, seconds: u64) -> Result<Outcome> {
-    let [seeds, corpus, scratch] = ["seeds", "corpus", "scratch"].map(|it| folder.join(it).join(name));
+    let [seeds, corpus, scratch] =
+        ["seeds", "corpus", "scratch"].map(|it| folder.join(it).join(name));
     let (artifacts, log) = (format!("fuzz/artifacts/{name}"), folder.join(format!("{name}.log")));
     for needed in [&corpus, &scratch, &workspace().join(&artifacts)] {
         fs::create_dir_all(needed)?;

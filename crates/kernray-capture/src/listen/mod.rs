@@ -17,7 +17,7 @@ use std::time::Duration;
 use kernray_formats::stream::Health;
 use kernray_symbols::Search;
 
-use self::receiver::Receiver;
+pub use self::receiver::Receiver;
 use self::source::ReadResult;
 pub use self::source::{Address, Channel, DEFAULT_BAUD, Source};
 

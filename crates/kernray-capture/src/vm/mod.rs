@@ -26,11 +26,11 @@ use std::time::{Duration, Instant};
 
 use kernray_symbols::live::GuestFiles;
 
-use self::cpu::Cpu;
+pub use self::cpu::Cpu;
 pub use self::error::{Error, Result};
 pub use self::qemu::QemuCommand;
 use self::qemu::{PrivateSocket, Qemu};
-use self::recorder::Recorder;
+pub use self::recorder::Recorder;
 
 /// What every method is given.
 pub struct Session<'a> {

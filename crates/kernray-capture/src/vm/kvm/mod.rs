@@ -30,6 +30,9 @@ use kernray_symbols::live::GuestFiles;
 use rustix::fs::{Access, access};
 use rustix::process::{PTracer, getpid, set_ptracer};
 
+pub use self::process::Mapping;
+pub use self::ram::{Context, Doubt, Host, Ram};
+pub use self::run_page::RunPage;
 use self::tracer::TracerProcess;
 pub use self::tracer::run_if_requested;
 pub use self::vmm::Vmm;

@@ -10,7 +10,7 @@ pub const PAGE: u64 = 4096;
 const VCPU: &str = "anon_inode:kvm-vcpu:";
 
 /// A line of `/proc/PID/maps`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
     pub range: Range<u64>,
     pub is_writable: bool,

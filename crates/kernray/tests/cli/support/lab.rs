@@ -28,7 +28,10 @@ pub struct Outcome {
 
 impl Lab {
     pub fn empty() -> Self {
-        let lab = Self { folder: tempfile::tempdir().unwrap() };
+        let mut folder = tempfile::tempdir().unwrap();
+        // The fuzzers take their seeds from what the tests leave.
+        folder.disable_cleanup(std::env::var_os("KERNRAY_KEEP_LABS").is_some());
+        let lab = Self { folder };
         fs::create_dir(lab.path("home")).unwrap();
         lab
     }
