@@ -2,6 +2,7 @@
 
 mod kernel;
 mod labels;
+mod preview;
 #[cfg(test)]
 mod tests;
 mod words;
@@ -12,6 +13,7 @@ use kernray_model::lookup::{
 };
 
 use self::labels::Label;
+pub use self::preview::Preview;
 use self::words::{Word, hex, looks_like_address, without_colours};
 
 /// A register that holds less is taken to hold a count, though firmware has code there too.
@@ -30,6 +32,9 @@ pub struct Scanner {
     /// The latest interrupted instruction.
     pc: Option<Reference>,
     kernel: ReportedKernel,
+    /// How many lines have been scanned.
+    lines: usize,
+    preview: Preview,
 }
 
 pub struct Mention {
@@ -50,6 +55,11 @@ struct Token<'a> {
 }
 
 impl Scanner {
+    /// Its mentions are the same however the previewed text is divided among calls.
+    pub fn with_preview(preview: Preview) -> Self {
+        Self { preview, ..Self::default() }
+    }
+
     /// The mentions of each line. An oops tells its kernel's release and offset only after some of
     /// its addresses, so what a line says also applies to the lines before it in the same call.
     pub fn scan(&mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Vec<Mention>> {
@@ -64,21 +74,21 @@ impl Scanner {
             }
             if let Some(release) = kernel::release(&line) {
                 self.kernel.release = Some(release.into());
-                for Mention { request, .. } in all[before_release..].iter_mut().flatten() {
-                    request.kernel.release.get_or_insert_with(|| release.into());
-                }
+                set_release(&mut all[before_release..], release);
                 before_release = all.len();
             }
             let offset = kernel::offset(&line);
-            if offset.is_some() {
-                self.kernel.offset = offset;
-                for Mention { request, .. } in all[before_offset..].iter_mut().flatten() {
-                    request.kernel.offset = offset;
-                }
+            if let Some(offset) = offset {
+                self.kernel.offset = Some(offset);
+                set_offset(&mut all[before_offset..], offset);
                 before_offset = all.len();
             }
             all.push(if offset.is_some() { Vec::new() } else { self.scan_line(&line) });
         }
+        self.lines += all.len();
+        let ReportedKernel { release, offset } = self.preview.next_from(self.lines);
+        release.inspect(|release| set_release(&mut all[before_release..], release));
+        offset.inspect(|&offset| set_offset(&mut all[before_offset..], offset));
         all
     }
 
@@ -158,6 +168,16 @@ impl Scanner {
             _ => FrameKind::Plain,
         }
     }
+}
+
+fn set_release(lines: &mut [Vec<Mention>], release: &str) {
+    for Mention { request, .. } in lines.iter_mut().flatten() {
+        request.kernel.release.get_or_insert_with(|| release.into());
+    }
+}
+
+fn set_offset(lines: &mut [Vec<Mention>], offset: KernelOffset) {
+    lines.iter_mut().flatten().for_each(|it| it.request.kernel.offset = Some(offset));
 }
 
 impl Token<'_> {

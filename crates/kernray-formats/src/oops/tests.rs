@@ -146,6 +146,28 @@ fn each_oops_of_a_log_has_its_own_release_and_offset() {
     assert_eq!(kernels, [first, kernel("6.2.0", 0, None)]);
 }
 
+#[test]
+fn with_a_preview_it_does_not_matter_where_a_text_is_divided() {
+    let lines = [
+        "[<ffffffff83000010>]",
+        "Linux version 6.2.0 (a@b)",
+        "Linux version unknown",
+        "CPU: 0 PID: 1 Comm: sh Not tainted 6.1.7 #1",
+        "Kernel Offset: 0x2000000 from 0xffffffff81000000",
+        "Kernel Offset: disabled",
+    ];
+    let kernels =
+        |mentions: Vec<Vec<Mention>>| mentions.into_iter().flatten().map(|it| it.request.kernel);
+    for seed in 0..lines.len().pow(5) {
+        let pick = |place| lines[seed / lines.len().pow(place) % lines.len()];
+        let (text, mut preview) = ([0, 1, 2, 3, 4].map(pick), Preview::default());
+        text.iter().for_each(|line| preview.add(line));
+        let mut scanner = Scanner::with_preview(preview);
+        let parts = text.chunks(1 + seed % 4).flat_map(|part| kernels(scanner.scan(part)));
+        assert!(parts.eq(kernels(Scanner::default().scan(text))), "{text:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

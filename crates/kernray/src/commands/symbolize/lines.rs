@@ -1,8 +1,10 @@
-//! Standard input as batches of lines: all that have arrived, without waiting for more. So a file
-//! is answered in bulk, and a program that asks one line at a time gets each answer at once.
+//! Standard input as batches of lines. A file's are of a fixed size. A pipe's are all that has
+//! arrived, so a program that asks one line at a time gets each answer at once.
 
-use std::io::{self, Read};
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::iter;
+use std::sync::mpsc::{self, SyncSender};
 
 use kernray_files::text;
 
@@ -12,18 +14,43 @@ const MAX_CHUNKS: usize = 8;
 const MAX_LINE: usize = 4 << 20;
 
 pub struct Batches {
-    chunks: Receiver<io::Result<Vec<u8>>>,
+    /// The bytes of each batch.
+    parts: Box<dyn Iterator<Item = io::Result<Vec<u8>>>>,
     /// The start of a line whose end is still to come.
     pending: Vec<u8>,
 }
 
 impl Batches {
     /// Reading starts at once, beside whatever the caller does next.
-    pub fn of_standard_input() -> Self {
+    pub fn of_pipe() -> Self {
         let (sender, chunks) = mpsc::sync_channel(MAX_CHUNKS);
         std::thread::spawn(move || send_chunks(&sender).map_err(|error| sender.send(Err(error))));
-        Self { chunks, pending: Vec::new() }
+        let arrived = move || {
+            let all = iter::once(chunks.recv().ok()?).chain(chunks.try_iter().take(MAX_CHUNKS));
+            Some(all.collect::<io::Result<Vec<_>>>().map(|all| all.concat()))
+        };
+        Self { parts: Box::new(iter::from_fn(arrived)), pending: Vec::new() }
     }
+
+    /// From where the file stands.
+    pub fn of_file(file: &File) -> io::Result<Self> {
+        let mut input = text::decoder(BufReader::new(file.try_clone()?))?;
+        let read = move || {
+            let mut part = Vec::new();
+            let len = input.by_ref().take((MAX_CHUNKS * CHUNK) as u64).read_to_end(&mut part);
+            len.map(|len| (len > 0).then_some(part)).transpose()
+        };
+        Ok(Self { parts: Box::new(iter::from_fn(read)), pending: Vec::new() })
+    }
+}
+
+/// Standard input, if it is a regular file.
+pub fn redirected_file() -> Option<File> {
+    #[cfg(unix)]
+    let owned = std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned();
+    #[cfg(windows)]
+    let owned = std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned();
+    Some(File::from(owned.ok()?)).filter(|file| file.metadata().is_ok_and(|it| it.is_file()))
 }
 
 fn send_chunks(sender: &SyncSender<io::Result<Vec<u8>>>) -> io::Result<()> {
@@ -46,27 +73,24 @@ impl Iterator for Batches {
                 MAX_LINE >> 20
             ))));
         }
-        let Ok(first) = self.chunks.recv() else {
-            return (!self.pending.is_empty()).then(|| Ok(vec![std::mem::take(&mut self.pending)]));
+        let part = match self.parts.next() {
+            Some(Ok(part)) => part,
+            Some(Err(error)) => return Some(Err(error)),
+            None if self.pending.is_empty() => return None,
+            None => return Some(Ok(vec![std::mem::take(&mut self.pending)])),
         };
         let mut lines = Vec::new();
-        for chunk in [first].into_iter().chain(self.chunks.try_iter().take(MAX_CHUNKS)) {
-            let chunk = match chunk {
-                Ok(chunk) => chunk,
-                Err(error) => return Some(Err(error)),
-            };
-            for byte in chunk {
-                // A lone carriage return ends a line too.
-                if self.pending.last() == Some(&b'\r') && !matches!(byte, b'\r' | b'\n') {
-                    lines.push(std::mem::take(&mut self.pending));
-                }
-                self.pending.push(byte);
-                if byte == b'\n' {
-                    lines.push(std::mem::take(&mut self.pending));
-                } else if self.pending.len() > MAX_LINE {
-                    // The lines before it are answered, and the next call fails.
-                    return Some(Ok(lines));
-                }
+        for byte in part {
+            // A lone carriage return ends a line too.
+            if self.pending.last() == Some(&b'\r') && !matches!(byte, b'\r' | b'\n') {
+                lines.push(std::mem::take(&mut self.pending));
+            }
+            self.pending.push(byte);
+            if byte == b'\n' {
+                lines.push(std::mem::take(&mut self.pending));
+            } else if self.pending.len() > MAX_LINE {
+                // The lines before it are answered, and the next call fails.
+                return Some(Ok(lines));
             }
         }
         Some(Ok(lines))

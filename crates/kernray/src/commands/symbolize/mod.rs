@@ -1,10 +1,11 @@
 mod lines;
 
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use kernray_formats::oops::{Mention, Scanner};
+use kernray_formats::oops::{Mention, Preview, Scanner};
 use kernray_model::lookup::Request;
 use kernray_symbols::Symbolizer;
 use kernray_views::symbolize::{self, Reply};
@@ -13,6 +14,8 @@ use self::lines::Batches;
 use crate::exit::usage;
 use crate::options::{FileOptions, Format, Strictness, StyleOptions};
 use crate::output;
+
+const UNREADABLE: &str = "cannot read standard input";
 
 /// Turn addresses, or a pasted oops or panic, into functions, files and lines
 ///
@@ -51,7 +54,14 @@ impl Symbolize {
             return Err(usage("name the symbols to look in, such as `--symbols-from vmlinux`"));
         }
         let arguments = self.addresses.iter().map(|it| as_line(it)).collect::<Result<Vec<_>>>()?;
-        let batches = arguments.is_empty().then(Batches::of_standard_input);
+        let file = arguments.is_empty().then(lines::redirected_file).flatten();
+        let (mut scanner, batches) = match &file {
+            Some(file) => {
+                let scanner = Scanner::with_preview(preview(file).context(UNREADABLE)?);
+                (scanner, Some(Batches::of_file(file).context(UNREADABLE)?))
+            }
+            None => (Scanner::default(), arguments.is_empty().then(Batches::of_pipe)),
+        };
         let mut session = Session {
             symbolizer: Symbolizer::new(search, self.style.style()),
             format: self.format,
@@ -62,12 +72,13 @@ impl Symbolize {
         let mentions: Vec<_> =
             arguments.iter().flat_map(|it| Scanner::default().scan([it])).collect();
         output::to_stdout(|out| session.answer(out, &arguments, &mentions))?;
-        let mut scanner = Scanner::default();
         for lines in batches.into_iter().flatten() {
-            let lines = lines.context("cannot read standard input")?;
+            let lines = lines.context(UNREADABLE)?;
             let mentions = scanner.scan(lines.iter().map(|line| String::from_utf8_lossy(line)));
             output::to_stdout(|out| session.answer(out, &lines, &mentions))?;
-            session.symbolizer.notice_offset(scanner.kernel_offset());
+            if file.is_none() {
+                session.symbolizer.notice_offset(scanner.kernel_offset());
+            }
         }
         let notes: Vec<_> = session.symbolizer.notes().iter().collect();
         output::show_notes(&notes, true);
@@ -75,6 +86,17 @@ impl Symbolize {
         ensure!(session.has_named_any, "nothing in the input is code that the given files have");
         self.strict.check(notes)
     }
+}
+
+/// Reads the file once, and leaves it where it stood. An oops gives its kernel's offset last.
+fn preview(mut file: &File) -> io::Result<Preview> {
+    let (start, mut preview) = (file.stream_position()?, Preview::default());
+    // The second reading reports any error, after answering the lines before it.
+    for line in Batches::of_file(file)?.map_while(Result::ok).flatten() {
+        preview.add(&String::from_utf8_lossy(&line));
+    }
+    file.seek(SeekFrom::Start(start))?;
+    Ok(preview)
 }
 
 /// An argument is an address even if it could be a word.

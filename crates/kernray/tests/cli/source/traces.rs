@@ -100,6 +100,21 @@ fn the_kernel_offset_moves_a_file_that_is_not_moved_yet() {
     }
 }
 
+/// The first boot's offset is several batches away, and the last line has no ending.
+#[test]
+fn in_a_file_an_offset_reaches_back_to_its_boot_however_far() {
+    let trace = |shift| format!("RIP: 0010:{:#x}\n", LINUX.slid(shift).inside("schedule"));
+    let (filler, boot) = ((" ".repeat(1 << 16) + "\n").repeat(160), "Linux version \n");
+    let (moved, unmoved) = (trace(0x1e00_0000), trace(0));
+    let log = [&moved, &filler, OFFSET_LINE, "\n", boot, &unmoved, boot, &moved, OFFSET_LINE];
+    let lab = Lab::empty().with("vmlinux", LINUX.vmlinux().file()).with("log", log.concat());
+    let mut command = lab.kernray("symbolize --format json --symbols-from vmlinux");
+    let outcome = Outcome::of(command.stdin(std::fs::File::open(lab.path("log")).unwrap()));
+    let names = parsed(&outcome.stdout).into_iter().map(|it| it["frames"][0]["sym"].clone());
+    assert_eq!(Vec::from_iter(names), ["schedule"; 3]);
+    assert!(!outcome.stderr.contains("late-offset"), "{}", outcome.stderr);
+}
+
 #[test]
 fn an_offset_that_comes_after_the_answers_is_told() {
     let lab = Lab::empty().with("vmlinux", LINUX.vmlinux().file());
