@@ -55,7 +55,7 @@ pub struct Instruction {
 impl Annotation {
     /// The lines that have samples, hottest first.
     pub fn hot_lines(&self) -> &[SourceLine] {
-        &self.lines[..self.lines.partition_point(|line| line.weight.samples > 0)]
+        &self.lines[..self.lines.partition_point(|line| !line.weight.is_empty())]
     }
 
     pub fn has_code(&self) -> bool {

@@ -41,7 +41,7 @@ pub enum IntervalKind {
 }
 
 impl IntervalKind {
-    /// Those that are offered to whoever asks what a recording has.
+    /// The kinds that `report` suggests and that timelines show unasked: all but the accesses.
     pub const MAIN: [Self; 6] =
         [Self::VmExit, Self::VmExitHost, Self::OffCpu, Self::Wall, Self::LockWait, Self::Irq];
 

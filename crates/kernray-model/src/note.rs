@@ -27,6 +27,9 @@ pub struct Note {
 }
 
 impl Note {
+    /// The code for a filter that lets nothing through.
+    pub const NO_MATCH: &str = "no-match";
+
     pub fn info(code: &'static str, message: impl Into<String>) -> Self {
         Self {
             code,

@@ -68,7 +68,8 @@ pub struct Header {
     pub hostname: Option<String>,
     /// As `uname -r` prints it.
     pub release: Option<String>,
-    /// The times of the first and the last sample, in nanoseconds on the samples' clock.
+    /// The times of the first and the last sample, in nanoseconds on the samples' clock. Switches
+    /// count too where they are paired.
     pub span: Option<RangeInclusive<u64>>,
     /// When the file was last written, which is no earlier than the end of the recording.
     pub written: Option<SystemTime>,
@@ -182,6 +183,8 @@ pub struct Detail {
     pub unordered: bool,
     /// In a timeline, what each tracepoint recorded.
     pub payloads: bool,
+    /// The frames of the functions that tracepoints' fields point to, even without their payloads.
+    pub payload_code: bool,
     /// The addresses of callers that lie in no map. Without frame pointers these are many, and junk.
     pub stray_callers: bool,
     /// Guests run their VMM's own code, so its maps place their addresses.
@@ -200,6 +203,11 @@ impl Recording {
 
     pub fn has_intervals(&self) -> bool {
         self.events.iter().any(|event| event.interval.is_some())
+    }
+
+    /// Whether it has samples before any filter, or at least switches that were paired.
+    pub fn is_sampled(&self) -> bool {
+        self.records > 0 || self.has_intervals() && self.header.span.is_some()
     }
 
     pub fn span_count(&self) -> u64 {

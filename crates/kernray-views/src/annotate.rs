@@ -50,7 +50,7 @@ impl Listing<'_> {
     pub fn write_summary(&self, out: &mut dyn Write) -> io::Result<()> {
         self.write_title(out)?;
         let most = if self.annotation.has_code() { HOTTEST } else { usize::MAX };
-        if self.annotation.weight.samples == 0 {
+        if self.annotation.weight.is_empty() {
             writeln!(out, "No sample was taken in its own code.")
         } else if self.annotation.hot_lines().is_empty() || !self.source {
             self.write_hot_instructions(out, most)
@@ -96,7 +96,7 @@ impl Listing<'_> {
     }
 
     fn write_hot_instructions(&self, out: &mut dyn Write, most: usize) -> io::Result<()> {
-        let hot = self.annotation.instructions.iter().filter(|it| it.weight.samples > 0);
+        let hot = self.annotation.instructions.iter().filter(|it| !it.weight.is_empty());
         let hot = hot.sorted_by_key(|it| std::cmp::Reverse(it.weight)).take(most).collect_vec();
         let offsets = hot.iter().map(|it| (format!("+{:#x}", it.offset), Tone::Faint));
         let mut columns =
@@ -152,7 +152,7 @@ impl Listing<'_> {
     fn cell(&self, weight: Weight) -> (String, Tone) {
         let percent = weight.percent_of(self.annotation.weight);
         let text = match weight.samples {
-            0 => " ".repeat(7),
+            _ if weight.is_empty() => " ".repeat(7),
             samples if self.counts => format!("{samples:7}"),
             _ => format!("{percent:6.2}%"),
         };

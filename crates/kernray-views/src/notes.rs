@@ -8,7 +8,7 @@ use crate::text::{Look, Tone, escaped};
 
 const FEW: usize = 3;
 /// These qualify what was just shown, so nobody may miss them.
-const ALWAYS: [&str; 3] = ["unverified", "offset-inferred", "no-match"];
+const ALWAYS: [&str; 3] = ["unverified", "offset-inferred", Note::NO_MATCH];
 
 pub fn write_all(out: &mut dyn Write, notes: &[&Note], look: Look) -> io::Result<()> {
     for note in notes {

@@ -12,7 +12,6 @@ use kernray_views::escaped;
 use crate::exit::usage;
 use crate::perf_habits;
 
-const CODE: &str = "no-match";
 const MOST_NAMES: usize = 12;
 const NEAR_ENOUGH: f64 = 0.8;
 
@@ -49,7 +48,7 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool, inlines: bool) -
     }
     if !filter.through.is_empty() && !recording.events.iter().any(|event| event.has_stacks) {
         let text = "there are no call stacks, so `--through` finds only a function's own samples";
-        notes.push(Note::warning(CODE, text).fix("record again, with call stacks"));
+        notes.push(Note::warning(Note::NO_MATCH, text).fix("record again, with call stacks"));
     }
     for wanted in &filter.comms {
         if !matches_a_sample(Filter { comms: vec![wanted.clone()], ..Filter::default() }) {
@@ -78,16 +77,18 @@ pub fn notes(profile: &Profile, filter: &Filter, callers: bool, inlines: bool) -
         selection.has_context(sample)
             && profile.symbolized(sample.stack).any(|frame| selection.has_frame(frame))
     };
-    if notes.is_empty() && recording.records > 0 && selection.samples(None).next().is_none() {
+    if notes.is_empty() && recording.is_sampled() && selection.samples(None).next().is_none() {
         if !recording.samples.iter().any(by_caller) {
             let fix =
                 "leave one out; `kernray report --header --sort pid,tid,cpu` shows what there is";
-            notes.push(Note::warning(CODE, "no sample matches all of the filters").fix(fix));
+            notes.push(
+                Note::warning(Note::NO_MATCH, "no sample matches all of the filters").fix(fix),
+            );
         } else if !callers {
             let text = "the filters match only callers, in whose own code no sample was taken";
             let fix = "`kernray report --children` counts callees too, and `--through FUNCTION` \
                        keeps the samples under a function";
-            notes.push(Note::warning(CODE, text).fix(fix));
+            notes.push(Note::warning(Note::NO_MATCH, text).fix(fix));
         }
     }
     notes
@@ -113,7 +114,7 @@ pub fn all_inlined(profile: &Profile, filter: &Filter) -> Vec<Note> {
             "`--children` gives it a row, and `kernray annotate {}` shows the code",
             shell_word(wanted)
         );
-        (samples > 0).then(|| Note::warning(CODE, text).fix(fix).samples(samples))
+        (samples > 0).then(|| Note::warning(Note::NO_MATCH, text).fix(fix).samples(samples))
     };
     filter.symbols.iter().filter_map(note).collect()
 }
@@ -140,7 +141,7 @@ pub fn similar_functions(profile: &Profile, wanted: &str) -> Option<String> {
 
 fn note(option: &str, wanted: &str, introduction: &str, near: Option<String>) -> Note {
     let hint = near.map_or(String::new(), |names| format!("; {introduction} {names}"));
-    Note::warning(CODE, format!("`{option} {wanted}` matches no sample{hint}"))
+    Note::warning(Note::NO_MATCH, format!("`{option} {wanted}` matches no sample{hint}"))
 }
 
 /// A list of the names that are at least `least` alike, most alike first.

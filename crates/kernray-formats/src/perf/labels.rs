@@ -45,6 +45,7 @@ pub struct Labeller<'a> {
     scan: &'a Scan,
     events: Vec<Plan<'a>>,
     pub keeps_payloads: bool,
+    keeps_code: bool,
 }
 
 struct Plan<'a> {
@@ -72,8 +73,11 @@ impl<'a> Labeller<'a> {
         let events: Vec<_> = events.iter().enumerate().map(plan).collect();
         let keeps_payloads =
             detail.timeline && detail.payloads && events.iter().any(|plan| plan.format.is_some());
-        let is_needed = keeps_payloads || events.iter().any(|plan| !plan.wanted.is_empty());
-        is_needed.then_some(Self { scan, events, keeps_payloads })
+        let keeps_code = detail.payload_code
+            && events.iter().any(|plan| plan.format.is_some_and(Format::has_code));
+        let is_needed =
+            keeps_payloads || keeps_code || events.iter().any(|plan| !plan.wanted.is_empty());
+        is_needed.then_some(Self { scan, events, keeps_payloads, keeps_code })
     }
 
     pub fn take(
@@ -91,6 +95,9 @@ impl<'a> Labeller<'a> {
             Some(tally.payload(payload, format.code(payload).filter_map(frame)))
         };
         let payload = self.keeps_payloads.then(|| keep(tally)).flatten().unwrap_or_default();
+        if let Some((format, payload)) = traced.filter(|_| self.keeps_code) {
+            tally.payload(&[], format.code(payload).filter_map(frame));
+        }
         if wanted.is_empty() {
             return (LabelsId::default(), payload);
         }

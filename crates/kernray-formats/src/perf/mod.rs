@@ -30,6 +30,8 @@ mod stack;
 mod walk;
 pub mod write;
 
+use std::ops::RangeInclusive;
+
 use kernray_files::{Allowance, Blob};
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, IntervalKind, ListedFunctions, Recording};
@@ -118,6 +120,11 @@ impl PerfData {
         Ok(())
     }
 
+    /// The header's span, which pairing knows before any sample is decoded.
+    pub fn paired_span(&self) -> Option<RangeInclusive<u64>> {
+        self.plan.as_ref()?.span()
+    }
+
     /// The symbol files that `kernray record` saved inside it.
     pub fn saved_files(&self) -> &[(Label, Blob)] {
         &self.scan.extras.files
@@ -162,14 +169,18 @@ impl PerfData {
                 decode::decode(scan, history, detail, labeller.as_ref(), unwinder, progress)?
             }
         };
-        if let Some(plan) = &self.plan {
-            plan.pair((scan, history), (detail, unwinder), &mut decoded, &mut recording, progress)?;
-        }
+        let pair = |plan: &Plan| {
+            plan.pair((scan, history), (detail, unwinder), &mut decoded, &mut recording, progress)
+        };
+        let added = self.plan.as_ref().map(pair).transpose()?;
         recording.records = decoded.records;
-        recording.header.span =
-            Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
+        let of_samples = Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
+        recording.header.span = self.paired_span().or(of_samples);
         recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.malformed));
         decoded.tally.finish_into(&mut recording);
+        if let Some(added) = added {
+            added.sort(&mut recording);
+        }
         recording.notes.extend(decoded.broken.notes(&recording, self.scan.attrs.list()));
         Ok(recording)
     }

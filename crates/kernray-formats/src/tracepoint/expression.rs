@@ -12,7 +12,8 @@ pub enum Expression {
     Number(u64),
     Text(Vec<u8>),
     Field(Field),
-    Element(Field, Box<Self>),
+    /// Of an array, which a cast may have given elements of another type.
+    Element(Field, Box<Self>, Int),
     /// An array's size in bytes.
     Length(Field),
     Cast(Int, Box<Self>),
@@ -91,8 +92,8 @@ impl Expression {
         match self {
             Self::Number(number) => Some(*number),
             Self::Field(field) => field.number(payload),
-            Self::Element(field, index) => {
-                field.element(payload, index.number(payload)?, field.int)
+            Self::Element(field, index, int) => {
+                field.element(payload, index.number(payload)?, *int)
             }
             Self::Length(field) => Some(field.bytes(payload)?.len() as u64),
             Self::Cast(int, operand) => Some(int.wrap(operand.number(payload)?)),
@@ -179,7 +180,7 @@ impl Expression {
         match self {
             Self::Binary(.., operands) => &operands[..],
             Self::Choice(_, operands) => &operands[..],
-            Self::Element(_, only)
+            Self::Element(_, only, _)
             | Self::Cast(_, only)
             | Self::Symbolic(only, _)
             | Self::Flags(only, ..)

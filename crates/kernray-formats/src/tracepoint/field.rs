@@ -90,6 +90,7 @@ pub struct Field {
     endian: Endian,
     /// Its own type, or that of its elements.
     pub(super) int: Int,
+    /// An array of plain `char`. One of `unsigned char` often holds binary data.
     pub(super) is_text: bool,
     pub(super) is_pointer: bool,
 }
@@ -128,7 +129,8 @@ impl Field {
             size: each.or(declared.map(|it| it.size)).unwrap_or(1),
             signed: property(line, "signed:") == Some(1),
         };
-        let is_text = storage != Storage::Scalar && !is_pointer && words().any(|it| it == "char");
+        let is_char = words().any(|it| it == "char") && words().all(|it| it != "unsigned");
+        let is_text = storage != Storage::Scalar && !is_pointer && is_char;
         let endian = kernel.endian;
         Some((name, Self { offset, size, storage, endian, int, is_text, is_pointer }))
     }

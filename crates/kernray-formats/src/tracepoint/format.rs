@@ -41,6 +41,8 @@ pub struct Label {
 #[derive(Debug)]
 enum Style {
     Plain,
+    /// An array that holds a string.
+    Text,
     Hex,
     Code,
     /// By these conversions.
@@ -86,6 +88,10 @@ impl Format {
         functions.filter_map(move |it| Some(word.wrap(it.argument.number(payload)?)))
     }
 
+    pub fn has_code(&self) -> bool {
+        self.conversions().iter().any(names_a_function)
+    }
+
     pub fn labels(&self) -> &[Label] {
         &self.labels
     }
@@ -93,19 +99,21 @@ impl Format {
     /// `code` gives the value for a function's address.
     pub fn value(
         &self,
-        Label { field, style, .. }: &Label,
+        label @ Label { field, style, .. }: &Label,
         payload: &[u8],
         code: impl FnOnce(u64) -> Option<Value>,
     ) -> Option<Value> {
         let text = |text: &[u8]| Value::Text(String::from_utf8_lossy(text).into());
         if field.is_array() {
             let mut plain = Vec::new();
-            return push_plain(&mut plain, *field, payload).map(|()| text(&plain));
+            push_plain(&mut plain, label, payload)?;
+            plain.truncate(LONGEST_TEXT);
+            return Some(text(&plain));
         }
         let number = field.number(payload)?;
         let bits = Int::unsigned(field.int.size).wrap(number);
         let styled = match style {
-            Style::Plain => None,
+            Style::Plain | Style::Text => None,
             Style::Hex => Some(Value::Hex(bits)),
             Style::Code => code(bits),
             Style::Spelled(by) => self.spelled(by.clone(), payload).map(|it| text(&it)),
@@ -125,6 +133,11 @@ impl Format {
     }
 
     fn style(&self, field: Field) -> Style {
+        if field.is_array() {
+            let prints_it = |it: &Conversion| it.kind == Kind::Text && it.argument.mentions(field);
+            let is_text = field.is_text || self.conversions().iter().any(prints_it);
+            return if is_text { Style::Text } else { Style::Plain };
+        }
         if let Some(conversions) = self.spelling(field) {
             return Style::Spelled(conversions);
         }
@@ -157,10 +170,10 @@ impl Format {
 
     fn print_plain(&self, payload: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
-        for (name, field) in self.own_fields() {
+        for ((name, _), label) in self.own_fields().zip(&self.labels) {
             out.extend((out.len() > start).then_some(b' '));
             out.extend(name.bytes().chain([b'=']));
-            if push_plain(out, field, payload).is_none() {
+            if push_plain(out, label, payload).is_none() {
                 out.push(b'?');
             }
             if out.len() - start >= LONGEST_TEXT {
@@ -187,8 +200,9 @@ fn names_a_function(conversion: &Conversion) -> bool {
     matches!(conversion.kind, Kind::Pointer(Pointer::Function { .. }))
 }
 
-fn push_plain(out: &mut Vec<u8>, field: Field, payload: &[u8]) -> Option<()> {
-    if field.is_text {
+fn push_plain(out: &mut Vec<u8>, label: &Label, payload: &[u8]) -> Option<()> {
+    let field = label.field;
+    if matches!(label.style, Style::Text) {
         out.extend(field.text(payload)?);
     } else if field.is_array() {
         let int = Int::unsigned(field.int.size);

@@ -26,7 +26,7 @@ const OPERATORS: [&[(&str, Operator)]; 10] = {
     ]
 };
 
-/// An expression with its type, which matters only if it is a number.
+/// An expression with its type, or that of an array's elements.
 type Typed = (Expression, Int);
 
 const UNKNOWN: Typed = (Expression::Unknown, Int::INT);
@@ -152,8 +152,12 @@ impl<'a> Parser<'a> {
             if self.eat("[") {
                 let index = Box::new(self.expression()?.0);
                 self.expect("]")?;
-                let element = |field: Field| (Expression::Element(field, index), field.int);
-                operand = operand.0.field().map_or(UNKNOWN, element);
+                operand = match operand {
+                    (Expression::Field(field), int) if field.is_array() => {
+                        (Expression::Element(field, index, int), int)
+                    }
+                    _ => UNKNOWN,
+                };
             } else if self.eat("->") || self.eat(".") {
                 self.next()?;
                 operand = UNKNOWN;
@@ -234,7 +238,16 @@ impl<'a> Parser<'a> {
             return Some((Expression::Number(0), Int::unsigned(self.word)));
         }
         match (Int::named(words.iter().copied(), self.word), self.unary()?) {
-            (_, array @ (Expression::Field(field), _)) if field.is_array() => Some(array),
+            (_, (array @ Expression::Field(field), own)) if field.is_array() => {
+                let pointee = words.strip_suffix(&["*"]).unwrap_or_default();
+                let int = Int::named(pointee.iter().copied(), self.word);
+                let is_indexed = self.tokens.starts_with(&[Token::Mark(")"), Token::Mark("[")]);
+                Some(if is_indexed && int.is_none() {
+                    UNKNOWN
+                } else {
+                    (array, int.unwrap_or(own))
+                })
+            }
             (Some(int), (operand, _)) if !matches!(operand, Expression::Text(_)) => {
                 self.fold(Expression::Cast(int, Box::new(operand)), int)
             }

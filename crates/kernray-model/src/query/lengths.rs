@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::timings::rank;
-use super::{Cell, Key, Selection, Weight};
+use super::{Cell, Filter, Key, Selection, Weight};
 use crate::{EventId, FrameId, Interner, Profile, Region, Sample, Span, TimedSample};
 
 pub struct Lengths {
@@ -72,9 +72,10 @@ impl Lengths {
 }
 
 impl Profile {
-    /// Makes each interval of a timeline a span, in a region for each value of the keys.
+    /// Makes each wanted interval of a timeline a span, in a region for each value of the keys.
     pub fn time_intervals(
         &mut self,
+        filter: &Filter,
         keys: &[Key],
         spell: fn(&Self, &Cell) -> Option<String>,
     ) -> io::Result<()> {
@@ -92,8 +93,8 @@ impl Profile {
             Span { region, time: sample.time, length: sample.period, task, ..Span::default() }
         };
         let mut spans = Vec::new();
-        recording.read_timeline(|batch| {
-            spans.extend(batch.iter().map(|it| span(&it.sample)));
+        filter.select(self).read_timeline(None, |it| {
+            spans.push(span(&it.sample));
             Ok(())
         })?;
         let region = |name| Region {

@@ -36,10 +36,15 @@ impl Weight {
         Self { period: sample.period, samples: sample.count }
     }
 
+    /// An interval's shorter phases have time but no count, so the count alone does not tell.
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
     /// By period, which is right when samples weigh differently; by count if there is none.
     pub fn percent_of(self, whole: Self) -> f64 {
         match whole {
-            Self { samples: 0, .. } => 0.0,
+            Self { period: 0, samples: 0 } => 0.0,
             Self { period: 0, .. } => 100.0 * self.samples as f64 / whole.samples as f64,
             _ => 100.0 * self.period as f64 / whole.period as f64,
         }

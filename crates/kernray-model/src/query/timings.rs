@@ -27,7 +27,8 @@ pub struct Timing {
     pub median: u64,
     pub p99: u64,
     pub max: u64,
-    /// Holds the true median with 95% confidence, if the spans are independent. It needs six.
+    /// Holds the true median with 95% confidence, if the spans are independent. `None` for
+    /// fewer than six spans.
     pub interval: Option<RangeInclusive<u64>>,
     /// Every span is in one bin.
     pub histogram: Vec<Bin>,
@@ -170,7 +171,7 @@ fn percentile(sorted: &[u64], percent: usize) -> u64 {
     sorted[rank(sorted.len() as u64, percent) as usize]
 }
 
-/// From 0.
+/// The zero-based index of a percentile among `count` sorted values.
 pub(super) fn rank(count: u64, percent: usize) -> u64 {
     (percent as u128 * u128::from(count)).div_ceil(100) as u64 - 1
 }

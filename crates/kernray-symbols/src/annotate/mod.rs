@@ -147,7 +147,7 @@ impl<'a> Annotator<'a> {
             if let Some(key) = &key {
                 *weights.entry(key.clone()).or_default() += instruction.weight;
             }
-            let is_kept = depth.is_some() || instruction.weight.samples > 0;
+            let is_kept = depth.is_some() || !instruction.weight.is_empty();
             keys.extend(is_kept.then_some(key));
             is_kept
         });

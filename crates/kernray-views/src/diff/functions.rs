@@ -28,7 +28,7 @@ impl<'a> Functions<'a> {
             costs.each_ref().map(|costs| costs.get(index).copied().unwrap_or_default().total)
         };
         let mut rows: Vec<_> = subjects.into_values().into_iter().zip((0..).map(parts)).collect();
-        rows.retain(|(_, parts)| parts.iter().any(|part| part.samples > 0));
+        rows.retain(|(_, parts)| parts.iter().any(|part| part.samples > 0 || part.sum > 0.0));
         let (confidence, wholes) =
             (Confidence::bonferroni(rows.len()), self.sides.map(Side::whole));
         let row = |(subject, parts): (_, [Moments; 2])| {

@@ -20,7 +20,8 @@ struct Lengths<'a> {
 type Timings<'a> = [Option<Lengths<'a>>; 2];
 
 impl<'a> Comparison<'a> {
-    pub fn of_regions(sides: Sides<'a>, filter: &Filter) -> Self {
+    /// `is_cut`: the sides have only some of their time, and so a sample of any measured calls.
+    pub fn of_regions(sides: Sides<'a>, filter: &Filter, is_cut: bool) -> Self {
         let mut matched = BTreeMap::<_, Timings>::new();
         for (index, side) in sides.iter().enumerate() {
             let (recording, selection) = (&side.profile.recording, filter.select(side.profile));
@@ -30,7 +31,7 @@ impl<'a> Comparison<'a> {
                 // Lengths in unlike units cannot be compared, and so make two rows.
                 let unit = if region.hz.is_some() { "nanoseconds" } else { region.unit };
                 let single = singles.remove(&timing.region).unwrap_or_default();
-                let exact = region.exact.and(Some(timing));
+                let exact = (region.exact.is_some() && !is_cut).then_some(timing);
                 matched.entry((&region.name, unit)).or_default()[index] =
                     Some(Lengths { region, single, exact });
             }

@@ -73,7 +73,7 @@ fn in_functions(profiles: &[Profile; 2], absolute: bool) -> Vec<String> {
 }
 
 fn in_regions(profiles: &[Profile; 2]) -> Vec<String> {
-    changes(&Comparison::of_regions(sides(profiles), &Filter::default()))
+    changes(&Comparison::of_regions(sides(profiles), &Filter::default(), false))
 }
 
 fn rate(mut happens: impl FnMut(&mut Rng) -> bool) -> f64 {

@@ -1,6 +1,6 @@
 use std::io::{self, Write};
 
-use kernray_model::words::{counted, grouped};
+use kernray_model::words::{counted, duration, grouped};
 
 use super::{Comparison, Measure, Row, Side, Verdict, are_exact};
 use crate::report;
@@ -80,12 +80,9 @@ impl Comparison<'_> {
 }
 
 pub fn value(value: f64, unit: &str) -> String {
-    match (unit, value) {
-        ("percent", _) => format!("{value:.2}%"),
-        ("nanoseconds", 1e9..) => format!("{:.2} s", value / 1e9),
-        ("nanoseconds", 1e6..) => format!("{:.2} ms", value / 1e6),
-        ("nanoseconds", 1e3..) => format!("{:.2} µs", value / 1e3),
-        ("nanoseconds", _) => format!("{value:.0} ns"),
+    match unit {
+        "percent" => format!("{value:.2}%"),
+        "nanoseconds" => duration(value),
         _ => format!("{} {unit}", grouped(value as u64)),
     }
 }

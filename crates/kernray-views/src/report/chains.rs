@@ -25,7 +25,7 @@ pub fn write(
     let parents = parents(branches);
     let ends = (0..branches.len()).filter(|&end| {
         let own = branches[end].own;
-        own.samples > 0 && own.percent_of(scale.base) >= graph.least_percent
+        !own.is_empty() && own.percent_of(scale.base) >= graph.least_percent
     });
     for end in ends.sorted_by_key(|&end| Reverse(branches[end].own)).take(most) {
         let path = std::iter::successors(Some(end), |&index| parents[index]).collect_vec();

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 
 use itertools::Itertools;
 use kernray_model::query::{Cell, Form, Key, Measure, Row, Table, Weight};
-use kernray_model::words::{counted, grouped};
+use kernray_model::words::{counted, duration, grouped};
 use kernray_model::{FunctionId, Interner, Mode, Names, ObjectId, Outcome, Reason, Source};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -294,9 +294,8 @@ fn basis(table: &Table) -> String {
 }
 
 fn amount(period: u64, unit: &str) -> String {
-    match (unit, period) {
-        ("nanoseconds", 1_000_000_000..) => format!("{:.2} s", period as f64 / 1e9),
-        ("nanoseconds", _) => format!("{:.2} ms", period as f64 / 1e6),
+    match unit {
+        "nanoseconds" => duration(period as f64),
         _ => format!("{} {unit}", grouped(period)),
     }
 }

@@ -9,8 +9,6 @@ use std::cmp::Reverse;
 use kernray_model::query::{CallCounts, Filter, Timing};
 use kernray_model::{FrameId, InterruptsOff, Note, Profile, Region, SymbolizedFrame};
 
-const NO_MATCH: &str = "no-match";
-
 pub struct Spans<'a> {
     profile: &'a Profile,
     timings: Vec<Timing>,
@@ -33,7 +31,7 @@ impl<'a> Spans<'a> {
         // What puts only samples in doubt is for a report to say.
         let general = profile.notes().into_iter();
         let general = general.filter(|note| {
-            (are_intervals || note.samples.unwrap_or(0) == 0) && note.code != NO_MATCH
+            (are_intervals || note.samples.unwrap_or(0) == 0) && note.code != Note::NO_MATCH
         });
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
@@ -45,7 +43,7 @@ impl<'a> Spans<'a> {
             (unfinished.collect(), profile.recording.interrupts_off.clone());
         interrupts_off.sort_by_key(|stretches| Reverse(stretches.longest));
         if timings.is_empty() && calls.is_empty() && interrupts_off.is_empty() {
-            let note = Note::warning(NO_MATCH, "no span or call matches the filters");
+            let note = Note::warning(Note::NO_MATCH, "no span or call matches the filters");
             notes.push(note.fix("leave one out"));
         }
         notes.sort_by_key(|note| Reverse(note.severity));

@@ -188,7 +188,7 @@ impl Code {
     /// Goes through the sampled instructions, hottest first. From elsewhere, goes to the first.
     fn visit(&mut self, forwards: Option<bool>) {
         let weight = |index: usize| self.annotation.instructions[index].weight;
-        let sampled = (0..self.rows.len()).filter(|&index| weight(index).samples > 0);
+        let sampled = (0..self.rows.len()).filter(|&index| !weight(index).is_empty());
         let stops = sampled.sorted_by_key(|&index| Reverse(weight(index))).collect_vec();
         let here = stops.iter().position(|&stop| Some(stop) == self.instruction());
         let next = here.zip(forwards).map_or(0, |(here, way)| around(here, stops.len(), way));

@@ -67,7 +67,7 @@ impl Flame {
             found,
         };
         flame.lay_out(profile, width);
-        (flame.totals[ROOT].samples > 0).then_some(flame)
+        (!flame.totals[ROOT].is_empty()).then_some(flame)
     }
 
     fn children(&self, node: usize) -> &[usize] {

@@ -1,11 +1,12 @@
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use itertools::Itertools;
 use kernray_model::words::{counted, first_few, shell_word};
 
-use crate::options::{InputOptions, PERF_FILE, StyleOptions, SymbolOptions, resolve};
+use super::packing;
+use crate::options::{InputOptions, PERF_FILE, SymbolOptions};
 use crate::output;
 use crate::progress::watched;
 
@@ -25,16 +26,11 @@ pub struct Archive {
 impl Archive {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
-        let input = self.input.open()?;
+        let mut input = self.input.open()?;
         let stem = if Path::new(&input.name).exists() { &input.name } else { PERF_FILE };
         let name = format!("{}.tar.bz2", stem.trim_end_matches('/'));
 
-        let search = self.symbols.search_for(&input)?;
-        let (recording, mut bindings) = input.bind(&self.symbols.all_frames(), search)?;
-        bindings.outlive_naming = true;
-        let profile = resolve(recording, &bindings, StyleOptions::default().style());
-        let files = kernray_symbols::pack(&profile.recording, &bindings)
-            .context("cannot pack a symbol file; save it as a plain file first")?;
+        let (profile, files) = packing::gather(&mut input, &self.symbols)?;
         let archive = kernray_symbols::Archive::of(&files);
         output::show_notes(&profile.notes(), false);
         if !archive.left_out.is_empty() {

@@ -1,12 +1,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use kernray_model::words::counted;
 
+use super::packing;
 use crate::input::{Contents, bundle};
-use crate::options::{InputOptions, PERF_FILE, StyleOptions, SymbolOptions, path, resolve};
+use crate::options::{InputOptions, PERF_FILE, SymbolOptions, path};
 use crate::output;
 use crate::progress::watched;
 
@@ -30,7 +31,6 @@ impl Bundle {
     pub fn run(self) -> Result<()> {
         self.symbols.check()?;
         let mut input = self.input.open()?;
-        input.include_exits()?;
         let stored = Path::new(&input.name);
         let stem = stored.file_name().filter(|_| stored.exists());
         let output = self.output.unwrap_or_else(|| {
@@ -39,12 +39,7 @@ impl Bundle {
         output::refuse_terminal(Some(&output))?;
         path::require_other(&output, stored, path::ANOTHER_OUTPUT)?;
 
-        let search = self.symbols.search_for(&input)?;
-        let (recording, mut bindings) = input.bind(&self.symbols.all_frames(), search)?;
-        bindings.outlive_naming = true;
-        let profile = resolve(recording, &bindings, StyleOptions::default().style());
-        let mut packed = kernray_symbols::pack(&profile.recording, &bindings)
-            .context("cannot pack a symbol file; save it as a plain file first")?;
+        let (profile, mut packed) = packing::gather(&mut input, &self.symbols)?;
         let saved: HashSet<_> =
             input.saved_symbols().iter().map(|it| it.given.path.clone()).collect();
         packed.retain(|file| !saved.contains(&file.given.path));

@@ -132,8 +132,12 @@ impl Diff {
         let (filter, keys) = (&self.profile.filter.filter(), &self.keys(profiles));
         let (children, absolute) = (self.children, self.absolute || self.compute.is_of_amounts());
         let functions = Functions { sides, filter, keys, children, absolute };
-        let comparison =
-            if self.regions { Comparison::of_regions(sides, filter) } else { functions.compare() };
+        let is_cut = self.profile.filter.has_times();
+        let comparison = if self.regions {
+            Comparison::of_regions(sides, filter, is_cut)
+        } else {
+            functions.compare()
+        };
         let comparison = comparison.computing(self.compute);
         for side in sides.iter().filter(|side| !side.notes.is_empty()) {
             output::say(&format!("in {}:", side.name));
@@ -187,10 +191,11 @@ impl Diff {
 
     /// The host's clock, which cuts out a range of time, differs from run to run.
     fn is_exact(&self, recording: &Recording, event: EventId) -> bool {
-        match self.regions {
+        let is_counted = match self.regions {
             true => recording.regions.iter().all(|region| region.exact.is_some()),
-            false => recording.events[event].is_exact && !self.profile.filter.has_times(),
-        }
+            false => recording.events[event].is_exact,
+        };
+        is_counted && !self.profile.filter.has_times()
     }
 
     fn load(&self, input: Input, symbols: &[Given], exact: bool) -> Result<&'static Profile> {

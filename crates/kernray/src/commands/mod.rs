@@ -10,6 +10,7 @@ mod evlist;
 mod explain;
 mod export;
 mod kvm;
+mod packing;
 mod report;
 mod script;
 mod spans;

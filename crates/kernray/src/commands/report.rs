@@ -212,7 +212,7 @@ impl Report {
             ..Needs::default()
         };
         let (profile, bindings) = self.profile.bind(input, needs)?;
-        if profile.recording.records == 0 {
+        if !profile.recording.is_sampled() {
             bail!("{name}: it holds only timed regions or call counts; `kernray spans` shows them");
         }
         Ok((profile, bindings))

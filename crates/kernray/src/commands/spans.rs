@@ -11,7 +11,8 @@ use crate::output;
 /// They come from `kernray vm --span` and `--interrupts-off`, or from the probe.
 ///
 /// Filters by command, task, CPU and time choose among spans; those by object and function choose
-/// among calls. With --event, it shows how long those intervals are instead.
+/// among calls. With --event, it shows how long those intervals are instead, and every filter
+/// chooses among them.
 #[derive(Args)]
 #[command(mut_args(|it| match it.get_id().as_str() {
     "machines" | "through" => withdrawn(it),

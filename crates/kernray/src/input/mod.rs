@@ -197,7 +197,7 @@ impl Input {
     }
 
     fn checked(&self, recording: Recording) -> Result<Recording> {
-        if recording.records == 0 && !recording.has_measurements() {
+        if !recording.is_sampled() && !recording.has_measurements() {
             bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));
         }
         Ok(recording)
@@ -244,6 +244,12 @@ fn why_empty(recording: &Recording) -> String {
         }
         None if recording.machines.iter().any(|machine| machine.role == Role::Target) => {
             "the run may have been too short, or the target's sampling never started".into()
+        }
+        None if recording.header.intervals.contains(&IntervalKind::OffCpu)
+            && !recording.has_intervals() =>
+        {
+            "the run may have been too short; for its waits, try `kernray report --event wall`"
+                .into()
         }
         None => "the run may have been too short, or the event never fired there; \
                  record for longer, or with `-e cpu-clock`"

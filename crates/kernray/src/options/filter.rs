@@ -3,6 +3,7 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use clap::{Arg, Args};
 use itertools::Itertools;
+use kernray_formats::perf::PerfData;
 use kernray_model::Detail;
 use kernray_model::query::Filter;
 use kernray_model::words::shell_word;
@@ -124,13 +125,16 @@ impl FilterOptions {
         given.map(|(option, value)| format!("--{option} {}", shell_word(&value))).collect()
     }
 
-    /// Percentages cost a quick pass over the input, to learn its span.
+    /// Percentages cost a quick pass over the input, to learn its span, unless pairing has made one.
     pub fn times(&self, input: &Input) -> Result<Vec<RangeInclusive<u64>>> {
         match &self.time {
             None => Ok(Vec::new()),
             Some(Times::Nanoseconds(ranges)) => Ok(ranges.clone()),
             Some(Times::Shares(shares)) => {
-                let span = input.read(&Detail::default())?.header.span;
+                let span = match input.perf_data().and_then(PerfData::paired_span) {
+                    None => input.read(&Detail::default())?.header.span,
+                    known => known,
+                };
                 let timeless = || usage(format!("{}: its samples have no times", input.name));
                 let span = span.ok_or_else(timeless)?;
                 Ok(shares.iter().map(|share| share.of(&span)).collect())

@@ -38,6 +38,11 @@ impl EventOption {
                     "only intervals have a length; try `--event irq` or `lock-wait`",
                 ));
             }
+            Some(Wall) => {
+                return Err(usage(
+                    "`wall` cuts running time at each sample, so it has no lengths; try `--event off-cpu`",
+                ));
+            }
             Some(kind) => kind.keys(),
         };
         let mut detail = Detail { timeline: true, ..Detail::default() };

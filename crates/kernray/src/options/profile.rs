@@ -97,7 +97,7 @@ impl<I: Args> ProfileOptions<I> {
         filter.require(&mut detail);
         let mut search = self.symbols.search_for(&input)?;
         search.given.extend(symbols);
-        let (mut recording, mut bindings) = input.bind(&detail, search)?;
+        let (recording, mut bindings) = input.bind(&detail, search)?;
         temporary.check().with_context(|| input.name.clone())?;
         unmatched::check_labels(&recording.events, &detail.labels)?;
         if self.exact && !recording.events.iter().all(|event| event.is_exact) {
@@ -106,10 +106,11 @@ impl<I: Args> ProfileOptions<I> {
         }
         bindings.outlive_naming = code;
         drop(input);
-        max_stack.into_iter().for_each(|depth| recording.limit_stacks(depth));
         let profile = resolve(recording, &bindings, Style { lines, ..self.style.style() });
+        // Only now are the locking functions off the stacks of `lock-wait`.
+        max_stack.into_iter().for_each(|depth| profile.recording.limit_stacks(depth));
         if !regions.is_empty() {
-            profile.time_intervals(regions, label::cell)?;
+            profile.time_intervals(&filter, regions, label::cell)?;
         }
         if let Some((pattern, direction)) = parent {
             profile.label_parents(|name| pattern.is_match(name), direction);

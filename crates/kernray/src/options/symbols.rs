@@ -43,7 +43,7 @@ pub struct FileOptions {
     buildid_dir: Option<PathBuf>,
 }
 
-/// Those, and what it takes a recording to make use of.
+/// All symbol options of a command that reads a recording: the host's files, and its guests'.
 #[derive(Args)]
 #[command(next_help_heading = "Symbols")]
 pub struct SymbolOptions {
@@ -139,6 +139,11 @@ impl SymbolOptions {
     /// What to read so that every object with a frame in any stack is found.
     pub fn all_frames(&self) -> Detail {
         Detail { stacks: true, guest_code: self.guest_code, ..Detail::default() }
+    }
+
+    /// The same, and the objects that only tracepoints' fields point into.
+    pub fn all_code(&self) -> Detail {
+        Detail { payload_code: true, ..self.all_frames() }
     }
 
     pub fn search(&self) -> Result<Search> {

@@ -168,7 +168,7 @@ fn regions_are_compared_by_their_medians() {
     );
     let outcome = lab.run("diff --regions a.kray b.kray --fail-above 40");
     assert_eq!(outcome.status, Some(3));
-    assert_line(&outcome.stdout, &["100.00 µs", "150.00 µs", "+50.00%", "lock"]);
+    assert_line(&outcome.stdout, &["100.0 µs", "150.0 µs", "+50.00%", "lock"]);
     assert!(!outcome.stdout.contains('\x1b'));
 }
 
@@ -235,4 +235,17 @@ fn the_recipe_for_ci_catches_one_percent_and_passes_an_unchanged_kernel() {
         // One round in a hundred, beside as many ticks of the timer as before.
         assert_line(&slower.stderr, &["failing under --fail-above 0.5", "kernel.elf (+0.9"]);
     }
+}
+
+/// Only some of the measured calls have times.
+#[test]
+fn measured_calls_are_not_exact_within_a_range_of_time() {
+    let mut stream = Kray::new(probe_header());
+    stream.time = 5;
+    let lab = stream.measured().lab();
+    let diff = |options| lab.output(&format!("diff --regions profile.kray profile.kray {options}"));
+    assert_line(&diff(""), &["These counts are exact"]);
+    let cut = diff("--time 0,1");
+    assert_line(&cut, &["by more than sampling error"]);
+    assert_line(&cut, &["too few", "work"]);
 }

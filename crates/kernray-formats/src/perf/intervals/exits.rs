@@ -27,7 +27,7 @@ struct Vcpu {
     id: Option<u64>,
     entered: Option<u64>,
     exit: Option<Exit>,
-    /// These two are the exit's, and are kept for their buffers.
+    /// The current exit's origin and phases. They are outside `Exit` so that their buffers are reused.
     origin: Origin,
     phases: Vec<(u64, Phase)>,
 }

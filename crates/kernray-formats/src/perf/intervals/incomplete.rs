@@ -40,10 +40,12 @@ impl Incomplete {
             counts.map(|(count, why)| format!("{} {why}", grouped(count))).collect();
         let (name, intervals) = (kind.name(), counted(all, "interval"));
         let mut message = format!("{name} leaves out {intervals}: {}", counts.join(", "));
-        if let Some((start, task)) = self.oldest.filter(|&(start, _)| start < end) {
-            let (comm, length) = (&comms[task.comm.index()], duration((end - start) as f64));
-            let tid = task.tid;
-            message += &format!("; the oldest, in {comm} ({tid}), had lasted {length} by the end");
+        if let Some((start, Task { comm, tid, .. })) = self.oldest {
+            let age = match end.saturating_sub(start) {
+                0 => "began with the last record".into(),
+                length => format!("had lasted {} by the end", duration(length as f64)),
+            };
+            message += &format!("; the oldest, in {} ({tid}), {age}", comms[comm.index()]);
         }
         let note = Note::info("incomplete-intervals", message).samples(all);
         let lacks_switch_ins = matches!(kind, IntervalKind::OffCpu | IntervalKind::Wall)

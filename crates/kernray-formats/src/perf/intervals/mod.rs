@@ -21,12 +21,13 @@ mod survey;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::RangeInclusive;
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{Detail, Event, IntervalKind, Recording};
 use rayon::prelude::*;
 
-use self::additions::Additions;
+use self::additions::{Added, Additions};
 use self::gaps::Gaps;
 use self::incomplete::Incomplete;
 use self::labels::Label;
@@ -68,7 +69,7 @@ impl Plan {
     pub fn new(scan: &Scan, mut pairing: Pairing, progress: &Progress) -> io::Result<Self> {
         let mut sources = Sources::of_recording(scan);
         pairing.kinds.retain(|&kind| sources.support(kind));
-        sources.keep_for(&pairing.kinds);
+        sources.keep_for(&pairing);
         let survey = Survey::take(scan, &sources, progress)?;
         Ok(Self { pairing, sources, survey, gaps: Gaps::find(scan)? })
     }
@@ -76,6 +77,11 @@ impl Plan {
     /// The processes whose guests have exits.
     pub fn vmms(&self) -> &BTreeSet<i32> {
         &self.survey.vmms
+    }
+
+    /// From the first sample or switch to the last.
+    pub fn span(&self) -> Option<RangeInclusive<u64>> {
+        Some(self.survey.earliest..=self.survey.latest).filter(|span| !span.is_empty())
     }
 
     /// The recording's events, given those that were recorded.
@@ -113,11 +119,12 @@ impl Plan {
 
     /// What decoding would have counted, without any of the samples.
     pub fn counts(&self, detail: &Detail) -> Decoded {
-        let Survey { samples: records, malformed, earliest, latest, .. } = self.survey;
-        Decoded { records, malformed, earliest, latest, ..Decoded::new(detail) }
+        let Survey { samples: records, malformed, .. } = self.survey;
+        Decoded { records, malformed, ..Decoded::new(detail) }
     }
 
-    /// Adds the intervals to what was decoded, and all else about them to the recording.
+    /// Adds the intervals to what was decoded, and all else about them to the recording. What it
+    /// returns is to be sorted once the recording has its samples.
     pub fn pair(
         &self,
         (scan, history): (&Scan, &History),
@@ -125,7 +132,7 @@ impl Plan {
         decoded: &mut Decoded,
         recording: &mut Recording,
         progress: &Progress,
-    ) -> io::Result<()> {
+    ) -> io::Result<Added> {
         let (additions, workers) =
             (Additions::new(history), rayon::current_num_threads().min(CLASSES));
         progress.restart((workers * self.survey.chunks.len()) as u64);
@@ -142,10 +149,10 @@ impl Plan {
             recording.stretches.extend(paired.stretches);
         }
         recording.stretches.par_sort_unstable_by_key(|it| (it.task.tid, it.start));
-        additions.finish_into(recording);
+        let added = additions.finish_into(recording);
         for (&kind, counts) in self.pairing.kinds.iter().zip(incomplete) {
-            recording.notes.extend(counts.note(kind, decoded.latest, &recording.comms));
+            recording.notes.extend(counts.note(kind, self.survey.latest, &recording.comms));
         }
-        Ok(())
+        Ok(added)
     }
 }

@@ -137,12 +137,14 @@ impl<'a> Order<'a> {
                 let (prev, next) = (fields.prev.number(payload)?, fields.next.number(payload)?);
                 for (tid, role) in [(prev, entry.role), (next, Role::SwitchedIn)] {
                     // The idle task waits for nothing.
-                    if tid != 0 {
-                        self.push(survey.local(tid), Entry { role, ..entry });
+                    if tid != 0
+                        && let Some(tid) = survey.local(tid)
+                    {
+                        self.push(tid, Entry { role, ..entry });
                     }
                 }
             }
-            Source::Wake { pid, .. } => self.push(survey.local(pid.number(payload)?), entry),
+            Source::Wake { pid, .. } => self.push(survey.local(pid.number(payload)?)?, entry),
             _ => self.push(tid, entry),
         }
         Some(())

@@ -12,7 +12,7 @@ use super::nested::{Nested, Subject};
 use super::order::{Role, Turn};
 use super::output::{Output, Paired};
 use super::records::{self, Hit, Stamp};
-use super::scheduler::{Scheduler, SwitchOut, TaskState, Witness};
+use super::scheduler::{Scheduler, SwitchOut, SwitchSource, TaskState};
 use super::sources::{InExit, Source, Sources, SwitchFields};
 use crate::perf::abi::{kind, misc};
 use crate::perf::record::RecordHeader;
@@ -28,14 +28,14 @@ pub struct Pass<'a> {
     exits: Exits,
     scheduler: Option<Scheduler>,
     nested: Nested,
-    /// These two save spelling a number twice.
+    /// Caches of the names of task states and of soft interrupts, by their numbers.
     states: FxHashMap<u64, TaskState>,
     softirqs: FxHashMap<u64, Word>,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(scan: &'a Scan, Plan { sources, survey, .. }: &'a Plan, out: Output<'a>) -> Self {
-        // Those that a recorder makes up for threads that were running have the time 0.
+        // A recorder synthesises a fork at time 0 for each thread that already existed.
         let recorded =
             if sources.has_switch_records { 1..=u64::MAX } else { survey.earliest..=survey.latest };
         let tells_vmm = sources.find(|it| matches!(it, Source::InExit(InExit::ToVmm))).is_some();
@@ -54,7 +54,7 @@ impl<'a> Pass<'a> {
                 let hit = Hit::of_event(scan, event.into(), records::parse(scan, bytes)?)?;
                 self.add_sample(tid, self.sources.of(event.into())?, &hit)?;
             }
-            Role::SwitchedIn => self.switch_in(Witness::Tracepoint, tid, time),
+            Role::SwitchedIn => self.switch_in(SwitchSource::Tracepoint, tid, time),
             Role::Notice => {
                 let record = records::parse(scan, bytes)?;
                 self.add_notice(record.header, Stamp::of(scan, record)?.of_subject(record)?)?;
@@ -79,8 +79,8 @@ impl<'a> Pass<'a> {
             }
             Source::Switch(fields) => self.add_switch(tid, hit, fields)?,
             Source::ContextSwitch => {
-                let (witness, hit) = (Witness::SoftwareEvent, Some(hit));
-                self.switch_out(SwitchOut { witness, stamp, state: None, hit, comm: None });
+                let (source, hit) = (SwitchSource::SoftwareEvent, Some(hit));
+                self.switch_out(SwitchOut { source, stamp, state: None, hit, comm: None });
             }
             Source::Wake { flags, .. } => {
                 self.wake(tid, stamp, flags.as_ref().and_then(number).unwrap_or(0));
@@ -127,9 +127,9 @@ impl<'a> Pass<'a> {
             };
             TaskState { letters: Some(self.out.word(&letters)), phase }
         });
-        let (witness, stamp) = (Witness::Tracepoint, Stamp { tid, ..hit.stamp });
+        let (source, stamp) = (SwitchSource::Tracepoint, Stamp { tid, ..hit.stamp });
         let (state, hit, comm) = (Some(state), Some(hit), Some(fields.prev_comm));
-        self.switch_out(SwitchOut { witness, stamp, state, hit, comm });
+        self.switch_out(SwitchOut { source, stamp, state, hit, comm });
         Some(())
     }
 
@@ -139,15 +139,15 @@ impl<'a> Pass<'a> {
             kind::FORK => self.scheduler.as_mut()?.fork(stamp, &mut self.out),
             kind::EXIT => self.scheduler.as_mut()?.exit(stamp, &mut self.out),
             _ if header.misc & misc::SWITCH_OUT == 0 => {
-                self.switch_in(Witness::Record, stamp.tid, stamp.time);
+                self.switch_in(SwitchSource::Record, stamp.tid, stamp.time);
             }
             _ => {
                 let is_preempted = header.misc & misc::SWITCH_OUT_PREEMPT != 0;
                 let phase = Some(if is_preempted { Phase::Runnable } else { Phase::Blocked });
                 let state =
                     Some(TaskState { letters: is_preempted.then(|| self.out.word("R")), phase });
-                let witness = Witness::Record;
-                self.switch_out(SwitchOut { witness, stamp, state, hit: None, comm: None });
+                let source = SwitchSource::Record;
+                self.switch_out(SwitchOut { source, stamp, state, hit: None, comm: None });
             }
         }
         Some(())
@@ -162,10 +162,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn switch_in(&mut self, witness: Witness, tid: i32, time: u64) {
+    fn switch_in(&mut self, source: SwitchSource, tid: i32, time: u64) {
         self.exits.switch_in(tid, time);
         if let Some(scheduler) = &mut self.scheduler {
-            scheduler.switch_in(witness, tid, time, &mut self.out);
+            scheduler.switch_in(source, tid, time, &mut self.out);
         }
     }
 

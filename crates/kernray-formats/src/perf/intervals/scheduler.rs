@@ -9,9 +9,9 @@ use super::output::{Origin, Output};
 use super::records::{Hit, Stamp};
 use crate::tracepoint::Field;
 
-/// What told of a switch. A recording may have all three, which then tell of each in this order.
+/// What reported a switch. A recording may have all three, and then each switch comes in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Witness {
+pub enum SwitchSource {
     Tracepoint,
     SoftwareEvent,
     Record,
@@ -27,7 +27,7 @@ pub struct TaskState {
 }
 
 pub struct SwitchOut<'a> {
-    pub witness: Witness,
+    pub source: SwitchSource,
     /// With the thread that left.
     pub stamp: Stamp,
     pub state: Option<TaskState>,
@@ -45,8 +45,8 @@ pub struct Scheduler {
 #[derive(Default)]
 struct Thread {
     state: State,
-    /// The last to tell of the switch that led to this state.
-    witness: Option<Witness>,
+    /// The last source to report the switch that led to this state.
+    source: Option<SwitchSource>,
     /// Where it last left its CPU.
     origin: Origin,
     /// Its last sample of running time.
@@ -83,13 +83,13 @@ struct Wait {
 
 impl Scheduler {
     pub fn switch_out(&mut self, switch: SwitchOut, out: &mut Output) -> Option<()> {
-        let SwitchOut { witness, stamp, state, hit, comm } = switch;
+        let SwitchOut { source, stamp, state, hit, comm } = switch;
         // 0 is every CPU's idle task, and a thread's last records have no id.
         let thread = (stamp.tid > 0).then(|| self.threads.entry(stamp.tid).or_default())?;
-        let is_retold = thread.witness.replace(witness).is_some_and(|last| last < witness);
+        let is_duplicate = thread.source.replace(source).is_some_and(|last| last < source);
         match &mut thread.state {
             State::Dead => return None,
-            State::Waiting(wait) if is_retold => {
+            State::Waiting(wait) if is_duplicate => {
                 wait.state = wait.state.or(state);
                 let (task, origin) = (thread.origin.task, &mut thread.origin);
                 if let Some(hit) = hit.filter(|_| origin.callers.is_empty()) {
@@ -134,14 +134,14 @@ impl Scheduler {
         }
     }
 
-    pub fn switch_in(&mut self, witness: Witness, tid: i32, time: u64, out: &mut Output) {
+    pub fn switch_in(&mut self, source: SwitchSource, tid: i32, time: u64, out: &mut Output) {
         if tid <= 0 {
             return;
         }
         let thread = self.threads.entry(tid).or_default();
-        let is_retold = thread.witness.replace(witness).is_some_and(|last| last < witness);
+        let is_duplicate = thread.source.replace(source).is_some_and(|last| last < source);
         match thread.state {
-            State::Running { .. } if is_retold => return,
+            State::Running { .. } if is_duplicate => return,
             State::Waiting(wait) => thread.end_wait(wait, time, &mut self.stretches, out),
             State::New { since } => {
                 let phases = [(since, Phase::Runnable)];

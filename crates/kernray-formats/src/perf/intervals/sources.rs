@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kernray_model::IntervalKind::{self, *};
 use rustc_hash::FxHashSet;
 
+use super::Pairing;
 use super::reasons::ExitFields;
 use crate::perf::abi::{field, flag, kind};
 use crate::perf::attr::Attr;
@@ -13,7 +14,7 @@ use crate::perf::scan::Scan;
 use crate::tracepoint::{Field, Format};
 
 pub enum Source {
-    /// The event that samples running time.
+    /// The event that samples running time. A hybrid processor has one for each kind of core.
     Tick,
     /// The software event `context-switches`, which gives a stack without tracefs.
     ContextSwitch,
@@ -111,7 +112,7 @@ impl Sources {
     pub fn of_recording(scan: &Scan) -> Self {
         let attrs = scan.attrs.list();
         let is_usable = scan.attrs.are_timed() && attrs.iter().all(|attr| attr.has(field::TID));
-        let (mut names, mut has_tick) = (FxHashSet::default(), false);
+        let (mut names, mut tick, mut pmus) = (FxHashSet::default(), None, FxHashSet::default());
         let formats = || (0..attrs.len()).filter_map(|event| scan.format(event));
         let has_waking = formats().any(|format| format.name == "sched:sched_waking");
         let source = |(event, attr): (usize, &Attr)| {
@@ -128,7 +129,9 @@ impl Sources {
                     has_every_hit.then_some(Source::ContextSwitch)
                 }
                 _ if matches!(event_name::unit(attr), "nanoseconds" | "cycles") => {
-                    (!std::mem::replace(&mut has_tick, true)).then_some(Source::Tick)
+                    let (counted, pmu) = ((attr.kind, attr.config as u32), attr.config >> 32);
+                    (*tick.get_or_insert(counted) == counted && pmus.insert(pmu))
+                        .then_some(Source::Tick)
                 }
                 _ => None,
             }
@@ -140,8 +143,13 @@ impl Sources {
         }
     }
 
-    /// Forgets what none of these kinds is made from.
-    pub fn keep_for(&mut self, kinds: &[IntervalKind]) {
+    /// Forgets what nothing in the pairing is made from.
+    pub fn keep_for(&mut self, pairing: &Pairing) {
+        let mut kinds = pairing.kinds.clone();
+        // A vCPU's stretches are the phases of its exits.
+        if pairing.has_stretches && kinds.iter().any(|kind| kind.is_of_exits()) {
+            kinds.push(VmExit);
+        }
         for source in &mut self.list {
             source.take_if(|source| !kinds.iter().any(|&kind| source.serves(kind)));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::records::{self, Glance, Glancer, Hit, Stamp};
 use super::sources::{Source, Sources, SwitchFields};
@@ -37,17 +37,28 @@ pub struct Survey {
     pub vmms: BTreeSet<i32>,
     /// Tracepoints have the root namespace's thread ids, and records those of the recorder's.
     local_tids: FxHashMap<i32, i32>,
+    /// The values of that map.
+    contained: FxHashSet<i32>,
     pub samples: u64,
     pub malformed: u64,
-    /// Of the samples.
+    /// Of the samples, and of the records of switches that pairing needs.
     pub earliest: u64,
     pub latest: u64,
 }
 
 impl Default for Survey {
     fn default() -> Self {
-        let (chunks, vmms, local_tids) = Default::default();
-        Self { chunks, vmms, local_tids, samples: 0, malformed: 0, earliest: u64::MAX, latest: 0 }
+        let (chunks, vmms, local_tids, contained, samples, malformed) = Default::default();
+        Self {
+            chunks,
+            vmms,
+            local_tids,
+            contained,
+            samples,
+            malformed,
+            earliest: u64::MAX,
+            latest: 0,
+        }
     }
 }
 
@@ -64,6 +75,7 @@ impl Survey {
         let parts = parts.map(|part| part.map(|(survey, _)| survey));
         let mut all = parts.try_reduce(Self::default, |all, part| Ok(all.merge(part)))?;
         all.chunks.sort_unstable();
+        all.contained = all.local_tids.values().copied().collect();
         Ok(all)
     }
 
@@ -78,6 +90,9 @@ impl Survey {
                     && let Some(Stamp { time, .. }) = Stamp::of(scan, record)
                 {
                     (chunk.earliest, chunk.classes) = (chunk.earliest.min(time), u8::MAX);
+                    if matches!(record_kind, kind::SWITCH | kind::SWITCH_CPU_WIDE) {
+                        self.add_time(time);
+                    }
                 }
                 return;
             }
@@ -86,7 +101,7 @@ impl Survey {
                 return;
             };
             self.samples += 1;
-            (self.earliest, self.latest) = (self.earliest.min(time), self.latest.max(time));
+            self.add_time(time);
             let Some(source) = sources.of(event) else { return };
             chunk.earliest = chunk.earliest.min(time);
             chunk.classes |= if source.is_about_others() { u8::MAX } else { 1 << class(tid) };
@@ -99,6 +114,11 @@ impl Survey {
             }
         });
         self.chunks.extend((chunk.classes != 0).then_some(chunk));
+    }
+
+    #[inline]
+    fn add_time(&mut self, time: u64) {
+        (self.earliest, self.latest) = (self.earliest.min(time), self.latest.max(time));
     }
 
     /// `None` if the thread has only one id.
@@ -119,9 +139,14 @@ impl Survey {
         self
     }
 
-    /// The id in records, for one in a tracepoint's field.
+    /// The id in records, for one in a tracepoint's field. `None` for a thread outside the
+    /// recorder's container whose id is also that of one inside.
     #[inline]
-    pub fn local(&self, tid: u64) -> i32 {
-        self.local_tids.get(&(tid as i32)).copied().unwrap_or(tid as i32)
+    pub fn local(&self, tid: u64) -> Option<i32> {
+        let tid = tid as i32;
+        self.local_tids
+            .get(&tid)
+            .copied()
+            .or_else(|| (!self.contained.contains(&tid)).then_some(tid))
     }
 }

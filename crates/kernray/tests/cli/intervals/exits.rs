@@ -251,3 +251,26 @@ fn kvm_stat_times_accesses_as_perf_does() {
         assert_eq!(rows(json["rows"].as_array().unwrap(), keys), [expected]);
     }
 }
+
+/// Its host is sampled only outside its one exit.
+fn one_exit() -> Traced<'static> {
+    let mut it = host(X86_64, &[X86_EXIT, X86_ENTRY]);
+    it.at(0).hit("kvm_exit", &exit(1, 10, "probe")).at(5).hit("kvm_entry", "vcpu_id=3");
+    it.at(9).tick();
+    it
+}
+
+#[test]
+fn exits_without_the_hosts_samples_get_a_fix() {
+    let outcome = with_guest(&one_exit()).run("report -e vm-exit-host");
+    assert_eq!(outcome.status, Some(2));
+    assert_line(&outcome.stderr, &["vm-exit-host", "fell in an exit", "record for longer"]);
+}
+
+#[test]
+fn an_archive_has_the_symbols_of_a_guest_that_only_exits() {
+    let guest = program_at(X86_64, GUEST, &FUNCTIONS).build_id(BUILD);
+    let outcome =
+        lab(&one_exit()).with("guest.elf", guest.file()).run(&format!("archive {SYMBOLS}"));
+    assert_line(&outcome.stderr, &["wrote", "1 symbol file"]);
+}

@@ -26,6 +26,34 @@ fn a_wait_for_a_lock_is_charged_to_the_function_that_wanted_it() {
     assert!(left_out(&lab, "lock-wait").contains("1 without an end"));
 }
 
+fn two_lock_waits() -> Lab {
+    let it = &mut Traced::new(HOST_KERNEL.recording(), &LOCKS);
+    for (start, end, function) in [(0, 5, "pipe_read"), (10, 30, "handle_io")] {
+        let stack = stack(&format!("__mutex_lock.constprop.0 mutex_lock {function} compute"));
+        it.by(PID, PID).within(&stack).at(start).hit("begin", "lock_addr=0x1000 flags=32");
+        it.at(end).hit("end", "lock_addr=0x1000");
+    }
+    lab(it)
+}
+
+#[test]
+fn the_locking_functions_use_up_none_of_max_stack() {
+    let expected = ["handle_io: 1 in 20", "pipe_read: 1 in 5"];
+    assert_eq!(times(&two_lock_waits(), "lock-wait", "sym", "--max-stack 1"), expected);
+}
+
+#[test]
+fn functions_and_objects_choose_among_the_intervals_of_spans() {
+    let lab = two_lock_waits();
+    let names = |filter| {
+        let command = format!("spans -e lock-wait --kallsyms kallsyms --format json {filter}");
+        let json: Value = serde_json::from_str(&lab.output(&command)).unwrap();
+        Vec::from_iter(json["regions"].as_array().unwrap().iter().map(|it| it["name"].clone()))
+    };
+    assert_eq!(names("-S pipe_read"), ["0x1000 mutex pipe_read"]);
+    assert_eq!([names("-d vmlinux").len(), names("-d ext4").len()], [2, 0]);
+}
+
 /// Two idle CPUs handle the same interrupt at once.
 fn interrupts() -> Lab {
     let it = &mut Traced::new(HOST_KERNEL.recording(), &IRQS);
@@ -68,4 +96,26 @@ fn intervals_have_a_distribution_as_timed_regions_do() {
     assert_line(&outcome.stderr, &["1 without a start"]);
     assert_line(&outcome.success(), &["40.00 µs", "soft NET_RX"]);
     assert_line(&lab.run("spans").stderr, &["`--event irq`"]);
+}
+
+/// Which comes first is otherwise up to the workers.
+#[test]
+fn an_export_does_not_depend_on_the_order_in_which_names_are_met() {
+    let exports = |names: [&str; 2]| {
+        let it = &mut Traced::new(HOST_KERNEL.recording(), &[IRQS[0], IRQS[1], SWITCH]);
+        for (start, name) in [0, 100].into_iter().zip(names) {
+            it.by(7, 7).at(start).hit("handler_entry", &format!("name={name}"));
+            it.at(start + 1).hit("handler_exit", "");
+            it.at(start + 2).hit("switch", &format!("prev_pid=7 prev_comm={name} prev_state=1"));
+            it.by(0, 0).at(start + 3).hit("switch", "next_pid=7");
+        }
+        let lab = lab(it);
+        let file = std::fs::File::options().write(true).open(lab.path("perf.data")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(1 << 30)).unwrap();
+        ["irq", "off-cpu"].map(|event| {
+            lab.output(&format!("export --format pprof --kallsyms kallsyms -e {event} -o out"));
+            std::fs::read(lab.path("out")).unwrap()
+        })
+    };
+    assert!(exports(["disk", "net"]) == exports(["net", "disk"]));
 }

@@ -93,3 +93,29 @@ fn script_prints_each_interval_with_its_labels() {
     let text = intel_lab().output("script -e vm-exit --symbols-from guest=guest.elf");
     assert_line(&text, &["vcpu", "vm-exit", "exit=MSR_WRITE", "msr=0x6e0", "probe"]);
 }
+
+#[test]
+fn a_trace_of_accesses_has_the_phases_of_one_of_exits() {
+    let lab = intel_lab();
+    let phases =
+        |event| Vec::from_iter(slices(&lab, event).into_iter().filter(|it| it.0 == "vcpu"));
+    let expected = phases("-e vm-exit");
+    assert!(expected.contains(&("vcpu".into(), "blocked".into(), 102, 198)));
+    for event in ["-e vm-mmio", "-e vm-ioport", "-e vm-msr"] {
+        assert_eq!(phases(event), expected, "{event}");
+    }
+}
+
+#[test]
+fn wall_has_no_lengths() {
+    let outcome = pipe(0).run("spans -e wall");
+    assert_eq!(outcome.status, Some(2));
+    assert_line(&outcome.stderr, &["`--event off-cpu`"]);
+}
+
+#[test]
+fn a_name_that_fits_several_events_says_which_it_takes() {
+    let outcome = pipe(0).run("report -e sched");
+    assert_line(&outcome.stderr, &["as sched:sched_switch", "sched:sched_waking"]);
+    assert_line(&outcome.success(), &["sched:sched_switch"]);
+}

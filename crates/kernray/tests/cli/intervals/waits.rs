@@ -130,3 +130,88 @@ fn switch_outs_alone_invent_no_time_and_get_a_fix() {
     assert_eq!(report.note("incomplete-intervals")["samples"], 5);
     assert!(report.fix("incomplete-intervals").contains("--off-cpu"));
 }
+
+#[test]
+fn a_thread_outside_the_container_is_not_its_namesake_inside() {
+    let it = &mut app(&[SWITCH, WAKING], 0);
+    it.at(0).by(APP, READER).hit("switch", "prev_pid=9051 prev_state=1");
+    it.at(2).by(APP, APP).hit("waking", &format!("pid={READER}"));
+    it.at(3).by(0, 0).hit("switch", &format!("next_pid={READER}"));
+    it.at(70).hit("switch", "next_pid=9051");
+    assert_eq!(times(&lab(it), "off-cpu", "tid,waker", ""), ["51 -: 1 in 70"]);
+}
+
+/// Two waits, and a third that never ends.
+fn only_switch_records() -> Traced<'static> {
+    let mut it = app(&[], HAS_SWITCH_RECORDS);
+    for (out, back) in [(10, 14), (900, 950)] {
+        it.by(APP, READER).at(out).notice(SWITCH_RECORD, OUT, &[]);
+        it.at(back).notice(SWITCH_RECORD, 0, &[]);
+    }
+    it.at(1000).notice(SWITCH_RECORD, OUT, &[]);
+    it
+}
+
+#[test]
+fn waits_need_no_sample() {
+    let lab = lab(&only_switch_records());
+    assert_eq!(times(&lab, "off-cpu", "comm", ""), ["reader: 2 in 54"]);
+    assert_line(&lab.run("report").stderr, &["no samples", "--event wall"]);
+}
+
+#[test]
+fn shares_of_time_cover_the_switches_around_the_samples() {
+    let lab = lab(only_switch_records().by(APP, APP).at(500).tick());
+    assert_eq!(times(&lab, "off-cpu", "comm", "--time 0%-100%"), ["reader: 2 in 54"]);
+    assert_eq!(times(&lab, "off-cpu", "comm", "--time 50%/2"), ["reader: 1 in 50"]);
+}
+
+#[test]
+fn a_thread_that_hangs_with_the_last_record_is_named() {
+    let it = &mut app(&[SWITCH], 0);
+    switch(it, 0, (0, 0), READER);
+    switch(it, 10, (READER, 2), 0);
+    assert_line(&left_out(&lab(it), "off-cpu"), &["in reader (51), began with the last record"]);
+}
+
+#[test]
+fn a_hybrid_processors_samples_count_on_both_kinds_of_core() {
+    let it = &mut app(&[SWITCH], 0);
+    it.data.events[0] = 4 * FIRST_HYBRID;
+    it.data.events.push(10 * FIRST_HYBRID);
+    switch(it, 0, (0, 0), APP);
+    it.by(APP, APP).within(&stack("compute")).at(10).tick_of(0);
+    it.within(&stack("handle_io")).at(40).tick_of(2);
+    assert_eq!(times(&lab(it), "wall", "sym", ""), ["compute: 1 in 10", "handle_io: 1 in 30"]);
+}
+
+#[test]
+fn a_trace_names_a_thread_by_its_last_command() {
+    let it = &mut app(&[SWITCH], 0);
+    switch(it, 0, (APP, 1), 0);
+    switch(it, 10, (0, 0), APP);
+    it.at(20).data.exec(APP, "cc1");
+    switch(it, 5000, (APP, 16), 0);
+    let mut tracks = Vec::from_iter(slices(&lab(it), "").into_iter().map(|it| it.0));
+    tracks.dedup();
+    assert_eq!(tracks, ["cc1", "cc1 50: off-cpu"]);
+}
+
+/// The reader's wait for a CPU is the shorter phase of its interval, so it has no count.
+#[test]
+fn a_phase_without_a_count_is_in_every_view() {
+    let lab = pipe(0);
+    let options = "--kallsyms kallsyms -e off-cpu --label phase=runnable --comms reader";
+    let output = |command| lab.output(&format!("{command} {options}"));
+    assert_line(&output("report --no-children -g folded,0"), &["schedule;pipe_read"]);
+    assert_line(&output("diff perf.data perf.data --absolute"), &["10.00 µs", "schedule"]);
+    assert_line(&output("annotate schedule"), &["100.00%", "+0x24"]);
+}
+
+#[test]
+fn a_short_total_keeps_its_digits() {
+    let it = &mut app(&[SWITCH], 0);
+    switch(it, 0, (APP, 1), 0);
+    switch(it, 4, (0, 0), APP);
+    assert_line(&lab(it).output("report -e off-cpu"), &["1 sample", "4.00 µs"]);
+}

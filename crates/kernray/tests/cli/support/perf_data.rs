@@ -31,6 +31,8 @@ const CALLCHAIN_DEFERRED: u32 = 22;
 pub const HOST: u32 = u32::MAX;
 /// An event with this number or a higher one is a tracepoint.
 pub const FIRST_TRACEPOINT: u64 = 1000;
+/// One with this number or a higher one is the hardware's, with its PMU in the upper half.
+pub const FIRST_HYBRID: u64 = 1 << 32;
 pub const MILLISECOND: u64 = 1_000_000;
 
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::{Bytes, FIRST_TRACEPOINT, PERIOD, PerfData};
+use super::{Bytes, FIRST_HYBRID, FIRST_TRACEPOINT, PERIOD, PerfData};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const HEADER_SIZE: u64 = 104;
@@ -96,6 +96,7 @@ impl PerfData {
     }
 
     fn attr(&self, event: u64) -> Bytes {
+        const HARDWARE: u32 = 0;
         const SOFTWARE: u32 = 1;
         const TRACEPOINT: u32 = 2;
         const RAW: u64 = 1 << 10;
@@ -103,6 +104,7 @@ impl PerfData {
         let flags = self.flags | SAMPLE_ID_ALL;
         let flags = if self.target.is_big_endian { flags.reverse_bits() } else { flags };
         let (kind, period, fields) = match event {
+            FIRST_HYBRID.. => (HARDWARE, PERIOD, self.fields),
             FIRST_TRACEPOINT.. => (TRACEPOINT, 1, self.fields | RAW),
             _ => (SOFTWARE, PERIOD, self.fields),
         };

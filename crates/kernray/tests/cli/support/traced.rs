@@ -141,7 +141,12 @@ impl<'a> Traced<'a> {
 
     /// A sample of `cpu-clock`.
     pub fn tick(&mut self) -> &mut Self {
-        self.sample(1, PERIOD, &[])
+        self.tick_of(0)
+    }
+
+    /// A sample of the event with this index.
+    pub fn tick_of(&mut self, event: usize) -> &mut Self {
+        self.sample(1 + event as u64, PERIOD, &[])
     }
 
     /// A record that is no sample.

@@ -130,6 +130,8 @@ fn a_format_that_cannot_be_evaluated_gives_the_plain_fields() {
         r#""%d", REC->absent"#,
         r#""%d %d", REC->n"#,
         r#""%d", REC->a[2]"#,
+        r#""%d", ((some_t *)REC->a)[1]"#,
+        r#""%d", ((u8 *)&REC->n)[0]"#,
         r#""open"#,
         "",
         &deep,
@@ -155,6 +157,7 @@ fn addresses_arrays_and_masks_have_the_kernels_spellings() {
         (r#""%pUL", REC->b"#, "50000002-0504-0706-0000-00000000000F"),
         (r#""%*phC %s", 2, REC->b, __print_hex(REC->b, 3)"#, "02:00 02 00 00"),
         (r#""%s", __print_array(REC->b, 2, sizeof(u16))"#, "{0x2,0x5000}"),
+        (r#""%x %d", ((u32 *)REC->b)[1], ((s8 *)REC->b)[3]"#, "7060504 80"),
         (r#""%s", __get_rel_bitmask(m)"#, "00000001,0000000b"),
         (r#""%s", __get_rel_cpumask(m)"#, "0-1,3,32"),
         (r#""a\t%*pbl", 64, __get_rel_dynamic_array(m)"#, "a 0-1,3,32"),
@@ -266,4 +269,32 @@ fn script_refuses_fields_that_it_cannot_print() {
         assert_eq!(outcome.status, Some(2));
         assert_line(&outcome.stderr, &words);
     }
+}
+
+#[test]
+fn an_array_of_unsigned_char_is_text_only_if_it_is_printed_as_such() {
+    let fields = "unsigned char mac[4]:4, unsigned char name[4]:4";
+    let payload = X86_64.bytes().raw(&[2, 0, 0xff, 7]).text("br0", 4).data;
+    let lab = Lab::new(&hits(LINUX, fields, r#""%02x %s", REC->mac[0], REC->name"#, &[payload]));
+    assert_eq!(lab.report("--sort mac,name").by("mac,name"), ["{0x2,0x0,0xff,0x7} br0: 1"]);
+}
+
+#[test]
+fn a_long_array_makes_no_longer_label_than_a_text() {
+    let lab = Lab::new(&hits(LINUX, "u8 blob[9000]:9000", "", &[vec![0xff; 9000]]));
+    let report = lab.report("--sort blob");
+    assert_eq!(report.rows().next().unwrap()["blob"].as_str().unwrap().len(), 8192);
+}
+
+#[test]
+fn a_bundle_has_a_module_that_only_a_field_points_into() {
+    let payload = X86_64.bytes().u64(MODULES + 0x10).data;
+    let mut data = hits(LINUX, "void * work:8", r#""%ps", REC->work"#, &[payload]);
+    data.time = 0;
+    data.module_map("[disk]", MODULES..MODULES + 0x4000);
+    let module = Elf::relocatable(X86_64).code(".text", 0, 0x100).function("flush", 0, 0x100);
+    let lab = Lab::new(&data).with("ko/disk.ko", module.file());
+    assert_eq!(traces(&lab, "--symbols-from ko"), ["flush"]);
+    lab.output("bundle --symbols-from ko -o all");
+    assert_eq!(traces(&lab, "all"), ["flush"]);
 }

@@ -21,7 +21,7 @@ pub struct GivenSymbols {
 
 impl GivenSymbols {
     pub fn new(options: &SymbolOptions) -> Result<Self> {
-        Ok(Self { search: options.search()?, detail: options.all_frames(), saved: Vec::new() })
+        Ok(Self { search: options.search()?, detail: options.all_code(), saved: Vec::new() })
     }
 
     /// Saves the named files, and the lists of each mounted guest, before the first sample.

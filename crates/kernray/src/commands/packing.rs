@@ -1,0 +1,22 @@
+//! What `bundle` and `archive` share.
+
+use anyhow::{Context, Result};
+use kernray_model::Profile;
+use kernray_symbols::Packed;
+
+use crate::input::Input;
+use crate::options::{StyleOptions, SymbolOptions, resolve};
+
+/// The files that any command needs to name the input, with the profile that they give.
+pub fn gather(
+    input: &mut Input,
+    symbols: &SymbolOptions,
+) -> Result<(&'static Profile, Vec<Packed>)> {
+    input.include_exits()?;
+    let (recording, mut bindings) = input.bind(&symbols.all_code(), symbols.search_for(input)?)?;
+    bindings.outlive_naming = true;
+    let profile = resolve(recording, &bindings, StyleOptions::default().style());
+    let files = kernray_symbols::pack(&profile.recording, &bindings)
+        .context("cannot pack a symbol file; save it as a plain file first")?;
+    Ok((profile, files))
+}
