@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::running::eventually;
-use super::{Lab, Outcome, send};
+use super::{Lab, Outcome, send, wait_for};
 
 pub struct Terminal<'a> {
     lab: &'a Lab,
@@ -86,8 +86,21 @@ impl<'a> Terminal<'a> {
     #[track_caller]
     pub fn wait_until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
         let screen = || self.tmux(&["capture-pane", "-p"]);
-        let found = eventually(|| Some(screen()).filter(|screen| holds(screen)));
+        let found = eventually(|| {
+            holds(&screen()).then(|| self.wait_for_whole_frame())?;
+            Some(screen()).filter(|screen| holds(screen))
+        });
         found.unwrap_or_else(|| panic!("waited in vain for {what}:\n{}", screen()))
+    }
+
+    /// tmux may have read only the top of a frame. A frame is one write, and a terminal takes one
+    /// write at a time, so it is whole once a title that is written after it has arrived.
+    fn wait_for_whole_frame(&self) {
+        let both = self.property("#{pane_tty} #{pane_title}");
+        let (tty, before) = both.split_once(' ').unwrap();
+        let title = if before == "tick" { "tock" } else { "tick" };
+        fs::write(tty, format!("\x1b]2;{title}\x07")).unwrap();
+        wait_for("the title", || (self.property("#{pane_title}") == title).then_some(()));
     }
 
     /// Checks that the shell has the terminal back as [`Self::start`] found it.
