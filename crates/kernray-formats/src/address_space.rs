@@ -58,6 +58,11 @@ impl<Time: Copy + Ord> Builder<Time> {
         self.current.is_empty()
     }
 
+    /// Every map so far, in order.
+    pub fn log(&self) -> &[Extent<Time>] {
+        &self.log
+    }
+
     /// The mapping that now covers all of a range, if one does.
     pub fn covering(&self, range: &Range<RuntimeAddress>) -> Option<u32> {
         let (_, extent) = self.current.range(..=range.start).next_back()?;

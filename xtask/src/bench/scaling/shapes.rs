@@ -108,6 +108,8 @@ fn processes(scene: &mut Scene, count: u32) {
 fn generations(scene: &mut Scene, count: u32) {
     for pid in 2..count + 2 {
         scene.file.fork(pid - 1, pid);
+        let start = PROGRAM + u64::from(pid) * SIZE;
+        scene.file.map(Mode::User, pid, [start, SIZE, 0], &format!("/made-up/{}.so", pid % 7));
         scene.run(Mode::User, pid, PROGRAM, 20);
     }
 }

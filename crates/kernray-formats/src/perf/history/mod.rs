@@ -1,6 +1,7 @@
 //! Who ran what at any time, for any thread to ask.
 
 mod huge_text;
+mod processes;
 mod replay;
 
 use std::cell::Cell;
@@ -8,6 +9,7 @@ use std::cell::Cell;
 use kernray_model::{CommId, Image, Machine, MachineId, Mapping, Note, Role, RuntimeAddress};
 use rustc_hash::FxHashMap;
 
+use self::processes::Processes;
 use crate::address_space::{AddressSpace, Extent};
 
 pub const HOST: MachineId = MachineId(0);
@@ -21,17 +23,6 @@ fn at<T: Copy>(versions: Option<&Versions<T>>, time: u64) -> (Option<T>, u64, u6
     let index = versions.partition_point(|&(since, _)| since <= time).saturating_sub(1);
     let since = if index == 0 { 0 } else { versions[index].0 };
     (Some(versions[index].1), since, versions.get(index + 1).map_or(u64::MAX, |next| next.0))
-}
-
-/// One process between a fork or exec and the next.
-#[derive(Default)]
-struct Process<S> {
-    space: S,
-    started: u64,
-    /// The process whose maps this one has too, as they were at some time.
-    parent: Option<(usize, u64)>,
-    /// When those stop counting: after an exec, the old program is on the stack a little longer.
-    inherits_until: u64,
 }
 
 /// A thread at some time.
@@ -63,7 +54,7 @@ pub struct History {
     pub notes: Vec<Note>,
     /// Each machine's modules and generated code.
     kernels: Vec<AddressSpace<u64>>,
-    processes: Vec<Process<AddressSpace<u64>>>,
+    processes: Processes,
     process_of_pid: FxHashMap<i32, Versions<usize>>,
     comm_of_tid: FxHashMap<i32, Versions<CommId>>,
 }
@@ -114,24 +105,13 @@ impl History {
         self.mappings.get(mapping? as usize)
     }
 
-    fn search(&self, thread: &Thread, address: RuntimeAddress, mut time: u64) -> Option<u32> {
-        if let Some(&extent) = self.processes[thread.process?].space.last(address)
-            && extent.since <= time
-        {
-            thread.last_hit.set(Some(extent));
-            return extent.mapping;
-        }
-        let (mut next, mut later) = (thread.process, None);
-        while let Some(index) = next {
-            let process = &self.processes[index];
-            match process.space.at_or_after(address, time) {
-                Some(it) if it.since <= time => return it.mapping,
-                Some(it) if next == thread.process => later = it.mapping,
-                _ => {}
+    fn search(&self, thread: &Thread, address: RuntimeAddress, time: u64) -> Option<u32> {
+        match self.processes.last(thread.process?, address) {
+            Some(&extent) if extent.since <= time => {
+                thread.last_hit.set(Some(extent));
+                extent.mapping
             }
-            let parent = process.parent.filter(|_| time < process.inherits_until);
-            (next, time) = (parent.map(|it| it.0), parent.map_or(time, |it| it.1));
+            _ => self.processes.at_or_after(thread.process?, address, time),
         }
-        later
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use kernray_model::{Arch, ImageId, Interner, Machine, MachineId, Mapping, Role, RuntimeAddress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{HOST, History, Process, huge_text};
+use super::processes::{Process, Processes};
+use super::{HOST, History, huge_text};
 use crate::address_space::Builder;
 use crate::perf::abi::misc;
 use crate::perf::change::{Change, Map};
@@ -187,17 +188,12 @@ impl Replay {
     }
 
     fn start_process(&mut self, pid: i32, started: u64, parent: Option<usize>) -> usize {
-        // Skip ancestors that mapped nothing, or a chain of forks would lengthen every lookup.
+        // A parent that has mapped nothing has only its own inheritance to pass on.
         let parent = parent.and_then(|index| match &self.processes[index] {
             empty if empty.space.is_empty() => empty.parent,
             _ => Some((index, started)),
         });
-        self.processes.push(Process {
-            space: Builder::default(),
-            started,
-            parent,
-            inherits_until: u64::MAX,
-        });
+        self.processes.push(Process::new(started, parent));
         self.history
             .process_of_pid
             .entry(pid)
@@ -209,15 +205,12 @@ impl Replay {
     fn finish(self, features: &Features) -> History {
         let Self { history, mut images, comms, kernels, processes, .. } = self;
         images.identify(&features.build_ids, |it| history.owner(it.cpumode, it.pid));
-        let finish = |Process { space, started, parent, inherits_until }: Process<Builder<u64>>| {
-            Process { space: space.finish(), started, parent, inherits_until }
-        };
         History {
             notes: images.drop_shared_module_ids().into_iter().collect(),
             images: images.list,
             comms: comms.into_values(),
             kernels: kernels.into_iter().map(Builder::finish).collect(),
-            processes: processes.into_iter().map(finish).collect(),
+            processes: Processes::new(processes),
             ..history
         }
     }
