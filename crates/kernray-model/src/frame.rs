@@ -34,6 +34,7 @@ pub enum Location {
 }
 
 impl Location {
+    #[inline]
     pub fn image(self) -> Option<ImageId> {
         match self {
             Self::Absolute(_) => None,

@@ -7,12 +7,14 @@ macro_rules! id {
         pub struct $name(pub u32);
 
         impl $name {
+            #[inline]
             pub fn index(self) -> usize {
                 self.0 as usize
             }
         }
 
         impl From<usize> for $name {
+            #[inline]
             fn from(index: usize) -> Self {
                 Self(index as u32)
             }
@@ -21,6 +23,7 @@ macro_rules! id {
         $(impl std::ops::Index<$name> for Vec<$item> {
             type Output = $item;
 
+            #[inline]
             fn index(&self, id: $name) -> &$item {
                 &self[id.index()]
             }

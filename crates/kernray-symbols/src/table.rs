@@ -49,6 +49,13 @@ pub struct TableBuilder {
 }
 
 impl TableBuilder {
+    /// With room for a list of so many bytes. What stays unused is never paged in.
+    pub fn for_list(bytes: usize) -> Self {
+        const SHORT_LINE: usize = 32;
+        let (names, symbols) = (Vec::with_capacity(bytes), Vec::with_capacity(bytes / SHORT_LINE));
+        Self { names, symbols, ..Self::default() }
+    }
+
     /// The module that the following symbols belong to; `None` for the file's own.
     pub fn set_module(&mut self, module: Option<&[u8]>) {
         let current =
@@ -136,7 +143,7 @@ fn marks_an_end(name: &[u8]) -> bool {
 
 /// Gives each address to the innermost function with a size, or else to the last label before it.
 fn cut_into_intervals(symbols: &[Symbol]) -> Vec<Interval> {
-    let mut intervals = Vec::new();
+    let mut intervals = Vec::with_capacity(symbols.len());
     // The sized functions that we are inside of, outermost first, with their ends.
     let mut open: Vec<(u32, u64)> = Vec::new();
     let mut first = 0;

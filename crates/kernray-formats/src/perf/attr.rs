@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag};
 use super::cursor::{Cursor, Endian};
+use super::sample::Offsets;
 
 /// The known prefix of a `perf_event_attr`, which grows with each release.
 #[derive(Clone, Debug)]
@@ -12,6 +13,7 @@ pub struct Attr {
     pub config: u64,
     pub period_or_frequency: u64,
     pub fields: u64,
+    pub offsets: Offsets,
     pub read_format: u64,
     pub flags: u64,
     pub branch_format: u64,
@@ -50,6 +52,7 @@ impl Attr {
             config,
             period_or_frequency,
             fields,
+            offsets: Offsets::of(fields),
             read_format,
             flags,
             branch_format: at(72).u64().unwrap_or(0),

@@ -13,6 +13,13 @@ impl Endian {
         }
     }
 
+    /// The two 32-bit fields that were read as one word, in the file's order.
+    #[inline]
+    pub fn halves(self, word: u64) -> (i32, i32) {
+        let word = if self == Self::Big { word.rotate_left(32) } else { word };
+        (word as i32, (word >> 32) as i32)
+    }
+
     #[inline]
     pub fn cursor(self, bytes: &[u8]) -> Cursor<'_> {
         Cursor { bytes, endian: self }

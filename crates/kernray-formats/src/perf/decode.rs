@@ -14,7 +14,6 @@ use rustc_hash::FxHashMap;
 use super::abi::{field, flag, kind};
 use super::broken_stacks::BrokenStacks;
 use super::copied_stack::Unwinding;
-use super::cursor::Cursor;
 use super::history::{History, Thread};
 use super::labels::Labeller;
 use super::record::RecordHeader;
@@ -144,10 +143,9 @@ impl<'a> Decoder<'a> {
     #[inline]
     fn add_sample(&mut self, header: RecordHeader, body: &[u8], position: u64) -> Option<()> {
         let Self { scan, history, detail, .. } = *self;
-        let body = scan.endian.cursor(body);
-        let event = scan.attrs.index_of_sample(body)?;
+        let event = scan.attrs.index_of_sample(scan.endian.cursor(body))?;
         let attr = &scan.attrs.list()[event];
-        let raw = RawSample::parse(attr, body)?;
+        let raw = RawSample::parse(attr, scan.endian.cursor(body))?;
         if let Some(time) = raw.time {
             self.decoded.earliest = self.decoded.earliest.min(time);
             self.decoded.latest = self.decoded.latest.max(time);
@@ -205,13 +203,13 @@ impl<'a> Decoder<'a> {
         &mut self,
         sample: Sample,
         leaf: PackedFrame,
-        body: Cursor,
+        body: &[u8],
         time: u64,
         position: u64,
     ) {
         let Self { scan: Scan { endian, attrs, .. }, history, detail, labeller, .. } = *self;
         let (attr, tally) = (&attrs.list()[sample.event.index()], &mut self.decoded.tally);
-        let Some(raw) = RawSample::parse(attr, body) else { return };
+        let Some(raw) = RawSample::parse(attr, endian.cursor(body)) else { return };
         let locator = Locator { history, thread: &self.thread, time, detail };
         let (labels, payload) =
             labeller.map(|it| it.take(sample.event, &raw, &locator, tally)).unwrap_or_default();

@@ -19,42 +19,58 @@ pub struct RawSample<'a> {
     pub tail: Cursor<'a>,
 }
 
+/// Where the fields of one word each lie, which a sample begins with.
+#[derive(Clone, Copy, Debug)]
+pub struct Offsets {
+    /// These are in words, and past the end for a field that is absent.
+    address: u8,
+    thread: u8,
+    time: u8,
+    data_address: u8,
+    cpu: u8,
+    period: u8,
+    len: u8,
+}
+
+impl Offsets {
+    pub fn of(fields: u64) -> Self {
+        use field::*;
+        const ORDER: [u64; 9] = [IDENTIFIER, IP, TID, TIME, ADDR, ID, STREAM_ID, CPU, PERIOD];
+        let present = || ORDER.into_iter().filter(|field| fields & field != 0);
+        let at = |field| present().position(|it| it == field).map_or(u8::MAX, |at| at as u8);
+        let [address, thread, time, data_address, cpu, period] =
+            [IP, TID, TIME, ADDR, CPU, PERIOD].map(at);
+        Self { address, thread, time, data_address, cpu, period, len: present().count() as u8 }
+    }
+}
+
 impl<'a> RawSample<'a> {
-    #[inline]
+    // Inlined, it reads only the fields that its caller uses, and they stay in registers.
+    #[inline(always)]
     pub fn parse(attr: &Attr, mut body: Cursor<'a>) -> Option<Self> {
-        let word = |body: &mut Cursor, field, absent| {
-            if attr.has(field) { body.u64() } else { Some(absent) }
-        };
-        let pair = |body: &mut Cursor, field| {
-            if attr.has(field) { body.i32().zip(body.i32()) } else { Some((-1, -1)) }
-        };
-        word(&mut body, field::IDENTIFIER, 0)?;
-        let address = word(&mut body, field::IP, 0)?;
-        let (pid, tid) = pair(&mut body, field::TID)?;
-        let time = if attr.has(field::TIME) { Some(body.u64()?) } else { None };
-        let data_address = word(&mut body, field::ADDR, 0)?;
-        for unused in [field::ID, field::STREAM_ID] {
-            word(&mut body, unused, 0)?;
-        }
-        let (cpu, _) = pair(&mut body, field::CPU)?;
-        let period = word(&mut body, field::PERIOD, attr.default_period())?;
+        let (at, endian) = (&attr.offsets, body.endian());
+        let fixed = body.words(at.len.into())?;
+        let word = |at: u8| fixed.get(usize::from(at)).map(|&word| endian.u64(word));
+        let pair = |at: u8| word(at).map_or((-1, -1), |word| endian.halves(word));
+        let (pid, tid) = pair(at.thread);
         let counters = if attr.has(field::READ) {
-            Counters::parse(attr.read_format, &mut body)?
+            let counters;
+            (counters, body) = Counters::parse(attr.read_format, body)?;
+            counters
         } else {
             Counters::default()
         };
-        let chain_len = word(&mut body, field::CALLCHAIN, 0)?;
-        let chain = body.words(chain_len)?;
+        let chain_len = if attr.has(field::CALLCHAIN) { body.u64()? } else { 0 };
         Some(Self {
-            address,
+            address: word(at.address).unwrap_or(0),
             pid,
             tid,
-            time,
-            data_address,
-            cpu,
-            period,
+            time: word(at.time),
+            data_address: word(at.data_address).unwrap_or(0),
+            cpu: pair(at.cpu).0,
+            period: word(at.period).unwrap_or_else(|| attr.default_period()),
             counters,
-            chain,
+            chain: body.words(chain_len)?,
             tail: body,
         })
     }
@@ -78,7 +94,9 @@ pub struct Counters<'a> {
 }
 
 impl<'a> Counters<'a> {
-    fn parse(format: u64, body: &mut Cursor<'a>) -> Option<Self> {
+    /// Also returns what follows them.
+    #[inline(always)]
+    fn parse(format: u64, mut body: Cursor<'a>) -> Option<(Self, Cursor<'a>)> {
         let count = |parts: u64| u64::from((format & parts).count_ones());
         let (times, extras) =
             (count(read::TIME_ENABLED | read::TIME_RUNNING), count(read::ID | read::LOST));
@@ -92,7 +110,7 @@ impl<'a> Counters<'a> {
         let words = body.words(entries.checked_mul(id_at + extras)?)?;
         // Values without ids belong to nobody that we can name.
         let words = if format & read::ID == 0 { &[] } else { words };
-        Some(Self { words, words_each: (id_at + extras) as usize, id_at: id_at as usize })
+        Some((Self { words, words_each: (id_at + extras) as usize, id_at: id_at as usize }, body))
     }
 
     pub fn is_empty(&self) -> bool {

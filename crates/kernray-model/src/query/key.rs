@@ -124,21 +124,21 @@ impl Cell {
             Self::Machine(Role::Host | Role::Target)
             | Self::Srcline(None)
             | Self::Srcfile(None)
-            | Self::Label(_) => ("", -1, None),
+            | Self::Label(_) => (None, -1, None),
             Self::Machine(Role::Guest(number)) | Self::Number(number) => {
-                ("", i128::from(*number), None)
+                (None, i128::from(*number), None)
             }
-            Self::Mode(mode) => (mode.name(), 0, None),
-            Self::Comm(comm) => (profile.recording.comms[*comm].as_str(), 0, None),
-            Self::Dso(id) => ("", 0, object(*id)),
-            Self::Sym(id, Err(reason)) => (reason.code(), 0, object(*id)),
+            Self::Mode(mode) => (Some(mode.name()), 0, None),
+            Self::Comm(comm) => (Some(profile.recording.comms[*comm].as_str()), 0, None),
+            Self::Dso(id) => (None, 0, object(*id)),
+            Self::Sym(id, Err(reason)) => (Some(reason.code()), 0, object(*id)),
             Self::Sym(id, Ok(function)) => {
                 let function = &names.functions[*function];
                 let address = i128::from(function.address.0) * 2 + i128::from(function.inlined);
-                (function.name.as_str(), address, object(*id))
+                (Some(function.name.as_str()), address, object(*id))
             }
-            Self::Srcline(Some(line)) => (&*line.file, i128::from(line.number), None),
-            Self::Srcfile(Some(file)) => (&**file, 0, None),
+            Self::Srcline(Some(line)) => (Some(&*line.file), i128::from(line.number), None),
+            Self::Srcfile(Some(file)) => (Some(&**file), 0, None),
         }
     }
 }

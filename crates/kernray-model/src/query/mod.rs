@@ -32,6 +32,7 @@ pub struct Weight {
 }
 
 impl Weight {
+    #[inline]
     pub fn of(sample: &Sample) -> Self {
         Self { period: sample.period, samples: sample.count }
     }
@@ -52,6 +53,7 @@ impl Weight {
 }
 
 impl std::ops::AddAssign for Weight {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.period = self.period.saturating_add(other.period);
         self.samples += other.samples;

@@ -1,6 +1,6 @@
 //! A table's rows: a row for each pair of a task's cells and a frame's.
 
-use std::cmp::Ordering;
+use std::cmp::Ordering::Equal;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -15,7 +15,9 @@ pub struct Rows<'a> {
     query: &'a Query,
     profile: &'a Profile,
     classes: &'a Classes,
-    /// The cells of the keys that describe whole samples.
+    /// For each key, whether it describes whole samples, and not frames.
+    are_of_samples: Vec<bool>,
+    /// The cells of those that do.
     contexts: Interner<Vec<Cell>>,
     /// Each row's context and class.
     keys: Interner<(u32, u32)>,
@@ -59,7 +61,9 @@ impl<'a> Rows<'a> {
             }
         };
         let costs = attribute(profile, stacks, query.children, &classes.by_chain, row, visit);
-        Self { query, profile, classes, contexts, keys, costs, reached, selected }
+        let is_of_samples = |key: &Key| key.of_task(&Task::default(), &profile.recording).is_some();
+        let are_of_samples = query.keys.iter().map(is_of_samples).collect();
+        Self { query, profile, classes, are_of_samples, contexts, keys, costs, reached, selected }
     }
 
     /// Where rows stand in the stacks. `indices` gives each wanted row's list, of `len` in all.
@@ -82,17 +86,16 @@ impl<'a> Rows<'a> {
     pub fn occurrences_of(&self, rows: &[&Row]) -> Vec<Vec<Occurrence>> {
         let asked: FxHashMap<&[Cell], usize> =
             rows.iter().map(|row| &row.cells[..]).zip(0..).collect();
-        let index = |key| asked.get(&self.cells(key)[..]).copied();
-        self.occurrences(&Vec::from_iter(self.keys.iter().map(index)), rows.len())
+        let index = |row| asked.get(&Vec::from_iter(self.cells(row).cloned())[..]).copied();
+        self.occurrences(&Vec::from_iter((0..self.keys.len()).map(index)), rows.len())
     }
 
-    fn cells(&self, &(context, class): &(u32, u32)) -> Vec<Cell> {
+    fn cells(&self, row: usize) -> impl Iterator<Item = &Cell> {
+        let (context, class) = self.keys[row];
         let mut of_sample = self.contexts[context as usize].iter();
         let mut of_frame = self.classes.cells[class as usize].iter();
-        let describes_samples =
-            |key: &Key| key.of_task(&Task::default(), &self.profile.recording).is_some();
-        let next = |key| if describes_samples(key) { of_sample.next() } else { of_frame.next() };
-        self.query.keys.iter().filter_map(next).cloned().collect()
+        let next = move |&is_it: &bool| if is_it { of_sample.next() } else { of_frame.next() };
+        self.are_of_samples.iter().filter_map(next)
     }
 
     pub fn sorted(self, whole: Weight, graphs: Option<GraphBuilder>) -> Vec<Row> {
@@ -105,19 +108,21 @@ impl<'a> Rows<'a> {
             graphs.build_all(&self.occurrences(&indices, indices.len()), whole, names_functions)
         });
         trees.resize_with(self.keys.len(), Vec::new);
-        let row = |((key, &Cost { own, total, .. }), branches): (_, Vec<Branch>)| {
-            let is_shown = Weight::percent_of(total, whole) >= query.percent_limit;
-            is_shown.then(|| Row { cells: self.cells(key), own, total, branches })
-        };
-        let mut rows: Vec<_> =
-            self.keys.iter().zip(&self.costs).zip(trees).filter_map(row).collect();
-        rows.par_sort_unstable_by(|a, b| {
-            let mut orders = a.cells.iter().zip(&b.cells).map(|(a, b)| a.order(b, profile));
-            let by_name = || orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal);
+        let row = |(&Cost { own, total, .. }, branches)| Row { cells: vec![], own, total, branches };
+        let rows = self.costs.iter().zip(trees).map(row).enumerate();
+        let is_shown = |(_, row): &(_, Row)| row.total.percent_of(whole) >= query.percent_limit;
+        let mut rows: Vec<_> = rows.filter(is_shown).collect();
+        rows.par_sort_unstable_by(|(first, a), (second, b)| {
+            let by_name = || {
+                let cells = self.cells(*first).zip(self.cells(*second));
+                cells.map(|(a, b)| a.order(b, profile)).find(|it| it.is_ne()).unwrap_or(Equal)
+            };
             let heavier = query.order.of(b).cmp(&query.order.of(a));
             // Among equal totals the caller, which has less of its own, comes first.
             heavier.then(b.total.cmp(&a.total)).then(a.own.cmp(&b.own)).then_with(by_name)
         });
-        rows
+        // The cells come last, so that they lie in memory in the order in which views read them.
+        let with_cells = |(index, row)| Row { cells: self.cells(index).cloned().collect(), ..row };
+        rows.into_par_iter().map(with_cells).collect()
     }
 }

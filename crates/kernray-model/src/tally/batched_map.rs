@@ -6,11 +6,11 @@ use rustc_hash::FxBuildHasher;
 pub const BATCH: usize = 256;
 
 /// A hash map that keeps its entries in the order in which they came, and is too large for the
-/// processor's cache. It takes keys in batches, so that it can prefetch them.
+/// processor's cache. It takes keys in batches, so that their cache misses overlap.
 #[derive(Default)]
 pub struct BatchedMap<K, V> {
     entries: Vec<(K, V)>,
-    /// At most half full, with linear probing. A slot has one more than an entry's index in the
+    /// At most a quarter full, with linear probing. A slot has one more than an entry's index in the
     /// bits that `mask` covers, and part of its hash in the others; 0 is free.
     slots: Vec<u32>,
     mask: u32,
@@ -25,29 +25,26 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> BatchedMap<K, V> {
         key: impl Fn(&T) -> &K,
         mut visit: impl FnMut(usize, u32, &mut V),
     ) {
-        if self.slots.len() < 2 * (self.entries.len() + BATCH) {
+        if self.slots.len() < 4 * (self.entries.len() + BATCH) {
             self.grow();
         }
-        let (mut hashes, mut slots) = ([0; BATCH], [0; BATCH]);
-        hashes.iter_mut().zip(batch).for_each(|(hashed, item)| *hashed = hash(key(item)));
-        // Prefetch the slots and then the entries, so that the cache misses overlap.
-        slots.iter_mut().zip(hashes).for_each(|(slot, it)| *slot = self.slots[self.home(it)]);
-        for (slot, hashed) in slots.iter_mut().zip(hashes) {
-            let mut at = hashed;
-            while *slot != 0 && (*slot ^ hashed) & !self.mask != 0 {
-                at = at.wrapping_add(1);
-                *slot = self.slots[self.home(at)];
-            }
+        // These two loops do not branch on what they load, so their cache misses overlap.
+        let (mut hashes, mut indices) = ([0; BATCH], [0; BATCH]);
+        for ((item, hashed), index) in batch.iter().zip(&mut hashes).zip(&mut indices) {
+            *hashed = hash(key(item));
+            *index = (self.slots[self.home(*hashed)] & self.mask).saturating_sub(1);
         }
-        if let Some(last) = self.entries.len().checked_sub(1) {
-            for slot in slots {
-                let likely = &self.entries[last.min((slot & self.mask).wrapping_sub(1) as usize)];
-                std::hint::black_box(*likely);
-            }
+        let (mut others, mut count) = ([0; BATCH], 0);
+        for (at, (item, &index)) in batch.iter().zip(&indices).enumerate() {
+            let is_at_home = self.entries.get(index as usize).is_some_and(|it| it.0 == *key(item));
+            others[count % BATCH] = at;
+            count += usize::from(!is_at_home);
         }
-        for (at, (item, hashed)) in batch.iter().zip(hashes).enumerate() {
-            let index = self.find(key(item), hashed);
-            visit(at, index as u32, &mut self.entries[index].1);
+        for &at in &others[..count] {
+            indices[at] = self.find(key(&batch[at]), hashes[at]) as u32;
+        }
+        for (at, &index) in indices[..batch.len()].iter().enumerate() {
+            visit(at, index, &mut self.entries[index as usize].1);
         }
     }
 
@@ -73,7 +70,7 @@ impl<K: Hash + Eq + Copy, V: Default + Copy> BatchedMap<K, V> {
 
     #[cold]
     fn grow(&mut self) {
-        let len = (2 * self.slots.len()).max(4 * BATCH);
+        let len = (2 * self.slots.len()).max(8 * BATCH);
         self.slots.clear();
         self.slots.resize(len, 0);
         self.mask = (len - 1) as u32;

@@ -70,7 +70,7 @@ pub fn has_entries(text: &[u8]) -> bool {
 
 /// The table, and the word size if the width of the addresses shows it.
 pub fn parse(text: &[u8]) -> Result<(SymbolTable, Option<u8>), Rejection> {
-    let mut builder = TableBuilder::default();
+    let mut builder = TableBuilder::for_list(text.len());
     let (mut count, mut highest, mut is_padded) = (0, 0, false);
     let (mut narrowest, mut widest) = (usize::MAX, 0);
     for SymbolLine { address, digits, size, letter, name, module } in
