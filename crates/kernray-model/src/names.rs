@@ -28,15 +28,18 @@ pub struct ResolvedFrame {
 }
 
 impl Names {
+    #[inline]
     pub fn symbolized(&self, frame: FrameId) -> &[SymbolizedFrame] {
         self.inline_chains.get(self.inline_chain(frame).index())
     }
 
+    #[inline]
     pub fn inline_chain(&self, frame: FrameId) -> InlineChainId {
         self.frames[frame.index()].chain
     }
 
     /// From the start of the real function.
+    #[inline]
     pub fn offset(&self, frame: FrameId) -> u64 {
         self.frames[frame.index()].offset.into()
     }
@@ -54,6 +57,7 @@ impl Names {
     }
 
     /// The innermost function at a frame, which is the one that its samples count for.
+    #[inline]
     pub fn leaf(&self, frame: FrameId) -> &SymbolizedFrame {
         &self.symbolized(frame)[0]
     }

@@ -1,27 +1,37 @@
+use std::cmp::Ordering;
+
 use strum::VariantArray;
 
 use crate::{FileOffset, Frame, ImageId, Location, MachineId, Mode, RuntimeAddress};
 
-/// A [`Frame`] as one number, which stays in registers, is quick to hash, and sorts as the frame does.
-///
-/// From the top: 26 bits of machine, 2 for the kind of location, 32 of image, 64 of address or
-/// offset, 3 of mode, and 1 for a return address. A `u128`'s own alignment would waste memory.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(Rust, packed(8))]
-pub struct PackedFrame(u128);
+/// A [`Frame`] as two words, which stay in registers, are quick to hash, and sort as the frame does.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct PackedFrame {
+    /// The address or offset.
+    pub(crate) number: u64,
+    /// From the top: 26 bits of machine, 2 for the kind of location, 32 of image, 3 of mode, and 1
+    /// for a return address.
+    pub(crate) rest: u64,
+}
 
 impl PackedFrame {
     #[inline(always)]
     pub fn unpack(self) -> Frame {
-        let Self(bits) = self;
-        let (image, number) = (ImageId((bits >> 68) as u32), (bits >> 4) as u64);
-        let location = match bits >> 100 & 3 {
+        let Self { number, rest } = self;
+        let image = ImageId((rest >> 4) as u32);
+        let location = match rest >> 36 & 3 {
             0 => Location::Absolute(RuntimeAddress(number)),
             1 => Location::Loaded(image, RuntimeAddress(number)),
             _ => Location::File(image, FileOffset(number)),
         };
-        let mode = Mode::VARIANTS.get((bits >> 1 & 7) as usize).copied().unwrap_or_default();
-        Frame { machine: MachineId((bits >> 102) as u32), location, mode, is_return: bits & 1 == 1 }
+        let mode = Mode::VARIANTS.get((rest >> 1 & 7) as usize).copied().unwrap_or_default();
+        Frame { machine: MachineId((rest >> 38) as u32), location, mode, is_return: rest & 1 == 1 }
+    }
+
+    #[inline(always)]
+    fn rank(self) -> u128 {
+        let Self { number, rest } = self;
+        u128::from(rest >> 4) << 68 | u128::from(number) << 4 | u128::from(rest & 0xf)
     }
 }
 
@@ -33,7 +43,21 @@ impl From<Frame> for PackedFrame {
             Location::Loaded(image, address) => (1, image, address.0),
             Location::File(image, offset) => (2, image, offset.0),
         };
-        let high = u128::from(machine.0) << 102 | kind << 100 | u128::from(image) << 68;
-        Self(high | u128::from(number) << 4 | (mode as u128) << 1 | u128::from(is_return))
+        let high = u64::from(machine.0) << 38 | kind << 36 | u64::from(image) << 4;
+        Self { number, rest: high | (mode as u64) << 1 | u64::from(is_return) }
+    }
+}
+
+impl Ord for PackedFrame {
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for PackedFrame {
+    #[inline(always)]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }

@@ -237,6 +237,7 @@ impl Recording {
         std::iter::once(stack.leaf).chain(self.callers(stack).iter().copied())
     }
 
+    #[inline]
     pub fn callers(&self, stack: Stack) -> &[FrameId] {
         self.callers.get(stack.callers.index())
     }

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use super::abi::{field, flag, kind};
 use super::broken_stacks::BrokenStacks;
 use super::copied_stack::Unwinding;
+use super::cursor::{Cursor, Endian};
 use super::history::{History, Thread};
 use super::labels::Labeller;
 use super::record::RecordHeader;
@@ -124,28 +125,48 @@ impl<'a> Decoder<'a> {
     }
 
     fn add_chunk(&mut self, chunk: &Chunk, bytes: &[u8]) {
-        let mut offset = 0;
-        while let Some(header) = RecordHeader::parse(self.scan.endian, &bytes[offset..])
-            && let Some(body) =
-                bytes.get(offset + RecordHeader::SIZE..offset + usize::from(header.size))
+        // With constants, the compiler makes a loop for each common case that tests for no other.
+        let is_plain = matches!(self.scan.attrs.list(), [attr] if !attr.has(field::READ))
+            && self.labeller.is_none();
+        match (self.scan.endian, is_plain, self.detail.stacks) {
+            (Endian::Little, true, false) => self.add_all::<true>(chunk, bytes, false),
+            (Endian::Little, true, true) => self.add_all::<true>(chunk, bytes, true),
+            (_, _, stacks) => self.add_all::<false>(chunk, bytes, stacks),
+        }
+    }
+
+    /// A plain recording is little-endian, and has one event without labels, payloads or counters.
+    #[inline(always)]
+    fn add_all<const IS_PLAIN: bool>(&mut self, chunk: &Chunk, mut bytes: &[u8], stacks: bool) {
+        let endian = if IS_PLAIN { Endian::Little } else { self.scan.endian };
+        let end = position(chunk.blob, chunk.range.end);
+        while let Some(header) = RecordHeader::parse(endian, bytes)
+            && let Some((record, rest)) = bytes.split_at_checked(header.size.into())
+            && let Some(body) = record.get(RecordHeader::SIZE..)
         {
             if header.kind == kind::SAMPLE {
-                let position = position(chunk.blob, chunk.range.start + offset as u64);
-                match self.add_sample(header, body, position) {
+                let position = end - bytes.len() as u64;
+                match self.add_sample::<IS_PLAIN>(header, endian.cursor(body), position, stacks) {
                     Some(()) => self.decoded.records += 1,
                     None => self.decoded.malformed += 1,
                 }
             }
-            offset += usize::from(header.size);
+            bytes = rest;
         }
     }
 
-    #[inline]
-    fn add_sample(&mut self, header: RecordHeader, body: &[u8], position: u64) -> Option<()> {
+    #[inline(always)]
+    fn add_sample<const IS_PLAIN: bool>(
+        &mut self,
+        header: RecordHeader,
+        body: Cursor,
+        position: u64,
+        stacks: bool,
+    ) -> Option<()> {
         let Self { scan, history, detail, .. } = *self;
-        let event = scan.attrs.index_of_sample(scan.endian.cursor(body))?;
+        let event = if IS_PLAIN { 0 } else { scan.attrs.index_of_sample(body)? };
         let attr = &scan.attrs.list()[event];
-        let raw = RawSample::parse(attr, scan.endian.cursor(body))?;
+        let raw = RawSample::parse(attr, body)?;
         if let Some(time) = raw.time {
             self.decoded.earliest = self.decoded.earliest.min(time);
             self.decoded.latest = self.decoded.latest.max(time);
@@ -157,9 +178,9 @@ impl<'a> Decoder<'a> {
         }
         let locator = Locator { history, thread: &self.thread, time, detail };
         let leaf = locator.leaf(header.cpumode(), raw.address)?;
-        if detail.stacks {
+        if stacks {
             self.callers.clear();
-            locator.add_callers(leaf, &mut self.callers, raw.chain, scan.endian, &scan.deferred);
+            locator.add_callers(leaf, &mut self.callers, raw.chain, body.endian(), &scan.deferred);
             if !attr.copies_stacks() {
                 self.decoded.broken.add_chain(attr, leaf, &self.callers);
             } else if let Some(unwinding) = &mut self.unwinding
@@ -181,10 +202,10 @@ impl<'a> Decoder<'a> {
             period: raw.period,
             ..Sample::default()
         };
-        if raw.counters.is_empty() && self.labeller.is_none() {
-            self.decoded.tally.add(sample(), leaf, &self.callers);
+        if IS_PLAIN || raw.counters.is_empty() && self.labeller.is_none() {
+            self.decoded.tally.add(sample(), leaf, if stacks { &self.callers } else { &[] });
         } else {
-            self.add_uncommon(sample(), leaf, body, time, position);
+            self.add_uncommon(sample(), leaf, body.rest(), time, position);
         }
         Some(())
     }

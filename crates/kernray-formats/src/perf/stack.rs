@@ -33,7 +33,7 @@ impl Locator<'_> {
         Some(context.frame(address, mapping, false))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add_callers(
         &self,
         leaf: PackedFrame,
@@ -86,12 +86,20 @@ impl Locator<'_> {
 
     #[inline(always)]
     fn context(&self, cpumode: u16) -> Option<Context> {
+        // Two predictable tests are quicker than a jump through a table.
+        match cpumode {
+            misc::KERNEL => Some(Context { machine: HOST, mode: Mode::Kernel }),
+            misc::USER => Some(Context { machine: HOST, mode: Mode::User }),
+            _ => Self::other_context(self.history, self.thread.pid, cpumode),
+        }
+    }
+
+    #[inline(never)]
+    fn other_context(history: &History, pid: i32, cpumode: u16) -> Option<Context> {
         let (machine, mode) = match cpumode {
-            misc::KERNEL => (HOST, Mode::Kernel),
-            misc::USER => (HOST, Mode::User),
             misc::HYPERVISOR => (HOST, Mode::Hypervisor),
-            misc::GUEST_KERNEL => (self.history.guest(self.thread.pid)?, Mode::Kernel),
-            misc::GUEST_USER => (self.history.guest(self.thread.pid)?, Mode::User),
+            misc::GUEST_KERNEL => (history.guest(pid)?, Mode::Kernel),
+            misc::GUEST_USER => (history.guest(pid)?, Mode::User),
             _ => (HOST, Mode::Unknown),
         };
         Some(Context { machine, mode })

@@ -10,7 +10,6 @@ use super::cursor::Endian;
 use super::record::{Record, RecordHeader};
 
 const WINDOW: u64 = 128 << 10;
-/// What is read after skipping a run, since the next run is usually near.
 const SHORT_READ: u64 = 1 << 10;
 /// This many known headers in a row do not happen by chance.
 const RESYNC_RECORDS: usize = 4;
@@ -90,7 +89,9 @@ impl<'a> Walker<'a> {
         let run = self.runs.first().cloned().unwrap_or(u64::MAX..u64::MAX);
         self.skip_in_window(run.start);
         if self.position == run.start {
-            (self.position, self.read_size) = (run.end, SHORT_READ);
+            // One read then takes all that precedes the next run, and that one's first header.
+            let gap = self.runs.get(1).map_or(WINDOW, |next| next.start.saturating_sub(run.end));
+            (self.position, self.read_size) = (run.end, WINDOW.min(gap + 16));
         }
         self.position
     }
@@ -202,7 +203,7 @@ impl<'a> Walker<'a> {
             self.read_size = SHORT_READ;
         }
         let wanted = self.read_size.max(offset + len - self.window_start);
-        self.read_size = WINDOW.min(2 * self.read_size);
+        self.read_size = (2 * self.read_size).clamp(SHORT_READ, WINDOW);
         self.window.resize(wanted.min(self.end - self.window_start) as usize, 0);
         self.blob.fill(self.window_start, &mut self.window)
     }

@@ -12,6 +12,7 @@ const ALL_SIZES: std::ops::RangeInclusive<u32> = 25..=52;
 const KERNEL_EXTENT: u64 = 2 << 30;
 
 impl Arch {
+    #[inline]
     pub fn has_pointer_auth(self) -> bool {
         self.cpu().is_some_and(|cpu| cpu.has_pointer_auth)
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::classes::Classes;
 use super::graph::{GraphBuilder, Occurrence};
 use super::stacks::{Cost, HIDDEN, StackSum, attribute};
-use super::{Branch, Cell, Key, Query, Row, Weight};
+use super::{Cell, Key, Query, Row, Weight};
 use crate::{Interner, Jagged, Profile, Task, TaskId};
 
 pub struct Rows<'a> {
@@ -108,7 +108,8 @@ impl<'a> Rows<'a> {
             graphs.build_all(&self.occurrences(&indices, indices.len()), whole, names_functions)
         });
         trees.resize_with(self.keys.len(), Vec::new);
-        let row = |(&Cost { own, total, .. }, branches)| Row { cells: vec![], own, total, branches };
+        let row =
+            |(&Cost { own, total, .. }, branches)| Row { cells: vec![], own, total, branches };
         let rows = self.costs.iter().zip(trees).map(row).enumerate();
         let is_shown = |(_, row): &(_, Row)| row.total.percent_of(whole) >= query.percent_limit;
         let mut rows: Vec<_> = rows.filter(is_shown).collect();

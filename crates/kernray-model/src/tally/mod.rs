@@ -95,7 +95,9 @@ impl Tally {
             self.add_timed(TimedSample { sample, ..TimedSample::default() }, leaf, callers);
         } else {
             sample.stack.callers = self.callers.intern(callers);
-            self.sums.add(sample, leaf);
+            if self.sums.push(sample, leaf) {
+                self.sums.flush(drop);
+            }
         }
     }
 
@@ -159,7 +161,7 @@ impl Tally {
             self.tasks.intern(Task { labels: labels[task.labels.index()], ..task }).into()
         };
         let remap = IdRemap { tasks: other.tasks.iter().map(task).collect(), callers, payloads };
-        self.sums.absorb(other.sums, &remap);
+        self.sums.absorb(other.sums, &remap, drop);
         self.list.absorb(other.list, remap);
     }
 
@@ -191,15 +193,6 @@ struct IdRemap {
     tasks: Vec<TaskId>,
     callers: Vec<CallersId>,
     payloads: Vec<PayloadId>,
-}
-
-/// Takes the items in no particular order, and frees their memory as it goes.
-fn drain_all<T>(mut items: Vec<T>, mut take: impl FnMut(T)) {
-    const PORTION: usize = 1 << 15;
-    while !items.is_empty() {
-        items.drain(items.len().saturating_sub(PORTION)..).for_each(&mut take);
-        items.shrink_to_fit();
-    }
 }
 
 #[cfg(test)]

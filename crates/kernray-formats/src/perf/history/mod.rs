@@ -106,12 +106,14 @@ impl History {
     }
 
     fn search(&self, thread: &Thread, address: RuntimeAddress, time: u64) -> Option<u32> {
-        match self.processes.last(thread.process?, address) {
+        let process = thread.process?;
+        match self.processes.last(process, address) {
             Some(&extent) if extent.since <= time => {
                 thread.last_hit.set(Some(extent));
                 extent.mapping
             }
-            _ => self.processes.at_or_after(thread.process?, address, time),
+            Some(_) => self.processes.at_or_after(process, address, time),
+            None => self.processes.inherited(process, address, time),
         }
     }
 }

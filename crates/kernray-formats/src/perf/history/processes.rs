@@ -69,7 +69,14 @@ impl Processes {
         }
     }
 
-    fn inherited(&self, mut index: usize, address: RuntimeAddress, mut time: u64) -> Option<u32> {
+    /// The same for an address that the process itself had not mapped by then.
+    #[inline]
+    pub fn inherited(
+        &self,
+        mut index: usize,
+        address: RuntimeAddress,
+        mut time: u64,
+    ) -> Option<u32> {
         loop {
             let process = Some(&self.list[index]).filter(|it| time < it.inherits_until)?;
             let on_path = process.path.and_then(|path| self.paths[path].at(address, index));
