@@ -105,6 +105,13 @@ pub fn assert_rough_share(part: u64, whole: u64, share: f64) {
     assert_within_five_errors(part, whole, share, whole);
 }
 
+/// For samples by GDB at a high rate. A guest that waits for a busy host's CPU is sampled in one
+/// place repeatedly, which widens the spread 1.6 times.
+#[track_caller]
+pub fn assert_correlated_share(part: u64, whole: u64, share: f64) {
+    assert_within_five_errors(part, whole, share, (whole as f64 / 1.6_f64.powi(2)) as u64);
+}
+
 #[track_caller]
 fn assert_within_five_errors(part: u64, whole: u64, share: f64, sample_size: u64) {
     assert!(whole >= 150, "{whole} samples are too few to tell anything");

@@ -43,8 +43,8 @@ fn assert_profile(stacks: &Stacks, frames: [&str; 3], assert: fn(u64, u64, f64))
 }
 
 fn by_gdb(board: Board, qemu: &str) {
-    let (stacks, _) = profile(board, &format!("--method gdb -F 2000 -- {qemu}"), 300);
-    assert_profile(&stacks, STACKS, assert_rough_share);
+    let (stacks, _) = profile(board, &format!("--method gdb -F 2000 -- {qemu}"), 800);
+    assert_profile(&stacks, STACKS, assert_correlated_share);
 }
 
 /// One sample in 20,000 instructions, so many in each round of the workload.

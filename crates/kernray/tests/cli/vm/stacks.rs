@@ -130,8 +130,7 @@ on_boards! {
     riscv64_in_prologues: half_built_frames(RISCV64, "nested"),
 }
 
-/// A guest that waits for a busy host's CPU is sampled in one place repeatedly, which widens the
-/// spread 1.6 times. So this takes 1.6² times the 3,600 samples that `assert_share` assumes.
+/// This takes 1.6² times the 3,600 samples that `assert_share` assumes; see `assert_correlated_share`.
 #[test]
 #[ignore = "needs QEMU, clang and lld"]
 fn shares_of_time_are_right() {

@@ -38,7 +38,7 @@ fn a_number_becomes_the_thread_id() {
     lab.output(&format!("{VM} -F 997 --task {expression} -- {}", board.qemu()));
     let ids = [("render", 10), ("network", 20), ("logger", 30)];
     let id = |task: &str| ids.iter().find(|it| it.0 == task).unwrap().1;
-    assert_tasks(&lab, |task| format!("task-{}", id(task)), assert_rough_share);
+    assert_tasks(&lab, |task| format!("task-{}", id(task)), assert_correlated_share);
     let report = lab.report("--sort comm,tid");
     for (_, id) in ids {
         assert!(report.rows().any(|row| row["comm"] == format!("task-{id}") && row["tid"] == id));
