@@ -51,7 +51,10 @@ test("the mouse reads a hot line in context", async ({ page }) => {
 
 test("the keyboard does so too, and the address brings it back", async ({ page }) => {
   await open(page, "workload.html#search=heavy&sort=lines:2r");
-  await press(page, "3 Home Enter");
+  await press(page, "3 Home");
+  // The lines after the loop have a sample now and then.
+  const above = (await cells(page)).findIndex((row) => row[2].startsWith("workload.c:14 "));
+  await press(page, `${"ArrowDown ".repeat(above)}Enter`);
   await expectHotLineInContext(page);
   await press(page, "ArrowUp");
   await expect(chosen(page, "Source text")).toContainText("i < 3000000");

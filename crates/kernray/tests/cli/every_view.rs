@@ -131,7 +131,10 @@ fn hostile_names_stay_text_in_the_browser() {
         ("d", "› ["),
     ] {
         let expected = format!("{before}{SHOWN}");
-        terminal.press(keys).wait_until(&expected, |screen| screen.contains(&expected));
+        let has_menu = |screen: &str| screen.contains("Zoom to [");
+        terminal.press(keys).wait_until(&expected, |screen| {
+            screen.contains(&expected) && has_menu(screen) == has_menu(before)
+        });
     }
     terminal.press("q").assert_ends_with(0);
     assert!(!terminal.property("#{pane_title}").contains("owned"));

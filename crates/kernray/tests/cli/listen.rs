@@ -266,7 +266,10 @@ fn a_stalled_reader_of_the_text_stops_neither_the_saving_nor_the_ending() {
             wait_for("every sample", || report().contains("10,000 samples").then_some(()));
             kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
         }
-        assert!(wait_for("the end", || child.try_wait().unwrap()).code().is_some());
+        let status = wait_for("the end", || child.try_wait().unwrap()).code();
+        // On a busy machine, the time may be up before the first sample is read.
+        let has_saved = lab.run("report --stdio").status == Some(0);
+        assert_eq!(status, Some(if has_saved { 0 } else { 1 }));
     }
 }
 

@@ -45,10 +45,10 @@ fn less_keeps_the_terminal_until_it_is_left_and_the_notes_follow() {
     terminal.start("script --strict");
     let at_prompt = |screen: &str| screen.trim_end().ends_with("\n:");
     terminal.wait_until("less", at_prompt);
-    terminal
-        .press("C-c")
-        .press("-")
-        .wait_until("an option's prompt", |it| it.trim_end().ends_with("\n-"));
+    terminal.press("C-c");
+    // less rings once it has handled the signal, and loses a key that comes before.
+    wait_for("the bell", || (terminal.property("#{window_bell_flag}") == "1").then_some(()));
+    terminal.press("-").wait_until("an option's prompt", |it| it.trim_end().ends_with("\n-"));
     terminal.press("BSpace").wait_until("less", at_prompt);
     terminal.press("q").wait_for(&["warning"]);
     terminal.assert_ends_with(3);

@@ -39,7 +39,8 @@ fn annotate() {
     let all = both.0.output("annotate --stdio");
     assert_line(&all, &["exported in libpart.so"]);
     let titles = all.lines().filter_map(|line| line.split_once(" samples, ")?.1.split_once('%'));
-    assert!(titles.map(|(share, _)| -share.parse::<f64>().unwrap()).is_sorted(), "{all}");
+    let shares = titles.map(|(share, _)| -share.parse::<f64>().unwrap()).collect_vec();
+    assert!(shares.len() >= 2 && shares.is_sorted(), "{all}");
     assert!(all.contains("SPIN(25)") && !both.0.output("annotate --no-source").contains("SPIN"));
 }
 

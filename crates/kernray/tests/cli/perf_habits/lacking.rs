@@ -120,12 +120,6 @@ fn all_that_perf_lists() {
 }
 
 #[test]
-#[ignore = "needs the newest perf"]
-fn all_that_the_newest_perf_lists() {
-    go_through(&downloaded("perf-new/run/perf"), &downloaded("perf-new/usr/share/man/man1"));
-}
-
-#[test]
 fn the_answer_is_the_nearest_way_or_perfs_command() {
     let lab = crate::views::lab();
     for (line, words) in [
@@ -168,4 +162,15 @@ fn a_misspelling_still_gets_its_tip() {
     let lab = Lab::empty();
     assert_line(&lab.run("reprot").stderr, &["tip", "report"]);
     assert_line(&lab.run("report --childern").stderr, &["tip", "--children"]);
+}
+
+/// It fails whenever perf gains an option, which should stop no other change.
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the newest perf"]
+    fn all_that_the_newest_perf_lists() {
+        go_through(&downloaded("perf-new/run/perf"), &downloaded("perf-new/usr/share/man/man1"));
+    }
 }

@@ -106,7 +106,8 @@ fn chains() {
     });
     for options in ["caller", "callee", "caller --no-children", "callee --no-children"] {
         both.agree(&format!("report --stdio -g folded,0,count,{options}"), |text| {
-            FUNCTIONS.map(|name| folded(under(text, name))).into()
+            let chains = |name| folded(under(text, name)).into_iter().map(move |it| (name, it));
+            FUNCTIONS.into_iter().flat_map(chains).collect()
         });
     }
     both.agree("report --stdio -g folded,0,1,period --no-children -S heavy", |it| {

@@ -94,13 +94,13 @@ impl<'a> Terminal<'a> {
     }
 
     /// tmux may have read only the top of a frame. A frame is one write, and a terminal takes one
-    /// write at a time, so it is whole once a title that is written after it has arrived.
+    /// write at a time, so it is whole once a marker that is written after it has arrived.
     fn wait_for_whole_frame(&self) {
-        let both = self.property("#{pane_tty} #{pane_title}");
+        let both = self.property("#{pane_tty} #{pane_path}.");
         let (tty, before) = both.split_once(' ').unwrap();
-        let title = if before == "tick" { "tock" } else { "tick" };
-        fs::write(tty, format!("\x1b]2;{title}\x07")).unwrap();
-        wait_for("the title", || (self.property("#{pane_title}") == title).then_some(()));
+        let marker = if before == "tick." { "tock" } else { "tick" };
+        fs::write(tty, format!("\x1b]7;{marker}\x07")).unwrap();
+        wait_for("the marker", || (self.property("#{pane_path}") == marker).then_some(()));
     }
 
     /// Checks that the shell has the terminal back as [`Self::start`] found it.
