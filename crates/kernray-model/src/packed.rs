@@ -6,6 +6,7 @@ use crate::{FileOffset, Frame, ImageId, Location, MachineId, Mode, RuntimeAddres
 
 /// A [`Frame`] as two words, which stay in registers, are quick to hash, and sort as the frame does.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[repr(C)]
 pub struct PackedFrame {
     /// The address or offset.
     pub(crate) number: u64,
@@ -26,6 +27,12 @@ impl PackedFrame {
         };
         let mode = Mode::VARIANTS.get((rest >> 1 & 7) as usize).copied().unwrap_or_default();
         Frame { machine: MachineId((rest >> 38) as u32), location, mode, is_return: rest & 1 == 1 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_bytes(frames: &[Self]) -> &[u8] {
+        // SAFETY: two words have no padding, so all of these bytes are initialised.
+        unsafe { std::slice::from_raw_parts(frames.as_ptr().cast(), size_of_val(frames)) }
     }
 
     #[inline(always)]

@@ -58,8 +58,12 @@ impl BrokenStacks {
         }
     }
 
+    #[inline]
     fn count(&mut self, cause: Cause, image: Option<ImageId>) {
-        *self.counts.entry((cause, image)).or_default() += 1;
+        match self.counts.get_mut(&(cause, image)) {
+            Some(count) => *count += 1,
+            None => _ = self.counts.insert((cause, image), 1),
+        }
     }
 
     pub fn absorb(&mut self, other: Self) {

@@ -1,3 +1,5 @@
+use rayon::prelude::*;
+
 use super::classes::Classes;
 use super::graph::GraphBuilder;
 use super::rows::Rows;
@@ -81,7 +83,11 @@ impl Query {
                 || (all().map(Weight::of).sum(), all().filter(is_unnamed).map(Weight::of).sum());
             let counted = || selection.in_context(event).filter(|it| self.counts(profile, it));
             let sum = || sum_stacks(profile, &self.keys, counted(), Weight::of);
-            let ((whole, unnamed), stacks) = rayon::join(weigh, sum);
+            let ((whole, unnamed), mut stacks) = rayon::join(weigh, sum);
+            if self.children || self.graph.is_some() {
+                // Neighbours then have the same callers and rows, which stay in the cache.
+                stacks.par_sort_unstable_by_key(|it| (it.task, it.stack.callers));
+            }
             let graph = self.graph.filter(|_| profile.recording.events[event].has_stacks);
             let (rows, graphs) = rayon::join(
                 || Rows::sum(self, profile, &classes, &stacks, graph.is_some()),

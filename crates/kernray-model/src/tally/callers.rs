@@ -1,7 +1,5 @@
-use std::hash::BuildHasher;
-
 use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use twox_hash::XxHash3_128;
 
 use crate::{CallersId, FrameId, Interner, Jagged, PackedFrame};
 
@@ -9,13 +7,16 @@ const EMPTY: CallersId = CallersId(0);
 
 /// Numbers distinct lists of callers, and their frames.
 ///
-/// A list is hashed whole, so one that was seen before costs one lookup however long it is.
+/// A list is known by its 128-bit fingerprint, so one that was seen before costs one cache miss
+/// however long it is. Among a billion lists, the chance that any two share one is under 10⁻²⁰.
 pub struct Callers {
     frames: Interner<PackedFrame>,
     lists: Jagged<FrameId>,
-    /// Each list with half of its hash, so that growing the table does not walk the lists.
-    index: HashTable<(u32, CallersId)>,
+    index: HashTable<(Fingerprint, CallersId)>,
 }
+
+/// A `u128`'s alignment would waste memory.
+type Fingerprint = [u32; 4];
 
 impl Default for Callers {
     fn default() -> Self {
@@ -32,20 +33,11 @@ impl Callers {
 
     fn look_up(&mut self, callers: &[PackedFrame]) -> CallersId {
         let Self { frames, lists, index } = self;
-        let half = FxBuildHasher.hash_one(callers) as u32;
-        let is_same = |&(other, id): &(u32, CallersId)| {
-            let is_same = |(id, frame): (&FrameId, _)| frames.get_index(id.index()) == Some(frame);
-            let known = || lists.get(id.index());
-            other == half
-                && known().len() == callers.len()
-                && known().iter().zip(callers).all(is_same)
-        };
-        if let Some(&(_, id)) = index.find(spread(half), is_same) {
-            return id;
-        }
-        let id = lists.push(callers.iter().map(|&frame| frames.intern(frame).into())).into();
-        index.insert_unique(spread(half), (half, id), |&(half, _)| spread(half));
-        id
+        let hashed = XxHash3_128::oneshot(PackedFrame::as_bytes(callers));
+        let fingerprint = [0, 32, 64, 96].map(|shift| (hashed >> shift) as u32);
+        find_or_add(index, fingerprint, || {
+            lists.push(callers.iter().map(|&frame| frames.intern(frame).into()))
+        })
     }
 
     /// Has a frame numbered although no list holds it.
@@ -58,17 +50,13 @@ impl Callers {
         let Self { frames, lists, index } = self;
         let frame_ids: Vec<FrameId> =
             other.frames.iter().map(|&frame| frames.intern(frame).into()).collect();
-        let mut halves = vec![0; other.lists.len()];
-        other.index.into_iter().for_each(|(half, id)| halves[id.index()] = half);
-        let renumber = |(list, half): (&[FrameId], u32)| {
-            let list = || list.iter().map(|id| frame_ids[id.index()]);
-            let is_same = |&(other, id): &(u32, CallersId)| {
-                other == half && lists.get(id.index()).iter().copied().eq(list())
-            };
-            let entry = index.entry(spread(half), is_same, |&(half, _)| spread(half));
-            entry.or_insert_with(|| (half, lists.push(list()).into())).get().1
+        let mut fingerprints = vec![Fingerprint::default(); other.lists.len()];
+        other.index.into_iter().for_each(|(it, id)| fingerprints[id.index()] = it);
+        let renumber = |(list, fingerprint): (&[FrameId], _)| {
+            let add = || lists.push(list.iter().map(|id| frame_ids[id.index()]));
+            find_or_add(index, fingerprint, add)
         };
-        let others = other.lists.iter().zip(halves).skip(1).map(renumber);
+        let others = other.lists.iter().zip(fingerprints).skip(1).map(renumber);
         std::iter::once(EMPTY).chain(others).collect()
     }
 
@@ -77,7 +65,17 @@ impl Callers {
     }
 }
 
-/// hashbrown takes the bucket from the low bits of a hash, and its tag from the high ones.
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
+#[inline(always)]
+fn find_or_add(
+    index: &mut HashTable<(Fingerprint, CallersId)>,
+    fingerprint: Fingerprint,
+    add: impl FnOnce() -> usize,
+) -> CallersId {
+    let hash = |[low, high, ..]: Fingerprint| u64::from(high) << 32 | u64::from(low);
+    if let Some(&(_, id)) = index.find(hash(fingerprint), |it| it.0 == fingerprint) {
+        return id;
+    }
+    let id = add().into();
+    index.insert_unique(hash(fingerprint), (fingerprint, id), |it| hash(it.0));
+    id
 }
