@@ -40,7 +40,9 @@ impl LinuxLayout {
     /// The only family whose Linux has a symbol.
     #[inline]
     pub fn family_with_symbol(name: &[u8]) -> Option<Family> {
-        Family::ALL.into_iter().find(|family| family.spec().linux.symbols.contains(&name))
+        // Every symbol of every file is asked about, and the first letter rules out most.
+        let is_it = |symbol: &&[u8]| symbol.first() == name.first() && *symbol == name;
+        Family::ALL.into_iter().find(|family| family.spec().linux.symbols.iter().any(is_it))
     }
 
     /// Whether modules and generated code can lie at `address`: within a call's reach of `text`.

@@ -106,10 +106,16 @@ impl Key {
 impl Cell {
     /// Orders equal weights by what is shown, not by ids, which differ from run to run.
     pub(super) fn order(&self, other: &Self, profile: &Profile) -> Ordering {
+        let by_rank = || self.rank(profile).cmp(&other.rank(profile));
         match (self, other) {
             _ if self == other => Ordering::Equal,
             (Self::Label(own), Self::Label(other)) => own.cmp(other),
-            _ => self.rank(profile).cmp(&other.rank(profile)),
+            (&Self::Sym(_, Ok(first)), &Self::Sym(_, Ok(second))) => {
+                // The names nearly always decide, and the rest of a rank takes long to gather.
+                let name = |function: FunctionId| &profile.names.functions[function].name;
+                name(first).cmp(name(second)).then_with(by_rank)
+            }
+            _ => by_rank(),
         }
     }
 

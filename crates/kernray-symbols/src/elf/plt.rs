@@ -11,11 +11,9 @@ use crate::table::{SymbolBinding, TableBuilder};
 impl Elf {
     pub fn add_plt_entries(&self, builder: &mut TableBuilder) -> Option<()> {
         let slots = self.relocations(self.section(".rela.plt").or(self.section(".rel.plt"))?)?;
-        let table = self.section_of_kind(elf::SHT_DYNSYM);
-        let imports = table.and_then(|it| self.map_symbols(it, |symbol| symbol.name.to_vec()));
-        let imports = imports.unwrap_or_default();
+        let imports = self.section_of_kind(elf::SHT_DYNSYM).and_then(|it| self.symbol_names(it));
         let mut add = |address: u64, size: u64, slot: &Relocation| {
-            let name = match imports.get(slot.symbol).filter(|name| !name.is_empty()) {
+            let name = match imports.as_ref().and_then(|names| names.get(slot.symbol)) {
                 Some(name) => [name, &b"@plt"[..]].concat(),
                 None => format!("*ABS*+{:#x}@plt", slot.addend.unwrap_or(0)).into_bytes(),
             };

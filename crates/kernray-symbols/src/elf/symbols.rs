@@ -24,7 +24,35 @@ pub struct ElfSymbol<'a> {
     pub section: Option<&'a Section>,
 }
 
+/// The names in a symbol table, for a reader who wants only a few.
+pub struct SymbolNames {
+    entries: Vec<u8>,
+    entry_size: usize,
+    endian: Endianness,
+    names: Vec<u8>,
+}
+
+impl SymbolNames {
+    /// `None` for a symbol without a name.
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        // An entry of either class begins with its name's offset.
+        let entry = self.entries.chunks_exact(self.entry_size).nth(index)?;
+        let rest = self.names.get(self.endian.read_u32(*entry.first_chunk()?) as usize..)?;
+        let name = rest.iter().take(u16::MAX.into()).take_while(|&&byte| byte != 0);
+        Some(&rest[..name.count()]).filter(|name| !name.is_empty())
+    }
+}
+
 impl Elf {
+    pub fn symbol_names(&self, table: &Section) -> Option<SymbolNames> {
+        let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
+        let entry_size = match self.bits {
+            64 => size_of::<elf::Sym64<Endianness>>(),
+            _ => size_of::<elf::Sym32<Endianness>>(),
+        };
+        Some(SymbolNames { entries, entry_size, endian: self.endian, names })
+    }
+
     pub fn add_symbols(&self, builder: &mut TableBuilder) {
         // On 64-bit PowerPC, a function's symbol may point at a descriptor that holds its address.
         let descriptors =

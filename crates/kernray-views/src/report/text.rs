@@ -220,23 +220,23 @@ impl Report<'_> {
             if let Some(name) = machines.get(cell) {
                 value = value.map(|role| format!("{role} ({name})"));
             }
-            return value.map_or(("-".into(), Tone::Faint), |text| (text, Tone::Plain));
+            return value.map_or_else(|| ("-".into(), Tone::Faint), |text| (text, Tone::Plain));
         };
         let own =
             row.cells.iter().find_map(|it| if let Cell::Mode(it) = it { Some(it) } else { None });
         let mark = match own.or(modes.get(&(object, function))).copied().unwrap_or_default() {
-            Mode::Kernel => 'k',
-            Mode::User => '.',
-            Mode::Hypervisor => 'H',
-            Mode::Firmware => 'F',
-            Mode::Unknown => '?',
+            Mode::Kernel => "k",
+            Mode::User => ".",
+            Mode::Hypervisor => "H",
+            Mode::Firmware => "F",
+            Mode::Unknown => "?",
         };
         let name = if self.query.keys.contains(&Key::Dso) {
             label::function(names, function)
         } else {
             label::function_alone(names, object, function)
         };
-        (format!("[{mark}] {name}"), if function.is_ok() { Tone::Plain } else { Tone::Doubtful })
+        (["[", mark, "] ", &name].concat(), if function.is_ok() { Tone::Plain } else { Tone::Doubtful })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 use std::iter::repeat_n;
+use std::ops::Range;
 
 use itertools::Itertools;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -38,7 +39,9 @@ pub struct Column {
     is_number: bool,
     /// Fits a cell into so much room.
     fit: fn(&str, usize) -> Cow<'_, str>,
-    cells: Vec<(String, Tone)>,
+    /// The cells' texts, one after another.
+    text: String,
+    cells: Vec<(Range<usize>, Tone)>,
     width: usize,
 }
 
@@ -52,10 +55,15 @@ impl Column {
     }
 
     pub fn names(heading: &'static str, cells: impl Iterator<Item = (String, Tone)>) -> Self {
-        let safe = |text: String| if let Cow::Owned(safe) = escaped(&text) { safe } else { text };
-        let cells: Vec<_> = cells.map(|(text, tone)| (safe(text), tone)).collect();
-        let width = cells.iter().map(|(text, _)| width(text)).fold(heading.len(), usize::max);
-        Self { heading, is_number: false, fit: elided, cells, width }
+        let (mut text, mut widest) = (String::new(), heading.len());
+        let add = |(cell, tone): (String, Tone)| {
+            let start = text.len();
+            text += &escaped(&cell);
+            widest = widest.max(width(&text[start..]));
+            (start..text.len(), tone)
+        };
+        let cells = cells.map(add).collect();
+        Self { heading, is_number: false, fit: elided, text, cells, width: widest }
     }
 }
 
@@ -98,7 +106,7 @@ impl Grid {
     }
 
     pub fn row(&self, index: usize) -> String {
-        self.line(|column| (&column.cells[index].0, column.cells[index].1))
+        self.line(|it| (&it.text[it.cells[index].0.clone()], it.cells[index].1))
     }
 
     fn line<'a>(&'a self, cell: impl Fn(&'a Column) -> (&'a str, Tone)) -> String {
