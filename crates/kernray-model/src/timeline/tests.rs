@@ -18,7 +18,8 @@ impl SpillFile for Disk {
     }
 
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        io::Read::read_exact(&mut &self.0.lock().unwrap()[offset as usize..], buffer)
+        let bytes = self.0.lock().unwrap();
+        io::Read::read_exact(&mut bytes.get(offset as usize..).unwrap_or_default(), buffer)
     }
 }
 

@@ -236,7 +236,10 @@ impl Report<'_> {
         } else {
             label::function_alone(names, object, function)
         };
-        (["[", mark, "] ", &name].concat(), if function.is_ok() { Tone::Plain } else { Tone::Doubtful })
+        (
+            ["[", mark, "] ", &name].concat(),
+            if function.is_ok() { Tone::Plain } else { Tone::Doubtful },
+        )
     }
 }
 
