@@ -53,10 +53,19 @@ impl Counts {
 }
 
 pub fn of_json(output: &mut dyn BufRead) -> Result<Counts> {
+    of_rows(output, |_| true)
+}
+
+/// Programs' samples count only for the total.
+pub fn of_kernel_in_json(output: &mut dyn BufRead) -> Result<Counts> {
+    of_rows(output, |row| row["mode"] == "kernel")
+}
+
+fn of_rows(output: &mut dyn BufRead, is_wanted: fn(&Value) -> bool) -> Result<Counts> {
     let (report, mut counts) = (serde_json::from_reader::<_, Value>(output)?, Counts::default());
     for row in report["events"][0]["rows"].as_array().context("the report has no rows")? {
         let samples = row["samples"].as_u64().context("a row has no count")?;
-        counts.add(row["sym"].as_str().unwrap_or("[unknown]"), samples);
+        counts.add(row["sym"].as_str().filter(|_| is_wanted(row)).unwrap_or("[unknown]"), samples);
     }
     Ok(counts)
 }

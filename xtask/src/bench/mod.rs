@@ -16,6 +16,7 @@ mod record;
 mod recording;
 mod scaling;
 mod script;
+mod stream;
 mod symbolize;
 pub mod table;
 mod tracepoints;
@@ -37,6 +38,8 @@ type Benchmark = fn(&Bench) -> Result<Vec<Row>>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("probe", probe::run),
     ("flat", flat::run),
+    ("stream", stream::frames),
+    ("lines", stream::lines),
     ("call-graph", call_graph::run),
     ("flame-graph", flame_graph::run),
     ("script", script::run),

@@ -51,7 +51,7 @@ pub fn against(
 }
 
 impl Counter {
-    fn count(&self, mut command: Command) -> Result<Counts> {
+    pub fn count(&self, mut command: Command) -> Result<Counts> {
         command.args(self.arguments.split_whitespace());
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let counts = (self.read)(&mut BufReader::new(child.stdout.take().context("no output")?));

@@ -17,7 +17,7 @@ pub enum Aim {
         times: f64,
         leaner: f64,
     },
-    /// The peer takes at most so many times as long with kernray as alone.
+    /// Ours takes at most so many times as long as the peer.
     Slowdown(f64),
 }
 
