@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use kernray_model::Note;
+use kernray_model::words::grouped;
 
 use super::preamble::Preamble;
 use super::{Guest, Health, Item, Parser, Record, Splitter, Token};
 
 /// Nothing more is kept for a reader that has stopped asking.
 const MAX_PENDING: usize = 64 << 20;
+/// As many as a recording may have.
+const MAX_GUESTS: usize = 16_384;
 /// Notes that a slice would get only because it is one.
 const WHOLE_STREAM_NOTES: [&str; 3] = ["joined-late", "lost-samples", "rebooted"];
 
@@ -25,14 +28,32 @@ pub struct Slicer {
     samples: u64,
     /// The streams inside this one, by process, with their names.
     guests: BTreeMap<i32, (String, Slicer)>,
-    /// A guest has no guests of its own, which bounds the recursion.
-    is_guest: bool,
+    has_more_guests: bool,
+    /// How much has come since this slice began, for all guests together.
+    pending: usize,
 }
 
 impl Slicer {
     pub fn push(&mut self, bytes: &[u8]) {
-        let Self { splitter, parser, health, preamble, frames, text, guests, is_guest, .. } = self;
-        let has_room = frames.len() + text.len() < MAX_PENDING;
+        let has_room = self.pending < MAX_PENDING;
+        self.pending = self.pending.saturating_add(bytes.len());
+        let (mut guests, mut has_more) = (std::mem::take(&mut self.guests), false);
+        self.split(bytes, has_room, &mut |Guest { pid, name, bytes }| {
+            if guests.len() < MAX_GUESTS || guests.contains_key(&pid) {
+                let (_, guest) =
+                    guests.entry(pid).or_insert_with(|| (name.into(), Self::default()));
+                // A guest has no guests of its own.
+                guest.split(bytes, has_room, &mut |_| {});
+            } else {
+                has_more = true;
+            }
+        });
+        self.guests = guests;
+        self.has_more_guests |= has_more;
+    }
+
+    fn split(&mut self, bytes: &[u8], has_room: bool, each_guest: &mut dyn FnMut(Guest)) {
+        let Self { splitter, parser, health, preamble, frames, text, .. } = self;
         splitter.push(bytes, |token| {
             if let (Token::Text(more), true) = (token, has_room) {
                 text.extend(more);
@@ -41,11 +62,8 @@ impl Slicer {
                 if health.observe(&item) {
                     *preamble = Preamble::default();
                 }
-                if let Item::Record(Record::Guest(Guest { pid, name, bytes })) = item {
-                    if !*is_guest {
-                        let new = || (name.into(), Self { is_guest: true, ..Self::default() });
-                        guests.entry(pid).or_insert_with(new).1.push(bytes);
-                    }
+                if let Item::Record(Record::Guest(guest)) = item {
+                    each_guest(guest);
                 } else if let (Item::Record(record), Token::Frame(frame)) = (item, token) {
                     preamble.add(&record, frame);
                     if has_room
@@ -64,7 +82,7 @@ impl Slicer {
     /// A stream of the samples since the last call, unless there were none.
     pub fn take(&mut self) -> Option<Vec<u8>> {
         let mut has_news = self.health.samples > self.samples;
-        self.samples = self.health.samples;
+        (self.samples, self.pending) = (self.health.samples, 0);
         let mut slice = std::mem::replace(&mut self.frames, self.preamble.frames());
         let lines = match memchr::memrchr2(b'\n', b'\r', &self.text) {
             Some(end) => end + 1,
@@ -88,6 +106,10 @@ impl Slicer {
             !WHOLE_STREAM_NOTES.contains(&note.code) && whole.iter().all(|it| it.code != note.code)
         });
         notes.extend(whole);
+        if self.has_more_guests {
+            let message = format!("only the first {} guests are shown", grouped(MAX_GUESTS as u64));
+            notes.push(Note::warning("damaged", message).fix("watch fewer guests at once"));
+        }
     }
 }
 
@@ -132,6 +154,20 @@ mod tests {
         drop(writer);
         bytes.extend(b"KRAY 0 2000\n".repeat(9));
         bytes
+    }
+
+    #[test]
+    fn guests_do_not_pile_up() {
+        let mut slicer = Slicer::default();
+        let mut send = |pid, bytes| slicer.push(&Guest { pid, name: "", bytes }.frames());
+        (1..=MAX_GUESTS as i32).for_each(|pid| send(pid, b"\n"));
+        send(1, b"KRAY 0 1000\n");
+        send(i32::MAX, b"KRAY 0 2000\n");
+        assert_eq!(slicer.guests.len(), MAX_GUESTS);
+        let mut recording = read(slicer.take().unwrap());
+        slicer.amend(&mut recording.notes);
+        assert_eq!(recording.records, 1);
+        assert_eq!(recording.notes[0].message, "only the first 16,384 guests are shown");
     }
 
     #[test]
