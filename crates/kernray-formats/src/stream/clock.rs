@@ -2,7 +2,7 @@
 
 use super::wire::Header;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RebootDetector {
     /// The latest header's boot id, build id and serial.
     latest: Option<(u64, Vec<u8>, u32)>,
@@ -30,7 +30,7 @@ impl Moment {
 }
 
 /// Undoes the wrapping of one boot's times.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Clock {
     pub bits: u8,
     latest: Option<u64>,
@@ -43,16 +43,18 @@ impl Clock {
     }
 
     /// A record with no time comes after all that were read before it.
+    #[inline]
     pub fn moment(&mut self, time: Option<u64>) -> Moment {
         self.index += 1;
         let ticks = time.map_or(self.latest(), |time| self.unwrapped(time));
         Moment { ticks, index: self.index }
     }
 
-    pub fn latest(&self) -> u64 {
+    fn latest(&self) -> u64 {
         self.latest.unwrap_or(0)
     }
 
+    #[inline]
     fn unwrapped(&mut self, time: u64) -> u64 {
         let mask = u64::MAX.checked_shr(64 - u32::from(self.bits)).unwrap_or(0);
         let ticks = match self.latest {
@@ -72,6 +74,7 @@ impl Clock {
 }
 
 /// A clock of unknown rate is taken to tick once a nanosecond.
+#[inline]
 pub fn nanoseconds(ticks: u64, hz: u64) -> u64 {
     match hz {
         0 | 1_000_000_000 => ticks,

@@ -10,6 +10,8 @@ use super::wire::{
     Unload, VERSION,
 };
 
+const KIND_BITS: u32 = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     Header(Header<'a>),
@@ -34,9 +36,38 @@ pub enum Record<'a> {
     Unknown,
 }
 
-/// Holds what a [`Record`] borrows.
+/// How much of each sample is decoded. The rest reads as zero.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// The fields up to its address.
+    Leaf,
+    /// All but its other callers and its stack bytes.
+    FirstCaller,
+    #[default]
+    All,
+}
+
+impl Depth {
+    pub fn callers(self) -> usize {
+        match self {
+            Self::Leaf => 0,
+            Self::FirstCaller => 1,
+            Self::All => usize::MAX,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Decoder {
+    depth: Depth,
+    /// Scratch buffer for [`Bits`].
+    unpacked: Vec<u8>,
+    buffers: Buffers,
+}
+
+/// What a [`Record`] borrows.
+#[derive(Default)]
+struct Buffers {
     bytes: Vec<u8>,
     text: String,
     callers: Vec<Caller>,
@@ -45,15 +76,39 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    pub(super) fn to_depth(depth: Depth) -> Self {
+        Self { depth, ..Self::default() }
+    }
+
     /// `None` for a frame that passed its check and still makes no sense.
     pub fn decode(&mut self, frame: &[u8]) -> Option<Record<'_>> {
-        let bits = &mut Bits::new(body(frame));
-        let Some(kind) = Kind::from_code(bits.take(4)) else {
+        self.buffers.record(&mut Bits::new(body(frame), &mut self.unpacked), self.depth)
+    }
+
+    /// The same for a frame that [`is_sample`]. It is inlined, since a record is slow to return.
+    #[inline(always)]
+    pub(super) fn sample(&mut self, frame: &[u8]) -> Option<(Sample<'_>, &[Caller])> {
+        let mut bits = Bits::new(body(frame), &mut self.unpacked);
+        bits.skip(KIND_BITS as usize);
+        self.buffers.sample(&mut bits, self.depth)
+    }
+}
+
+#[inline]
+pub(super) fn is_sample(frame: &[u8]) -> bool {
+    body(frame).first().is_some_and(|byte| byte % (1 << KIND_BITS) == Kind::Sample as u8)
+}
+
+impl Buffers {
+    fn record(&mut self, bits: &mut Bits, depth: Depth) -> Option<Record<'_>> {
+        let Some(kind) = Kind::from_code(bits.take(KIND_BITS)) else {
             return Some(Record::Unknown);
         };
         Some(match kind {
             Kind::Header => self.header(bits)?,
-            Kind::Sample => self.sample(bits)?,
+            Kind::Sample => {
+                self.sample(bits, depth).map(|(it, callers)| Record::Sample(it, callers))?
+            }
             Kind::Load => self.load(bits)?,
             Kind::Hosted => self.hosted.decode(bits)?,
             Kind::Loss => match (bits.small()?, Counted::from_code(bits.number())) {
@@ -152,7 +207,8 @@ impl Decoder {
         }))
     }
 
-    fn sample(&mut self, bits: &mut Bits) -> Option<Record<'_>> {
+    #[inline(always)]
+    fn sample(&mut self, bits: &mut Bits, depth: Depth) -> Option<(Sample<'_>, &[Caller])> {
         let mut sample = Sample {
             cpu: bits.small()?,
             sequence: bits.take(SEQUENCE_BITS) as u32,
@@ -165,6 +221,9 @@ impl Decoder {
             address: bits.address(),
             ..Sample::default()
         };
+        if depth == Depth::Leaf {
+            return Some((sample, &[]));
+        }
         let width = bits.take(6) as u32 + 1;
         let shared = sample.address & !(u64::MAX >> (64 - width));
         self.callers.clear();
@@ -175,19 +234,27 @@ impl Decoder {
                 Some(code) if code == Link::UserInterrupt as u64 => Link::UserInterrupt,
                 Some(code) => break StackEnd::from_code(code).unwrap_or(StackEnd::Unknown),
             };
-            self.callers.push(Caller { address: shared | bits.take(width), link });
+            if self.callers.len() < depth.callers() {
+                self.callers.push(Caller { address: shared | bits.take(width), link });
+            } else {
+                bits.skip(width as usize);
+            }
         };
-        sample.weight = bits.number();
-        self.registers.clear();
-        for _ in 0..bits.length()? {
-            self.registers.push((bits.small()?, bits.address()));
+        // Most samples lack the other fields.
+        if !bits.is_spent() {
+            sample.weight = bits.number();
+            self.registers.clear();
+            for _ in 0..bits.length()? {
+                self.registers.push((bits.small()?, bits.address()));
+            }
+            let stack_address = bits.address();
+            let stack = match depth {
+                Depth::All => bits.bytes(&mut self.bytes)?,
+                _ => bits.length().map(|_| &[])?,
+            };
+            sample.state = State { registers: &self.registers, stack_address, stack };
         }
-        sample.state = State {
-            registers: &self.registers,
-            stack_address: bits.address(),
-            stack: bits.bytes(&mut self.bytes)?,
-        };
-        Some(Record::Sample(sample, &self.callers))
+        Some((sample, &self.callers))
     }
 
     fn load(&mut self, bits: &mut Bits) -> Option<Record<'_>> {

@@ -1,9 +1,8 @@
 //! Counts what arrived and what did not, while a stream is received or read.
 
-use std::collections::BTreeMap;
-
 use kernray_model::Note;
 use kernray_model::words::counted;
+use rustc_hash::FxHashMap;
 
 use super::Record;
 use super::clock::RebootDetector;
@@ -30,7 +29,7 @@ pub struct Health {
     saw_start: bool,
     detector: RebootDetector,
     /// For each boot, kind of record and CPU.
-    channels: BTreeMap<(u64, Counted, u32), Channel>,
+    channels: FxHashMap<(u64, Counted, u32), Channel>,
 }
 
 #[derive(Default)]
@@ -47,6 +46,7 @@ struct Channel {
 
 impl Health {
     /// Returns whether the item tells of a reboot.
+    #[inline]
     pub fn observe(&mut self, item: &Item) -> bool {
         match *item {
             Item::Record(ref record) => return self.record(record),
@@ -59,6 +59,7 @@ impl Health {
         false
     }
 
+    #[inline]
     fn record(&mut self, record: &Record) -> bool {
         self.frames += 1;
         match record {
@@ -87,6 +88,7 @@ impl Health {
         false
     }
 
+    #[inline(always)]
     fn channel(&mut self, what: Counted, cpu: u32) -> &mut Channel {
         let start = (self.saw_start && what != Counted::Calls).then_some(0);
         self.channels.entry((self.reboots, what, cpu)).or_insert_with(|| Channel {

@@ -1,5 +1,6 @@
 //! Everything that a log may hold, in the order in which it comes.
 
+use super::decode::{Depth, is_sample};
 use super::lines::Lines;
 use super::wire::{Caller, Sample};
 use super::{Decoder, Record, Splitter, Token};
@@ -24,15 +25,30 @@ pub struct Parser {
     decoder: Decoder,
     lines: Lines,
     /// Without one sound frame, what looks like the start of one is text in another encoding.
-    has_frames: bool,
+    pub(super) has_frames: bool,
 }
 
 impl Parser {
+    /// One that goes on from where this one is.
+    pub(super) fn fork(&self, depth: Depth) -> Self {
+        Self { decoder: Decoder::to_depth(depth), lines: self.lines.fork(depth), ..*self }
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        self.lines.pending()
+    }
+
+    #[inline(always)]
     pub fn push(&mut self, token: Token, each: &mut impl FnMut(Item)) {
         match token {
             Token::Text(text) => self.lines.push(text, each),
             Token::Frame(frame) => {
                 self.has_frames = true;
+                if is_sample(frame)
+                    && let Some((sample, callers)) = self.decoder.sample(frame)
+                {
+                    return each(Item::Record(Record::Sample(sample, callers)));
+                }
                 each(self.decoder.decode(frame).map_or(Item::BadFrame, Item::Record))
             }
             Token::Damaged(_) => each(Item::BadFrame),

@@ -6,6 +6,7 @@
 
 mod arch;
 mod bits;
+mod check;
 mod clock;
 mod decode;
 mod exact;
@@ -19,6 +20,7 @@ mod preamble;
 mod read;
 mod slicer;
 mod split;
+mod swar;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -1,6 +1,8 @@
 //! Separates frames from the console text that they are mixed with.
 
-use super::wire::{CRC_START, END, MAX_FRAME, START, check_bytes, crc};
+use super::check::crc_of;
+use super::swar::{at_least, run_length};
+use super::wire::{END, MAX_FRAME, START, check_bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
@@ -17,32 +19,39 @@ pub enum Token<'a> {
 pub struct Splitter {
     /// Empty between frames.
     frame: Vec<u8>,
+    is_checked: bool,
 }
 
 impl Splitter {
+    /// One that goes on from where this one is. `is_checked` if all of its frames are known to pass.
+    pub(super) fn fork(&self, is_checked: bool) -> Self {
+        Self { frame: self.frame.clone(), is_checked }
+    }
+
     pub fn push(&mut self, mut bytes: &[u8], mut each: impl FnMut(Token)) {
         while let Some(&first) = bytes.first() {
-            let is_inside = !self.frame.is_empty();
-            let run = |belongs: fn(u8) -> bool| bytes.iter().take_while(|&&b| belongs(b)).count();
+            let is_inside = self.is_inside_frame();
             let taken = match first {
                 START => {
                     self.abandon(&mut each);
-                    self.frame.push(START);
-                    1
+                    if let Some(frame) = unbroken_frame(bytes) {
+                        each(self.token(frame));
+                        frame.len()
+                    } else {
+                        self.frame.push(START);
+                        1
+                    }
                 }
                 END if is_inside => {
                     self.frame.push(END);
-                    let token =
-                        if passes_check(&self.frame) { Token::Frame } else { Token::Damaged };
-                    each(token(&self.frame));
+                    each(self.token(&self.frame));
                     self.frame.clear();
                     1
                 }
                 // No writer sends 0xfe or 0xff, but a noisy line does.
                 END.. => 1,
                 0x80.. if is_inside => {
-                    let length = run(|byte| (0x80..START).contains(&byte));
-                    let length = length.min(MAX_FRAME - self.frame.len());
+                    let length = symbols(bytes).min(MAX_FRAME - self.frame.len());
                     self.frame.extend(&bytes[..length]);
                     if self.frame.len() == MAX_FRAME {
                         self.abandon(&mut each);
@@ -50,7 +59,11 @@ impl Splitter {
                     length
                 }
                 _ => {
-                    let length = if is_inside { run(|b| b < 0x80) } else { run(|b| b < START) };
+                    let length = if is_inside {
+                        run_length(bytes, |word| word)
+                    } else {
+                        run_length(bytes, |word| word & at_least(word, START))
+                    };
                     each(Token::Text(&bytes[..length]));
                     length
                 }
@@ -64,21 +77,46 @@ impl Splitter {
         !self.frame.is_empty()
     }
 
-    fn abandon(&mut self, each: &mut impl FnMut(Token)) {
+    pub(super) fn pending(&self) -> usize {
+        self.frame.len()
+    }
+
+    /// Another frame begins.
+    #[inline]
+    pub(super) fn abandon(&mut self, each: &mut impl FnMut(Token)) {
         if self.is_inside_frame() {
             each(Token::Damaged(&self.frame));
             self.frame.clear();
         }
     }
+
+    #[inline]
+    fn token<'a>(&self, frame: &'a [u8]) -> Token<'a> {
+        let is_sound = self.is_checked || passes_check(frame);
+        if is_sound { Token::Frame(frame) } else { Token::Damaged(frame) }
+    }
+}
+
+/// The frame that `bytes` begin with, if it ends in them and has nothing else inside it.
+#[inline]
+pub(super) fn unbroken_frame(bytes: &[u8]) -> Option<&[u8]> {
+    let end = 1 + symbols(bytes.strip_prefix(&[START])?);
+    bytes.get(..=end).filter(|frame| frame[end] == END && end < MAX_FRAME)
+}
+
+/// How many bytes at the start are neither text nor markers.
+#[inline]
+fn symbols(bytes: &[u8]) -> usize {
+    run_length(bytes, |word| !word | at_least(word, START))
 }
 
 /// What lies between a frame's start and its check.
+#[inline]
 pub(super) fn body(frame: &[u8]) -> &[u8] {
     frame.get(1..frame.len().saturating_sub(4)).unwrap_or_default()
 }
 
-fn passes_check(frame: &[u8]) -> bool {
+pub(super) fn passes_check(frame: &[u8]) -> bool {
     let body = body(frame);
-    let check = check_bytes(body.iter().fold(CRC_START, |sum, &byte| crc(sum, byte)));
-    !body.is_empty() && frame[1 + body.len()..].starts_with(&check)
+    !body.is_empty() && frame[1 + body.len()..].starts_with(&check_bytes(crc_of(body)))
 }

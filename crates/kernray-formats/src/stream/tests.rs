@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::bits::Bits;
+use super::check::crc_of;
 use super::wire::*;
 use super::{Decoder, Record, Splitter, Token};
 
@@ -231,6 +233,25 @@ proptest! {
         prop_assert!(records.starts_with(&within(0..start)));
         prop_assert!(records.ends_with(&within(end..all)));
         prop_assert!(records.iter().all(|record| shown(RECORDS).contains(record)));
+    }
+
+    #[test]
+    fn the_check_by_tables_is_the_check_by_bytes(bytes in prop::collection::vec(any::<u8>(), 0..70)) {
+        prop_assert_eq!(crc_of(&bytes), bytes.iter().copied().fold(CRC_START, crc));
+    }
+
+    #[test]
+    fn fields_are_read_as_they_would_be_a_bit_at_a_time(
+        body in prop::collection::vec(prop_oneof![0x80..START, 0xbc..=0xbf_u8], 0..90),
+        widths in prop::collection::vec(0..=64u32, 30),
+    ) {
+        let bits_of = |&byte: &u8| (0..if byte & 63 >= 60 { 6 } else { 7 }).map(move |bit| byte >> bit & 1);
+        let (mut plain, mut scratch) = (body.iter().flat_map(bits_of), vec![0xff; 50]);
+        let mut bits = Bits::new(&body, &mut scratch);
+        for width in widths {
+            let expected = (0..width).zip(&mut plain).map(|(at, bit)| u64::from(bit) << at).sum::<u64>();
+            prop_assert_eq!(bits.take(width), expected);
+        }
     }
 
     #[test]

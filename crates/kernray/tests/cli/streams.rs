@@ -106,6 +106,19 @@ fn copied_stacks_are_unwound_through_kernel_and_module() {
 }
 
 #[test]
+fn the_probes_callers_are_proved_and_those_of_lines_beside_them_are_not() {
+    let mut stream = Kray::new(probe_header());
+    stream.samples(2, kernel_at(WORK), &[KMAIN + 8]).samples(3, kernel_at(WORK), &[KMAIN + 12]);
+    let line = format!("KRAY 0 {WORK:x} {:x}\n", KMAIN + 12);
+    stream.frame(|out| line.bytes().for_each(out));
+    // Only the first of the two return addresses follows a call, which is to `work`.
+    let kernel = hobby_kernel().patch(KMAIN + 3, &[0xe8, 0xe8, 0, 0, 0]).build_id(BUILD);
+    let report = stream.lab().with("kernel.elf", kernel.file()).output(&format!("script {KERNEL}"));
+    assert_eq!(report.matches("kmain+0x18").count(), 2, "{report}");
+    assert_eq!(report.matches("kmain+0x1c").count(), 1, "{report}");
+}
+
+#[test]
 fn a_later_version_is_refused() {
     // A header's kind, its magic, and the version 2.
     let fields = u64::from(u32::from_le_bytes(*b"KRAY")) << 4 | 1 << 36 | 2 << 40;

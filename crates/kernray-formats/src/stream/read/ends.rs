@@ -4,7 +4,7 @@ use kernray_model::unwind::StackEnd;
 use kernray_model::words::counted;
 use kernray_model::{Note, Severity};
 
-use crate::stream::wire;
+use crate::stream::{Exit, wire};
 
 /// Up to this percentage, early ends are the normal price of sampling anywhere at all.
 const USUAL_PERCENT: u64 = 10;
@@ -17,13 +17,21 @@ pub struct EarlyEnds {
 }
 
 impl EarlyEnds {
-    pub fn add(&mut self, end: Option<StackEnd>) {
+    /// An unwinder's reason takes the place of the writer's.
+    #[inline]
+    pub fn add(&mut self, sample: &wire::Sample, unwound: Option<StackEnd>, exit: Option<&Exit>) {
+        // A CPU that the kernel never started waits in firmware, and nobody misses its stack.
+        let end = unwound.or(of_wire(sample.end)).filter(|_| !sample.idle);
         self.stacks += 1;
         self.counts[end.unwrap_or(StackEnd::Complete) as usize] += 1;
+        let in_vmm = exit.and_then(|exit| of_wire(exit.end));
+        self.in_vmm += u64::from(in_vmm.is_some_and(|end| end != StackEnd::Complete));
     }
 
-    pub fn add_of_vmm(&mut self, end: Option<StackEnd>) {
-        self.in_vmm += u64::from(end.is_some_and(|end| end != StackEnd::Complete));
+    pub fn absorb(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+        self.stacks += other.stacks;
+        self.in_vmm += other.in_vmm;
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {
@@ -52,7 +60,8 @@ impl EarlyEnds {
 }
 
 /// `None` if the writer does not say.
-pub fn of_wire(end: wire::StackEnd) -> Option<StackEnd> {
+#[inline]
+fn of_wire(end: wire::StackEnd) -> Option<StackEnd> {
     Some(match end {
         wire::StackEnd::NotWalked | wire::StackEnd::Unknown | wire::StackEnd::Copied => {
             return None;

@@ -3,11 +3,12 @@
 use kernray_model::words::{counted, grouped};
 use kernray_model::{Event, EventId, Family, INTERRUPTS, Interner, Method, Note};
 
+use super::tracker::Context;
+use crate::stream::arch_of;
 use crate::stream::wire::{self, Caller, Header, Sample, StackEnd, Unit};
-use crate::stream::{Exact, Item, Record, arch_of};
 
 /// Samples that cannot be summed with others.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 struct EventKey {
     method: wire::Method,
     unit: Unit,
@@ -21,18 +22,33 @@ struct Traits {
     tells_interrupts: bool,
 }
 
+/// What one header says of the samples that it describes.
+pub struct Sampler {
+    /// An index in [`Events::keys`].
+    key: usize,
+    /// `None` if it describes none.
+    pub event: Option<EventId>,
+    pub weight: u64,
+    /// The probe found the callers. It follows frame pointers, and proves nothing.
+    pub is_by_probe: bool,
+    is_by_plugin: bool,
+    /// Other sources leave the flag clear if they do not know, so there it takes one that is set.
+    reads_interrupt_mask: bool,
+    is_biased: bool,
+    is_maskable: bool,
+}
+
 #[derive(Default)]
 pub struct Events {
-    /// Each key that has samples, and what any of those has.
     keys: Interner<EventKey>,
+    /// By the header's number.
+    samplers: Vec<Sampler>,
+    /// Each key that has samples, and what any of those has.
+    sampled: Interner<usize>,
     traits: Vec<Traits>,
-    has_totals: bool,
-    /// These three follow the latest header.
-    key: EventKey,
+    pub has_totals: bool,
+    /// The latest.
     header: Header<'static>,
-    id: Option<EventId>,
-    /// The next sample's stack goes on in the VMM.
-    has_exit: bool,
     biased: u64,
     maskable: u64,
     interrupts_off: u64,
@@ -40,82 +56,56 @@ pub struct Events {
 
 impl Events {
     pub fn new(first: Option<&Header>) -> Self {
-        let mut events = Self::default();
-        first.into_iter().for_each(|header| events.describe(header));
+        let (mut events, none) = (Self::default(), &Header::default());
+        events.describe(none);
+        events.describe(first.unwrap_or(none));
         events
     }
 
-    fn describe(&mut self, header: &Header) {
-        self.key =
-            EventKey { method: header.method, unit: header.unit, event: header.event.into() };
+    /// Takes the next header.
+    pub fn describe(&mut self, header: &Header) {
+        use wire::Method::{Counter, Gdb, Interrupts, Kvm, Plugin, Timer, TimerNmi};
+        let Header { method, unit, event, .. } = *header;
+        let family = arch_of(header).map(|arch| arch.family);
+        self.samplers.push(Sampler {
+            key: self.keys.intern(EventKey { method, unit, event: event.into() }),
+            event: None,
+            weight: header.weight.max(1),
+            is_by_probe: matches!(method, Timer | TimerNmi | Counter | Interrupts),
+            is_by_plugin: method == Plugin,
+            reads_interrupt_mask: matches!(method, Gdb | Plugin | Kvm)
+                && matches!(family, Some(Family::X86 | Family::Arm | Family::RiscV)),
+            is_biased: header.block_bias,
+            is_maskable: header.maskable,
+        });
         self.header = Header { build_id: &[], event: "", ..*header };
-        self.id = None;
     }
 
-    /// For a sample, returns its event and its weight.
-    pub fn follow(&mut self, item: &Item) -> Option<(EventId, u64)> {
-        match item {
-            Item::Record(Record::Header(header)) => {
-                self.describe(header);
-                None
-            }
-            Item::Record(Record::Sample(sample, callers)) => {
-                let id = self.id.unwrap_or_else(|| self.intern(self.key.clone()));
-                self.id = Some(id);
-                self.biased += u64::from(self.header.block_bias);
-                self.maskable += u64::from(self.header.maskable);
-                self.count(id, sample, callers);
-                let weight = if sample.weight > 0 { sample.weight } else { self.header.weight };
-                Some((id, weight.max(1)))
-            }
-            Item::Record(Record::Exit(_)) => {
-                self.has_exit = true;
-                None
-            }
-            Item::Plain(sample, callers) => {
-                let id = self.intern(EventKey::default());
-                self.count(id, sample, callers);
-                Some((id, 1))
-            }
-            Item::Record(Record::Exact(Exact::Total(_))) => {
-                self.has_totals = true;
-                None
-            }
-            _ => None,
-        }
+    #[inline]
+    pub fn sampler(&self, context: &Context) -> Option<&Sampler> {
+        self.samplers.get(context.header)
     }
 
-    fn intern(&mut self, key: EventKey) -> EventId {
-        let index = self.keys.intern(key);
-        self.traits.resize(self.keys.len(), Traits::default());
-        index.into()
-    }
-
-    fn count(&mut self, id: EventId, sample: &Sample, callers: &[Caller]) {
+    #[inline(always)]
+    pub fn count(&mut self, sample: &Sample, callers: &[Caller], context: &Context) -> &Sampler {
+        let sampler = &mut self.samplers[context.header];
+        let event = *sampler.event.get_or_insert_with(|| {
+            let index = self.sampled.intern(sampler.key);
+            self.traits.resize(self.sampled.len(), Traits::default());
+            index.into()
+        });
         // The plugin gives a sample a weight of its own only when it stands for an exact count.
-        let is_exact = self.header.method == wire::Method::Plugin && sample.weight > 0;
-        let tells_interrupts = sample.interrupts_off || !is_exact && self.reads_interrupt_mask();
-        let traits = &mut self.traits[id.index()];
+        let is_exact = sampler.is_by_plugin && sample.weight > 0;
+        let traits = &mut self.traits[event.index()];
         traits.has_stacks |= !callers.is_empty() || sample.end == StackEnd::Copied;
-        traits.has_stacks |= std::mem::take(&mut self.has_exit);
+        traits.has_stacks |= context.exit.is_some();
         traits.is_exact |= is_exact;
-        traits.tells_interrupts |= tells_interrupts;
+        traits.tells_interrupts |=
+            sample.interrupts_off || !is_exact && sampler.reads_interrupt_mask;
+        self.biased += u64::from(sampler.is_biased);
+        self.maskable += u64::from(sampler.is_maskable);
         self.interrupts_off += u64::from(sample.interrupts_off);
-    }
-
-    /// Whether the callers of the samples that come now were found by the probe, which follows
-    /// frame pointers and proves nothing.
-    pub fn is_by_probe(&self) -> bool {
-        use wire::Method::{Counter, Interrupts, Timer, TimerNmi};
-        matches!(self.header.method, Timer | TimerNmi | Counter | Interrupts)
-    }
-
-    /// Other sources leave the flag clear if they do not know, so there it takes one that is set.
-    fn reads_interrupt_mask(&self) -> bool {
-        let family = arch_of(&self.header).map(|arch| arch.family);
-        !self.is_by_probe()
-            && self.header.method != wire::Method::Unknown
-            && matches!(family, Some(Family::X86 | Family::Arm | Family::RiscV))
+        sampler
     }
 
     /// The one event of the totals, if they are wanted or there is nothing else.
@@ -132,8 +122,10 @@ impl Events {
 
     /// Never empty.
     pub fn list(&self) -> Vec<Event> {
-        let unsampled = self.traits.is_empty().then_some((&self.key, Traits::default()));
-        let event = |(key, Traits { has_stacks, is_exact, tells_interrupts }): (&EventKey, _)| {
+        let latest = self.samplers.last().filter(|_| self.traits.is_empty());
+        let unsampled = latest.map(|sampler| (&sampler.key, Traits::default()));
+        let event = |(&key, Traits { has_stacks, is_exact, tells_interrupts }): (&usize, _)| {
+            let key = &self.keys[key];
             let name = match key.unit {
                 _ if !key.event.is_empty() => &key.event,
                 Unit::Nanoseconds => "time",
@@ -153,7 +145,7 @@ impl Events {
                 ..Event::default()
             }
         };
-        self.keys.iter().zip(self.traits.iter().copied()).chain(unsampled).map(event).collect()
+        self.sampled.iter().zip(self.traits.iter().copied()).chain(unsampled).map(event).collect()
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {

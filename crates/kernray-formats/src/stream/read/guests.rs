@@ -13,12 +13,25 @@ pub struct Unwrapper {
 }
 
 impl Unwrapper {
-    pub fn push(&mut self, item: Item, each: &mut impl FnMut(Item)) {
+    pub fn is_empty(&self) -> bool {
+        self.streams.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, item: &Item, each: &mut impl FnMut(&Item)) {
+        if self.is_in_guest || matches!(item, Item::Record(Record::Guest(_))) {
+            self.push_among_guests(item, each)
+        } else {
+            each(item)
+        }
+    }
+
+    fn push_among_guests(&mut self, item: &Item, each: &mut dyn FnMut(&Item)) {
         let Item::Record(Record::Guest(guest)) = item else {
             // Damage between two guests' frames is no sign of another machine.
-            if matches!(item, Item::Record(_) | Item::Plain(..)) && self.is_in_guest {
+            if matches!(item, Item::Record(_) | Item::Plain(..)) {
                 self.is_in_guest = false;
-                each(Item::Record(Record::Guest(Guest::default())));
+                each(&Item::Record(Record::Guest(Guest::default())));
             }
             return each(item);
         };
@@ -28,7 +41,7 @@ impl Unwrapper {
         splitter.push(guest.bytes, |token| {
             parser.push(token, &mut |item| {
                 if !matches!(item, Item::Record(Record::Guest(_))) {
-                    each(item);
+                    each(&item);
                 }
             })
         });

@@ -6,6 +6,7 @@ use std::ops::Range;
 use kernray_model::{
     Image, ImageId, ImageKind, Interner, Location, MachineId, Mode, ObjectKind, RuntimeAddress,
 };
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::announcement::Announcement;
@@ -95,8 +96,10 @@ impl Loads {
             }
             image
         };
-        let by_id =
-            self.spaces.into_iter().map(|(id, it)| (id, it.replay(&mut image_of))).collect();
+        let images = self.spaces.values().map(|it| it.loads().map(&mut image_of).collect());
+        let images: Vec<Vec<_>> = images.collect();
+        let spaces = Vec::from_iter(self.spaces).into_par_iter().zip(images);
+        let by_id = spaces.map(|((id, it), images)| (id, it.replay(images))).collect();
         for load in self.floating.iter() {
             let kind = ImageKind::Floating { shift: load.shift };
             registry.image(Image { kind, ..load.image(machine, ObjectKind::Program) });
@@ -112,9 +115,10 @@ pub struct Spaces {
 }
 
 impl Spaces {
+    #[inline]
     pub fn snapshot(&self, space: u64, moment: Moment) -> Snapshot<'_> {
-        let ids = [Some(space), (space != SHARED).then_some(SHARED)];
-        Snapshot { kernel: &self.kernel, spaces: ids.map(|id| self.by_id.get(&id?)), moment }
+        let shared = if space == SHARED { None } else { self.by_id.get(&SHARED) };
+        Snapshot { kernel: &self.kernel, spaces: [self.by_id.get(&space), shared], moment }
     }
 }
 
@@ -130,6 +134,7 @@ impl Snapshot<'_> {
         self.spaces.iter().flatten().find_map(|space| space.program(self.moment))
     }
 
+    #[inline(always)]
     pub fn location(&self, address: RuntimeAddress, mode: Mode) -> Option<Location> {
         let Self { kernel, spaces, moment } = *self;
         let may_hold = |load: &Announcement| match (load.is_program(), load.size) {

@@ -1,170 +1,121 @@
-//! The first pass: everything that gives the samples their meaning, wherever in the stream it is.
+//! Everything that gives the samples their meaning, wherever in the stream it is.
 
-use std::collections::BTreeMap;
-use std::mem::{replace, take};
+use std::mem::take;
 
 use kernray_model::{
-    Arch, BuildId, Excerpt, ImageId, Interner, Machine, MachineId, Note, Recording, Role,
-    RuntimeAddress,
+    BuildId, Excerpt, Image, ImageKind, Interner, Machine, Note, Recording, Role, RuntimeAddress,
 };
 use rustc_hash::FxHashMap;
 
+use super::boot::{Boot, RegionDefinition};
+use super::ends::EarlyEnds;
 use super::events::Events;
-use super::loads::{Loads, Spaces};
 use super::registry::Registry;
+use super::tasks::Tasks;
+use super::tracker::Context;
 use super::vmm::VmmImages;
-use crate::stream::clock::{Clock, Moment, nanoseconds};
-use crate::stream::wire::{self, Header, NoteKind, StackEnd, Unit};
-use crate::stream::{Health, Item, Record, arch_of};
+use crate::stream::wire::{self, Caller, Header, Mode, NoteKind, StackEnd};
+use crate::stream::{Exact, Health, Item, Record, arch_of};
 
 #[derive(Default)]
-pub struct Boot {
-    /// The process of its VMM, if it is one guest of several; else 0.
-    guest: i32,
-    pub machine: MachineId,
-    pub kernel: ImageId,
-    pub arch: Option<Arch>,
-    /// Becomes `spaces` when the pass ends.
-    loads: Loads,
-    pub spaces: Spaces,
-    /// The kernel was found in memory, and runs in the upper half.
-    is_in_upper_half: bool,
-    code: Vec<Excerpt>,
-    pub regions: FxHashMap<u64, RegionDefinition>,
-    /// Each task's names, in the order in which it had them.
-    tasks: FxHashMap<u64, Vec<TaskName>>,
-    clock_hz: u64,
-    ticks: u64,
-    /// When the boots before it had ended, in nanoseconds.
-    base: u64,
-}
-
-pub struct TaskName {
-    since: Moment,
-    pub process: u64,
-    pub is_zero: bool,
-    pub name: String,
-}
-
-pub struct RegionDefinition {
-    pub name: String,
-    pub unit: Unit,
-    pub hz: u64,
-    pub overhead: u64,
-    pub inner_overhead: u64,
-}
-
-/// Follows the boots and their clocks. Both passes use one, so they agree on every moment.
-pub struct Tracker {
-    pub boot: usize,
-    health: Health,
-    clock: Clock,
-    /// Whose those three are, as in [`Boot::guest`]. `None` before the first record.
-    guest: Option<i32>,
-    /// The same of the other guests.
-    others: BTreeMap<i32, (usize, Health, Clock)>,
-    latest_boot: usize,
-}
-
-impl Tracker {
-    /// The first header also describes what came before it.
-    pub fn new(first: Option<&Header>) -> Self {
-        let clock = Clock::new(first.map_or(0, |header| header.clock_bits));
-        let (health, others) = Default::default();
-        Self { boot: 0, health, clock, guest: None, others, latest_boot: 0 }
-    }
-
-    pub fn guest(&self) -> i32 {
-        self.guest.unwrap_or(0)
-    }
-
-    /// How many have a stream here.
-    pub fn machines(&self) -> usize {
-        self.others.len() + 1
-    }
-
-    pub fn notes(&self) -> Vec<Note> {
-        let others = self.others.iter().map(|(&guest, (_, health, _))| (guest, health));
-        let all: BTreeMap<_, _> = others.chain([(self.guest(), &self.health)]).collect();
-        let notes = all.into_iter().flat_map(|(guest, health)| {
-            let labelled = move |note: Note| Note { message: label(guest, &note.message), ..note };
-            health.notes().into_iter().map(labelled)
-        });
-        notes.collect()
-    }
-
-    fn switch_to(&mut self, guest: i32) {
-        let Some(before) = self.guest.replace(guest).filter(|&it| it != guest) else { return };
-        let (boot, health, clock) = self.others.remove(&guest).unwrap_or_else(|| {
-            self.latest_boot += 1;
-            (self.latest_boot, Health::default(), Clock::new(self.clock.bits))
-        });
-        let (boot, health) = (replace(&mut self.boot, boot), replace(&mut self.health, health));
-        self.others.insert(before, (boot, health, replace(&mut self.clock, clock)));
-    }
-
-    pub fn advance(&mut self, item: &Item) -> Moment {
-        match item {
-            Item::Record(Record::Guest(guest)) => self.switch_to(guest.pid),
-            Item::Record(_) | Item::Plain(..) => _ = self.guest.get_or_insert(0),
-            _ => {}
-        }
-        if self.health.observe(item) {
-            self.latest_boot += 1;
-            self.boot = self.latest_boot;
-            self.clock = Clock::default();
-        }
-        let time = match item {
-            Item::Record(Record::Header(header)) => {
-                self.clock.bits = header.clock_bits;
-                None
-            }
-            Item::Record(Record::Sample(sample, _)) => Some(sample.time),
-            Item::Record(Record::Span(span)) => Some(span.time),
-            Item::Record(Record::Load(load)) => load.time,
-            Item::Record(Record::Unload(unload)) => unload.time,
-            Item::Record(Record::Task(task)) => task.time,
-            Item::Record(Record::Map(map)) => map.time,
-            _ => None,
-        };
-        self.clock.moment(time)
-    }
-}
-
 pub struct Metadata {
-    pub tracker: Tracker,
+    /// Each target's, with the process of its VMM.
+    pub healths: Vec<(i32, Health)>,
     pub boots: Vec<Boot>,
     pub events: Events,
-    pub notes: Interner<(NoteKind, String)>,
+    pub tasks: Tasks,
+    pub vmm: VmmImages,
+    /// As the writer tells them.
+    pub ends: EarlyEnds,
     pub needs_unwinder: bool,
     pub other_version: Option<u64>,
-    pub vmm: VmmImages,
+    /// Whether it was made with the stream's first header.
+    pub has_header: bool,
+    /// The first, with its event beside it, if it was not.
+    pub unforeseen_header: Option<(Header<'static>, String)>,
+    pub plain_samples: u64,
+    /// Samples and spans.
+    pub framed: u64,
+    pub stray_bytes: u64,
+    runners: Interner<Runner>,
+    /// Samples come in runs from one task, so the last is worth keeping.
+    last_runner: Option<Runner>,
+    notes: Interner<(NoteKind, String)>,
     guest_names: FxHashMap<i32, String>,
+}
+
+/// A task and an address space that a record tells of. They may need ids and names made up.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Runner {
+    boot: usize,
+    /// `None` in a record that has no such field.
+    task: Option<u64>,
+    space: u64,
+    is_user: bool,
+    is_by_probe: bool,
 }
 
 impl Metadata {
     pub fn new(first: Option<&Header>) -> Self {
-        Self {
-            tracker: Tracker::new(first),
-            boots: vec![Boot::default()],
-            events: Events::new(first),
-            notes: Interner::default(),
-            needs_unwinder: false,
-            other_version: None,
-            vmm: VmmImages::default(),
-            guest_names: FxHashMap::default(),
+        let (boots, events) = (vec![Boot::default()], Events::new(first));
+        Self { boots, events, has_header: first.is_some(), ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, item: &Item, context: &Context) {
+        if context.target == self.healths.len() {
+            self.healths.push(Default::default());
+        }
+        if context.boot == self.boots.len() {
+            self.boots.push(Boot::default());
+        }
+        let (guest, health) = &mut self.healths[context.target];
+        let boot = &mut self.boots[context.boot];
+        (*guest, boot.guest) = (context.guest, context.guest);
+        boot.ticks = boot.ticks.max(context.moment.ticks);
+        health.observe(item);
+        match item {
+            Item::Record(Record::Sample(sample, callers)) => {
+                self.framed += 1;
+                self.sample(sample, callers, context);
+            }
+            Item::Plain(sample, callers) => {
+                self.plain_samples += 1;
+                self.sample(sample, callers, context);
+            }
+            Item::Record(record) => self.record(record, context),
+            Item::BadBytes(bytes) => self.stray_bytes += bytes,
+            Item::BadFrame | Item::BadLine | Item::Cut => {}
         }
     }
 
-    pub fn add(&mut self, item: Item) {
-        let moment = self.tracker.advance(&item);
-        self.boots.resize_with(self.tracker.latest_boot + 1, Boot::default);
-        let boot = &mut self.boots[self.tracker.boot];
-        (boot.guest, boot.ticks) = (self.tracker.guest(), self.tracker.clock.latest());
-        self.events.follow(&item);
-        let Item::Record(record) = item else { return };
-        match record {
+    #[inline(always)]
+    fn sample(&mut self, sample: &wire::Sample, callers: &[Caller], context: &Context) {
+        let is_by_probe = self.events.count(sample, callers, context).is_by_probe;
+        self.needs_unwinder |= sample.end == StackEnd::Copied || is_by_probe && !callers.is_empty();
+        self.ends.add(sample, None, context.exit.as_deref());
+        let (task, space, is_user) = (Some(sample.task), sample.space, sample.mode == Mode::User);
+        self.add_runner(Runner { boot: context.boot, task, space, is_user, is_by_probe });
+    }
+
+    #[inline(always)]
+    fn add_runner(&mut self, runner: Runner) {
+        if self.last_runner != Some(runner) {
+            self.last_runner = Some(runner);
+            self.runners.intern(runner);
+        }
+    }
+
+    fn record(&mut self, record: &Record, context: &Context) {
+        let (boot, moment) = (&mut self.boots[context.boot], context.moment);
+        let nobody = Runner { boot: context.boot, ..Runner::default() };
+        match *record {
             Record::Header(header) => {
+                if !self.has_header && self.unforeseen_header.is_none() {
+                    let bare = Header { build_id: &[], event: "", ..header };
+                    self.unforeseen_header = Some((bare, header.event.into()));
+                }
+                self.events.describe(&header);
                 boot.arch = arch_of(&header).or(boot.arch);
                 boot.loads.kernel.id_in_header = BuildId::new(header.build_id);
                 // A kernel may send before it has measured its clock.
@@ -173,14 +124,10 @@ impl Metadata {
                 }
             }
             Record::OtherVersion(version) => self.other_version = Some(version),
-            Record::Sample(sample, callers) => {
-                self.needs_unwinder |= sample.end == StackEnd::Copied
-                    || self.events.is_by_probe() && !callers.is_empty()
-            }
             Record::Load(load) => boot.loads.load(&load, moment),
             Record::Unload(unload) => boot.loads.unload(&unload, moment),
             Record::Map(map) => boot.loads.map(&map, moment),
-            Record::Task(task) => boot.name_task(&task, moment),
+            Record::Task(task) => boot.name_task(&task, self.tasks.add_comm(task.name), moment),
             Record::Region(wire::Region { id, unit, hz, overhead, inner_overhead, name }) => {
                 let name = name.into();
                 boot.regions
@@ -194,12 +141,20 @@ impl Metadata {
             Record::Code(wire::Code { start, bytes }) => {
                 boot.code.push(Excerpt { start: RuntimeAddress(start), bytes: bytes.into() })
             }
-            Record::Loss(_) | Record::Span(_) | Record::Calls(_) | Record::Unknown => {}
-            Record::Exact(_) => {}
+            Record::Span(span) => {
+                self.framed += 1;
+                self.add_runner(Runner { task: Some(span.task), ..nobody });
+            }
+            Record::Calls(calls) => self.add_runner(Runner { space: calls.space, ..nobody }),
+            Record::Exact(Exact::Total(total)) => {
+                self.events.has_totals = true;
+                self.add_runner(Runner { space: total.space, ..nobody });
+            }
+            Record::Sample(..) | Record::Loss(_) | Record::Exact(_) | Record::Unknown => {}
         }
     }
 
-    /// Lays each guest's boots end to end, and lists their machines and images.
+    /// Lays each guest's boots end to end, and lists their machines, images and commands.
     pub fn finish(&mut self, recording: &mut Recording) {
         let (mut registry, mut ends) = (Registry::new(recording), FxHashMap::default());
         for boot in &mut self.boots {
@@ -218,50 +173,52 @@ impl Metadata {
             recording.code.entry(boot.machine).or_default().append(&mut boot.code);
         }
         self.vmm.finish(recording);
+        self.tasks.name_programs(&recording.images);
+        for runner in take(&mut self.runners).into_values() {
+            self.register(runner, &mut recording.images);
+        }
+        recording.comms = take(&mut self.tasks.comms).into_values();
+    }
+
+    fn register(&mut self, runner: Runner, images: &mut Vec<Image>) {
+        let (Runner { space, is_by_probe, .. }, boot) = (runner, &mut self.boots[runner.boot]);
+        boot.space_images.entry(space).or_insert_with(|| {
+            let (machine, kind, path) =
+                (boot.machine, ImageKind::Space, format!("[space-{space:x}]"));
+            images.push(Image { machine, kind, path, build_id: None, range: Default::default() });
+            (images.len() - 1).into()
+        });
+        let Some(task) = runner.task else { return };
+        let names = boot.tasks.get(&task).map_or(&[][..], Vec::as_slice);
+        self.tasks.number(task, names, boot.space_as_task(space, is_by_probe));
+        if runner.is_user && (names.is_empty() || names.iter().any(|name| name.comm.is_none())) {
+            self.tasks.name_space(space);
+        }
+    }
+
+    pub fn notes(&self) -> Vec<Note> {
+        let mut healths = Vec::from_iter(&self.healths);
+        healths.sort_by_key(|(guest, _)| guest);
+        let of_health = healths.into_iter().flat_map(|(guest, health)| {
+            let labelled = |note: Note| Note { message: label(*guest, &note.message), ..note };
+            health.notes().into_iter().map(labelled)
+        });
+        let from_targets = self.notes.iter().map(|(kind, text)| match kind {
+            NoteKind::Info => Note::info("from-target", text),
+            NoteKind::Warning => Note::warning("from-target", text),
+            NoteKind::Noise => Note::warning("noisy-host", text),
+        });
+        let no_header = (!self.has_header && self.framed > 0).then(|| {
+            let message =
+                "no header arrived, so the kernel's build, the unit and the clock are unknown";
+            let fix = "record for longer: the header is sent about once a second";
+            Note::warning("no-header", message).fix(fix)
+        });
+        of_health.chain(self.events.notes()).chain(from_targets).chain(no_header).collect()
     }
 }
 
 /// Says which of several guests a note is about.
 fn label(guest: i32, text: &str) -> String {
     if guest == 0 { text.into() } else { format!("{}: {text}", Role::Guest(guest)) }
-}
-
-impl Boot {
-    pub fn nanoseconds(&self, ticks: u64) -> u64 {
-        self.base.saturating_add(nanoseconds(ticks, self.clock_hz))
-    }
-
-    /// Until it had found the kernel, the recorder could not tell that from what boots it.
-    pub fn mode_of(&self, sample: &wire::Sample) -> wire::Mode {
-        let is_below = self.is_in_upper_half && sample.address >> 63 == 0;
-        if is_below && sample.mode == wire::Mode::Kernel {
-            wire::Mode::Firmware
-        } else {
-            sample.mode
-        }
-    }
-
-    pub fn lacks_clock_rate(&self) -> bool {
-        self.clock_hz == 0 && self.ticks > 0
-    }
-
-    pub fn has_tasks(&self) -> bool {
-        !self.tasks.is_empty()
-    }
-
-    /// A task's first name also serves for the time before its record.
-    pub fn task(&self, task: u64, moment: Moment) -> Option<&TaskName> {
-        let (first, later) = self.tasks.get(&task)?.split_first()?;
-        later[..later.partition_point(|name| name.since <= moment)].last().or(Some(first))
-    }
-
-    fn name_task(&mut self, task: &wire::Task, since: Moment) {
-        let names = self.tasks.entry(task.task).or_default();
-        if names.last().is_none_or(|last| last.name != task.name || last.process != task.process) {
-            // The later record wins, even if its time is earlier.
-            names.truncate(names.iter().rposition(|name| name.since <= since).unwrap_or(0) + 1);
-            let wire::Task { process, is_zero, name, .. } = *task;
-            names.push(TaskName { since, process, is_zero, name: name.into() });
-        }
-    }
 }

@@ -60,7 +60,12 @@ impl Lifetimes {
         }
     }
 
-    pub fn replay(self, mut image_of: impl FnMut(&Announcement) -> ImageId) -> Space {
+    pub fn loads(&self) -> impl Iterator<Item = &Announcement> {
+        self.loads.iter().map(|(load, _)| load)
+    }
+
+    /// `images` are those of its loads.
+    pub fn replay(self, images: Vec<ImageId>) -> Space {
         let mut changes: Vec<_> = (self.loads.iter().zip(0..))
             .filter(|((_, lifetime), _)| !lifetime.is_empty())
             .flat_map(|((_, it), index)| [(it.start, true, index), (it.end, false, index)])
@@ -94,7 +99,7 @@ impl Lifetimes {
                 first_program.push((moment, programs.first().copied()));
             }
         }
-        let loads = self.loads.into_iter().map(|(load, _)| (image_of(&load), load)).collect();
+        let loads = images.into_iter().zip(self.loads.into_iter().map(|(load, _)| load)).collect();
         Space { loads, sized: sized.finish(), open_ended: open_ended.finish(), first_program }
     }
 }
@@ -163,7 +168,8 @@ mod tests {
                 }
                 truths.push((moment, present.clone()));
             }
-            let space = lifetimes.replay(|_| ImageId::default());
+            let images = lifetimes.loads().map(|_| ImageId::default()).collect();
+            let space = lifetimes.replay(images);
             let may_hold = |start: u64| !start.is_multiple_of(3);
             for ((moment, present), address) in truths.iter().flat_map(|it| (0..32).map(move |address| (it, address))) {
                 let below = || present.iter().copied().filter(|it| it.0 <= address && may_hold(it.0));

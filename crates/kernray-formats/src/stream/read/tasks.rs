@@ -1,72 +1,107 @@
 //! Gives a target's tasks and address spaces the ids and names that views expect.
+//!
+//! All are given in the first pass, so none depends on how threads share the second.
 
-use kernray_model::{CommId, Image, Interner};
+use kernray_model::{CommId, Image, ImageId, ImageKind, Interner, Mode, ObjectKind};
 use rustc_hash::FxHashMap;
 
-use super::metadata::TaskName;
+use super::boot::TaskName;
 
 /// A task that is known by its address, say, is numbered from here.
-const FIRST_SYNTHETIC_ID: i32 = 1 << 30;
+const FIRST_SYNTHETIC_ID: u64 = 1 << 30;
 
-/// A sample's command name, before it is made a string.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Comm<'a> {
-    Named(&'a str),
-    Space(u64),
+/// What is shown where neither a task nor a program has a name, in the order of their ids.
+const UNNAMED: [&str; 4] = ["kernel", "idle", "firmware", "user"];
+pub const KERNEL: CommId = CommId(0);
+const IDLE: CommId = CommId(1);
+const FIRMWARE: CommId = CommId(2);
+const USER: CommId = CommId(3);
+
+pub struct Tasks {
+    pub comms: Interner<String>,
+    program_comms: FxHashMap<ImageId, CommId>,
+    space_comms: FxHashMap<u64, CommId>,
+    synthetic_ids: Interner<u64>,
+    space_ids: Interner<u64>,
 }
 
-impl<'a> Comm<'a> {
-    pub const KERNEL: Self = Self::Named("kernel");
-    pub const IDLE: Self = Self::Named("idle");
-    pub const FIRMWARE: Self = Self::Named("firmware");
-    pub const USER: Self = Self::Named("user");
-
-    pub fn of(task: Option<&'a TaskName>, program: Option<&'a Image>) -> Option<Self> {
-        let names = [task.map(|task| &*task.name), program.map(Image::file_name)];
-        names.into_iter().flatten().find(|name| !name.is_empty()).map(Self::Named)
+impl Default for Tasks {
+    fn default() -> Self {
+        let (comms, program_comms, space_comms, synthetic_ids, space_ids) = Default::default();
+        let mut tasks = Self { comms, program_comms, space_comms, synthetic_ids, space_ids };
+        UNNAMED.into_iter().for_each(|name| _ = tasks.add_comm(name));
+        tasks
     }
 }
 
-pub struct Tasks<'a> {
-    comms: Interner<Comm<'a>>,
-    synthetic_ids: FxHashMap<u64, i32>,
-    spaces: Interner<u64>,
-}
-
-impl<'a> Tasks<'a> {
-    pub fn new() -> Self {
-        let mut comms = Interner::default();
-        comms.intern(Comm::KERNEL);
-        Self { comms, synthetic_ids: FxHashMap::default(), spaces: Interner::default() }
+impl Tasks {
+    pub fn add_comm(&mut self, name: &str) -> Option<CommId> {
+        (!name.is_empty()).then(|| self.comms.intern(name.into()).into())
     }
 
-    pub fn comm(&mut self, comm: Comm<'a>) -> CommId {
-        self.comms.intern(comm).into()
+    pub fn name_programs(&mut self, images: &[Image]) {
+        for (index, image) in images.iter().enumerate() {
+            if let ImageKind::Announced { kind: ObjectKind::Program, .. } = image.kind
+                && let Some(comm) = self.add_comm(image.file_name())
+            {
+                self.program_comms.insert(index.into(), comm);
+            }
+        }
+    }
+
+    pub fn name_space(&mut self, space: u64) {
+        if space != 0 {
+            self.space_comms.insert(space, self.comms.intern(format!("space-{space:x}")).into());
+        }
+    }
+
+    /// Makes up the ids that [`Self::ids`] will need.
+    pub fn number(&mut self, task: u64, names: &[TaskName], space: u64) {
+        if !names.is_empty() && names.iter().all(|name| name.is_zero) {
+            return;
+        }
+        if task == 0 && space != 0 {
+            self.space_ids.intern(space);
+        }
+        let ids = std::iter::once(task).chain(names.iter().map(|name| name.process));
+        ids.filter(|&id| id >= FIRST_SYNTHETIC_ID).for_each(|id| _ = self.synthetic_ids.intern(id));
     }
 
     /// The process and the thread. With no task, each address space counts as one of each.
-    pub fn ids(&mut self, task: u64, named: Option<&TaskName>, space: u64) -> (i32, i32) {
+    #[inline]
+    pub fn ids(&self, task: u64, named: Option<&TaskName>, space: u64) -> (i32, i32) {
         let tid = match (task, space) {
             _ if named.is_some_and(|named| named.is_zero) => return (0, 0),
             (0, 0) => return (-1, -1),
-            (0, _) => self.spaces.intern(space) as i32 + 1,
+            (0, _) => self.space_ids.get_index_of(&space).map_or(-1, |index| index as i32 + 1),
             _ => self.id(task),
         };
         let process = named.map(|named| named.process).filter(|&process| process != 0);
         (process.map_or(tid, |process| self.id(process)), tid)
     }
 
-    fn id(&mut self, task: u64) -> i32 {
-        let next = FIRST_SYNTHETIC_ID + self.synthetic_ids.len() as i32;
-        let own = i32::try_from(task).ok().filter(|&task| task < FIRST_SYNTHETIC_ID);
-        own.unwrap_or_else(|| *self.synthetic_ids.entry(task).or_insert(next))
+    #[inline]
+    fn id(&self, task: u64) -> i32 {
+        if task < FIRST_SYNTHETIC_ID {
+            return task as i32;
+        }
+        let index = self.synthetic_ids.get_index_of(&task);
+        index.map_or(-1, |index| (FIRST_SYNTHETIC_ID + index as u64) as i32)
     }
 
-    pub fn into_comms(self) -> Vec<String> {
-        let name = |comm| match comm {
-            Comm::Named(name) => name.into(),
-            Comm::Space(space) => format!("space-{space:x}"),
-        };
-        self.comms.into_values().into_iter().map(name).collect()
+    pub fn program_comm(&self, program: Option<ImageId>) -> Option<CommId> {
+        self.program_comms.get(&program?).copied()
+    }
+
+    /// For a sample whose task has no name.
+    pub fn comm(&self, program: Option<ImageId>, space: u64, mode: Mode, idle: bool) -> CommId {
+        if idle {
+            return IDLE;
+        }
+        self.program_comm(program).unwrap_or_else(|| match mode {
+            Mode::User => self.space_comms.get(&space).copied().unwrap_or(USER),
+            Mode::Firmware => FIRMWARE,
+            _ => KERNEL,
+        })
     }
 }
