@@ -55,6 +55,19 @@ pub enum Instability {
 impl Timing {
     /// Each region with spans that the filter lets through, the most time first.
     pub fn all(profile: &Profile, filter: &Filter) -> Vec<Self> {
+        let time = |timing: &Self| {
+            let total = timing.total as f64;
+            profile.recording.regions[timing.region].nanoseconds(total).unwrap_or(total)
+        };
+        let timings = Self::with_lengths(profile, filter).map(|(timing, _)| timing);
+        timings.sorted_by(|a, b| time(b).total_cmp(&time(a))).collect()
+    }
+
+    /// The same in the order of the regions, each with the sorted lengths of its single spans.
+    pub fn with_lengths(
+        profile: &Profile,
+        filter: &Filter,
+    ) -> impl Iterator<Item = (Self, Vec<u64>)> {
         let (recording, selection) = (&profile.recording, filter.select(profile));
         let mut lengths = vec![Vec::new(); recording.regions.len()];
         for span in selection.spans() {
@@ -65,27 +78,23 @@ impl Timing {
             summed[spans.region.index()].push((spans.length, spans.count));
         }
         let all = lengths.into_iter().zip(summed).zip(&recording.regions).enumerate();
-        let timings = all.filter_map(|(id, ((lengths, mut summed), region))| {
+        all.filter_map(|(id, ((mut lengths, mut summed), region))| {
             if region.exact.is_none() {
-                return Self::of(id.into(), lengths);
+                return Some((Self::of(id.into(), &mut lengths)?, lengths));
             }
-            summed.extend(lengths.into_iter().map(|length| (length, 1)));
-            Self::exact(id.into(), summed)
-        });
-        let time = |timing: &Self| {
-            let total = timing.total as f64;
-            recording.regions[timing.region].nanoseconds(total).unwrap_or(total)
-        };
-        timings.sorted_by(|a, b| time(b).total_cmp(&time(a))).collect()
+            lengths.sort_unstable();
+            summed.extend(lengths.iter().map(|&length| (length, 1)));
+            Some((Self::exact(id.into(), summed)?, lengths))
+        })
     }
 
-    /// `lengths` are in the order in which they were measured.
-    pub fn of(region: RegionId, mut lengths: Vec<u64>) -> Option<Self> {
-        let drift = drift(&mut lengths);
+    /// `lengths` are in the order in which they were measured, and end up sorted.
+    fn of(region: RegionId, lengths: &mut [u64]) -> Option<Self> {
+        let drift = drift(lengths);
         lengths.sort_unstable();
         let (&min, &max) = (lengths.first()?, lengths.last()?);
-        let [low, high, p99] = [25, 75, 99].map(|percent| percentile(&lengths, percent));
-        let (median, interval) = median(&lengths, TAIL);
+        let [low, high, p99] = [25, 75, 99].map(|percent| percentile(lengths, percent));
+        let (median, interval) = median(lengths, TAIL);
         let instability = match &interval {
             None => Some(Instability::TooFew),
             _ if drift.is_some() => drift,
@@ -242,7 +251,7 @@ mod tests {
     use super::*;
 
     fn timing(lengths: impl IntoIterator<Item = u64>) -> Timing {
-        Timing::of(RegionId(0), lengths.into_iter().collect()).unwrap()
+        Timing::of(RegionId(0), &mut Vec::from_iter(lengths)).unwrap()
     }
 
     /// The ranks are those of the sign test's tables.

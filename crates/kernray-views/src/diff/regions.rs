@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use kernray_model::Region;
 use kernray_model::query::{Filter, Key, Timing};
 
@@ -12,6 +11,7 @@ use super::{Comparison, Measure, Row, RowKey, Sides};
 /// A region's spans on one side.
 struct Lengths<'a> {
     region: &'a Region,
+    /// Sorted.
     single: Vec<u64>,
     /// Of all its calls, if each was measured.
     exact: Option<Timing>,
@@ -24,13 +24,10 @@ impl<'a> Comparison<'a> {
     pub fn of_regions(sides: Sides<'a>, filter: &Filter, is_cut: bool) -> Self {
         let mut matched = BTreeMap::<_, Timings>::new();
         for (index, side) in sides.iter().enumerate() {
-            let (recording, selection) = (&side.profile.recording, filter.select(side.profile));
-            let mut singles = selection.spans().map(|it| (it.region, it.length)).into_group_map();
-            for timing in Timing::all(side.profile, filter) {
-                let region = &recording.regions[timing.region];
+            for (timing, single) in Timing::with_lengths(side.profile, filter) {
+                let region = &side.profile.recording.regions[timing.region];
                 // Lengths in unlike units cannot be compared, and so make two rows.
                 let unit = if region.hz.is_some() { "nanoseconds" } else { region.unit };
-                let single = singles.remove(&timing.region).unwrap_or_default();
                 let exact = (region.exact.is_some() && !is_cut).then_some(timing);
                 matched.entry((&region.name, unit)).or_default()[index] =
                     Some(Lengths { region, single, exact });
@@ -64,8 +61,7 @@ impl Lengths<'_> {
         self.exact.as_ref().map_or(self.single.len() as u64, |timing| timing.count)
     }
 
-    fn median(mut self, confidence: Confidence) -> Estimate {
-        self.single.sort_unstable();
+    fn median(self, confidence: Confidence) -> Estimate {
         match self.exact {
             Some(timing) => Estimate::exact(timing.median as f64),
             None => confidence.median(&self.single),

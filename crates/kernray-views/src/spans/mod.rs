@@ -35,9 +35,10 @@ impl<'a> Spans<'a> {
         });
         let mut notes: Vec<_> =
             general.cloned().chain(of_regions).chain(CallCounts::notes(&calls)).collect();
-        let is_timed = |id: usize| timings.iter().any(|timing| timing.region.index() == id);
-        let unfinished = regions.iter().enumerate().filter_map(|(id, region)| {
-            region.exact.filter(|it| it.unfinished > 0 && !is_timed(id)).map(|_| region)
+        let mut is_timed = vec![false; regions.len()];
+        timings.iter().for_each(|timing| is_timed[timing.region.index()] = true);
+        let unfinished = regions.iter().zip(is_timed).filter_map(|(region, is_timed)| {
+            region.exact.filter(|it| it.unfinished > 0 && !is_timed).map(|_| region)
         });
         let (unfinished, mut interrupts_off) =
             (unfinished.collect(), profile.recording.interrupts_off.clone());

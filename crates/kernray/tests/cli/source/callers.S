@@ -1,4 +1,7 @@
 /* Each caller has a label after its call. Nothing here runs. */
+#include "asm.h"
+    .cfi_sections .eh_frame
+
 #if defined(__x86_64__) || defined(__i386__)
 #define CALL call
 #define JUMP jmp
@@ -34,18 +37,6 @@
 #define JUMP_POINTER jr a0
 #define LINK ra
 #endif
-
-.macro function name
-    .globl \name
-    .type \name, %function
-\name:
-    .cfi_startproc
-.endm
-
-.macro end_function name
-    .cfi_endproc
-    .size \name, . - \name
-.endm
 
 .macro caller name, call:vararg
 function \name

@@ -10,7 +10,9 @@ struct Program {
 
 impl Program {
     fn new(machine: Machine, registers: (u8, u8, Option<u8>)) -> Self {
-        let lab = Lab::empty().with("callers.S", include_str!("callers.S"));
+        let lab = Lab::empty()
+            .with("callers.S", include_str!("callers.S"))
+            .with("asm.h", include_str!("../../../../../guests/machines/asm.h"));
         let link =
             format!("-static -nostdlib -fuse-ld=lld -Wl,--no-rosegment,--image-base={LINKED}");
         // For assembly, clang heeds only the assembler's own option.
