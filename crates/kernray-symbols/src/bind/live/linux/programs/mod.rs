@@ -66,6 +66,8 @@ struct Layouts {
 /// What the recording has been told of an address space.
 struct Space {
     process: Process,
+    /// The kernel's address of its page tables, which an `mm_struct` keeps for life.
+    tables: u64,
     maps: Vec<Map>,
 }
 
@@ -140,7 +142,9 @@ impl Programs {
     fn enter(&mut self, stop: &mut Stop, process: Process) -> Option<()> {
         // x86 isolates with a pair of tables.
         let mask = if stop.cpu.registers.arch.family == Family::X86 { !PAGE } else { !0 };
-        let tables = self.layouts.page_tables.read(stop.memory, process.mm)?;
+        let known = self.spaces.get(&stop.space).filter(|space| space.process == process);
+        let known = known.map(|space| space.tables);
+        let tables = known.or_else(|| self.layouts.page_tables.read(stop.memory, process.mm))?;
         let distance = (tables & mask).wrapping_sub(stop.cpu.space & mask);
         let is_settled =
             stop.cpu.mode == Mode::User || self.direct_map.is_none() && !stop.cpu.interrupts_off;
@@ -151,14 +155,14 @@ impl Programs {
             return None;
         }
         let is_full = self.spaces.len() >= MOST_SPACES;
-        if is_full || self.spaces.get(&stop.space).is_none_or(|space| space.process != process) {
+        if is_full || known.is_none() {
             let is_gone = |&space: &u64, _: &mut _| is_full || space == stop.space;
             for (id, space) in self.spaces.extract_if(is_gone) {
                 stop.changes.extend(
                     space.maps.into_iter().map(|it| Change::ProgramGone(id, it.told.extent)),
                 );
             }
-            self.spaces.insert(stop.space, Space { process, maps: Vec::new() });
+            self.spaces.insert(stop.space, Space { process, tables, maps: Vec::new() });
         }
         Some(())
     }

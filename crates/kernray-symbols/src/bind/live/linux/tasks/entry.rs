@@ -4,6 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use kernray_model::unwind::{Caller, Memory, Registers, StackEnd};
 use kernray_model::{Arch, Family, RuntimeAddress};
+use rustc_hash::FxHashMap;
 
 use super::Symbols;
 use crate::bind::live::Stop;
@@ -13,6 +14,7 @@ use crate::types::{Field, Types};
 /// Of a stack that is not mapped apart, and so does not record its size.
 const USUAL_STACK: u64 = 16 << 10;
 const LARGEST_FRAME: u64 = 1024;
+const MOST_STACKS: usize = 4096;
 
 pub struct EntryFrame {
     arch: Arch,
@@ -33,6 +35,8 @@ pub struct EntryFrame {
     general: Vec<(u8, Field)>,
     /// From the start of a stack, once it has been found.
     offset: Option<u64>,
+    /// Where each task's stack began when it was last read.
+    stacks: FxHashMap<u64, u64>,
 }
 
 impl EntryFrame {
@@ -69,6 +73,7 @@ impl EntryFrame {
                 .filter_map(|(number, name)| Some((number, field(&member(name))?)))
                 .collect(),
             offset: None,
+            stacks: FxHashMap::default(),
         })
     }
 
@@ -83,7 +88,7 @@ impl EntryFrame {
         if frames.all(|address| self.entry_code.iter().any(|code| code.contains(&address))) {
             return None;
         }
-        let stack = self.stack.read(stop.memory, task)?;
+        let stack = self.stack_of(stop, task)?;
         if self.in_execve.is_some_and(|flag| flag.read(stop.memory, task) != Some(0)) {
             return None;
         }
@@ -101,6 +106,21 @@ impl EntryFrame {
             self.offset = Some(offset);
             Some(registers)
         })
+    }
+
+    /// A task keeps its stack for life, so it is not read again while the CPU is on it.
+    fn stack_of(&mut self, stop: &mut Stop, task: u64) -> Option<u64> {
+        let top = stop.cpu.registers.stack_pointer()?.0;
+        let is_in_use = |&&stack: &&u64| self.offset.is_some_and(|it| top.wrapping_sub(stack) < it);
+        if let Some(&stack) = self.stacks.get(&task).filter(is_in_use) {
+            return Some(stack);
+        }
+        if self.stacks.len() == MOST_STACKS {
+            self.stacks.clear();
+        }
+        let stack = self.stack.read(stop.memory, task)?;
+        self.stacks.insert(task, stack);
+        Some(stack)
     }
 
     fn alignment(&self) -> u64 {
