@@ -11,9 +11,8 @@ const MAX_VERSIONS: usize = 64;
 /// How many of the blocks that start before an address are searched for it.
 const NEIGHBOURS: usize = 16;
 
-/// The versions of each block, by its start and all of its addresses.
-type Known<'a> = BTreeMap<(u64, &'a [u64]), Vec<&'static Block>>;
-static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
+/// The blocks with each first and last address, the latest last. A search reads only these keys.
+static KNOWN: Mutex<BTreeMap<(u64, u64), Vec<&Block>>> = Mutex::new(BTreeMap::new());
 
 /// A translation block: instructions that run one after another.
 pub struct Block {
@@ -27,17 +26,17 @@ pub struct Block {
 impl Block {
     /// Blocks are never freed, but one that is translated again takes no more memory.
     pub fn of(addresses: Vec<u64>, code: Vec<u8>, max_cpus: usize) -> Option<&'static Self> {
-        let (&start, mut known) = (addresses.first()?, lock(&KNOWN));
-        let shortened: &Known = &known;
-        let versions = shortened.get(&(start, &addresses[..])).map_or(&[][..], Vec::as_slice);
-        let find = |code: &[u8]| versions.iter().copied().find(|block| block.code == code);
-        let is_full = versions.len() >= MAX_VERSIONS;
+        let mut known = lock(&KNOWN);
+        let versions = known.entry((*addresses.first()?, *addresses.last()?)).or_default();
+        let alike = || versions.iter().copied().filter(|block| block.addresses == addresses);
+        let find = |code: &[u8]| alike().find(|block| block.code == code);
+        let is_full = alike().count() >= MAX_VERSIONS;
         if let Some(block) = find(&code).or_else(|| find(&[]).filter(|_| is_full)) {
             return Some(block);
         }
         let (code, runs) = (if is_full { Vec::new() } else { code }, Counter::new(max_cpus));
         let block = Box::leak(Box::new(Self { addresses: addresses.leak(), code, runs }));
-        known.entry((start, block.addresses)).or_default().push(block);
+        versions.push(block);
         Some(block)
     }
 
@@ -48,8 +47,9 @@ impl Block {
     /// The block that goes on furthest after the instruction at an address.
     pub fn going_on_after(address: u64) -> Option<&'static Self> {
         let known = lock(&KNOWN);
-        let before = known.range(..(address.checked_add(1)?, &[][..])).rev().take(NEIGHBOURS);
-        let blocks = before.filter_map(|(_, versions)| versions.last().copied());
+        let before = known.range(..=(address, u64::MAX)).rev().take(NEIGHBOURS);
+        let around = before.filter(|((_, last), _)| *last > address);
+        let blocks = around.filter_map(|(_, versions)| versions.last().copied());
         let rests = blocks.filter_map(|block| Some((block, block.after(address)?.len())));
         rests.max_by_key(|(_, length)| *length).map(|(block, _)| block)
     }

@@ -27,7 +27,7 @@ use std::{io, slice};
 
 use block::Block;
 use qemu::{CoreApi, Cpu, Handle, Info, InspectionApi, PluginId, Translation};
-use wire::{Following, Hello, Report};
+use wire::{Hello, Report, Setup};
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
 /// The recording has started, and has not yet stopped.
@@ -38,11 +38,9 @@ struct Settings {
     /// As in `qemu-system-TARGET`.
     target: Vec<u8>,
     max_cpus: usize,
-    /// Whether there are programs to tell apart.
-    sends_code: bool,
 }
 
-/// Called by QEMU, with the arguments `socket=PATH`, `period=INSTRUCTIONS` and `code=true|false`.
+/// Called by QEMU, with the arguments `socket=PATH` and `period=INSTRUCTIONS`.
 ///
 /// # Safety
 ///
@@ -72,8 +70,8 @@ fn install(id: PluginId, info: &Info, target: &[u8], arguments: &[&[u8]]) -> io:
     };
     let qemu = CoreApi::get().filter(|_| events::subscribe(id, info.version).is_some());
     let qemu = qemu.ok_or(io::Error::other("this QEMU lacks functions that it needs"))?;
-    let (max_cpus, sends_code) = (info.max_cpus.max(1) as usize, value("code=") == Some(b"true"));
-    SETTINGS.get_or_init(|| Settings { qemu, target: target.into(), max_cpus, sends_code });
+    let max_cpus = info.max_cpus.max(1) as usize;
+    SETTINGS.get_or_init(|| Settings { qemu, target: target.into(), max_cpus });
     sampling::prepare(qemu, period);
     let hello = Hello { target: target.into(), has_stacks: InspectionApi::get().is_some() };
     socket::connect(OsStr::from_bytes(socket).as_ref(), &hello)
@@ -85,12 +83,12 @@ extern "C" fn init_cpu(cpu: Cpu, _: usize) {
 }
 
 extern "C" fn translate(handle: Handle, _: usize) {
-    static FIRST: Once = Once::new();
+    static SETUP: OnceLock<Setup> = OnceLock::new();
     let Some(settings) = SETTINGS.get() else { return };
-    FIRST.call_once(|| begin(settings));
+    let setup = SETUP.get_or_init(|| begin(settings));
     // SAFETY: it is dropped as this callback returns.
     let translation = &unsafe { Translation::new(settings.qemu, handle) };
-    let code = if settings.sends_code { translation.surroundings() } else { Vec::new() };
+    let code = if setup.sends_code { translation.surroundings() } else { Vec::new() };
     let Some(block) = Block::of(translation.addresses(), code, settings.max_cpus) else { return };
     // Following comes first, as it may start or stop the recording before the block counts.
     follow::instrument(translation, block);
@@ -100,9 +98,10 @@ extern "C" fn translate(handle: Handle, _: usize) {
 }
 
 /// Runs on a CPU's thread, before the guest's first instruction.
-fn begin(settings: &'static Settings) {
-    let mut following: Option<Following> = None;
-    socket::with_channel(|channel| channel.receive().map(|asked| following = asked));
+fn begin(settings: &'static Settings) -> Setup {
+    let mut setup = Setup::default();
+    socket::with_channel(|channel| channel.receive().map(|asked| setup = asked));
+    let following = setup.following;
     cpus::prepare();
     IS_RECORDING.store(following.is_none_or(|it| it.start_call == 0), Relaxed);
     let shows = following.map(|following| follow::prepare(settings, following));
@@ -110,6 +109,7 @@ fn begin(settings: &'static Settings) {
     if InspectionApi::get().is_none() {
         counting::report_regularly();
     }
+    setup
 }
 
 fn start_recording() {

@@ -17,7 +17,7 @@ use crate::qemu::{
     Access, Comparison, CoreApi, Cpu, CpuCounter, Handle, InspectionApi, Operation, StoppedCpu,
     Translation,
 };
-use crate::wire::{Channel, Report, Request, Stop, little_endian};
+use crate::wire::{Channel, Report, Request, SMALLEST_PAGE, Stop, little_endian};
 use crate::{IS_RECORDING, cpus, lock, socket};
 
 /// A CPU's counter stands at this when the chosen instruction is the next to run.
@@ -47,6 +47,7 @@ struct Wanted {
     registers: Vec<Handle>,
     /// The memory that the first register, read as little-endian, points to.
     with_stack: bool,
+    pages: Vec<u64>,
 }
 
 /// All functions here do nothing under a QEMU that does not let a plugin look into a CPU.
@@ -160,13 +161,19 @@ fn report_stop(
         _ => stopped.memory(stack_address, (PAGE - stack_address % PAGE) as usize).into(),
     };
     let block = block.addresses[0];
-    let stop = Stop { cpu, block, address, registers, stack_address, stack };
+    let page = |&start| (start, stopped.memory(start, SMALLEST_PAGE as usize).into());
+    let pages = wanted.pages.iter().map(page).collect();
+    let stop = Stop { cpu, block, address, registers, stack_address, stack, pages };
     channel.send(&Report::Stop { stop })?;
     loop {
         let bytes = match channel.receive()? {
             Request::Read { address, length } => stopped.memory(address, length as usize),
             Request::ReadPhysical { address, length } => {
                 stopped.physical_memory(address, length as usize)
+            }
+            Request::Resume { pages } => {
+                wanted.pages = pages;
+                return Ok(());
             }
             _ => return Ok(()),
         };
@@ -185,5 +192,5 @@ fn ask_which_registers(
         return Err(io::ErrorKind::InvalidData.into());
     };
     let registers = indices.iter().filter_map(|&index| handles.get(index as usize).copied());
-    Ok(Wanted { registers: registers.collect(), with_stack })
+    Ok(Wanted { registers: registers.collect(), with_stack, pages: Vec::new() })
 }

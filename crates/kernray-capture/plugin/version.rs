@@ -4,10 +4,12 @@
 //! 1, from 9.0 at least 2, and from 11.1 at least 7. So it is chosen as the library is loaded.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicI32, Ordering};
-use std::{env, fs, ptr};
+use std::{env, ptr};
 
 use crate::qemu::lookup;
 
@@ -29,16 +31,34 @@ extern "C" fn choose() {
     // No function tells version 7 from 6, so this reads the text that `--version` prints. The
     // running file may be only a loader, and the loader's name for QEMU may be no path.
     let files = [env::current_exe().ok(), file_with(function)];
-    let release = files.into_iter().find_map(|path| release_in(&fs::read(path?).ok()?));
+    let release = files.into_iter().find_map(|path| release_in(&File::open(path?).ok()?));
     let is_new = release.is_some_and(|release| release[..] >= FIRST_WITH_USER_DATA[..]);
     VERSION.store(if is_new { WITH_USER_DATA } else { 2 }, Ordering::Relaxed);
 }
 
-fn release_in(program: &[u8]) -> Option<Vec<u32>> {
+/// The file has tens of megabytes, so it is read in pieces, which overlap by a whole banner.
+fn release_in(program: &File) -> Option<Vec<u32>> {
     const BANNER: &[u8] = b"QEMU emulator version ";
-    let start = program.windows(BANNER.len()).position(|it| it == BANNER)? + BANNER.len();
-    let numbers = program[start..].split(|byte| !byte.is_ascii_digit()).take(3);
-    numbers.map(|digits| str::from_utf8(digits).ok()?.parse().ok()).collect()
+    const PIECE: usize = 64 << 10;
+    const OVERLAP: usize = 64;
+    let mut buffer = vec![0; PIECE + OVERLAP];
+    for offset in (0..).step_by(PIECE) {
+        let len = program.read_at(&mut buffer, offset).ok().filter(|&len| len > 0)?;
+        if let Some(start) = find(BANNER, &buffer[..len]).filter(|&start| start < PIECE) {
+            let numbers = buffer[start + BANNER.len()..len].split(|byte| !byte.is_ascii_digit());
+            return numbers.take(3).map(|it| str::from_utf8(it).ok()?.parse().ok()).collect();
+        }
+    }
+    None
+}
+
+fn find(text: &[u8], bytes: &[u8]) -> Option<usize> {
+    unsafe extern "C" {
+        fn memmem(bytes: *const u8, len: usize, text: *const u8, text_len: usize) -> *const u8;
+    }
+    // SAFETY: each pointer has its own slice's length.
+    let found = unsafe { memmem(bytes.as_ptr(), bytes.len(), text.as_ptr(), text.len()) };
+    (!found.is_null()).then(|| found.addr() - bytes.as_ptr().addr())
 }
 
 fn file_with(function: *mut c_void) -> Option<PathBuf> {

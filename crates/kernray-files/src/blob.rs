@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -156,6 +157,14 @@ impl Blob {
     /// The first bytes, up to `max`.
     pub fn head(&self, max: u64) -> io::Result<Vec<u8>> {
         self.read(0, self.len().min(max))
+    }
+
+    /// All of it, without a copy if it is in memory.
+    pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes.into()),
+            Self::File { len, .. } => self.read(0, *len).map(Cow::Owned),
+        }
     }
 
     pub fn into_bytes(self) -> io::Result<Vec<u8>> {

@@ -1,5 +1,6 @@
 //! A kernel or program as code: its bytes, its functions, and how to unwind through them.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -66,7 +67,7 @@ impl CodeImage {
     pub(crate) fn read(path: &Path, blob: Blob) -> Result<Self, Rejection> {
         let (mut blob, mut flat) = (blob.decompressed()?, None);
         if Kind::of(&blob.head(HEAD)?) == Some(Kind::KernelImage)
-            && let Ok(kernel) = kernel_image::unpacked(&blob.read(0, blob.len())?)
+            && let Ok(kernel) = kernel_image::unpacked(&blob.bytes()?).map(Cow::into_owned)
         {
             flat = (!Elf::looks_like(&kernel)).then(|| FlatImage::new(kernel.clone()));
             blob = Blob::Memory(kernel);
@@ -105,7 +106,7 @@ impl CodeImage {
         self.file.build_id
     }
 
-    pub(crate) fn file(&self) -> &SymbolFile {
+    pub(crate) fn file(&self) -> &Arc<SymbolFile> {
         &self.file
     }
 

@@ -98,7 +98,11 @@ fn belongs(
     file: &SymbolFile,
     id: Option<BuildId>,
 ) -> Option<Companion> {
-    let debug = candidate.exists().then(|| candidate.file().ok())?.filter(|it| part.is_in(it))?;
+    // A boot image has no DWARF, and takes long to unpack.
+    if !candidate.exists() || part == Part::Dwarf && candidate.is_found_boot_image() {
+        return None;
+    }
+    let debug = candidate.file().ok().filter(|it| part.is_in(it))?;
     let is_certain = match debug.build_id.zip(id) {
         Some((own, wanted)) if own != wanted => return None,
         None if candidate.origin == Origin::ThisMachine => return None,

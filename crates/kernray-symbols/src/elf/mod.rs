@@ -208,8 +208,8 @@ impl Elf {
         Some(&self.blob).filter(|blob| matches!(blob, Blob::File { .. }))
     }
 
-    pub fn bytes(&self) -> std::io::Result<Vec<u8>> {
-        self.blob.read(0, self.blob.len())
+    pub fn bytes(&self) -> std::io::Result<std::borrow::Cow<'_, [u8]>> {
+        self.blob.bytes()
     }
 
     pub fn has_full_symbols(&self) -> bool {

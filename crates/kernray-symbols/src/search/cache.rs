@@ -8,13 +8,14 @@ use std::os::unix::fs::symlink as link_folder;
 #[cfg(windows)]
 use std::os::windows::fs::symlink_dir as link_folder;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kernray_files::Blob;
 use kernray_model::BuildId;
 
 use super::{Candidate, Origin, Scope, without_root};
 use crate::elf::build_id_of;
-use crate::file::{Kind, pe};
+use crate::file::{Kind, SymbolFile, pe};
 
 pub(super) const KERNEL: &str = "[kernel.kallsyms]";
 
@@ -65,18 +66,22 @@ impl BuildIdCache<'_> {
 
     /// Copies in an ELF file, a kernel image, or a kallsyms that lies at `proc/kallsyms`.
     pub fn add(&self, path: &Path) -> io::Result<CacheEntry> {
-        self.store(path, false)
+        self.store(&named(path), false)
     }
 
     /// Saves a symbol file of any kind, so that a recording outlives it. One with no build id is
     /// filed under its hash. The recording must then announce the image by the entry's id.
     pub fn keep(&self, path: &Path) -> io::Result<CacheEntry> {
-        self.store(path, true)
+        self.store(&named(path), true)
     }
 
-    fn store(&self, path: &Path, may_hash: bool) -> io::Result<CacheEntry> {
-        let candidate = Candidate::at(path.into(), Scope::Any, Origin::Named);
-        let file = candidate.file()?;
+    /// The same for a file that has been read already.
+    pub(crate) fn keep_read(&self, file: &Arc<SymbolFile>) -> io::Result<CacheEntry> {
+        self.store(&named(&file.path).read_as(file), true)
+    }
+
+    fn store(&self, candidate: &Candidate, may_hash: bool) -> io::Result<CacheEntry> {
+        let (path, file) = (&candidate.given.path, candidate.file()?);
         let no_id = || {
             io::Error::other(
                 "it has no build id to file it under; give it with --symbols-from instead",
@@ -188,6 +193,10 @@ impl BuildIdCache<'_> {
         }
         Ok(entries)
     }
+}
+
+fn named(path: &Path) -> Candidate {
+    Candidate::at(path.into(), Scope::Any, Origin::Named)
 }
 
 /// Whether a cached copy can be read, and has all that `new` has. A larger file of the same build

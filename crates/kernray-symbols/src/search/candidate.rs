@@ -9,7 +9,7 @@ use ring::digest;
 use super::file_cache::{FileCache, Slot, Version};
 use super::{Given, Packed, Scope};
 use crate::elf::build_id_in_notes;
-use crate::file::SymbolFile;
+use crate::file::{HEAD, Kind, SymbolFile};
 use crate::once::racing;
 use crate::rejection::Rejection;
 
@@ -87,6 +87,14 @@ impl Candidate {
         Self { contents: Some(contents), ..self }
     }
 
+    /// For a file that has been read already. Other searches with its cache then have it too.
+    pub(super) fn read_as(self, file: &Arc<SymbolFile>) -> Self {
+        if let Some(slot) = self.slot() {
+            slot.file.get_or_init(|| Ok(file.clone()));
+        }
+        Self { file: Ok(file.clone()).into(), ..self }
+    }
+
     /// Lets it use what other searches have read.
     pub(super) fn within(self, cache: Option<&Arc<FileCache>>) -> Self {
         Self { cache: cache.cloned(), ..self }
@@ -115,6 +123,13 @@ impl Candidate {
             None if self.origin == Origin::Named => Blob::open_symbols(&self.given.path),
             None => Blob::open_regular(&self.given.path),
         }
+    }
+
+    /// Tells by its head, and never of a file that the user named, which may be a pipe.
+    pub fn is_found_boot_image(&self) -> bool {
+        let head = || self.open()?.head(HEAD);
+        self.origin != Origin::Named
+            && head().is_ok_and(|it| Kind::of(&it) == Some(Kind::KernelImage))
     }
 
     pub fn file(&self) -> Result<&Arc<SymbolFile>, Rejection> {

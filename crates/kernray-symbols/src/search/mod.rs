@@ -27,6 +27,7 @@ pub use self::given::{Given, Packed, Placement, Scope};
 pub use self::inventory::{FEW_FILES, GivenFile, Inventory};
 pub use self::key::{Class, Key};
 pub use self::this_machine::{inode, own_vdso, status_changed};
+use crate::file::{Kind, SymbolFile};
 
 /// Every place to look for symbols. This crate looks nowhere else.
 #[derive(Clone, Default)]
@@ -49,7 +50,7 @@ pub struct Search {
     pub kept: Option<Arc<Kept>>,
 }
 
-/// What a live view keeps from one search to the next.
+/// What is kept from one search to the next: by a live view, or by a recorder for its summary.
 #[derive(Default)]
 pub struct Kept {
     /// What the user's files and folders held when they were first looked at.
@@ -65,6 +66,20 @@ impl Kept {
 }
 
 impl Search {
+    /// Saves later searches from unpacking a boot image again, if they keep files.
+    pub(crate) fn remember(&self, file: &Arc<SymbolFile>) {
+        // Only one that unpacked to ELF still has its code.
+        if file.kind != Kind::KernelImage || file.elf.is_none() {
+            return;
+        }
+        let named = self.given.iter().find(|given| given.path == file.path).cloned();
+        // A recording names a file by its absolute path.
+        let announced = std::path::absolute(&file.path).map(|path| Given::new(path, Scope::Any));
+        for given in named.into_iter().chain(announced) {
+            Candidate::new(given, Origin::Named).within(self.file_cache()).read_as(file);
+        }
+    }
+
     fn file_cache(&self) -> Option<&Arc<FileCache>> {
         self.kept.as_ref().map(|kept| &kept.files)
     }

@@ -20,8 +20,13 @@ use crate::vm::{Cpu, Recorder, Result};
 
 pub struct Counts {
     period: u64,
-    /// How many samples each instruction has had.
-    sampled: FxHashMap<Instruction, u64>,
+    progress: FxHashMap<Instruction, Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    runs: i64,
+    samples: u64,
 }
 
 /// Instructions of one function, and one that stands for them.
@@ -37,22 +42,20 @@ type FunctionAt<'a> = &'a dyn Fn(u64, RuntimeAddress) -> Option<Range<RuntimeAdd
 
 impl Counts {
     pub fn new(period: u64) -> Self {
-        Self { period, sampled: FxHashMap::default() }
+        Self { period, progress: FxHashMap::default() }
     }
 
-    /// The samples that are due now that an instruction has run so often.
+    /// The samples that are due now that an instruction has had so many more runs.
     pub fn due(
         &mut self,
         at: Instruction,
-        total: u64,
+        runs: i64,
         function_at: FunctionAt,
     ) -> Vec<WeightedSample> {
-        if total < self.period {
-            return Vec::new();
-        }
-        let sampled = self.sampled.entry(at).or_default();
-        let count = (total / self.period).saturating_sub(*sampled);
-        *sampled += count;
+        let progress = self.progress.entry(at).or_default();
+        progress.runs += runs;
+        let count = (progress.runs.max(0) as u64 / self.period).saturating_sub(progress.samples);
+        progress.samples += count;
         let is_known = count > 0 && function_at(at.space, at.address).is_some();
         vec![WeightedSample { at, instructions: self.period, is_known }; count as usize]
     }
@@ -75,7 +78,7 @@ impl Counts {
                 WeightedSample { at, instructions: self.period, is_known: start.is_some() };
             let pool = pools.entry((cpu, space, start));
             let pool = pool.or_insert(WeightedSample { instructions: 0, ..sample });
-            let sampled = self.sampled.get(&at).map_or(0, |samples| samples * self.period);
+            let sampled = self.progress.get(&at).map_or(0, |it| it.samples * self.period);
             let left = pool.instructions + total.saturating_sub(sampled);
             samples.extend(iter::repeat_n(sample, (left / self.period) as usize));
             pool.instructions = left % self.period;
@@ -140,9 +143,11 @@ mod tests {
             (Totals::default(), Counts::new(period), vec![]);
         for &(cpu, space, start, length, count) in blocks {
             let addresses = (start..start + length).collect();
-            totals.add(cpu, space, &BlockCount { count, addresses, code: vec![] }, |at, total| {
-                samples.extend(counts.due(at, total, &function_at));
-            });
+            let block = &BlockCount { count, addresses, code: vec![] };
+            totals.add(cpu, space, block);
+            for at in Instruction::all_in(block, cpu, space) {
+                samples.extend(counts.due(at, count, &function_at));
+            }
         }
         samples.extend(counts.rest(&totals.sorted(), &function_at));
         let mut samples = Vec::from_iter(samples.iter().map(|it| (it.at, it.instructions)));

@@ -14,7 +14,6 @@ mod wire;
 
 use std::fs;
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,14 +21,15 @@ use std::time::{Duration, Instant};
 use kernray_formats::stream::header_for;
 use kernray_formats::stream::wire::{Header, Method, NoteKind, Unit};
 use kernray_model::{Arch, Family};
+use kernray_symbols::live::Opener;
 
 use self::counts::Counts;
 use self::plans::Planner;
 use self::server::{Served, Server};
 use self::stops::Stops;
-use self::wire::{Channel, Hello, Report};
+use self::wire::{Channel, Hello, Report, Setup};
 use super::{
-    End, Error, Limits, Outcome, PrivateSocket, Qemu, QemuCommand, Recorder, Result, Session,
+    End, Error, Limits, Outcome, PrivateSocket, Qemu, QemuCommand, Recorder, Result, Settings,
 };
 
 /// Empty if it could not be built for this platform.
@@ -89,7 +89,8 @@ fn try_loading(command: &QemuCommand) -> Option<Result<Hello, String>> {
             arguments: arguments.map(Into::into).collect(),
             log: log.as_ref().ok().and_then(|log| log.reopen().ok()),
         };
-        let (_qemu, stream) = start(&trial, NOMINAL_SPEED, false, &AtomicBool::new(false))?;
+        let (mut qemu, socket) = start(&trial, NOMINAL_SPEED)?;
+        let stream = socket.accept(&mut qemu, &AtomicBool::new(false))?;
         Channel::new(&stream).receive().map_err(Error::Plugin)
     };
     Some(greet().map_err(|error| {
@@ -113,19 +114,21 @@ fn blame(command: &QemuCommand, error: Error) -> Error {
     }
 }
 
-/// Starts QEMU and samples it.
-pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
+/// Starts QEMU, opens the guest's files while that sets up its machine, and samples it.
+pub fn launch(command: &QemuCommand, open: Opener, settings: Settings) -> Result<Outcome> {
     if let Some(name) = command.accelerator() {
         return Err(Error::Usage(format!(
             "the plugin works only under emulation, and this command asks for {name}; \
              use `--method gdb`, or give QEMU `-accel tcg`"
         )));
     }
-    let limits = session.limits;
+    let limits = settings.limits;
     let period = (NOMINAL_SPEED / u64::from(limits.frequency.max(1))).max(1);
-    let (mut qemu, stream) =
-        start(command, period, session.guest.has_programs(), limits.interrupted)
-            .map_err(|error| blame(command, error))?;
+    let (mut qemu, socket) = start(command, period)?;
+    let session = settings.session(open());
+    let stream =
+        socket.accept(&mut qemu, limits.interrupted).map_err(|error| blame(command, error))?;
+    drop(socket);
     let mut channel = Channel::new(&stream);
     let hello: Hello = channel.receive().map_err(Error::Plugin)?;
     let arch = arch_of(&hello);
@@ -140,7 +143,8 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
     let followed = session.guest.arch().filter(|own| own.family == arch.family).unwrap_or(arch);
     let planner = Planner::new(session.guest.watched.clone(), followed);
     // A failure shows as a QEMU that did not start.
-    channel.send(&planner.following()).ok();
+    let sends_code = session.guest.has_programs();
+    channel.send(&Setup { following: planner.following(), sends_code }).ok();
     let mut recorder = Recorder::new(session, header)?;
     let (start, counts) = (Instant::now(), (!hello.has_stacks).then(|| Counts::new(period)));
     let mut server =
@@ -178,12 +182,7 @@ pub fn launch(command: &QemuCommand, session: Session) -> Result<Outcome> {
     Ok(Outcome { end, samples, instructions, elapsed, pauses: None })
 }
 
-fn start(
-    command: &QemuCommand,
-    period: u64,
-    has_programs: bool,
-    interrupted: &AtomicBool,
-) -> Result<(Qemu, UnixStream)> {
+fn start(command: &QemuCommand, period: u64) -> Result<(Qemu, PrivateSocket)> {
     if LIBRARY.is_empty() {
         return Err(Error::Unsupported(
             "this kernray was built without its QEMU plugin, for a target that cannot make shared \
@@ -195,10 +194,8 @@ fn start(
     let path = listener.folder().join("kernray-plugin.so");
     fs::write(&path, LIBRARY).map_err(Error::Socket)?;
     let (file, socket) = (path.display().to_string().replace(',', ",,"), listener.address());
-    let plugin = format!("file={file},socket={socket},period={period},code={has_programs}");
-    let mut qemu = command.start(&["-plugin", &plugin])?;
-    let stream = listener.accept(&mut qemu, interrupted)?;
-    Ok((qemu, stream))
+    let plugin = format!("file={file},socket={socket},period={period}");
+    Ok((command.start(&["-plugin", &plugin])?, listener))
 }
 
 /// Waits for the run's end, and then ends QEMU.

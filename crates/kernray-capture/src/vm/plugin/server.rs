@@ -9,7 +9,7 @@ use super::counts::{Counts, Programs};
 use super::measured;
 use super::plans::Planner;
 use super::stops::{GuestMemory, Stops};
-use super::totals::{self, Totals};
+use super::totals::{self, Instruction, Totals};
 use super::wire::{BlockCode, BlockCount, Channel, Measured, Report, Request};
 use crate::vm::{Error, Recorder, Result};
 
@@ -45,12 +45,13 @@ impl Server<'_, '_> {
                     self.stops.choose(&mut self.channel, cpu, &names)
                 }
                 Report::Stop { stop } => {
-                    self.stops.record(&mut self.channel, self.recorder, &stop, now)?
+                    self.stops.record(&mut self.channel, self.recorder, stop, now)?
                 }
                 Report::Counts { cpu, blocks } => {
                     for block in &blocks {
                         let space = programs.space_of(block, self.recorder);
-                        self.count(&mut totals, cpu, space, block)?;
+                        totals.add(cpu, space, block);
+                        self.sample_counted(cpu, space, block)?;
                     }
                 }
                 Report::Translated { code } => self.answer(&code),
@@ -80,19 +81,12 @@ impl Server<'_, '_> {
         self.start.elapsed().as_nanos() as u64
     }
 
-    fn count(
-        &mut self,
-        totals: &mut Totals,
-        cpu: u32,
-        space: u64,
-        block: &BlockCount,
-    ) -> Result<()> {
-        let (mut due, function_at) = (Vec::new(), |space, at| self.recorder.function_at(space, at));
-        totals.add(cpu, space, block, |instruction, total| {
-            if let Some(counts) = &mut self.counts {
-                due.extend(counts.due(instruction, total, &function_at));
-            }
-        });
+    fn sample_counted(&mut self, cpu: u32, space: u64, block: &BlockCount) -> Result<()> {
+        let Some(counts) = &mut self.counts else { return Ok(()) };
+        let function_at = |space, at| self.recorder.function_at(space, at);
+        let instructions = Instruction::all_in(block, cpu, space);
+        let due =
+            Vec::from_iter(instructions.flat_map(|at| counts.due(at, block.count, &function_at)));
         due.into_iter().try_for_each(|sample| {
             let now = self.now();
             sample.record(self.recorder, self.arch, now)

@@ -3,7 +3,6 @@
 use kernray_formats::stream::wire::Mode;
 use kernray_formats::stream::{Exact, Total};
 use kernray_model::RuntimeAddress;
-use rustc_hash::FxHashMap;
 
 use super::wire::BlockCount;
 use crate::vm::{Recorder, Result};
@@ -11,6 +10,7 @@ use crate::vm::{Recorder, Result};
 /// No instruction is longer.
 const LONGEST_STEP: u64 = 15;
 const MOST_STEPS: usize = 4096;
+const MOST_UNSUMMED: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instruction {
@@ -20,32 +20,43 @@ pub struct Instruction {
     pub address: RuntimeAddress,
 }
 
+impl Instruction {
+    pub fn all_in(block: &BlockCount, cpu: u32, space: u64) -> impl Iterator<Item = Self> {
+        block.addresses.iter().map(move |&at| Self { cpu, space, address: RuntimeAddress(at) })
+    }
+}
+
+/// Blocks are reported in order of address, so sorting sums them faster than hashing would.
 #[derive(Default)]
-pub struct Totals(FxHashMap<Instruction, i64>);
+pub struct Totals {
+    counts: Vec<(Instruction, i64)>,
+    /// How many were left by the last summing.
+    summed: usize,
+}
 
 impl Totals {
-    /// `each` gets an instruction of the block with its new total.
-    pub fn add(
-        &mut self,
-        cpu: u32,
-        space: u64,
-        block: &BlockCount,
-        mut each: impl FnMut(Instruction, u64),
-    ) {
-        for address in block.addresses.iter().copied().map(RuntimeAddress) {
-            let instruction = Instruction { cpu, space, address };
-            let total = self.0.entry(instruction).or_default();
-            *total += block.count;
-            each(instruction, (*total).max(0) as u64);
+    pub fn add(&mut self, cpu: u32, space: u64, block: &BlockCount) {
+        self.counts.extend(Instruction::all_in(block, cpu, space).map(|it| (it, block.count)));
+        if self.counts.len() > 2 * self.summed + MOST_UNSUMMED {
+            self.sum();
         }
     }
 
+    fn sum(&mut self) {
+        self.counts.sort_by_key(|&(instruction, _)| instruction);
+        self.counts.dedup_by(|(next, count), (instruction, total)| {
+            let is_same = next == instruction;
+            *total += if is_same { *count } else { 0 };
+            is_same
+        });
+        self.summed = self.counts.len();
+    }
+
     /// Those that ran, in order.
-    pub fn sorted(self) -> Vec<(Instruction, u64)> {
-        let ran = self.0.into_iter().filter(|(_, total)| *total > 0);
-        let mut all = Vec::from_iter(ran.map(|(instruction, total)| (instruction, total as u64)));
-        all.sort_unstable();
-        all
+    pub fn sorted(mut self) -> Vec<(Instruction, u64)> {
+        self.sum();
+        let ran = self.counts.into_iter().filter(|(_, total)| *total > 0);
+        ran.map(|(instruction, total)| (instruction, total as u64)).collect()
     }
 }
 

@@ -5,6 +5,8 @@ use std::io::{self, BufReader, Read, Write};
 
 /// As much as it takes to recognise a program.
 pub const CODE_LEN: usize = 256;
+/// No machine has smaller pages, so an aligned read of this size never crosses a page.
+pub const SMALLEST_PAGE: u64 = 1024;
 
 /// Declares a message, which goes on the wire as its fields in order, after a variant's tag.
 macro_rules! message {
@@ -49,12 +51,22 @@ macro_rules! message {
 }
 
 message! {
-    /// The plugin's first message, which is answered by an `Option<`[`Following`]`>`.
+    /// The plugin's first message, which is answered by a [`Setup`].
     struct Hello {
         /// As in `qemu-system-TARGET`.
         target: Vec<u8>,
         /// Whether it will report stops. If not, it reports counts as the guest runs.
         has_stacks: bool,
+    }
+}
+
+message! {
+    /// The guest waits for it before its first instruction.
+    #[derive(Default)]
+    struct Setup {
+        following: Option<Following>,
+        /// Whether there are programs to tell apart by their code.
+        sends_code: bool,
     }
 }
 
@@ -245,6 +257,8 @@ message! {
         registers: Vec<Vec<u8>>,
         stack_address: u64,
         stack: Vec<u8>,
+        /// Those that the last [`Request::Resume`] named. One that cannot be read is empty.
+        pages: Vec<(u64, Vec<u8>)>,
     }
 }
 
@@ -267,7 +281,8 @@ message! {
         Read { address: u64, length: u32 } = b'm',
         /// Only at a [`Report::Stop`].
         ReadPhysical { address: u64, length: u32 } = b'P',
-        Resume = b'r',
+        /// Names each [`SMALLEST_PAGE`] to send with that CPU's next stop.
+        Resume { pages: Vec<u64> } = b'r',
         Plan { plan: Plan } = b'p',
     }
 }

@@ -18,6 +18,9 @@ const MOST_FILES: usize = 500;
 const MOST_CODE: usize = 256 << 20;
 const MOST_VISITED: usize = 50_000;
 
+/// Unpacking a kernel takes long, so a recorder may do it while the VMM starts.
+pub type Opener = Box<dyn FnOnce() -> GuestFiles + Send>;
+
 pub struct GuestFiles {
     /// The likeliest kernel is first.
     pub all: Vec<GuestFile>,
@@ -46,13 +49,20 @@ pub(super) enum Certainty {
 impl GuestFiles {
     /// The VMM loads the `loaded` files, the kernel first.
     pub fn open(loaded: &[PathBuf], search: &Search) -> Result<Self, OpenError> {
-        let (folders, files): (Vec<_>, Vec<_>) =
-            search.given.iter().partition(|it| it.path.is_dir());
-        let mut all = Vec::new();
-        for Given { path, placement, .. } in files {
+        Self::opener(loaded.into(), search.clone()).map(|open| open())
+    }
+
+    /// Opens the files that the user named, which alone can fail, and leaves the rest for later.
+    pub fn opener(loaded: Vec<PathBuf>, search: Search) -> Result<Opener, OpenError> {
+        let mut named = Vec::new();
+        for Given { path, placement, .. } in search.given.iter().filter(|it| !it.path.is_dir()) {
             let code = CodeImage::open(path)?;
-            all.extend(code.is_linked().then(|| GuestFile::new(code, *placement)));
+            named.extend(code.is_linked().then(|| GuestFile::new(code, *placement)));
         }
+        Ok(Box::new(move || Self::besides(named, &loaded, &search)))
+    }
+
+    fn besides(mut all: Vec<GuestFile>, loaded: &[PathBuf], search: &Search) -> Self {
         let named = all.len();
         for path in loaded.iter().flat_map(|path| with_relatives(path)) {
             let is_new = !all.iter().any(|it| is_same_file(it.code.path(), &path));
@@ -63,17 +73,19 @@ impl GuestFiles {
         let (warnings, tasks, expects_tasks, watched) = Default::default();
         let mut files = Self { all, certainty, warnings, tasks, expects_tasks, watched, cache };
         files.choose_kernel(loaded.first(), named);
-        folders.iter().for_each(|folder| files.add_folder(&folder.path));
+        let folders = search.given.iter().filter(|it| it.path.is_dir());
+        folders.for_each(|folder| files.add_folder(&folder.path));
         // Whatever takes long is done before the guest is held up by it.
         if let Some(kernel) = files.kernel() {
             kernel.code.prepare_to_unwind();
+            search.remember(kernel.code.file());
             match TaskExpression::built_in(kernel) {
                 Ok(tasks) => files.tasks = tasks,
                 Err(warning) => files.warnings.push(warning),
             }
             files.keep(0);
         }
-        Ok(files)
+        files
     }
 
     /// `expression` gives the current task's name or number. The error says why it cannot.
@@ -164,7 +176,7 @@ impl GuestFiles {
     pub fn keep(&mut self, index: usize) -> Option<BuildId> {
         let GuestFile { code, cached_as, .. } = &mut self.all[index];
         if let (None, Some(cache)) = (*cached_as, &self.cache) {
-            match BuildIdCache(cache).keep(code.path()) {
+            match BuildIdCache(cache).keep_read(code.file()) {
                 Ok(entry) => *cached_as = Some(entry.build_id),
                 Err(error) => {
                     self.warnings.push(format!(

@@ -21,7 +21,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::code_log::CodeLog;
 use self::file::GuestFile;
 use self::files::Certainty;
-pub use self::files::GuestFiles;
+pub use self::files::{GuestFiles, Opener};
 use self::linux::Linux;
 pub use self::linux::Tasks as LinuxTasks;
 pub use self::os::{GuestMemory, GuestOs, GuestTask, Stop};

@@ -53,6 +53,18 @@ impl Layout {
         Some(array.chunks_exact(size).map(move |number| self.decode(number)))
     }
 
+    /// As fast as a whole kernel needs, since each loop's size and byte order are constants.
+    pub fn for_each_word(self, bytes: &[u8], each: impl FnMut(u64)) {
+        let (long, short) =
+            (bytes.as_chunks().0.iter().copied(), bytes.as_chunks().0.iter().copied());
+        match (self.word, self.big_endian) {
+            (8, false) => long.map(u64::from_le_bytes).for_each(each),
+            (8, true) => long.map(u64::from_be_bytes).for_each(each),
+            (_, false) => short.map(u32::from_le_bytes).map(u64::from).for_each(each),
+            (_, true) => short.map(u32::from_be_bytes).map(u64::from).for_each(each),
+        }
+    }
+
     #[inline]
     pub fn decode(self, number: &[u8]) -> u64 {
         let push = |value: u64, &byte: &u8| value << 8 | u64::from(byte);

@@ -14,6 +14,8 @@ mod pointers;
 mod tests;
 mod unpack;
 
+use std::borrow::Cow;
+
 use kernray_model::{BuildId, Family};
 use object::{File, Object};
 
@@ -90,9 +92,9 @@ pub fn read_loaded(memory: &[u8], start: u64, code: u64) -> Result<Vec<KernelSym
 }
 
 /// The kernel itself: an ELF file, or its memory from `_text` on.
-pub fn unpacked(image: &[u8]) -> Result<Vec<u8>, Error> {
+pub fn unpacked(image: &[u8]) -> Result<Cow<'_, [u8]>, Error> {
     let body = Container::detect(image).map_or(image, |container| container.body(image));
-    if is_unpacked(body) { Ok(body.to_vec()) } else { unpack::kernel_in(body) }
+    if is_unpacked(body) { Ok(body.into()) } else { unpack::kernel_in(body).map(Cow::Owned) }
 }
 
 /// A kernel must not be searched for compressed data: its initramfs may hold another kernel. The

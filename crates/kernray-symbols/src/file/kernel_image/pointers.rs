@@ -28,21 +28,31 @@ impl Votes {
         for &function in functions.iter().step_by(functions.len().div_ceil(SAMPLE).max(1)) {
             sample[(even(function) % STEP) as usize].push(even(function));
         }
+        sample.iter_mut().for_each(Vec::dedup);
+        let targets = |pointer: u64| &sample[(pointer % STEP) as usize];
 
-        let mut ballots: Vec<(u64, u64)> = Vec::new();
+        let mut pointers = Vec::new();
         for part in memory {
-            for word in part.chunks_exact(layout.word) {
-                let pointer = even(layout.decode(word));
-                if could_point(pointer) && ballots.len() < MOST_BALLOTS {
-                    let targets = sample[(pointer % STEP) as usize].iter();
-                    ballots.extend(targets.map(|&target| (pointer.wrapping_sub(target), target)));
+            layout.for_each_word(part, |word| {
+                let pointer = even(word);
+                if could_point(pointer)
+                    && !targets(pointer).is_empty()
+                    && pointers.len() < MOST_BALLOTS
+                {
+                    pointers.push(pointer);
                 }
-            }
+            });
         }
+        // A function then votes at most once for each shift.
+        pointers.sort_unstable();
+        pointers.dedup();
+        let ballots = pointers.iter().flat_map(|&pointer| {
+            targets(pointer).iter().map(move |&target| pointer.wrapping_sub(target))
+        });
+        let mut ballots = Vec::from_iter(ballots.take(MOST_BALLOTS));
         ballots.sort_unstable();
-        ballots.dedup();
 
-        let shifts = ballots.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.len()));
+        let shifts = ballots.chunk_by(PartialEq::eq).map(|same| (same[0], same.len()));
         let mut votes: Vec<_> = shifts.filter(|&(_, votes)| votes >= QUORUM / 2).collect();
         votes.sort_by_key(|&(_, votes)| Reverse(votes));
         Self(votes)

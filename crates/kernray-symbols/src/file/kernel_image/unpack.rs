@@ -96,7 +96,7 @@ impl Codec {
 
 /// LZ4's legacy frame: blocks of 8 MiB, with no end mark.
 fn lz4(mut input: &[u8], output: &mut Vec<u8>, limit: usize) -> Option<()> {
-    let mut block = vec![0; 8 << 20];
+    const BLOCK: usize = 8 << 20;
     let _magic = take::<4>(&mut input)?;
     while output.len() <= limit && !input.is_empty() {
         let packed = u32::from_le_bytes(take(&mut input)?) as usize;
@@ -104,9 +104,11 @@ fn lz4(mut input: &[u8], output: &mut Vec<u8>, limit: usize) -> Option<()> {
         if packed == output.len() {
             break;
         }
-        let len = lz4_flex::block::decompress_into(input.split_off(..packed)?, &mut block).ok()?;
-        output.extend_from_slice(&block[..len]);
-        if len < block.len() {
+        let (packed, start) = (input.split_off(..packed)?, output.len());
+        output.resize(start + BLOCK, 0);
+        let len = lz4_flex::block::decompress_into(packed, &mut output[start..]).ok();
+        output.truncate(start + len.unwrap_or(0));
+        if len? < BLOCK {
             break;
         }
     }

@@ -10,7 +10,7 @@ use clap::ValueEnum;
 use kernray_capture::vm::kvm::{self, Vmm};
 use kernray_capture::vm::{self, Limits, Outcome, QemuCommand, Settings, gdb, plugin};
 use kernray_model::Role;
-use kernray_symbols::live::GuestFiles;
+use kernray_symbols::live::{GuestFiles, Opener};
 use kernray_symbols::{Scope, Search};
 
 use super::watch::WatchOptions;
@@ -50,7 +50,7 @@ pub struct VirtualMachine {
     fallback: Option<String>,
     connection: Connection,
     /// One for each guest.
-    guests: Vec<GuestFiles>,
+    guests: Vec<Opener>,
     cache: Option<PathBuf>,
 }
 
@@ -100,17 +100,18 @@ impl<'a> Subject<'a> {
 }
 
 impl VirtualMachine {
-    /// Checks the command line, and opens the guests' files.
+    /// Checks the command line, and opens the files that the user named.
     pub fn new(method: Method, subject: Subject, search: &Search) -> Result<Self> {
         let connection = subject.connect(method)?;
         let guests = match &connection {
-            Connection::Stub(_) => GuestFiles::open(&[], search).map(|files| vec![files]),
+            Connection::Stub(_) => GuestFiles::opener(vec![], search.clone()).map(|it| vec![it]),
             Connection::Qemu(command) => {
-                GuestFiles::open(&command.loaded_files(), search).map(|files| vec![files])
+                GuestFiles::opener(command.loaded_files(), search.clone()).map(|it| vec![it])
             }
-            Connection::Vmms(vmms) => {
-                vmms.iter().map(|vmm| GuestFiles::open(&[], &for_guest(search, vmm.pid))).collect()
-            }
+            Connection::Vmms(vmms) => vmms
+                .iter()
+                .map(|vmm| GuestFiles::opener(vec![], for_guest(search, vmm.pid)))
+                .collect(),
         };
         let guests = guests.map_err(|error| usage(error.to_string()))?;
         let (method, fallback) = match (&connection, method) {
@@ -134,20 +135,30 @@ impl VirtualMachine {
     }
 
     /// `expression` is the value of `--task`.
-    pub fn with_tasks(mut self, expression: Option<&str>) -> Result<Self> {
-        if let Some(expression) = expression {
-            let refuse = |why| usage(format!("cannot use --task '{expression}': {why}"));
+    pub fn with_tasks(self, expression: Option<&str>) -> Result<Self> {
+        let Some(expression) = expression else { return Ok(self) };
+        let refuse = |why| usage(format!("cannot use --task '{expression}': {why}"));
+        self.with_files(|guests| {
             // Among several guests, it is for those whose kernel was given.
-            let has_kernel = self.guests.iter().any(|guest| guest.kernel().is_some());
-            for guest in self.guests.iter_mut().filter(|it| it.kernel().is_some() == has_kernel) {
-                guest.name_tasks(expression).map_err(refuse)?;
-            }
-        }
-        Ok(self)
+            let has_kernel = guests.iter().any(|guest| guest.kernel().is_some());
+            let mut guests = guests.iter_mut().filter(|it| it.kernel().is_some() == has_kernel);
+            guests.try_for_each(|guest| guest.name_tasks(expression).map_err(refuse))
+        })
     }
 
-    pub(super) fn watching(mut self, options: &WatchOptions) -> Result<Self> {
-        self.guests.iter_mut().try_for_each(|guest| options.apply(guest)).map(|()| self)
+    pub(super) fn watching(self, options: &WatchOptions) -> Result<Self> {
+        if options.is_empty() {
+            return Ok(self);
+        }
+        self.with_files(|guests| guests.iter_mut().try_for_each(|guest| options.apply(guest)))
+    }
+
+    /// Opens all files now, so that a bad option is refused before anything is started.
+    fn with_files(self, change: impl FnOnce(&mut [GuestFiles]) -> Result<()>) -> Result<Self> {
+        let mut guests = Vec::from_iter(self.guests.into_iter().map(|open| open()));
+        change(&mut guests)?;
+        let guests = guests.into_iter().map(|guest| Box::new(|| guest) as Opener).collect();
+        Ok(Self { guests, ..self })
     }
 
     /// What the user presses to end the run.
@@ -174,14 +185,19 @@ impl VirtualMachine {
         let Self { method, fallback, connection, mut guests, cache } = self;
         let settings = Settings { out: Box::new(out), limits, tell, cache };
         let outcome = match connection {
-            Connection::Vmms(vmms) => kvm::attach(vmms.into_iter().zip(guests).collect(), settings),
-            Connection::Stub(address) => gdb::attach(&address, settings.session(guests.remove(0))),
+            Connection::Vmms(vmms) => kvm::attach(
+                vmms.into_iter().zip(guests.into_iter().map(|open| open())).collect(),
+                settings,
+            ),
+            Connection::Stub(address) => {
+                gdb::attach(&address, settings.session(guests.remove(0)()))
+            }
             Connection::Qemu(command) => {
-                let (command, guest) = (&QemuCommand { log, ..command }, guests.remove(0));
+                let (command, open) = (&QemuCommand { log, ..command }, guests.remove(0));
                 match method {
-                    Method::Kvm => kvm::launch(command, guest, settings),
-                    Method::Plugin => plugin::launch(command, settings.session(guest)),
-                    _ => gdb::launch(command, settings.session(guest), fallback.as_deref()),
+                    Method::Kvm => kvm::launch(command, open(), settings),
+                    Method::Plugin => plugin::launch(command, open, settings),
+                    _ => gdb::launch(command, settings.session(open()), fallback.as_deref()),
                 }
             }
         };

@@ -1,10 +1,12 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::Args;
 use kernray_capture::vm::{End, Limits, Outcome, Pauses};
 use kernray_model::words::counted;
+use kernray_symbols::Search;
 
 use super::machine::{MAX_FREQUENCY, Method, Subject, VirtualMachine};
 use super::target::TargetOptions;
@@ -67,7 +69,9 @@ pub struct Vm {
 impl Vm {
     pub fn run(self) -> Result<()> {
         let TargetOptions { duration, output: ref path, .. } = self.target;
-        let (search, journal) = (self.target.search()?, self.target.output_file()?);
+        // The summary needs the same kernel as the recorder.
+        let search = Search { kept: Some(Arc::default()), ..self.target.search()? };
+        let journal = self.target.output_file()?;
         let subject = Subject::of(self.gdb.as_deref(), &self.pid, self.all, &self.qemu);
         let method = self.watch.method(self.method, &subject)?;
         let machine = VirtualMachine::new(method, subject, &search)?;

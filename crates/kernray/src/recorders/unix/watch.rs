@@ -56,6 +56,10 @@ impl WatchOptions {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self { span, interrupts_off: false, start_at: None, stop_at: None } if span.is_empty())
+    }
+
     pub fn apply(&self, guest: &mut GuestFiles) -> Result<()> {
         guest.watched.interrupts_off = self.interrupts_off;
         guest.watch(&self.span, [self.start_at.clone(), self.stop_at.clone()]).map_err(usage)

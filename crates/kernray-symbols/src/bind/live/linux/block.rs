@@ -56,6 +56,7 @@ impl Block {
         deadline: Option<Instant>,
         known: &Self,
     ) -> Result<(), Stall> {
+        self.bytes.reserve((self.len as usize).saturating_sub(self.bytes.len()));
         while let (address, len @ 1..) = self.next_chunk() {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Err(Stall::OutOfTime);

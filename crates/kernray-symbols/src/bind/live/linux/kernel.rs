@@ -12,7 +12,7 @@ use super::shapes;
 use super::tasks::Tasks;
 use crate::file::kernel_image::{self, KernelSymbol};
 use crate::live::Stop;
-use crate::table::TableBuilder;
+use crate::table::{SymbolTable, TableBuilder};
 use crate::types::Types;
 use crate::unwind::Orc;
 use crate::{CodeImage, build_id_in_notes};
@@ -62,6 +62,14 @@ impl Symbols {
     pub fn get(&self, name: &str) -> Option<u64> {
         let mut named = self.all.iter().filter(|symbol| symbol.name == name);
         named.next().filter(|_| named.next().is_none()).map(|symbol| symbol.address)
+    }
+
+    fn table(&self) -> SymbolTable {
+        let mut table = TableBuilder::default();
+        for KernelSymbol { address, kind, name } in &self.all {
+            table.add_listed(*address, 0, *kind, name.as_bytes());
+        }
+        table.finish()
     }
 
     fn section(&self, name: &str) -> Block {
@@ -133,15 +141,13 @@ impl Kernel {
     ) -> Self {
         let Tables { code, notes, btf, orc_addresses, orc } =
             tables.completed(arch, &symbols.text());
-        let mut table = TableBuilder::default();
-        for KernelSymbol { address, kind, name } in &symbols.all {
-            table.add_listed(*address, 0, *kind, name.as_bytes());
-        }
         let (text, build_id) = (symbols.text(), build_id_in_notes(&notes.bytes));
-        let orc =
-            Orc::parse(LinkAddress(orc_addresses.start), &orc_addresses.bytes, &orc.bytes, None);
-        let image =
-            CodeImage::in_memory(arch, build_id, table.finish(), (code.start, code.bytes), orc);
+        // The plugin's guest waits for these.
+        let (orc, (table, types)) = rayon::join(
+            || Orc::parse(LinkAddress(orc_addresses.start), &orc_addresses.bytes, &orc.bytes, None),
+            || rayon::join(|| symbols.table(), || Types::from_btf(btf.bytes)),
+        );
+        let image = CodeImage::in_memory(arch, build_id, table, (code.start, code.bytes), orc);
 
         let given = given.filter(|file| build_id.is_some() && file.build_id() == build_id);
         let in_file = |name: &str| {
@@ -156,7 +162,7 @@ impl Kernel {
             })
         };
         let symbol = |name: &str| symbols.get(name).map(RuntimeAddress).or_else(|| in_file(name));
-        let types = Types::from_btf(btf.bytes).or_else(|| Types::of(given.as_ref()?));
+        let types = types.or_else(|| Types::of(given.as_ref()?));
         let loadables = types.as_ref().map(|types| Loadables::new(types, &symbol, &image));
         let tasks = types.as_ref().and_then(|types| Tasks::new(types, &symbol, arch));
         let release = symbols.release.clone();
