@@ -78,6 +78,7 @@ variant.exits   := $(CFI) machines/bare.S exits.c
 variant.generated = $(CFI) quiet.c $(WORKLOAD)
 variant.endless := $(CFI) -DROUNDS=-1u mixed.c
 variant.tasks   := $(CFI) -Wl,--wrap=timer_interrupt machines/switch.S tasks.c quiet.c
+variant.busy    := $(variant.tasks) -DROUNDS=-1u
 variant.freertos := $(variant.tasks) -DLIKE_FREERTOS
 variant.zephyr  := $(variant.tasks) -DLIKE_ZEPHYR
 variant.exact   := $(CFI) -DTICKS_PER_SECOND=1000 -Wl,--wrap=timer_interrupt machines/switch.S machines/exact.S exact.c
@@ -92,7 +93,7 @@ COMPILE = $(CLANG) -O2 -Wall -Wextra -Werror -I. -ffreestanding -fno-pic -fno-st
 
 KERNELS := $(foreach m,$(MACHINES),$(VARIANTS:%=$m-%)) arm-exidx cortex_m-exidx $(BARE:%=%-steady)
 KERNELS += x86_64-untimed $(HOSTED:%=%-steady) $(HOSTED:%=%-exits)
-KERNELS += x86_64-tasks arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr riscv64-exact2
+KERNELS += x86_64-tasks x86_64-busy arm64-tasks riscv64-tasks riscv64-freertos riscv64-zephyr riscv64-exact2
 SOURCES := Makefile $(wildcard *.ld *.[ch] machines/* programs/*)
 machine  = $(word 1,$(subst -, ,$*))
 variant  = $(word 2,$(subst -, ,$*))
@@ -105,7 +106,7 @@ $(OUT)/%.elf: $(SOURCES) | $(OUT)
 
 # The x86-64 kernel carries two user programs, both linked at one address.
 PROGRAM = $(COMPILE) $(flags.x86_64) $(CFI) -Wl,-T,link.ld,--defsym=BASE=0x400000 programs/start.S $<
-$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf $(OUT)/x86_64-untimed.elf $(OUT)/x86_64-tasks.elf: $(OUT)/ping.bin $(OUT)/pong.bin
+$(VARIANTS:%=$(OUT)/x86_64-%.elf) $(OUT)/x86_64-generated.elf $(OUT)/x86_64-untimed.elf $(OUT)/x86_64-tasks.elf $(OUT)/x86_64-busy.elf: $(OUT)/ping.bin $(OUT)/pong.bin
 
 $(OUT)/%.bin: programs/%.c $(SOURCES) | $(OUT)
 	$(PROGRAM) -o $(OUT)/$*.elf

@@ -19,7 +19,7 @@ pub fn profile(lab: &Lab, arguments: &str) -> Stacks {
 
 /// Samples a guest that never ends, until there are so many samples anywhere in its kernel.
 #[track_caller]
-fn profile_endless(lab: &Lab, arguments: &str, samples: u64) -> Stacks {
+pub fn profile_endless(lab: &Lab, arguments: &str, samples: u64) -> Stacks {
     let mut command = lab.kernray(&format!("{VM} -F 2000 {arguments}"));
     let kernray = Running::start(lab, "kernray", &mut command);
     wait_for("the samples", || {

@@ -1,6 +1,7 @@
 //! Tasks of kernels other than Linux: `--task`, and the kernels that need none.
 
 use super::VM;
+use super::stacks::profile_endless;
 use crate::support::*;
 
 const SHARES: [(&str, f64); 3] = [("render", 0.6), ("network", 0.3), ("logger", 0.1)];
@@ -34,8 +35,8 @@ fn an_expression_splits_a_kernel_by_its_tasks() {
 #[ignore = "needs QEMU, clang and lld"]
 fn a_number_becomes_the_thread_id() {
     let (board, expression) = (Board::X86_64, "(*(current+$cpu)).id");
-    let lab = board.lab("tasks");
-    lab.output(&format!("{VM} -F 997 --task {expression} -- {}", board.qemu()));
+    let lab = board.lab("busy");
+    profile_endless(&lab, &format!("--task {expression} -- {}", board.qemu()), 1000);
     let ids = [("render", 10), ("network", 20), ("logger", 30)];
     let id = |task: &str| ids.iter().find(|it| it.0 == task).unwrap().1;
     assert_tasks(&lab, |task| format!("task-{}", id(task)), assert_correlated_share);
