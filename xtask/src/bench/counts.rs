@@ -58,7 +58,7 @@ pub fn of_json(output: &mut dyn BufRead) -> Result<Counts> {
 
 /// Programs' samples count only for the total.
 pub fn of_kernel_in_json(output: &mut dyn BufRead) -> Result<Counts> {
-    of_rows(output, |row| row["mode"] == "kernel")
+    of_rows(output, |row| row["dso"] == "[kernel.kallsyms]")
 }
 
 fn of_rows(output: &mut dyn BufRead, is_wanted: fn(&Value) -> bool) -> Result<Counts> {
