@@ -68,6 +68,8 @@ fn write(kind: u8, [a, b, c, d, e, time]: [u64; 6], out: Out) {
             ];
             texts[a as usize % texts.len()].bytes().for_each(out)
         }
+        // A frame that never ends.
+        22 => [wire::START, 0x81].into_iter().for_each(out),
         _ => {
             let link = [Link::Call, Link::UserInterrupt][e as usize % 2];
             let callers = (0..a % 7).map(|depth| Caller { address: address << (9 * depth), link });
