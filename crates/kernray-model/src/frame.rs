@@ -33,6 +33,17 @@ pub enum Location {
     File(ImageId, FileOffset),
 }
 
+impl Frame {
+    /// For a caller in perf.data: whether it lies in no map of one of the host's programs. Without
+    /// frame pointers such callers are many, and junk. They never get a name.
+    #[inline(always)]
+    pub fn is_stray(self) -> bool {
+        matches!(self.location, Location::Absolute(_))
+            && self.mode == Mode::User
+            && self.machine == MachineId(0)
+    }
+}
+
 impl Location {
     #[inline]
     pub fn image(self) -> Option<ImageId> {

@@ -61,7 +61,7 @@ pub use recording::{
 pub use sample::{Sample, Stack, Task};
 pub use spill::{Piece, Spill, SpillFile};
 pub use tally::Tally;
-pub use timeline::{TimedSample, Timeline};
+pub use timeline::{Batch, TimedSample, Timeline};
 pub use timing::{Calls, Census, InterruptsOff, Region, Span, SummedSpans};
 
 /// A recording together with its names: all that a view needs.

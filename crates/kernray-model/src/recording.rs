@@ -185,7 +185,7 @@ pub struct Detail {
     pub payloads: bool,
     /// The frames of the functions that tracepoints' fields point to, even without their payloads.
     pub payload_code: bool,
-    /// The addresses of callers that lie in no map. Without frame pointers these are many, and junk.
+    /// In a timeline, the addresses of [stray callers](Frame::is_stray).
     pub stray_callers: bool,
     /// Guests run their VMM's own code, so its maps place their addresses.
     pub guest_code: bool,

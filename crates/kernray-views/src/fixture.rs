@@ -66,7 +66,9 @@ pub fn profile(stacks: &[(&str, u64)]) -> Profile {
 pub fn set_timeline(profile: &mut Profile, samples: impl IntoIterator<Item = (u32, Sample)>) {
     let timed = |(sum, sample)| TimedSample { sample, sum, ..TimedSample::default() };
     let Recording { timeline, tasks, .. } = &mut profile.recording;
-    timeline.add_run(&mut Vec::from_iter(samples.into_iter().map(timed)), tasks);
+    let mut run = Batch::default();
+    samples.into_iter().for_each(|it| run.push(timed(it), std::iter::empty()));
+    timeline.add_run(&mut run, tasks);
 }
 
 pub fn text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> String {

@@ -6,6 +6,7 @@
 pub mod annotate;
 pub mod build_ids;
 pub mod diff;
+mod digits;
 mod embed;
 pub mod exits;
 pub mod explain;

@@ -189,6 +189,9 @@ impl<'a> Decoder<'a> {
             {
                 self.decoded.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
             }
+            if detail.stray_callers {
+                self.decoded.tally.set_strays_aside(&mut self.callers);
+            }
         }
 
         let task = self.task.1;

@@ -3,19 +3,26 @@
 use super::sums::Sums;
 use super::{IdRemap, Numbering};
 use crate::timeline::{RUN, Renumbering};
-use crate::{Detail, Interner, PackedFrame, Sample, Task, TaskId, TimedSample, Timeline};
+use crate::{Batch, Detail, Interner, PackedFrame, Sample, Task, TaskId, TimedSample, Timeline};
 
 pub struct SampleList {
     sums: Sums,
     /// The samples that are not in the timeline yet.
-    run: Vec<TimedSample>,
+    run: Batch,
     timeline: Timeline,
+    /// The addresses of the next samples' stray callers.
+    pub strays: Vec<u64>,
 }
 
 impl SampleList {
     pub fn new(detail: &Detail) -> Self {
         let (sums, run) = Default::default();
-        Self { sums, run, timeline: Timeline::new(detail.spill.clone(), detail.unordered) }
+        Self {
+            sums,
+            run,
+            strays: Vec::new(),
+            timeline: Timeline::new(detail.spill.clone(), detail.unordered),
+        }
     }
 
     /// `task` is that of its sum.
@@ -28,7 +35,7 @@ impl SampleList {
         all: &Interner<Task>,
     ) {
         let is_due = self.sums.push(Sample { task, ..timed.sample }, leaf);
-        self.run.push(timed);
+        self.run.push(timed, self.strays.iter().copied());
         if self.run.len() == RUN {
             self.end_run(all);
         } else if is_due {

@@ -15,8 +15,8 @@ use self::list::SampleList;
 use self::numbering::Numbering;
 use self::sums::Sums;
 use crate::{
-    CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, PackedFrame, PayloadId, Payloads,
-    Recording, Sample, Task, TaskId, TimedSample, Value,
+    CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, Location, PackedFrame, PayloadId,
+    Payloads, Recording, RuntimeAddress, Sample, Task, TaskId, TimedSample, Value,
 };
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
@@ -69,7 +69,19 @@ impl Tally {
         self.payloads.intern(bytes, code)
     }
 
-    /// Adds a single sample to a timeline. If any is added in this way, all must be.
+    /// Gives these callers' strays the address 0, and keeps the real ones in the timeline with the
+    /// samples that are added next. As frames, they would grow with the number of samples.
+    #[inline]
+    pub fn set_strays_aside(&mut self, callers: &mut [PackedFrame]) {
+        self.list.strays.clear();
+        for caller in callers.iter_mut().filter(|caller| caller.unpack().is_stray()) {
+            let frame = caller.unpack();
+            self.list.strays.push(frame.location.number());
+            *caller = Frame { location: Location::Absolute(RuntimeAddress(0)), ..frame }.into();
+        }
+    }
+
+    /// Adds a single sample to a timeline.
     ///
     /// Those of equal times are put in `order`, since one tracepoint's hit follows from another's.
     pub fn add_with_payload(
@@ -81,7 +93,11 @@ impl Tally {
         order: u32,
     ) {
         if self.is_wanted(sample.time) {
-            self.add_timed(TimedSample { sample, payload, order, sum: 0 }, leaf, callers);
+            self.add_timed(
+                TimedSample { sample, payload, order, ..TimedSample::default() },
+                leaf,
+                callers,
+            );
         }
     }
 
@@ -204,7 +220,7 @@ mod tests {
     use strum::VariantArray;
 
     use super::*;
-    use crate::{FileOffset, ImageId, Location, MachineId, Mode, RuntimeAddress};
+    use crate::{FileOffset, ImageId, MachineId, Mode};
 
     fn frame() -> impl Strategy<Value = Frame> {
         let number = prop_oneof![0..300u64, u64::MAX - 1..];

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::{io, thread};
 
-use super::{BLOCK, Block, DROPPED, Rank, Renumbering, TimedSample, Timeline, sort};
+use super::{BLOCK, Batch, Block, DROPPED, Rank, Renumbering, TimedSample, Timeline, sort};
 use crate::Recording;
 
 /// At least so many samples are unpacked for each batch.
@@ -11,10 +11,7 @@ const BATCH: usize = 4 * BLOCK;
 
 impl Recording {
     /// Hands over the samples of its timeline in batches, while another thread prepares the next.
-    pub fn read_timeline(
-        &self,
-        mut take: impl FnMut(&[TimedSample]) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub fn read_timeline(&self, mut take: impl FnMut(&Batch) -> io::Result<()>) -> io::Result<()> {
         thread::scope(|scope| {
             let (sender, batches) = mpsc::sync_channel(2);
             let merge = move || Merge::new(self).try_for_each(|batch| sender.send(batch).ok());
@@ -29,7 +26,7 @@ struct Merge<'a> {
     /// Those that are still packed, the earliest last.
     blocks: Vec<(&'a (Rank, Block), Option<&'a Renumbering>)>,
     /// Unpacked samples that some block may yet come before.
-    waiting: Vec<TimedSample>,
+    waiting: Batch,
 }
 
 impl<'a> Merge<'a> {
@@ -41,22 +38,21 @@ impl<'a> Merge<'a> {
         }
         all.sort_by_key(|((first, _), _)| first);
         all.reverse();
-        Self { recording, blocks: all, waiting: Vec::new() }
+        Self { recording, blocks: all, waiting: Batch::default() }
     }
 
-    fn batch(&mut self) -> io::Result<Vec<TimedSample>> {
+    fn batch(&mut self) -> io::Result<Batch> {
         let Recording { samples: sums, tasks, timeline, .. } = self.recording;
         // Unpacking as many as are waiting keeps the cost of sorting those again in proportion.
         let enough = self.waiting.len() + self.waiting.len().max(BATCH);
-        let mut batch = Vec::with_capacity(enough + BLOCK);
-        batch.append(&mut self.waiting);
+        let mut batch = std::mem::replace(&mut self.waiting, Batch::with_capacity(enough + BLOCK));
         while batch.len() < enough
             && let Some(((_, block), ids)) = self.blocks.pop()
         {
             let start = batch.len();
             block.unpack(&mut batch)?;
             if let Some(ids) = ids {
-                renumber(&mut batch, start, ids);
+                renumber(&mut batch.samples, start, ids);
             }
             batch[start..].iter_mut().for_each(|it| it.sample.stack = sums[it.sum as usize].stack);
         }
@@ -64,7 +60,7 @@ impl<'a> Merge<'a> {
             sort(&mut batch, tasks);
             if let Some(((next, _), _)) = self.blocks.last() {
                 let due = batch.partition_point(|it| it.rank(tasks) <= *next);
-                self.waiting.extend(batch.drain(due..));
+                batch.move_to(&mut self.waiting, due);
             }
         }
         Ok(batch)
@@ -72,7 +68,7 @@ impl<'a> Merge<'a> {
 }
 
 impl Iterator for Merge<'_> {
-    type Item = io::Result<Vec<TimedSample>>;
+    type Item = io::Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {
         (!self.blocks.is_empty()).then(|| self.batch())

@@ -3,6 +3,7 @@
 //! A reader's threads sort runs of samples, and pack them into blocks that may be spilled. A view
 //! reads the merge of the blocks, each of which is unpacked only when its first sample is due.
 
+mod batch;
 mod block;
 mod merge;
 #[cfg(test)]
@@ -11,6 +12,7 @@ mod tests;
 use std::cmp::Ordering;
 use std::ops::{Index, RangeInclusive};
 
+pub use self::batch::Batch;
 use self::block::Block;
 use crate::{EventId, PayloadId, RuntimeAddress, Sample, Spill, Task, TaskId};
 
@@ -28,6 +30,8 @@ pub struct TimedSample {
     pub payload: PayloadId,
     /// Orders the samples of equal times, where one tracepoint's hit follows from another's.
     pub order: u32,
+    /// Where its [`Batch`] has the addresses of its stray callers, or 0.
+    pub strays: u32,
 }
 
 /// A sample's place in the timeline. Threads take chunks in any order, so ties in time must be
@@ -89,12 +93,13 @@ impl Timeline {
     }
 
     /// Adds samples, which may be in any order.
-    pub fn add_run(&mut self, run: &mut [TimedSample], tasks: &impl Index<usize, Output = Task>) {
+    pub fn add_run(&mut self, run: &mut Batch, tasks: &impl Index<usize, Output = Task>) {
         if !self.is_unordered {
             sort(run, tasks);
             self.widen(run.first().zip(run.last()).map(|(a, b)| a.sample.time..=b.sample.time));
         }
-        let pack = |block: &[TimedSample]| (block[0].rank(tasks), Block::pack(block, &self.spill));
+        let pack =
+            |block: &[TimedSample]| (block[0].rank(tasks), Block::pack(block, run, &self.spill));
         self.blocks.extend(run.chunks(BLOCK).map(pack));
     }
 

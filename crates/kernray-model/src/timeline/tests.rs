@@ -57,13 +57,21 @@ fn frame(address: u64) -> PackedFrame {
     Frame { machine: MachineId(0), location, mode: Mode::Kernel, is_return: false }.into()
 }
 
+fn strays(time: u64, caller: u64) -> impl Iterator<Item = u64> {
+    (0..caller).map(move |index| time ^ index)
+}
+
 fn add(tally: &mut Tally, plain: Plain) {
     let Plain { time, order, tid, event, address, period, caller, payload } = plain;
     let (event, task) = (EventId(event), tally.task(Task { tid, ..Task::default() }));
     let (leaf, address) = (frame(address), RuntimeAddress(address));
     let sample = Sample { event, task, time, address, period, count: 1, ..Sample::default() };
     let payload = tally.payload(&[payload], std::iter::empty());
-    tally.add_with_payload(sample, leaf, &[frame(caller)], payload, order);
+    let stray = |it| PackedFrame::from(Frame { mode: Mode::User, ..frame(it).unpack() });
+    let mut callers = vec![frame(caller)];
+    callers.extend(strays(time, caller).map(stray));
+    tally.set_strays_aside(&mut callers);
+    tally.add_with_payload(sample, leaf, &callers, payload, order);
 }
 
 fn read(recording: &Recording) -> io::Result<Vec<Plain>> {
@@ -80,7 +88,11 @@ fn read(recording: &Recording) -> io::Result<Vec<Plain>> {
     };
     let mut all = Vec::new();
     recording.read_timeline(|batch| {
-        all.extend(batch.iter().map(plain));
+        for timed in batch.iter() {
+            let plain = plain(timed);
+            assert_eq!(batch.strays(timed), Vec::from_iter(strays(plain.time, plain.caller)));
+            all.push(plain);
+        }
         Ok(())
     })?;
     Ok(all)

@@ -10,6 +10,7 @@ use std::time::UNIX_EPOCH;
 
 use kernray_model::{Interner, Names, Object, Recording, SymbolizedFrame};
 
+use crate::digits::push_decimal;
 use crate::label;
 use crate::text::escaped;
 
@@ -46,12 +47,13 @@ fn when(recording: &Recording) -> Range<u64> {
 }
 
 /// Writes `number / 1000` in decimal, exactly, and several times faster than a float is written.
+#[inline]
 fn push_thousandths(text: &mut Vec<u8>, number: u64) {
-    text.extend_from_slice(itoa::Buffer::new().format(number / 1000).as_bytes());
+    push_decimal(text, number / 1000, 0, b' ');
     let fraction = number % 1000;
     if fraction != 0 {
-        text.push(b'.');
-        text.extend([100, 10, 1].map(|unit| b'0' + (fraction / unit % 10) as u8));
+        let digit = |unit| b'0' + (fraction / unit % 10) as u8;
+        text.extend_from_slice(&[b'.', digit(100), digit(10), digit(1)]);
     }
 }
 

@@ -35,6 +35,7 @@ impl Fields {
         Self(fields.iter().fold(0, |bits, &field| bits | 1 << field as u16))
     }
 
+    #[inline]
     pub fn has(self, field: Field) -> bool {
         self.0 >> field as u16 & 1 == 1
     }

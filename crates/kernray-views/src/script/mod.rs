@@ -10,8 +10,8 @@ use std::ops::Range;
 use itertools::Itertools;
 use kernray_model::query::Selection;
 use kernray_model::{
-    DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile, Recording, Task,
-    TimedSample, Value,
+    Batch, CallersId, DATA_ADDRESS, Event, EventId, Interner, Jagged, PayloadId, Profile,
+    Recording, Stack, Task, TimedSample, Value,
 };
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -20,10 +20,11 @@ use self::frames::FrameLines;
 pub(crate) use self::frames::guest_spelling;
 use self::layout::Fields;
 pub use self::layout::{Choice, Field, Layout};
+use crate::digits::{push_decimal, push_hex};
 use crate::text::escaped;
 
 /// About so many frames are formatted by one thread at a time.
-const BLOCK: usize = 4096;
+const BLOCK: usize = 16_384;
 
 pub fn write(out: &mut dyn Write, selection: &Selection, layout: &Layout) -> io::Result<()> {
     let printer = Printer::new(selection, layout);
@@ -31,21 +32,25 @@ pub fn write(out: &mut dyn Write, selection: &Selection, layout: &Layout) -> io:
     let block = BLOCK.div_ceil(4 + callers.items().len() / callers.len().max(1));
     let blocks = 4 * rayon::current_num_threads();
     let (mut ready, mut next) = (vec![Vec::new(); blocks], vec![Vec::new(); blocks]);
-    // Each batch is written while the one after it is formatted; an empty one flushes the last.
-    let mut print = |batch: &[TimedSample]| {
+    // Each round is written while the one after it is formatted; an empty one flushes the last.
+    let mut print = |batch: &Batch, samples: &[TimedSample]| {
         rayon::in_place_scope(|scope| {
             scope.spawn(|_| {
                 next.iter_mut().for_each(Vec::clear);
-                let blocks = batch.par_chunks(block).zip(&mut next);
-                blocks.for_each(|(samples, text)| printer.print_block(samples, text));
+                let blocks =
+                    samples.par_chunks(samples.len().div_ceil(blocks).max(1)).zip(&mut next);
+                blocks.for_each(|(samples, text)| printer.print_block(batch, samples, text));
             });
             ready.iter().try_for_each(|text| out.write_all(text))
         })?;
         std::mem::swap(&mut ready, &mut next);
         Ok(())
     };
-    recording.read_timeline(|batch| batch.chunks(blocks * block).try_for_each(&mut print))?;
-    print(&[])
+    recording.read_timeline(|batch| {
+        let rounds = (batch.len() / (blocks * block)).max(1);
+        batch.chunks(batch.len().div_ceil(rounds).max(1)).try_for_each(|round| print(batch, round))
+    })?;
+    print(&Batch::default(), &[])
 }
 
 /// Holds all text that recurs, so that a sample costs only a few numbers and some copying.
@@ -56,11 +61,16 @@ struct Printer<'a> {
     events: Vec<EventText>,
     /// These two have an entry for each choice of fields that some event has.
     tasks: Vec<Jagged<u8>>,
-    frames: Vec<FrameLines>,
+    frames: Vec<FrameLines<'a>>,
 }
 
-/// Where in a block's text each payload was first printed. Most come again and again.
-type Printed = FxHashMap<(EventId, PayloadId), Range<usize>>;
+/// Where in a block's text each of these was first printed. Most come again and again.
+#[derive(Default)]
+struct Printed {
+    payloads: FxHashMap<(EventId, PayloadId), Range<usize>>,
+    /// By the index of their [`FrameLines`].
+    callers: FxHashMap<(usize, CallersId), Range<usize>>,
+}
 
 struct EventText {
     name: String,
@@ -99,11 +109,12 @@ impl<'a> Printer<'a> {
         Self { recording, selection, layout, events, tasks, frames }
     }
 
-    fn print_block(&self, block: &[TimedSample], text: &mut Vec<u8>) {
+    fn print_block(&self, batch: &Batch, block: &[TimedSample], text: &mut Vec<u8>) {
         self.prefetch(block);
         let mut printed = Printed::default();
+        printed.callers.reserve(block.len() / 2);
         for timed in block.iter().filter(|it| self.selection.has(&it.sample)) {
-            self.print(timed, &mut printed, text);
+            self.print(timed, batch.strays(timed), &mut printed, text);
         }
     }
 
@@ -119,20 +130,28 @@ impl<'a> Printer<'a> {
         std::hint::black_box(lines.iter().fold(0, |all, it| all ^ it[0] ^ it[it.len() - 1]));
     }
 
-    fn print(&self, timed: &TimedSample, printed: &mut Printed, text: &mut Vec<u8>) {
+    fn print(
+        &self,
+        timed: &TimedSample,
+        strays: &[u64],
+        printed: &mut Printed,
+        text: &mut Vec<u8>,
+    ) {
         let sample = &timed.sample;
         let EventText { name, fields, has_chains, tasks, frames } =
             &self.events[sample.event.index()];
         text.extend_from_slice(self.tasks[*tasks].get(sample.task.index()));
         if fields.has(Field::Time) {
-            let (unit, digits) = if self.layout.nanoseconds { (1, 9) } else { (1000, 6) };
-            push_number::<10>(text, sample.time / 1_000_000_000, 5, b' ');
+            let fraction = sample.time % 1_000_000_000;
+            let (fraction, digits) =
+                if self.layout.nanoseconds { (fraction, 9) } else { (fraction / 1000, 6) };
+            push_decimal(text, sample.time / 1_000_000_000, 5, b' ');
             text.push(b'.');
-            push_number::<10>(text, (sample.time % 1_000_000_000) / unit, digits, b'0');
+            push_decimal(text, fraction, digits, b'0');
             text.extend_from_slice(b": ");
         }
         if fields.has(Field::Period) {
-            push_number::<10>(text, sample.period, 10, b' ');
+            push_decimal(text, sample.period, 10, b' ');
             text.push(b' ');
         }
         if fields.has(Field::Event) {
@@ -144,20 +163,51 @@ impl<'a> Printer<'a> {
         if fields.has(Field::Addr)
             && let Some(&Value::Hex(address)) = self.recording.label(sample, DATA_ADDRESS)
         {
-            push_number::<16>(text, address, 16, b' ');
+            push_hex(text, address, 16);
         }
         if *has_chains {
             text.push(b'\n');
-            let most = self.layout.most_frames.unwrap_or(usize::MAX);
-            for frame in self.recording.stack(sample.stack).take(most) {
-                text.extend_from_slice(self.frames[*frames].get(frame));
-            }
+            self.print_stack(sample.stack, strays, *frames, printed, text);
         } else if fields.has(Field::Ip) {
             text.push(b' ');
-            push_number::<16>(text, sample.address.0, 16, b' ');
+            push_hex(text, sample.address.0, 16);
             text.extend_from_slice(self.frames[*frames].innermost(sample.stack.leaf));
         }
         text.push(b'\n');
+    }
+
+    #[inline]
+    fn print_stack(
+        &self,
+        stack: Stack,
+        strays: &[u64],
+        frames: usize,
+        printed: &mut Printed,
+        text: &mut Vec<u8>,
+    ) {
+        /// Fewer callers are quicker to copy one by one than to look up.
+        const MANY: usize = 4;
+        let Some(most) = self.layout.most_frames.unwrap_or(usize::MAX).checked_sub(1) else {
+            return;
+        };
+        let (lines, callers) = (&self.frames[frames], self.recording.callers(stack));
+        text.extend_from_slice(lines.get(stack.leaf));
+        let (start, mut left) = (text.len(), strays.iter());
+        let entry = (strays.is_empty() && callers.len() >= MANY)
+            .then(|| printed.callers.entry((frames, stack.callers)));
+        if let Some(Entry::Occupied(earlier)) = entry {
+            return text.extend_from_within(earlier.get().clone());
+        }
+        for &frame in callers.iter().take(most) {
+            let is_stray = left.len() > 0 && self.recording.frames[frame].is_stray();
+            match is_stray.then(|| left.next()).flatten() {
+                Some(&address) => lines.push_stray(text, frame, address),
+                None => text.extend_from_slice(lines.get(frame)),
+            }
+        }
+        if let Some(entry) = entry {
+            entry.or_insert(start..text.len());
+        }
     }
 
     /// A tracepoint's payload, or an interval's labels.
@@ -169,7 +219,7 @@ impl<'a> Printer<'a> {
     ) {
         let (recording, start) = (self.recording, text.len());
         if payload != PayloadId::default() {
-            match printed.entry((sample.event, payload)) {
+            match printed.payloads.entry((sample.event, payload)) {
                 Entry::Occupied(earlier) => text.extend_from_within(earlier.get().clone()),
                 Entry::Vacant(entry) => {
                     self.selection.profile.print_payload(sample.event, payload, text);
@@ -211,18 +261,6 @@ fn task_text(recording: &Recording, task: &Task, fields: Fields, has_chains: boo
         text += &format!("[{:03}] ", task.cpu);
     }
     text
-}
-
-/// Several times faster than `write!`, which would take most of a sample's time.
-fn push_number<const BASE: u64>(text: &mut Vec<u8>, mut number: u64, width: usize, padding: u8) {
-    let mut digits = [padding; 20];
-    let mut start = digits.len();
-    while number > 0 || start == digits.len() {
-        start -= 1;
-        digits[start] = b"0123456789abcdef"[(number % BASE) as usize];
-        number /= BASE;
-    }
-    text.extend_from_slice(&digits[start.min(digits.len() - width)..]);
 }
 
 #[cfg(test)]

@@ -69,6 +69,26 @@ fn a_caller_in_no_map_keeps_its_address_in_script() {
 }
 
 #[test]
+fn callers_in_no_map_keep_their_places_among_the_others() {
+    let mut data = PerfData::new(X86_64);
+    data.start(PID, "/bin/one");
+    let real = in_function(0);
+    for callers in [[0x12, real, 0x34, real], [real; 4], [real, 0x56, real, 0x78], [real; 4]] {
+        data.sample(in_user(real).called_from(&callers));
+    }
+    let lab = Lab::new(&data).with("root/bin/one", program(&["one_a"]).file());
+    let strays = |options: &str| {
+        let script = lab.output(&format!("script --symfs root -F ip,sym {options}"));
+        let frame = |line: &str| line.trim().strip_suffix(" [unknown]").unwrap_or("-").to_owned();
+        let stack = |text: &str| text.trim().lines().map(frame).collect::<Vec<_>>().join(" ");
+        script.trim().split("\n\n").map(stack).collect::<Vec<_>>()
+    };
+    assert_eq!(strays(""), ["- 12 - 34 -", "- - - - -", "- - 56 - 78", "- - - - -"]);
+    assert_eq!(strays("--max-stack 3"), ["- 12 -", "- - -", "- - 56", "- - -"]);
+    assert_line(&lab.output("script --symfs root -F +srcline"), &["[unknown][78]"]);
+}
+
+#[test]
 fn any_number_of_threads_count_scattered_samples_of_two_programs_exactly() {
     let mut data = PerfData::new(X86_64);
     for (pid, path) in [(10, "/bin/absent"), (20, "/bin/missing")] {

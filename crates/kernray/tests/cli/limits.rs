@@ -307,3 +307,34 @@ fn lines_and_names_wider_than_any_screen() {
     let mut stream = Kray::new(wire::Header { event: &"e".repeat(70_000), ..probe_header() });
     assert_line(&stream.samples(1, kernel_at(WORK), &[]).lab().output("script"), &["eeee:"]);
 }
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "takes many seconds"]
+    fn a_timeline_too_long_for_memory_goes_through_a_temporary_file() {
+        const COUNT: u64 = 1_700_000;
+        // Periods and addresses that differ widely leave little to pack.
+        let period = |index: u64| index.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut data = PerfData::new(X86_64);
+        for index in 0..COUNT {
+            let at = if index % 2 == 0 { in_user(0x1000) } else { in_kernel(LINUX.text) };
+            data.sample(Sample { period: Some(period(index)), ..at });
+        }
+        let lab = Lab::new(&data);
+        let script =
+            |folder| Outcome::of(lab.kernray("script -F period").env("TMPDIR", lab.path(folder)));
+        let printed = script("home").success();
+        assert!(
+            printed.lines().map(|it| it.trim().parse::<u64>().unwrap()).eq((0..COUNT).map(period))
+        );
+
+        let outcome = script("absent");
+        assert_eq!((outcome.status, &*outcome.stdout), (Some(1), ""));
+        assert_line(
+            &outcome.stderr,
+            &["perf.data: ", "absent", "point TMPDIR at a folder with room"],
+        );
+    }
+}

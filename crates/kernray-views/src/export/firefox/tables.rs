@@ -25,6 +25,8 @@ pub const CATEGORIES: [(&str, &str); 7] = [
     ("Firmware or hypervisor", "brown"),
 ];
 const NONE: u32 = u32::MAX;
+/// The node of callers that no sample has had yet.
+const UNKNOWN: u32 = NONE - 1;
 
 /// Rows are added as samples need them, so their order does not depend on the model's ids.
 pub struct Tables<'a> {
@@ -65,7 +67,7 @@ impl<'a> Tables<'a> {
             profile,
             nodes: Vec::new(),
             callees: FxHashMap::default(),
-            node_of_callers: vec![NONE; profile.recording.callers.len()],
+            node_of_callers: vec![UNKNOWN; profile.recording.callers.len()],
             frames: Vec::new(),
             first_row_of_chain: vec![NONE; profile.names.inline_chains.len()],
             functions: IndexMap::default(),
@@ -75,12 +77,25 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// The stack's row in the stack table.
-    #[inline]
-    pub fn node(&mut self, stack: Stack) -> u32 {
+    /// Each stack's row in the stack table.
+    pub fn nodes(&mut self, stacks: &[Stack]) -> Vec<u32> {
+        // Each step has a loop of its own, so that the cache misses overlap.
+        let names = &self.profile.names;
+        let key =
+            |it: &Stack| (self.node_of_callers[it.callers.index()], names.inline_chain(it.leaf));
+        let keys: Vec<_> = stacks.iter().map(key).collect();
+        let known: Vec<_> = keys.iter().map(|key| self.callees.get(key).copied()).collect();
+        known
+            .into_iter()
+            .zip(stacks)
+            .map(|(node, &it)| node.unwrap_or_else(|| self.node(it)))
+            .collect()
+    }
+
+    fn node(&mut self, stack: Stack) -> u32 {
         let Profile { recording, names } = self.profile;
         let mut caller = self.node_of_callers[stack.callers.index()];
-        if caller == NONE {
+        if caller == UNKNOWN {
             let chains =
                 recording.callers(stack).iter().rev().map(|&frame| names.inline_chain(frame));
             caller = chains.fold(NONE, |caller, chain| self.callee(caller, chain));

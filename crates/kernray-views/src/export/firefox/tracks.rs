@@ -4,10 +4,11 @@ use std::io::{self, Write};
 
 use indexmap::IndexMap;
 use kernray_model::query::Selection;
-use kernray_model::{CommId, EventId, MachineId, Recording, Sample, Task, TimedSample};
+use kernray_model::{CommId, EventId, MachineId, Recording, Sample, Task};
 use rustc_hash::FxBuildHasher;
 
 use super::tables::Tables;
+use crate::digits::push_decimal;
 use crate::export::push_thousandths;
 use crate::spilled::SpillBuffer;
 
@@ -45,15 +46,13 @@ pub fn gather(selection: &Selection, event: EventId, tables: &mut Tables) -> io:
     let is_interval = recording.events.get(event.index()).is_some_and(|it| it.interval.is_some());
     let origin = timeline.span().filter(|span| span.start() < span.end()).map(|it| *it.start());
     let mut tracks = Tracks::default();
-    let mut node_of_sum = vec![None; recording.samples.len()];
     let mut track_of_task = vec![None; recording.tasks.len()];
     let (mut count, mut next_round) = (0, ROUND);
     recording.read_timeline(|batch| {
-        for (index, TimedSample { sample, sum, .. }) in (count as u64..).zip(batch) {
-            if sample.event != event || !selection.has(sample) {
-                continue;
-            }
-            let node = *node_of_sum[*sum as usize].get_or_insert_with(|| tables.node(sample.stack));
+        let samples = (count as u64..).zip(batch.iter().map(|it| &it.sample));
+        let samples: Vec<_> = samples.filter(|(_, it)| selection.has_of(Some(event), it)).collect();
+        let nodes = tables.nodes(&Vec::from_iter(samples.iter().map(|(_, it)| it.stack)));
+        for ((index, sample), node) in samples.into_iter().zip(nodes) {
             // Looking at each sample's frame would mostly miss the cache.
             let machine =
                 if machines.len() == 1 { MachineId(0) } else { recording.owner(sample.stack) };
@@ -99,9 +98,11 @@ impl Track {
     #[inline]
     fn add(&mut self, sample: &Sample, node: u32, microseconds: u64) {
         if self.len > 0 {
-            self.columns().for_each(|column| column.tail.push(b','));
+            self.stacks.tail.push(b',');
+            self.time_deltas.tail.push(b',');
+            self.weights.iter_mut().for_each(|weights| weights.tail.push(b','));
         }
-        self.stacks.tail.extend_from_slice(itoa::Buffer::new().format(node).as_bytes());
+        push_decimal(&mut self.stacks.tail, node.into(), 0, b' ');
         push_thousandths(&mut self.time_deltas.tail, microseconds - self.latest);
         if let Some(weights) = &mut self.weights {
             weights.tail.extend((sample.period as f64 / 1e6).to_string().bytes());
