@@ -11,7 +11,7 @@ const NONE: &str = "[other]";
 
 impl Profile {
     /// Labels each sample with the first function that `matches`, going along its stack as a call
-    /// tree in that direction does.
+    /// tree in that direction does. It renumbers the tasks, so it is not for a profile with a timeline.
     pub fn label_parents(&mut self, matches: impl Fn(&str) -> bool, direction: Direction) {
         let is_parent: Vec<_> = self.names.functions.iter().map(|it| matches(&it.name)).collect();
         let parent = |sample: &Sample| {

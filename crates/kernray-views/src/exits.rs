@@ -1,5 +1,6 @@
 //! The table of `kvm stat`: how long a guest's exits took, and the functions that caused them.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use itertools::Itertools;
@@ -150,7 +151,8 @@ pub fn write_longest(out: &mut dyn Write, selection: &Selection, least: u64) -> 
         long.extend(Some(sample).filter(|it| it.period > least && !is_halt(&label(it, "exit"))));
         Ok(())
     })?;
-    for (index, sample) in long.iter().k_largest_by_key(MOST, |it| it.period).enumerate() {
+    let rank = |it: &&Sample| (it.period, Reverse((it.time, recording.task(it).tid)));
+    for (index, sample) in long.iter().k_largest_by_key(MOST, rank).enumerate() {
         let guest = &recording.machines[recording.leaf(sample).machine];
         let (vcpu, exit) = (label(sample, "vcpu"), label(sample, "exit"));
         let function = label::function(names, names.leaf(sample.stack.leaf).function);
