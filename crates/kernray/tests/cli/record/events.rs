@@ -25,8 +25,9 @@ fn total_period(report: &Report) -> u64 {
 fn a_tracepoint_has_the_counts_and_weights_that_perf_gives_it() {
     let lab = with_shares("");
     for options in ["-e sched:sched_stat_runtime", "-e sched:sched_stat_runtime -c 1000"] {
-        let perf = format!("perf record -N {options} -o perf.data ./shares 5");
-        let both = format!("$kernray record {options} -m 8M -o ours.data {perf}");
+        // The buffers hold the whole run, so a busy machine loses nothing.
+        let perf = format!("perf record -N {options} -m 64M -o perf.data ./shares 5");
+        let both = format!("$kernray record {options} -m 64M -o ours.data {perf}");
         with_tracefs(&lab, &both).success();
         let [ours, perfs] =
             ["ours.data", "perf.data"].map(|it| lab.report(&format!("{it} --comms shares")));
@@ -34,7 +35,8 @@ fn a_tracepoint_has_the_counts_and_weights_that_perf_gives_it() {
         // The process has its name a moment before perf's events start.
         assert!(rows(&ours).abs_diff(rows(&perfs)) <= 3, "{} {}", rows(&ours), rows(&perfs));
         for report in [ours, perfs] {
-            assert!((480_000_000..560_000_000).contains(&total_period(&report)), "{options}");
+            let (total, notes) = (total_period(&report), report.warnings());
+            assert!((480_000_000..560_000_000).contains(&total), "{options}: {total} {notes:?}");
         }
     }
 }
