@@ -153,6 +153,10 @@ void kernel_main(void)
         tasks[task].stack_pointer = &stacks[task][STACK_WORDS - SAVED_WORDS];
     }
     start_timer();
+    /* The plugin learns the vector from the first trap, and may miss one that follows an indirect
+     * branch. Alone, this CPU is still translating when it comes; a second does that for it. */
+    if (SECOND_CPU)
+        wait_for_interrupt();
     run_task();
 }
 
