@@ -86,7 +86,7 @@ refused debugged kernray vm --pid $plugged
 kill $!
 
 guest steady hosted64-steady
-kernray top --vm --pid $plugged,$steady --symbols-from $steady=/hosted64-steady.elf > top &
+kernray top --vm -E 100 --pid $plugged,$steady --symbols-from $steady=/hosted64-steady.elf > top &
 await grep -q 'heavy' top
 await grep -q 'emulate_device' top
 kill $! $plugged $steady
