@@ -8,6 +8,7 @@ pub mod perf;
 mod progress;
 mod sniff;
 pub mod stream;
+mod summing;
 pub mod symtab;
 pub mod tracepoint;
 

@@ -42,6 +42,12 @@ impl Frame {
             && self.mode == Mode::User
             && self.machine == MachineId(0)
     }
+
+    /// The frame that stands for all stray callers like this one.
+    #[inline(always)]
+    pub fn at_zero(self) -> Self {
+        Self { location: Location::Absolute(RuntimeAddress(0)), ..self }
+    }
 }
 
 impl Location {

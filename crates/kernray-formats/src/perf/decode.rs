@@ -1,14 +1,11 @@
 //! The second pass: threads decode chunks of samples, and sum them as they go.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{
-    Detail, EventId, LabelsId, PackedFrame, PayloadId, RuntimeAddress, Sample, Tally, Task, TaskId,
+    Detail, EventId, LabelsId, PackedFrame, PayloadId, RuntimeAddress, Sample, Task, TaskId,
 };
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::abi::{field, flag, kind};
@@ -22,15 +19,21 @@ use super::sample::RawSample;
 use super::scan::{Chunk, Scan, position};
 use super::stack::Locator;
 use crate::Progress;
+use crate::summing::{Faults, Summed};
 
-/// What one thread, or all of them, decoded.
-pub struct Decoded {
-    pub tally: Tally,
-    pub records: u64,
+pub type Decoded = Summed<BadSamples>;
+
+#[derive(Default)]
+pub struct BadSamples {
     pub malformed: u64,
-    pub earliest: u64,
-    pub latest: u64,
     pub broken: BrokenStacks,
+}
+
+impl Faults for BadSamples {
+    fn absorb(&mut self, other: Self) {
+        self.malformed += other.malformed;
+        self.broken.absorb(other.broken);
+    }
 }
 
 pub fn decode(
@@ -44,44 +47,34 @@ pub fn decode(
     progress.restart(scan.chunks.iter().map(|chunk| chunk.range.end - chunk.range.start).sum());
     // A counter's rise is known only from its value in the sample before, wherever that is.
     let is_serial = scan.attrs.list().iter().any(|attr| attr.has(field::READ));
-    let threads = if is_serial { 1 } else { rayon::current_num_threads().min(scan.chunks.len()) };
-    let (next, all) = (AtomicUsize::new(0), Mutex::new(Decoded::new(detail)));
-    let merge = |decoded| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(decoded);
-    let work = || -> io::Result<()> {
-        let mut decoder = Decoder::new(scan, history, detail);
-        (decoder.labeller, decoder.unwinding) = (labeller, unwinder.map(Unwinding::new));
-        let mut buffer = Vec::new();
-        while let Some(chunk) = scan.chunks.get(next.fetch_add(1, Relaxed)) {
+    Decoded::of(&scan.chunks, detail, is_serial, || {
+        let (mut buffer, mut counters) = (Vec::new(), Counters::default());
+        move |chunk: &Chunk, decoded: &mut Decoded| {
             buffer.resize((chunk.range.end - chunk.range.start) as usize, 0);
             scan.blobs[chunk.blob].fill(chunk.range.start, &mut buffer)?;
+            let (thread, task, callers) = Default::default();
+            let mut decoder = Decoder {
+                scan,
+                history,
+                detail,
+                is_timed: scan.attrs.are_timed(),
+                thread,
+                task,
+                callers,
+                counters: &mut counters,
+                labeller,
+                unwinding: unwinder.map(Unwinding::new),
+                decoded,
+            };
             decoder.add_chunk(chunk, &buffer);
             progress.advance(buffer.len() as u64);
-            if decoder.decoded.tally.is_full(threads) {
-                merge(decoder.take());
-            }
+            Ok(())
         }
-        merge(decoder.decoded);
-        Ok(())
-    };
-    (0..threads).into_par_iter().try_for_each(|_| work())?;
-    Ok(all.into_inner().unwrap_or_else(PoisonError::into_inner))
+    })
 }
 
-impl Decoded {
-    pub fn new(detail: &Detail) -> Self {
-        let (tally, broken) = (Tally::new(detail), BrokenStacks::default());
-        Self { tally, records: 0, malformed: 0, earliest: u64::MAX, latest: 0, broken }
-    }
-
-    fn absorb(&mut self, other: Self) {
-        self.tally.absorb(other.tally);
-        self.records += other.records;
-        self.malformed += other.malformed;
-        self.earliest = self.earliest.min(other.earliest);
-        self.latest = self.latest.max(other.latest);
-        self.broken.absorb(other.broken);
-    }
-}
+/// The last value of each counter, by its id and, where threads inherit it, the thread.
+type Counters = FxHashMap<(u64, i32), u64>;
 
 struct Decoder<'a> {
     scan: &'a Scan,
@@ -93,37 +86,13 @@ struct Decoder<'a> {
     /// Its CPU, and the id of both.
     task: (i32, TaskId),
     callers: Vec<PackedFrame>,
-    /// The last value of each counter, by its id and, where threads inherit it, the thread.
-    counters: FxHashMap<(u64, i32), u64>,
+    counters: &'a mut Counters,
     labeller: Option<&'a Labeller<'a>>,
     unwinding: Option<Unwinding<'a>>,
-    decoded: Decoded,
+    decoded: &'a mut Decoded,
 }
 
-impl<'a> Decoder<'a> {
-    fn new(scan: &'a Scan, history: &'a History, detail: &'a Detail) -> Self {
-        let (thread, task, callers, counters) = Default::default();
-        Self {
-            scan,
-            history,
-            detail,
-            is_timed: scan.attrs.are_timed(),
-            thread,
-            task,
-            callers,
-            counters,
-            labeller: None,
-            unwinding: None,
-            decoded: Decoded::new(detail),
-        }
-    }
-
-    fn take(&mut self) -> Decoded {
-        // Task ids belong to one tally, so the cached one must go.
-        self.thread = Thread::default();
-        std::mem::replace(&mut self.decoded, Decoded::new(self.detail))
-    }
-
+impl Decoder<'_> {
     fn add_chunk(&mut self, chunk: &Chunk, bytes: &[u8]) {
         // With constants, the compiler makes a loop for each common case that tests for no other.
         let is_plain = matches!(self.scan.attrs.list(), [attr] if !attr.has(field::READ))
@@ -148,7 +117,7 @@ impl<'a> Decoder<'a> {
                 let position = end - bytes.len() as u64;
                 match self.add_sample::<IS_PLAIN>(header, endian.cursor(body), position, stacks) {
                     Some(()) => self.decoded.records += 1,
-                    None => self.decoded.malformed += 1,
+                    None => self.decoded.faults.malformed += 1,
                 }
             }
             bytes = rest;
@@ -168,8 +137,7 @@ impl<'a> Decoder<'a> {
         let attr = &scan.attrs.list()[event];
         let raw = RawSample::parse(attr, body)?;
         if let Some(time) = raw.time {
-            self.decoded.earliest = self.decoded.earliest.min(time);
-            self.decoded.latest = self.decoded.latest.max(time);
+            self.decoded.add_time(time);
         }
 
         let time = raw.time.filter(|_| self.is_timed).unwrap_or(position);
@@ -182,12 +150,12 @@ impl<'a> Decoder<'a> {
             self.callers.clear();
             locator.add_callers(leaf, &mut self.callers, raw.chain, body.endian(), &scan.deferred);
             if !attr.copies_stacks() {
-                self.decoded.broken.add_chain(attr, leaf, &self.callers);
+                self.decoded.faults.broken.add_chain(attr, leaf, &self.callers);
             } else if let Some(unwinding) = &mut self.unwinding
                 && let Some(end) =
                     unwinding.add_callers(leaf, &mut self.callers, &locator, attr, raw.tail)
             {
-                self.decoded.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
+                self.decoded.faults.broken.add_unwound(end, self.callers.last().unwrap_or(&leaf));
             }
             if detail.stray_callers {
                 self.decoded.tally.set_strays_aside(&mut self.callers);

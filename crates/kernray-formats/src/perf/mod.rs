@@ -176,12 +176,12 @@ impl PerfData {
         recording.records = decoded.records;
         let of_samples = Some(decoded.earliest..=decoded.latest).filter(|span| !span.is_empty());
         recording.header.span = self.paired_span().or(of_samples);
-        recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.malformed));
+        recording.notes.extend(self.scan.losses.notes(decoded.records, decoded.faults.malformed));
         decoded.tally.finish_into(&mut recording);
         if let Some(added) = added {
             added.sort(&mut recording);
         }
-        recording.notes.extend(decoded.broken.notes(&recording, self.scan.attrs.list()));
+        recording.notes.extend(decoded.faults.broken.notes(&recording, self.scan.attrs.list()));
         Ok(recording)
     }
 

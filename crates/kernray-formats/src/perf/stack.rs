@@ -30,7 +30,7 @@ impl Locator<'_> {
     pub fn leaf(&self, cpumode: u16, address: u64) -> Option<PackedFrame> {
         let context = self.context(cpumode)?;
         let (address, mapping) = self.find(context, address, false);
-        Some(context.frame(address, mapping, false))
+        Some(context.frame(address, mapping, false).into())
     }
 
     #[inline(always)]
@@ -108,10 +108,8 @@ impl Locator<'_> {
     #[inline(always)]
     fn caller(&self, context: Context, address: u64, is_return: bool) -> PackedFrame {
         let (address, mapping) = self.find(context, address, is_return);
-        let is_stray = mapping.is_none() && context == Context { machine: HOST, mode: Mode::User };
-        let address =
-            if is_stray && !self.detail.stray_callers { RuntimeAddress(0) } else { address };
-        context.frame(address, mapping, is_return)
+        let frame = context.frame(address, mapping, is_return);
+        if frame.is_stray() && !self.detail.stray_callers { frame.at_zero() } else { frame }.into()
     }
 
     /// The address, with a program's pointer-authentication bits stripped, and what lay there.
@@ -161,19 +159,13 @@ impl Locator<'_> {
 
 impl Context {
     #[inline(always)]
-    fn frame(
-        self,
-        address: RuntimeAddress,
-        mapping: Option<&Mapping>,
-        is_return: bool,
-    ) -> PackedFrame {
+    fn frame(self, address: RuntimeAddress, mapping: Option<&Mapping>, is_return: bool) -> Frame {
         Frame {
             machine: self.machine,
             location: location(address, mapping),
             mode: self.mode,
             is_return,
         }
-        .into()
     }
 }
 

@@ -15,8 +15,8 @@ use self::list::SampleList;
 use self::numbering::Numbering;
 use self::sums::Sums;
 use crate::{
-    CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, Location, PackedFrame, PayloadId,
-    Payloads, Recording, RuntimeAddress, Sample, Task, TaskId, TimedSample, Value,
+    CallersId, CommId, Detail, Frame, Interner, Labels, LabelsId, PackedFrame, PayloadId, Payloads,
+    Recording, Sample, Task, TaskId, TimedSample, Value,
 };
 
 /// Collects samples for a reader, keeping only the [`Detail`] that was asked for.
@@ -28,8 +28,8 @@ pub struct Tally {
     summed_tasks: Vec<TaskId>,
     labels: Labels,
     payloads: Payloads,
-    /// One of these two stays empty.
     sums: Sums,
+    /// Only for a timeline.
     list: SampleList,
     /// A reused scratch buffer.
     stack: Vec<PackedFrame>,
@@ -77,7 +77,7 @@ impl Tally {
         for caller in callers.iter_mut().filter(|caller| caller.unpack().is_stray()) {
             let frame = caller.unpack();
             self.list.strays.push(frame.location.number());
-            *caller = Frame { location: Location::Absolute(RuntimeAddress(0)), ..frame }.into();
+            *caller = frame.at_zero().into();
         }
     }
 
@@ -130,7 +130,7 @@ impl Tally {
         if task >= self.summed_tasks.len() {
             self.find_summed_tasks();
         }
-        self.list.add(timed, leaf, self.summed_tasks[task], &self.tasks);
+        self.list.add(&mut self.sums, timed, leaf, self.summed_tasks[task], &self.tasks);
     }
 
     #[cold]
@@ -158,7 +158,7 @@ impl Tally {
         const AMONG_ALL: usize = 400_000;
         // With fewer, most samples would be summed twice.
         const LEAST: usize = 28_000;
-        self.sums.len() + self.list.len() > LEAST.max(AMONG_ALL / threads)
+        self.sums.len() > LEAST.max(AMONG_ALL / threads)
     }
 
     pub fn absorb(&mut self, mut other: Self) {
@@ -166,7 +166,7 @@ impl Tally {
             *self = other;
             return;
         }
-        other.list.end_run(&other.tasks);
+        other.end_run();
         let callers = self.callers.absorb(other.callers);
         let payloads = self.payloads.absorb(other.payloads, &callers);
         let labels = self.labels.absorb(&other.labels, |value| match *value {
@@ -177,12 +177,22 @@ impl Tally {
             self.tasks.intern(Task { labels: labels[task.labels.index()], ..task }).into()
         };
         let remap = IdRemap { tasks: other.tasks.iter().map(task).collect(), callers, payloads };
-        self.sums.absorb(other.sums, &remap, drop);
-        self.list.absorb(other.list, remap);
+        if self.detail.timeline {
+            self.list.absorb(&mut self.sums, (other.list, other.sums), remap);
+        } else {
+            self.sums.absorb(other.sums, &remap, drop);
+        }
+    }
+
+    fn end_run(&mut self) {
+        if self.detail.timeline {
+            self.list.end_run(&mut self.sums, &self.tasks);
+        }
     }
 
     /// Fills in a recording's frames, callers, tasks, labels, payloads, samples and timeline.
     pub fn finish_into(mut self, recording: &mut Recording) {
+        self.end_run();
         for (_, value) in self.labels.all() {
             if let &Value::Code(frame) = value {
                 self.callers.mention(frame.into());
@@ -190,10 +200,10 @@ impl Tally {
         }
         let (frames, mut callers) = self.callers.finish();
         let mut numbering = Numbering::new(frames);
-        self.list.end_run(&self.tasks);
         recording.tasks = self.tasks.into_values();
         if self.detail.timeline {
-            (recording.samples, recording.timeline) = self.list.finish(&mut numbering);
+            recording.samples = self.sums.finish_in_place(&mut numbering);
+            recording.timeline = self.list.finish();
         } else {
             recording.samples = self.sums.finish(&mut numbering);
         }
@@ -220,7 +230,7 @@ mod tests {
     use strum::VariantArray;
 
     use super::*;
-    use crate::{FileOffset, ImageId, MachineId, Mode};
+    use crate::{FileOffset, ImageId, Location, MachineId, Mode, RuntimeAddress};
 
     fn frame() -> impl Strategy<Value = Frame> {
         let number = prop_oneof![0..300u64, u64::MAX - 1..];

@@ -36,7 +36,7 @@ use self::output::Output;
 use self::pass::Pass;
 use self::sources::{Source, Sources};
 use self::survey::{CLASSES, Survey};
-use super::decode::Decoded;
+use super::decode::{BadSamples, Decoded};
 use super::history::History;
 use super::scan::Scan;
 use crate::Progress;
@@ -120,7 +120,8 @@ impl Plan {
     /// What decoding would have counted, without any of the samples.
     pub fn counts(&self, detail: &Detail) -> Decoded {
         let Survey { samples: records, malformed, .. } = self.survey;
-        Decoded { records, malformed, ..Decoded::new(detail) }
+        let faults = BadSamples { malformed, ..BadSamples::default() };
+        Decoded { records, faults, ..Decoded::new(detail) }
     }
 
     /// Adds the intervals to what was decoded, and all else about them to the recording. What it

@@ -5,6 +5,7 @@ use kernray_model::words::counted;
 use kernray_model::{Note, Severity};
 
 use crate::stream::{Exit, wire};
+use crate::summing::Faults;
 
 /// Up to this percentage, early ends are the normal price of sampling anywhere at all.
 const USUAL_PERCENT: u64 = 10;
@@ -14,6 +15,14 @@ pub struct EarlyEnds {
     counts: [u64; StackEnd::ALL.len()],
     stacks: u64,
     in_vmm: u64,
+}
+
+impl Faults for EarlyEnds {
+    fn absorb(&mut self, other: Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
+        self.stacks += other.stacks;
+        self.in_vmm += other.in_vmm;
+    }
 }
 
 impl EarlyEnds {
@@ -26,12 +35,6 @@ impl EarlyEnds {
         self.counts[end.unwrap_or(StackEnd::Complete) as usize] += 1;
         let in_vmm = exit.and_then(|exit| of_wire(exit.end));
         self.in_vmm += u64::from(in_vmm.is_some_and(|end| end != StackEnd::Complete));
-    }
-
-    pub fn absorb(&mut self, other: &Self) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(count, more)| *count += more);
-        self.stacks += other.stacks;
-        self.in_vmm += other.in_vmm;
     }
 
     pub fn notes(&self) -> impl Iterator<Item = Note> {

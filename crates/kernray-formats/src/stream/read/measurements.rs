@@ -11,15 +11,16 @@ use kernray_model::{
 use rustc_hash::FxHashMap;
 
 use super::boot::{Boot, mode_of};
+use super::ends::EarlyEnds;
 use super::events::unit_name;
 use super::metadata::Metadata;
-use super::samples::Summed;
 use super::stack::Locator;
 use super::tasks::KERNEL;
 use super::tracker::Context;
 use crate::stream::clock::Moment;
 use crate::stream::wire::{self, Unit};
 use crate::stream::{Exact, Item, Record, Total};
+use crate::summing::Summed;
 
 /// No real count is so large.
 const LARGEST_COUNT: u64 = 1 << 40;
@@ -36,7 +37,7 @@ pub struct Measurements<'a> {
     reads_totals: bool,
     recording: Recording,
     /// The totals, and the times of the spans.
-    summed: Summed,
+    summed: Summed<EarlyEnds>,
     regions: FxHashMap<(usize, u64), RegionId>,
     region_names: Interner<(String, &'static str)>,
     /// Each total, and the moment of its first record.
@@ -192,7 +193,7 @@ impl<'a> Measurements<'a> {
     }
 
     /// The whole recording, given its samples.
-    pub fn finish(mut self, samples: Summed) -> Recording {
+    pub fn finish(mut self, samples: Summed<EarlyEnds>) -> Recording {
         let calls = self.sum_calls();
         let Self { mut recording, mut summed, frames, .. } = self;
         summed.absorb(samples);

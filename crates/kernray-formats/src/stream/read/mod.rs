@@ -120,7 +120,7 @@ impl Stream {
         }
         let samples = samples::read(self, &sampled, detail, unwinder, progress)?;
         let is_as_written = unwinder.is_none() && !reads_totals;
-        let ends = if is_as_written { &self.metadata.ends } else { &samples.ends };
+        let ends = if is_as_written { &self.metadata.ends } else { &samples.faults };
         let notes = Vec::from_iter(ends.notes());
         let mut recording = measurements.finish(samples);
         recording.notes.extend(notes);

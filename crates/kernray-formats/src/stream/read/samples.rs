@@ -1,15 +1,11 @@
 //! The second pass: threads read parts of the stream, and sum their samples as they go.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{
-    Detail, EventId, INTERRUPTS, LabelsId, PackedFrame, RuntimeAddress, Sample, Tally, Task,
-    TaskId, Value,
+    Detail, EventId, INTERRUPTS, LabelsId, PackedFrame, RuntimeAddress, Sample, Task, TaskId, Value,
 };
-use rayon::prelude::*;
 
 use super::ends::EarlyEnds;
 use super::part::Part;
@@ -19,69 +15,32 @@ use super::{Dialect, Stream};
 use crate::Progress;
 use crate::stream::wire::{self, Caller, StackEnd};
 use crate::stream::{Item, Record};
+use crate::summing::Summed;
 
 /// No real weight is so large, and sums of these cannot overflow.
 const MAX_WEIGHT: u64 = 1 << 40;
 
-/// What one thread, or all of them, read.
-pub struct Summed {
-    pub tally: Tally,
-    pub records: u64,
-    pub earliest: u64,
-    pub latest: u64,
-    /// Only an unwinder knows more of these than the first pass does.
-    pub ends: EarlyEnds,
-}
-
+/// Only an unwinder knows more of the early ends than the first pass does.
 pub fn read(
     stream: &Stream,
     parts: &[&Part],
     detail: &Detail,
     unwinder: Option<&dyn Unwind>,
     progress: &Progress,
-) -> io::Result<Summed> {
+) -> io::Result<Summed<EarlyEnds>> {
     // With no clock or a coarse one many samples tie, and their order must not be left to chance.
-    let threads = if detail.timeline { 1 } else { rayon::current_num_threads().min(parts.len()) };
-    let (next, all) = (AtomicUsize::new(0), Mutex::new(Summed::new(detail)));
-    let merge = |summed| all.lock().unwrap_or_else(PoisonError::into_inner).absorb(summed);
-    let work = || -> io::Result<()> {
-        let new = || Summer::new(stream, detail, unwinder);
-        let (mut reader, mut summer) = (stream.part_reader(progress), new());
-        while let Some(part) = parts.get(next.fetch_add(1, Relaxed)) {
+    let is_serial = detail.timeline;
+    Summed::of(parts, detail, is_serial, || {
+        let mut reader = stream.part_reader(progress);
+        move |part: &&Part, summed: &mut Summed<EarlyEnds>| {
+            let mut summer = Summer::new(stream, detail, unwinder, summed);
             reader.read(part, detail.stacks || unwinder.is_some(), &mut |item, context| {
                 if let Item::Record(Record::Sample(it, callers)) | Item::Plain(it, callers) = item {
                     summer.add(it, callers, &context);
                 }
-            })?;
-            if summer.summed.tally.is_full(threads) {
-                merge(std::mem::replace(&mut summer, new()).summed);
-            }
+            })
         }
-        merge(summer.summed);
-        Ok(())
-    };
-    (0..threads).into_par_iter().try_for_each(|_| work())?;
-    Ok(all.into_inner().unwrap_or_else(PoisonError::into_inner))
-}
-
-impl Summed {
-    pub fn new(detail: &Detail) -> Self {
-        let (tally, ends) = (Tally::new(detail), EarlyEnds::default());
-        Self { tally, records: 0, earliest: u64::MAX, latest: 0, ends }
-    }
-
-    pub fn absorb(&mut self, other: Self) {
-        self.tally.absorb(other.tally);
-        self.records += other.records;
-        self.earliest = self.earliest.min(other.earliest);
-        self.latest = self.latest.max(other.latest);
-        self.ends.absorb(&other.ends);
-    }
-
-    #[inline]
-    pub fn add_time(&mut self, time: u64) {
-        (self.earliest, self.latest) = (self.earliest.min(time), self.latest.max(time));
-    }
+    })
 }
 
 struct Summer<'a> {
@@ -93,12 +52,17 @@ struct Summer<'a> {
     last_task: Option<(Task, TaskId)>,
     /// Reused scratch buffer.
     callers: Vec<PackedFrame>,
-    summed: Summed,
+    summed: &'a mut Summed<EarlyEnds>,
 }
 
 impl<'a> Summer<'a> {
-    fn new(stream: &'a Stream, detail: &'a Detail, unwinder: Option<&'a dyn Unwind>) -> Self {
-        let (wants_interrupts, summed) = (detail.labels.wants(INTERRUPTS), Summed::new(detail));
+    fn new(
+        stream: &'a Stream,
+        detail: &'a Detail,
+        unwinder: Option<&'a dyn Unwind>,
+        summed: &'a mut Summed<EarlyEnds>,
+    ) -> Self {
+        let wants_interrupts = detail.labels.wants(INTERRUPTS);
         let (last_task, callers) = Default::default();
         Self { stream, detail, unwinder, wants_interrupts, last_task, callers, summed }
     }
@@ -156,7 +120,7 @@ impl<'a> Summer<'a> {
         let unwound = unwinder.and_then(|unwinder| locator.unwind(unwinder, sample, chain));
         let (callers, end) = unwound.as_ref().map_or((chain, None), |(it, end)| (it, *end));
         locator.add_callers(sample, callers, &mut self.callers);
-        self.summed.ends.add(sample, end, context.exit.as_deref());
+        self.summed.faults.add(sample, end, context.exit.as_deref());
     }
 
     #[inline(always)]
