@@ -20,5 +20,5 @@ pub use open_limit::raise_open_limit;
 pub use output::OutputFile;
 pub use replace::{replace, replace_own};
 pub use same::is_same_file;
-pub use spool::Spool;
+pub use spool::{Spool, no_temporary_file};
 pub use under::under;

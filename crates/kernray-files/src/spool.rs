@@ -1,4 +1,6 @@
+use std::env;
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use tempfile::{SpooledData, SpooledTempFile};
 
@@ -45,7 +47,15 @@ impl Write for Spool {
 }
 
 fn no_room(error: io::Error) -> io::Error {
-    io::Error::other(format!("no temporary file ({error}); point TMPDIR at a folder with room"))
+    no_temporary_file(&env::temp_dir(), &error)
+}
+
+/// The error, with its fix, for a temporary file that could not be made or written.
+pub fn no_temporary_file(folder: &Path, cause: &io::Error) -> io::Error {
+    let folder = folder.display();
+    io::Error::other(format!(
+        "it needs a temporary file in {folder}: {cause}; point TMPDIR at a folder with room"
+    ))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use kernray_files::no_temporary_file;
 use kernray_model::SpillFile;
 
 /// About two million samples.
@@ -49,11 +50,8 @@ impl TemporaryFile {
     }
 
     fn explain(&self, error: &io::Error) -> io::Error {
-        io::Error::other(format!(
-            "its samples need a temporary file in {}: {error}; point TMPDIR at a folder with room, \
-             or choose fewer with --time",
-            self.folder.display()
-        ))
+        let error = no_temporary_file(&self.folder, error);
+        io::Error::other(format!("{error}, or choose fewer samples with --time"))
     }
 }
 
