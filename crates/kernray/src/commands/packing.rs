@@ -1,7 +1,7 @@
 //! What `bundle` and `archive` share.
 
 use anyhow::{Context, Result};
-use kernray_model::Profile;
+use kernray_model::{IntervalKind, Profile};
 use kernray_symbols::Packed;
 
 use crate::input::Input;
@@ -13,7 +13,12 @@ pub fn gather(
     symbols: &SymbolOptions,
 ) -> Result<(&'static Profile, Vec<Packed>)> {
     input.include_exits()?;
-    let (recording, mut bindings) = input.bind(&symbols.all_code(), symbols.search_for(input)?)?;
+    let (recording, mut bindings) =
+        input.bind_even_if_empty(&symbols.all_code(), symbols.search_for(input)?)?;
+    // Waits are read from switches, and need no sample.
+    if !recording.header.intervals.contains(&IntervalKind::OffCpu) {
+        input.require_content(&recording)?;
+    }
     bindings.outlive_naming = true;
     let profile = resolve(recording, &bindings, StyleOptions::default().style());
     let files = kernray_symbols::pack(&profile.recording, &bindings)

@@ -151,7 +151,8 @@ impl Input {
 
     /// Fails if there is no sample, span or call at all.
     pub fn read(&self, detail: &Detail) -> Result<Recording> {
-        self.checked(self.read_even_if_empty(detail)?)
+        let recording = self.read_even_if_empty(detail)?;
+        self.require_content(&recording).map(|()| recording)
     }
 
     pub fn read_even_if_empty(&self, detail: &Detail) -> Result<Recording> {
@@ -161,16 +162,23 @@ impl Input {
 
     /// As [`Self::read`], with its bindings, through which any copied stacks are unwound.
     pub fn bind(&self, detail: &Detail, search: Search) -> Result<(Recording, Bindings)> {
-        let (recording, bindings) =
-            watched("Reading samples", |progress| self.bind_quietly(detail, search, progress))?;
-        let mut recording = self.checked(recording)?;
+        let (mut recording, bindings) = self.bind_even_if_empty(detail, search)?;
+        self.require_content(&recording)?;
         if let Some(name) = &self.only_event {
             recording.keep_only(event::find(&recording, name)?);
         }
         Ok((recording, bindings))
     }
 
-    /// The same for a live view, which may well find no samples.
+    pub fn bind_even_if_empty(
+        &self,
+        detail: &Detail,
+        search: Search,
+    ) -> Result<(Recording, Bindings)> {
+        watched("Reading samples", |progress| self.bind_quietly(detail, search, progress))
+    }
+
+    /// The same for a live view, which draws no progress bar.
     pub fn bind_quietly(
         &self,
         detail: &Detail,
@@ -196,11 +204,11 @@ impl Input {
         bind().with_context(|| self.name.clone())
     }
 
-    fn checked(&self, recording: Recording) -> Result<Recording> {
+    pub fn require_content(&self, recording: &Recording) -> Result<()> {
         if !recording.is_sampled() && !recording.has_measurements() {
-            bail!("{}: it holds no samples: {}", self.name, why_empty(&recording));
+            bail!("{}: it holds no samples: {}", self.name, why_empty(recording));
         }
-        Ok(recording)
+        Ok(())
     }
 
     fn dated(&self, mut recording: Recording) -> Recording {

@@ -157,6 +157,8 @@ fn waits_need_no_sample() {
     let lab = lab(&only_switch_records());
     assert_eq!(times(&lab, "off-cpu", "comm", ""), ["reader: 2 in 54"]);
     assert_line(&lab.run("report").stderr, &["no samples", "--event wall"]);
+    lab.output("bundle -o all");
+    assert_eq!(times(&lab, "off-cpu", "comm", "all"), ["reader: 2 in 54"]);
 }
 
 #[test]
