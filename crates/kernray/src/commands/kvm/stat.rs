@@ -1,8 +1,10 @@
+use std::path::Path;
+
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use kernray_formats::perf::Pairing;
 
-use crate::options::{ExitOptions, Format, KvmOptions, Needs, ProfileOptions, intervals};
+use crate::options::{ExitOptions, Format, KvmOptions, Needs, ProfileOptions, intervals, path};
 use crate::output;
 use crate::recorders::{LiveExits, Record};
 
@@ -60,6 +62,12 @@ impl Stat {
 impl Report {
     fn run_under(mut self, kvm: KvmOptions) -> Result<()> {
         self.profile.inherit(kvm);
+        if let Some(file) = self.profile.input.named().filter(|&file| file != Path::new("-")) {
+            path::require(
+                file,
+                "name a recording with -i, or make one with `kernray kvm stat record`",
+            )?;
+        }
         let mut input = self.profile.open()?;
         intervals::require(&input, self.exits.kind())?;
         input.pair(Pairing { kinds: vec![self.exits.kind()], ..Pairing::default() })?;

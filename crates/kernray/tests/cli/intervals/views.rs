@@ -19,6 +19,7 @@ fn a_recording_that_lacks_the_events_is_told_how_to_get_them() {
     for (command, fix) in [
         ("report perf.data --event vm-exit", "kvm stat record"),
         ("kvm stat report perf.data", "kvm stat record"),
+        ("kvm stat report", "kvm stat record"),
         ("export perf.data --format svg --event lock-wait", "lock:contention_begin"),
         ("report profile.kray --event off-cpu", "record --off-cpu"),
         ("report perf.data --event cycles", "sched:sched_switch"),
