@@ -35,7 +35,7 @@ fn a_sample_has_all_that_the_kernel_knew() {
         (Method::TimerNmi, Unit::Nanoseconds, 10_000_000)
     );
     assert_eq!((header.clock_hz, header.maskable), (1_000_000, false));
-    assert_eq!(header.build_id, b"the build that ran..");
+    assert_eq!(header.build_id, b"the build that ran");
 
     let samples = only!(records, Record::Sample(sample, callers) => (sample, callers));
     let [(sample, callers)] = samples[..] else { panic!("{samples:?}") };

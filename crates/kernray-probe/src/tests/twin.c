@@ -30,7 +30,8 @@ struct machine {
 #define KERNRAY_SPACE() (world->task / 2)
 #define KERNRAY_NOW() world->now
 #define KERNRAY_CLOCK_HZ() world->clock_hz
-#define KERNRAY_BUILD_ID "the build that ran.."
+#define KERNRAY_BUILD_ID "the build that ran, and what follows"
+#define KERNRAY_BUILD_ID_SIZE 18
 #define KERNRAY_ANNOUNCE() if (world->announces) kernray_name_task(1, 0, "init")
 #define KERNRAY_METER() (world->meter += world->meter_step)
 #define KERNRAY_METER_BITS 40

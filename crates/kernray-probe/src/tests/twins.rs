@@ -53,7 +53,7 @@ impl Kernel for World {
         3_000_000_000
     }
     fn build_id() -> &'static [u8] {
-        b"the build that ran.."
+        b"the build that ran"
     }
     fn announce() {
         if WORLD.announces.load(Relaxed) != 0 {
