@@ -37,9 +37,8 @@ impl SymbolNames {
     pub fn get(&self, index: usize) -> Option<&[u8]> {
         // An entry of either class begins with its name's offset.
         let entry = self.entries.chunks_exact(self.entry_size).nth(index)?;
-        let rest = self.names.get(self.endian.read_u32(*entry.first_chunk()?) as usize..)?;
-        let name = rest.iter().take(u16::MAX.into()).take_while(|&&byte| byte != 0);
-        Some(&rest[..name.count()]).filter(|name| !name.is_empty())
+        let offset = self.endian.read_u32(*entry.first_chunk()?);
+        Some(name_at(&self.names, offset, u16::MAX.into())).filter(|name| !name.is_empty())
     }
 }
 
@@ -157,8 +156,7 @@ impl Elf {
         let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
         let mut allowance = (entries.len() + names.len()).saturating_mul(MOST_SHARING);
         let read = |symbol: &S| {
-            let name = names.get(symbol.st_name(self.endian) as usize..).unwrap_or_default();
-            let name = &name[..memchr::memchr(0, name).unwrap_or(name.len())];
+            let name = name_at(&names, symbol.st_name(self.endian), usize::MAX);
             allowance = allowance.checked_sub(name.len())?;
             let index = usize::from(symbol.st_shndx(self.endian).0);
             let section = self.sections.get(index);
@@ -175,4 +173,10 @@ impl Elf {
         };
         object::pod::slice_from_all_bytes(&entries).ok()?.iter().map(read).collect()
     }
+}
+
+fn name_at(names: &[u8], offset: u32, longest: usize) -> &[u8] {
+    let rest = names.get(offset as usize..).unwrap_or_default();
+    let rest = &rest[..rest.len().min(longest)];
+    &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
 }
