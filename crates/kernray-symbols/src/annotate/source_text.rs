@@ -7,8 +7,6 @@ use kernray_files::{Blob, under};
 use kernray_model::Line;
 use rustc_hash::FxHashMap;
 
-use crate::file::text;
-
 const LARGEST_FILE: u64 = 64 << 20;
 
 /// A folder that holds source files.
@@ -60,7 +58,7 @@ impl SourceRoot {
 
 fn read(path: &Path) -> Option<Vec<String>> {
     let file = Blob::open_regular(path).ok().filter(|it| (1..=LARGEST_FILE).contains(&it.len()))?;
-    let bytes = text::decode(file.into_bytes().ok()?);
+    let bytes = kernray_files::text::decode(file.into_bytes().ok()?);
     Some(String::from_utf8_lossy(&bytes).lines().map(without_tabs).collect())
 }
 

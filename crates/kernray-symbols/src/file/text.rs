@@ -1,6 +1,14 @@
 //! The lines, words and numbers of a symbol list.
 
-pub use kernray_files::text::decode;
+/// Text that was copied from a web page or a mail has non-breaking spaces.
+pub fn decode(bytes: Vec<u8>) -> Vec<u8> {
+    const NON_BREAKING: &str = "\u{a0}";
+    let text = kernray_files::text::decode(bytes);
+    match memchr::memmem::find(&text, NON_BREAKING.as_bytes()) {
+        Some(_) => String::from_utf8_lossy(&text).replace(NON_BREAKING, " ").into_bytes(),
+        None => text,
+    }
+}
 
 /// For `str::lines`, which knows no lone carriage return.
 pub fn with_newlines(text: &[u8]) -> String {

@@ -72,6 +72,11 @@ fn any_line_ending_will_do() {
 }
 
 #[test]
+fn a_map_from_a_web_page_has_non_breaking_spaces() {
+    assert_line(&symbolized(&LLD_MAP.replace(' ', "\u{a0}")).success(), &["schedule+0x4"]);
+}
+
+#[test]
 fn without_its_heading_a_map_is_not_taken_for_a_list_of_another_kind() {
     let outcome = symbolized(LLD_MAP.split_once('\n').unwrap().1);
     assert_eq!(outcome.status, Some(1), "{}", outcome.stdout);
