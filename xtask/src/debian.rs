@@ -45,8 +45,13 @@ pub const ARM64_KERNEL: Download = without_programs(
 );
 pub const NEW_KERNEL: Download =
     without_programs("kernel-new-amd64", "sid", "amd64", &["linux-image-cloud-amd64"]);
-pub const OLD_KERNEL: Download =
-    without_programs("kernel-old-amd64", "bullseye", "amd64", &["linux-image-cloud-amd64"]);
+/// That of the last point release, since the security archive no longer serves bullseye's files.
+pub const OLD_KERNEL: Download = without_programs(
+    "kernel-old-amd64",
+    "bullseye",
+    "amd64",
+    &["linux-image-5.10.0-32-cloud-amd64"],
+);
 pub const RISCV64_KERNEL: Download =
     without_programs("kernel-riscv64", "trixie", "riscv64", &["linux-image-riscv64"]);
 /// The nearest relatives of the example's kernel, which are the hardest to tell from it.
