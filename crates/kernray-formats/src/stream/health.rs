@@ -1,7 +1,7 @@
 //! Counts what arrived and what did not, while a stream is received or read.
 
-use kernray_model::Note;
 use kernray_model::words::counted;
+use kernray_model::{Note, Role};
 use rustc_hash::FxHashMap;
 
 use super::Record;
@@ -123,6 +123,11 @@ impl Health {
         })
     }
 
+    /// Its notes, as those of this guest.
+    pub fn notes_of(&self, guest: i32) -> impl Iterator<Item = Note> + use<> {
+        self.notes().into_iter().map(move |it| Note { message: of_guest(guest, &it.message), ..it })
+    }
+
     pub fn notes(&self) -> Vec<Note> {
         let mut notes = self.loss_notes(Counted::Samples, self.samples);
         notes.extend(self.loss_notes(Counted::Spans, self.spans));
@@ -207,4 +212,9 @@ impl Channel {
         (self.expected, self.sent, self.gaps) = (Some(loss.sent), Some((loss.sent, 0)), 0);
         self.dropped = self.dropped.max(loss.dropped);
     }
+}
+
+/// Says whose message it is, in a stream of several guests.
+pub fn of_guest(guest: i32, message: &str) -> String {
+    if guest == 0 { message.into() } else { format!("{}: {message}", Role::Guest(guest)) }
 }

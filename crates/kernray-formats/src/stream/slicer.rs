@@ -101,7 +101,8 @@ impl Slicer {
 
     /// Makes the notes from reading a slice tell of the whole stream's losses and damage.
     pub fn amend(&self, notes: &mut Vec<Note>) {
-        let whole = self.health.notes();
+        let mut whole = self.health.notes();
+        whole.extend(self.guests.iter().flat_map(|(&pid, (_, guest))| guest.health.notes_of(pid)));
         notes.retain(|note| {
             !WHOLE_STREAM_NOTES.contains(&note.code) && whole.iter().all(|it| it.code != note.code)
         });
@@ -168,6 +169,25 @@ mod tests {
         slicer.amend(&mut recording.notes);
         assert_eq!(recording.records, 1);
         assert_eq!(recording.notes[0].message, "only the first 16,384 guests are shown");
+    }
+
+    #[test]
+    fn a_guests_losses_are_told_in_every_later_slice() {
+        let mut slicer = Slicer::default();
+        for (sequence, told) in [(0, 0), (6, 1), (7, 1)] {
+            let mut bytes = Vec::new();
+            let sample = Sample { sequence, address: 0x1000, ..Sample::default() };
+            sample.encode([].into_iter(), &mut |byte| bytes.push(byte));
+            slicer.push(&Guest { pid: 7, name: "", bytes: &bytes }.frames());
+            slicer.take().unwrap();
+            let mut notes = Vec::new();
+            slicer.amend(&mut notes);
+            assert_eq!(notes.len(), told, "{notes:?}");
+            assert!(
+                notes.iter().all(|note| note.message.starts_with("guest/7: the line lost 5 ")),
+                "{notes:?}"
+            );
+        }
     }
 
     #[test]

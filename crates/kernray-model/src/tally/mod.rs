@@ -103,12 +103,24 @@ impl Tally {
 
     /// Adds a sample whose `stack` is not yet set.
     #[inline(always)]
-    pub fn add(&mut self, mut sample: Sample, leaf: PackedFrame, callers: &[PackedFrame]) {
+    pub fn add(&mut self, sample: Sample, leaf: PackedFrame, callers: &[PackedFrame]) {
+        self.add_in_order(sample, leaf, callers, 0);
+    }
+
+    /// The same, where a timeline puts samples of equal times in `order`.
+    #[inline(always)]
+    pub fn add_in_order(
+        &mut self,
+        mut sample: Sample,
+        leaf: PackedFrame,
+        callers: &[PackedFrame],
+        order: u32,
+    ) {
         if !self.is_wanted(sample.time) {
             return;
         }
         if self.detail.timeline {
-            self.add_timed(TimedSample { sample, ..TimedSample::default() }, leaf, callers);
+            self.add_timed(TimedSample { sample, order, ..TimedSample::default() }, leaf, callers);
         } else {
             sample.stack.callers = self.callers.intern(callers);
             if self.sums.push(sample, leaf) {

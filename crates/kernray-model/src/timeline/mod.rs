@@ -28,7 +28,7 @@ pub struct TimedSample {
     /// derives from those, it can keep for each sum.
     pub sum: u32,
     pub payload: PayloadId,
-    /// Orders the samples of equal times, where one tracepoint's hit follows from another's.
+    /// Orders the samples of equal times: tracepoints' hits, or those of a target with no clock.
     pub order: u32,
     /// Where its [`Batch`] has the addresses of its stray callers, or 0.
     pub strays: u32,
@@ -87,7 +87,7 @@ impl Timeline {
         Self { spill, is_unordered, ..Self::default() }
     }
 
-    /// The times of the first and the last of all samples that were added.
+    /// The times of the first and the last of all samples that were added, unless it is unordered.
     pub fn span(&self) -> Option<RangeInclusive<u64>> {
         self.span.clone()
     }

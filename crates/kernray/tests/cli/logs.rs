@@ -56,6 +56,16 @@ fn a_log_may_be_saved_in_many_ways() {
 }
 
 #[test]
+fn samples_with_no_clock_keep_their_order() {
+    // Enough for several threads.
+    let addresses =
+        Vec::from_iter((0..50_000).map(|n| format!("{:x}", 0x10_0000 + n * 7919 % 500)));
+    let log: String = addresses.iter().map(|it| format!("KRAY 0 {it}\n")).collect();
+    let text = lab(log).output("script log -F ip");
+    assert!(text.split_whitespace().eq(addresses));
+}
+
+#[test]
 fn a_garbled_line_is_counted_and_gives_no_sample() {
     let report =
         lab("KRAY 0 100110\nKRAY 0 1001eth0: up\nKRAY 1\n").report(&format!("log {KERNEL}"));

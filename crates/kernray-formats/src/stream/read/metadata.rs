@@ -11,9 +11,10 @@ use super::boot::{Boot, RegionDefinition};
 use super::ends::EarlyEnds;
 use super::events::Events;
 use super::registry::Registry;
-use super::tasks::Tasks;
+use super::tasks::{Naming, Tasks};
 use super::tracker::Context;
 use super::vmm::VmmImages;
+use crate::stream::health::of_guest;
 use crate::stream::wire::{self, Caller, Header, Mode, NoteKind, StackEnd};
 use crate::stream::{Exact, Health, Item, Record, arch_of};
 
@@ -134,7 +135,9 @@ impl Metadata {
                     .insert(id, RegionDefinition { name, unit, hz, overhead, inner_overhead });
             }
             Record::Function(function) => boot.loads.functions.add(&function),
-            Record::Note(note) => _ = self.notes.intern((note.kind, label(boot.guest, note.text))),
+            Record::Note(note) => {
+                _ = self.notes.intern((note.kind, of_guest(boot.guest, note.text)))
+            }
             Record::Guest(guest) if guest.name.is_empty() => {}
             Record::Guest(guest) => _ = self.guest_names.insert(guest.pid, guest.name.into()),
             Record::Exit(exit) => self.vmm.add(exit),
@@ -174,13 +177,20 @@ impl Metadata {
         }
         self.vmm.finish(recording);
         self.tasks.name_programs(&recording.images);
+        // A task may have many names and run in many spaces, so its names are gone through once.
+        let mut named = FxHashMap::default();
         for runner in take(&mut self.runners).into_values() {
-            self.register(runner, &mut recording.images);
+            self.register(runner, &mut named, &mut recording.images);
         }
         recording.comms = take(&mut self.tasks.comms).into_values();
     }
 
-    fn register(&mut self, runner: Runner, images: &mut Vec<Image>) {
+    fn register(
+        &mut self,
+        runner: Runner,
+        named: &mut FxHashMap<(usize, u64), Naming>,
+        images: &mut Vec<Image>,
+    ) {
         let (Runner { space, is_by_probe, .. }, boot) = (runner, &mut self.boots[runner.boot]);
         boot.space_images.entry(space).or_insert_with(|| {
             let (machine, kind, path) =
@@ -189,9 +199,13 @@ impl Metadata {
             (images.len() - 1).into()
         });
         let Some(task) = runner.task else { return };
-        let names = boot.tasks.get(&task).map_or(&[][..], Vec::as_slice);
-        self.tasks.number(task, names, boot.space_as_task(space, is_by_probe));
-        if runner.is_user && (names.is_empty() || names.iter().any(|name| name.comm.is_none())) {
+        let naming = *named.entry((runner.boot, task)).or_insert_with(|| {
+            self.tasks.number(task, boot.tasks.get(&task).map_or(&[], Vec::as_slice))
+        });
+        if task == 0 && !naming.is_always_zero {
+            self.tasks.number_space(boot.space_as_task(space, is_by_probe));
+        }
+        if runner.is_user && naming.lacks_comm {
             self.tasks.name_space(space);
         }
     }
@@ -199,10 +213,7 @@ impl Metadata {
     pub fn notes(&self) -> Vec<Note> {
         let mut healths = Vec::from_iter(&self.healths);
         healths.sort_by_key(|(guest, _)| guest);
-        let of_health = healths.into_iter().flat_map(|(guest, health)| {
-            let labelled = |note: Note| Note { message: label(*guest, &note.message), ..note };
-            health.notes().into_iter().map(labelled)
-        });
+        let of_health = healths.into_iter().flat_map(|(guest, health)| health.notes_of(*guest));
         let from_targets = self.notes.iter().map(|(kind, text)| match kind {
             NoteKind::Info => Note::info("from-target", text),
             NoteKind::Warning => Note::warning("from-target", text),
@@ -216,9 +227,4 @@ impl Metadata {
         });
         of_health.chain(self.events.notes()).chain(from_targets).chain(no_header).collect()
     }
-}
-
-/// Says which of several guests a note is about.
-fn label(guest: i32, text: &str) -> String {
-    if guest == 0 { text.into() } else { format!("{}: {text}", Role::Guest(guest)) }
 }

@@ -83,6 +83,7 @@ impl PartReader<'_> {
             () => Depth::Leaf,
         };
         let mut cursor = part.start.fork(depth, !part.has_damage);
+        // Its words cannot be entered midway, so its one part stands for all of them.
         if self.dialect == Dialect::Managarm {
             return managarm::read(self.blob.reader(), &mut |item| cursor.push_item(&item, each));
         }

@@ -17,7 +17,7 @@ use crate::stream::wire::{self, Caller, StackEnd};
 use crate::stream::{Item, Record};
 use crate::summing::Summed;
 
-/// No real weight is so large, and sums of these cannot overflow.
+/// No real weight is so large. Sums saturate.
 const MAX_WEIGHT: u64 = 1 << 40;
 
 /// Only an unwinder knows more of the early ends than the first pass does.
@@ -28,9 +28,7 @@ pub fn read(
     unwinder: Option<&dyn Unwind>,
     progress: &Progress,
 ) -> io::Result<Summed<EarlyEnds>> {
-    // With no clock or a coarse one many samples tie, and their order must not be left to chance.
-    let is_serial = detail.timeline;
-    Summed::of(parts, detail, is_serial, || {
+    Summed::of(parts, detail, false, || {
         let mut reader = stream.part_reader(progress);
         move |part: &&Part, summed: &mut Summed<EarlyEnds>| {
             let mut summer = Summer::new(stream, detail, unwinder, summed);
@@ -102,7 +100,8 @@ impl<'a> Summer<'a> {
         let (time, address) = (boot.nanoseconds(context.moment.ticks), RuntimeAddress(address));
         let period = if sample.weight > 0 { sample.weight } else { sampler.weight }.min(MAX_WEIGHT);
         let summed = Sample { event, task, time, address, count: 1, period, ..Sample::default() };
-        self.summed.tally.add(summed, leaf, if self.detail.stacks { &self.callers } else { &[] });
+        let callers = if self.detail.stacks { &self.callers[..] } else { &[] };
+        self.summed.tally.add_in_order(summed, leaf, callers, context.order);
         self.summed.records += 1;
         self.summed.add_time(time);
         Some(())

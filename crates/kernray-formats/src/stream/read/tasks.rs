@@ -25,6 +25,14 @@ pub struct Tasks {
     space_ids: Interner<u64>,
 }
 
+/// What all of a task's names say of it.
+#[derive(Clone, Copy)]
+pub struct Naming {
+    pub is_always_zero: bool,
+    /// At some time.
+    pub lacks_comm: bool,
+}
+
 impl Default for Tasks {
     fn default() -> Self {
         let (comms, program_comms, space_comms, synthetic_ids, space_ids) = Default::default();
@@ -56,15 +64,21 @@ impl Tasks {
     }
 
     /// Makes up the ids that [`Self::ids`] will need.
-    pub fn number(&mut self, task: u64, names: &[TaskName], space: u64) {
-        if !names.is_empty() && names.iter().all(|name| name.is_zero) {
-            return;
+    pub fn number(&mut self, task: u64, names: &[TaskName]) -> Naming {
+        let is_always_zero = !names.is_empty() && names.iter().all(|name| name.is_zero);
+        let ids = std::iter::once(task).chain(names.iter().map(|name| name.process));
+        for id in ids.filter(|&id| id >= FIRST_SYNTHETIC_ID && !is_always_zero) {
+            self.synthetic_ids.intern(id);
         }
-        if task == 0 && space != 0 {
+        let lacks_comm = names.is_empty() || names.iter().any(|name| name.comm.is_none());
+        Naming { is_always_zero, lacks_comm }
+    }
+
+    /// The same for a space that stands for a task.
+    pub fn number_space(&mut self, space: u64) {
+        if space != 0 {
             self.space_ids.intern(space);
         }
-        let ids = std::iter::once(task).chain(names.iter().map(|name| name.process));
-        ids.filter(|&id| id >= FIRST_SYNTHETIC_ID).for_each(|id| _ = self.synthetic_ids.intern(id));
     }
 
     /// The process and the thread. With no task, each address space counts as one of each.

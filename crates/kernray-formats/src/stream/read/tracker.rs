@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem::replace;
+use std::sync::Arc;
 
 use crate::stream::clock::{Clock, Moment, RebootDetector};
 use crate::stream::wire::Header;
@@ -20,8 +21,10 @@ pub struct Context {
     pub boot: usize,
     pub header: usize,
     pub moment: Moment,
+    /// Its number in the whole stream, which orders samples of equal times.
+    pub order: u32,
     /// Where a sample's stack goes on in the VMM.
-    pub exit: Option<Box<Exit>>,
+    pub exit: Option<Arc<Exit>>,
 }
 
 #[derive(Clone)]
@@ -30,10 +33,11 @@ pub struct Tracker {
     guest: Option<i32>,
     current: Target,
     others: BTreeMap<i32, Target>,
+    items: u32,
     latest_boot: usize,
     latest_header: usize,
-    /// Of each guest's next sample.
-    exits: BTreeMap<i32, Box<Exit>>,
+    /// Of each guest's next sample. Every part of the stream keeps a tracker, so they are shared.
+    exits: BTreeMap<i32, Arc<Exit>>,
 }
 
 #[derive(Clone, Default)]
@@ -50,7 +54,15 @@ impl Tracker {
         let clock = Clock::new(first.map_or(0, |header| header.clock_bits));
         let current = Target { header: BEFORE_FIRST_HEADER, clock, ..Target::default() };
         let (guest, others, exits) = Default::default();
-        Self { guest, latest_boot: 0, latest_header: current.header, current, others, exits }
+        Self {
+            guest,
+            items: 0,
+            latest_boot: 0,
+            latest_header: current.header,
+            current,
+            others,
+            exits,
+        }
     }
 
     #[inline(always)]
@@ -66,7 +78,8 @@ impl Tracker {
         let Target { number: target, boot, header, ref mut clock, .. } = self.current;
         let header = if matches!(item, Item::Plain(..)) { NO_HEADER } else { header };
         let (guest, moment) = (self.guest.unwrap_or(0), clock.moment(time));
-        Context { guest, target, boot, header, moment, exit }
+        self.items = self.items.wrapping_add(1);
+        Context { guest, target, boot, header, moment, order: self.items, exit }
     }
 
     /// Returns the item's time, if it has one.
