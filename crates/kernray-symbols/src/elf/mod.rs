@@ -132,7 +132,7 @@ impl Elf {
         drop(notes);
 
         let mut sections: Vec<Section> = table.iter().map(section).collect();
-        empty_repeats(&mut sections, blob.len());
+        cap_total_size(&mut sections, blob.len());
         let is_relocatable = header.e_type(endian) == elf::ET_REL;
         if is_relocatable {
             lay_out(&mut sections);
@@ -261,8 +261,9 @@ impl Elf {
     }
 }
 
-/// No byte belongs to two sections, but any number of headers may claim it, and each would get a copy.
-fn empty_repeats(sections: &mut [Section], file_len: u64) {
+/// Empties each section that would bring the total past twice the file's length. Any number of
+/// headers may claim the same bytes, and each would get a copy.
+fn cap_total_size(sections: &mut [Section], file_len: u64) {
     let mut room = file_len.saturating_mul(2);
     for section in sections.iter_mut().filter(|section| section.kind != elf::SHT_NOBITS) {
         match room.checked_sub(section.size.min(file_len.saturating_sub(section.offset))) {

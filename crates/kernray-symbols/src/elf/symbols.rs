@@ -33,6 +33,11 @@ pub struct SymbolNames {
 }
 
 impl SymbolNames {
+    /// How many bytes of names a reader may take in all.
+    pub fn allowance(&self) -> usize {
+        (self.entries.len() + self.names.len()).saturating_mul(MOST_SHARING)
+    }
+
     /// `None` for a symbol without a name.
     pub fn get(&self, index: usize) -> Option<&[u8]> {
         // An entry of either class begins with its name's offset.
@@ -153,8 +158,8 @@ impl Elf {
         table: &Section,
         mut map: impl FnMut(ElfSymbol) -> T,
     ) -> Option<Vec<T>> {
-        let (entries, names) = (self.data(table)?, self.data(self.sections.get(table.link)?)?);
-        let mut allowance = (entries.len() + names.len()).saturating_mul(MOST_SHARING);
+        let table = self.symbol_names(table)?;
+        let (mut allowance, SymbolNames { entries, names, .. }) = (table.allowance(), table);
         let read = |symbol: &S| {
             let name = name_at(&names, symbol.st_name(self.endian), usize::MAX);
             allowance = allowance.checked_sub(name.len())?;
