@@ -146,13 +146,19 @@ pub fn write_longest(out: &mut dyn Write, selection: &Selection, least: u64) -> 
     let label = |sample: &Sample, name: &str| {
         recording.label(sample, name).map_or("?".into(), ToString::to_string)
     };
+    let longest = |all: &[Sample]| {
+        let rank = |it: &Sample| (it.period, Reverse((it.time, recording.task(it).tid)));
+        Vec::from_iter(all.iter().copied().k_largest_by_key(MOST, rank))
+    };
     let mut long = Vec::new();
     selection.read_timeline(None, |&TimedSample { sample, .. }| {
         long.extend(Some(sample).filter(|it| it.period > least && !is_halt(&label(it, "exit"))));
+        if long.len() > 100 * MOST {
+            long = longest(&long);
+        }
         Ok(())
     })?;
-    let rank = |it: &&Sample| (it.period, Reverse((it.time, recording.task(it).tid)));
-    for (index, sample) in long.iter().k_largest_by_key(MOST, rank).enumerate() {
+    for (index, sample) in longest(&long).iter().enumerate() {
         let guest = &recording.machines[recording.leaf(sample).machine];
         let (vcpu, exit) = (label(sample, "vcpu"), label(sample, "exit"));
         let function = label::function(names, names.leaf(sample.stack.leaf).function);

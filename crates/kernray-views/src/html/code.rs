@@ -2,13 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
 
 use itertools::Itertools;
 use kernray_model::query::{NodeKey, Selection};
-use kernray_model::{
-    Annotation, EventId, FrameId, FunctionId, Instruction, Line, Profile, TimedSample,
-};
+use kernray_model::{Annotation, EventId, FrameId, FunctionId, Instruction, Line, Profile};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
@@ -24,21 +21,21 @@ const NEIGHBOURS: u32 = 8;
 pub fn hottest_functions(
     selection: &Selection,
     event: Option<EventId>,
-) -> io::Result<Vec<(FunctionId, EventId)>> {
+) -> Vec<(FunctionId, EventId)> {
     let names = &selection.profile.names;
     let mut counts = FxHashMap::default();
-    selection.read_timeline(event, |TimedSample { sample, .. }| {
+    for sample in selection.samples(event) {
         let real = names.symbolized(sample.stack.leaf).last();
         if let Some(Ok(function)) = real.map(|frame| frame.function) {
-            counts.entry(function).or_insert((0, sample.event)).0 += sample.count;
+            let (count, event) = counts.entry(function).or_insert((0, sample.event));
+            (*count, *event) = (*count + sample.count, sample.event.min(*event));
         }
-        Ok(())
-    })?;
+    }
     let hottest = counts.into_iter().k_smallest_by_key(MOST_LISTINGS, |&(id, (count, _))| {
         let function = &names.functions[id];
         (Reverse(count), &function.name, &names.objects[function.object].path, function.address)
     });
-    Ok(hottest.map(|(function, (_, event))| (function, event)).collect())
+    hottest.map(|(function, (_, event))| (function, event)).collect()
 }
 
 /// Those that could be disassembled.

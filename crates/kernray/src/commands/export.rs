@@ -129,7 +129,7 @@ impl Export {
         let (style, filter) = (self.profile.style.style(), &self.profile.filter.filter());
         let mut annotator = Annotator::new(selection.profile, bindings, style, filter)
             .with_source_from(self.source.roots()?);
-        let hottest = html::hottest_functions(selection, event)?.into_iter();
+        let hottest = html::hottest_functions(selection, event).into_iter();
         let annotations = hottest.map(|(function, event)| annotator.annotate(function, event));
         Ok(watched("Annotating", |_| annotations.collect()))
     }
