@@ -34,13 +34,17 @@ impl Spans<'_> {
 
     fn place(&self, id: FrameId) -> Value {
         let (names, frame) = (&self.profile.names, self.outermost(id));
-        json!({
+        let mut value = json!({
             "dso": names.objects[frame.object].name,
             "sym": frame.function.ok().map(|function| &names.functions[function].name),
             "address": format!("{:#x}", self.profile.recording.frames[id].location.number()),
             "file": frame.line.as_ref().map(|line| &*line.file),
             "line": frame.line.as_ref().map(|line| line.number),
-        })
+        });
+        if let Err(reason) = frame.function {
+            value["reason"] = reason.code().into();
+        }
+        value
     }
 
     fn called(&self, called: &CallCounts) -> Value {

@@ -46,8 +46,12 @@ fn every_reader_opens_it_on_another_machine() {
 
 #[test]
 fn version_1_still_opens() {
-    let lab = Lab::empty().with("b", include_bytes!("kept/version-1.bundle"));
-    assert_eq!(lab.report("b").by("machine,dso,sym"), ALL);
+    let whole = include_bytes!("kept/version-1.bundle");
+    let frame_per_member = include_bytes!("kept/version-1-frames.bundle");
+    for stored in [&whole[..], frame_per_member] {
+        let lab = Lab::empty().with("b", stored);
+        assert_eq!(lab.report("b").by("machine,dso,sym"), ALL);
+    }
 }
 
 #[test]

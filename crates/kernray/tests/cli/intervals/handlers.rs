@@ -26,7 +26,7 @@ fn a_wait_for_a_lock_is_charged_to_the_function_that_wanted_it() {
     assert!(left_out(&lab, "lock-wait").contains("1 without an end"));
 }
 
-fn two_lock_waits() -> Lab {
+pub fn two_lock_waits() -> Lab {
     let it = &mut Traced::new(HOST_KERNEL.recording(), &LOCKS);
     for (start, end, function) in [(0, 5, "pipe_read"), (10, 30, "handle_io")] {
         let stack = stack(&format!("__mutex_lock.constprop.0 mutex_lock {function} compute"));
@@ -55,7 +55,7 @@ fn functions_and_objects_choose_among_the_intervals_of_spans() {
 }
 
 /// Two idle CPUs handle the same interrupt at once.
-fn interrupts() -> Lab {
+pub fn interrupts() -> Lab {
     let it = &mut Traced::new(HOST_KERNEL.recording(), &IRQS);
     it.at(0).hit("handler_exit", "irq=9");
     for round in 1..=9 {

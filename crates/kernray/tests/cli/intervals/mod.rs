@@ -8,6 +8,7 @@ mod views;
 mod waits;
 
 pub use self::exits::intel_lab;
+pub use self::handlers::{interrupts, two_lock_waits};
 pub use self::waits::pipe;
 
 use serde_json::Value;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Deserializer, Value};
 
+use crate::intervals::{intel_lab, interrupts, two_lock_waits};
 use crate::support::*;
 
 const KEPT: &str = include_str!("json-fields.txt");
@@ -56,11 +57,13 @@ fn the_fields_are_those_on_the_list() {
     let mut stream = Kray::new(probe_header());
     stream.region(1, "lock");
     (0..40).for_each(|jitter| _ = stream.span(0, 1, 100 + jitter));
-    let exits = std::fs::read(crate::intervals::intel_lab().path("perf.data")).unwrap();
+    let recorded = |lab: Lab| std::fs::read(lab.path("perf.data")).unwrap();
     let lab = crate::example::lab()
         .with("spans.kray", &stream.bytes)
-        .with("measured.kray", &Kray::new(probe_header()).measured().bytes)
-        .with("exits.data", exits)
+        .with("measured.kray", include_bytes!("measured.kray"))
+        .with("exits.data", recorded(intel_lab()))
+        .with("locks.data", recorded(two_lock_waits()))
+        .with("interrupts.data", recorded(interrupts()))
         .with("guests.kray", include_bytes!("guests.kray"))
         .with("linux.kray", include_bytes!("linux.kray"))
         .with("plugin.kray", include_bytes!("plugin.kray"));

@@ -76,3 +76,18 @@ fn a_recording_by_the_plugin_keeps_its_counts() {
         assert_line(&runs, &[" 30 ", &format!("{instruction:x}")]);
     }
 }
+
+/// The KVM method's header, and the records of a function whose calls were only counted by length.
+#[test]
+fn measured_lengths_keep_their_counts() {
+    let stored = include_bytes!("measured.kray");
+    let mut stream = Kray::new(wire::Header { method: wire::Method::Kvm, ..probe_header() });
+    stream.measured().samples(1, kernel_at(STEXT), &[]);
+    assert!(stream.bytes == stored, "the format has changed");
+    let lab = Lab::empty().with("profile.kray", stored);
+    let json = |command| serde_json::from_str::<Value>(&lab.output(command)).unwrap();
+    let spans = json("spans --format json");
+    let figures = ["count", "min", "max", "unfinished"].map(|it| &spans["regions"][0][it]);
+    assert_eq!(json!(figures), json!([1_000_004, 10, 500, 1]));
+    assert_eq!(json("report --format json")["events"][0]["method"], "kvm");
+}
