@@ -139,6 +139,9 @@ void run_task(void)
     critical();
     for (unsigned round = 0; round < ROUNDS; round++) {
         round_of_calls();
+        /* With rounds of one length, a steady timer would keep coming at the same few places. */
+        for (unsigned turns = round % 37; turns; turns--)
+            __asm__ volatile("");
         if (round % 10 == 0)
             yield();
     }

@@ -203,6 +203,8 @@ impl Follower {
             if self.task.calls.is_empty() && !self.task.is_cut {
                 self.shared.suspended.add_jump(last);
             }
+            self.task.stack_at_trap =
+                last.plan.may_switch().then(|| self.machine.interrupted_stack()).flatten();
             self.suspend(Some(last), self.now);
         }
         Arrival::Trap
@@ -254,7 +256,11 @@ impl Follower {
         step: &Step,
     ) -> Option<&'static Step> {
         let suspended = &self.shared.suspended;
-        let unsettled = || is_sure.then(|| suspended.take_unsettled(self.cpu, stack, step))?;
+        let unsettled = || {
+            let may_be_any = is_sure && !suspended.is_empty();
+            let return_address = may_be_any.then(|| self.machine.return_address(stack))?;
+            suspended.take_unsettled(self.cpu, stack, return_address, step)
+        };
         let found = suspended.take_interrupted(stack, step).or_else(unsettled)?;
         let interrupted = found.interrupted;
         self.suspend(None, self.now);

@@ -127,6 +127,12 @@ impl Machine {
             && self.read(Register::Link).is_some_and(|link| link as u32 != address as u32)
     }
 
+    /// At a trap's first instruction: the stack pointer of what it interrupted. Only on RISC-V does no
+    /// trap push a frame or change banks.
+    pub fn interrupted_stack(&mut self) -> Option<u64> {
+        (self.family == Family::RiscV).then(|| self.stack_pointer())
+    }
+
     fn is_arm32(&self) -> bool {
         self.family == Family::Arm && self.word == 4
     }

@@ -152,6 +152,11 @@ impl Step {
         self.plan.target == Some(address) || self.plan.falls_through && self.end == address
     }
 
+    /// Whether it must have made a call, if it goes on at an address.
+    pub fn has_called(&self, address: u64) -> bool {
+        self.plan.flow == Flow::Call && !(self.start()..=self.end).contains(&address)
+    }
+
     /// Whether it can lead there without a trap, for all that is known. Thumb's condition may stand in
     /// an earlier block, so it may always fall through.
     pub fn may_lead_to(&self, address: u64) -> bool {

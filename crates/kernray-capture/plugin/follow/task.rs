@@ -32,6 +32,8 @@ pub struct Task {
     /// They are followed only while it is watched.
     pub stack: u64,
     pub lowest: u64,
+    /// The stack pointer at its latest trap, if that came after a reload and the machine shows it.
+    pub stack_at_trap: Option<u64>,
     /// Its last block was abandoned, and has been taken off the clock.
     pub is_cut: bool,
     pub detour: Option<Box<Detour>>,
@@ -153,14 +155,25 @@ impl Suspended {
     }
 
     /// A task that was interrupted just as it had reloaded its stack pointer, which nobody has seen.
-    pub fn take_unsettled(&self, cpu: Cpu, stack: u64, next: &Step) -> Option<Suspension> {
+    /// The place alone does not tell it from a task that is not watched: both may call one function.
+    pub fn take_unsettled(
+        &self,
+        cpu: Cpu,
+        stack: u64,
+        return_address: u64,
+        next: &Step,
+    ) -> Option<Suspension> {
         self.take_best(|it| {
             let last = it.interrupted.filter(|last| last.plan.may_switch())?;
             let ends_detour = |detour: &Detour| detour.function == last.plan.function;
             let is_anywhere =
                 last.plan.target.is_none() && !it.task.detour.as_deref().is_some_and(ends_detour);
             let goes_on = last.leads_to(next.start()) || is_anywhere && it.cpu == cpu;
-            goes_on.then(|| it.task.stack.abs_diff(stack))
+            let is_same = match it.task.stack_at_trap {
+                Some(at_trap) => at_trap == stack,
+                None => !last.has_called(next.start()) || return_address == last.end,
+            };
+            (goes_on && is_same).then(|| it.task.stack.abs_diff(stack))
         })
     }
 

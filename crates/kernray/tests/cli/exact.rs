@@ -153,6 +153,15 @@ fn leaves_out_tasks_that_are_not_measured(board: Board, qemu: String) {
     assert_eq!(figures(&spans(&lab, ""), "yield"), expected(&[(length, ROUNDS / 10)]));
 }
 
+/// One task is preempted between growing its frame and entering `countdown`, so that nobody has seen
+/// its stack pointer. Another, with no open calls, then resumes at that same instruction.
+fn tells_a_task_whose_frame_has_just_grown_from_others(board: Board, qemu: String) {
+    let lab = board.lab("exact");
+    record(&lab, "--span grow", &format!("{qemu} {REPEATABLE}"));
+    let length = disassembled(&lab, "grow") + 41;
+    assert_eq!(figures(&spans(&lab, ""), "grow"), expected(&[(length, ROUNDS)]));
+}
+
 fn finds_the_longest_stretch(board: Board, qemu: String) {
     let lab = board.lab("exact");
     record(&lab, "--interrupts-off --start-at run_task", &format!("{qemu} {REPEATABLE}"));
@@ -215,6 +224,22 @@ on! {
 on! {
     leaves_out_tasks_that_are_not_measured:
     x86_64_under_7: X86_64 qemu,
+    riscv64_under_10: RISCV64 qemu_10,
+}
+
+on! {
+    tells_a_task_whose_frame_has_just_grown_from_others:
+    x86_64_under_7: X86_64 qemu,
+    i386_under_7: I386 qemu,
+    arm64_under_7: ARM64 qemu,
+    arm_under_7: ARM qemu,
+    cortex_m_under_7: CORTEX_M qemu,
+    riscv64_under_7: RISCV64 qemu,
+    x86_64_under_10: X86_64 qemu_10,
+    i386_under_10: I386 qemu_10,
+    arm64_under_10: ARM64 qemu_10,
+    arm_under_10: ARM qemu_10,
+    cortex_m_under_10: CORTEX_M qemu_10,
     riscv64_under_10: RISCV64 qemu_10,
 }
 
