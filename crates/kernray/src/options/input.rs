@@ -14,7 +14,8 @@ const DEFAULTS: [&str; 2] = [PERF_FILE, STREAM_FILE];
 
 #[derive(Args)]
 pub struct InputOptions {
-    /// The recording, or - for standard input [default: the newer of perf.data and profile.kray]
+    /// The recording, or - for standard input [default: the newer of perf.data and profile.kray;
+    /// under `kvm`, see --guest]
     #[arg(value_parser = path::parser(), conflicts_with = "input")]
     file: Option<PathBuf>,
 

@@ -35,7 +35,7 @@ use crate::relay::Relay;
 #[command(mut_arg("vmlinux", |it| it.short(None)))]
 pub struct Record {
     /// Where to write the recording, or - for a pipe; an earlier one is kept as FILE.old
-    /// [default: perf.data]
+    /// [default: perf.data; under `kvm`, see --guest]
     #[arg(short, long, value_name = "FILE", value_parser = path::parser())]
     output: Option<PathBuf>,
 
