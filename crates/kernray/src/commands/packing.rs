@@ -1,7 +1,8 @@
 //! What `bundle` and `archive` share.
 
 use anyhow::{Context, Result};
-use kernray_model::{IntervalKind, Profile};
+use kernray_formats::perf::Pairing;
+use kernray_model::{Detail, IntervalKind, Profile};
 use kernray_symbols::Packed;
 
 use crate::input::Input;
@@ -15,8 +16,11 @@ pub fn gather(
     input.include_exits()?;
     let (recording, mut bindings) =
         input.bind_even_if_empty(&symbols.all_code(), symbols.search_for(input)?)?;
-    // Waits are read from switches, and need no sample.
-    if !recording.header.intervals.contains(&IntervalKind::OffCpu) {
+    if !recording.is_sampled() && recording.header.intervals.contains(&IntervalKind::OffCpu) {
+        // Waits need no sample, but they do need switches.
+        input.pair(Pairing { kinds: vec![IntervalKind::OffCpu], ..Pairing::default() })?;
+        input.read(&Detail::default())?;
+    } else {
         input.require_content(&recording)?;
     }
     bindings.outlive_naming = true;

@@ -162,6 +162,13 @@ fn waits_need_no_sample() {
 }
 
 #[test]
+fn a_recording_with_neither_samples_nor_switches_is_not_bundled() {
+    let outcome = lab(&app(&[], HAS_SWITCH_RECORDS)).run("bundle");
+    assert_eq!(outcome.status, Some(1));
+    assert_line(&outcome.stderr, &["no samples"]);
+}
+
+#[test]
 fn shares_of_time_cover_the_switches_around_the_samples() {
     let lab = lab(only_switch_records().by(APP, APP).at(500).tick());
     assert_eq!(times(&lab, "off-cpu", "comm", "--time 0%-100%"), ["reader: 2 in 54"]);
