@@ -1,13 +1,17 @@
 //! The lines, words and numbers of a symbol list.
 
-/// Text that was copied from a web page or a mail has non-breaking spaces.
+/// Text from a web page or a mail has non-breaking spaces, in UTF-8 or Latin-1.
 pub fn decode(bytes: Vec<u8>) -> Vec<u8> {
-    const NON_BREAKING: &str = "\u{a0}";
     let text = kernray_files::text::decode(bytes);
-    match memchr::memmem::find(&text, NON_BREAKING.as_bytes()) {
-        Some(_) => String::from_utf8_lossy(&text).replace(NON_BREAKING, " ").into_bytes(),
-        None => text,
+    if memchr::memchr(0xa0, &text).is_none() {
+        return text;
     }
+    let mut plain = Vec::with_capacity(text.len());
+    for chunk in text.utf8_chunks() {
+        plain.extend(chunk.valid().replace('\u{a0}', " ").bytes());
+        plain.extend(if chunk.invalid() == b"\xa0" { b" " } else { chunk.invalid() });
+    }
+    plain
 }
 
 /// For `str::lines`, which knows no lone carriage return.

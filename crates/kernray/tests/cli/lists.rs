@@ -24,6 +24,7 @@ fn as_people_save_them() {
         ("0x", each_line(&list, |address, rest| format!("0x{address} {rest}"))),
         ("pasted", format!("~# cat /proc/kallsyms\n\n{}~# ", list.replace('\t', "   ")).into()),
         ("from a web page", list.replace(' ', "\u{a0}").into()),
+        ("from a mail", list.bytes().map(|it| if it == b' ' { 0xa0 } else { it }).collect()),
         ("no last newline", list.trim_end().into()),
         ("gzip", gzip(list.as_bytes())),
         ("xz", xz(list.as_bytes())),
