@@ -52,7 +52,8 @@ pub fn copy(bytes: &[u8], offset: u64, buffer: &mut [u8]) -> Result<(), StackEnd
 /// With the first of `files` as its kernel, if there are any.
 pub fn with_kernel(files: &[&[u8]]) -> Option<GuestFiles> {
     let given = files.first().map(|file| Given::new(crate::saved("kernel", file), Scope::Any));
-    GuestFiles::open(&[], &Search { given: Vec::from_iter(given), ..Search::default() }).ok()
+    let search = Search { given: Vec::from_iter(given), ..Search::default() };
+    GuestFiles::opener(Vec::new(), search).ok().map(|open| open())
 }
 
 /// `stops` begins with a byte that chooses the architecture, unless a kernel among `files` does.

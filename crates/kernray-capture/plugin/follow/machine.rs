@@ -127,8 +127,8 @@ impl Machine {
             && self.read(Register::Link).is_some_and(|link| link as u32 != address as u32)
     }
 
-    /// At a trap's first instruction: the stack pointer of what it interrupted. Only on RISC-V does no
-    /// trap push a frame or change banks.
+    /// At a trap's first instruction: the stack pointer of what it interrupted. Only RISC-V always
+    /// keeps it; arm64 changes it if the code ran on SP_EL0.
     pub fn interrupted_stack(&mut self) -> Option<u64> {
         (self.family == Family::RiscV).then(|| self.stack_pointer())
     }

@@ -213,7 +213,7 @@ impl Decoder<'_> {
         }
         let mut add = |sample, payload| match labeller {
             Some(it) if it.keeps_payloads => {
-                tally.add_with_payload(sample, leaf, &self.callers, payload, (position / 8) as u32)
+                tally.add_in_order(sample, leaf, &self.callers, payload, (position / 8) as u32)
             }
             _ => tally.add(sample, leaf, &self.callers),
         };

@@ -81,46 +81,31 @@ impl Tally {
         }
     }
 
-    /// Adds a single sample to a timeline.
-    ///
-    /// Those of equal times are put in `order`, since one tracepoint's hit follows from another's.
-    pub fn add_with_payload(
-        &mut self,
-        sample: Sample,
-        leaf: PackedFrame,
-        callers: &[PackedFrame],
-        payload: PayloadId,
-        order: u32,
-    ) {
-        if self.is_wanted(sample.time) {
-            self.add_timed(
-                TimedSample { sample, payload, order, ..TimedSample::default() },
-                leaf,
-                callers,
-            );
-        }
-    }
-
     /// Adds a sample whose `stack` is not yet set.
     #[inline(always)]
     pub fn add(&mut self, sample: Sample, leaf: PackedFrame, callers: &[PackedFrame]) {
-        self.add_in_order(sample, leaf, callers, 0);
+        self.add_in_order(sample, leaf, callers, PayloadId::default(), 0);
     }
 
-    /// The same, where a timeline puts samples of equal times in `order`.
+    /// The same, with what only a timeline keeps. It puts samples of equal times in `order`.
     #[inline(always)]
     pub fn add_in_order(
         &mut self,
         mut sample: Sample,
         leaf: PackedFrame,
         callers: &[PackedFrame],
+        payload: PayloadId,
         order: u32,
     ) {
         if !self.is_wanted(sample.time) {
             return;
         }
         if self.detail.timeline {
-            self.add_timed(TimedSample { sample, order, ..TimedSample::default() }, leaf, callers);
+            self.add_timed(
+                TimedSample { sample, payload, order, ..TimedSample::default() },
+                leaf,
+                callers,
+            );
         } else {
             sample.stack.callers = self.callers.intern(callers);
             if self.sums.push(sample, leaf) {

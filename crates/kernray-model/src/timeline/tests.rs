@@ -71,7 +71,7 @@ fn add(tally: &mut Tally, plain: Plain) {
     let mut callers = vec![frame(caller)];
     callers.extend(strays(time, caller).map(stray));
     tally.set_strays_aside(&mut callers);
-    tally.add_with_payload(sample, leaf, &callers, payload, order);
+    tally.add_in_order(sample, leaf, &callers, payload, order);
 }
 
 fn read(recording: &Recording) -> io::Result<Vec<Plain>> {

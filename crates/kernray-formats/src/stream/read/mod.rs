@@ -119,6 +119,7 @@ impl Stream {
             reader.read(part, false, &mut |item, context| measurements.add(item, &context))?;
         }
         let samples = samples::read(self, &sampled, detail, unwinder, progress)?;
+        // Only an unwinder knows more of the early ends than the first pass does.
         let is_as_written = unwinder.is_none() && !reads_totals;
         let ends = if is_as_written { &self.metadata.ends } else { &samples.faults };
         let notes = Vec::from_iter(ends.notes());

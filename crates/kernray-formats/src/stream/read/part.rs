@@ -83,7 +83,7 @@ impl PartReader<'_> {
             () => Depth::Leaf,
         };
         let mut cursor = part.start.fork(depth, !part.has_damage);
-        // Its words cannot be entered midway, so its one part stands for all of them.
+        // Managarm's stream cannot be entered midway, so it is one part, and is read whole.
         if self.dialect == Dialect::Managarm {
             return managarm::read(self.blob.reader(), &mut |item| cursor.push_item(&item, each));
         }

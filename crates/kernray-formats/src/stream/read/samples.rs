@@ -4,7 +4,8 @@ use std::io;
 
 use kernray_model::unwind::Unwind;
 use kernray_model::{
-    Detail, EventId, INTERRUPTS, LabelsId, PackedFrame, RuntimeAddress, Sample, Task, TaskId, Value,
+    Detail, EventId, INTERRUPTS, LabelsId, PackedFrame, PayloadId, RuntimeAddress, Sample, Task,
+    TaskId, Value,
 };
 
 use super::ends::EarlyEnds;
@@ -20,7 +21,6 @@ use crate::summing::Summed;
 /// No real weight is so large. Sums saturate.
 const MAX_WEIGHT: u64 = 1 << 40;
 
-/// Only an unwinder knows more of the early ends than the first pass does.
 pub fn read(
     stream: &Stream,
     parts: &[&Part],
@@ -101,7 +101,7 @@ impl<'a> Summer<'a> {
         let period = if sample.weight > 0 { sample.weight } else { sampler.weight }.min(MAX_WEIGHT);
         let summed = Sample { event, task, time, address, count: 1, period, ..Sample::default() };
         let callers = if self.detail.stacks { &self.callers[..] } else { &[] };
-        self.summed.tally.add_in_order(summed, leaf, callers, context.order);
+        self.summed.tally.add_in_order(summed, leaf, callers, PayloadId::default(), context.order);
         self.summed.records += 1;
         self.summed.add_time(time);
         Some(())

@@ -47,12 +47,8 @@ pub(super) enum Certainty {
 }
 
 impl GuestFiles {
-    /// The VMM loads the `loaded` files, the kernel first.
-    pub fn open(loaded: &[PathBuf], search: &Search) -> Result<Self, OpenError> {
-        Self::opener(loaded.into(), search.clone()).map(|open| open())
-    }
-
     /// Opens the files that the user named, which alone can fail, and leaves the rest for later.
+    /// The VMM loads the `loaded` files, the kernel first.
     pub fn opener(loaded: Vec<PathBuf>, search: Search) -> Result<Opener, OpenError> {
         let mut named = Vec::new();
         for Given { path, placement, .. } in search.given.iter().filter(|it| !it.path.is_dir()) {
