@@ -7,15 +7,18 @@ use super::machine::Machine;
 use super::{compile, perfs, read_by, shell};
 use crate::support::*;
 
-const HASHING: &str = "af_alg algif_hash md4 rmd160";
+const HASHING: &str = "af_alg algif_hash blake2b_generic rmd160";
 
 /// Each hash has a command of its own name, which tells whose samples are whose.
+///
+/// Linux puts a module in the first gap that fits. So the two are of one size, and the first waits
+/// for the gaps that earlier modules' init sections leave.
 const SWAP: &str = r#"
 insmod /modules/af_alg.ko; insmod /modules/algif_hash.ko
-cp /bin/hash /bin/use-md4; cp /bin/hash /bin/use-rmd160
-insmod /modules/md4.ko
+cp /bin/hash /bin/use-blake2b; cp /bin/hash /bin/use-rmd160
+sleep 1; insmod /modules/blake2b_generic.ko
 kernray record -a -F 200 $options sh -ec '
-    use-md4 md4 200; grep ^md4 /proc/modules > loaded; rmmod md4
+    use-blake2b blake2b-256 100; grep ^blake2b /proc/modules > loaded; rmmod blake2b_generic
     insmod /modules/rmd160.ko; grep ^rmd160 /proc/modules >> loaded
     use-rmd160 rmd160 50
     until strings -n 99 perf.data | grep -q "rmd160-.*/kallsyms"; do sleep 1; done
@@ -30,13 +33,15 @@ fn read(lab: &Lab, name: &str) -> String {
 fn assert_swap(lab: &Lab) {
     let report = lab.report("");
     let counts = report.counts("comm,dso,sym");
-    for (own, other) in [("md4", "rmd160"), ("rmd160", "md4")] {
+    for (hash, own, other) in
+        [("blake2b", "blake2b_generic", "rmd160"), ("rmd160", "rmd160", "blake2b_generic")]
+    {
         let samples = |prefix: String| -> u64 {
             counts.iter().filter(|(row, _)| row.starts_with(&prefix)).map(|(_, n)| n).sum()
         };
-        let (all, named) = (samples(format!("use-{own} ")), format!("use-{own} [{own}] {own}_"));
+        let (all, named) = (samples(format!("use-{hash} ")), format!("use-{hash} [{own}] {hash}_"));
         assert!(all > 30 && 2 * samples(named) > all, "{counts:#?}");
-        assert_eq!(samples(format!("use-{own} [{other}]")), 0, "{counts:#?}");
+        assert_eq!(samples(format!("use-{hash} [{other}]")), 0, "{counts:#?}");
     }
     let in_kernel = report.rows().filter(|row| row["mode"] == "kernel");
     let unnamed = in_kernel.filter(|row| row["sym"].is_null()).map(|row| &row["samples"]);
@@ -48,7 +53,7 @@ fn assert_swap(lab: &Lab) {
 #[test]
 #[ignore = "needs QEMU and Debian's kernel"]
 fn each_sample_gets_the_module_of_its_time() {
-    let lab = Machine::X86_64.prepare(&["hash"], &format!("{HASHING} tcrypt"));
+    let lab = Machine::X86_64.prepare(&["hash"], &format!("{HASHING} md4 tcrypt"));
     // This module does all of its work while it is being loaded, and then refuses to stay.
     let loading = "insmod /modules/md4.ko
         kernray record -g -F 99 -o init.data insmod /modules/tcrypt.ko mode=301 sec=1";
