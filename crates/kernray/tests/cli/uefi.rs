@@ -67,6 +67,18 @@ fn names_come_from_dwarf_a_pdb_or_a_map_and_travel_in_a_bundle() {
 
 #[test]
 #[ignore = "needs clang and lld"]
+fn a_nul_in_one_name_of_a_map_leaves_the_others() {
+    let lab = Lab::empty();
+    build(&lab, MAP, 1);
+    lab.write("profile.log", log(&lab, 0));
+    let map = fs::read_to_string(lab.path("boot.map")).unwrap();
+    lab.write("boot.map", map.replace("light", "li\0ht"));
+    let report = lab.report("profile.log --symbols-from boot.efi");
+    assert_eq!(report.names(), ["heavy: 1", "li\u{fffd}ht: 1", "spin: 1"]);
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
 fn dwarf_gives_lines() {
     let lab = Lab::empty();
     build(&lab, DWARF, 1);

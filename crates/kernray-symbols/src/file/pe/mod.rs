@@ -85,8 +85,10 @@ fn convert(path: &Path, blob: &Blob) -> Option<Blob> {
     for symbol in symbols {
         if let Some(&(_, section)) = code.iter().find(|(range, _)| range.contains(&symbol.address))
         {
+            // A name from a damaged map or PDB can hold a NUL, and one in ELF cannot.
+            let name = String::from_utf8_lossy(&symbol.name).replace('\0', "\u{fffd}");
             let added = elf.symbols.add();
-            (added.name, added.section) = (symbol.name.into(), Some(section));
+            (added.name, added.section) = (name.into_bytes().into(), Some(section));
             (added.st_value, added.st_size) = (symbol.address, symbol.size);
             added.set_st_info(elf::STB_GLOBAL, elf::STT_FUNC);
         }
