@@ -275,6 +275,27 @@ fn symbols_that_all_share_one_long_name() {
 }
 
 #[test]
+fn plt_entries_that_all_share_one_long_name() {
+    const NAME: u64 = 60_000;
+    const STUBS: u32 = 40_000;
+    let names = [&b"\0.rela.plt\0.plt\0"[..], &[b'a'; NAME as usize - 17], &[0]].concat();
+    let import = X86_64.bytes().pad_to(24).u32(16).pad_to(48).data;
+    let slot = X86_64.bytes().u64s(&[0, 1 << 32 | 7, 0]).data;
+    // Each jumps through the slot at address 0.
+    let stub = |n: u32| X86_64.bytes().raw(b"\xff\x25").u32(!(16 * n + 5)).pad_to(16).data;
+    let contents = [names, import, slot, (0..STUBS).flat_map(stub).collect()].concat();
+    let named = |name, section: Bytes| X86_64.bytes().u32(name).raw(&section.data[4..]);
+    let sections = |n, start| match n {
+        0 => section(3, 0, start, NAME, 0),
+        1 => section(11, 0, start + NAME, 48, 1),
+        2 => named(1, section(4, 0, start + NAME + 48, 24, 2)),
+        _ => named(11, section(1, 6, start + NAME + 72, 16 * u64::from(STUBS), 0)),
+    };
+    let lab = Lab::empty().with("elf", elf_with(4, sections, &contents));
+    assert_line(&capped(&lab, "symbolize --symbols-from elf 0x14").success(), &["aaa@plt+0x4"]);
+}
+
+#[test]
 fn inlined_calls_without_end() {
     // A unit, a function and an inlined call: each has children and all of the program's range.
     let abbreviation =
