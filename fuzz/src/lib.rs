@@ -11,6 +11,7 @@ mod views;
 use std::fs;
 use std::path::PathBuf;
 
+use rayon::ThreadPoolBuilder;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// Parts the files of one input. `seeds/make.sh` joins them with it.
@@ -19,8 +20,17 @@ const MOST_FILES: usize = 4;
 const MOST_MEMORY: u64 = 2 << 30;
 
 pub fn start() {
-    // On one thread, an input always covers the same code.
-    rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
+    start_with(ThreadPoolBuilder::new().use_current_thread());
+}
+
+/// For code that waits for a thread which uses the pool, and so cannot be the pool's only worker.
+pub fn start_outside_pool() {
+    start_with(ThreadPoolBuilder::new());
+}
+
+fn start_with(pool: ThreadPoolBuilder) {
+    // With one worker, an input always covers the same code.
+    pool.num_threads(1).build_global().unwrap();
     // SAFETY: no handler is installed. Rust's own `main` does the same, and libFuzzer's does not.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
     // libFuzzer's own limit misses memory that is asked for and never touched.

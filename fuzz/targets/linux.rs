@@ -3,7 +3,7 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start(), |input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: kernray_fuzz::start_outside_pool(), |input: &[u8]| {
     match &kernray_fuzz::files(input)[..] {
         [memory, stops, files @ ..] => _ = kernray_fuzz::guest::sample(memory, stops, files),
         #[cfg(target_arch = "x86_64")]
