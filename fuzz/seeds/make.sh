@@ -78,8 +78,9 @@ running_kernels() {
         llvm-objcopy -O binary -j .text -j .data -j .loaded running memory
         for arch in 0 1 2; do
             # In the kernel, in the BPF program and twice in the module. Each changes only padding.
+            # The 22 sets x86's interrupt flag, so that the kernel is not taken for isolated.
             printf %b "\\$arch" >stops
-            printf %b11111111111111 '\20\0' '\1\100' '\101\100' '\102\100' >>stops
+            printf %b22111111111111 '\20\0' '\1\100' '\101\100' '\102\100' >>stops
             join memory stops >"$out/linux/$linux-$arch"
         done
     done
